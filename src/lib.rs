@@ -53,6 +53,7 @@ pub mod fleet;
 pub mod fs;
 mod markup;
 pub mod mcp;
+pub mod member_status;
 pub mod ops;
 pub mod platform;
 pub mod ports;

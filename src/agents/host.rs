@@ -124,6 +124,13 @@ impl AgentHost {
             .is_some_and(|slot| !slot.background.is_empty())
     }
 
+    /// The agents that have left work running.
+    pub fn with_background_work(&self) -> Vec<crate::protocol::agent::AgentId> {
+        let slots = self.0.slots();
+        let busy = slots.iter().filter(|(_, slot)| !slot.background.is_empty());
+        busy.map(|(id, _)| id.clone()).collect()
+    }
+
     pub fn is_busy(&self) -> bool {
         !self.0.awaited_tasks.is_empty()
             || self.0.slots().values().any(|slot| !slot.pending.is_empty())

@@ -26,6 +26,7 @@ impl BoardCommit {
     pub const VERSION: u32 = 1;
 }
 
+/// One thing that happens to one task.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct TaskStep {
     pub task: TaskId,
@@ -37,13 +38,16 @@ pub struct TaskStep {
         skip_serializing_if = "std::ops::Not::not"
     )]
     pub is_by_agent: bool,
-    /// The id of the note that tells of it.
+    /// The id of the note that announces the step.
     pub note: MessageId,
     /// The members whom that note wakes.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub wakes: Vec<Handle>,
+    /// The step is one of many alike, which an earlier note speaks for. It gets no note of its own.
+    #[serde(default, rename = "quiet", skip_serializing_if = "std::ops::Not::not")]
+    pub is_quiet: bool,
     #[serde(flatten)]
-    pub deed: TaskEvent,
+    pub event: TaskEvent,
 }
 
 /// Why a task is blocked.
@@ -54,6 +58,15 @@ pub enum BlockCause {
     Attempts,
     /// A task that it comes after has been cancelled.
     Dependency,
+}
+
+/// Why desk holds a task. [`Hold`](crate::protocol::hold::Hold) describes each cause.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum HoldCause {
+    #[default]
+    Workspace,
+    RedTarget,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -115,9 +128,12 @@ pub enum TaskEvent {
         reviewer: Handle,
         why: String,
     },
-    /// Something that only a person can mend is in its way, or no longer is.
+    /// Something that only a person can fix is in the task's way. With no `why`, it no longer is.
     Held {
         why: Option<String>,
+        /// A log of 0.2.0 has none. The landing queue then checks the task again, and records it.
+        #[serde(default)]
+        cause: HoldCause,
     },
     Landed {
         commit: Oid,

@@ -1,4 +1,4 @@
-//! Folds events into the state of a board.
+//! Folds commits into the state of a board.
 //!
 //! A command must not pay for every task there has ever been. So a board keeps a few bytes for each
 //! in its [`Outline`], and takes a whole task from a [`TaskSource`] only when it is asked for that one.
@@ -11,20 +11,21 @@ use serde::{Deserialize, Serialize};
 
 use super::MAX_BY_AGENTS;
 use super::event::{BoardCommit, TaskEvent, TaskStep};
-use super::landing::LandingPolicy;
+use super::policy::LandingPolicy;
 use super::task::Task;
-use crate::protocol::team::task::{TaskId, TaskState};
+use crate::protocol::team::task::{TaskId, TaskSpec, TaskState};
 use crate::protocol::{ChannelName, Handle, Line, MessageId, text};
 use crate::{Error, Result};
 
-/// A request is recognised as a repeat for this many events.
-const REMEMBERED_EVENTS: usize = 1024;
+/// A request is recognised as a repeat for this many commits.
+const REMEMBERED_COMMITS: usize = 1024;
 
-/// Holds the tasks that no event has touched since the outline was made.
+/// Holds the tasks that no commit has touched since the outline was made.
 pub trait TaskSource {
     fn task(&self, id: TaskId) -> Result<Task>;
 }
 
+/// What the outline knows of one task.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 struct TaskSlot {
     state: TaskState,
@@ -52,18 +53,20 @@ struct AuthorTasks {
     report: Option<FinishReport>,
 }
 
+/// All of a board except its tasks' details.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Outline {
-    /// How many events have been folded.
+    /// How many commits have been folded.
     events: u64,
-    /// A hash of each recent event's id, with the task that it was about. The newest is last.
+    /// A hash of each recent commit's id, with the task that it was about. The newest is last.
     recent: VecDeque<(u64, TaskId)>,
-    rows: Vec<TaskSlot>,
+    /// One for each task, in the order of their ids.
+    slots: Vec<TaskSlot>,
     /// How many unfinished tasks each member is to review.
     reviewers: BTreeMap<Handle, usize>,
-    batches: BTreeMap<Handle, AuthorTasks>,
-    /// The briefs of the last tasks that agents have added, and when.
-    by_agents: VecDeque<(MessageId, Timestamp)>,
+    authors: BTreeMap<Handle, AuthorTasks>,
+    /// The briefs of the last tasks that agents have added, and when. The newest is last.
+    added_by_agents: VecDeque<(MessageId, Timestamp)>,
 }
 
 impl Outline {
@@ -75,25 +78,29 @@ impl Outline {
 #[derive(Default)]
 pub struct Board {
     outline: Outline,
+    /// The tasks that have changed since the outline was made.
     touched: BTreeMap<TaskId, Task>,
-    shelf: Option<Box<dyn TaskSource>>,
-    /// With these, its channel is a team with a repository.
-    pub terms: Option<LandingPolicy>,
+    source: Option<Box<dyn TaskSource>>,
+    /// Only the board of a team with a repository has one.
+    pub policy: Option<LandingPolicy>,
 }
 
-fn key_hash(key: Option<&Line>) -> u16 {
-    key.map_or(0, |key| {
-        (text::digest(key.as_str().as_bytes()) >> 16) as u16 | 1
-    })
+/// Never 0, which stands for no key.
+fn key_hash(key: &Line) -> u16 {
+    (text::digest(key.as_str().as_bytes()) >> 16) as u16 | 1
+}
+
+fn keep_last<T>(queue: &mut VecDeque<T>, count: usize) {
+    queue.drain(..queue.len().saturating_sub(count));
 }
 
 impl Board {
-    pub fn new(outline: Outline, shelf: Box<dyn TaskSource>) -> Self {
+    pub fn new(outline: Outline, source: Box<dyn TaskSource>) -> Self {
         Self {
             outline,
             touched: BTreeMap::new(),
-            shelf: Some(shelf),
-            terms: None,
+            source: Some(source),
+            policy: None,
         }
     }
 
@@ -101,324 +108,347 @@ impl Board {
         &self.outline
     }
 
-    /// The task, if an event has changed it since it was shelved.
+    /// The task, if a commit has changed it since the outline was made.
     pub fn touched(&self, id: TaskId) -> Option<&Task> {
         self.touched.get(&id)
     }
 
+    /// How many commits the board has.
     pub fn events(&self) -> u64 {
         self.outline.events
     }
 
     pub fn is_last_event(&self, id: &MessageId) -> bool {
-        self.outline
-            .recent
-            .back()
-            .is_some_and(|(last, _)| *last == id.digest())
+        let last = self.outline.recent.back();
+        last.is_some_and(|(hash, _)| *hash == id.digest())
     }
 
-    /// The task that a recent event with this id was about.
+    /// The task that a recent commit with this id was about.
     pub fn outcome_of(&self, id: &MessageId) -> Option<TaskId> {
         let wanted = id.digest();
-        self.outline
+        let (_, task) = self
+            .outline
             .recent
             .iter()
-            .find(|(id, _)| *id == wanted)
-            .map(|(_, task)| *task)
+            .find(|(hash, _)| *hash == wanted)?;
+        Some(*task)
+    }
+
+    pub fn is_team_down(&self) -> bool {
+        self.policy.as_ref().is_some_and(|policy| !policy.is_up)
     }
 
     pub fn next_id(&self) -> TaskId {
-        TaskId::at(self.outline.rows.len())
+        TaskId::at(self.outline.slots.len())
+    }
+
+    fn slot(&self, id: TaskId) -> Option<&TaskSlot> {
+        self.outline.slots.get(id.index())
     }
 
     pub fn state(&self, id: TaskId) -> Option<TaskState> {
-        self.outline.rows.get(id.index()).map(|row| row.state)
+        self.slot(id).map(|slot| slot.state)
     }
 
+    /// Whether the task is open, and all that it comes after are done.
     pub fn is_ready(&self, id: TaskId) -> bool {
-        self.outline
-            .rows
-            .get(id.index())
-            .is_some_and(|row| row.is_ready)
+        self.slot(id).is_some_and(|slot| slot.is_ready)
     }
 
-    /// Whether only one member may take it.
+    /// Whether only one member may take the task.
     pub fn is_reserved(&self, id: TaskId) -> bool {
-        self.outline
-            .rows
-            .get(id.index())
-            .is_some_and(|row| row.is_reserved)
+        self.slot(id).is_some_and(|slot| slot.is_reserved)
     }
 
+    /// Whether the task names its own reviewer.
     pub fn is_reviewed(&self, id: TaskId) -> bool {
-        self.outline
-            .rows
-            .get(id.index())
-            .is_some_and(|row| row.is_reviewed)
+        self.slot(id).is_some_and(|slot| slot.is_reviewed)
     }
 
     pub fn task(&self, id: TaskId) -> Result<Task> {
-        match (
-            self.touched.get(&id),
-            self.shelf.as_ref().filter(|_| id < self.next_id()),
-        ) {
-            (Some(task), _) => Ok(task.clone()),
-            (None, Some(shelf)) => shelf.task(id),
-            (None, None) => Err(Error::not_found(format!("there is no task {id}"))),
+        if let Some(task) = self.touched.get(&id) {
+            return Ok(task.clone());
+        }
+        match &self.source {
+            Some(source) if id < self.next_id() => source.task(id),
+            _ => Err(Error::not_found(format!("there is no task {id}"))),
         }
     }
 
     /// Like [`Self::task`], for an id that a caller has given.
     pub fn require(&self, channel: &ChannelName, id: TaskId) -> Result<Task> {
-        self.state(id).ok_or_else(|| {
-            Error::not_found(format!("there is no task {id} in #{channel}")).hint(format!(
+        if self.slot(id).is_none() {
+            let error = Error::not_found(format!("there is no task {id} in #{channel}"));
+            return Err(error.hint(format!(
                 "see those that it has: desk tasks list {channel} --all"
-            ))
-        })?;
+            )));
+        }
         self.task(id)
     }
 
     fn ids_where(&self, test: impl Fn(&TaskSlot) -> bool) -> impl Iterator<Item = TaskId> {
-        let rows = self.outline.rows.iter().enumerate();
-        rows.filter(move |(_, row)| test(row))
+        let slots = self.outline.slots.iter().enumerate();
+        slots
+            .filter(move |(_, slot)| test(slot))
             .map(|(index, _)| TaskId::at(index))
     }
 
     /// The ids of the tasks whose state passes `test`, oldest first.
     pub fn ids(&self, test: impl Fn(TaskState) -> bool) -> impl Iterator<Item = TaskId> {
-        self.ids_where(move |row| test(row.state))
+        self.ids_where(move |slot| test(slot.state))
     }
 
     pub fn tasks(&self, test: impl Fn(TaskState) -> bool) -> Result<Vec<Task>> {
         self.ids(test).map(|id| self.task(id)).collect()
     }
 
+    pub fn has_unfinished(&self) -> bool {
+        self.ids(|state| !state.is_finished()).next().is_some()
+    }
+
     pub fn working(&self) -> Result<Vec<Task>> {
         self.tasks(|state| state == TaskState::Working)
     }
 
+    /// Whether a task in this state has changes that are begun, and not on the target yet.
+    pub(super) fn is_under_way(&self, state: TaskState) -> bool {
+        match state {
+            TaskState::Working => true,
+            TaskState::Review | TaskState::Landing => self.policy.is_some(),
+            _ => false,
+        }
+    }
+
     /// The tasks whose changes have been begun, and are not on the target yet.
     pub fn under_way(&self) -> Result<Vec<Task>> {
-        let is_unlanded = |state| matches!(state, TaskState::Review | TaskState::Landing);
-        self.tasks(|state| {
-            state == TaskState::Working || (self.terms.is_some() && is_unlanded(state))
-        })
+        self.tasks(|state| self.is_under_way(state))
     }
 
-    /// The task that a member's worktree is for: the one that it works on, or else is to review.
+    /// The task that a member's worktree is for: the one that it works on, or else the oldest that
+    /// it is to review.
     pub fn duty_of(&self, member: &Handle) -> Result<Option<Task>> {
-        let is_its = |task: &Task| match task.state {
-            TaskState::Working => task.is_held_by(member),
-            _ => task.purpose().is_some() && task.awaited().any(|it| it == member),
-        };
-        let duties = self.under_way()?.into_iter().filter(is_its);
-        Ok(duties.min_by_key(|task| (task.state != TaskState::Working, task.since)))
+        let mut to_review = Vec::new();
+        for task in self.under_way()? {
+            if task.is_worked_on_by(member) {
+                return Ok(Some(task));
+            }
+            if task.state == TaskState::Review && task.snapshot.is_some() && task.awaits(member) {
+                to_review.push(task);
+            }
+        }
+        Ok(to_review.into_iter().min_by_key(|task| task.since))
     }
 
-    /// The tasks that wait for one member or another.
+    /// The tasks that are neither open nor finished.
     pub fn active(&self) -> Result<Vec<Task>> {
         self.tasks(|state| state != TaskState::Open && !state.is_finished())
     }
 
     /// The tasks that are ready, in the order in which they are taken.
     pub fn ready(&self) -> Vec<TaskId> {
-        let mut ids = Vec::from_iter(self.ids_where(|row| row.is_ready));
-        ids.sort_by_key(|id| Reverse(self.outline.rows[id.index()].priority));
+        let mut ids: Vec<TaskId> = self.ids_where(|slot| slot.is_ready).collect();
+        ids.sort_by_key(|id| Reverse(self.outline.slots[id.index()].priority));
         ids
     }
 
     pub fn with_key(&self, key: &Line) -> Result<Option<Task>> {
-        let hash = key_hash(Some(key));
-        let mut tasks = self
-            .ids_where(|row| row.key == hash)
-            .map(|id| self.task(id));
-        tasks
-            .find(|task| {
-                task.as_ref()
-                    .map_or(true, |it| it.spec.key.as_ref() == Some(key))
-            })
-            .transpose()
+        let hash = key_hash(key);
+        for id in self.ids_where(|slot| slot.key == hash) {
+            let task = self.task(id)?;
+            if task.spec.key.as_ref() == Some(key) {
+                return Ok(Some(task));
+            }
+        }
+        Ok(None)
     }
 
-    /// The tasks before this one that are in some state other than done.
+    /// The tasks that this one comes after, and that are not done.
     pub fn unmet(&self, task: &Task) -> Vec<TaskId> {
         let is_unmet = |id: &TaskId| self.state(*id) != Some(TaskState::Done);
         task.spec.after.iter().copied().filter(is_unmet).collect()
     }
 
+    /// The tasks that this one comes after, and that are cancelled.
+    pub(super) fn cancelled_before(&self, task: &Task) -> Vec<TaskId> {
+        let is_cancelled = |id: &TaskId| self.state(*id) == Some(TaskState::Cancelled);
+        let earlier = task.spec.after.iter().copied();
+        earlier.filter(is_cancelled).collect()
+    }
+
+    /// Whether the member is the team's reviewer, or is to review an unfinished task.
     pub fn is_reviewer(&self, member: &Handle) -> bool {
-        self.outline
-            .reviewers
-            .get(member)
-            .is_some_and(|count| *count > 0)
-            || self
-                .terms
-                .iter()
-                .any(|terms| terms.reviewer.as_ref() == Some(member))
+        if let Some(policy) = &self.policy
+            && policy.reviewer.as_ref() == Some(member)
+        {
+            return true;
+        }
+        let count = self.outline.reviewers.get(member);
+        count.is_some_and(|count| *count > 0)
     }
 
     /// The agents whose tasks are all finished, each with those that it has not been told of.
     pub fn unreported(&self) -> impl Iterator<Item = (&Handle, &[TaskId])> {
-        let finished = self
-            .outline
-            .batches
-            .iter()
-            .filter(|(_, batch)| batch.unfinished == 0);
-        finished
-            .map(|(author, it)| (author, &it.unreported[..]))
-            .filter(|(_, ids)| !ids.is_empty())
+        let authors = self.outline.authors.iter();
+        authors
+            .filter(|(_, tasks)| tasks.unfinished == 0 && !tasks.unreported.is_empty())
+            .map(|(author, tasks)| (author, tasks.unreported.as_slice()))
     }
 
     /// The last report to each agent.
     pub fn reports(&self) -> impl Iterator<Item = (&Handle, &FinishReport)> {
-        self.outline
-            .batches
-            .iter()
-            .filter_map(|(author, it)| Some((author, it.report.as_ref()?)))
+        let authors = self.outline.authors.iter();
+        authors.filter_map(|(author, tasks)| Some((author, tasks.report.as_ref()?)))
     }
 
     /// If agents have added as many tasks as one request allows, the first one's brief and time.
     pub fn first_of_allowance(&self) -> Option<&(MessageId, Timestamp)> {
-        self.outline
-            .by_agents
-            .front()
-            .filter(|_| self.outline.by_agents.len() >= MAX_BY_AGENTS)
+        let added = &self.outline.added_by_agents;
+        if added.len() < MAX_BY_AGENTS {
+            return None;
+        }
+        added.front()
     }
 
-    /// Fails if the event cannot follow those before it. The board is then of no further use.
-    pub fn apply(&mut self, event: &BoardCommit) -> Result<()> {
-        if event.number != self.events() + 1 {
-            let number = event.number;
-            let last = self.events();
+    /// Fails if the commit cannot follow those before it. The board is then of no further use.
+    pub fn apply(&mut self, commit: &BoardCommit) -> Result<()> {
+        let number = commit.number;
+        let last = self.events();
+        if number != last + 1 {
             return Err(Error::refused(format!(
                 "event {number} cannot follow event {last}"
             )));
         }
-        event
-            .steps
-            .iter()
-            .try_for_each(|step| self.apply_step(step, event.at))?;
-        self.end_event(event);
+        for step in &commit.steps {
+            self.apply_step(step, commit.at)?;
+        }
+        self.end_commit(commit);
         Ok(())
     }
 
-    pub(super) fn end_event(&mut self, event: &BoardCommit) {
-        let Outline { events, recent, .. } = &mut self.outline;
-        *events = event.number;
-        // The steps of a member's order come after any chores, and before those that follow from it.
-        let own = event.steps.iter().rfind(|step| step.by != Handle::desk());
-        recent.extend(
-            own.or(event.steps.first())
-                .map(|step| (event.id.digest(), step.task)),
-        );
-        recent.drain(..recent.len().saturating_sub(REMEMBERED_EVENTS));
+    /// Counts a commit whose steps have been applied, and remembers which task it was about.
+    pub(super) fn end_commit(&mut self, commit: &BoardCommit) {
+        self.outline.events = commit.number;
+        // desk may add steps of its own before and after those of a member's command.
+        let by_member = commit.steps.iter().rfind(|step| step.by != Handle::desk());
+        if let Some(step) = by_member.or(commit.steps.first()) {
+            let recent = &mut self.outline.recent;
+            recent.push_back((commit.id.digest(), step.task));
+            keep_last(recent, REMEMBERED_COMMITS);
+        }
     }
 
     pub(super) fn apply_step(&mut self, step: &TaskStep, at: Timestamp) -> Result<()> {
-        let (old, mut task) = match &step.deed {
-            TaskEvent::Added { spec, .. } if step.task == self.next_id() => {
-                (None, Task::new(step, spec, at))
-            }
-            TaskEvent::Added { .. } => {
-                return Err(Error::refused(format!(
-                    "{} is added out of turn",
-                    step.task
-                )));
-            }
+        match &step.event {
+            TaskEvent::Added { spec, .. } => self.add_task(step, spec, at),
             TaskEvent::Reported { author, .. } => {
-                let batch = self.outline.batches.entry(author.clone()).or_default();
-                let tasks = std::mem::take(&mut batch.unreported);
-                batch.report = Some(FinishReport {
+                let tasks = self.outline.authors.entry(author.clone()).or_default();
+                tasks.report = Some(FinishReport {
                     note: step.note.clone(),
                     at,
-                    tasks,
+                    tasks: std::mem::take(&mut tasks.unreported),
                 });
-                return Ok(());
+                Ok(())
             }
-            _ => self
-                .task(step.task)
-                .map(|task| (Some((task.state, task.spec.after.clone())), task))?,
-        };
-        task.apply(step, at);
-        let (old_state, old_after) = old.unzip();
-        self.link(&task, &old_after.unwrap_or_default())?;
-        self.count(&task, old_state, step);
-        let is_done = task.state == TaskState::Done;
-        let has_turned = is_done != (old_state == Some(TaskState::Done));
-        let dependents = if has_turned {
-            task.dependents.clone()
-        } else {
-            Vec::new()
-        };
-        self.put(task);
-        dependents
-            .into_iter()
-            .try_for_each(|id| self.task(id).map(|task| self.put(task)))
+            _ => self.update_task(step, at),
+        }
     }
 
-    /// Keeps each task's list of dependents in step with the `after` of this one.
-    fn link(&mut self, task: &Task, old: &[TaskId]) -> Result<()> {
-        let new = &task.spec.after;
-        for id in old
-            .iter()
-            .chain(new)
-            .filter(|id| old.contains(id) != new.contains(id))
-        {
+    fn add_task(&mut self, step: &TaskStep, spec: &TaskSpec, at: Timestamp) -> Result<()> {
+        let id = step.task;
+        if id != self.next_id() {
+            return Err(Error::refused(format!("{id} is added out of turn")));
+        }
+        let task = Task::new(step, spec, at);
+        self.update_dependents_of_earlier(&task, &[])?;
+        if task.is_by_agent {
+            let added = &mut self.outline.added_by_agents;
+            added.push_back((task.thread.clone(), at));
+            keep_last(added, MAX_BY_AGENTS);
+        }
+        self.recount(&task, step);
+        self.put(task);
+        Ok(())
+    }
+
+    fn update_task(&mut self, step: &TaskStep, at: Timestamp) -> Result<()> {
+        let mut task = self.task(step.task)?;
+        let old_state = task.state;
+        let old_after = task.spec.after.clone();
+        task.apply(step, at);
+
+        self.update_dependents_of_earlier(&task, &old_after)?;
+        if task.state.is_finished() != old_state.is_finished() {
+            self.recount(&task, step);
+        }
+        let was_done = old_state == TaskState::Done;
+        let is_done = task.state == TaskState::Done;
+        if is_done == was_done {
+            self.put(task);
+            return Ok(());
+        }
+
+        // Storing a dependent again works out anew whether it is ready.
+        let dependents = task.dependents.clone();
+        self.put(task);
+        for id in dependents {
+            self.put(self.task(id)?);
+        }
+        Ok(())
+    }
+
+    /// Lists `task` as a dependent of exactly the tasks that it comes after.
+    fn update_dependents_of_earlier(&mut self, task: &Task, old_after: &[TaskId]) -> Result<()> {
+        let new_after = &task.spec.after;
+        for id in old_after.iter().chain(new_after) {
+            let comes_after = new_after.contains(id);
+            if comes_after == old_after.contains(id) {
+                continue;
+            }
             let mut earlier = self.task(*id)?;
             earlier.dependents.retain(|dependent| *dependent != task.id);
-            earlier
-                .dependents
-                .extend(new.contains(id).then_some(task.id));
+            if comes_after {
+                earlier.dependents.push(task.id);
+            }
             self.touched.insert(*id, earlier);
         }
         Ok(())
     }
 
-    /// Updates the counts that a task is part of. `old` is its state before the step.
-    fn count(&mut self, task: &Task, old: Option<TaskState>, step: &TaskStep) {
-        let Outline {
-            reviewers,
-            batches,
-            by_agents,
-            ..
-        } = &mut self.outline;
-        if old.is_none() && task.is_by_agent {
-            by_agents.push_back((task.thread.clone(), task.since));
-            by_agents.drain(..by_agents.len().saturating_sub(MAX_BY_AGENTS));
-        }
+    /// Updates the counts of unfinished tasks, for one that `step` has added, finished or reopened.
+    fn recount(&mut self, task: &Task, step: &TaskStep) {
         let is_finished = task.state.is_finished();
-        if is_finished == old.is_none_or(TaskState::is_finished) {
-            return;
-        }
         let change = if is_finished { -1 } else { 1 };
         if let Some(reviewer) = &task.spec.review {
-            let count = reviewers.entry(reviewer.clone()).or_default();
+            let count = self.outline.reviewers.entry(reviewer.clone()).or_default();
             *count = count.saturating_add_signed(change);
         }
-        if task.is_by_agent {
-            let batch = batches.entry(task.author.clone()).or_default();
-            batch.unfinished = batch.unfinished.saturating_add_signed(change);
-            batch.unreported.retain(|id| *id != task.id);
-            // An author needs no word of a task that it has cancelled itself.
-            let is_own_doing = task.state == TaskState::Cancelled && step.by == task.author;
-            batch
-                .unreported
-                .extend((is_finished && !is_own_doing).then_some(task.id));
+        if !task.is_by_agent {
+            return;
+        }
+
+        let tasks = self.outline.authors.entry(task.author.clone()).or_default();
+        tasks.unfinished = tasks.unfinished.saturating_add_signed(change);
+        tasks.unreported.retain(|id| *id != task.id);
+        // An author needs no word of a task that it has cancelled itself.
+        let is_own_doing = task.state == TaskState::Cancelled && step.by == task.author;
+        if is_finished && !is_own_doing {
+            tasks.unreported.push(task.id);
         }
     }
 
+    /// Stores a task, and its slot in the outline.
     fn put(&mut self, task: Task) {
-        let row = TaskSlot {
+        let slot = TaskSlot {
             state: task.state,
             is_ready: task.state == TaskState::Open && self.unmet(&task).is_empty(),
             is_reserved: task.spec.assignee.is_some(),
             is_reviewed: task.spec.review.is_some(),
             priority: task.spec.priority,
-            key: key_hash(task.spec.key.as_ref()),
+            key: task.spec.key.as_ref().map_or(0, key_hash),
         };
-        match self.outline.rows.get_mut(task.id.index()) {
-            Some(old) => *old = row,
-            None => self.outline.rows.push(row),
+        match self.outline.slots.get_mut(task.id.index()) {
+            Some(old) => *old = slot,
+            None => self.outline.slots.push(slot),
         }
         self.touched.insert(task.id, task);
     }

@@ -1,135 +1,113 @@
 //! The steps by which finished work gets onto the target branch. Only desk takes them.
 
-use super::event::TaskEvent;
-use super::task::Task;
+use super::event::{HoldCause, TaskEvent};
+use super::task::{Task, TaskHold};
 use super::transaction::BoardTransaction;
 use crate::Result;
 use crate::protocol::Handle;
+use crate::protocol::team::Oid;
 use crate::protocol::team::task::{ProjectPath, TaskId, TaskState};
-use crate::protocol::team::{Branch, Oid};
 
-/// What a team's file means for its board.
-#[derive(Clone, Debug)]
-pub struct LandingPolicy {
-    pub target: Branch,
-    pub reviewer: Option<Handle>,
-    /// The members that have a worktree for a folder.
-    pub agents: Vec<Handle>,
-    pub is_up: bool,
-}
-
-impl LandingPolicy {
-    /// Who is to review a task that `holder` has finished. No task escapes the team's review.
-    pub(super) fn reviewer_of(&self, task: &Task, holder: &Handle) -> Option<Handle> {
-        let own = task
-            .spec
-            .review
-            .clone()
-            .filter(|reviewer| reviewer != holder);
-        let usual = match &self.reviewer {
-            Some(usual) if usual == holder => Some(Handle::human()).filter(|_| !holder.is_human()),
-            usual => usual.clone(),
-        };
-        // Only a person can name another reviewer in place of the team's, and not in place of a person.
-        if task.author.is_human() && !usual.as_ref().is_some_and(Handle::is_human) {
-            own.or(usual)
-        } else {
-            usual.or(own)
-        }
-    }
-}
-
-/// What git and the check have to say of a task's work.
+/// What git and the check have found out about a task's work. Each text says why.
 #[derive(Clone, Debug)]
 pub enum LandingOutcome {
+    /// This snapshot of the holder's worktree is the work.
     Pinned(Oid),
-    /// It goes back, at the cost of an attempt.
+    /// The task goes back, at the cost of an attempt.
     Faulty(String),
-    /// It goes back, which is nobody's fault.
+    /// The task goes back, which is nobody's fault.
     Returned(String),
-    /// The same, for a conflict in these files.
+    /// The task goes back at no cost, for a conflict in these files.
     Conflicting(String, Vec<ProjectPath>),
-    /// It waits for a review.
+    /// The task waits for this member's review.
     Referred(Handle, String),
-    /// It waits for a person, or with `None` no longer does.
-    Held(Option<String>),
+    /// The task waits for a person.
+    Held(TaskHold),
+    HoldEnded,
     Landed(Oid),
-    /// Its work conflicts with another task's, or with the target.
+    /// The work conflicts with that of another task, or with `None` with the target.
     Clashing(Option<TaskId>, String),
     Noted(String),
 }
 
 impl BoardTransaction<'_> {
-    /// Records a finding about a task as it was `then`. One that is out of date changes nothing.
-    pub fn find(&mut self, then: &Task, finding: LandingOutcome) -> Result<()> {
+    /// Records an outcome for the task as it was `then`. If the task has moved on since, only a note
+    /// or a landing still counts.
+    pub fn record(&mut self, then: &Task, outcome: LandingOutcome) -> Result<()> {
         let task = self.board.task(then.id)?;
         let id = task.id;
-        let is_same = task.stands_as(then);
-        match finding {
+        match outcome {
             LandingOutcome::Noted(text) => self.push(id, None, TaskEvent::Noted { text }, &[]),
-            // Git has the last word, whatever was ordered while no server ran.
-            LandingOutcome::Landed(commit) if task.state != TaskState::Done => {
-                let Some(LandingPolicy { target, .. }) = self.board.terms.clone() else {
-                    return Ok(());
-                };
-                self.push(id, None, TaskEvent::Landed { commit, target }, &[])?;
-                task.dependents
-                    .iter()
-                    .try_for_each(|dependent| self.follow_dependencies(*dependent))
-            }
-            _ if !is_same => Ok(()),
+            LandingOutcome::Landed(commit) => self.record_landing(&task, commit),
+            _ if !task.is_unchanged_from(then) => Ok(()),
             LandingOutcome::Pinned(snapshot) => {
                 self.push(id, None, TaskEvent::Pinned { snapshot }, &[])
             }
             LandingOutcome::Faulty(why) => self.fail(&task, None, why),
-            LandingOutcome::Returned(why) => {
-                self.release(id, None, why)?;
-                self.hand_back(&task)
+            LandingOutcome::Returned(why) => self.send_back(&task, why, Vec::new()),
+            LandingOutcome::Conflicting(why, files) => self.send_back(&task, why, files),
+            LandingOutcome::Referred(reviewer, why) => {
+                let wakes = [reviewer.clone()];
+                self.push(id, None, TaskEvent::Referred { reviewer, why }, &wakes)
             }
-            LandingOutcome::Conflicting(why, conflicts) => {
-                self.push(
-                    id,
-                    None,
-                    TaskEvent::Released {
-                        why,
-                        costs_attempt: false,
-                        conflicts,
-                    },
-                    &[],
-                )?;
-                self.follow_dependencies(id)?;
-                self.hand_back(&self.board.task(id).map(|now| Task {
-                    conflicts: now.conflicts,
-                    ..task
-                })?)
-            }
-            LandingOutcome::Referred(reviewer, why) => self.push(
-                id,
-                None,
-                TaskEvent::Referred {
-                    reviewer: reviewer.clone(),
-                    why,
-                },
-                &[reviewer],
-            ),
-            LandingOutcome::Held(why) if why != task.hold => {
-                self.push(id, None, TaskEvent::Held { why }, &[])
-            }
-            LandingOutcome::Clashing(other, text) if !task.clashes.contains(&other) => {
-                let holder = task
-                    .holder
-                    .clone()
-                    .filter(|_| task.state == TaskState::Working && task.cue.is_some());
-                self.push(
-                    id,
-                    None,
-                    TaskEvent::Clashed { other, text },
-                    holder.as_slice(),
-                )
-            }
-            LandingOutcome::Held(_) | LandingOutcome::Clashing(..) | LandingOutcome::Landed(_) => {
-                Ok(())
-            }
+            LandingOutcome::Held(hold) => self.set_hold(&task, Some(hold)),
+            LandingOutcome::HoldEnded => self.set_hold(&task, None),
+            LandingOutcome::Clashing(other, text) => self.warn_of_clash(&task, other, text),
         }
+    }
+
+    /// git has the last word, even if the task was cancelled while no server ran.
+    fn record_landing(&mut self, task: &Task, commit: Oid) -> Result<()> {
+        let Some(policy) = &self.board.policy else {
+            return Ok(());
+        };
+        if task.state == TaskState::Done {
+            return Ok(());
+        }
+        let target = policy.target.clone();
+        self.push(task.id, None, TaskEvent::Landed { commit, target }, &[])?;
+        self.update_dependents(task)
+    }
+
+    fn send_back(&mut self, task: &Task, why: String, conflicts: Vec<ProjectPath>) -> Result<()> {
+        let event = TaskEvent::Released {
+            why,
+            costs_attempt: false,
+            conflicts,
+        };
+        self.push(task.id, None, event, &[])?;
+        self.follow_dependencies(task.id)?;
+        self.hand_back(task)
+    }
+
+    fn set_hold(&mut self, task: &Task, hold: Option<TaskHold>) -> Result<()> {
+        if hold == task.hold {
+            return Ok(());
+        }
+        let event = match hold {
+            Some(TaskHold { cause, why }) => TaskEvent::Held {
+                why: Some(why),
+                cause,
+            },
+            None => TaskEvent::Held {
+                why: None,
+                cause: HoldCause::default(),
+            },
+        };
+        self.push(task.id, None, event, &[])
+    }
+
+    /// Warns once of each clash. The warning wakes a holder that the server has prompted.
+    fn warn_of_clash(&mut self, task: &Task, other: Option<TaskId>, text: String) -> Result<()> {
+        if task.clashes.contains(&other) {
+            return Ok(());
+        }
+        let is_prompted = task.state == TaskState::Working && task.prompt.is_some();
+        let wakes = if is_prompted {
+            task.holder.as_slice()
+        } else {
+            &[]
+        };
+        self.push(task.id, None, TaskEvent::Clashed { other, text }, wakes)
     }
 }

@@ -1,22 +1,38 @@
 //! A channel's tasks, as a state machine with no I/O.
 //!
-//! [`BoardCommit`]s are folded into a [`Board`]. A member's order and the server's chores each add steps
-//! to a [`BoardTransaction`], which becomes the next event.
+//! A board's log is a list of [`BoardCommit`]s, which are folded into a [`Board`]. A member's command
+//! and the server's scheduler each add steps to a [`BoardTransaction`], which becomes the next commit.
+//!
+//! | Question | File |
+//! |---|---|
+//! | May this member have this task, and why not? | `eligibility.rs` |
+//! | What happens when a member's turn ends? | `turns.rs` |
+//! | What moves this task next? | `outlook.rs` |
 
 pub mod commands;
+mod eligibility;
 mod event;
 mod fold;
+mod inbox;
 mod landing;
-pub mod next;
+mod next_step;
 pub mod notes;
+mod outlook;
+mod policy;
+pub mod reconcile;
 pub mod scheduler;
 mod task;
 mod transaction;
+pub mod turns;
 
-pub use event::{BlockCause, BoardCommit, TaskEvent, TaskStep};
+pub use eligibility::AvailabilityProbe;
+pub use event::{BlockCause, BoardCommit, HoldCause, TaskEvent, TaskStep};
 pub use fold::{Board, FinishReport, Outline, TaskSource};
-pub use landing::{LandingOutcome, LandingPolicy};
-pub use task::{Block, Task, TaskPrompt};
+pub use landing::LandingOutcome;
+pub use next_step::NextStep;
+pub use outlook::{MemberStates, Outlook};
+pub use policy::LandingPolicy;
+pub use task::{Block, Task, TaskHold, TaskPrompt};
 pub use transaction::BoardTransaction;
 
 /// After this many failed attempts, a task waits for a person.

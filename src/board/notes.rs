@@ -1,4 +1,4 @@
-//! The note that tells of each step, in its task's thread.
+//! The note that announces each step, in its task's thread.
 
 use super::event::{BlockCause, TaskEvent, TaskStep};
 use super::task::Task;
@@ -7,7 +7,7 @@ use crate::protocol::{FileName, Handle};
 
 /// The conversation that a step's note is in.
 pub fn file(step: &TaskStep, task: &Task) -> FileName {
-    match step.deed {
+    match step.event {
         TaskEvent::Added { .. } | TaskEvent::Reported { .. } => FileName::Root,
         _ => task.file(),
     }
@@ -23,139 +23,100 @@ pub fn brief_in<'a>(added: &'a str, spec: &TaskSpec) -> &'a str {
     }
 }
 
-fn terms(spec: &TaskSpec) -> String {
-    let TaskSpec {
-        after,
-        assignee,
-        review,
-        ..
-    } = spec;
-    let terms = [
-        (!after.is_empty()).then(|| format!(", after {}", TaskId::list(after))),
-        assignee.as_ref().map(|member| format!(", for @{member}")),
-        review
-            .as_ref()
-            .map(|member| format!(", to be reviewed by @{member}")),
-    ];
-    terms.into_iter().flatten().collect()
+/// Says whom and what a new task waits for, as in `, after t1, for @ann`.
+fn describe_spec(spec: &TaskSpec) -> String {
+    let mut parts = Vec::new();
+    if !spec.after.is_empty() {
+        parts.push(format!(", after {}", TaskId::list(&spec.after)));
+    }
+    if let Some(assignee) = &spec.assignee {
+        parts.push(format!(", for @{assignee}"));
+    }
+    if let Some(reviewer) = &spec.review {
+        parts.push(format!(", to be reviewed by @{reviewer}"));
+    }
+    parts.concat()
 }
 
-fn changes(
-    TaskChanges {
-        assignee,
-        priority,
-        after,
-        no_code,
-    }: &TaskChanges,
-) -> String {
-    let after = after.as_ref().map(|after| {
-        if after.is_empty() {
-            "after no other task".into()
-        } else {
-            format!("after {}", TaskId::list(after))
-        }
-    });
-    let changes = [
-        assignee
-            .clone()
-            .map(|assignee| format!("for {}", String::from(assignee))),
-        priority.map(|priority| format!("priority {priority}")),
-        after,
-        no_code.map(|it| {
-            if it {
-                "with no code"
-            } else {
-                "with code to land"
-            }
-            .into()
-        }),
-    ];
-    Vec::from_iter(changes.into_iter().flatten()).join(", ")
+fn describe_changes(changes: &TaskChanges) -> String {
+    let mut parts = Vec::new();
+    if let Some(assignee) = &changes.assignee {
+        parts.push(format!("for {}", String::from(assignee.clone())));
+    }
+    if let Some(priority) = changes.priority {
+        parts.push(format!("priority {priority}"));
+    }
+    match changes.after.as_deref() {
+        Some([]) => parts.push("after no other task".into()),
+        Some(after) => parts.push(format!("after {}", TaskId::list(after))),
+        None => {}
+    }
+    match changes.no_code {
+        Some(true) => parts.push("with no code".into()),
+        Some(false) => parts.push("with code to land".into()),
+        None => {}
+    }
+    parts.join(", ")
 }
 
-pub fn text(
-    TaskStep {
-        task,
-        by,
-        wakes,
-        deed,
-        ..
-    }: &TaskStep,
-) -> String {
-    let is_chore = *by == Handle::desk();
-    match deed {
+pub fn text(step: &TaskStep) -> String {
+    let task = step.task;
+    let by = &step.by;
+    let is_by_desk = *by == Handle::desk();
+    match &step.event {
         TaskEvent::Added { spec, brief } => {
-            let brief = brief
-                .as_ref()
-                .map(|brief| format!("\n\n{brief}"))
-                .unwrap_or_default();
-            format!(
-                "Task {task}, from @{by}{}: {}{brief}",
-                terms(spec),
-                spec.title
-            )
+            let title = &spec.title;
+            let first_line = format!("Task {task}, from @{by}{}: {title}", describe_spec(spec));
+            match brief {
+                Some(brief) => format!("{first_line}\n\n{brief}"),
+                None => first_line,
+            }
         }
-        TaskEvent::Changed(new) => format!("@{by} has changed {task}: {}.", changes(new)),
-        TaskEvent::Taken { holder, .. } if is_chore => format!("{task} is handed to @{holder}."),
+        TaskEvent::Changed(changes) => {
+            format!("@{by} has changed {task}: {}.", describe_changes(changes))
+        }
+        TaskEvent::Taken { holder, .. } if is_by_desk => format!("{task} is handed to @{holder}."),
         TaskEvent::Taken { holder, .. } => format!("@{holder} has taken {task}."),
         TaskEvent::Prompted { why, .. } => {
-            format!("{} is asked again about {task}. {why}", Handle::list(wakes))
+            let woken = Handle::list(&step.wakes);
+            format!("{woken} is asked again about {task}. {why}")
         }
         TaskEvent::Released {
-            why,
-            costs_attempt: true,
-            ..
-        } => {
-            format!("An attempt at {task} has failed. {why}")
-        }
+            why, costs_attempt, ..
+        } if *costs_attempt => format!("An attempt at {task} has failed. {why}"),
         TaskEvent::Released { why, .. } => format!("{task} is open again. {why}"),
-        TaskEvent::Blocked {
-            cause: BlockCause::Question,
-            text,
-            asked,
-        } => {
-            format!(
-                "{task} is blocked. @{by} asks {}:\n\n{text}",
-                Handle::list(asked)
-            )
-        }
-        TaskEvent::Blocked { text, asked, .. } => {
-            format!(
-                "{task} is blocked, and waits for {}. {text}",
-                Handle::list(asked)
-            )
+        TaskEvent::Blocked { cause, text, asked } => {
+            let asked = Handle::list(asked);
+            match cause {
+                BlockCause::Question => format!("{task} is blocked. @{by} asks {asked}:\n\n{text}"),
+                _ => format!("{task} is blocked, and waits for {asked}. {text}"),
+            }
         }
         TaskEvent::Reopened { answer: Some(_) } => format!("@{by} has replied, so {task} goes on."),
-        TaskEvent::Reopened { .. } if is_chore => {
+        TaskEvent::Reopened { .. } if is_by_desk => {
             format!("{task} no longer comes after a cancelled task.")
         }
         TaskEvent::Reopened { .. } => format!("@{by} has reopened {task}."),
         TaskEvent::Escalated { why } => format!("{task} now waits for @human. {why}"),
-        TaskEvent::Finished {
-            summary,
-            lands: true,
-            ..
-        } => {
+        TaskEvent::Finished { summary, lands, .. } if *lands => {
             format!("@{by} has finished {task}, which is now to land:\n\n{summary}")
         }
-        TaskEvent::Pinned { snapshot } => {
-            format!("The work on {task} is the snapshot {}.", snapshot.short())
-        }
-        TaskEvent::Referred { reviewer, why } => format!("@{reviewer} is to review {task}. {why}"),
-        TaskEvent::Held { why: Some(why) } => format!("{task} cannot go on for now: {why}"),
-        TaskEvent::Held { why: None } => format!("{task} goes on."),
-        TaskEvent::Landed { commit, target } => {
-            format!("{task} has landed on {target}, as {}.", commit.short())
-        }
-        TaskEvent::Clashed { text, .. } | TaskEvent::Noted { text } => text.clone(),
         TaskEvent::Finished {
             summary,
             reviewer: Some(reviewer),
             ..
-        } => {
-            format!("@{by} has finished {task}, and @{reviewer} is to review it:\n\n{summary}")
-        }
+        } => format!("@{by} has finished {task}, and @{reviewer} is to review it:\n\n{summary}"),
         TaskEvent::Finished { summary, .. } => format!("@{by} has done {task}:\n\n{summary}"),
+        TaskEvent::Pinned { snapshot } => {
+            format!("The work on {task} is the snapshot {}.", snapshot.short())
+        }
+        TaskEvent::Referred { reviewer, why } => format!("@{reviewer} is to review {task}. {why}"),
+        TaskEvent::Held { why: Some(why), .. } => format!("{task} cannot go on for now: {why}"),
+        TaskEvent::Held { why: None, .. } => format!("{task} goes on."),
+        TaskEvent::Landed { commit, target } => {
+            format!("{task} has landed on {target}, as {}.", commit.short())
+        }
+        TaskEvent::Clashed { text, .. } | TaskEvent::Noted { text } => text.clone(),
         TaskEvent::Approved => format!("@{by} has approved {task}."),
         TaskEvent::Cancelled => format!("@{by} has cancelled {task}."),
         TaskEvent::Reported { author, count: 1 } => {

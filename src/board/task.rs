@@ -3,23 +3,25 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::event::{BlockCause, TaskEvent, TaskStep};
+use super::event::{BlockCause, HoldCause, TaskEvent, TaskStep};
+use crate::protocol::hold::Hold;
 use crate::protocol::team::Oid;
-use crate::protocol::team::task::{Duty, ProjectPath, TaskId, TaskSpec, TaskState};
-use crate::protocol::{ChannelName, FileName, Handle, MessageId, Place};
+use crate::protocol::team::task::{Duty, ProjectPath, TaskChanges, TaskId, TaskSpec, TaskState};
+use crate::protocol::{ChannelName, FileName, Handle, MessageId, Place, text};
 
-/// The note by which a task has last woken members. It stands until their turns have ended.
+/// The note by which a task has last woken members. It stays until the task moves.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TaskPrompt {
     pub note: MessageId,
     pub members: Vec<Handle>,
     pub at: Timestamp,
-    /// They have had their one reminder.
+    /// The members have had their one reminder.
     pub is_reminder: bool,
-    /// How often they have been asked again since.
+    /// How often the members have been prompted again since the task last moved.
     pub repeats: u32,
 }
 
+/// Why a task is blocked, and who can unblock it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Block {
     pub cause: BlockCause,
@@ -29,47 +31,75 @@ pub struct Block {
     pub note: MessageId,
 }
 
+/// Why desk cannot prepare a task's worktree, or cannot land its work.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TaskHold {
+    pub cause: HoldCause,
+    pub why: String,
+}
+
+impl TaskHold {
+    pub fn workspace(why: String) -> Self {
+        let cause = HoldCause::Workspace;
+        Self { cause, why }
+    }
+}
+
+impl From<&TaskHold> for Hold {
+    fn from(hold: &TaskHold) -> Self {
+        let reason = text::without_output(&hold.why).to_owned();
+        match hold.cause {
+            HoldCause::Workspace => Self::Workspace { reason },
+            HoldCause::RedTarget => Self::RedTarget { reason },
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Task {
     pub id: TaskId,
     pub spec: TaskSpec,
     pub author: Handle,
     pub is_by_agent: bool,
-    /// The message with its brief.
+    /// The message that has the task's brief, and whose thread has its notes.
     pub thread: MessageId,
-    /// The tasks that come after it.
+    /// The tasks that come after this one.
     pub dependents: Vec<TaskId>,
     pub state: TaskState,
+    /// When the task came into its state.
     pub since: Timestamp,
-    /// Who works on it, has asked its question, or has done it.
+    /// The member that works on the task, has blocked it, or has finished it.
     pub holder: Option<Handle>,
     /// The last holder whose attempt failed. Another member is tried first.
     pub failed_by: Option<Handle>,
+    /// How often the task has been taken. A command that names an older claim is refused.
     pub claim: u32,
-    /// It has come back to a holder that cannot be woken, and `take` is to tell that holder so.
+    /// The task has come back to a holder that cannot be woken. That holder's next `take` gets it.
     pub is_handed_back: bool,
     pub attempts: u32,
-    /// How often agents have put it back to work since a person last did.
+    /// How often agents have put the task back to work since a person last did.
     pub returns: u32,
-    pub cue: Option<TaskPrompt>,
+    pub prompt: Option<TaskPrompt>,
     pub block: Option<Block>,
     pub summary: Option<String>,
-    /// What went wrong last, or how its question was answered.
-    pub setback: Option<String>,
-    /// The note of the step by which its holder got it.
+    /// What the next holder is told: what went wrong last, or how a question was answered.
+    pub feedback: Option<String>,
+    /// The note of the step by which the holder got the task.
     pub taken: Option<MessageId>,
-    /// Who is to review what its holder has finished, and who has.
+    /// Who is to review the finished work.
     pub reviewer: Option<Handle>,
+    /// Who has approved the finished work.
     pub approval: Option<Handle>,
     pub snapshot: Option<Oid>,
     pub commit: Option<Oid>,
-    /// Why desk cannot make its worktree ready, or land it.
-    pub hold: Option<String>,
-    /// The tasks whose conflicts with it have been told of. `None` is the target.
+    pub hold: Option<TaskHold>,
+    /// The tasks whose conflicts with this one have been announced. `None` stands for the target.
     pub clashes: Vec<Option<TaskId>>,
     pub warning: Option<String>,
-    /// How often it has come back with a conflict, and the files of the last.
-    pub conflicts: (u32, Vec<ProjectPath>),
+    /// How often the task has come back with a conflict.
+    pub conflict_count: u32,
+    /// The files of the last such conflict.
+    pub conflict_files: Vec<ProjectPath>,
 }
 
 impl Task {
@@ -89,10 +119,10 @@ impl Task {
             is_handed_back: false,
             attempts: 0,
             returns: 0,
-            cue: None,
+            prompt: None,
             block: None,
             summary: None,
-            setback: None,
+            feedback: None,
             taken: None,
             reviewer: None,
             approval: None,
@@ -101,37 +131,43 @@ impl Task {
             hold: None,
             clashes: Vec::new(),
             warning: None,
-            conflicts: Default::default(),
+            conflict_count: 0,
+            conflict_files: Vec::new(),
         }
     }
 
+    /// The file of the task's thread.
     pub fn file(&self) -> FileName {
         FileName::Thread(self.thread.clone())
     }
 
-    pub fn place_of(&self, cue: &TaskPrompt) -> Place {
-        Place::new(&self.file(), &cue.note)
+    pub fn place_of(&self, prompt: &TaskPrompt) -> Place {
+        Place::new(&self.file(), &prompt.note)
     }
 
     pub fn is_held_by(&self, member: &Handle) -> bool {
         self.holder.as_ref() == Some(member)
     }
 
-    /// Whether it is at the same point of the same claim.
-    pub fn stands_as(&self, then: &Self) -> bool {
-        (self.state, &self.taken, &self.snapshot) == (then.state, &then.taken, &then.snapshot)
+    pub fn is_worked_on_by(&self, member: &Handle) -> bool {
+        self.state == TaskState::Working && self.is_held_by(member)
     }
 
-    /// The ref that has its work. A channel that is made anew reuses ids, but no thread.
+    /// Whether the task has the same state, claim and snapshot as an earlier copy of it.
+    pub fn is_unchanged_from(&self, earlier: &Self) -> bool {
+        self.state == earlier.state
+            && self.taken == earlier.taken
+            && self.snapshot == earlier.snapshot
+    }
+
+    /// The git ref that has the task's work. It names the thread too, because a channel that is made
+    /// anew uses the same ids again.
     pub fn work_ref(&self, channel: &ChannelName) -> String {
-        format!(
-            "refs/desk/{channel}/{}-{:06x}",
-            self.id,
-            self.thread.digest() >> 40
-        )
+        let thread = self.thread.digest() >> 40;
+        format!("refs/desk/{channel}/{}-{thread:06x}", self.id)
     }
 
-    /// What a worktree must be made ready for, before its holder or its reviewer is woken.
+    /// Names the claim or the review that a worktree must be prepared for, before its member is woken.
     pub fn purpose(&self) -> Option<String> {
         match self.state {
             TaskState::Working => self.taken.as_ref().map(ToString::to_string),
@@ -146,41 +182,30 @@ impl Task {
             .is_some_and(|block| block.cause == cause)
     }
 
-    /// Whether a member may be its holder. Nobody reviews their own work.
-    pub fn may_go_to(&self, member: &Handle) -> bool {
-        let is_reviewer = self.spec.review.as_ref() == Some(member) && !member.is_human();
-        !is_reviewer
-            && self
-                .spec
-                .assignee
-                .as_ref()
-                .is_none_or(|only| only == member)
+    /// The reviewer that the task was added with, unless that is `holder` itself.
+    pub(super) fn reviewer_other_than(&self, holder: &Handle) -> Option<Handle> {
+        let reviewer = self.spec.review.clone();
+        reviewer.filter(|reviewer| reviewer != holder)
     }
 
-    /// Tasks that keep conflicting in one file take turns, or each landing would send all the others back.
-    fn paths(&self) -> impl Iterator<Item = &ProjectPath> {
-        let (count, files) = &self.conflicts;
-        self.spec
-            .paths
-            .iter()
-            .chain(files.iter().filter(|_| *count > 1))
+    /// Whether the two tasks must not be under way together.
+    pub(super) fn overlaps(&self, other: &Self) -> bool {
+        self.claimed_paths()
+            .any(|own| other.claimed_paths().any(|theirs| own.overlaps(theirs)))
     }
 
-    /// A task under way whose paths overlap its own.
-    pub fn rival(&self, working: &[Self]) -> Option<TaskId> {
-        let overlaps = |other: &&Self| {
-            other
-                .paths()
-                .any(|path| self.paths().any(|own| own.overlaps(path)))
+    /// A file in which the task keeps conflicting counts as one of its paths. Such tasks then take
+    /// turns, where each landing would otherwise send all the others back.
+    fn claimed_paths(&self) -> impl Iterator<Item = &ProjectPath> {
+        let contested: &[ProjectPath] = if self.conflict_count > 1 {
+            &self.conflict_files
+        } else {
+            &[]
         };
-        working
-            .iter()
-            .filter(|other| other.id != self.id)
-            .find(overlaps)
-            .map(|other| other.id)
+        self.spec.paths.iter().chain(contested)
     }
 
-    /// What its cue asks for.
+    /// What the task's prompt asks for.
     pub fn duty(&self) -> Duty {
         match self.state {
             TaskState::Review => Duty::Review,
@@ -189,161 +214,194 @@ impl Task {
         }
     }
 
-    /// The agents that have been woken, and that can move it.
+    /// When the holder was last prompted, or else when it took the task.
+    pub fn prompted_at(&self) -> Timestamp {
+        self.prompt.as_ref().map_or(self.since, |prompt| prompt.at)
+    }
+
+    pub fn was_reminded(&self) -> bool {
+        self.prompt
+            .as_ref()
+            .is_some_and(|prompt| prompt.is_reminder)
+    }
+
+    /// The agents that the task's prompt has woken.
+    pub fn prompted_members(&self) -> &[Handle] {
+        match &self.prompt {
+            Some(prompt) => &prompt.members,
+            None => &[],
+        }
+    }
+
+    /// The agents that have been woken and can move the task. A blocked task's author is woken even
+    /// if it is not asked.
     pub fn awaited(&self) -> impl Iterator<Item = &Handle> {
-        let can_move = |member: &&Handle| {
-            self.block
-                .as_ref()
-                .is_none_or(|block| block.asked.contains(member))
-        };
-        self.cue
+        self.prompted_members()
             .iter()
-            .flat_map(|cue| &cue.members)
-            .filter(can_move)
+            .filter(|member| match &self.block {
+                Some(block) => block.asked.contains(member),
+                None => true,
+            })
+    }
+
+    pub fn awaits(&self, member: &Handle) -> bool {
+        self.awaited().any(|awaited| awaited == member)
     }
 
     pub(super) fn apply(&mut self, step: &TaskStep, at: Timestamp) {
-        let mut is_reminder = false;
-        let mut repeats = 0;
-        let state = match &step.deed {
-            TaskEvent::Added { .. } | TaskEvent::Reported { .. } | TaskEvent::Noted { .. } => {
-                return;
-            }
-            TaskEvent::Held { why } => return self.hold.clone_from(why),
-            TaskEvent::Clashed { other, text } => {
-                self.clashes.push(*other);
-                self.warning = Some(text.clone());
-                if let Some(cue) = self.cue.as_mut().filter(|_| !step.wakes.is_empty()) {
-                    (cue.note, cue.at) = (step.note.clone(), at);
-                }
-                return;
-            }
-            TaskEvent::Pinned { snapshot } => {
-                (self.snapshot, self.hold) = (Some(snapshot.clone()), None);
-                self.state
-            }
-            TaskEvent::Referred { reviewer, .. } => {
-                self.reviewer = Some(reviewer.clone());
-                TaskState::Review
-            }
-            TaskEvent::Landed { commit, .. } => {
-                self.commit = Some(commit.clone());
-                TaskState::Done
-            }
+        let Some(state) = self.apply_event(step, at) else {
+            return;
+        };
+        self.enter(state, at);
+        self.prompt = self.next_prompt(step, at);
+    }
+
+    /// Returns the task's state after a step that moves it or prompts again. Any other step leaves
+    /// the state and the prompt as they are, and returns `None`.
+    fn apply_event(&mut self, step: &TaskStep, at: Timestamp) -> Option<TaskState> {
+        match &step.event {
+            TaskEvent::Added { .. } | TaskEvent::Reported { .. } | TaskEvent::Noted { .. } => None,
             TaskEvent::Changed(changes) => {
-                let spec = &mut self.spec;
-                spec.priority = changes.priority.unwrap_or(spec.priority);
-                spec.no_code = changes.no_code.unwrap_or(spec.no_code);
-                if let Some(assignee) = &changes.assignee {
-                    spec.assignee.clone_from(&assignee.0);
-                }
-                if let Some(after) = &changes.after {
-                    spec.after.clone_from(after);
-                }
-                return;
+                self.change(changes);
+                None
             }
-            TaskEvent::Taken { holder, claim } => {
-                (self.holder, self.claim) = (Some(holder.clone()), *claim);
-                (self.taken, self.hold) = (Some(step.note.clone()), None);
-                self.is_handed_back = step.by != *holder && step.wakes.is_empty();
-                TaskState::Working
+            TaskEvent::Held { why, cause } => {
+                self.hold = why.clone().map(|why| TaskHold { cause: *cause, why });
+                None
             }
-            TaskEvent::Prompted {
-                is_reminder: is_new,
-                ..
-            } => {
-                is_reminder = *is_new || self.cue.as_ref().is_some_and(|cue| cue.is_reminder);
-                repeats = self
-                    .cue
-                    .as_ref()
-                    .map_or(0, |cue| cue.repeats.saturating_add(1));
-                self.state
+            TaskEvent::Clashed { other, text } => {
+                self.note_clash(*other, text, step, at);
+                None
             }
+            TaskEvent::Prompted { .. } | TaskEvent::Escalated { .. } => Some(self.state),
+            TaskEvent::Taken { holder, claim } => Some(self.take(holder, *claim, step)),
             TaskEvent::Released {
                 why,
                 costs_attempt,
                 conflicts,
-            } => {
-                if !conflicts.is_empty() {
-                    self.conflicts = (self.conflicts.0.saturating_add(1), conflicts.clone());
-                }
-                let holder = self.holder.take();
-                if *costs_attempt {
-                    (self.attempts, self.failed_by) = (self.attempts.saturating_add(1), holder);
-                } else {
-                    self.count_return(step);
-                }
-                self.setback = Some(why.clone());
-                TaskState::Open
-            }
+            } => Some(self.release(why, *costs_attempt, conflicts, step)),
             TaskEvent::Blocked { cause, text, asked } => {
-                let text = text.clone();
-                let asked = asked.clone();
-                let note = step.note.clone();
                 self.block = Some(Block {
                     cause: *cause,
-                    text,
-                    asked,
-                    note,
+                    text: text.clone(),
+                    asked: asked.clone(),
+                    note: step.note.clone(),
                 });
-                TaskState::Blocked
+                Some(TaskState::Blocked)
             }
-            TaskEvent::Reopened { answer } => {
-                self.count_return(step);
-                if self.is_blocked_by(BlockCause::Attempts) || self.state.is_finished() {
-                    self.attempts = 0;
-                }
-                if let (Some(block), Some(answer)) = (&self.block, answer) {
-                    let why = &block.text;
-                    let by = &step.by;
-                    self.setback =
-                        Some(format!("It was blocked: {why}\n\n@{by} replied: {answer}"));
-                }
-                self.holder = None;
-                TaskState::Open
-            }
-            TaskEvent::Escalated { .. } => self.state,
+            TaskEvent::Reopened { answer } => Some(self.reopen(answer.as_deref(), step)),
             TaskEvent::Finished {
                 summary,
                 reviewer,
                 lands,
             } => {
-                (self.summary, self.reviewer) = (Some(summary.to_string()), reviewer.clone());
+                self.summary = Some(summary.to_string());
+                self.reviewer.clone_from(reviewer);
                 match reviewer {
-                    _ if *lands => TaskState::Landing,
-                    Some(_) => TaskState::Review,
-                    None => TaskState::Done,
+                    _ if *lands => Some(TaskState::Landing),
+                    Some(_) => Some(TaskState::Review),
+                    None => Some(TaskState::Done),
                 }
+            }
+            TaskEvent::Pinned { snapshot } => {
+                self.snapshot = Some(snapshot.clone());
+                self.hold = None;
+                Some(self.state)
+            }
+            TaskEvent::Referred { reviewer, .. } => {
+                self.reviewer = Some(reviewer.clone());
+                Some(TaskState::Review)
             }
             TaskEvent::Approved => {
                 self.approval = self.reviewer.clone();
-                if self.snapshot.is_some() {
-                    TaskState::Landing
-                } else {
-                    TaskState::Done
+                match self.snapshot {
+                    Some(_) => Some(TaskState::Landing),
+                    None => Some(TaskState::Done),
                 }
+            }
+            TaskEvent::Landed { commit, .. } => {
+                self.commit = Some(commit.clone());
+                Some(TaskState::Done)
             }
             TaskEvent::Cancelled => {
                 self.holder = None;
-                TaskState::Cancelled
+                Some(TaskState::Cancelled)
             }
-        };
-        if std::mem::replace(&mut self.state, state) != state {
-            (self.since, self.hold, self.warning) = (at, None, None);
         }
-        if matches!(state, TaskState::Open | TaskState::Cancelled) {
-            (self.snapshot, self.approval, self.commit) = (None, None, None);
+    }
+
+    fn change(&mut self, changes: &TaskChanges) {
+        if let Some(priority) = changes.priority {
+            self.spec.priority = priority;
         }
-        self.block.take_if(|_| state != TaskState::Blocked);
-        self.setback.take_if(|_| state.is_finished());
-        let cue = TaskPrompt {
-            note: step.note.clone(),
-            members: step.wakes.clone(),
-            at,
-            is_reminder,
-            repeats,
-        };
-        self.cue = Some(cue).filter(|cue| !cue.members.is_empty());
+        if let Some(no_code) = changes.no_code {
+            self.spec.no_code = no_code;
+        }
+        if let Some(assignee) = &changes.assignee {
+            self.spec.assignee.clone_from(&assignee.0);
+        }
+        if let Some(after) = &changes.after {
+            self.spec.after.clone_from(after);
+        }
+    }
+
+    fn note_clash(&mut self, other: Option<TaskId>, text: &str, step: &TaskStep, at: Timestamp) {
+        self.clashes.push(other);
+        self.warning = Some(text.to_owned());
+        // The warning wakes the holder, so its turn is the one that is watched from now on.
+        if !step.wakes.is_empty()
+            && let Some(prompt) = &mut self.prompt
+        {
+            prompt.note = step.note.clone();
+            prompt.at = at;
+        }
+    }
+
+    fn take(&mut self, holder: &Handle, claim: u32, step: &TaskStep) -> TaskState {
+        self.holder = Some(holder.clone());
+        self.claim = claim;
+        self.taken = Some(step.note.clone());
+        self.hold = None;
+        self.is_handed_back = step.by != *holder && step.wakes.is_empty();
+        TaskState::Working
+    }
+
+    fn release(
+        &mut self,
+        why: &str,
+        costs_attempt: bool,
+        conflicts: &[ProjectPath],
+        step: &TaskStep,
+    ) -> TaskState {
+        if !conflicts.is_empty() {
+            self.conflict_count = self.conflict_count.saturating_add(1);
+            self.conflict_files = conflicts.to_vec();
+        }
+        let holder = self.holder.take();
+        if costs_attempt {
+            self.attempts = self.attempts.saturating_add(1);
+            self.failed_by = holder;
+        } else {
+            self.count_return(step);
+        }
+        self.feedback = Some(why.to_owned());
+        TaskState::Open
+    }
+
+    fn reopen(&mut self, answer: Option<&str>, step: &TaskStep) -> TaskState {
+        self.count_return(step);
+        if self.is_blocked_by(BlockCause::Attempts) || self.state.is_finished() {
+            self.attempts = 0;
+        }
+        if let Some(block) = &self.block
+            && let Some(answer) = answer
+        {
+            let why = &block.text;
+            let by = &step.by;
+            self.feedback = Some(format!("It was blocked: {why}\n\n@{by} replied: {answer}"));
+        }
+        self.holder = None;
+        TaskState::Open
     }
 
     fn count_return(&mut self, step: &TaskStep) {
@@ -352,5 +410,47 @@ impl Task {
         } else if step.by != Handle::desk() {
             self.returns = 0;
         }
+    }
+
+    /// Sets the state, and clears whatever has no meaning in it.
+    fn enter(&mut self, state: TaskState, at: Timestamp) {
+        if self.state != state {
+            self.state = state;
+            self.since = at;
+            self.hold = None;
+            self.warning = None;
+        }
+        if matches!(state, TaskState::Open | TaskState::Cancelled) {
+            self.snapshot = None;
+            self.approval = None;
+            self.commit = None;
+        }
+        if state != TaskState::Blocked {
+            self.block = None;
+        }
+        if state.is_finished() {
+            self.feedback = None;
+        }
+    }
+
+    /// `None` if the step wakes nobody.
+    fn next_prompt(&self, step: &TaskStep, at: Timestamp) -> Option<TaskPrompt> {
+        if step.wakes.is_empty() {
+            return None;
+        }
+        let mut prompt = TaskPrompt {
+            note: step.note.clone(),
+            members: step.wakes.clone(),
+            at,
+            is_reminder: false,
+            repeats: 0,
+        };
+        if let TaskEvent::Prompted { is_reminder, .. } = step.event {
+            prompt.is_reminder = is_reminder || self.was_reminded();
+            if let Some(last) = &self.prompt {
+                prompt.repeats = last.repeats.saturating_add(1);
+            }
+        }
+        Some(prompt)
     }
 }

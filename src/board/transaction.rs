@@ -1,7 +1,8 @@
-//! The next event, as it is put together, with the moves that orders and chores have in common.
+//! The next commit as it is put together, with the moves that commands and the scheduler share.
 
 use jiff::Timestamp;
 
+use super::eligibility::Eligibility;
 use super::event::{BlockCause, BoardCommit, TaskEvent, TaskStep};
 use super::fold::Board;
 use super::task::Task;
@@ -11,12 +12,20 @@ use crate::fs::ids;
 use crate::protocol::team::task::{TaskId, TaskState};
 use crate::protocol::{Channel, Handle, Member, MessageId};
 
-/// Each step is applied to the board at once. If the draft is dropped, so must the board be.
+/// When one task blocks or unblocks others, this many of them get a note. Each note is a file to
+/// write and may wake an agent, and a task can have thousands of dependents.
+const MAX_DEPENDENT_NOTES: usize = 8;
+
+/// Each step is applied to the board at once. If the transaction is dropped, drop the board too.
+///
+/// Where a method takes `by`, that is the member who acts, and `None` is desk itself.
 pub struct BoardTransaction<'a> {
     pub board: &'a mut Board,
     pub channel: &'a Channel,
     pub now: Timestamp,
     steps: Vec<TaskStep>,
+    /// While this is set, new steps get no note and wake nobody.
+    is_quiet: bool,
 }
 
 impl<'a> BoardTransaction<'a> {
@@ -26,94 +35,88 @@ impl<'a> BoardTransaction<'a> {
             channel,
             now,
             steps: Vec::new(),
+            is_quiet: false,
         }
     }
 
     /// `None` if nothing has happened.
     pub fn finish(self, id: MessageId) -> Option<BoardCommit> {
-        let Self {
-            board, now, steps, ..
-        } = self;
-        let number = board.events() + 1;
-        let event = BoardCommit {
+        if self.steps.is_empty() {
+            return None;
+        }
+        let commit = BoardCommit {
             version: BoardCommit::VERSION,
-            number,
+            number: self.board.events() + 1,
             id,
-            at: now,
+            at: self.now,
             host: None,
-            steps,
+            steps: self.steps,
         };
-        (!event.steps.is_empty())
-            .then_some(event)
-            .inspect(|event| board.end_event(event))
+        self.board.end_commit(&commit);
+        Some(commit)
     }
 
     pub(super) fn steps(&self) -> &[TaskStep] {
         &self.steps
     }
 
-    /// Adds a step by a member, or with `None` by desk. It wakes those of `wakes` that can be woken.
+    /// `None` if the task has no holder, or its holder has left the channel.
+    pub(super) fn holder_of(&self, task: &Task) -> Option<&'a Member> {
+        self.channel.member(task.holder.as_ref()?)
+    }
+
+    /// Adds a step, whose note wakes those of `wakes` that can be woken.
     pub(super) fn push(
         &mut self,
         task: TaskId,
         by: Option<&Member>,
-        deed: TaskEvent,
+        event: TaskEvent,
         wakes: &[Handle],
     ) -> Result<()> {
-        let is_woken = |member: &&Member| member.is_wakeable() && wakes.contains(&member.handle);
+        let mut woken = Vec::new();
+        for member in &self.channel.members {
+            if !self.is_quiet && member.is_wakeable() && wakes.contains(&member.handle) {
+                woken.push(member.handle.clone());
+            }
+        }
         let step = TaskStep {
             task,
             by: by.map_or_else(Handle::desk, |member| member.handle.clone()),
             is_by_agent: by.is_some_and(Member::is_session),
             note: ids::message_id()?,
-            wakes: self
-                .channel
-                .members
-                .iter()
-                .filter(is_woken)
-                .map(|it| it.handle.clone())
-                .collect(),
-            deed,
+            wakes: woken,
+            is_quiet: self.is_quiet,
+            event,
         };
         self.board.apply_step(&step, self.now)?;
         self.steps.push(step);
         Ok(())
     }
 
-    /// The server claims a task for a member, and wakes it.
+    /// Claims a task for a member, and wakes that member.
     pub(super) fn hand(&mut self, id: TaskId, holder: &Handle, claim: u32) -> Result<()> {
-        let deed = TaskEvent::Taken {
+        let event = TaskEvent::Taken {
             holder: holder.clone(),
             claim,
         };
-        self.push(id, None, deed, std::slice::from_ref(holder))
+        self.push(id, None, event, std::slice::from_ref(holder))
     }
 
-    /// Gives a task that has come back to the member who had it, if that member is free for it.
+    /// Gives a task that has just been opened again to its last holder, if that member may have it.
+    /// `before` is the task as it was before it was opened.
     pub(super) fn hand_back(&mut self, before: &Task) -> Result<()> {
-        let holder = before
-            .holder
-            .as_ref()
-            .and_then(|holder| self.channel.member(holder));
-        let Some(Member {
-            handle,
-            muted: false,
-            ..
-        }) = holder
-        else {
+        let Some(holder) = self.holder_of(before) else {
             return Ok(());
         };
-        let working = self.board.working()?;
-        let is_free = self.board.is_ready(before.id)
-            && !before.state.is_finished()
-            && before.may_go_to(handle)
-            && before.rival(&self.board.under_way()?).is_none()
-            && working.iter().all(|task| !task.is_held_by(handle));
-        if is_free {
-            self.hand(before.id, handle, before.claim)
-        } else {
-            Ok(())
+        if before.state.is_finished() {
+            return Ok(());
         }
+        let task = self.board.task(before.id)?;
+        let rules = Eligibility::new(self.board, self.channel)?;
+        if rules.to_hold(&task, holder).is_ok() {
+            self.hand(task.id, &holder.handle, before.claim)?;
+        }
+        Ok(())
     }
 
     /// Blocks a task. Its author is woken too, whoever is asked.
@@ -121,62 +124,66 @@ impl<'a> BoardTransaction<'a> {
         &mut self,
         task: &Task,
         by: Option<&Member>,
-        (cause, text): (BlockCause, String),
+        cause: BlockCause,
+        text: String,
         mut asked: Vec<Handle>,
     ) -> Result<()> {
-        let is_other = |member: &Handle| by.is_none_or(|by| by.handle != *member);
-        asked.retain(|it| is_other(it) && self.channel.member(it).is_some_and(|it| !it.muted));
-        // Otherwise agents could ask and answer each other for ever.
+        let blocker = by.map(|member| &member.handle);
+        asked.retain(|handle| {
+            let can_answer = self
+                .channel
+                .member(handle)
+                .is_some_and(|member| !member.muted);
+            can_answer && Some(handle) != blocker
+        });
+        // Without the limit, agents could ask and answer each other for ever.
         if asked.is_empty() || task.returns >= MAX_RETURNS {
             asked = vec![Handle::human()];
         }
+
         let mut wakes = asked.clone();
-        wakes.extend(Some(task.author.clone()).filter(is_other));
-        self.push(
-            task.id,
-            by,
-            TaskEvent::Blocked { cause, text, asked },
-            &wakes,
-        )
+        if Some(&task.author) != blocker {
+            wakes.push(task.author.clone());
+        }
+        let event = TaskEvent::Blocked { cause, text, asked };
+        self.push(task.id, by, event, &wakes)
+    }
+
+    /// Leaves a task to a person, since no agent can move it.
+    pub(super) fn escalate(&mut self, id: TaskId, why: String) -> Result<()> {
+        self.push(id, None, TaskEvent::Escalated { why }, &[])
     }
 
     /// Opens a task again, at no cost.
     pub(super) fn release(&mut self, id: TaskId, by: Option<&Member>, why: String) -> Result<()> {
-        self.push(
-            id,
-            by,
-            TaskEvent::Released {
-                why,
-                costs_attempt: false,
-                conflicts: Vec::new(),
-            },
-            &[],
-        )?;
+        let event = TaskEvent::Released {
+            why,
+            costs_attempt: false,
+            conflicts: Vec::new(),
+        };
+        self.push(id, by, event, &[])?;
         self.follow_dependencies(id)
     }
 
     /// Opens a task again at the cost of an attempt, or blocks it if that was the last.
     pub(super) fn fail(&mut self, task: &Task, by: Option<&Member>, why: String) -> Result<()> {
-        self.push(
-            task.id,
-            by,
-            TaskEvent::Released {
-                why: why.clone(),
-                costs_attempt: true,
-                conflicts: Vec::new(),
-            },
-            &[],
-        )?;
+        let event = TaskEvent::Released {
+            why: why.clone(),
+            costs_attempt: true,
+            conflicts: Vec::new(),
+        };
+        self.push(task.id, by, event, &[])?;
         if task.attempts + 1 >= MAX_ATTEMPTS {
             let text = format!("It has failed {MAX_ATTEMPTS} attempts. {why}");
-            return self.block(task, None, (BlockCause::Attempts, text), Vec::new());
+            return self.block(task, None, BlockCause::Attempts, text, Vec::new());
         }
+
         self.follow_dependencies(task.id)?;
+        // Work that was handed in is best corrected by the member that did it.
         if matches!(task.state, TaskState::Review | TaskState::Landing) {
-            self.hand_back(task)
-        } else {
-            Ok(())
+            self.hand_back(task)?;
         }
+        Ok(())
     }
 
     pub(super) fn reopen(
@@ -190,35 +197,30 @@ impl<'a> BoardTransaction<'a> {
         self.hand_back(task)
     }
 
-    pub(super) fn cancelled_before(&self, task: &Task) -> Vec<TaskId> {
-        let is_cancelled = |id: &TaskId| self.board.state(*id) == Some(TaskState::Cancelled);
-        task.spec
-            .after
-            .iter()
-            .copied()
-            .filter(is_cancelled)
-            .collect()
-    }
-
-    /// An open task that comes after a cancelled one goes to its author, until that is no longer so.
+    /// Blocks an open task that comes after a cancelled one, and unblocks it once that is no longer so.
     pub(super) fn follow_dependencies(&mut self, id: TaskId) -> Result<()> {
         let task = self.board.task(id)?;
-        let cancelled = self.cancelled_before(&task);
+        let cancelled = self.board.cancelled_before(&task);
         if task.state == TaskState::Open && !cancelled.is_empty() {
-            let text = format!(
-                "It comes after {}, which is cancelled.",
-                TaskId::list(&cancelled)
-            );
-            self.block(
-                &task,
-                None,
-                (BlockCause::Dependency, text),
-                vec![task.author.clone()],
-            )
-        } else if task.is_blocked_by(BlockCause::Dependency) && cancelled.is_empty() {
-            self.push(id, None, TaskEvent::Reopened { answer: None }, &[])
-        } else {
-            Ok(())
+            let cancelled = TaskId::list(&cancelled);
+            let text = format!("It comes after {cancelled}, which is cancelled.");
+            let asked = vec![task.author.clone()];
+            return self.block(&task, None, BlockCause::Dependency, text, asked);
         }
+        if task.is_blocked_by(BlockCause::Dependency) && cancelled.is_empty() {
+            return self.push(id, None, TaskEvent::Reopened { answer: None }, &[]);
+        }
+        Ok(())
+    }
+
+    /// Follows up on the tasks that come after one which has just been cancelled, reopened or landed.
+    pub(super) fn update_dependents(&mut self, task: &Task) -> Result<()> {
+        let first_step = self.steps.len();
+        for &dependent in &task.dependents {
+            self.is_quiet = self.steps.len() - first_step >= MAX_DEPENDENT_NOTES;
+            self.follow_dependencies(dependent)?;
+        }
+        self.is_quiet = false;
+        Ok(())
     }
 }

@@ -98,7 +98,7 @@ fn run(command: Command, cx: &mut Invocation) -> Result<()> {
         Command::Chat(args) => args.run(cx),
         Command::Run(args) => args.run(cx),
         Command::Hook(args) => args.run(cx),
-        Command::Doctor(args) => args.run(cx),
+        Command::Doctor(_) => doctor::run(cx),
         Command::Demo(args) => args.run(cx),
         Command::Completions(args) => args.run(cx, &DeskCli::command()),
         Command::Man(args) => args.run(DeskCli::command()),

@@ -12,31 +12,28 @@ use crate::{Error, Result};
 #[derive(Debug, clap::Args)]
 pub struct Args {}
 
-impl Args {
-    pub fn run(self, cx: &mut Invocation) -> Result<()> {
-        let client = cx.client()?;
-        let checks = if client.is_elsewhere() {
-            vec![doctor::check(
-                "DESK_API",
-                doctor::reach(client.call(ListChannels {})),
-            )]
-        } else {
-            client.call(Doctor)?
-        };
-        cx.out
-            .list(&checks, ["CHECK", "RESULT", "FINDING", "FIX"], |check| {
-                let result = if check.ok { "ok" } else { "problem" };
-                [
-                    check.subject.clone(),
-                    result.into(),
-                    check.finding.clone(),
-                    cell(check.fix.as_ref()),
-                ]
-            })?;
-        match checks.iter().filter(|check| !check.ok).count() {
-            0 => Ok(()),
-            1 => Err(Error::failed("found 1 problem")),
-            count => Err(Error::failed(format!("found {count} problems"))),
-        }
+pub fn run(cx: &mut Invocation) -> Result<()> {
+    let client = cx.client()?;
+    let checks = if client.is_elsewhere() {
+        let reach = doctor::reach(client.call(ListChannels {}));
+        vec![doctor::check("DESK_API", reach)]
+    } else {
+        client.call(Doctor)?
+    };
+
+    let headings = ["CHECK", "RESULT", "FINDING", "FIX"];
+    cx.out.list(&checks, headings, |check| {
+        let result = if check.ok { "ok" } else { "problem" };
+        [
+            check.subject.clone(),
+            result.into(),
+            check.finding.clone(),
+            cell(check.fix.as_ref()),
+        ]
+    })?;
+    match checks.iter().filter(|check| !check.ok).count() {
+        0 => Ok(()),
+        1 => Err(Error::failed("found 1 problem")),
+        count => Err(Error::failed(format!("found {count} problems"))),
     }
 }

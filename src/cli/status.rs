@@ -47,43 +47,43 @@ impl Args {
                 "nobody is here yet; start an agent with desk run or ta agent create",
             );
         }
-        let is_terminal = cx.out.mode == Mode::Terminal;
+        let mode = cx.out.mode;
         let headings = ["NAME", "STATE", "FOR", "ON", "FOLDER", "TOKENS", "COST"];
-        cx.out.coloured_list(
-            &rows,
-            headings,
-            tint,
-            |StatusRow {
-                 name,
-                 condition,
-                 dir,
-                 spent,
-                 ..
-             }| {
-                let age = condition
-                    .since
-                    .map(|at| at.duration_until(Timestamp::now()).unsigned_abs());
-                let channel = condition.channel.as_ref().map(|name| format!("#{name}"));
-                let channel = channel
-                    .filter(|it| !condition.on.as_ref().is_some_and(|on| on.starts_with(it)));
-                let on: Vec<String> = channel.into_iter().chain(condition.on.clone()).collect();
-                let dir = dir.as_deref().map(|dir| {
-                    if is_terminal {
-                        output::short_path(dir)
-                    } else {
-                        dir.display().to_string()
-                    }
-                });
-                [
-                    name.clone(),
-                    condition.state.to_string(),
-                    cell(age.map(time::rough)),
-                    on.join(" "),
-                    cell(dir),
-                    tokens(spent),
-                    cost(spent),
-                ]
-            },
-        )
+        cx.out
+            .coloured_list(&rows, headings, tint, |row| cells(row, mode))
+    }
+}
+
+fn cells(row: &StatusRow, mode: Mode) -> [String; 7] {
+    let condition = &row.condition;
+    let age = condition
+        .since
+        .map(|since| time::rough(since.duration_until(Timestamp::now()).unsigned_abs()));
+    let dir = row.dir.as_deref().map(|dir| match mode {
+        Mode::Terminal => output::short_path(dir),
+        _ => dir.display().to_string(),
+    });
+    [
+        row.name.clone(),
+        condition.state.to_string(),
+        cell(age),
+        subject(row),
+        cell(dir),
+        tokens(&row.spent),
+        cost(&row.spent),
+    ]
+}
+
+/// What the member is working on or held by, after its channel unless the text starts with that.
+fn subject(row: &StatusRow) -> String {
+    let on = row.condition.on.clone();
+    let Some(name) = &row.condition.channel else {
+        return on.unwrap_or_default();
+    };
+    let channel = format!("#{name}");
+    match on {
+        Some(on) if on.starts_with(&channel) => on,
+        Some(on) => format!("{channel} {on}"),
+        None => channel,
     }
 }

@@ -14,7 +14,7 @@ use self::queue::Queue;
 use crate::Error;
 use crate::protocol::Line;
 use crate::protocol::session::queue::Pending;
-use crate::protocol::session::queue::{Job, Pause, QueueStatus, Record};
+use crate::protocol::session::queue::{Job, Pause, PauseCause, QueueStatus, Record};
 use crate::protocol::{MessageId, SessionName};
 
 pub use effects::{Effect, Input, Now, QUEUE_CAPACITY};
@@ -70,12 +70,8 @@ impl Engine {
             self.queue(&pause.session_id);
         }
         for (session, queue) in &mut self.queues {
-            queue.set_pause(
-                pauses
-                    .iter()
-                    .find(|pause| pause.session_id == *session)
-                    .cloned(),
-            );
+            let own = pauses.iter().filter(|pause| pause.session_id == *session);
+            queue.set_pauses(own.cloned().collect());
         }
     }
 
@@ -83,23 +79,27 @@ impl Engine {
     pub fn pause_all(&mut self, why: &Error, now: Timestamp) {
         self.is_in_doubt = true;
         for (session, queue) in &mut self.queues {
-            let paused_at = queue.pause().map_or(now, |pause| pause.paused_at);
+            let paused_at = queue.pauses().first().map_or(now, |pause| pause.paused_at);
             let reason = Some(Line::lossy(&why.one_line()));
-            queue.set_pause(Some(Pause {
+            queue.set_pauses(vec![Pause {
                 session_id: session.clone(),
                 paused_at,
                 reason,
-            }));
+                cause: PauseCause::Operator,
+            }]);
         }
     }
 
     /// The pauses that the operator is known to have made.
     pub fn pauses(&self) -> Vec<Pause> {
-        let all = self
-            .queues
+        if self.is_in_doubt {
+            return Vec::new();
+        }
+        self.queues
             .values()
-            .filter_map(|queue| queue.pause().cloned());
-        all.filter(|_| !self.is_in_doubt).collect()
+            .flat_map(Queue::pauses)
+            .cloned()
+            .collect()
     }
 
     /// Starts every send that is due.

@@ -37,7 +37,8 @@ pub struct Queue {
     slots: Vec<Slot>,
     jobs: Backlog,
     next_seq: u64,
-    pause: Option<Pause>,
+    /// A pause of its team comes first.
+    pauses: Vec<Pause>,
     setback: Option<Setback>,
     last_delivery: Option<Timestamp>,
     last_start: Option<Timestamp>,
@@ -51,7 +52,7 @@ impl Queue {
             slots: Vec::new(),
             jobs: Backlog::default(),
             next_seq: 1,
-            pause: None,
+            pauses: Vec::new(),
             setback: None,
             last_delivery: None,
             last_start: None,
@@ -158,7 +159,7 @@ impl Queue {
 
     /// Whether it could start a send.
     pub fn is_free(&self) -> bool {
-        self.pause.is_none() && !self.is_sending()
+        self.pauses.is_empty() && !self.is_sending()
     }
 
     pub fn has_job(&self, answer: &MessageId) -> bool {
@@ -483,15 +484,16 @@ impl Queue {
         )
     }
 
-    pub fn pause(&self) -> Option<&Pause> {
-        self.pause.as_ref()
+    pub fn pauses(&self) -> &[Pause] {
+        &self.pauses
     }
 
-    pub fn set_pause(&mut self, pause: Option<Pause>) {
-        if self.pause.is_some() && pause.is_none() {
+    pub fn set_pauses(&mut self, mut pauses: Vec<Pause>) {
+        if !self.pauses.is_empty() && pauses.is_empty() {
             self.nudge();
         }
-        self.pause = pause;
+        pauses.sort_by_key(|pause| pause.cause);
+        self.pauses = pauses;
     }
 
     pub fn items(&self) -> Vec<Pending> {
@@ -519,7 +521,7 @@ impl Queue {
         let first = |of: ItemState| self.slots.iter().map(Slot::state).find(|(it, _)| *it == of);
         if let Some(Pause {
             reason, paused_at, ..
-        }) = &self.pause
+        }) = self.pauses.first()
         {
             (
                 QueueState::Paused,
@@ -554,7 +556,9 @@ impl Queue {
             session_id: self.session.clone(),
             state,
             queued: weights.fold(self.jobs.count(), u64::saturating_add),
-            paused: self.pause.is_some(),
+            paused: !self.pauses.is_empty(),
+            pauses: self.pauses.clone(),
+            is_unserved: false,
             reason,
             since,
             last_delivery_at: self.last_delivery,

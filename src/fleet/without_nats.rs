@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::bridge::{Bridge, Contact};
 use super::host::{Site, cut_off};
 use crate::Result;
-use crate::board::{Board, Event};
+use crate::board::{Board, BoardCommit};
 use crate::protocol::ChannelName;
 use crate::protocol::api::wire::{Post, Posted};
 use crate::protocol::message::receipt::Receipt;
@@ -40,12 +40,12 @@ impl Links {
     pub fn change_board<T>(
         &self,
         _: &ChannelName,
-        _: impl Fn(&mut Board) -> Result<(Option<Event>, T)>,
+        _: impl Fn(&mut Board) -> Result<(Option<BoardCommit>, T)>,
     ) -> Result<T> {
         Err(cut_off(&not_built().message))
     }
 
-    pub fn propose(&self, _: &ChannelName, _: Event) -> Result<()> {
+    pub fn propose(&self, _: &ChannelName, _: BoardCommit) -> Result<()> {
         Err(cut_off(&not_built().message))
     }
 

@@ -12,7 +12,7 @@ use super::common_tasks::{
 };
 use super::{parsed, run};
 use crate::ops::{ChangeTask, ShowTask};
-use crate::protocol::team::task::{Held, Move, TaskChanges, TaskCommand};
+use crate::protocol::team::task::{ClaimRef, Move, TaskChanges, TaskCommand};
 use crate::{Error, Result};
 
 #[derive(Deserialize, schemars::JsonSchema)]
@@ -157,7 +157,7 @@ impl ChannelTools {
         } = finish;
         let order = move || {
             Ok(TaskCommand::Done {
-                held: Held {
+                held: ClaimRef {
                     id: parsed(id)?,
                     claim: None,
                 },
@@ -179,7 +179,7 @@ impl ChannelTools {
         } = asked;
         let order = move || {
             Ok(TaskCommand::Block {
-                held: Held {
+                held: ClaimRef {
                     id: parsed(id)?,
                     claim: None,
                 },
@@ -244,7 +244,11 @@ impl ChannelTools {
             };
             Ok(TaskCommand::Set {
                 id: id.parse()?,
-                movement: Move::of_flags(release, cancel, reopen)?,
+                movement: Move::of_flags([
+                    (Move::Release, release),
+                    (Move::Cancel, cancel),
+                    (Move::Reopen, reopen),
+                ])?,
                 changes,
             })
         };

@@ -122,7 +122,7 @@ impl TaskPromptWriter<'_> {
                 lines.push(format!("First read the project's rules there, in {notes}."));
             }
         }
-        if task.cue.as_ref().is_some_and(|cue| cue.is_reminder) {
+        if task.prompt.as_ref().is_some_and(|cue| cue.is_reminder) {
             lines.push(format!(
                 "This is your one reminder: your last turn ended with neither. {HONEST}"
             ));
@@ -345,7 +345,7 @@ pub(super) fn render(prompts: &CommandPrompts, brief: &TaskBrief) -> String {
             "Why it is blocked:",
             tagged(task.block.as_ref().map(|block| &block.text)),
         ),
-        _ => section("What happened last:", tagged(task.setback.as_ref())),
+        _ => section("What happened last:", tagged(task.feedback.as_ref())),
     }
     if let Some(Workplace {
         conflicts,

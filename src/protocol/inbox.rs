@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::agent::turn::Permit;
 use super::channel::limits::Limit;
-use super::session::presence::{MemberState, TerminalStatus};
+use super::hold::{Hold, HoldSubject};
 use super::session::queue::{BudgetHold, QueueState, QueueStatus};
 use super::team::task::TaskId;
 use super::{ChannelName, Entry, Handle, MessageId, SessionName, text};
@@ -66,10 +66,6 @@ pub struct InboxItem {
     pub cause: String,
 }
 
-fn word(session: &SessionName) -> String {
-    text::shell_word(session.as_str())
-}
-
 impl InboxItem {
     pub fn new(kind: InboxKind, cause: impl fmt::Display, what: &str, command: String) -> Self {
         let text = match kind {
@@ -105,15 +101,8 @@ impl InboxItem {
         }
     }
 
-    fn quoting(
-        kind: InboxKind,
-        Entry {
-            conversation,
-            message,
-            ..
-        }: &Entry,
-        command: String,
-    ) -> Self {
+    fn quoting(kind: InboxKind, entry: &Entry, command: String) -> Self {
+        let message = &entry.message;
         let quote = text::excerpt(&message.body, MAX_QUOTED_CHARS);
         let item = Self::new(
             kind,
@@ -122,7 +111,7 @@ impl InboxItem {
             command,
         );
         Self {
-            channel: Some(conversation.channel.clone()),
+            channel: Some(entry.conversation.channel.clone()),
             id: Some(message.id.clone()),
             ..item
         }
@@ -155,22 +144,15 @@ impl InboxItem {
         }
     }
 
-    pub fn permission(
-        Permit {
-            id,
-            agent,
-            kind,
-            target,
-            ..
-        }: &Permit,
-    ) -> Self {
-        let what = format!("{agent} asks to {kind}: {target}");
-        Self::new(InboxKind::Permission, id, &what, format!("ta permit {id}")).about(agent)
+    pub fn permission(permit: &Permit) -> Self {
+        let hold = Hold::Permission(permit.clone());
+        let command = hold.remedy(HoldSubject::session(&permit.agent, None));
+        Self::new(InboxKind::Permission, &permit.id, &hold.text(), command).about(&permit.agent)
     }
 
     pub fn stalled(agent: &SessionName, tool: &str, minutes: i64) -> Self {
         let what = format!("{agent} has been in one tool call for {minutes} min: {tool}");
-        let command = format!("ta agent stop {}", word(agent));
+        let command = format!("ta agent stop {}", text::shell_word(agent.as_str()));
         Self::new(
             InboxKind::Stalled,
             format!("stalled {agent}"),
@@ -180,18 +162,12 @@ impl InboxItem {
         .about(agent)
     }
 
-    /// `pane` is the command that shows the terminal. `None` unless it waits for an answer.
-    pub fn dialog(sighting: &TerminalStatus, pane: String) -> Option<Self> {
-        let TerminalStatus {
-            session,
-            doing,
-            reason,
-            ..
-        } = sighting;
-        let why = sighting.reason_with_question().or(reason.clone())?;
+    /// A terminal that waits for an answer. `command` shows the terminal.
+    pub fn dialog(session: &SessionName, why: &str, command: String) -> Self {
+        // A delivery that waits behind the dialog has the same cause.
+        let cause = format!("{session} {}", QueueState::Held);
         let what = format!("{session} needs you: {why}");
-        let item = Self::new(InboxKind::Dialog, format!("{session} held"), &what, pane);
-        (*doing == MemberState::NeedsYou).then(|| item.about(session))
+        Self::new(InboxKind::Dialog, cause, &what, command).about(session)
     }
 
     /// The hand-offs of one round that are held in a channel. `cause` names the round.
@@ -209,58 +185,32 @@ impl InboxItem {
         Self::new(InboxKind::Hold, &error.message, &error.one_line(), command)
     }
 
-    pub fn budget(
-        BudgetHold {
-            channel,
-            cause,
-            reason,
-            command,
-        }: &BudgetHold,
-    ) -> Self {
-        let item = Self::new(InboxKind::Hold, cause, reason, command.clone());
+    pub fn budget(hold: &BudgetHold) -> Self {
+        let item = Self::new(
+            InboxKind::Hold,
+            &hold.cause,
+            &hold.reason,
+            hold.command.clone(),
+        );
         Self {
-            channel: Some(channel.clone()),
+            channel: Some(hold.channel.clone()),
             ..item
         }
     }
 
-    /// `None` unless the queue has something in it that will not go by itself. `remedy` is the
-    /// command that helps if the session is held or absent.
-    pub fn delivery(status: &QueueStatus, remedy: String) -> Option<Self> {
-        let QueueStatus {
-            session_id,
-            state,
-            queued,
-            reason,
-            since,
-            ..
-        } = status;
-        // A hold with no time is that of a limit or a budget, which has an item of its own.
-        let is_limited = *state == QueueState::Held && since.is_none();
-        if *queued == 0 || is_limited {
-            return None;
-        }
-        let name = word(session_id);
-        let command = match state {
-            QueueState::Ready
-            | QueueState::Busy
-            | QueueState::EmptyCapture
-            | QueueState::Unobservable => return None,
-            QueueState::Paused => format!("desk resume {name}"),
-            QueueState::SendFailed | QueueState::Stuck => format!("desk engine revert {name}"),
-            QueueState::Retrying => format!("desk engine deliver {name}"),
-            QueueState::Held | QueueState::Booting | QueueState::Offline => remedy,
+    /// A queue whose prompts will not go by themselves. `command` makes them go.
+    pub fn delivery(queue: &QueueStatus, why: Option<&str>, command: String) -> Self {
+        let session = &queue.session_id;
+        let state = queue.state;
+        let what = match why {
+            Some(why) => format!("{session} is {state}: {why}"),
+            None => format!("{session} is {state}"),
         };
-        let why = reason
-            .as_ref()
-            .map(|why| format!(": {why}"))
-            .unwrap_or_default();
-        let cause = format!("{session_id} {state}");
-        let what = format!("{session_id} is {state}{why}");
+        let cause = format!("{session} {state}");
         let item = Self::new(InboxKind::Delivery, cause, &what, command);
-        Some(Self {
-            count: Some(*queued),
-            ..item.about(session_id)
-        })
+        Self {
+            count: Some(queue.queued),
+            ..item.about(session)
+        }
     }
 }

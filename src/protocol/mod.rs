@@ -3,6 +3,8 @@
 pub mod agent;
 pub mod api;
 pub mod channel;
+pub mod hold;
+pub mod hold_view;
 pub mod inbox;
 pub mod message;
 mod names;

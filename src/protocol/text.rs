@@ -175,6 +175,18 @@ pub(super) fn normalise(text: &str) -> String {
         .join("\n")
 }
 
+/// The text up to its first indented block, which is how a command's output is quoted. If the line
+/// that introduces the block is not the first, it goes too.
+pub fn without_output(text: &str) -> &str {
+    let Some((before, _)) = text.split_once("\n\n    ") else {
+        return text;
+    };
+    match before.rsplit_once('\n') {
+        Some((summary, _introduction)) => summary,
+        None => before,
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -27,7 +27,6 @@ use crate::error::Kind;
 use crate::fleet::Bridge;
 use crate::ops::admin::queues::{self, Detail};
 use crate::ports::Parts;
-use crate::protocol::session::presence::Presence;
 use crate::protocol::session::queue::{EngineEvent, EventKind, QueueStatus};
 use crate::protocol::{Place, SessionName};
 use crate::store::ledger::Wake;
@@ -203,7 +202,7 @@ impl Dispatcher {
         self.home.or_report(self.rounds.post_notes(&self.ledger));
         self.sweep_if_due();
         self.take_in();
-        self.rounds.reconcile(&self.ledger, &mut self.effects)?;
+        super::rounds::recover(&self.ledger, &mut self.effects)?;
         self.turn();
         let _ = ready.send(());
         while self.stop_at.is_none() && !(self.options.until_idle && self.is_idle()) {
@@ -396,15 +395,8 @@ impl Dispatcher {
         {
             return;
         }
-        let engine = &self.effects.engine;
-        let queues = engine
-            .sessions()
-            .map(|session| engine.summary(session))
-            .collect();
-        let presence = Presence {
-            queues,
-            terminals: self.lookout.sightings(),
-        };
+        let sessions = self.effects.engine.sessions();
+        let presence = super::presence::of(&self.effects, sessions, self.lookout.sightings());
         let store = &*self.effects.worker.parts.store;
         self.home
             .or_report(self.notifier.look(store, &self.ledger, presence, is_last));

@@ -13,7 +13,7 @@ use super::outbox::Outbox;
 use super::pending_sends::PendingSends;
 use crate::Result;
 use crate::agents::AgentHost;
-use crate::board::scheduler::PromptProgress;
+use crate::board::turns::PromptProgress;
 use crate::error::Kind;
 use crate::fs::ids;
 use crate::ports::Parts;

@@ -19,6 +19,7 @@ mod notifier;
 mod options;
 mod outbox;
 mod pending_sends;
+mod presence;
 mod problems;
 mod recipients;
 mod rounds;

@@ -6,28 +6,38 @@ use std::collections::{BTreeSet, HashSet};
 use jiff::Timestamp;
 
 use super::effects::Effects;
+use super::presence;
 use crate::Result;
 use crate::engine::Input;
 use crate::error::Kind;
 use crate::fleet::Closing;
 use crate::fs::ids;
 use crate::ops::admin::budgets;
+use crate::ops::session::survey::MemberSurvey;
 use crate::ports::Parts;
-use crate::protocol::session::presence::{MemberState, TerminalStatus};
-use crate::protocol::session::queue::{Item, QueueState};
+use crate::protocol::session::presence::TerminalStatus;
+use crate::protocol::session::queue::Item;
 use crate::protocol::{Channel, ChannelName, Conversation, Handle, SessionName};
-use crate::store::ledger::{DueNote, JobReport, Wake};
-use crate::store::{Activity, Attempt, Change, Home, Ledger};
+use crate::store::ledger::JobReport;
+use crate::store::{Attempt, Change, Home, Ledger};
 
 pub struct RoundService {
     home: Home,
     parts: Parts,
     pub reports: Vec<JobReport>,
     pub closings: Vec<Closing>,
-    /// A file has changed, so a missing message may be back. With `true`, it is searched for everywhere.
-    recheck: Option<bool>,
+    /// Set when a file has changed, so that a missing message may be back.
+    recheck: Option<Recheck>,
     /// How many hand-offs were parked at the last look.
     parked: usize,
+}
+
+/// How far to search for a missing message. The wider search is the greater.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Recheck {
+    /// Only where the message can be found quickly.
+    AtHand,
+    Everywhere,
 }
 
 impl RoundService {
@@ -37,7 +47,7 @@ impl RoundService {
             parts,
             reports: Vec::new(),
             closings: Vec::new(),
-            recheck: Some(true),
+            recheck: Some(Recheck::Everywhere),
             parked: 0,
         }
     }
@@ -50,47 +60,14 @@ impl RoundService {
         }
     }
 
-    /// Call after the first intake. It mends what a crash between two writes has left.
-    pub fn reconcile(&self, ledger: &Ledger, effects: &mut Effects) -> Result<()> {
-        for wake in ledger.open_jobs()? {
-            let Some((session, Item::Job(job))) = wake.item() else {
-                continue;
-            };
-            if effects.engine.has_job(&session, &job.answer_id) {
-                continue;
-            } else if wake.was_asked {
-                effects.closed.push(job);
-            } else {
-                effects.input(&session, Input::Arrived(vec![Item::Job(job)]));
-            }
-        }
-        Ok(())
-    }
-
     /// Call after intake, which may add to a round, and before the pump, which a budget must stop.
     /// What the ledger refuses is kept for the next call.
     pub fn review(&mut self, ledger: &Ledger, effects: &mut Effects) -> Result<()> {
         effects.worker.wakings.record(ledger)?;
-        if !(self.reports.is_empty() && self.closings.is_empty() && effects.closed.is_empty()) {
-            ledger.transaction(|| {
-                self.reports
-                    .iter()
-                    .try_for_each(|report| ledger.report(report))?;
-                for Closing {
-                    channel,
-                    question,
-                    member,
-                    was_delivered,
-                } in &self.closings
-                {
-                    ledger.end_away(channel, question, member, *was_delivered)?;
-                }
-                for job in &effects.closed {
-                    let channel = self.home.or_report(self.channel(&job.conversation.channel));
-                    ledger.close(job, channel.flatten().as_ref())?;
-                }
-                Ok(())
-            })?;
+        let has_news =
+            !self.reports.is_empty() || !self.closings.is_empty() || !effects.closed.is_empty();
+        if has_news {
+            ledger.transaction(|| self.record_endings(ledger, effects))?;
             self.reports.clear();
             self.closings.clear();
             effects.closed.clear();
@@ -102,58 +79,87 @@ impl RoundService {
         queue_released(ledger, effects)
     }
 
-    pub fn note_changes(&mut self, changes: &BTreeSet<Change>) {
-        self.recheck = self
-            .recheck
-            .max(changes.first().map(|widest| *widest == Change::Everything));
+    fn record_endings(&self, ledger: &Ledger, effects: &Effects) -> Result<()> {
+        for report in &self.reports {
+            ledger.report(report)?;
+        }
+        for closing in &self.closings {
+            ledger.end_away(
+                &closing.channel,
+                &closing.question,
+                &closing.member,
+                closing.was_delivered,
+            )?;
+        }
+        for job in &effects.closed {
+            let channel = self.home.or_report(self.channel(&job.conversation.channel));
+            ledger.close(job, channel.flatten().as_ref())?;
+        }
+        Ok(())
     }
 
-    /// Releases the hand-offs whose missing messages are back.
+    pub fn note_changes(&mut self, changes: &BTreeSet<Change>) {
+        let needed = match changes.first() {
+            Some(Change::Everything) => Recheck::Everywhere,
+            Some(_) => Recheck::AtHand,
+            None => return,
+        };
+        self.recheck = self.recheck.max(Some(needed));
+    }
+
+    /// Releases the hand-offs that were parked because their messages were missing, once those are
+    /// back.
     fn unpark(&mut self, ledger: &Ledger, effects: &Effects) -> Result<()> {
         let parked = ledger.parked()?;
-        let store = &self.parts.store;
         // A file may have come back just before a hand-off was parked.
-        let is_new = std::mem::replace(&mut self.parked, parked.len()) < parked.len();
-        let Some(is_thorough) = self.recheck.take().or(is_new.then_some(false)) else {
+        if parked.len() > self.parked {
+            self.recheck.get_or_insert(Recheck::AtHand);
+        }
+        self.parked = parked.len();
+        let Some(recheck) = self.recheck.take() else {
             return Ok(());
         };
-        let mut still_away = HashSet::new();
+
+        let store = &self.parts.store;
+        let mut still_missing = HashSet::new();
         for wake in &parked {
             let Some((session, item)) = wake.item() else {
                 continue;
             };
-            let at = Conversation::new(&wake.channel, wake.question.file.clone());
-            let id = &wake.question.id;
             // The send that parked it must have left the queue, or it would be taken for a repeat.
-            let is_leaving = match &item {
+            let is_still_queued = match &item {
                 Item::Job(job) => effects.engine.has_job(&session, &job.answer_id),
                 _ => !effects.engine.summary(&session).items.is_empty(),
             };
-            let find = || {
-                if is_thorough {
-                    store.message(&at, id)
-                } else {
-                    store.message_at_hand(&at, id)
-                }
+            if is_still_queued {
+                self.recheck = Some(Recheck::AtHand);
+                continue;
+            }
+
+            let conversation = Conversation::new(&wake.channel, wake.question.file.clone());
+            let id = &wake.question.id;
+            let found = match recheck {
+                Recheck::Everywhere => store.message(&conversation, id),
+                Recheck::AtHand if still_missing.contains(&conversation) => continue,
+                Recheck::AtHand => store.message_at_hand(&conversation, id),
             };
-            if is_leaving {
-                self.recheck = Some(false);
-            } else if (is_thorough || !still_away.contains(&at)) && matches!(find(), Ok(Some(_))) {
+            if let Ok(Some(_)) = found {
                 ledger.unpark(wake)?;
                 self.parked -= 1;
             } else {
-                still_away.insert(at);
+                still_missing.insert(conversation);
             }
         }
         Ok(())
     }
 
+    /// Ends the jobs on other hosts that are overdue, or whose member has left the channel.
     pub fn settle_away(&self, ledger: &Ledger) -> Result<()> {
-        ledger.settle_away(Timestamp::now(), |job| {
-            let channel = self.channel(&job.channel);
-            channel.map_or(true, |it| {
-                it.is_some_and(|it| it.member(&job.member).is_some())
-            })
+        ledger.settle_away(Timestamp::now(), |job| match self.channel(&job.channel) {
+            Ok(Some(channel)) => channel.member(&job.member).is_some(),
+            Ok(None) => false,
+            // A channel that cannot be read may still have the member.
+            Err(_) => true,
         })
     }
 
@@ -161,8 +167,9 @@ impl RoundService {
     pub fn apply_budgets(&self, ledger: &Ledger, effects: &mut Effects) {
         let holds = budgets::check(&self.home, &*self.parts.store, ledger, &effects.engine);
         for (session, job, hold) in holds {
-            let was_held = |hold| effects.engine.summary(&session).budgets.contains(hold);
-            if let Some(new) = hold.as_ref().filter(|hold| !was_held(hold)) {
+            if let Some(new) = &hold
+                && !effects.engine.summary(&session).budgets.contains(new)
+            {
                 self.home
                     .or_report(ledger.note_budget(new, &job.question()));
             }
@@ -177,28 +184,32 @@ impl RoundService {
         effects: &Effects,
         terminals: &[TerminalStatus],
     ) -> Result<()> {
-        let is_excused = |session: &SessionName| {
-            let is_at_work = |seen: &TerminalStatus| {
-                seen.session == *session && seen.doing == MemberState::Working
-            };
-            let status = effects.engine.summary(session);
-            // The operator knows why a paused session is silent.
-            status.paused
-                || status.state == QueueState::Busy
-                || terminals.iter().any(is_at_work)
-                || self
-                    .home
-                    .activity_of(session)
-                    .is_some_and(|it| it != Activity::Idle)
-        };
         for name in ledger.channels_with_silences()? {
             let Some(channel) = self.channel(&name)? else {
                 continue;
             };
-            let is_headless = |member: &_| self.home.is_headless(member);
-            ledger.check_in(&channel, Timestamp::now(), is_excused, is_headless)?;
+            let sessions = channel
+                .members
+                .iter()
+                .filter_map(|member| member.session.as_ref());
+            let presence = presence::of(effects, sessions, terminals.to_vec());
+            let survey = MemberSurvey::new(&self.home, ledger, &presence);
+            ledger.check_in(
+                &channel,
+                Timestamp::now(),
+                |session| self.is_excused(&survey, session),
+                |member| self.home.is_headless(member),
+            )?;
         }
         Ok(())
+    }
+
+    /// A session that is at work has good reason to be silent, and so has one that is paused.
+    fn is_excused(&self, survey: &MemberSurvey<'_>, name: &SessionName) -> bool {
+        let Ok(Some(session)) = self.home.session(name) else {
+            return survey.is_paused(name);
+        };
+        survey.is_paused(name) || matches!(survey.work(&session), Ok(Some(_)))
     }
 
     /// Call after the pump, so that no agent waits for these writes. Returns where notes were posted.
@@ -209,23 +220,16 @@ impl RoundService {
         if !notes.is_empty() {
             ledger.sync()?;
         }
-        for due @ DueNote {
-            channel,
-            place,
-            after,
-            text,
-        } in &notes
-        {
-            let note = ids::message(Some(place.id.clone()), &Handle::desk(), &text.parse()?)?;
-            let conversation = Conversation::new(channel, place.file.clone());
-            match self.parts.store.append(
-                &conversation,
-                &note,
-                Attempt::Repeat {
-                    after: after.as_ref(),
-                },
-            ) {
+        for due in &notes {
+            let id = due.place.id.clone();
+            let note = ids::message(Some(id), &Handle::desk(), &due.text.parse()?)?;
+            let conversation = Conversation::new(&due.channel, due.place.file.clone());
+            let attempt = Attempt::Repeat {
+                after: due.after.as_ref(),
+            };
+            match self.parts.store.append(&conversation, &note, attempt) {
                 Err(error) if error.kind != Kind::NotFound => self.home.report(&error),
+                // A note for a conversation that is gone is given up.
                 _ => {
                     ledger.note_is_posted(due)?;
                     changes.push(Change::Conversation(conversation));
@@ -236,6 +240,26 @@ impl RoundService {
     }
 }
 
+/// Mends what a crash between a write to the ledger and one to a queue has left. Call this after the
+/// first intake.
+pub fn recover(ledger: &Ledger, effects: &mut Effects) -> Result<()> {
+    for wake in ledger.open_jobs()? {
+        let Some((session, Item::Job(job))) = wake.item() else {
+            continue;
+        };
+        if effects.engine.has_job(&session, &job.answer_id) {
+            continue;
+        }
+        if wake.was_asked {
+            effects.closed.push(job);
+        } else {
+            effects.input(&session, Input::Arrived(vec![Item::Job(job)]));
+        }
+    }
+    Ok(())
+}
+
+/// Queues the hand-offs that a person has let go on.
 pub fn queue_released(ledger: &Ledger, effects: &mut Effects) -> Result<()> {
     let released = ledger.released()?;
     if released.is_empty() {
@@ -254,8 +278,9 @@ pub fn queue_released(ledger: &Ledger, effects: &mut Effects) -> Result<()> {
     }
     effects.journal.flush(ledger)?;
     ledger.transaction(|| {
-        released
-            .iter()
-            .try_for_each(|wake: &Wake| ledger.is_queued(wake))
+        for wake in &released {
+            ledger.is_queued(wake)?;
+        }
+        Ok(())
     })
 }

@@ -1,11 +1,11 @@
-//! Keeps an eye on the terminals, so that their states are known without a look for each command.
+//! Watches the terminals, so that a command can learn their states without looking at each pane.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures::StreamExt;
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use tokio::time::sleep;
 
 use crate::ops::session::{guard, memory, probe};
@@ -15,21 +15,30 @@ use crate::protocol::{Session, SessionName};
 use crate::runtime::{blocking, locked};
 use crate::store::Home;
 
-const PACE: Duration = Duration::from_secs(1);
+const POLL_INTERVAL: Duration = Duration::from_secs(1);
 
 /// An idle or absent terminal with no new output is looked at again after this many seconds.
 const QUIET_SECONDS: i64 = 15;
 
-/// Each terminal's last sighting, and the second of that look.
+/// In a sandbox, desk approves most dialogs itself, and a program may show one until the approval
+/// arrives. There, a dialog counts only once it has stood for this long.
+const OWN_APPROVAL_GRACE: SignedDuration = SignedDuration::from_secs(3);
+
 #[derive(Clone, Default)]
-pub struct TerminalMonitor(Arc<Mutex<HashMap<SessionName, (TerminalStatus, i64)>>>);
+pub struct TerminalMonitor(Arc<Mutex<HashMap<SessionName, LastLook>>>);
+
+struct LastLook {
+    status: TerminalStatus,
+    /// When the terminal was looked at, in the whole seconds that tmux dates its output in.
+    second: i64,
+    /// A dialog that desk may yet approve, as it was first seen.
+    dialog: Option<TerminalStatus>,
+}
 
 impl TerminalMonitor {
     pub fn sightings(&self) -> Vec<TerminalStatus> {
-        locked(&self.0)
-            .values()
-            .map(|(sighting, _)| sighting.clone())
-            .collect()
+        let looks = locked(&self.0);
+        looks.values().map(|look| look.status.clone()).collect()
     }
 
     /// Makes the next command look at a terminal itself, because it has just been acted on.
@@ -39,9 +48,9 @@ impl TerminalMonitor {
 
     /// Has a terminal looked at within a second, even if it has had no output.
     pub fn look_again(&self, session: &SessionName) {
-        locked(&self.0)
-            .entry(session.clone())
-            .and_modify(|(_, looked)| *looked = 0);
+        if let Some(look) = locked(&self.0).get_mut(session) {
+            look.second = 0;
+        }
     }
 
     /// Runs until it is dropped.
@@ -50,63 +59,146 @@ impl TerminalMonitor {
         let mut listed_at = None;
         loop {
             let changed_at = home.sessions_changed_at();
-            if std::mem::replace(&mut listed_at, changed_at) != changed_at {
-                let reader = home.clone();
-                let mut now = home
-                    .or_report(blocking(move || reader.sessions()).await)
-                    .unwrap_or_default();
-                now.retain(|session| session.via.is_terminal());
-                let is_same = |name: &SessionName| {
-                    now.iter()
-                        .any(|session| session.name == *name && terminals.contains(session))
-                };
-                locked(&self.0).retain(|name, _| is_same(name));
-                terminals = now;
+            if listed_at != changed_at {
+                listed_at = changed_at;
+                let current = list_terminals(&home).await;
+                self.forget_changed(&terminals, &current);
+                terminals = current;
             }
             for terminal in &terminals {
                 home.or_report(guard::watch(&home, terminal));
             }
-            self.look(&home, &parts, &terminals).await;
-            sleep(PACE).await;
+            self.look_at_due(&home, &parts, &terminals).await;
+            sleep(POLL_INTERVAL).await;
         }
     }
 
-    async fn look(&self, home: &Home, parts: &Parts, terminals: &[Session]) {
+    /// Forgets the terminals that have been removed, or registered anew.
+    fn forget_changed(&self, old: &[Session], current: &[Session]) {
+        locked(&self.0).retain(|name, _| {
+            current
+                .iter()
+                .any(|session| session.name == *name && old.contains(session))
+        });
+    }
+
+    async fn look_at_due(&self, home: &Home, parts: &Parts, terminals: &[Session]) {
         let second = Timestamp::now().as_second();
-        let output = parts.transport.last_output(terminals).await;
-        let is_due = |Session { name, .. }: &&Session| {
-            let known = locked(&self.0);
-            let Some((TerminalStatus { doing, .. }, looked)) = known.get(name) else {
-                return true;
+        let last_output = parts.transport.last_output(terminals).await;
+
+        let mut looks = Vec::new();
+        for session in terminals {
+            let output_at = last_output.get(&session.name).copied();
+            let is_due = match locked(&self.0).get(&session.name) {
+                Some(last) => last.is_outdated(output_at, second),
+                None => true,
             };
-            let has_changed = match output.get(name) {
-                // A program may draw its screen a little before its hooks report.
-                Some(written) => written + 1 >= *looked,
-                None => *doing != MemberState::Offline,
-            };
-            has_changed
-                || *doing == MemberState::Working
-                || !(0..QUIET_SECONDS).contains(&(second - looked))
-        };
-        let due: Vec<&Session> = terminals.iter().filter(is_due).collect();
-        let look = |session: &Session| {
-            let session = session.clone();
-            async move {
-                guard::answer_formality(home, &session).await;
-                let name = session.name;
-                let mut seen = probe::look(&*parts.transport, &name).await;
-                home.or_report(probe::meter(home, &*parts.transport, &name).await);
-                home.or_report(memory::note(home, &*parts.transport, &name).await);
-                let mut known = locked(&self.0);
-                if let Some((before, _)) = known.get(&name).filter(|(it, _)| it.doing == seen.doing)
-                {
-                    seen.since = before.since;
-                }
-                known.insert(name, (seen, second));
+            if is_due {
+                looks.push(self.look(home, parts, session, second));
             }
-        };
-        futures::stream::iter(due)
-            .for_each_concurrent(probe::LOOKS_AT_ONCE, look)
+        }
+        futures::stream::iter(looks)
+            .for_each_concurrent(probe::LOOKS_AT_ONCE, |look| look)
             .await;
+    }
+
+    async fn look(&self, home: &Home, parts: &Parts, session: &Session, second: i64) {
+        let name = &session.name;
+        let transport = &*parts.transport;
+        guard::answer_formality(home, session).await;
+        let status = probe::look(transport, name).await;
+        home.or_report(probe::meter(home, transport, name).await);
+        home.or_report(memory::note(home, transport, name).await);
+
+        let may_be_approved = status.state == MemberState::NeedsYou
+            && matches!(guard::route_of(home, session), Ok(Some(_)));
+        let mut look = LastLook {
+            status,
+            second,
+            dialog: None,
+        };
+        let mut looks = locked(&self.0);
+        let before = looks.get(name);
+        if may_be_approved {
+            look.hide_new_dialog(before);
+        }
+        if let Some(before) = before
+            && before.status.state == look.status.state
+        {
+            look.status.since = before.status.since;
+        }
+        looks.insert(name.clone(), look);
+    }
+}
+
+impl LastLook {
+    /// `output_at` is when the pane last had output, or `None` if the pane is gone.
+    fn is_outdated(&self, output_at: Option<i64>, now: i64) -> bool {
+        let has_changed = match output_at {
+            // A program may draw its screen a little before its hooks report.
+            Some(output_at) => output_at + 1 >= self.second,
+            None => self.status.state != MemberState::Offline,
+        };
+        let is_recent = (0..QUIET_SECONDS).contains(&(now - self.second));
+        has_changed || self.status.state == MemberState::Working || !is_recent
+    }
+
+    /// Shows the terminal as working, unless the same dialog has outlasted [`OWN_APPROVAL_GRACE`].
+    fn hide_new_dialog(&mut self, before: Option<&Self>) {
+        let first_seen = match before.and_then(|look| look.dialog.as_ref()) {
+            Some(earlier) if earlier.question == self.status.question => earlier.clone(),
+            _ => self.status.clone(),
+        };
+        let is_shown = before.is_some_and(|look| look.status.state == MemberState::NeedsYou);
+        if !is_shown && first_seen.since.duration_until(self.status.since) < OWN_APPROVAL_GRACE {
+            self.status.state = MemberState::Working;
+            self.status.reason = None;
+            self.status.question = None;
+        }
+        self.dialog = Some(first_seen);
+    }
+}
+
+async fn list_terminals(home: &Home) -> Vec<Session> {
+    let reader = home.clone();
+    let sessions = blocking(move || reader.sessions()).await;
+    let mut sessions = home.or_report(sessions).unwrap_or_default();
+    sessions.retain(|session| session.via.is_terminal());
+    sessions
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn look_at_dialog(question: &str, second: i64, before: Option<&LastLook>) -> LastLook {
+        let status = TerminalStatus {
+            session: "alpha".parse().unwrap(),
+            state: MemberState::NeedsYou,
+            reason: Some("a dialog is open".into()),
+            since: Timestamp::from_second(second).unwrap(),
+            typed_at: None,
+            question: Some(question.into()),
+        };
+        let mut look = LastLook {
+            status,
+            second,
+            dialog: None,
+        };
+        look.hide_new_dialog(before);
+        look
+    }
+
+    #[test]
+    fn a_dialog_in_a_sandbox_needs_a_person_only_once_it_has_stood() {
+        let first = look_at_dialog("make test", 0, None);
+        assert_eq!(first.status.state, MemberState::Working);
+
+        let another = look_at_dialog("make lint", 3, Some(&first));
+        assert_eq!(another.status.state, MemberState::Working);
+
+        let same = look_at_dialog("make test", 3, Some(&first));
+        assert_eq!(same.status.state, MemberState::NeedsYou);
+        assert_eq!(same.status.question.as_deref(), Some("make test"));
     }
 }

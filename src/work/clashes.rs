@@ -65,7 +65,7 @@ pub(super) fn look(site: &TeamRepo, id: TaskId, snapshot: &Oid) -> Result<()> {
                     another.spec.title,
                     git::list(&files)
                 );
-                draft.find(one, LandingOutcome::Clashing(Some(another.id), text))
+                draft.record(one, LandingOutcome::Clashing(Some(another.id), text))
             })
         })?;
     }

@@ -12,7 +12,7 @@ use super::team_repo::TeamRepo;
 use super::trial;
 use super::worktree::{CHECK, Worktree};
 use crate::Result;
-use crate::board::{Board, LandingOutcome, Task};
+use crate::board::{Board, HoldCause, LandingOutcome, Task, TaskHold};
 use crate::protocol::Handle;
 use crate::protocol::team::Oid;
 use crate::protocol::team::task::TaskState;
@@ -20,8 +20,6 @@ use crate::store::approvals::Approval;
 
 const MAX_BATCH: usize = 16;
 const MAX_CANDIDATES: usize = 1000;
-
-const RED_TARGET: &str = "the check fails on the target itself, and with this task too.";
 
 /// What the queue has worked out. Losing it costs only time.
 #[derive(Default)]
@@ -52,13 +50,15 @@ fn awaits_review(task: &Task) -> bool {
 fn is_held_as_red(task: &Task) -> bool {
     task.hold
         .as_ref()
-        .is_some_and(|hold| hold.starts_with(RED_TARGET))
+        .is_some_and(|hold| hold.cause == HoldCause::RedTarget)
 }
 
 fn all_stand(board: &Board, batch: &LandingBatch) -> bool {
-    batch
-        .iter()
-        .all(|(then, _)| board.task(then.id).is_ok_and(|now| now.stands_as(then)))
+    batch.iter().all(|(then, _)| {
+        board
+            .task(then.id)
+            .is_ok_and(|now| now.is_unchanged_from(then))
+    })
 }
 
 /// The tasks that are in the queue, in their order.
@@ -152,7 +152,8 @@ impl LandingQueue<'_> {
         } else {
             // An error holds only this task, and is not remembered.
             let made = candidate::make(self.site, task, &key.0, parent);
-            let made = made.map_err(|error| LandingOutcome::Held(Some(error.one_line())))?;
+            let made =
+                made.map_err(|error| LandingOutcome::Held(TaskHold::workspace(error.one_line())))?;
             self.memory.candidates.entry(key).or_insert(made).clone()?
         };
         if !protected.is_empty() && !self.has_persons_approval(task) {
@@ -162,10 +163,12 @@ impl LandingQueue<'_> {
             );
             return Err(LandingOutcome::Referred(Handle::human(), why));
         }
-        let obstacle = target
-            .obstacle(&changed, &added)
-            .filter(|_| !awaits_review(task));
-        obstacle.map_or(Ok(commit), |why| Err(LandingOutcome::Held(Some(why))))
+        if let Some(why) = target.obstacle(&changed, &added)
+            && !awaits_review(task)
+        {
+            return Err(LandingOutcome::Held(TaskHold::workspace(why)));
+        }
+        Ok(commit)
     }
 
     /// Stacks the first tasks that go together, and deals with those on the way that cannot land at all.
@@ -199,13 +202,11 @@ impl LandingQueue<'_> {
                 }
             }
             let parent = batch.last().map_or(tip, |(_, commit)| commit).clone();
-            match self.fit(task, &parent, &target) {
-                Ok(commit) => batch.push((task.clone(), commit)),
-                // One that only does not go with the others waits for the next batch.
-                Err(_) => {
-                    let finding = self.fit(task, tip, &target).err();
-                    finding.map_or(Ok(()), |finding| self.site.record(task, finding))?;
-                }
+            if let Ok(commit) = self.fit(task, &parent, &target) {
+                batch.push((task.clone(), commit));
+            } else if let Err(outcome) = self.fit(task, tip, &target) {
+                // A task that conflicts only with the others waits for the next batch.
+                self.site.record(task, outcome)?;
             }
         }
         Ok(batch)
@@ -221,7 +222,7 @@ impl LandingQueue<'_> {
             freed.take().iter().for_each(|task| {
                 _ = site
                     .home
-                    .or_report(site.record(task, LandingOutcome::Held(None)));
+                    .or_report(site.record(task, LandingOutcome::HoldEnded));
             });
             is_wanted() && site.board().is_ok_and(|board| all_stand(&board, batch))
         };
@@ -243,7 +244,7 @@ impl LandingQueue<'_> {
         self.site.change(|draft| {
             if all_stand(draft.board, batch) && (self.is_wanted)() && target.advance(tip, last)? {
                 batch.iter().try_for_each(|(task, commit)| {
-                    draft.find(task, LandingOutcome::Landed(commit.clone()))
+                    draft.record(task, LandingOutcome::Landed(commit.clone()))
                 })?;
             }
             Ok(())
@@ -272,9 +273,13 @@ impl LandingQueue<'_> {
             }
             (Some(CheckVerdict::Red(run)), _) => {
                 let report = checks::with_attachment(site, run, "check.log");
-                LandingOutcome::Held(Some(format!(
-                    "{RED_TARGET} Mend {target} or the check, or add a task that does. {report}"
-                )))
+                LandingOutcome::Held(TaskHold {
+                    cause: HoldCause::RedTarget,
+                    why: format!(
+                        "the check fails on the target itself, and with this task too. \
+                         Mend {target} or the check, or add a task that does. {report}"
+                    ),
+                })
             }
             (_, Some(CheckVerdict::Red(run))) => {
                 let report = checks::with_attachment(site, run, &format!("{}-check.log", task.id));
@@ -284,7 +289,9 @@ impl LandingQueue<'_> {
                 };
                 // Tasks with one cause have one text, and so one item in the inbox.
                 site.record(task, LandingOutcome::Noted(why))?;
-                LandingOutcome::Held(Some(format!("the check fails because {refusal}")))
+                LandingOutcome::Held(TaskHold::workspace(format!(
+                    "the check fails because {refusal}"
+                )))
             }
             _ => return Ok(()),
         };
@@ -328,7 +335,11 @@ impl LandingQueue<'_> {
         if !self.check(
             last,
             &batch,
-            &Vec::from_iter(batch.iter().map(|(task, _)| task).filter(is_freed)),
+            &batch
+                .iter()
+                .map(|(task, _)| task)
+                .filter(is_freed)
+                .collect::<Vec<_>>(),
         )? {
             return Ok(true);
         }

@@ -111,7 +111,7 @@ impl ShellRun {
         );
         match lines[lines.len().saturating_sub(TAIL_LINES)..].concat() {
             tail if tail.is_empty() => self.summary(),
-            tail => format!("{} Its output ends:\n{tail}", self.summary()),
+            tail => format!("{}\nIts output ends:\n{tail}", self.summary()),
         }
     }
 }

@@ -120,7 +120,7 @@ impl TeamRepo {
     pub fn record(&self, task: &Task, finding: LandingOutcome) -> Result<()> {
         self.change(|draft| {
             // Work that began before the last `desk up` must not put back a hold that `up` has lifted.
-            let is_outdated = matches!(finding, LandingOutcome::Held(Some(_)))
+            let is_outdated = matches!(finding, LandingOutcome::Held(_))
                 && self
                     .home
                     .team(&self.team.channel)?
@@ -128,7 +128,7 @@ impl TeamRepo {
             if is_outdated {
                 Ok(())
             } else {
-                draft.find(task, finding)
+                draft.record(task, finding)
             }
         })
     }
@@ -138,7 +138,7 @@ impl TeamRepo {
         self.change(|draft| {
             let tasks = draft.board.active()?;
             let mut held = tasks.iter().filter(|task| task.hold.is_some());
-            held.try_for_each(|task| draft.find(task, LandingOutcome::Held(None)))
+            held.try_for_each(|task| draft.record(task, LandingOutcome::HoldEnded))
         })
     }
 

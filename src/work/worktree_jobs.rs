@@ -100,12 +100,12 @@ pub fn prepare(
     }
     let mut worktree = Worktree::open(site, member.as_str(), &site.tip()?)?;
     if worktree.record.holding.purpose == task.purpose()
-        || !site.board()?.task(task.id)?.stands_as(task)
+        || !site.board()?.task(task.id)?.is_unchanged_from(task)
     {
         return Ok(());
     }
     // A member that has taken the task itself is waiting for this in a command of its own.
-    if task.cue.is_some() {
+    if task.prompt.is_some() {
         worktree.end_processes()?;
     }
     let is_same_task = worktree.record.holding.work.as_ref() == Some(&own) && is_work;
@@ -124,7 +124,7 @@ pub fn prepare(
     let merge = match &earlier {
         Some(earlier) => Some(git.merge(&tip, earlier)?),
         // A member that takes a task itself may have begun on it already.
-        None if task.cue.is_none() => worktree.loose_edits(&tip)?,
+        None if task.prompt.is_none() => worktree.loose_edits(&tip)?,
         None => None,
     };
     let bare = git.tree_of(&tip)?;
@@ -184,7 +184,7 @@ pub fn prepare(
     ) = (task.purpose(), failure);
     worktree.save()?;
     if task.hold.is_some() {
-        site.record(task, LandingOutcome::Held(None))
+        site.record(task, LandingOutcome::HoldEnded)
     } else {
         Ok(())
     }

@@ -222,13 +222,13 @@ fn works_unasked_and_reaches_nothing(agent: &str, machine: Machine) {
         usize::from(machine == Machine::NoNamespaces)
     );
     assert_eq!(shop.task(&id)["attempts"], 0);
-    let inbox = shop.inbox();
-    assert!(
+    // The server's picture of a terminal may be a second old.
+    room.wait("an inbox with nothing but refused hosts", || {
+        let inbox = shop.inbox();
         inbox
             .iter()
-            .all(|item| item.to_string().contains("may not reach")),
-        "{inbox:#?}"
-    );
+            .all(|item| item.to_string().contains("may not reach"))
+    });
     shop.sh("desk down");
 }
 

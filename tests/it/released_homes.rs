@@ -109,7 +109,7 @@ fn read_everything(release: &str) {
     assert_eq!(field(&sessions, "transport"), transports);
     assert_eq!(desk.json(&["engine", "queue", "resting"]).len(), 51);
     assert_eq!(field(&desk.json(&["token", "list"]), "member"), ["ci"]);
-    let draft = desk::store::Recipient::Conversation(desk::protocol::Conversation::root(
+    let draft = desk::store::DraftTarget::Conversation(desk::protocol::Conversation::root(
         &"ops".parse().unwrap(),
     ));
     let home = desk::store::Home::new(&desk.home(), std::sync::Arc::new(|_| ())).unwrap();

@@ -111,7 +111,7 @@ impl World {
     /// Checks an event against a plain count of holders, and delivers its prompts.
     fn record(&mut self, event: &BoardCommit) {
         for step in &event.steps {
-            match &step.deed {
+            match &step.event {
                 TaskEvent::Taken { holder, .. } => {
                     assert!(
                         !self.holders.values().any(|other| other == holder),

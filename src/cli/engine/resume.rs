@@ -16,6 +16,7 @@ impl Args {
         act(
             cx,
             &EngineAction::ResumeSession {
+                only: None,
                 session_id: self.session.name,
             },
         )

@@ -36,42 +36,36 @@ impl Args {
             }
         }
         outcome?;
-        match (self.session.name, statuses.is_empty()) {
-            (Some(name), true) => return Err(find::unknown(&name)),
-            (None, true) => cx
-                .out
-                .hint_if_terminal("the server is running, and there are no sessions yet"),
-            (_, false) => {}
+        if statuses.is_empty() {
+            if let Some(name) = self.session.name {
+                return Err(find::unknown(&name));
+            }
+            cx.out
+                .hint_if_terminal("the server is running, and there are no sessions yet");
         }
         Ok(())
     }
 }
 
 pub fn print(cx: &mut Invocation, statuses: &[QueueStatus]) -> Result<()> {
-    cx.out.list(
-        statuses,
+    let headings = [
+        "SESSION",
+        "STATE",
+        "QUEUED",
+        "LAST DELIVERY",
+        "REASON",
+        "LAST RELEASE",
+    ];
+    cx.out.list(statuses, headings, |status| {
         [
-            "SESSION",
-            "STATE",
-            "QUEUED",
-            "LAST DELIVERY",
-            "REASON",
-            "LAST RELEASE",
-        ],
-        |s| {
-            let last = cell(s.last_delivery_at.map(local_time));
-            let reason = cell(s.reason.as_ref());
-            let released = cell(s.last_release_at.map(local_time));
-            [
-                s.session_id.to_string(),
-                s.state.to_string(),
-                s.queued.to_string(),
-                last,
-                reason,
-                released,
-            ]
-        },
-    )
+            status.session_id.to_string(),
+            status.state.to_string(),
+            status.queued.to_string(),
+            cell(status.last_delivery_at.map(local_time)),
+            cell(status.reason.as_ref()),
+            cell(status.last_release_at.map(local_time)),
+        ]
+    })
 }
 
 /// Carries out an action, and prints where its session stands afterwards.

@@ -43,7 +43,11 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
-        let movement = Move::of_flags(self.release, self.cancel, self.reopen)?;
+        let movement = Move::of_flags([
+            (Move::Release, self.release),
+            (Move::Cancel, self.cancel),
+            (Move::Reopen, self.reopen),
+        ])?;
         let ids = |ids: Vec<String>| {
             ids.iter()
                 .filter(|id| !matches!(id.as_str(), "none" | ""))

@@ -12,7 +12,7 @@ use crate::cli::output::Out;
 use crate::cli::{complete, project};
 use crate::client::Client;
 use crate::ops::{ChangeTask, ChannelNames, ListChannels};
-use crate::protocol::team::task::{Held, TaskCommand, TaskId, TaskView};
+use crate::protocol::team::task::{ClaimRef, TaskCommand, TaskId, TaskView};
 use crate::protocol::{Body, ChannelName, text};
 use crate::{Error, Result};
 
@@ -134,7 +134,7 @@ pub struct Statement {
 }
 
 impl Statement {
-    pub fn read(self, cx: &Invocation, board: OnBoard) -> Result<(BoardClient, Held, Body)> {
+    pub fn read(self, cx: &Invocation, board: OnBoard) -> Result<(BoardClient, ClaimRef, Body)> {
         let mut board = board.open(cx, self.words)?;
         let id = board
             .words
@@ -143,7 +143,7 @@ impl Statement {
         let text = Text::new(board.words.split_off(usize::from(id.is_some())), self.file)?;
         Ok((
             board,
-            Held {
+            ClaimRef {
                 id,
                 claim: self.claim,
             },

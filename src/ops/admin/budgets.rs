@@ -2,16 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use crate::Result;
 use crate::engine::Engine;
 use crate::error::Kind;
 use crate::protocol::channel::limits::Budget;
 use crate::protocol::session::queue::{BudgetHold, Job};
-use crate::protocol::{Channel, SessionName};
+use crate::protocol::{Channel, ChannelName, SessionName};
 use crate::store::ledger::Day;
 use crate::store::{Home, Ledger, Store};
+use crate::{Error, Result};
 
-/// With settings that cannot be read, no turn runs, and its note says why.
+/// If the settings cannot be read, there is no budget. That is safe, since then no turn runs at all.
 pub fn of_home(home: &Home) -> Budget {
     home.settings()
         .map(|settings| settings.budget())
@@ -32,25 +32,32 @@ pub fn check(
     let budget = of_home(home);
     let day = Day::today();
     let mut channels: BTreeMap<_, Result<Channel>> = BTreeMap::new();
-    let with_hold = |(session, job): (SessionName, Job)| {
+    let mut checked = Vec::new();
+    for (session, job) in jobs {
         let name = &job.conversation.channel;
         let channel = channels
             .entry(name.clone())
             .or_insert_with(|| store.channel(name));
-        let hold = channel.as_ref().map_err(Clone::clone);
-        let hold = match hold.and_then(|channel| ledger.budget_hold(&session, channel, budget, day))
-        {
-            Ok(hold) => hold,
-            // The job finds that it is obsolete.
-            Err(error) if error.kind == Kind::NotFound => None,
-            Err(error) => Some(BudgetHold {
-                channel: name.clone(),
-                cause: format!("budget #{name} unknown"),
-                reason: format!("the budget of #{name} cannot be checked: {error}"),
-                command: "desk doctor".into(),
-            }),
+        let hold = match channel {
+            Ok(channel) => ledger.budget_hold(&session, channel, budget, day),
+            Err(error) => Err(error.clone()),
         };
-        (session, job, hold)
-    };
-    jobs.into_iter().map(with_hold).collect()
+        let hold = match hold {
+            Ok(hold) => hold,
+            // A job whose channel is gone may start, and then finds that it is obsolete.
+            Err(error) if error.kind == Kind::NotFound => None,
+            Err(error) => Some(unknown_budget(name, &error)),
+        };
+        checked.push((session, job, hold));
+    }
+    checked
+}
+
+fn unknown_budget(channel: &ChannelName, error: &Error) -> BudgetHold {
+    BudgetHold {
+        channel: channel.clone(),
+        cause: format!("budget #{channel} unknown"),
+        reason: format!("the budget of #{channel} cannot be checked: {error}"),
+        command: "desk doctor".into(),
+    }
 }

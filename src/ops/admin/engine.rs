@@ -10,35 +10,55 @@ use crate::ops::context::Context;
 use crate::ops::operation::Operation;
 use crate::ops::session::find;
 use crate::protocol::api::wire::{EngineAction, Sessions};
-use crate::protocol::session::queue::{EngineEvent, EventKind, Pause, QueueStatus};
+use crate::protocol::session::queue::{EngineEvent, EventKind, Pause, PauseCause, QueueStatus};
 use crate::protocol::{Line, SessionName};
 use crate::store::{EngineFiles, Home, Ledger, Store};
 use crate::{Error, Result};
 
-/// The session that `name` means: one that is registered, has a queue or pause, or that a member
-/// names.
+/// The session that `name` means. It need not be registered, as long as something here has its name.
 fn resolve_session(home: &Home, store: &dyn Store, name: &SessionName) -> Result<SessionName> {
-    let files = EngineFiles::new(home.clone());
-    let in_channel = |channel| {
-        store
-            .channel(channel)
-            .is_ok_and(|c| c.member_of_session(name).is_some())
-    };
-    if home.session(name)?.is_some()
-        || files.has_queue(&Ledger::open_or_empty(home), name)?
-        || files
-            .pauses()?
-            .iter()
-            .any(|pause| pause.session_id == *name)
-        || store.channels()?.iter().any(in_channel)
-    {
+    if is_known(home, store, name)? {
         return Ok(name.clone());
     }
-    find::require(home, name).map(|session| session.name)
+    Ok(find::require(home, name)?.name)
+}
+
+fn is_known(home: &Home, store: &dyn Store, name: &SessionName) -> Result<bool> {
+    let files = EngineFiles::new(home.clone());
+    if home.session(name)?.is_some()
+        || files.has_queue(&Ledger::open_or_empty(home), name)?
+        || is_paused(home, name)?
+    {
+        return Ok(true);
+    }
+    for channel in store.channels()? {
+        if let Ok(channel) = store.channel(&channel)
+            && channel.member_of_session(name).is_some()
+        {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
+fn is_paused(home: &Home, session: &SessionName) -> Result<bool> {
+    let pauses = EngineFiles::new(home.clone()).pauses()?;
+    Ok(pauses.iter().any(|pause| pause.session_id == *session))
+}
+
+fn require_item(home: &Home, session: &SessionName, seq: u64) -> Result<()> {
+    let queues = EngineFiles::new(home.clone()).queues(&Ledger::open(home)?)?;
+    for queue in queues {
+        if queue.session == *session && queue.records.iter().any(|record| record.seq == seq) {
+            return Ok(());
+        }
+    }
+    Err(Error::not_found(format!("{session} has no item {seq}"))
+        .hint("see those that it has: desk engine queue"))
 }
 
 /// Does the part of `action` that lies on disk, and returns what a running engine is to be told.
-/// `None` if it is about no one session.
+/// `None` if the action is not about one session.
 pub fn act(
     home: &Home,
     store: &dyn Store,
@@ -51,21 +71,16 @@ pub fn act(
     if let EngineAction::DropMessage { seq, .. } | EngineAction::Revert { seq: Some(seq), .. } =
         action
     {
-        let queues = EngineFiles::new(home.clone()).queues(&Ledger::open(home)?)?;
-        if !queues
-            .iter()
-            .any(|q| q.session == session && q.records.iter().any(|r| r.seq == *seq))
-        {
-            return Err(Error::not_found(format!("{session} has no item {seq}"))
-                .hint("see those that it has: desk engine queue"));
-        }
+        require_item(home, &session, *seq)?;
     }
+
     let input = match action {
         EngineAction::PauseSession { reason, .. } => {
-            pause(home, &session, reason.clone()).map(|()| Input::Nudge)?
+            pause(home, &session, PauseCause::Operator, reason.clone())?;
+            Input::Nudge
         }
-        EngineAction::ResumeSession { .. } => {
-            if resume(home, &session)? {
+        EngineAction::ResumeSession { only, .. } => {
+            if resume(home, &session, *only)? {
                 Input::Released("its pause has ended".into())
             } else {
                 Input::Nudge
@@ -91,36 +106,34 @@ pub fn act_on_files(cx: &Context<'_>, action: &EngineAction) -> Result<()> {
     let ledger = Ledger::open(cx.home)?;
     let files = EngineFiles::new(home.clone());
     let now = Now::outside_server();
-    let input = act(home, cx.store, action)?;
+
+    let mut inputs = Vec::new();
+    inputs.extend(act(home, cx.store, action)?);
     let (mut engine, _) = restore(home, &ledger, now)?;
-    let inputs = match action {
-        EngineAction::DropChannel { channel } => {
-            let drop =
-                |session: &SessionName| (session.clone(), Input::DropChannel(channel.clone()));
-            engine.sessions().map(drop).collect()
+    if let EngineAction::DropChannel { channel } = action {
+        for session in engine.sessions() {
+            inputs.push((session.clone(), Input::DropChannel(channel.clone())));
         }
-        _ => Vec::from_iter(input),
-    };
+    }
+
     let mut events = Vec::new();
-    for effect in inputs
-        .into_iter()
-        .flat_map(|(session, input)| engine.handle(&session, input, now))
-    {
-        match effect {
-            Effect::Close(job) => ledger.close(
-                &job,
-                cx.store.channel(&job.conversation.channel).ok().as_ref(),
-            )?,
-            Effect::Remove(session, seq) => files.discard(&ledger, &session, seq)?,
-            Effect::Log(event) => events.push(event),
-            Effect::Save(..) | Effect::Send(..) => {}
+    for (session, input) in inputs {
+        for effect in engine.handle(&session, input, now) {
+            match effect {
+                Effect::Close(job) => {
+                    let channel = cx.store.channel(&job.conversation.channel).ok();
+                    ledger.close(&job, channel.as_ref())?;
+                }
+                Effect::Remove(session, seq) => files.discard(&ledger, &session, seq)?,
+                Effect::Log(event) => events.push(event),
+                Effect::Save(..) | Effect::Send(..) => {}
+            }
         }
     }
-    if events.is_empty() {
-        Ok(())
-    } else {
-        files.log(&events)
+    if !events.is_empty() {
+        files.log(&events)?;
     }
+    Ok(())
 }
 
 /// Has the server carry out an action, or does that on the files if none is running.
@@ -133,70 +146,55 @@ pub fn act_anyhow(cx: &Context<'_>, action: EngineAction) -> Result<()> {
 
 /// Why only the operator may remove a session: that would end its pause, or drop what is held for it.
 pub fn guard_removal(home: &Home, session: &SessionName) -> Result<Option<&'static str>> {
-    let pauses = EngineFiles::new(home.clone()).pauses()?;
-    let is_stopped = pauses.iter().any(|pause| pause.session_id == *session)
-        || Ledger::open(home)?.held_sessions()?.contains_key(session);
+    let is_stopped =
+        is_paused(home, session)? || Ledger::open(home)?.held_sessions()?.contains_key(session);
     Ok(is_stopped.then_some("a session that is paused or held cannot be removed"))
 }
 
 /// Drops all that waits for a session that is about to be removed, and ends its pause.
 pub fn forget_session(cx: &Context<'_>, session: &SessionName) -> Result<()> {
-    act_anyhow(
-        cx,
-        EngineAction::DropQueue {
-            session_id: session.clone(),
-        },
-    )?;
-    act_anyhow(
-        cx,
-        EngineAction::CancelWork {
-            session_id: session.clone(),
-        },
-    )?;
-    resume(cx.home, session)?;
+    let session_id = session.clone();
+    act_anyhow(cx, EngineAction::DropQueue { session_id })?;
+    let session_id = session.clone();
+    act_anyhow(cx, EngineAction::CancelWork { session_id })?;
+    resume(cx.home, session, None)?;
     Ledger::open(cx.home)?.forget_session(session)
 }
 
-pub fn pause(home: &Home, session: &SessionName, reason: Option<Line>) -> Result<()> {
-    set_pause(
-        home,
-        session,
-        Some(Pause {
-            session_id: session.clone(),
-            paused_at: Timestamp::now(),
-            reason,
-        }),
-    )
+pub fn pause(
+    home: &Home,
+    session: &SessionName,
+    cause: PauseCause,
+    reason: Option<Line>,
+) -> Result<()> {
+    let text = reason.as_ref().map(ToString::to_string);
+    EngineFiles::new(home.clone()).add_pause(Pause {
+        session_id: session.clone(),
+        paused_at: Timestamp::now(),
+        reason,
+        cause,
+    })?;
+    log(home, session, EventKind::Paused, text);
+    Ok(())
 }
 
-/// Returns false if the session was not paused.
-fn resume(home: &Home, session: &SessionName) -> Result<bool> {
-    let pauses = EngineFiles::new(home.clone()).pauses()?;
-    let is_paused = pauses.iter().any(|pause| pause.session_id == *session);
-    if is_paused {
-        set_pause(home, session, None)?;
+/// Ends the pause that has the cause `only`, or else every pause. Returns whether that has let the
+/// session go on.
+fn resume(home: &Home, session: &SessionName, only: Option<PauseCause>) -> Result<bool> {
+    let has_ended_one = EngineFiles::new(home.clone()).end_pauses(session, only)?;
+    if !has_ended_one || is_paused(home, session)? {
+        return Ok(false);
     }
-    Ok(is_paused)
+    log(home, session, EventKind::Resumed, None);
+    Ok(true)
 }
 
-fn set_pause(home: &Home, session: &SessionName, pause: Option<Pause>) -> Result<()> {
-    let kind = if pause.is_some() {
-        EventKind::Paused
-    } else {
-        EventKind::Resumed
-    };
-    let reason = pause
-        .iter()
-        .find_map(|pause| pause.reason.as_ref())
-        .map(ToString::to_string);
-    let files = EngineFiles::new(home.clone());
-    files.set_pause(session, pause)?;
+fn log(home: &Home, session: &SessionName, kind: EventKind, reason: Option<String>) {
     let event = EngineEvent {
         session_id: Some(session.clone()),
         ..EngineEvent::new(Timestamp::now(), kind, reason)
     };
-    home.or_report(files.log(&[event]));
-    Ok(())
+    home.or_report(EngineFiles::new(home.clone()).log(&[event]));
 }
 
 /// Asks the server, which also looks at each pane.

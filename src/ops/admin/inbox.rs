@@ -2,6 +2,8 @@
 
 use std::collections::{HashMap, HashSet};
 
+use jiff::Timestamp;
+
 use super::{needs, presence};
 use crate::ops::context::Context;
 use crate::ops::operation::Operation;
@@ -13,29 +15,30 @@ use crate::protocol::{Channel, Conversation, Entry, Handle, Message, MessageId, 
 use crate::store::{Attention, Ledger, Reactions};
 use crate::{Error, Result};
 
-fn is_met(reactions: &Reactions<'_>, entry: &Entry) -> Result<bool> {
-    Ok(reactions
-        .of(&Address::from(entry))?
-        .iter()
-        .any(Reaction::settles))
+fn is_settled_by_reaction(reactions: &Reactions<'_>, entry: &Entry) -> Result<bool> {
+    let given = reactions.of(&Address::from(entry))?;
+    Ok(given.iter().any(Reaction::settles))
 }
 
-/// The item that a new message makes, if it calls the operator. What a note calls for has an item of
-/// its own, for as long as it waits.
+/// The item that a new message makes, if it calls the operator. A note of desk's makes none, since what
+/// it is about has an item of its own.
 pub fn call(
     channel: &Channel,
     conversation: &Conversation,
     message: &Message,
 ) -> Option<InboxItem> {
-    let entry = || Entry::new(conversation.clone(), message.clone(), 0);
     if !message.author.is_news() {
-        None
-    } else if channel.routing == Routing::Direct {
-        Some(InboxItem::reply(&entry()))
+        return None;
+    }
+    let is_reply = channel.routing == Routing::Direct;
+    if !is_reply && !message.calls_operator() {
+        return None;
+    }
+    let entry = Entry::new(conversation.clone(), message.clone(), 0);
+    if is_reply {
+        Some(InboxItem::reply(&entry))
     } else {
-        message
-            .calls_operator()
-            .then(|| InboxItem::mention(&entry()))
+        Some(InboxItem::mention(&entry))
     }
 }
 
@@ -45,53 +48,62 @@ fn replies(
     channel: &Channel,
     reactions: &Reactions<'_>,
 ) -> Result<Vec<InboxItem>> {
+    let operator = channel.require_member(&Handle::human())?;
     let mut unread = Vec::new();
-    cx.store.unread(
-        &channel.name,
-        channel.require_member(&Handle::human())?,
-        &mut |it| unread.push(it),
-    )?;
-    unread.retain(|entry| is_met(reactions, entry) != Ok(true));
-    Ok(unread
-        .iter()
-        .filter_map(|entry| call(channel, &entry.conversation, &entry.message))
-        .collect())
+    cx.store
+        .unread(&channel.name, operator, &mut |entry| unread.push(entry))?;
+
+    let mut items = Vec::new();
+    for entry in &unread {
+        if is_settled_by_reaction(reactions, entry) != Ok(true) {
+            items.extend(call(channel, &entry.conversation, &entry.message));
+        }
+    }
+    Ok(items)
 }
 
-/// Calls that the operator has not met with a reaction, a reply, or a later mention of the caller.
+/// The calls that the operator has not met with a reaction, a reply, or a later mention of the caller.
+///
+/// `entries` has one conversation after another, with the root last, and each from newest to oldest.
+/// So whatever answers a call is seen before that call.
 fn mentions(entries: &[Entry], reactions: &Reactions<'_>) -> Result<Vec<InboxItem>> {
     let mut open = Vec::new();
-    let mut replied = HashSet::new();
-    let mut last_mentions = HashMap::new();
-    let caller = |entry: &Entry| entry.message.author.as_str().to_ascii_lowercase();
-    for run in entries.chunk_by(|a, b| a.conversation == b.conversation) {
-        let mut has_spoken = false;
+    let mut threads_with_reply = HashSet::new();
+    let mut last_mentions: HashMap<String, Timestamp> = HashMap::new();
+
+    for conversation in entries.chunk_by(|a, b| a.conversation == b.conversation) {
+        let mut has_operator_posted = false;
         let mut mentioned = HashSet::new();
-        for entry @ Entry {
-            message, thread, ..
-        } in run
-        {
-            let is_answered = match thread {
-                Some(_) => has_spoken,
-                None => replied.contains(&message.id) || mentioned.contains(&caller(entry)),
-            };
+        for entry in conversation {
+            let message = &entry.message;
             if message.author.is(&Handle::human()) {
-                has_spoken = true;
-                for handle in mention::find(&message.body)
-                    .iter()
-                    .map(|it| it.handle.lowercase().to_string())
-                {
+                has_operator_posted = true;
+                threads_with_reply.extend(&entry.thread);
+                for found in mention::find(&message.body) {
+                    let handle = found.handle.lowercase().to_string();
                     let last = last_mentions.entry(handle.clone()).or_default();
                     *last = message.at.max(*last);
                     mentioned.insert(handle);
                 }
-            } else if !is_answered && message.calls_operator() && !is_met(reactions, entry)? {
+                continue;
+            }
+
+            let is_answered = match entry.thread {
+                Some(_) => has_operator_posted,
+                None => {
+                    threads_with_reply.contains(&message.id) || mentioned.contains(&caller(entry))
+                }
+            };
+            if !is_answered
+                && message.calls_operator()
+                && !is_settled_by_reaction(reactions, entry)?
+            {
                 open.push(entry);
             }
         }
-        replied.extend(run[0].thread.clone().filter(|_| has_spoken));
     }
-    // Between files, only the times tell the order.
+
+    // A mention in another file answers a call too, but there only the times tell which came first.
     open.retain(|entry| {
         last_mentions
             .get(&caller(entry))
@@ -102,7 +114,11 @@ fn mentions(entries: &[Entry], reactions: &Reactions<'_>) -> Result<Vec<InboxIte
     Ok(open.into_iter().map(InboxItem::mention).collect())
 }
 
-/// Whether an unread message counts. A wait has shown the operator those that call.
+fn caller(entry: &Entry) -> String {
+    entry.message.author.as_str().to_ascii_lowercase()
+}
+
+/// Whether a message counts as unread. `wait` has shown the operator the calls that it has passed.
 fn counts(message: &Message, was_waited: bool) -> bool {
     message.author.is_news() && !(was_waited && message.calls_operator())
 }
@@ -170,21 +186,21 @@ impl Operation for DismissItems {
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
         let ledger = Ledger::open(cx.home)?;
         let mut items = ledger.alert_items()?;
-        let is_item = |id: &&MessageId| items.iter().any(|item| item.id.as_ref() == Some(id));
-        if let Some(id) = self.0.iter().find(|id| !is_item(id)) {
-            return Err(Error::not_found(format!(
-                "the inbox has no failure or expired request {id}"
-            ))
-            .hint("other items leave by the command that desk channels inbox shows"));
+        for id in &self.0 {
+            if !items.iter().any(|item| item.id.as_ref() == Some(id)) {
+                let problem = format!("the inbox has no failure or expired request {id}");
+                return Err(Error::not_found(problem)
+                    .hint("other items leave by the command that desk channels inbox shows"));
+            }
         }
-        items.retain(|item| {
-            self.0.is_empty() || item.id.as_ref().is_some_and(|id| self.0.contains(id))
-        });
+        if !self.0.is_empty() {
+            items.retain(|item| item.id.as_ref().is_some_and(|id| self.0.contains(id)));
+        }
         ledger.transaction(|| {
-            items
-                .iter()
-                .flat_map(|item| &item.id)
-                .try_for_each(|id| ledger.dismiss(id).map(drop))
+            for id in items.iter().filter_map(|item| item.id.as_ref()) {
+                ledger.dismiss(id)?;
+            }
+            Ok(())
         })?;
         Ok(items)
     }

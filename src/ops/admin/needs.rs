@@ -3,15 +3,16 @@
 
 use jiff::Timestamp;
 
-use super::queues::NO_SERVER;
 use crate::Result;
+use crate::member_status::{queue_holds, terminal_hold};
+use crate::ops::session::survey::MemberSurvey;
 use crate::ops::task::view;
 use crate::ops::team::sandbox;
+use crate::protocol::hold::{Hold, HoldSubject};
 use crate::protocol::inbox::InboxItem;
-use crate::protocol::session::presence::{MemberState, Presence, TerminalStatus};
-use crate::protocol::session::queue::{QueueState, QueueStatus};
-use crate::protocol::text::shell_word;
-use crate::protocol::{SessionName, Via};
+use crate::protocol::session::presence::{Presence, TerminalStatus};
+use crate::protocol::session::queue::QueueStatus;
+use crate::protocol::{ChannelName, SessionName};
 use crate::store::{Home, Ledger, Stalled, Store, Turns};
 
 /// Lists the most pressing first.
@@ -21,88 +22,62 @@ pub fn lasting(
     ledger: &Ledger,
     presence: &Presence,
 ) -> Result<Vec<InboxItem>> {
-    let Presence { queues, terminals } = presence;
+    let mut deliveries = Vec::new();
+    for queue in &presence.queues {
+        deliveries.extend(delivery(home, queue, presence));
+    }
+
     let mut items: Vec<InboxItem> = home.permits()?.iter().map(InboxItem::permission).collect();
-    let is_blocked = |status: &&QueueStatus| InboxItem::delivery(status, String::new()).is_some();
-    let blocked = queues.iter().filter(is_blocked);
-    let delivery = |status: &QueueStatus| {
-        let seen = terminals
-            .iter()
-            .find(|seen| seen.session == status.session_id);
-        let reason = seen
-            .and_then(TerminalStatus::reason_with_question)
-            .or(status.reason.clone());
-        InboxItem::delivery(
-            &QueueStatus {
-                reason,
-                ..status.clone()
-            },
-            remedy(home, status),
-        )
-    };
-    let deliveries: Vec<InboxItem> = blocked.filter_map(delivery).collect();
-    let asking = terminals
-        .iter()
-        .filter(|seen| seen.doing == MemberState::NeedsYou);
-    for dialog in
-        asking.filter_map(|seen| InboxItem::dialog(seen, pane_command(home, &seen.session)))
-    {
+    for terminal in &presence.terminals {
         // A delivery that waits behind the dialog tells of both.
-        if deliveries
-            .iter()
-            .all(|delivery| delivery.cause != dialog.cause)
+        if let Some(dialog) = dialog(home, terminal)
+            && deliveries.iter().all(|item| item.cause != dialog.cause)
         {
             items.push(dialog);
         }
     }
     items.extend(stalled(home)?);
-    let mut holds = ledger.hold_items()?;
-    // A channel's folder may have been removed by hand.
-    let channels = store.channels()?;
-    holds.retain(|hold| {
-        hold.channel
-            .as_ref()
-            .is_some_and(|name| channels.contains(name))
-    });
-    holds.extend(ledger.outage_items(Timestamp::now())?);
-    for name in channels {
-        let tasks = home.or_report(view::inbox(home, store, ledger, presence, &name));
-        let tasks = tasks.unwrap_or_default();
-        if let Ok(Some(team)) = home.team(&name) {
-            holds.extend(
-                home.or_report(sandbox::inbox(home, &team, &tasks))
-                    .unwrap_or_default(),
-            );
-        }
-        holds.extend(tasks);
-        if let Err(error) = store.require_rules(&name) {
-            let item = InboxItem::damage(&error, format!("desk channels check {name}"));
-            holds.push(InboxItem {
-                channel: Some(name),
-                ..item
-            });
-        }
-    }
-    holds.extend(
-        home.settings()
-            .err()
-            .map(|error| InboxItem::damage(&error, "desk doctor".into())),
-    );
-    for budget in queues
-        .iter()
-        .flat_map(|status| &status.budgets)
-        .map(InboxItem::budget)
-    {
-        if holds
-            .iter()
-            .all(|hold| (&hold.cause, &hold.channel) != (&budget.cause, &budget.channel))
-        {
-            holds.push(budget);
-        }
-    }
-    Ok([items, holds, deliveries].concat())
+    items.extend(holds(home, store, ledger, presence)?);
+    items.extend(deliveries);
+    Ok(items)
 }
 
+/// `None` unless the queue has something in it that will not go by itself.
+fn delivery(home: &Home, queue: &QueueStatus, presence: &Presence) -> Option<InboxItem> {
+    if queue.queued == 0 {
+        return None;
+    }
+    let hold = queue_holds(queue).into_iter().next()?.hold;
+    // A budget has an item of its own.
+    if matches!(hold, Hold::Budget(_)) {
+        return None;
+    }
+
+    let name = &queue.session_id;
+    let question = presence
+        .terminal(name)
+        .and_then(TerminalStatus::reason_with_question);
+    let why = question.as_deref().or(queue.reason.as_deref());
+    Some(InboxItem::delivery(queue, why, remedy(home, name, &hold)))
+}
+
+fn dialog(home: &Home, terminal: &TerminalStatus) -> Option<InboxItem> {
+    let hold = terminal_hold(terminal)?;
+    if !matches!(hold, Hold::Dialog { .. }) {
+        return None;
+    }
+    let name = &terminal.session;
+    let why = terminal.reason_with_question().unwrap_or(hold.text());
+    Some(InboxItem::dialog(name, &why, remedy(home, name, &hold)))
+}
+
+fn remedy(home: &Home, name: &SessionName, hold: &Hold) -> String {
+    let session = home.session(name).ok().flatten();
+    let via = session.as_ref().map(|session| &session.via);
+    hold.remedy(HoldSubject::session(name, via))
+}
+
+/// The agents that have been in one tool call for too long.
 fn stalled(home: &Home) -> Result<Vec<InboxItem>> {
     // Most of the time no agent has such a file, and then no session need be read.
     if !home.may_have_stalled()? {
@@ -121,33 +96,63 @@ fn stalled(home: &Home) -> Result<Vec<InboxItem>> {
     Ok(items)
 }
 
-fn via(home: &Home, name: &SessionName) -> Option<Via> {
-    Some(home.session(name).ok()??.via)
-}
-
-fn pane_command(home: &Home, name: &SessionName) -> String {
-    via(home, name)
-        .and_then(|via| Some(via.pane()?.attach_command()))
-        .unwrap_or("desk doctor".into())
-}
-
-/// The command that helps a session that is held, starting or absent.
-fn remedy(
+/// Limits, outages, tasks, damaged files and budgets.
+fn holds(
     home: &Home,
-    QueueStatus {
-        session_id,
-        state,
-        reason,
-        ..
-    }: &QueueStatus,
-) -> String {
-    if reason.as_deref() == Some(NO_SERVER) {
-        "desk serve --detach".into()
-    } else if *state != QueueState::Offline {
-        pane_command(home, session_id)
-    } else if via(home, session_id).is_none_or(|via| via.is_terminal()) {
-        format!("desk run {} -- PROGRAM", shell_word(session_id.as_str()))
-    } else {
-        "desk doctor".into()
+    store: &dyn Store,
+    ledger: &Ledger,
+    presence: &Presence,
+) -> Result<Vec<InboxItem>> {
+    let mut items = ledger.hold_items()?;
+    // A channel's folder may have been removed by hand.
+    let channels = store.channels()?;
+    items.retain(|item| {
+        item.channel
+            .as_ref()
+            .is_some_and(|name| channels.contains(name))
+    });
+    items.extend(ledger.outage_items(Timestamp::now())?);
+
+    let survey = MemberSurvey::new(home, ledger, presence);
+    for name in &channels {
+        items.extend(of_channel(home, store, &survey, name));
     }
+    if let Err(error) = home.settings() {
+        items.push(InboxItem::damage(&error, "desk doctor".into()));
+    }
+
+    for budget in presence.queues.iter().flat_map(|queue| &queue.budgets) {
+        let budget = InboxItem::budget(budget);
+        let is_listed = items
+            .iter()
+            .any(|item| item.cause == budget.cause && item.channel == budget.channel);
+        if !is_listed {
+            items.push(budget);
+        }
+    }
+    Ok(items)
+}
+
+/// A part that cannot be read is reported, and does not hide the others.
+fn of_channel(
+    home: &Home,
+    store: &dyn Store,
+    survey: &MemberSurvey<'_>,
+    name: &ChannelName,
+) -> Vec<InboxItem> {
+    let tasks = view::inbox(home, store, survey, name);
+    let tasks = home.or_report(tasks).unwrap_or_default();
+
+    let mut items = Vec::new();
+    if let Ok(Some(team)) = home.team(name) {
+        let refusals = sandbox::inbox(home, &team, &tasks);
+        items.extend(home.or_report(refusals).unwrap_or_default());
+    }
+    items.extend(tasks);
+    if let Err(error) = store.require_rules(name) {
+        let mut item = InboxItem::damage(&error, format!("desk channels check {name}"));
+        item.channel = Some(name.clone());
+        items.push(item);
+    }
+    items
 }

@@ -28,18 +28,16 @@ pub fn of(cx: &Context<'_>, sessions: &[Session]) -> Result<Presence> {
     let mut presence = match cx.server.presence() {
         Err(error) if error.kind == Kind::NoServer => Presence {
             queues: queues::stored_statuses(cx.home, cx.store, Detail::Summary)?,
-            terminals: Vec::new(),
+            ..Presence::default()
         },
         presence => presence?,
     };
-    let is_unseen = |session: &&Session| {
-        session.via.is_terminal()
-            && presence
-                .terminals
-                .iter()
-                .all(|it| it.session != session.name)
-    };
-    let unseen: Vec<&Session> = sessions.iter().filter(is_unseen).collect();
-    presence.terminals.extend(probe::survey(cx, &unseen));
+    let mut unseen = Vec::new();
+    for session in sessions {
+        if session.via.is_terminal() && presence.terminal(&session.name).is_none() {
+            unseen.push(session);
+        }
+    }
+    presence.terminals.extend(probe::look_at_all(cx, &unseen));
     Ok(presence)
 }

@@ -6,10 +6,9 @@ use super::budgets;
 use crate::Result;
 use crate::engine::{Effect, Engine, Input, Now};
 use crate::protocol::SessionName;
+use crate::protocol::hold::Hold;
 use crate::protocol::session::queue::{QueueState, QueueStatus};
 use crate::store::{EngineFiles, Home, Ledger, Store, StoredQueue};
-
-pub const NO_SERVER: &str = "no server is running";
 
 /// Which items a status lists.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,15 +31,17 @@ pub fn restore(home: &Home, ledger: &Ledger, now: Now) -> Result<(Engine, Vec<Ef
     {
         effects.extend(engine.handle(&session, Input::Restored { records, next_seq }, now));
     }
-    match files.pauses().inspect_err(|error| home.report(error)) {
+    match files.pauses() {
         Ok(pauses) => engine.set_pauses(&pauses),
-        Err(error) => engine.pause_all(&error, now.wall),
+        Err(error) => {
+            home.report(&error);
+            engine.pause_all(&error, now.wall);
+        }
     }
     for event in home.or_report(files.releases()).unwrap_or_default() {
-        event
-            .session_id
-            .iter()
-            .for_each(|session| engine.remember_release(session, event.at));
+        if let Some(session) = &event.session_id {
+            engine.remember_release(session, event.at);
+        }
     }
     Ok((engine, effects))
 }
@@ -53,13 +54,16 @@ pub fn statuses(
     detail: Detail,
 ) -> Result<Vec<QueueStatus>> {
     let mut names: BTreeSet<SessionName> = home.session_names()?.into_iter().collect();
-    let of_note = |name: &&SessionName| {
+    for name in engine.sessions() {
         let status = engine.summary(name);
-        status.queued > 0 || status.paused || status.last_delivery_at.is_some()
-    };
-    names.extend(engine.sessions().filter(of_note).cloned());
+        if status.queued > 0 || status.paused || status.last_delivery_at.is_some() {
+            names.insert(name.clone());
+        }
+    }
+
     let mut held = home.or_report(ledger.held_sessions()).unwrap_or_default();
-    let status = |name: &SessionName| {
+    let mut statuses = Vec::new();
+    for name in &names {
         let mut status = match detail {
             Detail::AllItems => engine.status(name),
             Detail::Summary => engine.summary(name),
@@ -67,13 +71,14 @@ pub fn statuses(
         if let Some((wake, count)) = held.remove(name) {
             status.held = count;
             if status.state == QueueState::Ready {
-                (status.state, status.reason, status.since) =
-                    (QueueState::Held, wake.why_held(), None);
+                status.state = QueueState::Held;
+                status.reason = wake.why_held();
+                status.since = None;
             }
         }
-        status
-    };
-    Ok(names.iter().map(status).collect())
+        statuses.push(status);
+    }
+    Ok(statuses)
 }
 
 /// What the files say. Messages posted since the server stopped are not queued yet.
@@ -84,16 +89,14 @@ pub fn stored_statuses(home: &Home, store: &dyn Store, detail: Detail) -> Result
     for (session, job, hold) in budgets::check(home, store, &ledger, &engine) {
         engine.handle(&session, Input::Budget(job.conversation.channel, hold), now);
     }
-    let unserved = |status: QueueStatus| match status.state {
-        QueueState::Ready => QueueStatus {
-            state: QueueState::Offline,
-            reason: Some(NO_SERVER.into()),
-            ..status
-        },
-        _ => status,
-    };
-    Ok(statuses(home, &ledger, &engine, detail)?
-        .into_iter()
-        .map(unserved)
-        .collect())
+
+    let mut statuses = statuses(home, &ledger, &engine, detail)?;
+    for status in &mut statuses {
+        if status.state == QueueState::Ready {
+            status.state = QueueState::Offline;
+            status.reason = Some(Hold::NoServer.text());
+            status.is_unserved = true;
+        }
+    }
+    Ok(statuses)
 }

@@ -7,7 +7,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::inbox::ListInbox;
 use crate::Result;
-use crate::board::TaskEvent;
+use crate::board::{Outlook, TaskEvent};
 use crate::ops::task::availability;
 use crate::ops::task::view::BoardView;
 use crate::ops::{AgentOverview, Context, ListAgents, Operation};
@@ -23,6 +23,9 @@ const FIRST_SPAN: SignedDuration = SignedDuration::from_hours(24);
 
 /// How many tasks of each kind are listed for a channel. All of them are counted.
 const MAX_LISTED: usize = 100;
+
+/// Only the lines of a board's log that have this JSON are parsed for failed attempts.
+const COSTLY_STEP: &str = "\"costsAttempt\":true";
 
 /// A task with an attempt that has failed.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -60,69 +63,12 @@ pub struct ShowRecap {
     pub only_news: bool,
 }
 
-impl Recap {
-    fn add_board(&mut self, cx: &Context<'_>, name: &ChannelName) -> Result<()> {
-        let Some(reading) = BoardView::of(cx.store, name)? else {
-            return Ok(());
-        };
-        let board = &reading.board;
-        let outlook = reading.outlook(availability::quick(cx.home))?;
-        let mut done = Vec::new();
-        for id in board.ids(|state| state != TaskState::Open) {
-            let task = board.task(id)?;
-            self.has_news |= task.since > self.since && task.state != TaskState::Cancelled;
-            if task.since > self.since && task.state == TaskState::Done {
-                match task.commit {
-                    Some(_) => self.landed_count += 1,
-                    None => self.done_count += 1,
-                }
-                done.push(Reverse((task.since, id)));
-            }
-        }
-        done.sort();
-        for Reverse((_, id)) in done.into_iter().take(MAX_LISTED) {
-            self.done.push(reading.view(&outlook, board.task(id)?));
-        }
-        let mut failed = BTreeMap::new();
-        Boards::of(cx.store)?.each_event(name, "\"costsAttempt\":true", |event| {
-            for step in event.steps.into_iter().filter(|_| event.at > self.since) {
-                if let TaskEvent::Released {
-                    why,
-                    costs_attempt: true,
-                    ..
-                } = step.deed
-                    && board
-                        .state(step.task)
-                        .is_some_and(|state| !state.is_finished())
-                {
-                    failed.insert(step.task, (event.at, why));
-                }
-            }
-        })?;
-        self.mishap_count += failed.len();
-        for (id, (at, why)) in failed.into_iter().rev().take(MAX_LISTED) {
-            self.mishaps.push(FailedAttempt {
-                task: reading.view(&outlook, board.task(id)?),
-                at,
-                why,
-            });
-        }
-        Ok(())
-    }
-}
-
 impl Operation for ShowRecap {
     type Reply = Recap;
 
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
-        let since = self
-            .since
-            .map_or_else(|| cx.home.last_visit(), |since| Ok(Some(since)))?;
-        let since = since
-            .or_else(|| Timestamp::now().checked_sub(FIRST_SPAN).ok())
-            .unwrap_or_default();
         let mut recap = Recap {
-            since,
+            since: self.start(cx)?,
             is_only_news: self.only_news,
             ..Recap::default()
         };
@@ -130,30 +76,126 @@ impl Operation for ShowRecap {
             cx.home.or_report(recap.add_board(cx, &name));
         }
         recap.done.sort_by_key(|task| Reverse(task.since));
-        recap.mishaps.sort_by_key(|mishap| Reverse(mishap.at));
-        recap
-            .spent
-            .extend(Ledger::open_or_empty(cx.home).spent_by_session(since)?);
-        recap
-            .spent
-            .retain(|(_, spent)| spent.tokens > Some(0) || spent.cost.is_some_and(|usd| usd.0 > 0));
-        recap
-            .spent
-            .sort_by_key(|(_, spent)| Reverse((spent.cost, spent.tokens)));
-        // A turn that fails at once spends nothing.
-        let has_had_turn = |agent: &AgentOverview| agent.summary.last_turn_at > Some(since);
+        recap.mishaps.sort_by_key(|failure| Reverse(failure.at));
+        recap.spent = spending(cx, recap.since)?;
+
+        // A turn that fails at once spends nothing, so the agents are asked too.
+        let has_had_turn = |agent: &AgentOverview| agent.summary.last_turn_at > Some(recap.since);
         recap.has_news |= recap.mishap_count > 0
             || !recap.spent.is_empty()
             || cx.call(ListAgents)?.iter().any(has_had_turn);
         if recap.has_news || !self.only_news {
-            let mut known = HashSet::new();
-            let is_new = |it: &InboxItem| {
-                it.kind != InboxKind::Unread && known.insert((it.channel.clone(), it.text.clone()))
-            };
-            recap.waiting = cx.call(ListInbox)?.into_iter().filter(is_new).collect();
+            recap.waiting = waiting(cx)?;
         }
         Ok(recap)
     }
+}
+
+impl ShowRecap {
+    fn start(&self, cx: &Context<'_>) -> Result<Timestamp> {
+        if let Some(since) = self.since {
+            return Ok(since);
+        }
+        if let Some(visit) = cx.home.last_visit()? {
+            return Ok(visit);
+        }
+        Ok(Timestamp::now().checked_sub(FIRST_SPAN).unwrap_or_default())
+    }
+}
+
+impl Recap {
+    fn add_board(&mut self, cx: &Context<'_>, name: &ChannelName) -> Result<()> {
+        let Some(view) = BoardView::of(cx.store, name)? else {
+            return Ok(());
+        };
+        let outlook = view.outlook(availability::without_server(cx.home))?;
+        self.add_done(&view, &outlook)?;
+        self.add_failures(cx, &view, &outlook)
+    }
+
+    fn add_done(&mut self, view: &BoardView, outlook: &Outlook<'_>) -> Result<()> {
+        let board = &view.board;
+        let mut done = Vec::new();
+        for id in board.ids(|state| !matches!(state, TaskState::Open | TaskState::Cancelled)) {
+            let task = board.task(id)?;
+            if task.since <= self.since {
+                continue;
+            }
+            self.has_news = true;
+            if task.state != TaskState::Done {
+                continue;
+            }
+            match task.commit {
+                Some(_) => self.landed_count += 1,
+                None => self.done_count += 1,
+            }
+            done.push((task.since, id));
+        }
+
+        done.sort();
+        for (_, id) in done.into_iter().rev().take(MAX_LISTED) {
+            self.done.push(view.view(outlook, board.task(id)?));
+        }
+        Ok(())
+    }
+
+    /// Adds the last failed attempt of each task that is still unfinished.
+    fn add_failures(
+        &mut self,
+        cx: &Context<'_>,
+        view: &BoardView,
+        outlook: &Outlook<'_>,
+    ) -> Result<()> {
+        let board = &view.board;
+        let mut failed = BTreeMap::new();
+        Boards::of(cx.store)?.each_event(&view.channel.name, COSTLY_STEP, |commit| {
+            if commit.at <= self.since {
+                return;
+            }
+            for step in commit.steps {
+                let is_unfinished = board
+                    .state(step.task)
+                    .is_some_and(|state| !state.is_finished());
+                if let TaskEvent::Released {
+                    why,
+                    costs_attempt: true,
+                    ..
+                } = step.event
+                    && is_unfinished
+                {
+                    failed.insert(step.task, (commit.at, why));
+                }
+            }
+        })?;
+
+        self.mishap_count += failed.len();
+        for (id, (at, why)) in failed.into_iter().rev().take(MAX_LISTED) {
+            let task = view.view(outlook, board.task(id)?);
+            self.mishaps.push(FailedAttempt { task, at, why });
+        }
+        Ok(())
+    }
+}
+
+/// The sessions that have spent anything, the costliest first.
+fn spending(cx: &Context<'_>, since: Timestamp) -> Result<Vec<(SessionName, Spent)>> {
+    let mut sessions = Vec::new();
+    for (name, spent) in Ledger::open_or_empty(cx.home).spent_by_session(since)? {
+        if spent.tokens > Some(0) || spent.cost.is_some_and(|usd| usd.0 > 0) {
+            sessions.push((name, spent));
+        }
+    }
+    sessions.sort_by_key(|(_, spent)| Reverse((spent.cost, spent.tokens)));
+    Ok(sessions)
+}
+
+/// The inbox without its counts of unread messages, and with each text only once.
+fn waiting(cx: &Context<'_>) -> Result<Vec<InboxItem>> {
+    let mut items = cx.call(ListInbox)?;
+    let mut seen = HashSet::new();
+    items.retain(|item| item.kind != InboxKind::Unread);
+    items.retain(|item| seen.insert((item.channel.clone(), item.text.clone())));
+    Ok(items)
 }
 
 /// Notes when the operator was last there.

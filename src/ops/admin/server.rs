@@ -43,8 +43,8 @@ impl Operation for ForwardedEnv {
     }
 }
 
-/// Has the server write what it has been lent to a socket in the home, for the one that is to replace
-/// it. No reply has those variables, since a token is easier to come by than the home.
+/// Has the server write its forwarded variables to a socket in the home, for the server that is to
+/// replace it. They are never part of a reply, since a token is easier to come by than the home.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct HandOverEnvs {}
 
@@ -52,11 +52,11 @@ impl Operation for HandOverEnvs {
     type Reply = Empty;
 
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
-        let loans = cx.server.forwarded_envs();
+        let envs = cx.server.forwarded_envs();
         let write = || -> std::io::Result<()> {
             let socket = UnixStream::connect(server_lock::handover_socket(cx.home)?)?;
             socket.set_write_timeout(Some(HANDOVER_TIMEOUT))?;
-            Ok(serde_json::to_writer(BufWriter::new(socket), &loans)?)
+            Ok(serde_json::to_writer(BufWriter::new(socket), &envs)?)
         };
         write()
             .map_err(|cause| Error::refused(format!("no new server waits for them: {cause}")))?;

@@ -1,4 +1,6 @@
 //! What every terminal, headless agent and script is doing.
+//!
+//! `member_status.rs` decides each session's state. This file puts that into rows and words.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -6,26 +8,32 @@ use std::path::PathBuf;
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::queues::NO_SERVER;
 use super::{presence, usage};
 use crate::Result;
+use crate::board::Task;
+use crate::member_status::{ActiveHold, MemberStatus, Work};
 use crate::ops::context::Context;
 use crate::ops::operation::Operation;
+use crate::ops::session::survey::MemberSurvey;
 use crate::ops::task::view::BoardView;
 use crate::protocol::agent::spending::Spent;
-use crate::protocol::agent::turn::Permit;
+use crate::protocol::hold::{Hold, HoldSubject};
+use crate::protocol::hold_view::HoldView;
 use crate::protocol::inbox::InboxItem;
-use crate::protocol::session::presence::{MemberState, Presence, TerminalStatus};
-use crate::protocol::session::queue::{Item, QueueState, QueueStatus};
-use crate::protocol::{Channel, ChannelName, Handle, Session, SessionName, Via, text};
-use crate::store::ledger::{Day, Wake};
+use crate::protocol::session::presence::{MemberState, Presence};
+use crate::protocol::session::queue::Item;
+use crate::protocol::{Channel, ChannelName, Handle, Member, Session, SessionName, Via, text};
+use crate::store::ledger::Day;
 use crate::store::teams::TeamRecord;
-use crate::store::{Activity, EngineFiles, Ledger, Turns};
+use crate::store::{EngineFiles, Ledger};
 
 const MAX_QUOTED_CHARS: usize = 80;
 
 /// With a channel, only its members.
 pub struct ListStatus(pub Option<ChannelName>);
+
+/// Like [`ListStatus`] for everyone, from channels that the caller has read already.
+pub struct SurveyMembers(pub Vec<Channel>);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -43,11 +51,14 @@ pub struct StatusRow {
     pub kind: SessionKind,
     #[serde(flatten)]
     pub condition: Condition,
+    /// Everything that holds the session, of which `condition` tells only the first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub holds: Vec<HoldView>,
     pub queued: u64,
     /// The task that it holds, as `CHANNEL/ID`.
     pub task: Option<String>,
     pub dir: Option<PathBuf>,
-    /// Its folder, or the repository if that is a worktree of a team's.
+    /// Its folder, or the repository if that folder is a team's worktree.
     #[serde(skip)]
     pub project: Option<PathBuf>,
     /// What it has spent today.
@@ -65,33 +76,6 @@ pub struct Condition {
     pub since: Option<Timestamp>,
 }
 
-impl Condition {
-    fn new(state: MemberState, on: Option<String>, since: Option<Timestamp>) -> Self {
-        Self {
-            state,
-            on,
-            channel: None,
-            since,
-        }
-    }
-
-    fn held(wake: &Wake) -> Self {
-        Self {
-            channel: Some(wake.channel.clone()),
-            ..Self::new(MemberState::Held, wake.why_held(), Some(wake.at))
-        }
-    }
-}
-
-struct StatusSources<'a> {
-    cx: &'a Context<'a>,
-    ledger: Ledger,
-    presence: Presence,
-    permits: Vec<Permit>,
-    held: Vec<(Wake, u64)>,
-    teams: Vec<TeamRecord>,
-}
-
 impl Operation for ListStatus {
     type Reply = Vec<StatusRow>;
 
@@ -101,23 +85,19 @@ impl Operation for ListStatus {
 
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
         let mut sessions = cx.home.sessions()?;
-        let channels: Vec<Channel> = if let Some(name) = &self.0 {
+        if let Some(name) = &self.0 {
             let channel = cx.store.channel(name)?;
             sessions.retain(|session| channel.member_of_session(&session.name).is_some());
-            vec![channel]
-        } else {
-            let names = cx.store.channels()?;
-            names
-                .iter()
-                .filter_map(|name| cx.home.or_report(cx.store.channel(name)))
-                .collect()
-        };
+            return rows(cx, &sessions, &[channel]);
+        }
+
+        let mut channels = Vec::new();
+        for name in cx.store.channels()? {
+            channels.extend(cx.home.or_report(cx.store.channel(&name)));
+        }
         rows(cx, &sessions, &channels)
     }
 }
-
-/// Like [`ListStatus`] for everyone, from channels that the caller has read already.
-pub struct SurveyMembers(pub Vec<Channel>);
 
 impl Operation for SurveyMembers {
     type Reply = Vec<StatusRow>;
@@ -130,347 +110,301 @@ impl Operation for SurveyMembers {
 fn rows(cx: &Context<'_>, sessions: &[Session], channels: &[Channel]) -> Result<Vec<StatusRow>> {
     let presence = presence::of(cx, sessions)?;
     let ledger = Ledger::open_or_empty(cx.home);
-    let mut spent = ledger.spent_by_session(Day::today().start)?;
-    let held = ledger.held_members()?;
-    let permits = cx.home.permits()?;
-    let teams = cx.home.teams()?;
-    let survey = StatusSources {
+    let sources = StatusSources {
         cx,
-        ledger,
-        presence,
-        permits,
-        held,
-        teams,
+        ledger: &ledger,
+        presence: &presence,
+        survey: MemberSurvey::new(cx.home, &ledger, &presence),
+        channels,
+        teams: cx.home.teams()?,
     };
+
+    let mut spent_today = ledger.spent_by_session(Day::today().start)?;
     let mut rows = Vec::new();
     for session in sessions {
-        let spent = spent
+        let spent = spent_today
             .remove(&session.name)
             .unwrap_or_else(|| usage::unrecorded(session));
-        rows.push(survey.session(session, spent)?);
+        rows.push(sources.session_row(session, spent)?);
     }
-    rows.extend(survey.others(channels, sessions));
+    rows.extend(sources.other_rows(sessions)?);
     for channel in channels {
         cx.home.or_report(add_tasks(cx, channel, &mut rows));
     }
     Ok(rows)
 }
 
-impl StatusSources<'_> {
-    fn queue(&self, name: &SessionName) -> Option<&QueueStatus> {
-        self.presence
-            .queues
-            .iter()
-            .find(|status| status.session_id == *name)
-    }
+struct StatusSources<'a> {
+    cx: &'a Context<'a>,
+    ledger: &'a Ledger,
+    presence: &'a Presence,
+    survey: MemberSurvey<'a>,
+    channels: &'a [Channel],
+    teams: Vec<TeamRecord>,
+}
 
-    fn session(&self, session: &Session, spent: Spent) -> Result<StatusRow> {
+impl StatusSources<'_> {
+    fn session_row(&self, session: &Session, spent: Spent) -> Result<StatusRow> {
         let Session { name, via, dir, .. } = session;
-        let queue = self.queue(name);
-        let (kind, own) = match via {
-            Via::Acp(agent) => (
-                SessionKind::Headless,
-                self.headless(name, Turns::find(self.cx.home, &agent.id)?)?,
-            ),
-            Via::Exec { .. } => (SessionKind::Command, self.sending(name)),
-            _ => (SessionKind::Terminal, self.terminal(name)?),
+        let kind = match via {
+            Via::Acp(_) => SessionKind::Headless,
+            Via::Exec { .. } => SessionKind::Command,
+            _ => SessionKind::Terminal,
         };
-        let held = self
-            .held
-            .iter()
-            .find(|(wake, _)| wake.session.as_ref() == Some(name));
-        let candidates = [
-            own,
-            queue.and_then(|status| of_queue(status, kind)),
-            held.map(|(wake, _)| Condition::held(wake)),
-        ];
-        let idle = Condition::new(
-            MemberState::Idle,
-            None,
-            queue.and_then(|status| status.last_delivery_at),
-        );
-        let condition = candidates
-            .into_iter()
-            .flatten()
-            .min_by_key(|it| it.state)
-            .unwrap_or(idle);
-        let queued = queue.map_or(0, |status| status.queued);
+        let status = self.survey.status(session, self.channels)?;
+
+        let mut row = StatusRow::new(name.to_string(), kind, self.condition(name, &status)?);
+        for active in &status.holds {
+            let subject = HoldSubject::session(name, Some(via));
+            row.holds.push(active.hold.view(subject));
+        }
+        row.queued = self.queued(name);
+        row.dir = Some(dir.clone());
         let team = self
             .teams
             .iter()
             .find(|team| dir.parent() == Some(&team.root));
-        Ok(StatusRow {
-            name: name.to_string(),
-            kind,
-            condition,
-            queued,
-            task: None,
-            dir: Some(dir.clone()),
-            project: Some(team.map_or(dir, |team| &team.repository).clone()),
-            spent,
-        })
+        row.project = Some(team.map_or(dir, |team| &team.repository).clone());
+        row.spent = spent;
+        Ok(row)
     }
 
-    /// What the server is running for a session, if anything.
-    fn sending(&self, name: &SessionName) -> Option<Condition> {
-        let status = self.queue(name)?;
-        let item = &status.items.last()?.record.item;
-        let quote = |conversation, id| {
-            let message = self
-                .cx
-                .store
-                .message_at_hand(conversation, id)
-                .ok()??
-                .message;
-            Some(format!(
-                "@{}: {}",
-                message.author,
-                text::excerpt(&message.body, MAX_QUOTED_CHARS)
-            ))
-        };
-        let on = match item {
-            Item::Job(job) => quote(&job.conversation, &job.message_id),
-            Item::Message(notice) | Item::Task(notice) => {
-                quote(&notice.conversation, &notice.message_id)
+    fn queued(&self, name: &SessionName) -> u64 {
+        self.presence.queue(name).map_or(0, |queue| queue.queued)
+    }
+
+    fn condition(&self, name: &SessionName, status: &MemberStatus) -> Result<Condition> {
+        if let Some(active) = status.shown_hold() {
+            let mut condition = Condition::of_hold(status.state(), active);
+            if let Hold::Permission(_) = active.hold
+                && let Some(Work::Turn { channel, .. }) = &status.work
+            {
+                condition.channel.clone_from(channel);
             }
-            _ => None,
-        };
-        let since = status.since.filter(|_| status.state == QueueState::Busy);
-        let working = Condition::new(
-            MemberState::Working,
-            on.or(Some(format!("a {}", item.kind()))),
-            since,
-        );
-        Some(Condition {
-            channel: item.channel().cloned(),
-            ..working
-        })
-    }
-
-    fn headless(&self, name: &SessionName, turns: Option<Turns>) -> Result<Option<Condition>> {
-        let Some(turns) = turns else {
-            return Ok(self.sending(name));
-        };
-        let Activity::Answering(channel) = turns.activity()? else {
-            return Ok(self.sending(name));
-        };
-        let (state, on) = match self.permits.iter().find(|permit| permit.agent == *name) {
-            Some(permit) => (
-                MemberState::NeedsYou,
-                Some(InboxItem::permission(permit).text),
-            ),
-            None if channel.is_none() => (MemberState::Working, Some("a direct question".into())),
-            None => (
-                MemberState::Working,
-                self.sending(name).and_then(|job| job.on),
-            ),
-        };
-        Ok(Some(Condition {
-            state,
-            on,
-            channel,
-            since: turns.started_at(),
-        }))
-    }
-
-    fn terminal(&self, name: &SessionName) -> Result<Option<Condition>> {
-        let Some(seen) = self
-            .presence
-            .terminals
-            .iter()
-            .find(|seen| seen.session == *name)
-        else {
-            return Ok(Some(Condition::new(
-                MemberState::Offline,
-                Some("it cannot be seen from here".into()),
-                None,
-            )));
-        };
-        let TerminalStatus {
-            doing,
-            reason,
-            since,
-            typed_at,
-            ..
-        } = seen;
-        let mut condition = Condition::new(*doing, reason.clone(), Some(*since));
-        if *doing == MemberState::Working && reason.is_none() {
-            condition.channel = self.ledger.channel_of(name, *typed_at)?;
-            let what = if condition.channel.is_some() {
-                "its messages"
-            } else {
-                "a prompt in its pane"
-            };
-            condition.on = Some(what.into());
+            return Ok(condition);
         }
-        Ok(Some(condition))
+        match &status.work {
+            Some(work) => self.of_work(name, work),
+            None => Ok(Condition {
+                state: MemberState::Idle,
+                on: None,
+                channel: None,
+                since: status.idle_since,
+            }),
+        }
     }
 
-    /// The members that none of `sessions` stands for: scripts, and those whose session is not registered.
-    fn others(
-        &self,
-        channels: &[Channel],
-        sessions: &[Session],
-    ) -> impl Iterator<Item = StatusRow> {
+    fn of_work(&self, name: &SessionName, work: &Work) -> Result<Condition> {
+        let mut condition = Condition {
+            state: MemberState::Working,
+            on: None,
+            channel: None,
+            since: None,
+        };
+        match work {
+            Work::Turn {
+                channel,
+                item,
+                since,
+            } => {
+                condition.on = match channel {
+                    Some(_) => item.as_ref().map(|item| self.describe(item)),
+                    None => Some("a direct question".into()),
+                };
+                condition.channel.clone_from(channel);
+                condition.since = *since;
+            }
+            Work::Delivery { item, since } => {
+                condition.on = Some(self.describe(item));
+                condition.channel = item.channel().cloned();
+                condition.since = *since;
+            }
+            Work::Background => condition.on = Some("its background work".into()),
+            Work::Terminal { since, typed_at } => {
+                condition.channel = self.ledger.channel_of(name, *typed_at)?;
+                condition.on = match condition.channel {
+                    Some(_) => Some("its messages".into()),
+                    None => Some("a prompt in its pane".into()),
+                };
+                condition.since = Some(*since);
+            }
+            Work::Starting { reason, since } => {
+                condition.on = Some(reason.clone());
+                condition.since = Some(*since);
+            }
+        }
+        Ok(condition)
+    }
+
+    /// Quotes the item's message, or else names the kind of item.
+    fn describe(&self, item: &Item) -> String {
+        self.quote(item).unwrap_or(format!("a {}", item.kind()))
+    }
+
+    fn quote(&self, item: &Item) -> Option<String> {
+        let (conversation, id) = match item {
+            Item::Job(job) => (&job.conversation, &job.message_id),
+            Item::Message(notice) | Item::Task(notice) => {
+                (&notice.conversation, &notice.message_id)
+            }
+            _ => return None,
+        };
+        let Ok(Some(entry)) = self.cx.store.message_at_hand(conversation, id) else {
+            return None;
+        };
+        let excerpt = text::excerpt(&entry.message.body, MAX_QUOTED_CHARS);
+        Some(format!("@{}: {excerpt}", entry.message.author))
+    }
+
+    /// The members that none of `sessions` stands for: scripts, and those whose session is not
+    /// registered.
+    fn other_rows(&self, sessions: &[Session]) -> Result<Vec<StatusRow>> {
         let is_waiting = EngineFiles::new(self.cx.home.clone()).waiters();
         let mut rows = BTreeMap::<String, StatusRow>::new();
-        for Channel {
-            name: channel,
-            members,
-            ..
-        } in channels
-        {
-            for member in members
-                .iter()
-                .filter(|it| it.is_agent() && it.away.is_none() && it.handle != Handle::ta())
-            {
-                let is_held = |(wake, _): &&(Wake, u64)| {
-                    (&wake.channel, &wake.member) == (channel, &member.handle)
+        for channel in self.channels {
+            for member in &channel.members {
+                if !member.is_agent() || member.away.is_some() || member.handle == Handle::ta() {
+                    continue;
+                }
+                let row = match &member.session {
+                    Some(name) if sessions.iter().any(|session| session.name == *name) => continue,
+                    Some(name) => self.unregistered_row(name),
+                    None => self.script_row(&channel.name, member, &is_waiting)?,
                 };
-                let offline =
-                    |why: &str| Condition::new(MemberState::Offline, Some(why.into()), None);
-                let (name, kind, condition) =
-                    match (&member.session, self.held.iter().find(is_held)) {
-                        (Some(name), _) if sessions.iter().any(|session| session.name == *name) => {
-                            continue;
-                        }
-                        (Some(name), _) => (
-                            name.to_string(),
-                            SessionKind::Terminal,
-                            offline("its session is not registered"),
-                        ),
-                        (None, held) => {
-                            let condition = match held {
-                                Some((wake, _)) => Condition::held(wake),
-                                None if is_waiting(channel, &member.handle) => Condition {
-                                    channel: Some(channel.clone()),
-                                    ..Condition::new(
-                                        MemberState::Idle,
-                                        Some("waiting for a message".into()),
-                                        None,
-                                    )
-                                },
-                                None => offline("it has no session, and is not waiting"),
-                            };
-                            (member.handle.to_string(), SessionKind::Script, condition)
-                        }
-                    };
-                // A script may be in several channels, and being there in one of them counts.
-                let rank = |state| (state == MemberState::Offline, state);
-                if rows
-                    .get(&name)
-                    .is_none_or(|row| rank(condition.state) < rank(row.condition.state))
-                {
-                    let queued = member
-                        .session
-                        .as_ref()
-                        .and_then(|it| self.queue(it))
-                        .map_or(0, |it| it.queued);
-                    rows.insert(
-                        name.clone(),
-                        StatusRow {
-                            name,
-                            kind,
-                            condition,
-                            queued,
-                            task: None,
-                            dir: None,
-                            project: None,
-                            spent: Spent::default(),
-                        },
-                    );
+                // A script may be in several channels, and being present in one of them counts.
+                if rows.get(&row.name).is_none_or(|known| row.outranks(known)) {
+                    rows.insert(row.name.clone(), row);
                 }
             }
         }
-        rows.into_values()
+        Ok(rows.into_values().collect())
+    }
+
+    fn unregistered_row(&self, name: &SessionName) -> StatusRow {
+        let condition = Condition::offline("its session is not registered");
+        let mut row = StatusRow::new(name.to_string(), SessionKind::Terminal, condition);
+        row.queued = self.queued(name);
+        row
+    }
+
+    fn script_row(
+        &self,
+        channel: &ChannelName,
+        member: &Member,
+        is_waiting: &impl Fn(&ChannelName, &Handle) -> bool,
+    ) -> Result<StatusRow> {
+        let handle = &member.handle;
+        let limit = self
+            .survey
+            .limit_hold(|wake| wake.channel == *channel && wake.member == *handle)?;
+        let condition = if let Some(active) = limit {
+            Condition::of_hold(MemberState::Held, &active)
+        } else if is_waiting(channel, handle) {
+            Condition {
+                state: MemberState::Idle,
+                on: Some("waiting for a message".into()),
+                channel: Some(channel.clone()),
+                since: None,
+            }
+        } else {
+            Condition::offline("it has no session, and is not waiting")
+        };
+        Ok(StatusRow::new(
+            handle.to_string(),
+            SessionKind::Script,
+            condition,
+        ))
+    }
+}
+
+impl Condition {
+    fn offline(why: &str) -> Self {
+        Self {
+            state: MemberState::Offline,
+            on: Some(why.into()),
+            channel: None,
+            since: None,
+        }
+    }
+
+    fn of_hold(state: MemberState, active: &ActiveHold) -> Self {
+        let on = match &active.hold {
+            // The state says all that there is to say.
+            Hold::Paused { reason: None } => None,
+            Hold::Permission(permit) => Some(InboxItem::permission(permit).text),
+            hold => Some(hold.text()),
+        };
+        Self {
+            state,
+            on,
+            channel: active.hold.channel().cloned(),
+            since: active.since,
+        }
+    }
+}
+
+impl StatusRow {
+    fn new(name: String, kind: SessionKind, condition: Condition) -> Self {
+        Self {
+            name,
+            kind,
+            condition,
+            holds: Vec::new(),
+            queued: 0,
+            task: None,
+            dir: None,
+            project: None,
+            spent: Spent::default(),
+        }
+    }
+
+    /// Whether this row says more of a member than `other` does. Being offline says the least.
+    fn outranks(&self, other: &Self) -> bool {
+        let rank = |state| (state == MemberState::Offline, state);
+        rank(self.condition.state) < rank(other.condition.state)
+    }
+
+    fn stands_for(&self, member: &Member) -> bool {
+        match &member.session {
+            Some(name) => self.kind != SessionKind::Script && self.name == name.as_str(),
+            None => self.kind == SessionKind::Script && self.name == member.handle.as_str(),
+        }
+    }
+
+    /// Shows the task in place of the member's condition, unless that tells of a hold or of work in
+    /// another channel.
+    fn show_task(&mut self, channel: &ChannelName, task: &Task) {
+        self.task = Some(format!("{channel}/{}", task.id));
+
+        let condition = &mut self.condition;
+        if condition.channel.as_ref().is_some_and(|own| own != channel) {
+            return;
+        }
+        if self.kind == SessionKind::Script {
+            // desk cannot watch a script, so one that holds a task is taken to be at work.
+            condition.state = MemberState::Working;
+        } else if !matches!(condition.state, MemberState::Working | MemberState::Idle) {
+            return;
+        }
+        let title = text::excerpt(task.spec.title.as_str(), MAX_QUOTED_CHARS);
+        condition.on = Some(format!("{}: {title}", task.id));
+        condition.channel = Some(channel.clone());
+        condition.since = Some(task.since);
     }
 }
 
 /// Says of each member that works on a task which one that is.
 fn add_tasks(cx: &Context<'_>, channel: &Channel, rows: &mut [StatusRow]) -> Result<()> {
-    let Some(reading) = BoardView::of(cx.store, &channel.name)? else {
+    let Some(view) = BoardView::of(cx.store, &channel.name)? else {
         return Ok(());
     };
-    for task in reading.board.working()? {
-        let Some(holder) = task.holder.as_ref().and_then(|it| channel.member(it)) else {
-            continue;
-        };
-        let name = holder
-            .session
-            .as_ref()
-            .map_or(holder.handle.as_str(), SessionName::as_str);
-        let is_script = holder.session.is_none();
-        let is_it = |row: &&mut StatusRow| {
-            row.name == name && (row.kind == SessionKind::Script) == is_script
-        };
-        let Some(StatusRow {
-            condition,
-            task: held,
-            ..
-        }) = rows.iter_mut().find(is_it)
-        else {
-            continue;
-        };
-        *held = Some(format!("{}/{}", channel.name, task.id));
-        let is_elsewhere = condition
-            .channel
-            .as_ref()
-            .is_some_and(|it| *it != channel.name);
-        let is_at_work =
-            is_script || matches!(condition.state, MemberState::Working | MemberState::Idle);
-        if is_at_work && !is_elsewhere {
-            let state = if is_script {
-                MemberState::Working
-            } else {
-                condition.state
-            };
-            let on = format!(
-                "{}: {}",
-                task.id,
-                text::excerpt(task.spec.title.as_str(), MAX_QUOTED_CHARS)
-            );
-            let channel = Some(channel.name.clone());
-            *condition = Condition {
-                state,
-                on: Some(on),
-                channel,
-                since: Some(task.since),
-            };
+    for task in view.board.working()? {
+        if let Some(handle) = &task.holder
+            && let Some(holder) = channel.member(handle)
+            && let Some(row) = rows.iter_mut().find(|row| row.stands_for(holder))
+        {
+            row.show_task(&channel.name, &task);
         }
     }
     Ok(())
-}
-
-/// What a session's queue has to say, if it is not moving.
-fn of_queue(
-    QueueStatus {
-        state,
-        reason,
-        since,
-        queued,
-        budgets,
-        ..
-    }: &QueueStatus,
-    kind: SessionKind,
-) -> Option<Condition> {
-    let is_unserved = reason.as_deref() == Some(NO_SERVER);
-    let state = match state {
-        QueueState::Paused => MemberState::Paused,
-        QueueState::SendFailed | QueueState::Stuck | QueueState::Retrying => MemberState::NeedsYou,
-        // The ledger knows more of what a limit holds.
-        QueueState::Held if since.is_some() || !budgets.is_empty() => MemberState::Held,
-        // Only a command can do nothing at all without a server.
-        QueueState::Offline if is_unserved && *queued == 0 && kind != SessionKind::Command => {
-            return None;
-        }
-        QueueState::Offline => MemberState::Offline,
-        _ => return None,
-    };
-    let channel = budgets.first().map(|hold| hold.channel.clone());
-    Some(Condition {
-        state,
-        on: reason.clone(),
-        channel,
-        since: *since,
-    })
 }

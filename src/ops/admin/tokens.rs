@@ -20,7 +20,7 @@ impl Operation for ShowToken {
     }
 }
 
-/// Adds the member where it is none yet. Returns the token, which is kept nowhere.
+/// Also adds the member to each channel that it is not in. Returns the token, which is not stored.
 pub struct CreateToken {
     pub member: Handle,
     pub channels: Vec<ChannelName>,

@@ -36,7 +36,8 @@ pub struct UsageRow {
     pub spent: Spent,
 }
 
-/// What a session has spent that has no expense on record. Only a headless agent's turns all pass us.
+/// What to show for a session with no expense on record. desk sees every turn of a headless agent, so
+/// that has spent nothing. Of any other session it is not known.
 pub fn unrecorded(session: &Session) -> Spent {
     if matches!(session.via, Via::Acp(_)) {
         Spent::NOTHING
@@ -51,10 +52,13 @@ impl Operation for ListUsage {
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
         let since = self.since.map_or(Timestamp::UNIX_EPOCH, criteria::instant);
         let sessions = cx.home.sessions()?;
-        probe::survey(
-            cx,
-            &Vec::from_iter(sessions.iter().filter(|it| it.via.is_terminal())),
-        );
+        // A look at a terminal records what it has spent since the last look.
+        let terminals: Vec<&Session> = sessions
+            .iter()
+            .filter(|session| session.via.is_terminal())
+            .collect();
+        probe::look_at_all(cx, &terminals);
+
         let ledger = Ledger::open(cx.home)?;
         let mut agents = ledger.spent_by_session(since)?;
         for session in &sessions {
@@ -62,19 +66,18 @@ impl Operation for ListUsage {
                 .entry(session.name.clone())
                 .or_insert_with(|| unrecorded(session));
         }
-        let row = |by, name: String, spent| UsageRow { by, name, spent };
-        let agents = agents
-            .into_iter()
-            .map(|(name, spent)| row(Spender::Agent, name.to_string(), spent));
-        let channels = ledger.spent_by_channel(since)?.into_iter();
-        let tasks = ledger.spent_by_task(since, None)?.into_iter();
-        Ok(agents
-            .chain(channels.map(|(name, spent)| row(Spender::Channel, name.to_string(), spent)))
-            .chain(
-                tasks.map(|(channel, id, spent)| {
-                    row(Spender::Task, format!("{channel}/{id}"), spent)
-                }),
-            )
-            .collect())
+
+        let mut rows = Vec::new();
+        let mut add = |by, name, spent| rows.push(UsageRow { by, name, spent });
+        for (name, spent) in agents {
+            add(Spender::Agent, name.to_string(), spent);
+        }
+        for (name, spent) in ledger.spent_by_channel(since)? {
+            add(Spender::Channel, name.to_string(), spent);
+        }
+        for (channel, id, spent) in ledger.spent_by_task(since, None)? {
+            add(Spender::Task, format!("{channel}/{id}"), spent);
+        }
+        Ok(rows)
     }
 }

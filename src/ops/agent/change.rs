@@ -9,7 +9,6 @@ use crate::ops::channel::members;
 use crate::ops::context::Context;
 use crate::ops::operation::Operation;
 use crate::ops::session::find;
-use crate::protocol::session::queue::Pause;
 use crate::protocol::text::shell_word;
 use crate::protocol::{NamedAgent, SessionName};
 use crate::store::{EngineFiles, Ledger};
@@ -114,22 +113,11 @@ impl Operation for RenameAgent {
                 )),
             );
         }
-        let pause = files
-            .pauses()?
-            .into_iter()
-            .find(|pause| pause.session_id == named.name);
-        if let Some(pause) = pause.clone() {
-            files.set_pause(
-                new,
-                Some(Pause {
-                    session_id: new.clone(),
-                    ..pause
-                }),
-            )?;
-        }
+        // The pauses are copied first, so that a crash leaves the agent paused under either name.
+        files.copy_pauses(&named.name, new)?;
         home.rename_session(&named.name, new)?;
-        if pause.is_some() && named.name != *new {
-            files.set_pause(&named.name, None)?;
+        if named.name != *new {
+            files.end_pauses(&named.name, None)?;
         }
         ledger.rename_session(&named.name, new)?;
         let renamed = NamedAgent {

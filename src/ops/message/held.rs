@@ -6,7 +6,6 @@ use std::time::{Duration, Instant};
 use crate::Result;
 use crate::ops::context::Context;
 use crate::protocol::api::wire::Posted;
-use crate::protocol::session::queue::Pause;
 use crate::protocol::{Channel, Conversation, Handle, Member, Place};
 use crate::protocol::{ChannelName, text};
 use crate::routing::limits::RoundCounts;
@@ -104,7 +103,9 @@ pub fn warn_of_pauses(cx: &Context<'_>, channel: &ChannelName, posted: &mut Post
     let Ok(channel) = cx.store.channel(channel) else {
         return;
     };
-    for Pause { session_id, .. } in pauses {
+    let paused: std::collections::BTreeSet<_> =
+        pauses.into_iter().map(|pause| pause.session_id).collect();
+    for session_id in paused {
         let member = channel.member_of_session(&session_id);
         if let Some(Member { handle, .. }) = member.filter(|it| posted.wakes.contains(&it.handle)) {
             let name = text::shell_word(session_id.as_str());

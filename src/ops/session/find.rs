@@ -7,7 +7,7 @@ use crate::protocol::text::shell_word;
 use crate::protocol::{Session, SessionName};
 use crate::{Error, Result};
 
-/// By its name, or else by the handle that its name gives, if only one session has that.
+/// Finds a session by its name. Failing that, finds the only session whose name gives the same handle.
 pub fn session(home: &Home, name: &SessionName) -> Result<Option<Session>> {
     if let Some(session) = home.session(name)? {
         return Ok(Some(session));
@@ -29,7 +29,8 @@ pub fn require(home: &Home, name: &SessionName) -> Result<Session> {
     session(home, name)?.ok_or_else(|| unknown(name))
 }
 
-/// An agent has transcripts, and maybe a turn under way, so it goes only by its own command.
+/// Refuses to replace or remove a headless agent. It has transcripts and maybe a turn under way, so
+/// only `ta agent delete` removes it.
 pub(crate) fn refuse_agent(session: Session) -> Result<()> {
     let Some(named) = session.into_agent() else {
         return Ok(());
@@ -70,22 +71,17 @@ pub(crate) fn refuse_lookalike(
     is_agent: bool,
     own: Option<&SessionName>,
 ) -> Result<()> {
-    let clashes = |taken: &&SessionName| {
-        taken.is_same_but_for_case(name)
-            || (taken.resembles(name) && (is_agent || home.is_agent(taken)))
-    };
-    match home
-        .session_names()?
-        .iter()
-        .filter(|taken| Some(*taken) != own)
-        .find(clashes)
-    {
-        Some(taken) => Err(Error::refused(format!(
-            "an agent or session named {taken} already exists"
-        ))
-        .hint("choose another name")),
-        None => Ok(()),
+    for taken in home.session_names()? {
+        if Some(&taken) == own {
+            continue;
+        }
+        let shares_agents_handle = taken.resembles(name) && (is_agent || home.is_agent(&taken));
+        if taken.is_same_but_for_case(name) || shares_agents_handle {
+            let problem = format!("an agent or session named {taken} already exists");
+            return Err(Error::refused(problem).hint("choose another name"));
+        }
     }
+    Ok(())
 }
 
 /// The session of exactly this name, which is about to be registered again, or for the first time.

@@ -67,10 +67,12 @@ pub(crate) fn has_gained_proof(home: &Home, session: &Session) -> Result<bool> {
 
 /// Kills the terminal's program, and tells the operator why.
 fn stop(home: &Home, session: &Session, cause: &Error) -> Result<()> {
-    let run = session.via.pane().and_then(|pane| pane.run);
-    let Some(run) = run.filter(|run| process::is_alive(*run)) else {
+    let Some(run) = session.via.pane().and_then(|pane| pane.run) else {
         return Ok(());
     };
+    if !process::is_alive(run) {
+        return Ok(());
+    }
     let text = format!(
         "{} was stopped: {}. desk up starts it again",
         session.name, cause.message
@@ -99,10 +101,13 @@ pub fn watch(home: &Home, session: &Session) -> Result<()> {
         .or_else(|cause| stop(home, session, &cause))
 }
 
-/// Answers a dialog that a terminal in a sandbox need not have opened.
+/// Approves a dialog that asks about a command which will run in the sandbox anyway.
 pub async fn answer_formality(home: &Home, session: &Session) {
     let interface = programs::of_type(&session.kind).and_then(|program| program.facts().interface);
-    let Some((interface, pane)) = interface.zip(session.via.pane()) else {
+    let Some(interface) = interface else {
+        return;
+    };
+    let Some(pane) = session.via.pane() else {
         return;
     };
     // A pane that cannot be reached shows as that in its status.
@@ -156,7 +161,8 @@ pub(super) fn judge(
     if let Some(command) = event.shell_command() {
         if route.entrance.has_been_bypassed() {
             return Ok(None);
-        } else if route.is_proven() || command.trim() == PROOF_COMMAND {
+        }
+        if route.is_proven() || command.trim() == PROOF_COMMAND {
             return Ok(Some(ToolVerdict::Allow));
         }
         return Ok(Some(ToolVerdict::Deny(PROOF_REQUEST.into())));

@@ -12,13 +12,13 @@ use crate::ops::context::Context;
 use crate::ops::operation::Operation;
 use crate::programs::claude::WAKE_GAP;
 use crate::protocol::api::wire::EngineAction;
-use crate::protocol::session::queue::{ItemState, QueueStatus};
+use crate::protocol::session::queue::QueueStatus;
 use crate::protocol::{Run, Session, SessionName, Via};
 use crate::store::{RunFiles, Socket};
 use crate::terminal::hooks::{EXPENSES, EventName, HookEvent, Listener, ToolVerdict};
 
 /// How long a turn waits, after a tool call, for a prompt that the server is sending.
-const MID_TURN_PATIENCE: Duration = Duration::from_secs(2);
+const MID_TURN_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Records an event of the program. Returns what the program is to be told in reply.
 pub struct ReportHook {
@@ -46,7 +46,10 @@ impl Operation for AwaitPrompt {
     type Reply = Option<String>;
 
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
-        Hook::of(cx, &self.0)?.map_or(Ok(None), |hook| hook.wait())
+        match Hook::of(cx, &self.0)? {
+            Some(hook) => hook.wait(),
+            None => Ok(None),
+        }
     }
 }
 
@@ -108,64 +111,72 @@ impl<'a> Hook<'a> {
         {
             guard::count_command(self.cx.home, &self.session, &route)?;
         }
+        let is_of_subagent = event.agent_id.is_some();
         match event.hook_event_name {
             EventName::PreToolUse | EventName::PermissionRequest => {
-                return Ok(self.judge(event)?.map(|verdict| event.reply(&verdict)));
+                Ok(self.judge(event)?.map(|verdict| event.reply(&verdict)))
             }
-            _ if event.agent_id.is_some() => return Ok(None),
+            _ if is_of_subagent => Ok(None),
             EventName::Spent => {
-                let line = event
-                    .expense
-                    .as_ref()
-                    .map(|expense| format!("{}\n", json!(expense)));
-                return self
-                    .files
-                    .append(EXPENSES, &line.unwrap_or_default())
-                    .map(|()| None);
+                if let Some(expense) = &event.expense {
+                    self.files
+                        .append(EXPENSES, &format!("{}\n", json!(expense)))?;
+                }
+                Ok(None)
             }
-            EventName::PostToolUse => return self.join_turn(),
-            _ => {}
+            EventName::PostToolUse => self.deliver_mid_turn(),
+            EventName::UserPromptSubmit => self.start_turn(event),
+            _ => {
+                self.files.update_state(|state| event.apply(state))?;
+                self.nudge();
+                Ok(None)
+            }
         }
-        let starts_turn = event.hook_event_name == EventName::UserPromptSubmit;
+    }
+
+    /// If desk has started the turn, the reply tells the user what has woken the program.
+    fn start_turn(&self, event: &HookEvent) -> Result<Option<Value>> {
         let headline = self.files.update_state(|state| {
             event.apply(state);
-            state.headline.take_if(|_| starts_turn)
+            state.headline.take()
         })?;
-        if !starts_turn {
-            self.nudge();
-        }
         Ok(headline.map(|headline| json!({ "systemMessage": headline })))
     }
 
-    fn join_turn(&self) -> Result<Option<Value>> {
+    /// Gives the running turn what is queued for it, as context after a tool call.
+    fn deliver_mid_turn(&self) -> Result<Option<Value>> {
+        let name = &self.session.name;
         let runtime = crate::runtime::new()?;
-        let listener = runtime.block_on(async {
-            Listener::bind(self.cx.home, &self.session.name, Socket::MidTurn)
-        })?;
-        let own = self
+        let listener =
+            runtime.block_on(async { Listener::bind(self.cx.home, name, Socket::MidTurn) })?;
+        let is_prompt_coming = self
             .nudge()
-            .into_iter()
-            .filter(|status| status.session_id == self.session.name);
-        if !own
-            .flat_map(|status| status.items)
-            .any(|item| item.state == ItemState::Sending)
-        {
+            .iter()
+            .any(|queue| queue.session_id == *name && queue.item_being_sent().is_some());
+        if !is_prompt_coming {
             return Ok(None);
         }
-        let handover = runtime
-            .block_on(async { timeout(MID_TURN_PATIENCE, listener.receive(self.run)).await });
-        Ok(handover
-            .ok()
-            .flatten()
-            .map(|handover| handover.as_context()))
+
+        let receive = async { timeout(MID_TURN_TIMEOUT, listener.receive(self.run)).await };
+        match runtime.block_on(receive) {
+            Ok(Some(handover)) => Ok(Some(handover.as_context())),
+            _ => Ok(None),
+        }
+    }
+
+    /// How long the next wake-up must still wait, to keep its gap from the last one.
+    fn rest_of_gap(&self) -> Duration {
+        let Some(woken_at) = self.files.state().and_then(|state| state.woken_at) else {
+            return Duration::ZERO;
+        };
+        let elapsed = woken_at.duration_until(Timestamp::now()).unsigned_abs();
+        self.gap.saturating_sub(elapsed)
     }
 
     fn wait(&self) -> Result<Option<String>> {
         let runtime = crate::runtime::new()?;
-        let woken_at = self.files.state().and_then(|state| state.woken_at);
-        let since = woken_at.map(|at| at.duration_until(Timestamp::now()).unsigned_abs());
         let listener = runtime.block_on(async {
-            sleep(self.gap.saturating_sub(since.unwrap_or(self.gap))).await;
+            sleep(self.rest_of_gap()).await;
             Listener::bind(self.cx.home, &self.session.name, Socket::Wake)
         })?;
         self.nudge();

@@ -35,9 +35,11 @@ const PANE_VARIABLES: [&str; 5] = [
     "TERM_PROGRAM_VERSION",
 ];
 
-/// How long we watch a program start. We cannot tell when an unknown one is ready, so that is short.
-const KNOWN_START: Duration = Duration::from_secs(25);
-const UNKNOWN_START: Duration = Duration::from_secs(3);
+/// How long a program that desk knows is watched as it starts.
+const START_TIMEOUT: Duration = Duration::from_secs(25);
+
+/// desk cannot tell when any other program is ready, so it watches that only briefly.
+const UNKNOWN_START_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// A program may draw its prompt for a moment before it covers it with a dialog.
 const SECOND_LOOK: Duration = Duration::from_millis(300);
@@ -85,44 +87,51 @@ pub fn is_running(home: &Home, name: &SessionName) -> Result<bool> {
     runtime::new()?.block_on(tmux::is_occupied(name, pane))
 }
 
+/// Fails if the name belongs to a terminal that is running, or to another kind of session that is not
+/// to be replaced.
 fn check_name(home: &Home, name: &SessionName, replace: bool) -> Result<()> {
     let Some(old) = find::predecessor(home, name)? else {
         return Ok(());
     };
-    match old.via.pane().map(|pane| pane.run) {
-        Some(Some(run)) if process::is_alive(run) => Err(Error::refused(format!(
-            "session {name} is running, in pane {}",
-            old.via
-        ))
-        .hint("end it there, or choose another name")),
-        None if !replace => Err(find::taken(&old)),
-        _ => Ok(()),
+    let Some(pane) = old.via.pane() else {
+        return if replace {
+            Ok(())
+        } else {
+            Err(find::taken(&old))
+        };
+    };
+    if pane.run.is_some_and(process::is_alive) {
+        let problem = format!("session {name} is running, in pane {}", old.via);
+        return Err(Error::refused(problem).hint("end it there, or choose another name"));
     }
+    Ok(())
 }
 
-fn join_team(
+/// Puts a team's terminal in its sandbox: only its shell commands if desk can route those, or else the
+/// whole program.
+fn confine(
     member: Membership,
     known: Option<&dyn Program>,
     setup: &mut TerminalSetup<'_>,
 ) -> Result<()> {
     member.adapt(&mut setup.env);
-    let facts = known
+    let routable = known
         .map(Program::facts)
         .filter(|facts| facts.route.is_some());
-    match (member.confinement(facts.is_some()), facts) {
-        (Confinement::Commands, Some(facts)) => {
-            let version = guard::version_of(setup.program, &setup.env);
-            setup.files.save(guard::VERSION, &version)?;
-            let entrance = Entrance::new(setup.home, member, &setup.env);
-            // What the last program has reported says nothing of this one.
-            entrance.open()?;
-            setup.is_proven =
-                SandboxRoute::of_terminal(setup.home, entrance.clone(), &facts, &version)
-                    .is_proven();
-            setup.entrance = Some(entrance);
-        }
-        (Confinement::Process, _) => setup.launcher = member.launcher(setup.home, Vec::new())?,
-        _ => {}
+    let confinement = member.confinement(routable.is_some());
+    if confinement == Confinement::Process {
+        setup.launcher = member.launcher(setup.home, Vec::new())?;
+    } else if confinement == Confinement::Commands
+        && let Some(facts) = routable
+    {
+        let version = guard::version_of(setup.program, &setup.env);
+        setup.files.save(guard::VERSION, &version)?;
+        let entrance = Entrance::new(setup.home, member, &setup.env);
+        // This clears what the last program has reported, which says nothing of this one.
+        entrance.open()?;
+        let route = SandboxRoute::of_terminal(setup.home, entrance.clone(), &facts, &version);
+        setup.is_proven = route.is_proven();
+        setup.entrance = Some(entrance);
     }
     Ok(())
 }
@@ -130,21 +139,26 @@ fn join_team(
 impl TerminalPlan {
     pub fn new(home: &Home, name: SessionName, mut recall: Recall, replace: bool) -> Result<Self> {
         recall.dir = find::folder(&recall.dir)?;
-        let named = recall.command.first().map_or(Path::new(""), Path::new);
-        let is_path = named.components().count() > 1;
-        let program = child::find_program(
-            if is_path {
-                recall.dir.join(named)
-            } else {
-                named.into()
-            }
-            .as_os_str(),
-        )?;
+        let mut named = recall
+            .command
+            .first()
+            .map(PathBuf::from)
+            .unwrap_or_default();
+        // A relative path starts at the terminal's folder, while a bare name is looked up in PATH.
+        if named.components().count() > 1 {
+            named = recall.dir.join(named);
+        }
+        let program = child::find_program(named.as_os_str())?;
         child::find_program("tmux".as_ref())?;
         check_name(home, &name, replace)?;
-        recall
-            .conversation
-            .take_if(|it| it.record.as_ref().is_some_and(|record| !record.exists()));
+
+        // A program cannot resume a conversation whose record has been deleted.
+        if let Some(conversation) = &recall.conversation
+            && let Some(record) = &conversation.record
+            && !record.exists()
+        {
+            recall.conversation = None;
+        }
         Ok(Self {
             name,
             program,
@@ -160,13 +174,49 @@ impl TerminalPlan {
         if let Ok(path) = std::env::join_paths(inherited.chain(desk.parent().map(Path::to_owned))) {
             env.set("PATH", path);
         }
-        self.recall
-            .env
-            .iter()
-            .for_each(|(name, value)| env.set(name, value));
+        for (name, value) in &self.recall.env {
+            env.set(name, value);
+        }
         env.set("DESK_HOME", home.path());
         env.set("DESK_SESSION_ID", self.name.as_str());
         env
+    }
+
+    /// Clears what the last program of this name has left.
+    fn fresh_run_files(&self, home: &Home) -> Result<RunFiles> {
+        let files = RunFiles::open(home, &self.name)?;
+        let interrupted_at = files.interrupted_at();
+        files.clear()?;
+        // A resumed conversation still shows the turn that desk has interrupted.
+        if self.recall.conversation.is_some() {
+            files.set_interrupted(interrupted_at)?;
+        }
+        home.save_briefings(&self.name, &Briefings::default())?;
+        Ok(files)
+    }
+
+    /// Adds what the team's sandbox needs, and what desk knows of the program.
+    async fn complete(
+        &self,
+        setup: &mut TerminalSetup<'_>,
+        known: Option<&dyn Program>,
+    ) -> Result<()> {
+        if let Some(member) = Membership::of(setup.home, &self.name, &self.recall.dir)? {
+            confine(member, known, setup)?;
+        }
+        if let Some(known) = known {
+            if let Some(conversation) = &self.recall.conversation {
+                known.resume(setup, &conversation.id);
+            }
+            known.set_up_terminal(setup).await?;
+        }
+        if let Some(entrance) = &setup.entrance {
+            entrance.open()?;
+            if setup.is_proven {
+                entrance.note_proof()?;
+            }
+        }
+        Ok(())
     }
 
     pub async fn register(self, home: &Home, place: &PaneChoice) -> Result<PendingTerminal> {
@@ -176,14 +226,8 @@ impl TerminalPlan {
         home.ensure_channels()?;
         let _lock = home.lock_sessions()?;
         check_name(home, &self.name, self.replace)?;
-        let files = &RunFiles::open(home, &self.name)?;
-        let interrupted_at = files.interrupted_at();
-        files.clear()?;
-        // The conversation comes back with the turn that desk has interrupted on its screen.
-        if self.recall.conversation.is_some() {
-            files.set_interrupted(interrupted_at)?;
-        }
-        home.save_briefings(&self.name, &Briefings::default())?;
+        let files = &self.fresh_run_files(home)?;
+
         let mut setup = TerminalSetup {
             home,
             session: &self.name,
@@ -204,22 +248,8 @@ impl TerminalPlan {
             .and_then(|name| name.to_str())
             .unwrap_or_default();
         let known = programs::of_command(command);
-        if let Some(member) = Membership::of(home, &self.name, &dir)? {
-            join_team(member, known, &mut setup)?;
-        }
-        if let Some(known) = known {
-            self.recall
-                .conversation
-                .iter()
-                .for_each(|it| known.resume(&mut setup, &it.id));
-            known.set_up_terminal(&mut setup).await?;
-        }
-        if let Some(entrance) = &setup.entrance {
-            entrance.open()?;
-            if setup.is_proven {
-                entrance.note_proof()?;
-            }
-        }
+        self.complete(&mut setup, known).await?;
+
         let (listener, _) = files.bind(Socket::Launch, |path| UnixListener::bind(path))?;
         let pane = self.pane(home, desk, place).await?;
         let via = match known {
@@ -255,6 +285,7 @@ impl TerminalPlan {
         })
     }
 
+    /// Opens the pane, unless it is the caller's own. A new pane runs desk, which waits for the launch.
     async fn pane(&self, home: &Home, desk: &Path, place: &PaneChoice) -> Result<Pane> {
         let label =
             Handle::slug(self.name.as_str()).map_or("agent".into(), |slug| slug.to_string());
@@ -321,7 +352,7 @@ impl PendingTerminal {
     }
 
     async fn hand_over(&self) -> std::io::Result<()> {
-        let (mut pane, _) = tokio::time::timeout(KNOWN_START, self.listener.accept()).await??;
+        let (mut pane, _) = tokio::time::timeout(START_TIMEOUT, self.listener.accept()).await??;
         pane.write_all(&serde_json::to_vec(&self.launch)?).await
     }
 
@@ -340,19 +371,13 @@ impl PendingTerminal {
         })?;
         let transport = Registered::new(home.clone());
         let is_known = programs::of_type(kind).is_some();
-        let has_settled = || async {
-            let mut seen = transport.probe(name).await;
-            if seen.is_ok() && is_known && matches!(via, Via::Tmux(_)) {
-                tokio::time::sleep(SECOND_LOOK).await;
-                seen = transport.probe(name).await;
-            }
-            Some(seen).filter(|seen| !matches!(seen, Err(Obstacle::Booting(_))))
+        let timeout = if is_known {
+            START_TIMEOUT
+        } else {
+            UNKNOWN_START_TIMEOUT
         };
-        let seen = poll(
-            if is_known { KNOWN_START } else { UNKNOWN_START },
-            has_settled,
-        )
-        .await;
+        let seen = poll(timeout, || self.probe_once_started(&transport)).await;
+
         // In this order, a program that ends in between either closes its pane or is noticed.
         tmux::keep_after_exit(pane, false).await;
         if tmux::require_alive(name, pane).is_err() {
@@ -367,6 +392,22 @@ impl PendingTerminal {
             None if is_known => Some("its program is still starting; look at its pane".into()),
             _ => None,
         })
+    }
+
+    /// Whether the terminal could take a prompt. `None` while its program is still starting.
+    async fn probe_once_started(&self, transport: &Registered) -> Option<Result<(), Obstacle>> {
+        let session = &self.session;
+        let mut seen = transport.probe(&session.name).await;
+        let is_read_from_screen =
+            matches!(session.via, Via::Tmux(_)) && programs::of_type(&session.kind).is_some();
+        if seen.is_ok() && is_read_from_screen {
+            tokio::time::sleep(SECOND_LOOK).await;
+            seen = transport.probe(&session.name).await;
+        }
+        match seen {
+            Err(Obstacle::Booting(_)) => None,
+            seen => Some(seen),
+        }
     }
 }
 

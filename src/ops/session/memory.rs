@@ -14,32 +14,26 @@ use crate::{Error, Result};
 
 /// Remembers the conversation that a terminal is in now.
 pub async fn note(home: &Home, transport: &dyn Transport, name: &SessionName) -> Result<()> {
-    let Some(now) = transport.resumable(name).await else {
+    let Some(conversation) = transport.resumable(name).await else {
         return Ok(());
     };
     let home = home.clone();
     let name = name.clone();
     blocking(move || {
-        let outdated = || {
-            Ok(home
-                .recall(&name)?
-                .filter(|recall| recall.conversation.as_ref() != Some(&now)))
-        };
-        let Some(_lock) = Result::<_>::and_then(outdated(), |it| {
-            it.map(|_| home.lock_sessions()).transpose()
-        })?
-        else {
+        // The conversation is mostly the same as at the last look, and then no lock is needed.
+        let Some(recall) = home.recall(&name)? else {
             return Ok(());
         };
-        outdated()?.map_or(Ok(()), |recall| {
-            home.save_recall(
-                &name,
-                &Recall {
-                    conversation: Some(now.clone()),
-                    ..recall
-                },
-            )
-        })
+        if recall.conversation.as_ref() == Some(&conversation) {
+            return Ok(());
+        }
+
+        let _lock = home.lock_sessions()?;
+        let Some(mut recall) = home.recall(&name)? else {
+            return Ok(());
+        };
+        recall.conversation = Some(conversation);
+        home.save_recall(&name, &recall)
     })
     .await
 }
@@ -55,40 +49,42 @@ pub(super) fn name_in(home: &Home, name: &SessionName, dir: &Path) -> Result<Ses
     let mut candidate = name.clone();
     let mut folders = project.iter().rev().take(2);
     loop {
-        let is_foreign = |other: &Path| other.is_dir() && project_of(other) != project;
-        let Some(other) = home
-            .session(&candidate)?
-            .filter(|it| it.via.is_terminal() && is_foreign(&it.dir))
-        else {
+        let Some(other) = home.session(&candidate)? else {
             return Ok(candidate);
         };
+        let is_of_other_project = other.dir.is_dir() && project_of(&other.dir) != project;
+        if !other.via.is_terminal() || !is_of_other_project {
+            return Ok(candidate);
+        }
+
         let longer = folders
             .next()
             .and_then(|folder| Handle::slug(&format!("{} {candidate}", folder.to_string_lossy())));
-        candidate = longer
-            .ok_or_else(|| find::taken(&other))?
-            .as_str()
-            .parse()?;
+        let Some(longer) = longer else {
+            return Err(find::taken(&other));
+        };
+        candidate = longer.as_str().parse()?;
     }
 }
 
 /// The terminal that `desk run NAME` alone brings back: this project's, or else the one of that name.
 pub(super) fn recall(home: &Home, name: &SessionName, dir: &Path) -> Result<(SessionName, Recall)> {
-    let own = name_in(home, name, dir)
-        .ok()
-        .filter(|own| home.recall(own).is_ok_and(|it| it.is_some()));
-    let name = own.unwrap_or(name.clone());
-    let start = format!("desk run {} -- PROGRAM", shell_word(name.as_str()));
-    match home.recall(&name)? {
-        Some(Recall { dir, .. }) if !dir.is_dir() => Err(Error::refused(format!(
-            "{name} ran in {}, which is gone",
-            dir.display()
-        ))
-        .hint(format!("to start it here: {start}"))),
-        Some(recall) => Ok((name, recall)),
-        None => Err(Error::usage(format!(
-            "no terminal called {name} has been run, so its program is not known"
-        ))
-        .hint(format!("name it: {start}"))),
+    let mut name = name.clone();
+    if let Ok(in_project) = name_in(home, &name, dir)
+        && let Ok(Some(_)) = home.recall(&in_project)
+    {
+        name = in_project;
     }
+
+    let start = format!("desk run {} -- PROGRAM", shell_word(name.as_str()));
+    let Some(recall) = home.recall(&name)? else {
+        let problem =
+            format!("no terminal called {name} has been run, so its program is not known");
+        return Err(Error::usage(problem).hint(format!("name it: {start}")));
+    };
+    if !recall.dir.is_dir() {
+        let problem = format!("{name} ran in {}, which is gone", recall.dir.display());
+        return Err(Error::refused(problem).hint(format!("to start it here: {start}")));
+    }
+    Ok((name, recall))
 }

@@ -10,3 +10,4 @@ pub mod probe;
 pub mod register;
 pub mod run;
 pub mod stop;
+pub mod survey;

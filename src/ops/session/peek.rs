@@ -24,15 +24,14 @@ impl Operation for PeekTerminal {
             tmux::require_own(name, pane).await?;
             tmux::require_screen(pane).await
         };
-        let mut rows = runtime::new()?
+        let screen = runtime::new()?
             .block_on(look)
-            .map_err(|why| Error::failed(why.reason()))?
-            .rows;
-        rows.truncate(
-            rows.iter()
-                .rposition(|row| !row.trim().is_empty())
-                .map_or(0, |last| last + 1),
-        );
+            .map_err(|obstacle| Error::failed(obstacle.reason()))?;
+
+        let mut rows = screen.rows;
+        while rows.last().is_some_and(|row| row.trim().is_empty()) {
+            rows.pop();
+        }
         Ok(rows)
     }
 }

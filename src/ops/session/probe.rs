@@ -15,7 +15,7 @@ use crate::{Result, runtime};
 pub const LOOKS_AT_ONCE: usize = 8;
 
 pub async fn look(transport: &dyn Transport, session: &SessionName) -> TerminalStatus {
-    let (doing, reason) = match transport.probe(session).await {
+    let (state, reason) = match transport.probe(session).await {
         Ok(()) if transport.activity(session).await == QueueState::Busy => {
             (MemberState::Working, None)
         }
@@ -27,36 +27,34 @@ pub async fn look(transport: &dyn Transport, session: &SessionName) -> TerminalS
         Err(Obstacle::Held(why)) => (MemberState::Held, Some(why)),
         Err(Obstacle::Offline(why)) => (MemberState::Offline, Some(why)),
     };
-    let typed_at = if doing == MemberState::Working {
-        transport.typed_at(session).await
-    } else {
-        None
-    };
-    let question = if doing == MemberState::NeedsYou {
-        transport.question(session).await
-    } else {
-        None
-    };
-    TerminalStatus {
+    let mut status = TerminalStatus {
         session: session.clone(),
-        doing,
+        state,
         reason,
-        question,
+        question: None,
         since: Timestamp::now(),
-        typed_at,
+        typed_at: None,
+    };
+    match state {
+        MemberState::Working => status.typed_at = transport.typed_at(session).await,
+        MemberState::NeedsYou => status.question = transport.question(session).await,
+        _ => {}
     }
+    status
 }
 
 /// Copies a terminal's new model calls from its program's records into the ledger.
 pub async fn meter(home: &Home, transport: &dyn Transport, session: &SessionName) -> Result<()> {
     let reader = home.clone();
     let name = session.clone();
-    let before = blocking(move || Ledger::open(&reader)?.meters(&name)).await?;
-    let mut read = before.clone();
-    let calls = transport.expenses(session, &mut read).await;
-    if calls.is_empty() && read == before {
+    let old_meters = blocking(move || Ledger::open(&reader)?.meters(&name)).await?;
+
+    let mut meters = old_meters.clone();
+    let calls = transport.expenses(session, &mut meters).await;
+    if calls.is_empty() && meters == old_meters {
         return Ok(());
     }
+
     let typed_at = if calls.is_empty() {
         None
     } else {
@@ -64,27 +62,22 @@ pub async fn meter(home: &Home, transport: &dyn Transport, session: &SessionName
     };
     let home = home.clone();
     let session = session.clone();
-    blocking(move || Ledger::create(&home)?.meter(&session, &calls, &read, typed_at)).await
+    blocking(move || Ledger::create(&home)?.meter(&session, &calls, &meters, typed_at)).await
 }
 
 /// Looks at each of these terminals now, and meters it. A sandbox may forbid both.
-pub fn survey(cx: &Context<'_>, terminals: &[&Session]) -> Vec<TerminalStatus> {
-    let transport = &*cx.parts.transport;
-    let one = |Session { name, .. }: &&Session| {
-        let name = name.clone();
-        async move {
-            cx.home.or_report(meter(cx.home, transport, &name).await);
-            look(transport, &name).await
-        }
+pub fn look_at_all(cx: &Context<'_>, terminals: &[&Session]) -> Vec<TerminalStatus> {
+    if terminals.is_empty() {
+        return Vec::new();
+    }
+    let Some(runtime) = cx.home.or_report(runtime::new()) else {
+        return Vec::new();
     };
-    let all = futures::stream::iter(terminals)
-        .map(one)
-        .buffer_unordered(LOOKS_AT_ONCE)
-        .collect();
-    let runtime = (!terminals.is_empty())
-        .then(|| cx.home.or_report(runtime::new()))
-        .flatten();
-    runtime
-        .map(|runtime| runtime.block_on(all))
-        .unwrap_or_default()
+    let transport = &*cx.parts.transport;
+    let looks = futures::stream::iter(terminals).map(async |session| {
+        let name = &session.name;
+        cx.home.or_report(meter(cx.home, transport, name).await);
+        look(transport, name).await
+    });
+    runtime.block_on(looks.buffer_unordered(LOOKS_AT_ONCE).collect())
 }

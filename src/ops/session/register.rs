@@ -50,49 +50,67 @@ impl Operation for AddSession {
     type Reply = (Session, Option<String>);
 
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
-        let added = runtime::new()?.block_on(add(cx.home, self))?;
-        members::bind_again(cx, &added.0)?;
+        let (session, obstacle) = runtime::new()?.block_on(add(cx.home, self))?;
+        members::bind_again(cx, &session)?;
         // Whatever is queued for it need not wait out a back-off. With no server, nothing waits.
         let _ = cx.server.act(cx, EngineAction::DrainReadyAll);
-        Ok(added)
+        Ok((session, obstacle))
     }
 }
 
+/// What has been found at an address.
+struct ResolvedAddress {
+    via: Via,
+    kind: Option<MemberType>,
+    /// The folder that a pane is in.
+    dir: Option<PathBuf>,
+    /// Why a delivery would wait right now.
+    obstacle: Option<String>,
+}
+
 async fn add(home: &Home, request: AddSession) -> Result<(Session, Option<String>)> {
-    let AddSession {
-        name,
-        connection,
-        dir,
-        replace,
-    } = request;
-    let may_move = replace || dir.is_some();
-    let (via, kind, found_dir, hazard) = match connection {
-        SessionAddress::Exec { command, timeout } => {
-            let program = command.split_whitespace().next();
-            let program = program.ok_or_else(|| Error::usage("the command of --exec is empty"))?;
-            let kind = program.rsplit('/').next().and_then(MemberType::of_program);
-            if timeout.is_some_and(|timeout| timeout.is_zero()) {
-                return Err(
-                    Error::usage("a timeout of 0 leaves the command no time to run")
-                        .hint("give a longer one, such as --timeout 24h"),
-                );
-            }
-            let timeout = timeout.map_or(Via::usual_timeout(), |timeout| timeout.as_secs().max(1));
-            (Via::Exec { command, timeout }, kind, PathBuf::new(), None)
+    let name = request.name;
+    let may_move = request.replace || request.dir.is_some();
+    let found = resolve(home, request.connection).await?;
+    let dir = request.dir.or(found.dir).unwrap_or_else(|| ".".into());
+    let dir = find::folder(&dir)?;
+
+    let _lock = home.lock_sessions()?;
+    if let Some(old) = find::predecessor(home, &name)? {
+        if !request.replace && !old.via.has_same_target(&found.via) {
+            return Err(find::taken(&old));
         }
+        if !may_move && old.dir != dir && found.via.pane().is_none() {
+            let problem = format!("session {name} already exists, in {}", old.dir.display());
+            return Err(
+                Error::refused(problem).hint("to move it here, add --dir . or choose another name")
+            );
+        }
+    }
+    let session = Session {
+        name,
+        kind: found.kind.unwrap_or_else(MemberType::bash),
+        dir,
+        via: found.via,
+    };
+    home.save_session(&session)?;
+    Ok((session, found.obstacle))
+}
+
+async fn resolve(home: &Home, address: SessionAddress) -> Result<ResolvedAddress> {
+    match address {
+        SessionAddress::Exec { command, timeout } => resolve_command(command, timeout),
         SessionAddress::Codex { thread, profile } => {
             let program = child::find_program("codex".as_ref())?;
             let binding = Binding::Thread(thread.clone());
             let codex = codex::locate(program, &Environment::current(home), profile, binding);
-            let hazard = codex::require_open(&codex, &thread)
-                .err()
-                .map(|why| why.reason().to_owned());
-            (
-                Via::Codex(codex),
-                MemberType::of_program("codex"),
-                PathBuf::new(),
-                hazard,
-            )
+            let obstacle = codex::require_open(&codex, &thread).err();
+            Ok(ResolvedAddress {
+                via: Via::Codex(codex),
+                kind: MemberType::of_program("codex"),
+                dir: None,
+                obstacle: obstacle.map(|obstacle| obstacle.reason().to_owned()),
+            })
         }
         SessionAddress::Tmux {
             target,
@@ -100,33 +118,37 @@ async fn add(home: &Home, request: AddSession) -> Result<(Session, Option<String
             hold,
         } => {
             let found = tmux::find(socket.as_deref(), &target, hold).await?;
-            (Via::Tmux(found.pane), found.kind, found.dir, found.hazard)
-        }
-    };
-    let dir = find::folder(
-        &dir.or(found_dir.is_dir().then_some(found_dir))
-            .unwrap_or_else(|| ".".into()),
-    )?;
-    let _lock = home.lock_sessions()?;
-    if let Some(old) = find::predecessor(home, &name)? {
-        if !replace && !old.via.has_same_target(&via) {
-            return Err(find::taken(&old));
-        } else if !may_move && old.dir != dir && via.pane().is_none() {
-            return Err(Error::refused(format!(
-                "session {name} already exists, in {}",
-                old.dir.display()
-            ))
-            .hint("to move it here, add --dir . or choose another name"));
+            Ok(ResolvedAddress {
+                via: Via::Tmux(found.pane),
+                kind: found.kind,
+                dir: found.dir.is_dir().then_some(found.dir),
+                obstacle: found.hazard,
+            })
         }
     }
-    let session = Session {
-        name,
-        kind: kind.unwrap_or_else(MemberType::bash),
-        dir,
-        via,
+}
+
+fn resolve_command(command: String, timeout: Option<Duration>) -> Result<ResolvedAddress> {
+    let Some(program) = command.split_whitespace().next() else {
+        return Err(Error::usage("the command of --exec is empty"));
     };
-    home.save_session(&session)?;
-    Ok((session, hazard))
+    let kind = program.rsplit('/').next().and_then(MemberType::of_program);
+    let timeout = match timeout {
+        Some(Duration::ZERO) => {
+            return Err(
+                Error::usage("a timeout of 0 leaves the command no time to run")
+                    .hint("give a longer one, such as --timeout 24h"),
+            );
+        }
+        Some(timeout) => timeout.as_secs().max(1),
+        None => Via::usual_timeout(),
+    };
+    Ok(ResolvedAddress {
+        via: Via::Exec { command, timeout },
+        kind,
+        dir: None,
+        obstacle: None,
+    })
 }
 
 pub struct ListSessions;
@@ -139,7 +161,7 @@ impl Operation for ListSessions {
     }
 }
 
-/// Its queue goes, and its members stay with no session. A session that is added again under the name
+/// Removes a session and its queue. Its members stay, with no session. A session that is added again under the name
 /// gets them back, and is told of what it has not read.
 pub struct RemoveSession(pub SessionName);
 

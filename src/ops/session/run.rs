@@ -35,71 +35,89 @@ impl Operation for RunTerminal {
     }
 
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
-        let (name, mut recall) = match self.what {
-            None => memory::recall(cx.home, &self.name, &find::folder(".".as_ref())?)?,
-            Some(recall) if self.replace => (self.name.clone(), recall),
-            Some(recall) => (
-                memory::name_in(cx.home, &self.name, &find::folder(&recall.dir)?)?,
-                recall,
-            ),
-        };
-        let name = &name;
+        let (name, mut recall) = self.resolve(cx)?;
         let runtime = runtime::new()?;
-        // This waits for a program whose pane has just been closed, so that it leaves its name and its records.
-        let is_running = launch::is_running(cx.home, name)?;
+        // If its pane has just been closed, this waits until the program has ended and saved its records.
+        let is_running = launch::is_running(cx.home, &name)?;
         if self.resumes && !is_running {
             // Its hooks may have reported a conversation since a server last looked.
-            runtime.block_on(memory::note(cx.home, &*cx.parts.transport, name))?;
-            let is_same = |old: &Recall| {
-                old.dir == recall.dir && old.command.first() == recall.command.first()
-            };
-            recall.conversation = cx
-                .home
-                .recall(name)?
-                .filter(is_same)
-                .and_then(|old| old.conversation);
+            runtime.block_on(memory::note(cx.home, &*cx.parts.transport, &name))?;
+            recall.conversation = None;
+            if let Some(old) = cx.home.recall(&name)?
+                && old.dir == recall.dir
+                && old.command.first() == recall.command.first()
+            {
+                recall.conversation = old.conversation;
+            }
         }
+
         let plan = TerminalPlan::new(cx.home, name.clone(), recall, self.replace)?;
+        // A channel that does not exist must fail before anything is started.
         for channel in &self.join {
             cx.store.channel(channel)?;
         }
         cx.server.ensure_running()?;
         let pending = runtime.block_on(plan.register(cx.home, &self.pane))?;
         members::bind_again(cx, &pending.session)?;
-
-        // A new run knows nothing of its channels, nor of notices that the last one took and never used.
-        for channel in members::channels_of(cx, name)? {
-            if let Some(member) = channel.member_of_session(name) {
-                cx.store.set_briefed(&channel.name, member, false)?;
-            }
-        }
+        forget_briefings(cx, &name)?;
         for channel in &self.join {
-            // A second project's session has the plain handle too, wherever that is free.
-            let now = cx.store.channel(channel)?;
-            let is_free =
-                |it: &Handle| now.member(it).is_none() && now.member_of_session(name).is_none();
-            let handle =
-                Handle::slug(self.name.as_str()).filter(|it| *name != self.name && is_free(it));
-            members::add(
-                cx,
-                channel,
-                &[Newcomer::Session {
-                    session: name.clone(),
-                    handle,
-                }],
-                &Traits::default(),
-            )?;
+            self.join(cx, channel, &name)?;
         }
-        // Without this the server would notice at its next sweep, or after a back-off.
-        let nudge = || drop(cx.server.act(cx, EngineAction::DrainReadyAll));
-        nudge();
+
+        nudge_server(cx);
         if let PaneChoice::Here(_) = self.pane {
             match pending.become_program()? {}
         }
-        let waits_for = runtime.block_on(pending.start(cx.home))?;
-        nudge();
-        Ok((pending.session, waits_for))
+        let obstacle = runtime.block_on(pending.start(cx.home))?;
+        nudge_server(cx);
+        Ok((pending.session, obstacle))
     }
+}
+
+impl RunTerminal {
+    /// The session's name in this project, and what is to run in it.
+    fn resolve(&self, cx: &Context<'_>) -> Result<(SessionName, Recall)> {
+        let Some(recall) = self.what.clone() else {
+            return memory::recall(cx.home, &self.name, &find::folder(".".as_ref())?);
+        };
+        if self.replace {
+            return Ok((self.name.clone(), recall));
+        }
+        let name = memory::name_in(cx.home, &self.name, &find::folder(&recall.dir)?)?;
+        Ok((name, recall))
+    }
+
+    fn join(&self, cx: &Context<'_>, channel: &ChannelName, session: &SessionName) -> Result<()> {
+        // A session that has its project's name in front still gets the plain handle, if that is free.
+        let current = cx.store.channel(channel)?;
+        let mut handle = None;
+        if *session != self.name
+            && let Some(plain) = Handle::slug(self.name.as_str())
+            && current.member(&plain).is_none()
+            && current.member_of_session(session).is_none()
+        {
+            handle = Some(plain);
+        }
+        let session = session.clone();
+        let newcomer = Newcomer::Session { session, handle };
+        members::add(cx, channel, &[newcomer], &Traits::default())?;
+        Ok(())
+    }
+}
+
+/// A new run knows nothing of its channels, nor of notices that the last one took and never used.
+fn forget_briefings(cx: &Context<'_>, session: &SessionName) -> Result<()> {
+    for channel in members::channels_of(cx, session)? {
+        if let Some(member) = channel.member_of_session(session) {
+            cx.store.set_briefed(&channel.name, member, false)?;
+        }
+    }
+    Ok(())
+}
+
+/// Without this, the server would notice the terminal only at its next sweep, or after a back-off.
+fn nudge_server(cx: &Context<'_>) {
+    let _ = cx.server.act(cx, EngineAction::DrainReadyAll);
 }
 
 /// In a new pane, becomes the program of the [`RunTerminal`] that opened the pane.

@@ -1,30 +1,25 @@
 //! Stopping sessions at once, and letting them go on.
 
+use std::collections::BTreeSet;
+
 use futures::future::join_all;
 use serde::Serialize;
 
 use super::find;
+use super::survey::MemberSurvey;
 use crate::error::Kind;
+use crate::member_status::Work;
 use crate::ops::admin::engine;
 use crate::ops::agent::stop;
 use crate::ops::context::Context;
 use crate::ops::operation::Operation;
 use crate::protocol::api::wire::EngineAction;
-use crate::protocol::session::queue::{Obstacle, Pause, QueueState};
+use crate::protocol::session::presence::Presence;
+use crate::protocol::session::queue::{Obstacle, PauseCause};
 use crate::protocol::{ChannelName, Line, Session, SessionName, Via};
 use crate::store::Ledger;
 use crate::store::{Activity, EngineFiles, Turns};
 use crate::{Result, runtime};
-
-/// The reason of the pauses that `desk down` makes.
-pub const TEAM_IS_DOWN: &str = "its team is down";
-
-pub fn is_for_down_team(pause: &Pause) -> bool {
-    pause
-        .reason
-        .as_ref()
-        .is_some_and(|it| it.as_str() == TEAM_IS_DOWN)
-}
 
 /// Which sessions a command is for.
 #[derive(Clone, Debug)]
@@ -84,91 +79,108 @@ impl Operation for StopSessions {
 
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
         let sessions = self.0.sessions(cx)?;
-        // All are paused first, so that none starts on what another says as it is stopped.
-        let reason = Some(Line::lossy("stopped with desk stop"));
-        let pauses = EngineFiles::new(cx.home.clone())
-            .pauses()
-            .unwrap_or_default();
-        let is_down = |name: &SessionName| {
-            pauses
-                .iter()
-                .any(|it| it.session_id == *name && is_for_down_team(it))
-        };
-        for session in sessions.iter().filter(|it| !is_down(&it.name)) {
-            engine::pause(cx.home, &session.name, reason.clone())?;
-        }
-        let queues = match cx.server.presence() {
-            Err(error) if error.kind == Kind::NoServer => Vec::new(),
-            presence => cx.home.or_report(presence).unwrap_or_default().queues,
-        };
-        let is_served = |name: &SessionName| {
-            queues.iter().any(|it| {
-                it.session_id == *name && (it.state == QueueState::Busy || !it.items.is_empty())
-            })
-        };
-        let (terminals, others): (Vec<_>, Vec<_>) =
-            sessions.iter().partition(|it| it.via.is_terminal());
-        let mut halts = Vec::new();
-        for Session { name, via, .. } in &others {
-            let turns = match via {
-                Via::Acp(agent) => Turns::find(cx.home, &agent.id)?,
-                _ => None,
-            };
-            let is_working = |turns: &&Turns| turns.activity() != Ok(Activity::Idle);
-            let working = turns.as_ref().filter(is_working);
-            // The server is told first, or it would take the turn's end for the agent's own doing.
-            if is_served(name) {
-                cx.server.act(
-                    cx,
-                    EngineAction::CancelWork {
-                        session_id: name.clone(),
-                    },
-                )?;
-            }
-            if let Some(turns) = working.filter(is_working) {
-                turns.request_stop()?;
-            }
-            halts.push(Halt::new(name, Ok(working.is_some() || is_served(name))));
-        }
-        let terminal_halts = interrupt_terminals(cx, &terminals)?;
-        for (session, halt) in others.into_iter().zip(&mut halts) {
-            if let Some(named) = session.clone().into_agent().filter(|_| halt.interrupted)
-                && let Err(error) = stop::stop(cx.home, &named)
-            {
-                *halt = Halt::new(&named.name, Err(error.message));
-            }
-        }
-        halts.extend(terminal_halts);
-        halts.sort_by(|a, b| a.name.cmp(&b.name));
-        Ok(halts)
+        let reason = Line::lossy("stopped with desk stop");
+        pause_and_interrupt(cx, &sessions, PauseCause::Operator, &reason)
     }
+}
+
+pub fn pause_and_interrupt(
+    cx: &Context<'_>,
+    sessions: &[Session],
+    cause: PauseCause,
+    reason: &Line,
+) -> Result<Vec<Halt>> {
+    // All are paused first, so that none starts on what another says as it is stopped.
+    for session in sessions {
+        engine::pause(cx.home, &session.name, cause, Some(reason.clone()))?;
+    }
+    let presence = match cx.server.presence() {
+        Err(error) if error.kind == Kind::NoServer => Presence::default(),
+        presence => cx.home.or_report(presence).unwrap_or_default(),
+    };
+
+    // Every session is told to stop before any is waited for.
+    let mut halts = Vec::new();
+    let mut terminals = Vec::new();
+    let mut stopping = Vec::new();
+    for session in sessions {
+        if session.via.is_terminal() {
+            terminals.push(session);
+        } else if request_stop(cx, session, &presence)? {
+            stopping.push(session);
+        } else {
+            halts.push(Halt::new(&session.name, Ok(false)));
+        }
+    }
+    halts.extend(interrupt_terminals(cx, &terminals)?);
+    for session in stopping {
+        halts.push(await_stop(cx, session));
+    }
+    halts.sort_by(|a, b| a.name.cmp(&b.name));
+    Ok(halts)
+}
+
+/// Asks a headless agent or a command to stop. Returns whether it was at work.
+fn request_stop(cx: &Context<'_>, session: &Session, presence: &Presence) -> Result<bool> {
+    let ledger = Ledger::open_or_empty(cx.home);
+    let work = MemberSurvey::new(cx.home, &ledger, presence).work(session)?;
+    let is_run_by_server = match work {
+        // Background work is no turn, and so cannot be interrupted.
+        None | Some(Work::Background) => return Ok(false),
+        Some(Work::Turn { item, .. }) => item.is_some(),
+        Some(_) => true,
+    };
+
+    // The server is told first, or it would take the turn's end for the agent's own doing.
+    if is_run_by_server {
+        cancel_work(cx, &session.name)?;
+    }
+    if let Via::Acp(agent) = &session.via
+        && let Some(turns) = Turns::find(cx.home, &agent.id)?
+        && turns.activity() != Ok(Activity::Idle)
+    {
+        turns.request_stop()?;
+    }
+    Ok(true)
+}
+
+fn await_stop(cx: &Context<'_>, session: &Session) -> Halt {
+    if let Some(named) = session.clone().into_agent()
+        && let Err(error) = stop::stop(cx.home, &named)
+    {
+        return Halt::new(&session.name, Err(error.message));
+    }
+    Halt::new(&session.name, Ok(true))
+}
+
+fn cancel_work(cx: &Context<'_>, session: &SessionName) -> Result<()> {
+    let session_id = session.clone();
+    cx.server.act(cx, EngineAction::CancelWork { session_id })?;
+    Ok(())
 }
 
 fn interrupt_terminals(cx: &Context<'_>, terminals: &[&Session]) -> Result<Vec<Halt>> {
     if terminals.is_empty() {
         return Ok(Vec::new());
     }
-    let interrupt = async |Session { name, .. }: &&Session| {
-        let outcome = match cx.parts.transport.interrupt(name).await {
+    let interruptions = terminals.iter().map(async |session| {
+        let outcome = match cx.parts.transport.interrupt(&session.name).await {
+            Ok(was_in_turn) => Ok(was_in_turn),
             Err(Obstacle::Offline(_)) => Ok(false),
-            outcome => outcome.map_err(|obstacle| obstacle.reason().to_owned()),
+            Err(obstacle) => Err(obstacle.reason().to_owned()),
         };
-        Halt::new(name, outcome)
-    };
-    let halts = runtime::new()?.block_on(join_all(terminals.iter().map(interrupt)));
-    for Halt { name, .. } in halts.iter().filter(|halt| halt.interrupted) {
+        Halt::new(&session.name, outcome)
+    });
+    let halts = runtime::new()?.block_on(join_all(interruptions));
+
+    for halt in halts.iter().filter(|halt| halt.interrupted) {
         // This makes the server look at the pane again. With no server, nobody has an old picture.
-        let _ = cx.server.act(
-            cx,
-            EngineAction::CancelWork {
-                session_id: name.clone(),
-            },
-        );
+        let _ = cancel_work(cx, &halt.name);
     }
     Ok(halts)
 }
 
-/// Ends pauses, and the rests of providers that have failed. Returns the sessions that were paused.
+/// Ends pauses, and the back-offs of providers that have failed. Returns the sessions that go on.
 pub struct ResumeSessions(pub Whom);
 
 impl Operation for ResumeSessions {
@@ -176,27 +188,39 @@ impl Operation for ResumeSessions {
 
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
         let chosen = self.0.sessions(cx)?;
-        let mut pauses = EngineFiles::new(cx.home.clone()).pauses()?;
-        // A team that is down comes back as a whole, with desk up.
-        pauses.retain(|it| matches!(self.0, Whom::Named(_)) || !is_for_down_team(it));
-        let mut names: Vec<SessionName> = pauses.into_iter().map(|it| it.session_id).collect();
-        names
-            .retain(|name| matches!(self.0, Whom::All) || chosen.iter().any(|it| it.name == *name));
-        names.sort();
-        for name in &names {
-            cx.server.act(
-                cx,
-                EngineAction::ResumeSession {
-                    session_id: name.clone(),
-                },
-            )?;
-        }
-        let ledger = Ledger::open_or_empty(cx.home);
-        for session in chosen {
-            if ledger.end_outage(&session)? && !names.contains(&session.name) {
-                names.push(session.name);
+        // A team that is down comes back as a whole with desk up, unless a member is named.
+        let only = match self.0 {
+            Whom::Named(_) => None,
+            Whom::Channel(_) | Whom::All => Some(PauseCause::Operator),
+        };
+
+        let mut to_resume = BTreeSet::new();
+        let mut staying_down = BTreeSet::new();
+        for pause in EngineFiles::new(cx.home.clone()).pauses()? {
+            // `--all` also ends the pauses of sessions that are no longer registered.
+            let is_chosen = matches!(self.0, Whom::All)
+                || chosen
+                    .iter()
+                    .any(|session| session.name == pause.session_id);
+            if only.is_some_and(|cause| cause != pause.cause) {
+                staying_down.insert(pause.session_id);
+            } else if is_chosen {
+                to_resume.insert(pause.session_id);
             }
         }
-        Ok(names)
+        for name in &to_resume {
+            let session_id = name.clone();
+            cx.server
+                .act(cx, EngineAction::ResumeSession { session_id, only })?;
+        }
+
+        let mut resumed: Vec<SessionName> = to_resume.difference(&staying_down).cloned().collect();
+        let ledger = Ledger::open_or_empty(cx.home);
+        for session in chosen {
+            if ledger.end_outage(&session)? && !resumed.contains(&session.name) {
+                resumed.push(session.name);
+            }
+        }
+        Ok(resumed)
     }
 }

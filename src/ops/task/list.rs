@@ -23,15 +23,14 @@ pub struct ListTasks {
     pub all: bool,
 }
 
-fn is_of(task: &Task, me: &Handle) -> bool {
-    let is_me = |member: &Option<Handle>| member.as_ref() == Some(me);
-    task.is_held_by(me)
-        || is_me(&task.spec.assignee)
-        || (task.state == TaskState::Review && is_me(&task.reviewer))
-        || task
-            .block
-            .as_ref()
-            .is_some_and(|block| block.asked.contains(me))
+fn concerns(task: &Task, member: &Handle) -> bool {
+    let is_assignee = task.spec.assignee.as_ref() == Some(member);
+    let is_reviewing = task.state == TaskState::Review && task.reviewer.as_ref() == Some(member);
+    let is_asked = task
+        .block
+        .as_ref()
+        .is_some_and(|block| block.asked.contains(member));
+    task.is_held_by(member) || is_assignee || is_reviewing || is_asked
 }
 
 impl ListTasks {
@@ -39,21 +38,27 @@ impl ListTasks {
         &self,
         cx: &Context<'_>,
         name: &ChannelName,
-        views: &mut Vec<TaskView>,
+        tasks: &mut Vec<TaskView>,
     ) -> Result<()> {
-        let Some(reading) = BoardView::of(cx.store, name)? else {
+        let Some(view) = BoardView::of(cx.store, name)? else {
             return Ok(());
         };
-        reading
-            .damage
-            .iter()
-            .for_each(|damage| cx.home.report(damage));
-        let me = match self.mine.then(|| cx.member(&reading.channel)).transpose() {
-            Err(_) if self.channel.is_none() => return Ok(()),
-            me => me?,
-        };
-        let board = &reading.board;
-        let outlook = reading.outlook(availability::of(cx, &reading.channel))?;
+        if let Some(damage) = &view.damage {
+            cx.home.report(damage);
+        }
+
+        let mut me = None;
+        if self.mine {
+            match cx.member(&view.channel) {
+                Ok(member) => me = Some(member),
+                // A list of all channels leaves out those that the caller is not in.
+                Err(_) if self.channel.is_none() => return Ok(()),
+                Err(error) => return Err(error),
+            }
+        }
+
+        let board = &view.board;
+        let outlook = view.outlook(availability::ask_server(cx, &view.channel))?;
         let ids = if self.ready {
             board.ready()
         } else {
@@ -61,11 +66,11 @@ impl ListTasks {
                 .ids(|state| self.all || !state.is_finished())
                 .collect()
         };
-        views.reserve(ids.len());
+        tasks.reserve(ids.len());
         for id in ids {
             let task = board.task(id)?;
-            if me.is_none_or(|me| is_of(&task, &me.handle)) {
-                views.push(reading.view(&outlook, task));
+            if me.is_none_or(|me| concerns(&task, &me.handle)) {
+                tasks.push(view.view(&outlook, task));
             }
         }
         Ok(())
@@ -80,15 +85,15 @@ impl Operation for ListTasks {
     }
 
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
-        let mut views = Vec::new();
+        let mut tasks = Vec::new();
         match &self.channel {
-            Some(name) => self.of_channel(cx, name, &mut views)?,
+            Some(name) => self.of_channel(cx, name, &mut tasks)?,
             None => {
                 for name in cx.channels()? {
-                    cx.home.or_report(self.of_channel(cx, &name, &mut views));
+                    cx.home.or_report(self.of_channel(cx, &name, &mut tasks));
                 }
             }
         }
-        Ok(views)
+        Ok(tasks)
     }
 }

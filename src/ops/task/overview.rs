@@ -113,7 +113,7 @@ impl Operation for SurveyBoard {
             .iter()
             .for_each(|damage| cx.home.report(damage));
         let board = &reading.board;
-        let outlook = reading.outlook(availability::of(cx, &reading.channel))?;
+        let outlook = reading.outlook(availability::ask_server(cx, &reading.channel))?;
         let tally = TaskCounts::of(board);
         let queue = queue::waiting(board)?;
         let mut cards = Vec::new();

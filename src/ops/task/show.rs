@@ -51,14 +51,14 @@ pub struct TaskDetails {
 
 /// `None` for a step that leaves the remark before it standing.
 fn remark(step: &TaskStep) -> Option<Option<String>> {
-    match step.deed {
+    match step.event {
         TaskEvent::Referred { .. }
         | TaskEvent::Released { .. }
         | TaskEvent::Blocked { .. }
-        | TaskEvent::Held { why: Some(_) } => Some(Some(notes::text(step))),
+        | TaskEvent::Held { why: Some(_), .. } => Some(Some(notes::text(step))),
         TaskEvent::Finished { .. }
         | TaskEvent::Landed { .. }
-        | TaskEvent::Held { why: None }
+        | TaskEvent::Held { why: None, .. }
         | TaskEvent::Reopened { .. } => Some(None),
         _ => None,
     }
@@ -87,7 +87,7 @@ impl Operation for ShowTask {
             .flatten();
         let steps = steps
             .into_iter()
-            .filter(|(_, step)| !matches!(step.deed, TaskEvent::Added { .. }));
+            .filter(|(_, step)| !matches!(step.event, TaskEvent::Added { .. }));
         let history = steps.map(|(at, step)| HistoryEntry {
             at,
             text: notes::text(&step),
@@ -97,7 +97,7 @@ impl Operation for ShowTask {
         let spent = ledger
             .spent_by_task(Timestamp::UNIX_EPOCH, Some((channel, *id)))?
             .pop();
-        let site = workplace::site(cx, channel)?;
+        let site = workplace::team_repo(cx, channel)?;
         let no_team = || {
             Error::refused(format!(
                 "#{channel} has no repository, so its tasks have no diff"
@@ -111,12 +111,12 @@ impl Operation for ShowTask {
             brief: notes::brief_in(&duty::as_added(cx.store, channel, &task)?, &task.spec).into(),
             history: history.collect(),
             remark,
-            setback: task.setback.clone(),
+            setback: task.feedback.clone(),
             spent: spent.map(|(.., spent)| spent).unwrap_or_default(),
             task: TaskView {
                 worktree,
                 ..reading.view(
-                    &reading.outlook(availability::of(cx, &reading.channel))?,
+                    &reading.outlook(availability::ask_server(cx, &reading.channel))?,
                     task,
                 )
             },

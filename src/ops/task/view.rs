@@ -3,76 +3,24 @@
 use jiff::{SignedDuration, Timestamp};
 
 use super::availability;
-use crate::board::next::{Outlook, Sight};
-use crate::board::{Board, BoardTransaction, Task, scheduler};
+use crate::board::{Board, BoardTransaction, MemberStates, Outlook, Task};
 use crate::error::Kind;
+use crate::ops::session::survey::MemberSurvey;
 use crate::protocol::inbox::InboxItem;
-use crate::protocol::session::presence::Presence;
 use crate::protocol::team::task::TaskView;
 use crate::protocol::{Channel, ChannelName, Conversation, Message};
 use crate::store::tasks::{Boards, LoadedBoard};
-use crate::store::{Cursor, Filter, Home, Ledger, Since, Store};
+use crate::store::{Cursor, Filter, Home, Since, Store};
 use crate::{Error, Result};
 
-/// A shared channel's members and its tasks reach another host by different ways.
+/// In a shared channel, a new member may reach another host this much later than its task does.
 const ROSTER_LAG: SignedDuration = SignedDuration::from_secs(5);
 
-/// The first message that passes `test` in a blocked task's thread, since it was blocked.
-fn find_reply(
-    store: &dyn Store,
-    channel: &ChannelName,
-    task: &Task,
-    test: &dyn Fn(&Message) -> bool,
-) -> Result<Option<Message>> {
-    let Some(block) = &task.block else {
-        return Ok(None);
-    };
-    let search = |since| {
-        let thread = Conversation::new(channel, task.file());
-        let mut found = None;
-        store.read(
-            &thread,
-            &Filter {
-                since: Some(since),
-                last: None,
-            },
-            &mut Cursor::default(),
-            &mut |entry| {
-                found = found.take().or(Some(entry.message).filter(test));
-                Ok(())
-            },
-        )?;
-        Ok(found)
-    };
-    match search(Since::Id(block.note.clone())) {
-        // The note has been deleted, or has yet to be posted.
-        Err(Error {
-            kind: Kind::NotFound,
-            ..
-        }) => search(Since::Time(task.since)),
-        found => found,
-    }
-}
-
-/// Does the chores that need no server.
-pub fn mend(store: &dyn Store, draft: &mut BoardTransaction<'_>) -> Result<()> {
-    let name = &draft.channel.name;
-    let lag = if Boards::of(store)?.is_shared(name) {
-        ROSTER_LAG
-    } else {
-        SignedDuration::ZERO
-    };
-    scheduler::mend(
-        draft,
-        &|task, test| find_reply(store, name, task, test),
-        lag,
-    )
-}
-
-/// A board, with what the next writer will find to do already applied.
+/// A board, with the steps that its next writer will add already applied.
 pub struct BoardView {
     pub channel: Channel,
     pub board: Board,
+    /// Why the rest of the board's log cannot be read.
     pub damage: Option<Error>,
 }
 
@@ -80,7 +28,9 @@ impl BoardView {
     /// `None` if the channel has never had a task.
     pub fn of(store: &dyn Store, name: &ChannelName) -> Result<Option<Self>> {
         let Ok(boards) = Boards::of(store) else {
-            return store.channel(name).map(|_| None);
+            // This store keeps no boards, but a channel that is missing is still an error.
+            store.channel(name)?;
+            return Ok(None);
         };
         let Some(LoadedBoard {
             mut board, damage, ..
@@ -88,12 +38,11 @@ impl BoardView {
         else {
             return Ok(None);
         };
+
         let channel = store.channel(name)?;
         if damage.is_none() {
-            mend(
-                store,
-                &mut BoardTransaction::new(&mut board, &channel, Timestamp::now()),
-            )?;
+            let mut transaction = BoardTransaction::new(&mut board, &channel, Timestamp::now());
+            reconcile(store, &mut transaction)?;
         }
         Ok(Some(Self {
             channel,
@@ -104,53 +53,99 @@ impl BoardView {
 
     /// Like [`Self::of`], with an empty board for a channel that has none.
     pub fn or_empty(store: &dyn Store, name: &ChannelName) -> Result<Self> {
-        let empty = || {
-            Ok(Self {
-                channel: store.channel(name)?,
-                board: Board::default(),
-                damage: None,
-            })
-        };
-        Self::of(store, name)?.map_or_else(empty, Ok)
+        if let Some(view) = Self::of(store, name)? {
+            return Ok(view);
+        }
+        Ok(Self {
+            channel: store.channel(name)?,
+            board: Board::default(),
+            damage: None,
+        })
     }
 
-    pub fn outlook(&self, sight: Sight) -> Result<Outlook<'_>> {
-        Outlook::new(&self.board, &self.channel, sight, Timestamp::now())
+    pub fn outlook(&self, states: MemberStates) -> Result<Outlook<'_>> {
+        Outlook::new(&self.board, &self.channel, states, Timestamp::now())
     }
 
     pub fn view(&self, outlook: &Outlook<'_>, task: Task) -> TaskView {
         let mut view = outlook.view(task);
-        if let Some(next) = view.next.as_mut().filter(|_| self.damage.is_some()) {
-            *next = "@human mends the board's log".into();
+        if self.damage.is_some() && view.next.is_some() {
+            view.next = Some("@human mends the board's log".into());
         }
         view
     }
+}
+
+/// Adds the steps that need no server, such as reopening a task whose question has been answered.
+pub fn reconcile(store: &dyn Store, transaction: &mut BoardTransaction<'_>) -> Result<()> {
+    let name = &transaction.channel.name;
+    let lag = if Boards::of(store)?.is_shared(name) {
+        ROSTER_LAG
+    } else {
+        SignedDuration::ZERO
+    };
+    crate::board::reconcile::run(
+        transaction,
+        &|task, is_answer| find_reply(store, name, task, is_answer),
+        lag,
+    )
+}
+
+/// The first answer in a blocked task's thread, since the task was blocked.
+fn find_reply(
+    store: &dyn Store,
+    channel: &ChannelName,
+    task: &Task,
+    is_answer: &dyn Fn(&Message) -> bool,
+) -> Result<Option<Message>> {
+    let Some(block) = &task.block else {
+        return Ok(None);
+    };
+    let thread = Conversation::new(channel, task.file());
+    match first_match(store, &thread, Since::Id(block.note.clone()), is_answer) {
+        // The note has been deleted, or has yet to be posted.
+        Err(error) if error.kind == Kind::NotFound => {
+            first_match(store, &thread, Since::Time(task.since), is_answer)
+        }
+        found => found,
+    }
+}
+
+fn first_match(
+    store: &dyn Store,
+    thread: &Conversation,
+    since: Since,
+    is_match: &dyn Fn(&Message) -> bool,
+) -> Result<Option<Message>> {
+    let filter = Filter {
+        since: Some(since),
+        last: None,
+    };
+    let mut found = None;
+    store.read(thread, &filter, &mut Cursor::default(), &mut |entry| {
+        if found.is_none() && is_match(&entry.message) {
+            found = Some(entry.message);
+        }
+        Ok(())
+    })?;
+    Ok(found)
 }
 
 /// What a channel's board has for the operator.
 pub fn inbox(
     home: &Home,
     store: &dyn Store,
-    ledger: &Ledger,
-    presence: &Presence,
+    survey: &MemberSurvey<'_>,
     name: &ChannelName,
 ) -> Result<Vec<InboxItem>> {
-    let Some(reading) = BoardView::of(store, name)? else {
+    let Some(view) = BoardView::of(store, name)? else {
         return Ok(Vec::new());
     };
-    if let Some(error) = &reading.damage {
-        let item = InboxItem::damage(error, format!("desk tasks list {name}"));
-        return Ok(vec![InboxItem {
-            channel: Some(name.clone()),
-            ..item
-        }]);
+    if let Some(error) = &view.damage {
+        let mut item = InboxItem::damage(error, format!("desk tasks list {name}"));
+        item.channel = Some(name.clone());
+        return Ok(vec![item]);
     }
-    reading
-        .outlook(availability::given(
-            home,
-            ledger,
-            &reading.channel,
-            presence,
-        ))?
-        .inbox()
+    let states = availability::from_survey(home, survey, &view.channel);
+    view.outlook(states)?.inbox()
 }

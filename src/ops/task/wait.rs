@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::view::BoardView;
 use super::{availability, workplace};
 use crate::Result;
-use crate::board::Task;
+use crate::board::{Board, Outlook};
 use crate::ops::message::absence;
 use crate::ops::message::alarm::Alarm;
 use crate::ops::{Context, Operation};
@@ -15,10 +15,10 @@ use crate::protocol::ChannelName;
 use crate::protocol::team::task::{TaskId, TaskState, TaskView};
 
 /// One call waits this long at most, which is less than a client waits for a reply.
-const MAX_PATIENCE: Duration = Duration::from_secs(20);
+const MAX_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// A terminal's state changes no file, so a waiter also looks this often.
-const LOOK: Duration = Duration::from_secs(1);
+const POLL_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Returns once the wait is over, or `patience` has passed.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -51,64 +51,91 @@ pub struct TaskProgress {
 }
 
 impl AwaitTasks {
-    /// The tasks are listed only if the wait is over, or with `is_last`.
+    /// Looks at the board once. The tasks are listed only if the wait is over, or if this look is the
+    /// last.
     fn look(&self, cx: &Context<'_>, is_last: bool) -> Result<TaskProgress> {
-        let reading = BoardView::or_empty(cx.store, &self.channel)?;
-        let BoardView {
-            board,
-            channel,
-            damage,
-        } = &reading;
-        damage.clone().map_or(Ok(()), Err)?;
-        let mut ids = self.ids.clone();
-        ids.iter()
-            .try_for_each(|id| board.require(&self.channel, *id).map(drop))?;
-        if ids.is_empty() {
-            ids.extend(board.ids(|state| !state.is_finished()));
+        let view = BoardView::or_empty(cx.store, &self.channel)?;
+        if let Some(error) = &view.damage {
+            return Err(error.clone());
         }
-        let outlook = reading.outlook(availability::of(cx, channel))?;
-        let all =
-            |test: fn(TaskState) -> bool| ids.iter().filter_map(|id| board.state(*id)).all(test);
-        // Whoever gets a task back goes on at once, so its worktree must have the target's side by then.
-        let is_back = || {
-            let site = workplace::site(cx, &self.channel)?;
-            let me = cx.member(channel)?;
-            let is_pending = |task: &Task| {
-                let is_due = task.state == TaskState::Working
-                    && task.is_held_by(&me.handle)
-                    && task.cue.is_none()
-                    && task.hold.is_none();
-                is_due
-                    && site.iter().any(|site| {
-                        site.needs_worktree(&me.handle, task) && workplace::of(site, task).is_none()
-                    })
-            };
-            Result::<_>::Ok(
-                !ids.iter()
-                    .filter_map(|id| board.task(*id).ok())
-                    .any(|task| is_pending(&task)),
-            )
+        let ids = self.awaited(&view.board)?;
+        let outlook = view.outlook(availability::ask_server(cx, &view.channel))?;
+        let outcome = if self.review {
+            review_outcome(cx, &view, &ids)?
+        } else {
+            outcome(cx, &view, &outlook, &ids)?
         };
-        let outcome = match self.review {
-            true if all(|state| state == TaskState::Done) => WaitOutcome::Finished,
-            true if all(|state| !matches!(state, TaskState::Review | TaskState::Landing))
-                && is_back()? =>
-            {
-                WaitOutcome::Stuck
+
+        let mut tasks = Vec::new();
+        if is_last || outcome != WaitOutcome::Pending {
+            for id in ids {
+                tasks.push(outlook.view(view.board.task(id)?));
             }
-            false if all(TaskState::is_finished) => WaitOutcome::Finished,
-            false if !outlook.is_moving(ids.clone(), &cx.member(channel)?.handle)? => {
-                WaitOutcome::Stuck
-            }
-            _ => WaitOutcome::Pending,
-        };
-        ids.retain(|_| is_last || outcome != WaitOutcome::Pending);
-        let tasks = ids.into_iter().map(|id| Ok(outlook.view(board.task(id)?)));
-        Ok(TaskProgress {
-            outcome,
-            tasks: tasks.collect::<Result<_>>()?,
-        })
+        }
+        Ok(TaskProgress { outcome, tasks })
     }
+
+    fn awaited(&self, board: &Board) -> Result<Vec<TaskId>> {
+        if self.ids.is_empty() {
+            return Ok(board.ids(|state| !state.is_finished()).collect());
+        }
+        for id in &self.ids {
+            board.require(&self.channel, *id)?;
+        }
+        Ok(self.ids.clone())
+    }
+}
+
+fn are_all(board: &Board, ids: &[TaskId], test: fn(TaskState) -> bool) -> bool {
+    ids.iter().filter_map(|id| board.state(*id)).all(test)
+}
+
+fn outcome(
+    cx: &Context<'_>,
+    view: &BoardView,
+    outlook: &Outlook<'_>,
+    ids: &[TaskId],
+) -> Result<WaitOutcome> {
+    if are_all(&view.board, ids, TaskState::is_finished) {
+        return Ok(WaitOutcome::Finished);
+    }
+    let me = cx.member(&view.channel)?;
+    if outlook.is_moving(ids, &me.handle)? {
+        return Ok(WaitOutcome::Pending);
+    }
+    Ok(WaitOutcome::Stuck)
+}
+
+fn review_outcome(cx: &Context<'_>, view: &BoardView, ids: &[TaskId]) -> Result<WaitOutcome> {
+    if are_all(&view.board, ids, |state| state == TaskState::Done) {
+        return Ok(WaitOutcome::Finished);
+    }
+    let is_judged = |state| !matches!(state, TaskState::Review | TaskState::Landing);
+    if are_all(&view.board, ids, is_judged) && !is_worktree_pending(cx, view, ids)? {
+        return Ok(WaitOutcome::Stuck);
+    }
+    Ok(WaitOutcome::Pending)
+}
+
+/// Whether a task has come back to the caller, whose worktree is not ready for it yet. The caller
+/// starts work as soon as its wait is over, so it must have the target's changes by then.
+fn is_worktree_pending(cx: &Context<'_>, view: &BoardView, ids: &[TaskId]) -> Result<bool> {
+    let repo = workplace::team_repo(cx, &view.channel.name)?;
+    let me = cx.member(&view.channel)?;
+    let Some(repo) = repo else {
+        return Ok(false);
+    };
+    for task in ids.iter().flat_map(|id| view.board.task(*id)) {
+        let is_back = task.is_worked_on_by(&me.handle) && task.prompt.is_none();
+        if is_back
+            && task.hold.is_none()
+            && repo.needs_worktree(&me.handle, &task)
+            && workplace::of(&repo, &task).is_none()
+        {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }
 
 impl Operation for AwaitTasks {
@@ -119,24 +146,21 @@ impl Operation for AwaitTasks {
     }
 
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
-        let patience = self
-            .patience
-            .map_or(MAX_PATIENCE, |given| given.min(MAX_PATIENCE));
-        let alarm = Alarm::new(cx.store, Some(&self.channel), Some(patience));
+        let timeout = self.patience.unwrap_or(MAX_TIMEOUT).min(MAX_TIMEOUT);
+        let alarm = Alarm::new(cx.store, Some(&self.channel), Some(timeout));
         let mut is_last = false;
         loop {
-            match absence::outlast(cx.store, &self.channel, false, self.look(cx, is_last))? {
-                Some(progress) if is_last || progress.outcome != WaitOutcome::Pending => {
-                    return Ok(progress);
-                }
-                None if is_last => {
-                    return Ok(TaskProgress {
-                        outcome: WaitOutcome::Pending,
-                        tasks: Vec::new(),
-                    });
-                }
-                _ => is_last = !alarm.sleep_at_most(LOOK),
+            let progress = self.look(cx, is_last);
+            // There is nothing to see while the channel's folder is away.
+            let progress = absence::outlast(cx.store, &self.channel, false, progress)?;
+            let progress = progress.unwrap_or(TaskProgress {
+                outcome: WaitOutcome::Pending,
+                tasks: Vec::new(),
+            });
+            if is_last || progress.outcome != WaitOutcome::Pending {
+                return Ok(progress);
             }
+            is_last = !alarm.sleep_at_most(POLL_INTERVAL);
             cx.authorize_again(std::slice::from_ref(&self.channel))?;
         }
     }

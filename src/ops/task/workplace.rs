@@ -12,94 +12,105 @@ use crate::protocol::{ChannelName, Handle};
 use crate::work::{TeamRepo, file, worktree_jobs};
 use crate::{Error, Result};
 
-const LOOK: Duration = Duration::from_millis(20);
+const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 /// A caller with a token waits no longer than this for a reply.
-const REMOTE_PATIENCE: Duration = Duration::from_secs(20);
+const REMOTE_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// `None` unless the channel is a team with a repository.
-pub(super) fn site(cx: &Context<'_>, channel: &ChannelName) -> Result<Option<TeamRepo>> {
-    Ok(cx
-        .home
-        .team(channel)?
-        .map(|team| TeamRepo::new(cx.home, &cx.parts.store, team)))
+pub(super) fn team_repo(cx: &Context<'_>, channel: &ChannelName) -> Result<Option<TeamRepo>> {
+    let team = cx.home.team(channel)?;
+    Ok(team.map(|team| TeamRepo::new(cx.home, &cx.parts.store, team)))
 }
 
-/// Its holder's worktree, if that is ready for it.
-pub(super) fn of(site: &TeamRepo, task: &Task) -> Option<PathBuf> {
-    let holder = task
-        .holder
-        .as_ref()
-        .filter(|_| task.state == TaskState::Working)?;
-    worktree_jobs::is_ready(site, holder, task).then(|| site.team.worktree(holder.as_str()))
+/// The worktree of the member that works on the task, once it is ready for that task.
+pub(super) fn of(repo: &TeamRepo, task: &Task) -> Option<PathBuf> {
+    if task.state == TaskState::Working
+        && let Some(holder) = &task.holder
+        && worktree_jobs::is_ready(repo, holder, task)
+    {
+        return Some(repo.team.worktree(holder.as_str()));
+    }
+    None
 }
 
-/// Otherwise what would land is an older snapshot, and not what the member has done.
+/// Refuses to finish a task that the member's worktree does not hold. What would land then is an
+/// older snapshot, and not what the member has done.
 pub(super) fn require_holding(
     cx: &Context<'_>,
     channel: &ChannelName,
     member: &Handle,
     task: &Task,
 ) -> Result<()> {
-    if task.spec.no_code
-        || site(cx, channel)?.is_none_or(|site| worktree_jobs::holds(&site, member, task))
-    {
+    if task.spec.no_code {
         return Ok(());
     }
-    Err(Error::new(Kind::Conflict, format!("the worktree of @{member} is not ready for {}, so nothing in it would land", task.id))
-        .hint("the server makes it ready, for an agent once its turn has ended; if the repository has moved, run desk up there"))
+    let Some(repo) = team_repo(cx, channel)? else {
+        return Ok(());
+    };
+    if worktree_jobs::holds(&repo, member, task) {
+        return Ok(());
+    }
+    let id = task.id;
+    let problem =
+        format!("the worktree of @{member} is not ready for {id}, so nothing in it would land");
+    let hint = "the server makes it ready, for an agent once its turn has ended; \
+                if the repository has moved, run desk up there";
+    Err(Error::new(Kind::Conflict, problem).hint(hint))
 }
 
-/// An edit to the team's file does nothing until it is approved.
+/// Warns if the team's file has been edited, since an edit does nothing until it is approved.
 pub(super) fn warn_of_changes(cx: &Context<'_>, channel: &ChannelName) -> Result<()> {
     let Some(team) = cx.home.team(channel)? else {
         return Ok(());
     };
     if file::read(&team.repository).is_ok_and(|now| now.terms() != team.file.terms()) {
-        cx.home.report(
-            &Error::failed("desk.toml has changed, and the team still goes by the old one")
-                .hint("run desk up"),
-        );
+        let warning =
+            Error::failed("desk.toml has changed, and the team still goes by the old one");
+        cx.home.report(&warning.hint("run desk up"));
     }
     Ok(())
 }
 
-/// Waits until the worktree is ready for a task that `member` holds. With no server, makes it so.
+/// Waits until the server has made the worktree ready for a task that `member` holds. If no server
+/// will, prepares the worktree itself.
 pub(super) fn await_ready(
     cx: &Context<'_>,
     channel: &ChannelName,
     id: TaskId,
     member: &Handle,
 ) -> Result<Option<PathBuf>> {
-    let (Some(site), started) = (site(cx, channel)?, Instant::now()) else {
+    let Some(repo) = team_repo(cx, channel)? else {
         return Ok(None);
     };
-    let failed = |why: String| {
-        Error::failed(format!(
-            "{id} is yours, but its worktree is not ready: {why}"
-        ))
-        .hint(format!(
-            "see where it stands: desk tasks show {channel} {id}"
-        ))
-    };
+    let started = Instant::now();
+    let is_remote = !matches!(cx.scope, Scope::Home);
     loop {
-        let task = site.board()?.task(id)?;
-        if task.state != TaskState::Working
-            || !task.is_held_by(member)
-            || !site.needs_worktree(member, &task)
-        {
+        let task = repo.board()?.task(id)?;
+        if !task.is_worked_on_by(member) || !repo.needs_worktree(member, &task) {
             return Ok(None);
-        } else if let Some(dir) = of(&site, &task) {
+        }
+        if let Some(dir) = of(&repo, &task) {
             return Ok(Some(dir));
-        } else if let Some(why) = task.hold {
-            return Err(failed(why));
-        } else if site.team.up_since.is_none() || !availability::quick(cx.home).is_served {
-            worktree_jobs::prepare(&site, member, &task, &|| true)
-                .map_err(|error| failed(error.message))?;
-        } else if !matches!(cx.scope, Scope::Home) && started.elapsed() > REMOTE_PATIENCE {
+        }
+        if let Some(hold) = &task.hold {
+            return Err(not_ready(channel, id, &hold.why));
+        }
+
+        if repo.team.up_since.is_none() || !availability::without_server(cx.home).is_served {
+            worktree_jobs::prepare(&repo, member, &task, &|| true)
+                .map_err(|error| not_ready(channel, id, &error.message))?;
+        } else if is_remote && started.elapsed() > REMOTE_TIMEOUT {
             return Ok(None);
         } else {
-            std::thread::sleep(LOOK);
+            std::thread::sleep(POLL_INTERVAL);
         }
     }
+}
+
+fn not_ready(channel: &ChannelName, id: TaskId, why: &str) -> Error {
+    let problem = format!("{id} is yours, but its worktree is not ready: {why}");
+    Error::failed(problem).hint(format!(
+        "see where it stands: desk tasks show {channel} {id}"
+    ))
 }

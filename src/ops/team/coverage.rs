@@ -15,6 +15,11 @@ use crate::store::Home;
 use crate::store::teams::TeamRecord;
 use crate::{Error, Result};
 
+fn session_of(home: &Home, team: &TeamRecord, handle: &Handle) -> Option<Session> {
+    let name = team.sessions.get(handle)?;
+    home.session(name).ok()?
+}
+
 /// The program that an agent of a team's file runs, if desk knows it.
 fn facts_of(home: &Home, entry: &AgentEntry, session: Option<Session>) -> Option<Facts> {
     if entry.command.is_some() {
@@ -41,10 +46,7 @@ fn guarded_facts(home: &Home, team: &TeamRecord, handle: &Handle) -> Option<Fact
     if entry.trust || team.file.confinement(entry, true) != Confinement::Commands {
         return None;
     }
-    let session = team
-        .sessions
-        .get(handle)
-        .and_then(|name| home.session(name).ok()?);
+    let session = session_of(home, team, handle);
     facts_of(home, entry, session)
 }
 
@@ -60,8 +62,8 @@ pub(super) fn omissions(home: &Home, team: &TeamRecord) -> Vec<String> {
             continue;
         };
         let Some(route) = facts.route else { continue };
-        let files = facts.folder_files.iter().copied();
-        let mut omitted = Vec::from_iter(files.filter(|name| team.repository.join(name).exists()));
+        let mut omitted = facts.folder_files.to_vec();
+        omitted.retain(|name| team.repository.join(name).exists());
         if !route.starts_servers {
             omitted.push("your local MCP servers");
         }
@@ -105,10 +107,7 @@ fn exception(
     handle: &Handle,
     entry: &AgentEntry,
 ) -> Option<String> {
-    let session = team
-        .sessions
-        .get(handle)
-        .and_then(|name| home.session(name).ok()?);
+    let session = session_of(home, team, handle);
     let agent = session
         .clone()
         .and_then(Session::into_agent)
@@ -138,18 +137,13 @@ pub(super) fn exceptions(home: &Home, team: &TeamRecord) -> Result<Vec<String>> 
     if !team.file.sandbox {
         return Ok(Vec::new());
     }
-    let describe = |(handle, entry): (Handle, &AgentEntry)| {
-        Some(format!(
-            "{handle} {}.",
-            exception(home, team, &handle, entry)?
-        ))
-    };
-    Ok(team
-        .file
-        .members()?
-        .into_iter()
-        .filter_map(describe)
-        .collect())
+    let mut lines = Vec::new();
+    for (handle, entry) in team.file.members()? {
+        if let Some(why) = exception(home, team, &handle, entry) {
+            lines.push(format!("{handle} {why}."));
+        }
+    }
+    Ok(lines)
 }
 
 /// Says which terminal runs a version of its program that has yet to show that it uses the sandbox.
@@ -158,7 +152,9 @@ pub(super) fn report_unproven(home: &Home, team: &TeamRecord) -> Result<()> {
         let Some(session) = home.session(name)? else {
             continue;
         };
-        if let Some(route) = guard::route_of(home, &session)?.filter(|route| !route.is_proven()) {
+        if let Some(route) = guard::route_of(home, &session)?
+            && !route.is_proven()
+        {
             let problem = format!(
                 "{name} has no blanket approval yet, since {} is not known to send its commands into the sandbox",
                 route.program

@@ -6,10 +6,10 @@ use serde::Serialize;
 
 use super::{panes, roster};
 use crate::board::LandingOutcome;
-use crate::ops::admin::engine;
-use crate::ops::session::find;
-use crate::ops::session::stop::TEAM_IS_DOWN;
-use crate::ops::{Context, Operation, StopSessions, Whom};
+use crate::ops::session::{find, stop};
+use crate::ops::{Context, Operation};
+use crate::protocol::hold::Hold;
+use crate::protocol::session::queue::PauseCause;
 use crate::protocol::{ChannelName, Line};
 use crate::work::{TeamRepo, Worktree, repository};
 use crate::{Error, Result};
@@ -35,81 +35,83 @@ impl Operation for StopTeam {
 
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
         let _lock = cx.home.lock_teams()?;
-        let team = repository::team_at(cx.home, &find::folder(&self.dir)?)?;
-        let mut team = team.ok_or_else(|| {
-            Error::not_found("this folder has no team")
-                .hint("go to the repository in which you ran desk up")
-        })?;
+        let Some(mut team) = repository::team_at(cx.home, &find::folder(&self.dir)?)? else {
+            return Err(Error::not_found("this folder has no team")
+                .hint("go to the repository in which you ran desk up"));
+        };
         team.up_since = None;
         cx.home.save_team(&team)?;
-        let site = TeamRepo::new(cx.home, &cx.parts.store, team.clone());
-        // A prompt that waits for `up` might otherwise reach its agent before the worktree is ready.
-        for task in site
-            .board()?
-            .working()?
-            .iter()
-            .filter(|task| task.cue.is_some())
-        {
-            site.record(
-                task,
-                LandingOutcome::Returned("Its team was brought down in the middle of it.".into()),
-            )?;
-        }
-        let sessions = Vec::from_iter(
-            team.sessions
-                .values()
-                .filter_map(|name| cx.home.session(name).ok()?),
-        );
-        for halt in cx.call(StopSessions(Whom::Named(
-            sessions.iter().map(|it| it.name.clone()).collect(),
-        )))? {
-            engine::pause(cx.home, &halt.name, Some(Line::lossy(TEAM_IS_DOWN)))?;
-        }
-        sessions
-            .iter()
-            .try_for_each(|session| panes::close(cx, session))?;
 
+        let repo = TeamRepo::new(cx.home, &cx.parts.store, team);
+        stop_agents(cx, &repo)?;
         let mut stopped = StoppedTeam {
-            channel: site.team.channel.clone(),
+            channel: repo.team.channel.clone(),
             refs: Vec::new(),
             folders: Vec::new(),
         };
+
         let mut worktrees = Vec::new();
         for name in cx.home.worktree_names(&stopped.channel)? {
-            let Some(mut worktree) = Worktree::find(&site, &name)? else {
+            let Some(mut worktree) = Worktree::find(&repo, &name)? else {
                 continue;
             };
             worktree.end_processes()?;
             if !worktree.is_scratch() {
-                let failed = |error: Error| {
-                    Error::failed(format!(
-                        "cannot keep the work in {}: {}",
-                        site.team.worktree(&name).display(),
-                        error.message
-                    ))
-                };
-                stopped.refs.extend(worktree.put_away().map_err(|error| {
-                    failed(error).hint("the team is down, and nothing was removed")
-                })?);
+                stopped.refs.extend(keep_work(&mut worktree)?);
             }
             worktrees.push(worktree);
         }
-        if self.remove {
-            for worktree in worktrees {
-                stopped.folders.extend(worktree.remove()?);
-            }
-            // It stays if anything else is in it.
-            let _ = std::fs::remove_dir(&site.team.root);
-            // Until its tasks have landed, the board must go on asking for that.
-            if site
-                .board()?
-                .ids(|state| !state.is_finished())
-                .next()
-                .is_none()
-            {
-                roster::disband(cx, &site.team)?;
-            }
+        if !self.remove {
+            return Ok(stopped);
+        }
+
+        for worktree in worktrees {
+            stopped.folders.extend(worktree.remove()?);
+        }
+        // The folder stays if anything else is in it.
+        let _ = std::fs::remove_dir(&repo.team.root);
+        // While a task is unfinished, the board must know that its work is to land.
+        if !repo.board()?.has_unfinished() {
+            roster::disband(cx, &repo.team)?;
         }
         Ok(stopped)
     }
+}
+
+fn stop_agents(cx: &Context<'_>, repo: &TeamRepo) -> Result<()> {
+    let mut sessions = Vec::new();
+    for name in repo.team.sessions.values() {
+        if let Ok(Some(session)) = cx.home.session(name) {
+            sessions.push(session);
+        }
+    }
+    // A board that cannot be read must not keep the agents running.
+    cx.home.or_report(return_prompted_tasks(repo));
+
+    let reason = Line::lossy(&Hold::TeamDown.text());
+    stop::pause_and_interrupt(cx, &sessions, PauseCause::TeamDown, &reason)?;
+    for session in &sessions {
+        panes::close(cx, session)?;
+    }
+    Ok(())
+}
+
+/// A prompt that waited for `desk up` might reach its agent before the worktree is ready again.
+fn return_prompted_tasks(repo: &TeamRepo) -> Result<()> {
+    for task in repo.board()?.working()? {
+        if task.prompt.is_some() {
+            let why = "Its team was brought down in the middle of it.";
+            repo.record(&task, LandingOutcome::Returned(why.into()))?;
+        }
+    }
+    Ok(())
+}
+
+/// Saves a worktree's work in git. Returns the ref that has it, if it has not landed.
+fn keep_work(worktree: &mut Worktree<'_>) -> Result<Option<String>> {
+    worktree.put_away().map_err(|error| {
+        let dir = worktree.dir.display();
+        Error::failed(format!("cannot keep the work in {dir}: {}", error.message))
+            .hint("the team is down, and nothing was removed")
+    })
 }

@@ -35,13 +35,11 @@ impl Operation for InitTeam {
             return Err(Error::refused(format!("{} already exists", path.display()))
                 .hint("start its team: desk up"));
         }
-        let (provider, (offers, _)) = (providers::default(cx.home)?, providers::list(cx.home)?);
-        let others = Vec::from_iter(
-            offers
-                .into_iter()
-                .map(|offer| offer.id)
-                .filter(|id| *id != provider),
-        );
+        let provider = providers::default(cx.home)?;
+        let (offers, _) = providers::list(cx.home)?;
+        let mut others: Vec<ProviderName> = offers.into_iter().map(|offer| offer.id).collect();
+        others.retain(|id| *id != provider);
+
         let text = starter::text(commands.as_ref(), &provider, &others);
         let written =
             std::fs::File::create_new(&path).and_then(|mut file| file.write_all(text.as_bytes()));
@@ -50,7 +48,7 @@ impl Operation for InitTeam {
         Ok(Started {
             path,
             provider,
-            check: commands.map(|it| it.check),
+            check: commands.map(|commands| commands.check),
         })
     }
 }

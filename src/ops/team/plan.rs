@@ -15,33 +15,40 @@ use crate::sandbox::survey;
 use crate::store::Home;
 use crate::store::sandboxes::SandboxRecord;
 use crate::store::tasks::Boards;
-use crate::store::teams::{TeamFolders, TeamRecord};
+use crate::store::teams::TeamRecord;
 use crate::work::file;
 use crate::work::repository::{self, Repository};
 use crate::{Error, Result};
 
 pub(super) struct TeamPlan {
     pub repository: Repository,
+    /// The commit at which the target is, or is to be made.
     pub start: Oid,
+    /// The record that the last `desk up` has left.
     pub old: Option<TeamRecord>,
     pub team: TeamRecord,
     pub sandbox: SandboxRecord,
 }
 
-/// The folder's name, and then that with its parent's in front.
+/// The names to try for a new team's channel, the best first.
 fn channel_names(dir: &Path) -> Vec<ChannelName> {
-    let mut names = dir.iter().rev().map(|name| name.to_string_lossy());
-    let own = names.next().unwrap_or_default();
-    let parent = names.next().unwrap_or_default();
-    let slug = |text: String| Handle::slug(&text)?.as_str().replace('_', "-").parse().ok();
-    [
+    let mut folders = dir.iter().rev().map(|name| name.to_string_lossy());
+    let own = folders.next().unwrap_or_default();
+    let parent = folders.next().unwrap_or_default();
+
+    let mut names = Vec::new();
+    for text in [
         own.to_string(),
         format!("{parent} {own}"),
         format!("team {own}"),
-    ]
-    .into_iter()
-    .filter_map(slug)
-    .collect()
+    ] {
+        if let Some(slug) = Handle::slug(&text)
+            && let Ok(name) = slug.as_str().replace('_', "-").parse()
+        {
+            names.push(name);
+        }
+    }
+    names
 }
 
 fn choose_channel(
@@ -50,44 +57,60 @@ fn choose_channel(
     file: &TeamFile,
     old: Option<&TeamRecord>,
 ) -> Result<ChannelName> {
-    match (old, &file.channel) {
-        (Some(old), Some(new)) if old.channel != *new => {
-            return Err(Error::refused(format!(
-                "this repository's team is #{}, and desk.toml names #{new}",
-                old.channel
-            ))
-            .hint("to start anew under that name, first run: desk down --remove"));
+    if let Some(old) = old {
+        let current = &old.channel;
+        if let Some(new) = &file.channel
+            && new != current
+        {
+            let problem =
+                format!("this repository's team is #{current}, and desk.toml names #{new}");
+            return Err(Error::refused(problem)
+                .hint("to start anew under that name, first run: desk down --remove"));
         }
-        (Some(old), _) => return Ok(old.channel.clone()),
-        _ => {}
+        return Ok(current.clone());
     }
-    let mut refusal = Error::refused("this folder's name gives no name for a channel");
-    for name in file
-        .channel
-        .clone()
-        .map_or_else(|| channel_names(dir), |name| vec![name])
-    {
-        // A team that is gone leaves its channel only to a file that names it.
-        let keeps_it = |other: &TeamFolders| {
-            let is_there = || other.repository.exists() && cx.home.team(&name) != Ok(None);
-            let is_left = file.channel.is_none() && cx.store.channel(&name).is_ok();
-            other.repository != dir && (is_left || is_there())
-        };
-        refusal = match cx.home.last_team(&name)?.filter(keeps_it) {
-            Some(other) => Error::refused(format!(
-                "#{name} is the team of {}",
-                other.repository.display()
-            )),
-            None if Boards::of(cx.store)?.is_shared(&name) => Error::refused(format!(
-                "#{name} is shared with other hosts, which cannot land work here"
-            )),
-            None => return Ok(name),
-        };
+
+    let candidates = match &file.channel {
+        Some(name) => vec![name.clone()],
+        None => channel_names(dir),
+    };
+    let mut problem = "this folder's name gives no name for a channel".to_owned();
+    for name in candidates {
+        if let Some(owner) = other_owner(cx, &name, dir, file)? {
+            problem = format!("#{name} is the team of {}", owner.display());
+        } else if Boards::of(cx.store)?.is_shared(&name) {
+            problem = format!("#{name} is shared with other hosts, which cannot land work here");
+        } else {
+            return Ok(name);
+        }
     }
-    Err(refusal.hint("choose another in desk.toml, as in channel = \"shop\""))
+    Err(Error::refused(problem).hint("choose another in desk.toml, as in channel = \"shop\""))
 }
 
-/// The handle, unless another project has a session of that name.
+/// The other repository that this channel belongs to. A team that is gone gives up its channel only
+/// to a file that names it.
+fn other_owner(
+    cx: &Context<'_>,
+    name: &ChannelName,
+    dir: &Path,
+    file: &TeamFile,
+) -> Result<Option<PathBuf>> {
+    let Some(other) = cx.home.last_team(name)? else {
+        return Ok(None);
+    };
+    if other.repository == dir {
+        return Ok(None);
+    }
+    let has_left_channel = file.channel.is_none() && cx.store.channel(name).is_ok();
+    let is_alive = other.repository.exists() && cx.home.team(name) != Ok(None);
+    if has_left_channel || is_alive {
+        return Ok(Some(other.repository));
+    }
+    Ok(None)
+}
+
+/// An agent's session is named after its handle. If another project has a session of that name, the
+/// channel's name goes in front.
 fn session_name(
     home: &Home,
     channel: &ChannelName,
@@ -116,86 +139,83 @@ fn session_name(
 }
 
 /// Fails if an agent could not start as its table says.
-fn vet(home: &Home, entry: &AgentEntry, session: &SessionName) -> Result<()> {
+fn require_startable(home: &Home, entry: &AgentEntry, name: &SessionName) -> Result<()> {
     let is_headless = entry.terminal.is_none() && entry.command.is_none();
-    let old = home.session(session)?;
-    match old.map(|old| old.into_agent().is_some()) {
-        Some(true) if !is_headless => {
-            return Err(Error::refused(format!(
-                "{session} is a headless agent; first run ta agent delete {session}"
-            )));
+    if let Some(existing) = home.session(name)? {
+        let was_headless = existing.into_agent().is_some();
+        if was_headless && !is_headless {
+            let problem = format!("{name} is a headless agent; first run ta agent delete {name}");
+            return Err(Error::refused(problem));
         }
-        Some(false) if is_headless => {
-            return Err(Error::refused(format!(
-                "{session} is no headless agent; first run desk sessions remove {session}"
-            )));
+        if is_headless && !was_headless {
+            let problem =
+                format!("{name} is no headless agent; first run desk sessions remove {name}");
+            return Err(Error::refused(problem));
         }
-        None if is_headless && entry.provider.is_none() => drop(providers::default(home)?),
-        _ => {}
+    } else if is_headless && entry.provider.is_none() {
+        providers::default(home)?;
     }
+
     if entry.terminal.is_some() && entry.role.as_str().len() > Line::MAX_BYTES {
-        return Err(Error::refused(format!(
-            "a terminal's role holds {} bytes",
-            Line::MAX_BYTES
-        )));
+        let problem = format!("a terminal's role holds {} bytes", Line::MAX_BYTES);
+        return Err(Error::refused(problem));
     }
-    entry
-        .provider
-        .iter()
-        .try_for_each(|provider| providers::require(home, provider).map(drop))?;
-    let program = entry.terminal.iter().flatten().next();
-    program
-        .iter()
-        .flat_map(|it| [it.as_str(), "tmux"])
-        .try_for_each(|it| child::find_program(it.as_ref()).map(drop))
+    if let Some(provider) = &entry.provider {
+        providers::require(home, provider)?;
+    }
+    if let Some(words) = &entry.terminal
+        && let Some(program) = words.first()
+    {
+        child::find_program(program.as_str().as_ref())?;
+        child::find_program("tmux".as_ref())?;
+    }
+    Ok(())
+}
+
+/// The session of one of the file's agents, once it is known that the agent could start.
+fn plan_session(
+    home: &Home,
+    team: &TeamRecord,
+    old: Option<&TeamRecord>,
+    handle: &Handle,
+    entry: &AgentEntry,
+) -> Result<SessionName> {
+    let name = match old.and_then(|old| old.sessions.get(handle)) {
+        Some(name) => name.clone(),
+        None => session_name(home, &team.channel, handle, &team.worktree(handle.as_str()))?,
+    };
+    require_startable(home, entry, &name)?;
+    Ok(name)
+}
+
+/// Finds the repository that `dir` is in, and the record of its team if it has had one.
+fn locate(home: &Home, dir: &Path) -> Result<(Repository, Option<TeamRecord>)> {
+    // `dir` may be in a worktree. An agent can edit the file there, so only the repository's is read.
+    if let Some(team) = repository::team_at(home, &find::folder(dir)?)? {
+        return Ok((Repository::at(home, &team.repository)?, Some(team)));
+    }
+    let repository = Repository::at(home, dir)?;
+    let team = repository.former_team(home)?;
+    Ok((repository, team))
 }
 
 impl TeamPlan {
     pub fn of(cx: &Context<'_>, dir: &Path) -> Result<Self> {
-        // An agent can edit a worktree's copy of the file, so that is never read.
-        let old = repository::team_at(cx.home, &find::folder(dir)?)?;
-        let repository = Repository::at(cx.home, old.as_ref().map_or(dir, |old| &old.repository))?;
-        let old = match old {
-            Some(old) => Some(old),
-            None => repository.former_team(cx.home)?,
-        };
+        let (repository, old) = locate(cx.home, dir)?;
         let dir = &repository.dir;
-        let file = file::read(&repository.dir)?;
+        let file = file::read(dir)?;
         let start = repository.start(&file)?;
         let channel = choose_channel(cx, dir, &file, old.as_ref())?;
-        let root = old
-            .as_ref()
-            .map(|old| old.root.clone())
-            .filter(|it| it.is_dir())
-            .unwrap_or(dir.with_added_extension("desk"));
         if dir.starts_with(cx.home.path()) {
             return Err(Error::refused(
                 "this repository is inside desk's home, which a check cannot read",
             ));
         }
-        let mut sessions = BTreeMap::new();
-        for (handle, entry) in file.members()? {
-            let known = old
-                .as_ref()
-                .and_then(|old| old.sessions.get(&handle))
-                .cloned();
-            let named = known.map_or_else(
-                || session_name(cx.home, &channel, &handle, &root.join(handle.as_str())),
-                Ok,
-            );
-            let vetted = named.and_then(|name| vet(cx.home, entry, &name).map(|()| name));
-            sessions.insert(
-                handle,
-                vetted.map_err(|error| file::mistake(dir, entry.line, error.one_line()))?,
-            );
-        }
-        let mut approved = file.terms();
-        approved.extend(
-            repository
-                .includes()
-                .iter()
-                .map(|pattern| format!("{INCLUDES}: {pattern}")),
-        );
+
+        let root = match &old {
+            Some(old) if old.root.is_dir() => old.root.clone(),
+            _ => dir.with_added_extension("desk"),
+        };
         let mut team = TeamRecord {
             repository: dir.clone(),
             copies: Vec::new(),
@@ -203,18 +223,26 @@ impl TeamPlan {
             up_since: old.as_ref().and_then(|old| old.up_since),
             channel,
             root,
-            file,
-            approved,
-            sessions,
+            approved: file.terms(),
+            sessions: BTreeMap::new(),
+            file: file.clone(),
         };
+        for (handle, entry) in file.members()? {
+            let session = plan_session(cx.home, &team, old.as_ref(), &handle, entry)
+                .map_err(|error| file::mistake(dir, entry.line, error.one_line()))?;
+            team.sessions.insert(handle, session);
+        }
+        for pattern in repository.includes() {
+            team.approved.push(format!("{INCLUDES}: {pattern}"));
+        }
+
         let shell = Environment::current(cx.home);
         let sandbox = survey::survey(cx.home, &team, &shell, repository.facts()?)?;
-        // These are terms, so that a sandbox which has become weaker is approved anew.
-        let gaps = sandbox.isolation.map(system::gaps).unwrap_or_default();
-        team.approved.extend(
-            gaps.iter()
-                .map(|gap| format!("on this system, a command can also: {gap}")),
-        );
+        // The gaps are among the terms, so that a sandbox which has become weaker is approved anew.
+        for gap in sandbox.isolation.map(system::gaps).unwrap_or_default() {
+            let term = format!("on this system, a command can also: {gap}");
+            team.approved.push(term);
+        }
         Ok(Self {
             repository,
             start,
@@ -238,7 +266,7 @@ pub struct Proposal {
     pub terms: Vec<String>,
     /// What the operator has approved last.
     pub earlier: Vec<String>,
-    /// What a command in the sandbox can reach, and what is left out there. Empty if that is no news.
+    /// What a command in the sandbox can reach, and what is left out there. Empty if that has not changed.
     pub grant: Vec<String>,
     /// Who is outside the sandbox, or must ask before its commands.
     pub exceptions: Vec<String>,
@@ -286,10 +314,11 @@ impl Operation for FindTeam {
     type Reply = Option<ChannelName>;
 
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
-        let team = (!cx.server.is_remote())
-            .then(|| repository::team_at(cx.home, &self.0))
-            .transpose()?;
-        Ok(team.flatten().map(|team| team.channel))
+        if cx.server.is_remote() {
+            return Ok(None);
+        }
+        let team = repository::team_at(cx.home, &self.0)?;
+        Ok(team.map(|team| team.channel))
     }
 }
 

@@ -1,9 +1,11 @@
 //! Makes a team's channel, sessions and members agree with its file.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use super::panes;
 use super::plan::folder_note;
+use crate::Result;
 use crate::error::Kind;
 use crate::ops::agent::change;
 use crate::ops::agent::create::{self, Naming};
@@ -17,12 +19,11 @@ use crate::protocol::agent::Agent;
 use crate::protocol::agent::variables::Variable;
 use crate::protocol::team::AgentEntry;
 use crate::protocol::text::{excerpt, shell_word};
-use crate::protocol::{Handle, Line, Routing, SessionName};
+use crate::protocol::{Channel, Handle, Line, Routing, SessionName};
 use crate::sandbox::Sandbox;
 use crate::store::teams::TeamRecord;
 use crate::store::{ChannelChange, change_channel};
 use crate::work::repository;
-use crate::{Error, Result};
 
 const MAX_ROLE_CHARS: usize = 200;
 
@@ -30,7 +31,7 @@ const MAX_ROLE_CHARS: usize = 200;
 const FORMER_VARIABLES: [&str; 2] = ["GIT_COMMITTER_EMAIL", "GIT_CONFIG_PARAMETERS"];
 
 /// A script's turn is its work on a task, which may take long.
-const COMMAND_PATIENCE: Duration = Duration::from_secs(24 * 3600);
+const COMMAND_TIMEOUT: Duration = Duration::from_secs(24 * 3600);
 
 /// One agent of a team's file.
 pub(super) struct TeamMember<'a> {
@@ -40,269 +41,291 @@ pub(super) struct TeamMember<'a> {
     pub session: SessionName,
 }
 
-pub(super) fn places(team: &TeamRecord) -> Result<Vec<TeamMember<'_>>> {
-    let place = |(handle, entry)| {
-        Some(TeamMember {
-            team,
-            session: team.sessions.get(&handle)?.clone(),
-            handle,
-            entry,
-        })
-    };
-    Ok(team.file.members()?.into_iter().filter_map(place).collect())
+pub(super) fn members(team: &TeamRecord) -> Result<Vec<TeamMember<'_>>> {
+    let mut members = Vec::new();
+    for (handle, entry) in team.file.members()? {
+        if let Some(session) = team.sessions.get(&handle).cloned() {
+            members.push(TeamMember {
+                team,
+                handle,
+                entry,
+                session,
+            });
+        }
+    }
+    Ok(members)
 }
 
-impl TeamMember<'_> {
-    pub fn dir(&self) -> std::path::PathBuf {
-        self.team.worktree(self.handle.as_str())
-    }
-
-    pub fn variables(&self, cx: &Context<'_>) -> Result<Vec<Variable>> {
-        let port = cx
-            .home
-            .worktree(&self.team.channel, self.handle.as_str())?
-            .map(|it| format!("DESK_PORT={}", it.port));
-        let own = self
-            .team
-            .file
-            .env
-            .iter()
-            .chain(&self.entry.env)
-            .map(|(name, value)| format!("{name}={value}"));
-        port.into_iter().chain(own).map(|it| it.parse()).collect()
-    }
-
-    /// Takes from an agent what this place's file has given it. What the operator has chosen by hand stays.
-    fn take_back(&self, agent: &mut Agent) {
-        let entry = self.entry;
-        let file = &self.team.file;
-        agent.allow.retain(|rule| {
-            !file.allow.contains(rule) && Some(rule) != file.rule_for_check().as_ref()
-        });
-        agent
-            .permissions
-            .take_if(|it| Some(*it) == entry.permissions);
-        agent.model.take_if(|it| Some(&*it) == entry.model.as_ref());
-        agent.thinking.take_if(|it| Some(*it) == entry.thinking);
-        agent.trusted &= !entry.trust;
-    }
-
-    fn variable_names(&self, cx: &Context<'_>) -> Result<Vec<String>> {
-        let names = self.variables(cx)?.into_iter().map(|it| it.name);
-        Ok(names.chain(FORMER_VARIABLES.map(String::from)).collect())
-    }
-
-    /// Ends an agent's part in the team. It keeps its conversation, but nothing that the file has granted.
-    pub fn vacate(&self, cx: &Context<'_>) -> Result<()> {
-        let Some(session) = cx
-            .home
-            .session(&self.session)?
-            .filter(|it| it.dir == self.dir())
-        else {
-            return Ok(());
-        };
-        Sandbox {
-            channel: self.team.channel.clone(),
-            worktree: self.handle.to_string(),
-        }
-        .stop(cx.home)?;
-        if self.entry.command.is_some() {
-            return cx.call(RemoveSession(session.name)).map(drop);
-        } else if self.entry.terminal.is_some() {
-            return panes::close(cx, &session).and_then(|()| panes::revoke(cx, &session.name));
-        }
-        let choices = Choices {
-            unset_env: self.variable_names(cx)?,
-            ..Choices::default()
-        };
-        let changed = change::change(cx.home, &self.session, |named| {
-            self.take_back(&mut named.agent);
-            choices.apply(cx.home, &mut named.agent)
-        });
-        changed.map(drop)
-    }
-
-    fn mend_agent(&self, cx: &Context<'_>, old: Option<&TeamMember<'_>>) -> Result<()> {
-        let (
-            AgentEntry {
-                role,
-                provider,
-                model,
-                thinking,
-                permissions,
-                trust,
-                ..
-            },
-            name,
-        ) = (self.entry, &self.session);
-        let mut choices = Choices {
-            provider: provider.clone(),
-            model: model.clone().map(Some),
-            thinking: thinking.map(Some),
-            permissions: *permissions,
-            role: Some(
-                format!("{role}\n\n{}", folder_note(self.team))
-                    .trim_start()
-                    .parse()?,
-            ),
-            trusted: trust.then_some(true),
-            allow: self.team.file.rules(),
-            env: self.variables(cx)?,
-            ..Choices::default()
-        };
-        let Some(session) = cx.home.session(name)? else {
-            return create::create_with(
-                cx.home,
-                Naming::Chosen(Some(name.clone())),
-                self.dir(),
-                &choices,
-                |_| Ok(()),
-            )
-            .map(drop);
-        };
-        if session.dir != self.dir() {
-            cx.call(RestartAgent {
-                name: name.clone(),
-                dir: Some(self.dir()),
-            })?;
-        }
-        choices.unset_env = old.map_or(Ok(Vec::new()), |old| old.variable_names(cx))?;
-        let changed = change::change(cx.home, name, |named| {
-            old.inspect(|old| old.take_back(&mut named.agent));
-            choices.apply(cx.home, &mut named.agent)
-        });
-        changed.map(drop)
-    }
-
-    /// A terminal is registered as it is started.
-    fn mend_session(&self, cx: &Context<'_>, old: Option<&TeamMember<'_>>) -> Result<()> {
-        let Some(script) = &self.entry.command else {
-            return if self.entry.terminal.is_some() {
-                Ok(())
-            } else {
-                self.mend_agent(cx, old)
-            };
-        };
-        let exports = self
-            .variables(cx)?
-            .into_iter()
-            .map(|it| format!("export {}={}; ", it.name, shell_word(&it.value)));
-        let connection = SessionAddress::Exec {
-            command: String::from_iter(exports) + script.as_str(),
-            timeout: Some(COMMAND_PATIENCE),
-        };
-        cx.call(AddSession {
-            name: self.session.clone(),
-            connection,
-            dir: Some(self.dir()),
-            replace: true,
-        })
-        .map(drop)
-    }
-
-    pub fn join(&self, cx: &Context<'_>) -> Result<()> {
-        let name = &self.team.channel;
-        let handle = &self.handle;
-        // A headless agent has its whole role in its own settings.
-        let length = if self.entry.terminal.is_some() {
-            Line::MAX_BYTES
-        } else {
-            MAX_ROLE_CHARS
-        };
-        let traits = Traits {
-            role: Some(Line::lossy(&excerpt(self.entry.role.as_str(), length))),
-            functions: self
-                .entry
-                .terminal
-                .is_some()
-                .then(|| folder_note(self.team)),
-            ..Traits::default()
-        };
-        if cx.store.channel(name)?.member(handle).is_some() {
-            let session = Some(Some(self.session.clone()));
-            return cx
-                .call(SetMembers {
-                    channel: name.clone(),
-                    handles: vec![handle.clone()],
-                    session,
-                    muted: None,
-                    traits,
-                })
-                .map(drop);
-        }
-        members::add(
-            cx,
-            name,
-            &[Newcomer::Session {
-                session: self.session.clone(),
-                handle: Some(handle.clone()),
-            }],
-            &traits,
-        )
-        .map(drop)
-    }
-}
-
-pub(super) fn mend(cx: &Context<'_>, team: &TeamRecord, old: Option<&TeamRecord>) -> Result<()> {
+/// Makes the channel and the sessions agree with `team`. `old` is what they agreed with before.
+pub(super) fn reconcile(
+    cx: &Context<'_>,
+    team: &TeamRecord,
+    old: Option<&TeamRecord>,
+) -> Result<()> {
     let name = &team.channel;
-    let goal = &team.file.goal;
-    if let Err(Error {
-        kind: Kind::NotFound,
-        ..
-    }) = cx.store.channel(name)
+    if cx
+        .store
+        .channel(name)
+        .is_err_and(|error| error.kind == Kind::NotFound)
     {
         cx.call(CreateChannel {
             channel: name.clone(),
-            goal: goal.clone().unwrap_or_default(),
+            goal: team.file.goal.clone().unwrap_or_default(),
             routing: Routing::Lead,
         })?;
     }
-    let (places, former) = (places(team)?, old.map_or(Ok(Vec::new()), places)?);
-    for place in &places {
-        place.mend_session(cx, former.iter().find(|it| it.handle == place.handle))?;
-        place.join(cx)?;
+
+    let current = members(team)?;
+    let mut former = match old {
+        Some(old) => members(old)?,
+        None => Vec::new(),
+    };
+    for member in &current {
+        let before = former.iter().find(|other| other.handle == member.handle);
+        member.ensure_session(cx, before)?;
+        member.join(cx)?;
     }
+
     let channel = change_channel(cx.store, name, |ChannelChange { channel, .. }| {
-        channel.goal = goal.clone().unwrap_or(channel.goal.clone());
-        channel.routing = if old.is_none() {
-            Routing::Lead
-        } else {
-            channel.routing
-        };
-        channel.members.sort_by_key(|member| {
-            places
-                .first()
-                .is_none_or(|lead| lead.handle != member.handle)
-        });
+        if let Some(goal) = &team.file.goal {
+            channel.goal = goal.clone();
+        }
+        if old.is_none() {
+            channel.routing = Routing::Lead;
+        }
+        // The file's first agent leads, and a channel's lead is its first member.
+        if let Some(lead) = current.first() {
+            channel
+                .members
+                .sort_by_key(|member| member.handle != lead.handle);
+        }
         Ok(channel.clone())
     })?;
-    // An agent that has left the file keeps its conversation and its worktree.
-    let has_left = |it: &&TeamMember<'_>| {
-        !team.sessions.contains_key(&it.handle) && channel.member(&it.handle).is_some()
-    };
-    let handles = Vec::from_iter(former.iter().filter(has_left).map(|it| it.handle.clone()));
-    if !handles.is_empty() {
-        cx.call(RemoveMembers {
-            channel: name.clone(),
-            handles,
-        })?;
+
+    former.retain(|member| !team.sessions.contains_key(&member.handle));
+    remove(cx, &channel, &former)
+}
+
+/// Removes the agents that have left the file. Each keeps its conversation and its worktree.
+fn remove(cx: &Context<'_>, channel: &Channel, departed: &[TeamMember<'_>]) -> Result<()> {
+    let mut handles = Vec::new();
+    for member in departed {
+        if channel.member(&member.handle).is_some() {
+            handles.push(member.handle.clone());
+        }
     }
-    for place in former
-        .iter()
-        .filter(|it| !team.sessions.contains_key(&it.handle))
-    {
-        place.vacate(cx)?;
+    if !handles.is_empty() {
+        let channel = channel.name.clone();
+        cx.call(RemoveMembers { channel, handles })?;
+    }
+    for member in departed {
+        member.leave(cx)?;
     }
     Ok(())
 }
 
 /// Forgets a team, once its agents have lost what its file has granted them.
 pub(super) fn disband(cx: &Context<'_>, team: &TeamRecord) -> Result<()> {
-    places(team)?
-        .iter()
-        .try_for_each(|place| place.vacate(cx))?;
+    for member in members(team)? {
+        member.leave(cx)?;
+    }
     if let Some(sandbox) = cx.home.sandbox_record(&team.channel)? {
         repository::unmark(&sandbox.git_dir)?;
     }
     cx.home.forget_team(&team.channel)
+}
+
+impl TeamMember<'_> {
+    pub fn dir(&self) -> PathBuf {
+        self.team.worktree(self.handle.as_str())
+    }
+
+    /// The worktree's port, then the team's variables, and then the agent's own.
+    pub fn variables(&self, cx: &Context<'_>) -> Result<Vec<Variable>> {
+        let mut variables = Vec::new();
+        if let Some(worktree) = cx.home.worktree(&self.team.channel, self.handle.as_str())? {
+            variables.push(format!("DESK_PORT={}", worktree.port).parse()?);
+        }
+        for (name, value) in self.team.file.env.iter().chain(&self.entry.env) {
+            variables.push(format!("{name}={value}").parse()?);
+        }
+        Ok(variables)
+    }
+
+    /// Adds the agent to the team's channel, or brings its entry there up to date.
+    pub fn join(&self, cx: &Context<'_>) -> Result<()> {
+        let channel = &self.team.channel;
+        let traits = self.traits();
+        if cx.store.channel(channel)?.member(&self.handle).is_some() {
+            cx.call(SetMembers {
+                channel: channel.clone(),
+                handles: vec![self.handle.clone()],
+                session: Some(Some(self.session.clone())),
+                muted: None,
+                traits,
+            })?;
+            return Ok(());
+        }
+
+        let newcomer = Newcomer::Session {
+            session: self.session.clone(),
+            handle: Some(self.handle.clone()),
+        };
+        members::add(cx, channel, &[newcomer], &traits)?;
+        Ok(())
+    }
+
+    /// A terminal learns its role and its folder from the channel. A headless agent has both in its
+    /// own settings, so the channel needs only the start of its role.
+    fn traits(&self) -> Traits {
+        let mut traits = Traits::default();
+        let mut max_chars = MAX_ROLE_CHARS;
+        if self.entry.terminal.is_some() {
+            traits.functions = Some(folder_note(self.team));
+            max_chars = Line::MAX_BYTES;
+        }
+        traits.role = Some(Line::lossy(&excerpt(self.entry.role.as_str(), max_chars)));
+        traits
+    }
+
+    /// `old` is this member as the last `desk up` has left it.
+    fn ensure_session(&self, cx: &Context<'_>, old: Option<&TeamMember<'_>>) -> Result<()> {
+        if let Some(script) = &self.entry.command {
+            return self.ensure_command(cx, script.as_str());
+        }
+        // A terminal is registered as it is started.
+        if self.entry.terminal.is_some() {
+            return Ok(());
+        }
+        self.ensure_agent(cx, old)
+    }
+
+    fn ensure_command(&self, cx: &Context<'_>, script: &str) -> Result<()> {
+        let mut command = String::new();
+        for variable in self.variables(cx)? {
+            let value = shell_word(&variable.value);
+            command.push_str(&format!("export {}={value}; ", variable.name));
+        }
+        command.push_str(script);
+
+        cx.call(AddSession {
+            name: self.session.clone(),
+            connection: SessionAddress::Exec {
+                command,
+                timeout: Some(COMMAND_TIMEOUT),
+            },
+            dir: Some(self.dir()),
+            replace: true,
+        })?;
+        Ok(())
+    }
+
+    fn ensure_agent(&self, cx: &Context<'_>, old: Option<&TeamMember<'_>>) -> Result<()> {
+        let name = &self.session;
+        let mut choices = self.choices(cx)?;
+        let Some(session) = cx.home.session(name)? else {
+            let naming = Naming::Chosen(Some(name.clone()));
+            create::create_with(cx.home, naming, self.dir(), &choices, |_| Ok(()))?;
+            return Ok(());
+        };
+
+        if session.dir != self.dir() {
+            cx.call(RestartAgent {
+                name: name.clone(),
+                dir: Some(self.dir()),
+            })?;
+        }
+        if let Some(old) = old {
+            choices.unset_env = old.variable_names(cx)?;
+        }
+        change::change(cx.home, name, |named| {
+            if let Some(old) = old {
+                old.revoke(&mut named.agent);
+            }
+            choices.apply(cx.home, &mut named.agent)
+        })?;
+        Ok(())
+    }
+
+    /// The settings that the file gives a headless agent.
+    fn choices(&self, cx: &Context<'_>) -> Result<Choices> {
+        let entry = self.entry;
+        let role = format!("{}\n\n{}", entry.role, folder_note(self.team));
+        Ok(Choices {
+            provider: entry.provider.clone(),
+            model: entry.model.clone().map(Some),
+            thinking: entry.thinking.map(Some),
+            permissions: entry.permissions,
+            role: Some(role.trim_start().parse()?),
+            trusted: entry.trust.then_some(true),
+            allow: self.team.file.rules(),
+            env: self.variables(cx)?,
+            ..Choices::default()
+        })
+    }
+
+    /// Ends an agent's part in the team. It keeps its conversation, but nothing that the file has
+    /// granted.
+    fn leave(&self, cx: &Context<'_>) -> Result<()> {
+        let Some(session) = cx.home.session(&self.session)? else {
+            return Ok(());
+        };
+        // The operator has moved the session, or has given its name to another.
+        if session.dir != self.dir() {
+            return Ok(());
+        }
+        let sandbox = Sandbox {
+            channel: self.team.channel.clone(),
+            worktree: self.handle.to_string(),
+        };
+        sandbox.stop(cx.home)?;
+
+        if self.entry.command.is_some() {
+            cx.call(RemoveSession(session.name))?;
+            return Ok(());
+        }
+        if self.entry.terminal.is_some() {
+            panes::close(cx, &session)?;
+            return panes::revoke(cx, &session.name);
+        }
+        let choices = Choices {
+            unset_env: self.variable_names(cx)?,
+            ..Choices::default()
+        };
+        change::change(cx.home, &self.session, |named| {
+            self.revoke(&mut named.agent);
+            choices.apply(cx.home, &mut named.agent)
+        })?;
+        Ok(())
+    }
+
+    /// Takes from an agent what the file has given it. What the operator has chosen by hand stays.
+    fn revoke(&self, agent: &mut Agent) {
+        let entry = self.entry;
+        let file = &self.team.file;
+        let check_rule = file.rule_for_check();
+        agent
+            .allow
+            .retain(|rule| !file.allow.contains(rule) && Some(rule) != check_rule.as_ref());
+        if agent.permissions == entry.permissions {
+            agent.permissions = None;
+        }
+        if agent.model == entry.model {
+            agent.model = None;
+        }
+        if agent.thinking == entry.thinking {
+            agent.thinking = None;
+        }
+        if entry.trust {
+            agent.trusted = false;
+        }
+    }
+
+    fn variable_names(&self, cx: &Context<'_>) -> Result<Vec<String>> {
+        let names = self
+            .variables(cx)?
+            .into_iter()
+            .map(|variable| variable.name);
+        Ok(names.chain(FORMER_VARIABLES.map(String::from)).collect())
+    }
 }

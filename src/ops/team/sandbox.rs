@@ -59,44 +59,45 @@ pub fn inbox(home: &Home, team: &TeamRecord, tasks: &[InboxItem]) -> Result<Vec<
         );
     }
     let failure = home.trial(&team.channel)?.failure;
-    let is_told = |cause: &str| {
-        failure
-            .iter()
-            .chain(tasks.iter().map(|item| &item.text))
-            .any(|text| text.contains(cause))
-    };
+
     let mut items = Vec::new();
-    for cause in causes.iter().filter(|cause| !is_told(cause)) {
-        let what = format!("an agent's command was refused: {cause}");
-        items.push(InboxItem::new(
-            InboxKind::Hold,
-            cause,
-            &what,
-            "desk up".into(),
-        ));
+    for cause in &causes {
+        // A task's item or the check's report may quote the same refusal.
+        let is_quoted = tasks.iter().any(|item| item.text.contains(cause))
+            || failure
+                .as_ref()
+                .is_some_and(|report| report.contains(cause));
+        if !is_quoted {
+            let what = format!("an agent's command was refused: {cause}");
+            items.push(InboxItem::new(
+                InboxKind::Hold,
+                cause,
+                &what,
+                "desk up".into(),
+            ));
+        }
     }
-    if let Some(failure) = &failure
-        && let Some(summary) = failure
-            .lines()
-            .next()
-            .map(crate::board::next::without_output)
-        && !tasks.iter().any(|item| {
-            item.text
-                .contains(&text::excerpt(summary, 100).replace('…', ""))
-        })
-    {
-        let summary = text::excerpt(summary, MAX_FAILURE_CHARS);
-        let what = format!("the check fails on {}: {summary}", team.file.target);
-        let command = format!(
-            "desk sandbox -- sh -c {}",
-            text::shell_word(team.file.check.as_str())
-        );
-        items.push(InboxItem::new(InboxKind::Hold, &what, &what, command));
+    if let Some(report) = &failure {
+        items.extend(failing_check(team, report, tasks));
     }
-    items
-        .iter_mut()
-        .for_each(|item| item.channel = Some(team.channel.clone()));
+    for item in &mut items {
+        item.channel = Some(team.channel.clone());
+    }
     Ok(items)
+}
+
+/// The item for a check that fails on the target, unless a task's item quotes that failure already.
+fn failing_check(team: &TeamRecord, report: &str, tasks: &[InboxItem]) -> Option<InboxItem> {
+    let summary = report.lines().next()?;
+    let start = text::excerpt(summary, 100).replace('…', "");
+    if tasks.iter().any(|item| item.text.contains(&start)) {
+        return None;
+    }
+    let summary = text::excerpt(summary, MAX_FAILURE_CHARS);
+    let what = format!("the check fails on {}: {summary}", team.file.target);
+    let check = text::shell_word(team.file.check.as_str());
+    let command = format!("desk sandbox -- sh -c {check}");
+    Some(InboxItem::new(InboxKind::Hold, &what, &what, command))
 }
 
 /// How well a team's sandbox holds on this machine, for `desk doctor`.
@@ -154,14 +155,14 @@ pub struct RunInSandbox {
     pub words: Vec<OsString>,
 }
 
-/// A worktree with the target's tip, apart from the check's so that a shell holds up no landing.
-fn ready_worktree<'a>(cx: &Context<'_>, site: &'a TeamRepo) -> Result<Worktree<'a>> {
-    let tip = match site.tip() {
+/// Puts the target's tip in a worktree of its own, so that a shell holds up no landing.
+fn prepare_shell_worktree(cx: &Context<'_>, repo: &TeamRepo) -> Result<()> {
+    let tip = match repo.tip() {
         Ok(tip) => tip,
         // A first `desk up` whose set-up has failed has made no target.
-        Err(_) => Repository::at(cx.home, &site.team.repository)?.start(&site.team.file)?,
+        Err(_) => Repository::at(cx.home, &repo.team.repository)?.start(&repo.team.file)?,
     };
-    let mut worktree = Worktree::open(site, SHELL, &tip)?;
+    let mut worktree = Worktree::open(repo, SHELL, &tip)?;
     if worktree.record.base.as_ref() != Some(&tip) {
         worktree.overwrite(&tip)?;
     }
@@ -171,7 +172,7 @@ fn ready_worktree<'a>(cx: &Context<'_>, site: &'a TeamRepo) -> Result<Worktree<'
             run.summary()
         )));
     }
-    Ok(worktree)
+    Ok(())
 }
 
 impl Operation for RunInSandbox {
@@ -182,17 +183,19 @@ impl Operation for RunInSandbox {
         let team = repository::team_at(cx.home, &dir)?.ok_or_else(|| {
             Error::not_found("this folder has no team").hint("start one in its repository: desk up")
         })?;
-        let site = TeamRepo::new(cx.home, &cx.parts.store, team);
-        let names = cx.home.worktree_names(&site.team.channel)?;
-        let policy = match names
+        let repo = TeamRepo::new(cx.home, &cx.parts.store, team);
+        let names = cx.home.worktree_names(&repo.team.channel)?;
+        let own_worktree = names
             .iter()
-            .find(|name| dir.starts_with(site.team.worktree(name)))
-        {
-            Some(name) => site.policy(name, Purpose::Check)?.starting_in(dir),
-            None => ready_worktree(cx, &site).and_then(|_| site.policy(SHELL, Purpose::Check))?,
+            .find(|name| dir.starts_with(repo.team.worktree(name)));
+        let policy = if let Some(name) = own_worktree {
+            repo.policy(name, Purpose::Check)?.starting_in(dir)
+        } else {
+            prepare_shell_worktree(cx, &repo)?;
+            repo.policy(SHELL, Purpose::Check)?
         };
         if self.words.is_empty() {
-            let env = Environment::from(&site.team.env);
+            let env = Environment::from(&repo.team.env);
             self.words
                 .push(env.get("SHELL").unwrap_or("/bin/sh".as_ref()).into());
         }

@@ -4,7 +4,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::error::Kind;
-use crate::protocol::session::queue::QueueStatus;
+use crate::protocol::session::queue::{PauseCause, QueueStatus};
 use crate::protocol::{
     Body, ChannelName, Conversation, FileName, Handle, Line, MessageId, SessionName, text,
 };
@@ -170,6 +170,9 @@ pub enum EngineAction {
     },
     ResumeSession {
         session_id: SessionName,
+        /// With none, every pause of the session ends.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        only: Option<PauseCause>,
     },
     DropQueue {
         session_id: SessionName,
@@ -207,7 +210,7 @@ impl EngineAction {
     pub fn session(&self) -> Option<&SessionName> {
         match self {
             Self::PauseSession { session_id, .. }
-            | Self::ResumeSession { session_id }
+            | Self::ResumeSession { session_id, .. }
             | Self::DropQueue { session_id }
             | Self::DropMessage { session_id, .. }
             | Self::Revert { session_id, .. }

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::queue::QueueStatus;
 use crate::protocol::SessionName;
+use crate::protocol::agent::AgentId;
 
 /// Of several that apply to a session, the first is shown.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -30,9 +31,10 @@ impl fmt::Display for MemberState {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TerminalStatus {
     pub session: SessionName,
-    pub doing: MemberState,
+    #[serde(rename = "doing")]
+    pub state: MemberState,
     pub reason: Option<String>,
-    /// When it was first seen doing that.
+    /// When it was first seen in that state.
     pub since: Timestamp,
     /// While it is working, when a person last typed a prompt into it.
     pub typed_at: Option<Timestamp>,
@@ -58,4 +60,17 @@ pub struct Presence {
     /// Each status lists only the item that is being sent.
     pub queues: Vec<QueueStatus>,
     pub terminals: Vec<TerminalStatus>,
+    /// The headless agents that have left work running.
+    #[serde(default)]
+    pub background: Vec<AgentId>,
+}
+
+impl Presence {
+    pub fn queue(&self, name: &SessionName) -> Option<&QueueStatus> {
+        self.queues.iter().find(|queue| queue.session_id == *name)
+    }
+
+    pub fn terminal(&self, name: &SessionName) -> Option<&TerminalStatus> {
+        self.terminals.iter().find(|seen| seen.session == *name)
+    }
 }

@@ -106,7 +106,7 @@ impl Job {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct BudgetHold {
     pub channel: ChannelName,
-    /// Names the budget, its amount and the day. Holds with the same cause are told of once.
+    /// Names the budget, its amount and the day. The operator is told once of each cause.
     pub cause: String,
     pub reason: String,
     /// The command that ends the hold.
@@ -160,7 +160,7 @@ impl Item {
         )
     }
 
-    /// How many deliveries it stands for.
+    /// How many deliveries the item stands for. Only a count of folded notices has more than one.
     pub fn weight(&self) -> u64 {
         match self {
             Self::Folded(folded) => folded.count,
@@ -209,6 +209,24 @@ pub struct Pause {
     pub paused_at: Timestamp,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reason: Option<Line>,
+    #[serde(default, skip_serializing_if = "PauseCause::is_operator")]
+    pub cause: PauseCause,
+}
+
+/// A session has at most one pause for each cause, and each ends on its own.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum PauseCause {
+    /// `desk down` has made it, and `desk up` ends it.
+    TeamDown,
+    #[default]
+    Operator,
+}
+
+impl PauseCause {
+    fn is_operator(&self) -> bool {
+        *self == Self::Operator
+    }
 }
 
 /// One prompt for one session.
@@ -355,6 +373,20 @@ pub struct QueueStatus {
     pub budgets: Vec<BudgetHold>,
     #[serde(default)]
     pub items: Vec<Pending>,
+    /// The pause that gives the queue its `reason` is first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub pauses: Vec<Pause>,
+    /// The queue would be ready, but no server is running.
+    #[serde(skip)]
+    pub is_unserved: bool,
+}
+
+impl QueueStatus {
+    pub fn item_being_sent(&self) -> Option<&Item> {
+        let is_being_sent = |pending: &&Pending| pending.state == ItemState::Sending;
+        let pending = self.items.iter().rfind(is_being_sent)?;
+        Some(&pending.record.item)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

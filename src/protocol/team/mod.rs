@@ -169,7 +169,7 @@ impl TeamFile {
 
     /// Each member, with its table. The lead is first.
     pub fn members(&self) -> Result<Vec<(Handle, &AgentEntry)>> {
-        let mut entries = Vec::from_iter(&self.agents);
+        let mut entries: Vec<_> = self.agents.iter().collect();
         let mut members = Vec::new();
         entries.sort_by_key(|(_, entry)| entry.line);
         for (name, entry) in entries {
@@ -255,7 +255,7 @@ impl AgentEntry {
     fn terms(&self) -> Vec<String> {
         let mut terms = Vec::new();
         if let Some(words) = &self.terminal {
-            let words = Vec::from_iter(words.iter().map(|it| shell_word(it.as_str())));
+            let words: Vec<_> = words.iter().map(|word| shell_word(word.as_str())).collect();
             terms.push(format!("terminal: {}", words.join(" ")));
         }
         terms.extend(self.command.iter().map(|it| format!("command: {it}")));

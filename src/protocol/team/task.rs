@@ -8,6 +8,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 use super::Oid;
+use crate::protocol::hold_view::HoldView;
 use crate::protocol::{Body, ChannelName, Handle, Line, MessageId, text};
 use crate::{Error, Result};
 
@@ -28,7 +29,8 @@ impl TaskId {
     /// Formats ids as `t1, t2`, and names only the first few of many.
     pub fn list(ids: &[Self]) -> String {
         const MAX_NAMED: usize = 8;
-        let named = Vec::from_iter(ids.iter().take(MAX_NAMED).map(Self::to_string)).join(", ");
+        let named: Vec<String> = ids.iter().take(MAX_NAMED).map(Self::to_string).collect();
+        let named = named.join(", ");
         match ids.len().saturating_sub(MAX_NAMED) {
             0 => named,
             more => format!("{named} and {more} more"),
@@ -40,16 +42,16 @@ impl FromStr for TaskId {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        let digits = text
-            .strip_prefix('t')
-            .filter(|it| it.bytes().all(|b| b.is_ascii_digit()));
-        digits
-            .and_then(|digits| digits.parse().ok())
-            .map(Self)
-            .ok_or_else(|| {
-                let text = text::excerpt(text, 80);
-                Error::refused(format!("\"{text}\" is not a task's id: ids look like t1"))
-            })
+        if let Some(digits) = text.strip_prefix('t')
+            && digits.bytes().all(|byte| byte.is_ascii_digit())
+            && let Ok(number) = digits.parse()
+        {
+            return Ok(Self(number));
+        }
+        let text = text::excerpt(text, 80);
+        Err(Error::refused(format!(
+            "\"{text}\" is not a task's id: ids look like t1"
+        )))
     }
 }
 
@@ -125,17 +127,15 @@ impl FromStr for ProjectPath {
 
     fn from_str(text: &str) -> Result<Self> {
         let line: Line = text.parse()?;
-        let parts = Vec::from_iter(
-            line.as_str()
-                .split('/')
-                .filter(|it| !matches!(*it, "" | ".")),
-        );
+        let mut parts: Vec<&str> = line.as_str().split('/').collect();
+        parts.retain(|part| !matches!(*part, "" | "."));
         if text.starts_with('/') || parts.contains(&"..") {
             return Err(
                 Error::refused(format!("\"{line}\" is not a path inside the project"))
                     .hint("give it from the project's root, as in src/api"),
             );
-        } else if text.contains('*') {
+        }
+        if text.contains('*') {
             return Err(
                 Error::refused(format!("\"{line}\" is a pattern, and no path"))
                     .hint("name a folder or a file, as in src/api"),
@@ -176,6 +176,17 @@ pub struct TaskChanges {
     pub after: Option<Vec<TaskId>>,
     #[serde(rename = "noCode")]
     pub no_code: Option<bool>,
+}
+
+impl TaskChanges {
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+
+    /// The member that the task is to be reserved for, if one is named.
+    pub fn new_assignee(&self) -> Option<&Handle> {
+        self.assignee.as_ref()?.0.as_ref()
+    }
 }
 
 /// Who may take a task. As text, `anyone` or a handle.
@@ -219,20 +230,20 @@ pub enum Move {
 }
 
 impl Move {
-    pub fn of_flags(release: bool, cancel: bool, reopen: bool) -> Result<Option<Self>> {
-        match (release, cancel, reopen) {
-            (false, false, false) => Ok(None),
-            (true, false, false) => Ok(Some(Self::Release)),
-            (false, true, false) => Ok(Some(Self::Cancel)),
-            (false, false, true) => Ok(Some(Self::Reopen)),
-            _ => Err(Error::usage("give only one of release, cancel and reopen")),
+    /// Takes each move with whether its flag was given.
+    pub fn of_flags(flags: [(Self, bool); 3]) -> Result<Option<Self>> {
+        let mut given = flags.into_iter().filter(|(_, is_given)| *is_given);
+        let first = given.next();
+        if given.next().is_some() {
+            return Err(Error::usage("give only one of release, cancel and reopen"));
         }
+        Ok(first.map(|(movement, _)| movement))
     }
 }
 
 /// The task that a member holds. Either part makes sure that it is the one which the member means.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-pub struct Held {
+pub struct ClaimRef {
     pub id: Option<TaskId>,
     pub claim: Option<u32>,
 }
@@ -250,12 +261,12 @@ pub enum TaskCommand {
     Take { id: Option<TaskId> },
     Done {
         #[serde(flatten)]
-        held: Held,
+        held: ClaimRef,
         summary: Body,
     },
     Block {
         #[serde(flatten)]
-        held: Held,
+        held: ClaimRef,
         question: Body,
     },
     Approve {
@@ -279,7 +290,7 @@ pub enum TaskCommand {
     },
 }
 
-/// The operation that gives an order. Its reply is the task as it is afterwards.
+/// The operation that carries out a command. Its reply is the task as it is afterwards.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ChangeTask {
     pub channel: ChannelName,
@@ -329,6 +340,9 @@ pub struct TaskView {
     pub after: Vec<TaskId>,
     /// What moves it next. A finished task has none.
     pub next: Option<String>,
+    /// What must end before it can move.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub holds: Vec<HoldView>,
     /// How many attempts have failed.
     pub attempts: u32,
     pub thread: MessageId,

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 
-use crate::board::scheduler::PromptProgress;
+use crate::board::turns::PromptProgress;
 use crate::protocol::agent::explanations::Language;
 use crate::protocol::agent::turn::{Ending, TurnResult};
 use crate::protocol::{MemberType, NamedAgent, Session, text};

@@ -1,4 +1,13 @@
-//! What the server sees of one channel's members, for its board's chores.
+//! What the server sees of one channel's members, and so when a turn on a task counts as ended.
+//!
+//! | Member | Its turn has ended once |
+//! |---|---|
+//! | A headless agent | The ledger has closed its job, and it has no background work. `agents/turn_end.rs` decides when the agent's turn is over |
+//! | A command | It has exited, whether it has succeeded or failed |
+//! | A terminal | It has taken the prompt, and has then been idle for [`QUIET`], or for [`UNKNOWN_QUIET`] if desk does not know its program |
+//! | An agent that has taken the task itself | It has been idle for that long |
+//!
+//! `member_status.rs` decides what idle means, and `board/turns.rs` what follows from an ended turn.
 
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
@@ -9,9 +18,11 @@ use jiff::{SignedDuration, Timestamp};
 use super::endings;
 use crate::Result;
 use crate::agents::AgentError;
-use crate::board::scheduler::{Availability, MemberProbe, PromptProgress};
-use crate::board::{Task, TaskPrompt};
-use crate::ops::task::availability;
+use crate::board::turns::{PromptProgress, TurnProbe};
+use crate::board::{AvailabilityProbe, Task, TaskPrompt};
+use crate::member_status::Availability;
+use crate::ops::session::survey::{MemberSurvey, shows_turns};
+use crate::protocol::hold::Hold;
 use crate::protocol::session::presence::Presence;
 use crate::protocol::session::queue::{ItemState, Pending, QueueState};
 use crate::protocol::team::task::TaskId;
@@ -19,10 +30,10 @@ use crate::protocol::{
     Channel, ChannelName, Conversation, Member, Session, SessionName, Via, text,
 };
 use crate::server::effects::Effects;
-use crate::server::jobs::Worker;
+use crate::server::presence;
 use crate::server::terminals::TerminalMonitor;
-use crate::store::Ledger;
 use crate::store::ledger::{Culprit, Outage, Wake, WakeState};
+use crate::store::{Home, Ledger};
 
 /// A terminal may look idle for a moment as its turn begins, or between two steps.
 const QUIET: Duration = Duration::from_secs(3);
@@ -30,255 +41,249 @@ const QUIET: Duration = Duration::from_secs(3);
 /// A program that desk does not know may look idle while it works.
 const UNKNOWN_QUIET: Duration = Duration::from_secs(15);
 
-/// A cue's note is posted just after its event, or may be on its way from another host.
-const NOTE_PATIENCE: SignedDuration = SignedDuration::from_secs(5);
+/// A prompt's note is posted just after its step, or may be on its way from another host. After this
+/// long, it counts as missing.
+const NOTE_TIMEOUT: SignedDuration = SignedDuration::from_secs(5);
 
-/// Since when each session has been idle with a task unmoved. The time is that of the task's cue.
+/// Since when each session has been idle without moving its task. The key has the time of the task's
+/// prompt, so that a new prompt starts the count again.
 pub type IdleSince = HashMap<(SessionName, TaskId, Timestamp), Instant>;
 
-/// The task of `channel` that a job or a command is at work on, if this record's send is such work.
+/// The task of `channel` that this queue item is being run for, if there is one.
 pub fn worked_on(
     ledger: &Ledger,
     channel: &ChannelName,
     pending: &Pending,
 ) -> Result<Option<TaskId>> {
     let item = &pending.record.item;
-    let is_under_way = pending.state == ItemState::Sending && item.channel() == Some(channel);
-    if is_under_way {
-        ledger.worked_on_by(item)
-    } else {
-        Ok(None)
+    if pending.state != ItemState::Sending || item.channel() != Some(channel) {
+        return Ok(None);
     }
+    ledger.worked_on_by(item)
 }
 
 pub struct LiveMembers<'a> {
     effects: &'a Effects,
+    home: &'a Home,
     ledger: &'a Ledger,
-    lookout: &'a TerminalMonitor,
+    monitor: &'a TerminalMonitor,
     channel: &'a Channel,
     presence: Presence,
-    earlier_lulls: IdleSince,
-    /// The lulls that go on.
-    pub lulls: RefCell<IdleSince>,
-    /// A session of this host is to get on with something by itself.
+    /// What the scheduler's last run has left in `idle_since`.
+    were_idle: IdleSince,
+    /// The sessions that are still idle, and since when.
+    pub idle_since: RefCell<IdleSince>,
+    /// A member on this host will move with no help, so the board must be looked at again soon.
     pub is_expecting: Cell<bool>,
+}
+
+impl TurnProbe for LiveMembers<'_> {
+    fn progress(&self, task: &Task, member: &Member) -> Result<PromptProgress> {
+        let Some(name) = member.wakes() else {
+            return Ok(PromptProgress::Pending);
+        };
+        let Some(session) = self.home.session(name)? else {
+            return Ok(PromptProgress::Pending);
+        };
+        let Some(prompt) = &task.prompt else {
+            return Ok(self.of_unprompted(task, member, &session));
+        };
+        let place = task.place_of(prompt);
+        let Some(wake) = self
+            .ledger
+            .wake_of(&self.channel.name, &place, &member.handle)?
+        else {
+            return self.of_unrouted(task, prompt);
+        };
+
+        if wake.session.as_ref() != Some(name) {
+            return Ok(PromptProgress::Lost("It has another session now.".into()));
+        }
+        // Only a headless agent's job has an answer.
+        if wake.answer.is_some() {
+            return self.of_job(&wake, &session);
+        }
+        for pending in self.effects.engine.task_notices(name) {
+            if pending.record.item.message_id() == Some(&prompt.note) {
+                return Ok(self.of_queued(pending, &session));
+            }
+        }
+        if wake.state != WakeState::Sent {
+            return Ok(PromptProgress::Pending);
+        }
+        if session.via.is_terminal() {
+            return self.of_terminal(task, prompt, member, &session);
+        }
+        // A command's prompt counts as sent only once the command has exited.
+        Ok(PromptProgress::Ended(String::new()))
+    }
+}
+
+impl AvailabilityProbe for LiveMembers<'_> {
+    fn availability(&self, member: &Member) -> Availability {
+        let survey = MemberSurvey::new(self.home, self.ledger, &self.presence);
+        let availability = match survey.availability(self.channel, member) {
+            Ok(availability) => availability,
+            Err(error) => {
+                self.home.report(&error);
+                let reason = error.one_line();
+                Availability::NeedsPerson(Hold::Damaged { reason })
+            }
+        };
+        if availability == Availability::Busy && member.away.is_none() {
+            self.is_expecting.set(true);
+        }
+        availability
+    }
+
+    fn is_winding_down(&self, id: TaskId) -> bool {
+        for pending in self.presence.queues.iter().flat_map(|queue| &queue.items) {
+            if worked_on(self.ledger, &self.channel.name, pending) == Ok(Some(id)) {
+                self.is_expecting.set(true);
+                return true;
+            }
+        }
+        false
+    }
 }
 
 impl<'a> LiveMembers<'a> {
     pub fn new(
         effects: &'a Effects,
         ledger: &'a Ledger,
-        lookout: &'a TerminalMonitor,
+        monitor: &'a TerminalMonitor,
         channel: &'a Channel,
-        earlier_lulls: IdleSince,
+        were_idle: IdleSince,
     ) -> Self {
         let sessions = channel.members.iter().filter_map(Member::wakes);
-        let queues = sessions
-            .map(|session| effects.engine.summary(session))
-            .collect();
-        let presence = Presence {
-            queues,
-            terminals: lookout.sightings(),
-        };
-        let (lulls, is_expecting) = Default::default();
         Self {
             effects,
+            home: &effects.worker.home,
             ledger,
-            lookout,
+            monitor,
             channel,
-            presence,
-            earlier_lulls,
-            lulls,
-            is_expecting,
+            presence: presence::of(effects, sessions, monitor.sightings()),
+            were_idle,
+            idle_since: RefCell::default(),
+            is_expecting: Cell::new(false),
         }
     }
 
-    /// Whether a session has been seen idle for long enough that its turn has surely ended.
-    fn is_at_rest(&self, task: &Task, member: &Member, session: &Session) -> bool {
-        if !matches!(
-            self.availability(member),
-            Availability::Idle | Availability::Resting(_)
-        ) {
-            return false;
+    /// The member has taken the task itself.
+    fn of_unprompted(&self, task: &Task, member: &Member, session: &Session) -> PromptProgress {
+        // Any process may take a task under a command's name, and desk cannot watch that process.
+        let is_command = matches!(session.via, Via::Exec { .. });
+        if !is_command && self.has_stayed_idle(task, member, session) {
+            return PromptProgress::Ended(String::new());
         }
-        let key = (
-            session.name.clone(),
-            task.id,
-            task.cue.as_ref().map_or(task.since, |cue| cue.at),
-        );
-        let since = self.earlier_lulls.get(&key).copied().unwrap_or_else(|| {
-            // The last sighting may be from before the prompt.
-            self.lookout.look_again(&session.name);
-            Instant::now()
-        });
-        self.lulls.borrow_mut().insert(key, since);
-        self.is_expecting.set(true);
-        since.elapsed()
-            > if availability::shows_turns(session) {
-                QUIET
-            } else {
-                UNKNOWN_QUIET
-            }
+        PromptProgress::Pending
+    }
+
+    /// The server has not seen the prompt's note yet.
+    fn of_unrouted(&self, task: &Task, prompt: &TaskPrompt) -> Result<PromptProgress> {
+        if prompt.at.duration_until(Timestamp::now()).abs() <= NOTE_TIMEOUT {
+            return Ok(PromptProgress::Pending);
+        }
+        let thread = Conversation::new(&self.channel.name, task.file());
+        match self
+            .effects
+            .worker
+            .parts
+            .store
+            .message(&thread, &prompt.note)?
+        {
+            Some(_) => Ok(PromptProgress::Pending),
+            None => Ok(PromptProgress::Lost("The last note is missing.".into())),
+        }
+    }
+
+    fn of_job(&self, wake: &Wake, session: &Session) -> Result<PromptProgress> {
+        let has_background_work = self.effects.worker.host.has_background_work(session);
+        if wake.is_open() || wake.hold().is_some() || has_background_work {
+            return Ok(PromptProgress::Pending);
+        }
+        if let Some(outcome) = self.ledger.outcome_of(wake)? {
+            return Ok(outcome);
+        }
+        if wake.was_asked {
+            return Ok(PromptProgress::Ended(String::new()));
+        }
+        Ok(PromptProgress::Ended("Its job was dropped.".into()))
+    }
+
+    /// A prompt that is still queued is pending, unless its command has failed. The engine would only
+    /// run that command again and again.
+    fn of_queued(&self, pending: Pending, session: &Session) -> PromptProgress {
+        if !matches!(session.via, Via::Exec { .. }) {
+            return PromptProgress::Pending;
+        }
+        let queue = self.effects.engine.summary(&session.name);
+        let failure = match pending.state {
+            ItemState::SendFailed => pending.reason,
+            ItemState::Queued if queue.state == QueueState::Retrying => queue.reason,
+            _ => None,
+        };
+        match failure {
+            Some(why) => PromptProgress::Ended(format!("It failed: {why}")),
+            None => PromptProgress::Pending,
+        }
     }
 
     fn of_terminal(
         &self,
         task: &Task,
+        prompt: &TaskPrompt,
         member: &Member,
         session: &Session,
     ) -> Result<PromptProgress> {
         // Where the end of a turn is a guess, the guess may bring a reminder, but costs no attempt.
-        let is_doubtful =
-            !availability::shows_turns(session) && task.cue.iter().any(|cue| cue.is_reminder);
-        if is_doubtful || !self.is_at_rest(task, member, session) {
+        let is_doubtful = !shows_turns(session) && prompt.is_reminder;
+        if is_doubtful || !self.has_stayed_idle(task, member, session) {
             return Ok(PromptProgress::Pending);
         }
-        let since = task.cue.as_ref().map_or(task.since, |cue| cue.at);
-        let failure = endings::failure_of_terminal(&self.effects.worker.home, session, since)?;
+
+        let failure = endings::failure_of_terminal(self.home, session, prompt.at)?;
         let error = text::excerpt(&failure.unwrap_or_default(), endings::MAX_QUOTED_CHARS);
         if !AgentError::saying(&error).is_outage() {
             return Ok(PromptProgress::Ended(error));
         }
+
         let reason = format!("the turn of {} has ended with: {error}", session.name);
-        let outage = Outage::new(
-            Culprit::Provider(session.kind.clone()),
-            &session.name,
-            &reason,
-        );
-        // A turn is looked at until its task moves, and must start only one rest.
-        if task
-            .cue
-            .iter()
-            .all(|cue| !self.ledger.has_outage_since(&outage, cue.at))
-        {
+        let provider = Culprit::Provider(session.kind.clone());
+        let outage = Outage::new(provider, &session.name, &reason);
+        // This runs again and again until the task moves, but one turn must start only one back-off.
+        if !self.ledger.has_outage_since(&outage, prompt.at) {
             self.ledger.note_outage(&outage, Timestamp::now())?;
         }
         Ok(endings::excused(&outage))
     }
 
-    fn of_job(&self, wake: &Wake, session: &Session) -> Result<PromptProgress> {
-        if wake.is_open()
-            || wake.hold().is_some()
-            || self.effects.worker.host.has_background_work(session)
-        {
-            return Ok(PromptProgress::Pending);
+    /// Whether the session has been idle for so long that its turn has surely ended.
+    fn has_stayed_idle(&self, task: &Task, member: &Member, session: &Session) -> bool {
+        let availability = self.availability(member);
+        if !matches!(
+            availability,
+            Availability::Idle | Availability::BackingOff(_)
+        ) {
+            return false;
         }
-        let unknown = || {
-            PromptProgress::Ended(
-                if wake.was_asked {
-                    ""
-                } else {
-                    "Its job was dropped."
-                }
-                .into(),
-            )
-        };
-        Ok(self.ledger.outcome_of(wake)?.unwrap_or_else(unknown))
-    }
 
-    /// A command that fails has had its turn. The engine would only run it again and again.
-    fn of_queued(
-        &self,
-        Pending { state, reason, .. }: Pending,
-        session: &Session,
-    ) -> PromptProgress {
-        let status = self.effects.engine.summary(&session.name);
-        let failure = match state {
-            ItemState::SendFailed => reason,
-            ItemState::Queued if status.state == QueueState::Retrying => status.reason,
-            _ => None,
-        };
-        let is_command = matches!(session.via, Via::Exec { .. });
-        failure
-            .filter(|_| is_command)
-            .map_or(PromptProgress::Pending, |why| {
-                PromptProgress::Ended(format!("It failed: {why}"))
-            })
-    }
-}
-
-impl MemberProbe for LiveMembers<'_> {
-    fn is_winding_down(&self, id: TaskId) -> bool {
-        let mut items = self.presence.queues.iter().flat_map(|queue| &queue.items);
-        let is_under_way = items
-            .any(|pending| worked_on(self.ledger, &self.channel.name, pending) == Ok(Some(id)));
-        self.is_expecting
-            .set(self.is_expecting.get() || is_under_way);
-        is_under_way
-    }
-
-    fn availability(&self, member: &Member) -> Availability {
-        let Worker { home, host, .. } = &self.effects.worker;
-        let found =
-            availability::availability(home, self.ledger, self.channel, member, &self.presence);
-        let mut found = home
-            .or_report(found)
-            .unwrap_or(Availability::Hindered(String::new()));
-        let session = || home.session(member.session.as_ref()?).ok()?;
-        if found == Availability::Idle
-            && session().is_some_and(|session| host.has_background_work(&session))
-        {
-            found = Availability::Busy;
-        }
-        self.is_expecting
-            .set(self.is_expecting.get() || (found == Availability::Busy && member.away.is_none()));
-        found
-    }
-
-    fn turn(
-        &self,
-        task: &Task,
-        cue: Option<&TaskPrompt>,
-        member: &Member,
-    ) -> Result<PromptProgress> {
-        let Worker { home, parts, .. } = &self.effects.worker;
-        let Some(session) = member
-            .wakes()
-            .map(|name| home.session(name))
-            .transpose()?
-            .flatten()
-        else {
-            return Ok(PromptProgress::Pending);
-        };
-        let Some(cue) = cue else {
-            // What takes a task under a command's name may be any process, which desk cannot watch.
-            let has_ended =
-                !matches!(session.via, Via::Exec { .. }) && self.is_at_rest(task, member, &session);
-            return Ok(if has_ended {
-                PromptProgress::Ended(String::new())
-            } else {
-                PromptProgress::Pending
-            });
-        };
-        let name = &self.channel.name;
-        let place = task.place_of(cue);
-        let Some(wake) = self.ledger.wake_of(name, &place, &member.handle)? else {
-            let is_missing = cue.at.duration_until(Timestamp::now()).abs() > NOTE_PATIENCE
-                && parts
-                    .store
-                    .message(&Conversation::new(name, place.file), &place.id)?
-                    .is_none();
-            return Ok(if is_missing {
-                PromptProgress::Lost("The last note is missing.".into())
-            } else {
-                PromptProgress::Pending
-            });
-        };
-        let mut queued = self.effects.engine.task_notices(&session.name);
-        if wake.session.as_ref() != Some(&session.name) {
-            Ok(PromptProgress::Lost("It has another session now.".into()))
-        } else if wake.answer.is_some() {
-            self.of_job(&wake, &session)
-        } else if let Some(pending) =
-            queued.find(|it| it.record.item.message_id() == Some(&cue.note))
-        {
-            Ok(self.of_queued(pending, &session))
-        } else if wake.state != WakeState::Sent {
-            Ok(PromptProgress::Pending)
-        } else if session.via.is_terminal() {
-            self.of_terminal(task, member, &session)
+        let key = (session.name.clone(), task.id, task.prompted_at());
+        let since = if let Some(since) = self.were_idle.get(&key) {
+            *since
         } else {
-            Ok(PromptProgress::Ended(String::new()))
-        }
+            // The last look at the terminal may be from before the prompt.
+            self.monitor.look_again(&session.name);
+            Instant::now()
+        };
+        self.idle_since.borrow_mut().insert(key, since);
+        self.is_expecting.set(true);
+
+        let quiet = if shows_turns(session) {
+            QUIET
+        } else {
+            UNKNOWN_QUIET
+        };
+        since.elapsed() > quiet
     }
 }

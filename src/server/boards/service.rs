@@ -61,7 +61,7 @@ pub struct BoardService {
 fn calls(board: &Board) -> Result<Vec<PendingPrompt>> {
     let mut calls = Vec::new();
     for task in board.active()? {
-        let Some(cue) = &task.cue else { continue };
+        let Some(cue) = &task.prompt else { continue };
         calls.extend(
             cue.members
                 .iter()
@@ -285,9 +285,10 @@ impl BoardService {
             std::mem::take(&mut watch.lulls),
         );
         let mut draft = BoardTransaction::new(&mut board, &channel, Timestamp::now());
-        view::mend(&*store, &mut draft)?;
+        view::reconcile(&*store, &mut draft)?;
         scheduler::run(&mut draft, &observer)?;
-        (watch.lulls, watch.is_expecting) = (observer.lulls.take(), observer.is_expecting.get());
+        (watch.lulls, watch.is_expecting) =
+            (observer.idle_since.take(), observer.is_expecting.get());
         let mut is_current = true;
         watch.proposal.take_if(|proposal| proposal.is_finished());
         match draft.finish(ids::message_id()?) {

@@ -8,8 +8,9 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use crate::Result;
-use crate::board::scheduler::{Availability, MemberProbe};
+use crate::board::{AvailabilityProbe, TaskHold};
 use crate::board::{Board, LandingOutcome, Task};
+use crate::member_status::Availability;
 use crate::protocol::team::task::{Duty, TaskId, TaskState};
 use crate::protocol::{Channel, Conversation, Handle, MessageId};
 use crate::runtime::{self, locked};
@@ -76,8 +77,10 @@ impl SerialWorker {
             if let Some(error) = failure.filter(|_| failures >= MAX_QUIET_FAILURES) {
                 site.home.report(&error);
                 for task in &tasks {
-                    site.home
-                        .or_report(site.record(task, LandingOutcome::Held(Some(error.one_line()))));
+                    site.home.or_report(site.record(
+                        task,
+                        LandingOutcome::Held(TaskHold::workspace(error.one_line())),
+                    ));
                 }
             }
             *locked(&progress) = JobProgress {
@@ -137,7 +140,7 @@ impl MemberWorktree {
         board: &Board,
         channel: &Channel,
         handle: &Handle,
-        crew: &dyn MemberProbe,
+        crew: &dyn AvailabilityProbe,
     ) -> Result<Option<WorktreeJob>> {
         let member = channel.member(handle).filter(|member| member.is_session());
         let availability = member.map_or(Availability::Idle, |member| crew.availability(member));
@@ -147,7 +150,7 @@ impl MemberWorktree {
             .filter(|task| site.needs_worktree(handle, task));
         let cue = duty
             .as_ref()
-            .and_then(|task| Some(task.cue.as_ref()?.note.clone()));
+            .and_then(|task| Some(task.prompt.as_ref()?.note.clone()));
         self.has_turned |= self.cue.is_some() && self.cue != cue;
         self.cue = cue;
         self.is_unsaved |= availability == Availability::Busy;
@@ -163,7 +166,7 @@ impl MemberWorktree {
         }
         // A member that has taken a task itself is waiting for this. Any other may be at work in the folder.
         if let Some(task) = duty.clone().filter(|it| {
-            (is_idle || it.cue.is_none()) && !worktree_jobs::is_ready(site, handle, it)
+            (is_idle || it.prompt.is_none()) && !worktree_jobs::is_ready(site, handle, it)
         }) {
             return Ok(Some(WorktreeJob::Prepare(task)));
         }
@@ -222,7 +225,7 @@ impl WorktreeScheduler {
         site: &TeamRepo,
         board: &Board,
         channel: &Channel,
-        crew: &dyn MemberProbe,
+        crew: &dyn AvailabilityProbe,
         mailbox: &Mailbox,
     ) -> Result<()> {
         if std::mem::replace(&mut self.up_since, site.team.up_since) != site.team.up_since {

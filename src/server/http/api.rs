@@ -167,6 +167,7 @@ impl ServerLink for Api {
         Ok(Presence {
             queues,
             terminals: self.lookout.sightings(),
+            background: self.host.with_background_work(),
         })
     }
 

@@ -13,7 +13,7 @@ use super::enter::{EnteredMessage, Recipient};
 use super::notes::DueNote;
 use super::wakes::Wake;
 use crate::Result;
-use crate::board::scheduler::PromptProgress;
+use crate::board::turns::PromptProgress;
 use crate::error::Kind;
 use crate::fs::ids;
 use crate::protocol::FileName;

@@ -9,7 +9,7 @@ use super::enter::{EnteredMessage, Recipient};
 use super::spending::{SUMS, Sums};
 use super::{Ledger, Wake, WakeState};
 use crate::Result;
-use crate::board::scheduler::PromptProgress;
+use crate::board::turns::PromptProgress;
 use crate::fs::ids;
 use crate::protocol::agent::spending::Spent;
 use crate::protocol::session::queue::{Item, Notice};

@@ -70,7 +70,7 @@ impl BoardWriter {
 
     /// The event has happened, so a note that cannot be posted is only reported, and holds up no other.
     fn post_notes(&mut self, event: &BoardCommit, is_repeat: bool) {
-        for step in &event.steps {
+        for step in event.steps.iter().filter(|step| !step.is_quiet) {
             let posted = self.post_note(step, is_repeat);
             self.folder.home.or_report(posted);
         }
@@ -125,7 +125,7 @@ impl<'a> Boards<'a> {
             return Ok(None);
         };
         loaded.save_snapshot(&folder);
-        loaded.board.terms = self.terms(channel)?;
+        loaded.board.policy = self.terms(channel)?;
         Ok(Some(loaded))
     }
 
@@ -141,7 +141,7 @@ impl<'a> Boards<'a> {
         let folder = self.0.lock(channel)?;
         let mut loaded = log::load(&folder)?.unwrap_or_default();
         loaded.damage.take().map_or(Ok(()), Err)?;
-        loaded.board.terms = self.terms(channel)?;
+        loaded.board.policy = self.terms(channel)?;
         let last = loaded.last.take().filter(|event| event.host.is_none());
         let mut writer = BoardWriter {
             folder,
@@ -225,7 +225,7 @@ impl<'a> Boards<'a> {
         self.each_event(channel, &format!("\"{id}\""), |event| {
             let own = event.steps.into_iter().filter(|step| step.task == id);
             steps.extend(
-                own.filter(|it| !matches!(it.deed, TaskEvent::Reported { .. }))
+                own.filter(|it| !matches!(it.event, TaskEvent::Reported { .. }))
                     .map(|it| (event.at, it)),
             );
         })?;

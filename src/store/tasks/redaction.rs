@@ -24,7 +24,7 @@ fn reword(step: &mut TaskStep, now: Option<&Body>) -> Result<bool> {
             now.as_str().strip_prefix(opening).unwrap_or(now.as_str())
         })
     };
-    match &mut step.deed {
+    match &mut step.event {
         TaskEvent::Added { spec, brief } => {
             *brief = now.and_then(|now| notes::brief_in(now.as_str(), spec).parse().ok());
         }
@@ -34,7 +34,9 @@ fn reword(step: &mut TaskStep, now: Option<&Body>) -> Result<bool> {
         | TaskEvent::Prompted { why: text, .. }
         | TaskEvent::Escalated { why: text }
         | TaskEvent::Referred { why: text, .. }
-        | TaskEvent::Held { why: Some(text) }
+        | TaskEvent::Held {
+            why: Some(text), ..
+        }
         | TaskEvent::Clashed { text, .. }
         | TaskEvent::Noted { text }
         | TaskEvent::Reopened { answer: Some(text) } => *text = words(text).into(),
@@ -59,10 +61,10 @@ pub(super) fn apply(folder: &Locked, was: &Entry, now: Option<&Body>) -> Result<
     // A brief's thread is deleted with it.
     let takes_thread = now.is_none() && *brief == message.id;
     let is_copy = |step: &TaskStep| {
-        if step.note == *brief && matches!(step.deed, TaskEvent::Added { .. }) {
+        if step.note == *brief && matches!(step.event, TaskEvent::Added { .. }) {
             own.set(Some(step.task));
         }
-        let is_its_message = match &step.deed {
+        let is_its_message = match &step.event {
             TaskEvent::Reopened { answer: Some(it) } => {
                 *it == message.body && message.author.is(&step.by)
             }

@@ -98,9 +98,13 @@ impl QueueAction {
                 "Rebuilt the engine from its files",
             )),
             (_, None) => return None,
-            (Self::Pause, Some((session_id, true, _))) => {
-                run(act(EngineAction::ResumeSession { session_id }, "Resumed"))
-            }
+            (Self::Pause, Some((session_id, true, _))) => run(act(
+                EngineAction::ResumeSession {
+                    session_id,
+                    only: None,
+                },
+                "Resumed",
+            )),
             (Self::Pause, Some((session_id, ..))) => run(act(
                 EngineAction::PauseSession {
                     session_id,

@@ -1,0 +1,91 @@
+//! Adding a task.
+
+use jiff::Timestamp;
+
+use super::checks::{check_after, check_assignee_and_reviewer, conflict};
+use crate::board::MAX_BY_AGENTS;
+use crate::board::event::TaskEvent;
+use crate::board::fold::Board;
+use crate::board::transaction::BoardTransaction;
+use crate::protocol::team::task::{TaskId, TaskSpec};
+use crate::protocol::{Body, Member, MessageId};
+use crate::{Error, Result};
+
+const MAX_TITLE_CHARS: usize = 200;
+const MAX_PATHS: usize = 100;
+
+/// Says whether a person has asked for anything since the task with this brief and time was added.
+pub type HasAsked<'a> = &'a dyn Fn(&MessageId, Timestamp) -> Result<bool>;
+
+pub(super) fn add(
+    transaction: &mut BoardTransaction<'_>,
+    me: &Member,
+    mut spec: TaskSpec,
+    brief: Option<Body>,
+    has_asked: HasAsked<'_>,
+) -> Result<TaskId> {
+    check_sizes(&spec)?;
+    if let Some(id) = added_before(transaction.board, &spec)? {
+        return Ok(id);
+    }
+
+    let id = transaction.board.next_id();
+    let channel = transaction.channel;
+    check_assignee_and_reviewer(channel, spec.assignee.as_ref(), spec.review.as_ref())?;
+    check_after(transaction, id, &mut spec.after)?;
+    if me.is_session() {
+        check_allowance(transaction, has_asked)?;
+    }
+
+    transaction.push(id, Some(me), TaskEvent::Added { spec, brief }, &[])?;
+    Ok(id)
+}
+
+fn check_sizes(spec: &TaskSpec) -> Result<()> {
+    if spec.title.is_empty() || spec.title.as_str().chars().count() > MAX_TITLE_CHARS {
+        let error = Error::refused(format!("a title has 1 to {MAX_TITLE_CHARS} characters"));
+        return Err(error.hint("say the rest in the brief, with --brief TEXT or --file PATH"));
+    }
+    if spec.paths.len() > MAX_PATHS {
+        return Err(Error::refused(format!(
+            "a task can have {MAX_PATHS} paths at most"
+        )));
+    }
+    Ok(())
+}
+
+/// The task that an earlier command with the same key and title has added.
+fn added_before(board: &Board, spec: &TaskSpec) -> Result<Option<TaskId>> {
+    let Some(key) = &spec.key else {
+        return Ok(None);
+    };
+    if key.is_empty() {
+        return Err(Error::usage("the key is empty").hint("is the variable that holds it set?"));
+    }
+    let Some(old) = board.with_key(key)? else {
+        return Ok(None);
+    };
+    if old.spec.title != spec.title {
+        let error = conflict(format!(
+            "the key \"{key}\" belongs to another task, {}",
+            old.id
+        ));
+        return Err(error.hint("a retry needs the same title; else choose a new key"));
+    }
+    Ok(Some(old.id))
+}
+
+/// Agents may add only so many tasks for each request of a person.
+fn check_allowance(transaction: &BoardTransaction<'_>, has_asked: HasAsked<'_>) -> Result<()> {
+    let Some((brief, at)) = transaction.board.first_of_allowance() else {
+        return Ok(());
+    };
+    if has_asked(brief, *at)? {
+        return Ok(());
+    }
+    let channel = &transaction.channel.name;
+    let error = Error::refused(format!(
+        "agents have added {MAX_BY_AGENTS} tasks in #{channel} since a person last asked for anything, which is the limit"
+    ));
+    Err(error.hint("tell @human what is left to do; a post of theirs in the channel allows more"))
+}

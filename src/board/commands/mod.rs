@@ -1,0 +1,46 @@
+//! What members may do with tasks. If a command is refused, its transaction must be dropped.
+
+mod add;
+mod checks;
+mod finish;
+mod set;
+mod take;
+
+pub use add::HasAsked;
+
+use super::notes;
+use super::transaction::BoardTransaction;
+use crate::Result;
+use crate::protocol::team::task::{TaskCommand, TaskId};
+use crate::protocol::{Body, Member};
+
+/// Carries out a command of the member `me`, and returns the task that it was about.
+pub fn carry_out(
+    transaction: &mut BoardTransaction<'_>,
+    me: &Member,
+    command: TaskCommand,
+    has_asked: HasAsked<'_>,
+) -> Result<TaskId> {
+    let first_step = transaction.steps().len();
+    let id = match command {
+        TaskCommand::Add { spec, brief } => add::add(transaction, me, spec, brief, has_asked),
+        TaskCommand::Take { id } => take::take(transaction, me, id),
+        TaskCommand::Done { held, summary } => finish::done(transaction, me, held, summary),
+        TaskCommand::Block { held, question } => finish::block(transaction, me, held, &question),
+        TaskCommand::Approve { id, since } => finish::approve(transaction, me, id, since),
+        TaskCommand::Reject { id, why, since } => finish::reject(transaction, me, id, since, &why),
+        TaskCommand::Set {
+            id,
+            movement,
+            changes,
+        } => set::set(transaction, me, id, movement, changes),
+    }?;
+
+    // The member's words must fit into their note whole.
+    for step in &transaction.steps()[first_step..] {
+        if step.by == me.handle {
+            notes::text(step).parse::<Body>()?;
+        }
+    }
+    Ok(id)
+}

@@ -1,0 +1,146 @@
+//! Changing a task, and releasing, cancelling or reopening it.
+
+use super::checks::{
+    check_after, check_assignee_and_reviewer, conflict, describe_state, require_task,
+};
+use crate::board::MAX_RETURNS;
+use crate::board::event::TaskEvent;
+use crate::board::task::Task;
+use crate::board::transaction::BoardTransaction;
+use crate::error::Kind;
+use crate::protocol::team::task::{Move, TaskChanges, TaskId, TaskState};
+use crate::protocol::{Channel, Member};
+use crate::{Error, Result};
+
+pub(super) fn set(
+    transaction: &mut BoardTransaction<'_>,
+    me: &Member,
+    id: TaskId,
+    mut movement: Option<Move>,
+    changes: TaskChanges,
+) -> Result<TaskId> {
+    let task = require_task(transaction, id)?;
+    if movement.is_none() && changes.is_empty() {
+        return Err(Error::usage("nothing is to be changed")
+            .hint("give --release, --cancel, --reopen, --for, --priority, --after or --no-code"));
+    }
+
+    // A holder needs no right to give up its own task.
+    let gives_up = movement == Some(Move::Release) && task.is_held_by(&me.handle);
+    if !gives_up || !changes.is_empty() {
+        require_in_charge(transaction.channel, &task, me)?;
+    }
+    if !applies(&task, movement, &changes) {
+        let state = describe_state(&task);
+        return Err(conflict(format!("nothing was changed: {state}")));
+    }
+
+    // A task that is given to another member is taken from its holder.
+    if movement.is_none()
+        && task.state == TaskState::Working
+        && changes
+            .new_assignee()
+            .is_some_and(|new| !task.is_held_by(new))
+    {
+        movement = Some(Move::Release);
+    }
+    if me.is_session() && !gives_up && matches!(movement, Some(Move::Release | Move::Reopen)) {
+        require_returns_left(&task)?;
+    }
+
+    if !changes.is_empty() {
+        change(transaction, me, &task, changes)?;
+    }
+    let task = transaction.board.task(id)?;
+    match movement {
+        None => transaction.follow_dependencies(id)?,
+        Some(Move::Release) => release(transaction, me, &task)?,
+        Some(Move::Cancel) => cancel(transaction, me, &task)?,
+        Some(Move::Reopen) => reopen(transaction, me, &task)?,
+    }
+    Ok(id)
+}
+
+fn require_in_charge(channel: &Channel, task: &Task, me: &Member) -> Result<()> {
+    if !me.is_agent() || task.author == me.handle || channel.lead() == Some(me) {
+        return Ok(());
+    }
+    let message = format!(
+        "only its author @{}, the lead or a person can change {}",
+        task.author, task.id
+    );
+    Err(Error::new(Kind::Forbidden, message).hint("its holder can block or release it"))
+}
+
+/// Whether the command makes sense in the task's state.
+fn applies(task: &Task, movement: Option<Move>, changes: &TaskChanges) -> bool {
+    match movement {
+        Some(Move::Release) => {
+            let can_be_released = matches!(
+                task.state,
+                TaskState::Working | TaskState::Blocked | TaskState::Landing
+            );
+            can_be_released && task.holder.is_some()
+        }
+        Some(Move::Reopen) => task.state == TaskState::Blocked || task.state.is_finished(),
+        Some(Move::Cancel) => !task.state.is_finished(),
+        None => match task.state {
+            TaskState::Done | TaskState::Cancelled => false,
+            // Once the work is handed in, it is settled whether it has code.
+            TaskState::Review | TaskState::Landing => changes.no_code.is_none(),
+            TaskState::Open | TaskState::Working | TaskState::Blocked => true,
+        },
+    }
+}
+
+fn require_returns_left(task: &Task) -> Result<()> {
+    if task.returns < MAX_RETURNS {
+        return Ok(());
+    }
+    let id = task.id;
+    let message =
+        format!("agents have put {id} back to work {MAX_RETURNS} times, which is the limit");
+    Err(Error::refused(message).hint("ask @human, who can do it again"))
+}
+
+fn change(
+    transaction: &mut BoardTransaction<'_>,
+    me: &Member,
+    task: &Task,
+    mut changes: TaskChanges,
+) -> Result<()> {
+    if let Some(assignee) = changes.new_assignee() {
+        let reviewer = task.spec.review.as_ref();
+        check_assignee_and_reviewer(transaction.channel, Some(assignee), reviewer)?;
+    }
+    if let Some(after) = &mut changes.after {
+        check_after(transaction, task.id, after)?;
+    }
+    transaction.push(task.id, Some(me), TaskEvent::Changed(changes), &[])
+}
+
+fn release(transaction: &mut BoardTransaction<'_>, me: &Member, task: &Task) -> Result<()> {
+    let handle = &me.handle;
+    // If this cost no attempt, an agent could be handed a task and give it up for ever.
+    if me.is_session() && task.is_held_by(handle) {
+        return transaction.fail(task, Some(me), format!("@{handle} has given it up."));
+    }
+    transaction.release(task.id, Some(me), format!("@{handle} has released it."))
+}
+
+fn cancel(transaction: &mut BoardTransaction<'_>, me: &Member, task: &Task) -> Result<()> {
+    transaction.push(task.id, Some(me), TaskEvent::Cancelled, &[])?;
+    transaction.update_dependents(task)
+}
+
+fn reopen(transaction: &mut BoardTransaction<'_>, me: &Member, task: &Task) -> Result<()> {
+    let id = task.id;
+    if let Some(cancelled) = transaction.board.cancelled_before(task).first() {
+        let error = Error::refused(format!("{id} comes after {cancelled}, which is cancelled"));
+        return Err(error.hint(format!(
+            "reopen {cancelled}, or choose anew what {id} comes after with --after"
+        )));
+    }
+    transaction.reopen(task, me, None)?;
+    transaction.update_dependents(task)
+}

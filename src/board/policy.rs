@@ -1,0 +1,42 @@
+//! What a team's file means for its board.
+
+use super::task::Task;
+use crate::protocol::Handle;
+use crate::protocol::team::Branch;
+
+#[derive(Clone, Debug)]
+pub struct LandingPolicy {
+    pub target: Branch,
+    pub reviewer: Option<Handle>,
+    /// The members that work in a worktree.
+    pub agents: Vec<Handle>,
+    pub is_up: bool,
+}
+
+impl LandingPolicy {
+    /// Who is to review a task that `holder` has finished. No task escapes the team's review.
+    pub(super) fn reviewer_of(&self, task: &Task, holder: &Handle) -> Option<Handle> {
+        let of_task = task.reviewer_other_than(holder);
+        let of_team = self.team_reviewer(holder);
+
+        // Only a person can name another reviewer in place of the team's, and not in place of a person.
+        let is_team_reviewer_human = of_team.as_ref().is_some_and(Handle::is_human);
+        if task.author.is_human() && !is_team_reviewer_human {
+            of_task.or(of_team)
+        } else {
+            of_team.or(of_task)
+        }
+    }
+
+    /// If the team's reviewer is an agent and has done the work itself, a person reviews that.
+    fn team_reviewer(&self, holder: &Handle) -> Option<Handle> {
+        let reviewer = self.reviewer.as_ref()?;
+        if reviewer != holder {
+            return Some(reviewer.clone());
+        }
+        if holder.is_human() {
+            return None;
+        }
+        Some(Handle::human())
+    }
+}
