@@ -1,4 +1,4 @@
-//! Arguments that several verbs share, and free text that starts with a hyphen.
+//! Arguments that several verbs share, and the handling of free text that starts with a hyphen.
 
 use std::ffi::OsString;
 use std::str::FromStr;
@@ -12,35 +12,46 @@ use crate::ops::Whom;
 use crate::protocol::{ChannelName, Handle, Line, SessionName};
 use crate::{Result, programs};
 
-/// Marks an argument as text. No real argument can hold it.
-pub const SHIELD: char = '\0';
+/// A prefix that marks an argument as text. No real argument can hold this character.
+pub const TEXT_MARKER: char = '\0';
 
 /// Marks text such as `- item`, which clap would take for a flag. Letting a body take hyphens
 /// instead would make it swallow the real flags that follow it.
-pub fn shield(arguments: impl Iterator<Item = OsString>) -> impl Iterator<Item = OsString> {
+pub fn mark_hyphenated_text(arguments: impl Iterator<Item = OsString>) -> impl Iterator<Item = OsString> {
     let mut is_past_flags = false;
     arguments.map(move |argument| {
         is_past_flags |= argument == "--";
         if is_past_flags || !is_hyphenated_text(&argument.to_string_lossy()) {
             return argument;
         }
-        OsString::from_iter([SHIELD.to_string().into(), argument])
+        let mut marked = OsString::from(TEXT_MARKER.to_string());
+        marked.push(argument);
+        marked
     })
 }
 
+/// Whether an argument starts with a hyphen, and yet cannot be a flag.
 fn is_hyphenated_text(argument: &str) -> bool {
-    let name = argument.split('=').next().unwrap_or_default();
-    let word = name.strip_prefix("--").or_else(|| name.strip_prefix('-'));
-    word.is_some_and(|word| {
-        let is_flag = word.starts_with(|c: char| c.is_ascii_alphabetic())
-            && !word.contains(char::is_whitespace);
-        !is_flag && !matches!(argument, "-" | "--")
-    })
+    if matches!(argument, "-" | "--") {
+        return false;
+    }
+    let before_value = argument.split('=').next().unwrap_or_default();
+    let Some(name) = before_value.strip_prefix('-') else {
+        return false;
+    };
+    let name = name.strip_prefix('-').unwrap_or(name);
+    let is_flag = name.starts_with(|c: char| c.is_ascii_alphabetic()) && !name.contains(char::is_whitespace);
+    !is_flag
 }
 
 /// The value parser of every argument that takes free text.
 pub fn text<T: FromStr>(argument: &str) -> Result<T, T::Err> {
-    argument.trim_start_matches(SHIELD).parse()
+    argument.trim_start_matches(TEXT_MARKER).parse()
+}
+
+/// The setting that a pair of flags such as `--trust` and `--no-trust` asks for, if either is given.
+pub fn flag_pair(on: bool, off: bool) -> Option<bool> {
+    (on || off).then_some(on)
 }
 
 #[derive(Debug, Args)]
@@ -89,17 +100,13 @@ pub struct SessionList {
 }
 
 impl From<SessionList> for Whom {
-    fn from(
-        SessionList {
-            names,
-            channel,
-            all,
-        }: SessionList,
-    ) -> Self {
-        if all {
+    fn from(list: SessionList) -> Self {
+        if list.all {
             Self::All
+        } else if let Some(channel) = list.channel {
+            Self::Channel(channel)
         } else {
-            channel.map_or(Self::Named(names), Self::Channel)
+            Self::Named(list.names)
         }
     }
 }
@@ -135,13 +142,13 @@ pub struct Paging {
 
 impl Paging {
     pub fn is_on(&self) -> bool {
-        !self.all && Self::is_wanted()
+        !self.all && is_read_by_model()
     }
+}
 
-    /// Whether a model will read the output. A command session is a script, and reads all.
-    pub fn is_wanted() -> bool {
-        let is_script = std::env::var_os("DESK_MESSAGE_IDS").is_some();
-        let is_session = variable("DESK_SESSION_ID").is_some() && !is_script;
-        is_session || programs::is_in_shell_tool()
-    }
+/// Whether a model will read the output. A command session is a script, and reads all of it.
+pub fn is_read_by_model() -> bool {
+    let is_script = std::env::var_os("DESK_MESSAGE_IDS").is_some();
+    let is_agent_session = variable("DESK_SESSION_ID").is_some() && !is_script;
+    is_agent_session || programs::is_in_shell_tool()
 }

@@ -7,10 +7,9 @@ use clap_complete::ArgValueCandidates;
 use super::agent::chat::chat;
 use super::input::Text;
 use super::invocation::Invocation;
-use super::turn::{Timeouts, talk};
+use super::turn::{Timeouts, WhenBusy, ask_once};
 use super::{complete, output};
 use crate::Result;
-use crate::agents::Hosting;
 use crate::ops::OpenAssistant;
 use crate::protocol::agent::ProviderName;
 
@@ -29,7 +28,7 @@ pub struct Args {
 
     /// Continue the last conversation
     #[arg(long = "continue", short = 'c')]
-    goes_on: bool,
+    continues: bool,
 
     #[command(flatten)]
     timeouts: Timeouts,
@@ -38,18 +37,17 @@ pub struct Args {
 impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
         let is_chat = self.text.is_absent() && std::io::stdin().is_terminal();
-        let text = (!is_chat).then(|| self.text.prompt()).transpose()?;
+        let text = if is_chat { None } else { Some(self.text.prompt()?) };
+
         let named = cx.call(OpenAssistant {
             provider: self.provider,
-            goes_on: self.goes_on,
+            goes_on: self.continues,
         })?;
         if !cx.client()?.is_served() {
             output::hint("for Ta to give a team work, ta serve is required: ta serve --detach");
         }
         match text {
-            Some(text) => talk(cx, named, Hosting::Once, self.timeouts, async |talk| {
-                talk.turn(text, false).await
-            }),
+            Some(text) => ask_once(cx, named, text, WhenBusy::Queue, self.timeouts),
             None => chat(cx, named, self.timeouts),
         }
     }

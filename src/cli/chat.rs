@@ -34,18 +34,11 @@ impl Args {
         }
         let client = cx.client_as(self.speaker)?;
         client.require_own_home()?;
-        let channel = if self.channel.is_some() {
-            self.channel
-        } else {
-            project::team_here(cx)?
+
+        let opening = tui::Opening {
+            channel: project::channel_or_team_here(cx, self.channel)?,
+            is_board: self.board,
         };
-        tui::run(
-            &client,
-            tui::Opening {
-                channel,
-                is_board: self.board,
-            },
-            cx.out.painter.has_colour(),
-        )
+        tui::run(&client, opening, cx.out.painter.has_colour())
     }
 }

@@ -1,128 +1,117 @@
-//! Names for shell completion, read from the home as the user types.
+//! Offers names for shell completion, read from the home as the user types.
+//!
+//! Completion must never print an error, so whatever fails here offers nothing.
 
 use std::collections::BTreeSet;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use clap_complete::CompletionCandidate;
 
 use super::variables::find_home;
 use crate::client::{Client, Endpoint};
-use crate::ops::ListTasks;
-use crate::ops::{Callable, ChannelNames, ListPermits, ListProviders, ListSessions, ShowChannel};
-use crate::protocol::ChannelName;
-use crate::protocol::Session;
+use crate::ops::{Callable, ChannelNames, ListPermits, ListProviders, ListSessions, ListTasks, ShowChannel};
+use crate::protocol::{ChannelName, Session};
 
 /// Set by the completion scripts when they call us.
 pub const VARIABLE: &str = "DESK_COMPLETE";
 
-/// The command line so far. clap does not pass it to us.
-fn words() -> Vec<String> {
-    let words = std::env::args_os().map(|word| word.to_string_lossy().into_owned());
-    // bash breaks --home=DIR into three words.
-    words.skip(3).filter(|word| word != "=").collect()
+pub fn channels() -> Vec<CompletionCandidate> {
+    candidates(try_call(ChannelNames).unwrap_or_default())
 }
 
+/// Offers unfinished tasks with their titles, and finished ones too to the verbs that take those.
+pub fn tasks() -> Vec<CompletionCandidate> {
+    let takes_finished = typed_words().iter().any(|word| word == "show" || word == "--reopen");
+    let mut offers = Vec::new();
+    for channel in channels_in_scope() {
+        let list = ListTasks {
+            channel: Some(channel),
+            all: takes_finished,
+            ..ListTasks::default()
+        };
+        for task in try_call(list).unwrap_or_default() {
+            offers.push(CompletionCandidate::new(task.id.to_string()).help(Some(task.title.into())));
+        }
+    }
+    offers
+}
+
+pub fn members() -> Vec<CompletionCandidate> {
+    let members = channels_in_scope()
+        .into_iter()
+        .filter_map(|channel| try_call(ShowChannel { channel }))
+        .flat_map(|channel| channel.members);
+    candidates(members.map(|member| member.handle))
+}
+
+pub fn sessions() -> Vec<CompletionCandidate> {
+    let sessions = try_call(ListSessions).unwrap_or_default();
+    candidates(sessions.into_iter().map(|session| session.name))
+}
+
+pub fn agents() -> Vec<CompletionCandidate> {
+    let sessions = try_call(ListSessions).unwrap_or_default();
+    let agents = sessions.into_iter().filter_map(Session::into_agent);
+    candidates(agents.map(|agent| agent.name))
+}
+
+pub fn providers() -> Vec<CompletionCandidate> {
+    let Some(providers) = try_call(ListProviders) else {
+        return Vec::new();
+    };
+    candidates(providers.offers.into_iter().map(|offer| offer.id))
+}
+
+pub fn permits() -> Vec<CompletionCandidate> {
+    let permits = try_call(ListPermits).unwrap_or_default();
+    candidates(permits.into_iter().map(|permit| permit.id))
+}
+
+/// The names in order, each once.
 fn candidates(names: impl IntoIterator<Item = impl ToString>) -> Vec<CompletionCandidate> {
     let names: BTreeSet<String> = names.into_iter().map(|name| name.to_string()).collect();
     names.into_iter().map(CompletionCandidate::new).collect()
 }
 
-fn client() -> Option<Client> {
-    let words = words();
-    let joined = words.iter().find_map(|word| word.strip_prefix("--home="));
-    let apart = words
-        .iter()
-        .skip_while(|word| *word != "--home")
-        .nth(1)
-        .map(String::as_str);
-    let home = find_home(joined.or(apart).map(Into::into)).ok()?;
-    Client::open(&home, Endpoint::default(), Arc::new(|_| {}), None).ok()
+fn try_call<O: Callable>(operation: O) -> Option<O::Reply> {
+    let home = find_home(typed_home()).ok()?;
+    let ignore_problems = Arc::new(|_: &_| {});
+    let client = Client::open(&home, Endpoint::default(), ignore_problems, None).ok()?;
+    client.call(operation).ok()
 }
 
-/// Completion must never print an error, so a failure offers nothing.
-fn ask<O: Callable>(operation: O) -> Option<O::Reply> {
-    client()?.call(operation).ok()
-}
-
-pub fn channels() -> Vec<CompletionCandidate> {
-    candidates(ask(ChannelNames).unwrap_or_default())
-}
-
-/// The channel on the command line, or all channels if it names none.
-fn named_channels() -> Vec<ChannelName> {
-    let all = ask(ChannelNames).unwrap_or_default();
-    let named = words()
-        .iter()
-        .skip(2)
-        .filter_map(|word| word.parse().ok())
-        .find(|name| all.contains(name));
-    named.map_or(all, |name| vec![name])
-}
-
-/// Offers unfinished tasks with their titles, and finished ones too to the verbs that take those.
-pub fn tasks() -> Vec<CompletionCandidate> {
-    let all = words()
-        .iter()
-        .any(|word| word == "show" || word == "--reopen");
-    let of_channel = |name| {
-        ask(ListTasks {
-            channel: Some(name),
-            all,
-            ..ListTasks::default()
-        })
-    };
-    let tasks = named_channels()
-        .into_iter()
-        .filter_map(of_channel)
-        .flatten();
-    tasks
-        .map(|task| CompletionCandidate::new(task.id.to_string()).help(Some(task.title.into())))
+/// The arguments that have been typed so far. clap does not pass them to us.
+fn typed_words() -> Vec<String> {
+    std::env::args_os()
+        // The script runs `desk -- desk WORDS…`.
+        .skip(3)
+        .map(|word| word.to_string_lossy().into_owned())
+        // bash breaks --home=DIR into three words.
+        .filter(|word| word != "=")
         .collect()
 }
 
-pub fn members() -> Vec<CompletionCandidate> {
-    let channels = named_channels()
-        .into_iter()
-        .filter_map(|channel| ask(ShowChannel { channel }));
-    candidates(
-        channels
-            .flat_map(|channel| channel.members)
-            .map(|member| member.handle),
-    )
+/// The value of `--home`, if it has been typed.
+fn typed_home() -> Option<PathBuf> {
+    let words = typed_words();
+    if let Some(dir) = words.iter().find_map(|word| word.strip_prefix("--home=")) {
+        return Some(dir.into());
+    }
+    let flag_position = words.iter().position(|word| word == "--home")?;
+    words.get(flag_position + 1).map(PathBuf::from)
 }
 
-pub fn sessions() -> Vec<CompletionCandidate> {
-    candidates(
-        ask(ListSessions)
-            .into_iter()
-            .flatten()
-            .map(|session| session.name),
-    )
-}
-
-pub fn agents() -> Vec<CompletionCandidate> {
-    let sessions = ask(ListSessions).into_iter().flatten();
-    candidates(
-        sessions
-            .filter_map(Session::into_agent)
-            .map(|named| named.name),
-    )
-}
-
-pub fn providers() -> Vec<CompletionCandidate> {
-    candidates(
-        ask(ListProviders)
-            .into_iter()
-            .flat_map(|all| all.offers)
-            .map(|offer| offer.id),
-    )
-}
-
-pub fn permits() -> Vec<CompletionCandidate> {
-    candidates(
-        ask(ListPermits)
-            .into_iter()
-            .flatten()
-            .map(|permit| permit.id),
-    )
+/// The channel that has been typed, or all channels if there is none.
+fn channels_in_scope() -> Vec<ChannelName> {
+    let all = try_call(ChannelNames).unwrap_or_default();
+    // The first two words name the verb, as in `channels post`.
+    for word in typed_words().iter().skip(2) {
+        if let Ok(name) = word.parse()
+            && all.contains(&name)
+        {
+            return vec![name];
+        }
+    }
+    all
 }

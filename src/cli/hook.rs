@@ -9,7 +9,7 @@ use crate::protocol::SessionName;
 use crate::terminal::hooks::HookEvent;
 
 /// The exit code with which a hook hands its stderr to the model.
-const WAKE: i32 = 2;
+const WAKE_EXIT_CODE: i32 = 2;
 
 /// Wait for one prompt, and hand it to the program
 #[derive(Debug, clap::Args)]
@@ -23,21 +23,29 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
-        let mut events = serde_json::Deserializer::from_reader(std::io::stdin().lock()).into_iter();
-        let event: HookEvent = events.next().and_then(Result::ok).unwrap_or_default();
+        let event = read_event();
         if self.report {
-            let reply = cx.call(ReportHook {
-                session: self.session,
-                event,
-            })?;
-            return reply.map_or(Ok(()), |reply| cx.out.json(&reply));
+            let session = self.session;
+            if let Some(reply) = cx.call(ReportHook { session, event })? {
+                cx.out.json(&reply)?;
+            }
+            return Ok(());
         }
-        if event.agent_id.is_none()
-            && let Some(prompt) = cx.call(AwaitPrompt(self.session))?
-        {
+
+        let is_from_subagent = event.agent_id.is_some();
+        if !is_from_subagent && let Some(prompt) = cx.call(AwaitPrompt(self.session))? {
             let _ = writeln!(std::io::stderr(), "{prompt}");
-            std::process::exit(WAKE);
+            std::process::exit(WAKE_EXIT_CODE);
         }
         Ok(())
+    }
+}
+
+/// Reads one event from stdin, without waiting for stdin to close. A bad event counts as empty.
+fn read_event() -> HookEvent {
+    let mut events = serde_json::Deserializer::from_reader(std::io::stdin().lock()).into_iter();
+    match events.next() {
+        Some(Ok(event)) => event,
+        _ => HookEvent::default(),
     }
 }

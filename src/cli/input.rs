@@ -1,8 +1,8 @@
-//! Text and answers from the user.
+//! Reads what the user gives a command: text from arguments, a file or stdin, and confirmations.
 
 use std::ffi::OsString;
 use std::fs::File;
-use std::io::{self, IsTerminal, Read, Write};
+use std::io::{self, IsTerminal, Read};
 use std::path::{Path, PathBuf};
 
 use clap::Args;
@@ -24,9 +24,14 @@ pub struct Text {
     file: Option<PathBuf>,
 }
 
-/// A file, or stdin for `-`.
+/// Whether `path` is `-`, which stands for stdin.
+pub fn is_stdin(path: &Path) -> bool {
+    path == Path::new("-")
+}
+
+/// Opens a file, or stdin for `-`.
 pub fn open(path: &Path) -> Result<Box<dyn Read + Send>> {
-    if path == Path::new("-") {
+    if is_stdin(path) {
         return Ok(Box::new(io::stdin()));
     }
     let failed =
@@ -37,7 +42,7 @@ pub fn open(path: &Path) -> Result<Box<dyn Read + Send>> {
     Ok(Box::new(File::open(path).map_err(failed)?))
 }
 
-/// A log with one stray byte is still worth posting.
+/// Decodes UTF-8, and only warns of bad bytes: a log with one stray byte is still worth posting.
 fn decode(bytes: &[u8]) -> String {
     let (text, _, is_lossy) = encoding_rs::UTF_8.decode(bytes);
     if is_lossy {
@@ -69,26 +74,33 @@ impl Text {
 
     /// The file to read, if the text is not in the arguments.
     pub fn source(&self) -> Option<&Path> {
-        let stdin = self.words.is_empty() || self.words == ["-"];
-        self.file.as_deref().or(stdin.then_some(Path::new("-")))
+        if let Some(file) = &self.file {
+            return Some(file);
+        }
+        let reads_stdin = self.words.is_empty() || self.words == ["-"];
+        reads_stdin.then_some(Path::new("-"))
+    }
+
+    fn joined_words(&self) -> String {
+        let mut words = Vec::new();
+        for word in &self.words {
+            let word = decode(word.as_encoded_bytes());
+            words.push(word.trim_start_matches(args::TEXT_MARKER).to_owned());
+        }
+        words.join(" ")
     }
 
     /// Stops reading, and fails with `too_large`, once the input is over `limit` bytes.
     fn read(&self, limit: usize, too_large: fn() -> Error) -> Result<String> {
         let Some(path) = self.source() else {
-            let words = self
-                .words
-                .iter()
-                .map(|word| decode(word.as_encoded_bytes()));
-            let words = words.map(|word| word.trim_start_matches(args::SHIELD).to_owned());
-            return Ok(Vec::from_iter(words).join(" "));
+            return Ok(self.joined_words());
         };
-        if path == Path::new("-") && io::stdin().is_terminal() {
+        if is_stdin(path) && io::stdin().is_terminal() {
             output::hint("type the text, then press Ctrl-D on a line of its own");
         }
+
         let mut bytes = Vec::new();
-        let read = open(path)?.take(limit as u64 + 1).read_to_end(&mut bytes);
-        read.map_err(|cause| Error::io("read", path, cause))?;
+        open(path)?.take(limit as u64 + 1).read_to_end(&mut bytes).map_err(|cause| Error::io("read", path, cause))?;
         if bytes.len() > limit {
             return Err(too_large());
         }
@@ -101,16 +113,30 @@ impl Text {
         Ok(text::strip_colour(text.trim_end()).replace("\r\n", "\n"))
     }
 
+    /// Reads the text as the body of a message.
     pub fn body(&self) -> Result<Body> {
         let text = self.read(Body::MAX_INPUT_BYTES, Body::too_large)?;
-        text.parse().or_else(|error: Error| {
-            let shorter = text::last_frames(&text)
-                .parse()
-                .ok()
-                .filter(|_| error.kind == Kind::TooLarge);
-            let note = "to fit, each line that redraws itself is posted only as it ended";
-            shorter.inspect(|_| output::warning(note)).ok_or(error)
-        })
+        let error = match text.parse::<Body>() {
+            Ok(body) => return Ok(body),
+            Err(error) => error,
+        };
+
+        // A log with progress bars may fit without their earlier frames.
+        if error.kind == Kind::TooLarge
+            && let Ok(shorter) = text::last_frames(&text).parse()
+        {
+            output::warning("to fit, each line that redraws itself is posted only as it ended");
+            return Ok(shorter);
+        }
+        Err(error)
+    }
+
+    /// Like [`Self::body`], but an absent text is `None`, and stdin is not read for it.
+    pub fn optional_body(&self) -> Result<Option<Body>> {
+        if self.is_absent() {
+            return Ok(None);
+        }
+        self.body().map(Some)
     }
 }
 
@@ -128,21 +154,21 @@ impl Consent {
             return Ok(());
         }
         if !io::stdin().is_terminal() {
-            return Err(Error::refused(format!(
-                "this would {action}, and there is no terminal to ask on"
-            ))
-            .hint("to go ahead, add --yes"));
+            let problem = format!("this would {action}, and there is no terminal to ask on");
+            return Err(Error::refused(problem).hint("to go ahead, add --yes"));
         }
-        let _ = write!(
-            io::stderr(),
-            "This will {}. Go ahead? [y/N] ",
-            text::inert(action)
-        );
+
+        let action = text::inert(action);
+        output::progress(format_args!("This will {action}. Go ahead? [y/N] "));
         let mut answer = String::new();
         let _ = io::stdin().read_line(&mut answer);
-        match answer.trim().to_lowercase().as_str() {
-            "y" | "yes" => Ok(()),
-            _ => Err(Error::refused("nothing was changed")),
+        if !is_yes(&answer) {
+            return Err(Error::refused("nothing was changed"));
         }
+        Ok(())
     }
+}
+
+pub fn is_yes(answer: &str) -> bool {
+    matches!(answer.trim().to_lowercase().as_str(), "y" | "yes")
 }

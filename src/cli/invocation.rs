@@ -1,4 +1,4 @@
-//! What every verb starts from.
+//! The context that every verb runs in: a client for the home, and stdout.
 
 use std::collections::HashSet;
 use std::path::PathBuf;
@@ -27,24 +27,9 @@ pub struct Globals {
 }
 
 pub struct Invocation {
-    /// A command that needs no home works without one.
+    /// An error is kept until the client is needed, so that some commands work without a home.
     client: Result<Client>,
     pub out: Out,
-}
-
-/// Fails if `DESK_API` is set and `DESK_TOKEN` is empty. CI passes a missing secret as an empty
-/// variable, and a post to the local home would reach nobody.
-fn refuse_empty_token(endpoint: &Endpoint) -> Result<()> {
-    if endpoint.api.is_some()
-        && endpoint.token.is_none()
-        && std::env::var_os("DESK_TOKEN").is_some()
-    {
-        return Err(
-            Error::usage("DESK_API names a server, and DESK_TOKEN is empty")
-                .hint("set it, or unset it to use this machine's home"),
-        );
-    }
-    Ok(())
 }
 
 impl Invocation {
@@ -53,28 +38,15 @@ impl Invocation {
         let result = verb(&mut cx);
         // What was printed before a failure still counts.
         let flushed = cx.out.flush();
-        result.and(flushed)
+        result?;
+        flushed
     }
 
     fn new(globals: &Globals) -> Self {
-        // One command may read a damaged file several times.
-        let reported = Mutex::new(HashSet::new());
-        let reporter: Reporter = Arc::new(move |problem: &Error| {
-            if locked(&reported).insert(problem.one_line()) {
-                output::warning(&problem.one_line());
-            }
-        });
-        let endpoint = Endpoint {
-            api: variable("DESK_API"),
-            token: variable("DESK_TOKEN"),
-            allows_plaintext: allows_plaintext(),
-        };
-        let client = refuse_empty_token(&endpoint)
-            .and_then(|()| find_home(globals.home.clone()))
-            .and_then(|path| Client::open(&path, endpoint, reporter, output::index_progress()));
-        let channels = client.as_ref().map(Client::channels_path);
+        let client = open_client(globals);
+        let channels_path = client.as_ref().map(Client::channels_path).unwrap_or_default();
         Self {
-            out: Out::new(globals.json, channels.unwrap_or_default()),
+            out: Out::new(globals.json, channels_path),
             client,
         }
     }
@@ -91,4 +63,38 @@ impl Invocation {
     pub fn call<O: Callable>(&self, operation: O) -> Result<O::Reply> {
         self.client.as_ref().map_err(Error::clone)?.call(operation)
     }
+}
+
+fn open_client(globals: &Globals) -> Result<Client> {
+    let endpoint = endpoint_from_environment()?;
+    let home = find_home(globals.home.clone())?;
+    Client::open(&home, endpoint, warning_reporter(), output::index_progress())
+}
+
+fn endpoint_from_environment() -> Result<Endpoint> {
+    let api = variable("DESK_API");
+    let token = variable("DESK_TOKEN");
+
+    // CI passes a missing secret as an empty variable, and a post to the local home would reach nobody.
+    let is_token_empty = token.is_none() && std::env::var_os("DESK_TOKEN").is_some();
+    if api.is_some() && is_token_empty {
+        return Err(Error::usage("DESK_API names a server, and DESK_TOKEN is empty")
+            .hint("set it, or unset it to use this machine's home"));
+    }
+    Ok(Endpoint {
+        api,
+        token,
+        allows_plaintext: allows_plaintext(),
+    })
+}
+
+/// Prints each problem as a warning, but only once: a command may read a damaged file several times.
+fn warning_reporter() -> Reporter {
+    let reported = Mutex::new(HashSet::new());
+    Arc::new(move |problem: &Error| {
+        let is_new = locked(&reported).insert(problem.one_line());
+        if is_new {
+            output::warning(&problem.one_line());
+        }
+    })
 }

@@ -1,10 +1,10 @@
-//! From the process's arguments to its exit code.
+//! Takes a command from its arguments to its exit code: parses them, runs the verb, and prints the error.
 
-use std::io::Write;
 use std::os::unix::process::CommandExt;
 use std::process::ExitCode;
 
 use clap::Parser;
+use clap::error::ErrorKind;
 use clap_complete::CompleteEnv;
 
 use super::{args, complete, output};
@@ -49,85 +49,99 @@ fn exit_code(kind: Kind) -> u8 {
     }
 }
 
-/// Only the verb that is named gets built. Help and errors speak of the others too.
-fn parse<C: Parser>() -> Result<C, clap::Error> {
-    let arguments = || args::shield(std::env::args_os());
-    C::try_parse_from(arguments()).map_err(|error| {
-        if error.kind() == clap::error::ErrorKind::DisplayVersion {
-            return error;
-        }
-        let mut whole = C::command();
-        whole.build();
-        whole
-            .try_get_matches_from(arguments())
-            .err()
-            .unwrap_or(error)
-    })
-}
-
 pub fn main<C: Parser>(run: impl FnOnce(C) -> Result<()>) -> ExitCode {
+    // Each of these exits if this process was started for it.
     crate::serve_if_asked();
-    CompleteEnv::with_factory(C::command)
-        .var(complete::VARIABLE)
-        .complete();
+    CompleteEnv::with_factory(C::command).var(complete::VARIABLE).complete();
+
     let cli = match parse::<C>() {
         Ok(cli) => cli,
-        Err(error) if error.kind() == clap::error::ErrorKind::InvalidSubcommand => {
-            let Some(failure) = run_external(C::command()) else {
-                return explain(&error);
-            };
-            output::error(&failure);
-            return exit_code(failure.kind).into();
+        Err(error) => {
+            if error.kind() == ErrorKind::InvalidSubcommand
+                && let Err(failure) = exec_external(C::command())
+            {
+                return report_error(&failure);
+            }
+            return report_clap_error(&error);
         }
-        Err(error) => return explain(&error),
     };
-    let Err(error) = run(cli) else {
-        return ExitCode::SUCCESS;
+    match run(cli) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => report_error(&error),
+    }
+}
+
+/// For speed, clap builds only the verb that is named. Help and errors speak of the other verbs too,
+/// so for those the arguments are parsed again with every verb built.
+fn parse<C: Parser>() -> Result<C, clap::Error> {
+    let arguments = || args::mark_hyphenated_text(std::env::args_os());
+    let error = match C::try_parse_from(arguments()) {
+        Ok(cli) => return Ok(cli),
+        Err(error) => error,
     };
+    if error.kind() == ErrorKind::DisplayVersion {
+        return Err(error);
+    }
+
+    let mut whole = C::command();
+    whole.build();
+    let fuller_error = whole.try_get_matches_from(arguments()).err();
+    Err(fuller_error.unwrap_or(error))
+}
+
+/// For an unknown verb, replaces this process with `desk-VERB`, as git does. Returns `Ok` if there is
+/// no such program on the path.
+fn exec_external(command: clap::Command) -> Result<()> {
+    let own_name = command.get_name().to_owned();
+    let Ok(matches) = command.allow_external_subcommands(true).try_get_matches() else {
+        return Ok(());
+    };
+    let Some((verb, verb_matches)) = matches.subcommand() else {
+        return Ok(());
+    };
+    if verb.contains('/') {
+        return Ok(());
+    }
+    let Ok(program) = which::which(format!("{own_name}-{verb}")) else {
+        return Ok(());
+    };
+
+    let mut external = std::process::Command::new(&program);
+    if matches.get_flag("json") {
+        external.arg("--json");
+    }
+    // clap keeps an external verb's arguments under the empty id.
+    if let Some(arguments) = verb_matches.get_raw("") {
+        external.args(arguments);
+    }
+    if let Some(home) = matches.get_raw("home").and_then(Iterator::last) {
+        external.env("DESK_HOME", home);
+    }
+    Err(Error::io("run", &program, external.exec()))
+}
+
+fn report_error(error: &Error) -> ExitCode {
     if error.kind != Kind::ClosedPipe {
-        output::error(&error);
+        output::error(error);
     }
     exit_code(error.kind).into()
 }
 
-/// Becomes `desk-NAME` if that is on the path, as git does. Returns only if it cannot.
-fn run_external(command: clap::Command) -> Option<Error> {
-    let own = command.get_name().to_owned();
-    let matches = command
-        .allow_external_subcommands(true)
-        .try_get_matches()
-        .ok()?;
-    let (name, rest) = matches
-        .subcommand()
-        .filter(|(name, _)| !name.contains('/'))?;
-    let program = which::which(format!("{own}-{name}")).ok()?;
-    let mut external = std::process::Command::new(&program);
-    external.args(matches.get_flag("json").then_some("--json"));
-    external.args(rest.get_raw("").into_iter().flatten());
-    external.envs(
-        matches
-            .get_raw("home")
-            .into_iter()
-            .flatten()
-            .map(|home| ("DESK_HOME", home)),
-    );
-    Some(Error::io("run", &program, external.exec()))
-}
+/// Prints a usage error, or the help or the version, which clap also returns as errors.
+fn report_clap_error(error: &clap::Error) -> ExitCode {
+    if !error.use_stderr() {
+        let _ = error.print();
+        return ExitCode::SUCCESS;
+    }
 
-fn explain(error: &clap::Error) -> ExitCode {
-    // clap quotes the offending argument unescaped, so it may hold control characters.
-    let is_active =
-        |argument: std::ffi::OsString| argument.to_string_lossy().contains(text::is_active);
-    let plain = error.render().to_string();
-    if error.use_stderr() && (plain.contains(args::SHIELD) || std::env::args_os().any(is_active)) {
-        let _ =
-            std::io::stderr().write_all(text::inert(&plain.replace(args::SHIELD, "")).as_bytes());
+    // clap quotes the offending argument unescaped, so its message may hold control characters.
+    let message = error.render().to_string();
+    let has_controls = message.contains(args::TEXT_MARKER)
+        || std::env::args_os().any(|argument| argument.to_string_lossy().contains(text::is_active));
+    if has_controls {
+        output::progress(text::inert(&message.replace(args::TEXT_MARKER, "")));
     } else {
         let _ = error.print();
     }
-    if error.use_stderr() {
-        exit_code(Kind::Usage).into()
-    } else {
-        ExitCode::SUCCESS
-    }
+    exit_code(Kind::Usage).into()
 }

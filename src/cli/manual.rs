@@ -1,4 +1,4 @@
-//! Man pages and completion scripts, made from the command tree.
+//! `completions` and `man`, which generate their output from the tree of commands.
 
 use std::path::PathBuf;
 
@@ -34,12 +34,14 @@ impl Completions {
             Shell::Zsh => &Zsh,
             Shell::Fish => &Fish,
         };
+
         let mut script = Vec::new();
         let written = shell.write_registration(complete::VARIABLE, name, name, name, &mut script);
         written.map_err(|cause| Error::failed(format!("cannot make the script: {cause}")))?;
         cx.out.line(String::from_utf8_lossy(&script).trim())?;
+
         if let Shell::Zsh = self.shell {
-            // Loaded from $fpath, the file is itself the first completion.
+            // When zsh loads the file from $fpath, it expects the file to do the first completion.
             cx.out.line(format!(
                 "[[ $funcstack[1] != _{name} ]] || _clap_dynamic_completer_{name} \"$@\""
             ))?;
@@ -58,10 +60,8 @@ pub struct Man {
 
 impl Man {
     pub fn run(self, command: Command) -> Result<()> {
-        std::fs::create_dir_all(&self.dir)
-            .and_then(|()| clap_mangen::generate_to(command, &self.dir))
-            .map_err(|cause| {
-                Error::failed(format!("cannot write in {}: {cause}", self.dir.display()))
-            })
+        let failed = |cause| Error::failed(format!("cannot write in {}: {cause}", self.dir.display()));
+        std::fs::create_dir_all(&self.dir).map_err(failed)?;
+        clap_mangen::generate_to(command, &self.dir).map_err(failed)
     }
 }

@@ -27,9 +27,8 @@ pub struct DeskArgs {
 
 impl DeskArgs {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
-        mcp::serve(ChannelTools {
-            client: cx.client_as(self.speaker)?.for_tools(self.session),
-        })
+        let client = cx.client_as(self.speaker)?.for_tools(self.session);
+        mcp::serve(ChannelTools { client })
     }
 }
 
@@ -52,12 +51,10 @@ impl TaArgs {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
         let client = cx.client()?;
         client.require_own_home()?;
-        mcp::serve(TeamTools {
-            client,
-            bounds: AgentLimits {
-                dir: self.dir,
-                permissions: self.permissions,
-            },
-        })
+        let limits = AgentLimits {
+            dir: self.dir,
+            permissions: self.permissions,
+        };
+        mcp::serve(TeamTools { client, limits })
     }
 }

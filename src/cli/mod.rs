@@ -1,4 +1,7 @@
-//! The command line: arguments, a call, and printing. One file per verb, and no rules.
+//! The command line. Each verb has one file, which holds its arguments, builds an operation, and
+//! prints the reply. The rules are all in the operations.
+//!
+//! The doc comments on argument types and their fields are the help text.
 
 mod agent;
 mod args;
@@ -37,5 +40,6 @@ mod tell;
 mod token;
 mod turn;
 mod turn_view;
+mod turn_watcher;
 mod usage;
 mod variables;

@@ -30,12 +30,11 @@ impl Args {
             refresh: self.refresh,
         })?;
         drop(spinner);
-        cx.out.list(
-            &models,
-            ["PROVIDER", "MODEL", "NAME"],
-            |Model { provider, choice }| {
-                [provider.to_string(), choice.id.clone(), choice.name.clone()]
-            },
-        )
+
+        cx.out.list(&models, ["PROVIDER", "MODEL", "NAME"], cells)
     }
+}
+
+fn cells(model: &Model) -> [String; 3] {
+    [model.provider.to_string(), model.choice.id.clone(), model.choice.name.clone()]
 }

@@ -28,44 +28,44 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
-        if let Some(id) = self.id {
-            let verdict = match (self.deny, self.always) {
-                (true, _) => PermitAnswer::Deny,
-                (false, true) => PermitAnswer::Always,
-                (false, false) => PermitAnswer::Allow,
-            };
-            let (permit, rule) = cx.call(AnswerPermit { id, verdict })?;
-            let Permit {
-                agent,
-                kind,
-                target,
-                ..
-            } = &permit;
-            let line = match rule {
-                Some(rule) => format!("always allowed for {agent}: {rule}"),
-                None if self.deny => format!("denied {agent}: {kind} {target}"),
-                None => format!("allowed {agent}: {kind} {target}"),
-            };
-            return cx.out.result(&permit, line);
-        }
-        let permits = cx.call(ListPermits)?;
-        if permits.is_empty() {
-            cx.out.hint_if_terminal("no request is waiting");
-        }
-        cx.out.list(
-            &permits,
-            ["ID", "AGENT", "KIND", "TARGET", "EXPIRES"],
-            |p| {
-                // A line break in a command is a second command, and must not pass for a space.
-                let target = p.target.replace('\n', "␊");
-                [
-                    p.id.to_string(),
-                    p.agent.to_string(),
-                    p.kind.to_string(),
-                    target,
-                    local_time(p.expires_at),
-                ]
-            },
-        )
+        let Some(id) = self.id else {
+            return list(cx);
+        };
+        let verdict = if self.deny {
+            PermitAnswer::Deny
+        } else if self.always {
+            PermitAnswer::Always
+        } else {
+            PermitAnswer::Allow
+        };
+        let (permit, new_rule) = cx.call(AnswerPermit { id, verdict })?;
+
+        let Permit { agent, kind, target, .. } = &permit;
+        let line = match new_rule {
+            Some(rule) => format!("always allowed for {agent}: {rule}"),
+            None if self.deny => format!("denied {agent}: {kind} {target}"),
+            None => format!("allowed {agent}: {kind} {target}"),
+        };
+        cx.out.result(&permit, line)
     }
+}
+
+fn list(cx: &mut Invocation) -> Result<()> {
+    let permits = cx.call(ListPermits)?;
+    if permits.is_empty() {
+        cx.out.hint_if_terminal("no request is waiting");
+    }
+    let headings = ["ID", "AGENT", "KIND", "TARGET", "EXPIRES"];
+    cx.out.list(&permits, headings, cells)
+}
+
+fn cells(permit: &Permit) -> [String; 5] {
+    [
+        permit.id.to_string(),
+        permit.agent.to_string(),
+        permit.kind.to_string(),
+        // A line break in a command starts a second command, and must not pass for a space.
+        permit.target.replace('\n', "␊"),
+        local_time(permit.expires_at),
+    ]
 }

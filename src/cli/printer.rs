@@ -1,4 +1,4 @@
-//! Prints messages: as JSON, in Desk's piped form, or for a person.
+//! Prints messages: as JSON, in the plain form that Desk pipes, or styled for a person.
 
 use regex::Regex;
 
@@ -11,28 +11,23 @@ use crate::ops::Sink;
 use crate::protocol::api::queries::Preface;
 use crate::protocol::api::wire::Posted;
 use crate::protocol::text::{self, inert};
-use crate::protocol::{Author, Conversation, Entry, FileName, Handle, Message};
+use crate::protocol::{Author, ChannelName, Conversation, Entry, FileName, Handle, Line, Message};
 
 pub struct Printer<'a> {
     out: &'a mut Out,
     /// The file that the reader asked for. Replies from any other say where they are from.
     file: FileName,
-    /// Who spoke last, and where.
-    last: Option<(Author, Conversation)>,
+    /// Who wrote the last message that was styled, and where.
+    last_speaker: Option<(Author, Conversation)>,
+    /// How many messages have been printed.
     pub shown: u64,
+    /// Whether every message says which conversation it is in.
     pub names_channels: bool,
+    /// Whether a reply from another file says which thread it is in.
     pub names_threads: bool,
-    /// The client is set when printing for a question, to warn its poster if no server runs.
-    pub client: Option<Client>,
+    /// The client that posts a question, which is needed to warn that no server is running.
+    pub poster: Option<Client>,
     pub highlight: Option<Regex>,
-}
-
-fn reactions(entry: &Entry) -> Vec<String> {
-    entry
-        .reactions
-        .iter()
-        .map(|it| format!("{} @{}", it.kind, it.author))
-        .collect()
 }
 
 impl<'a> Printer<'a> {
@@ -40,121 +35,125 @@ impl<'a> Printer<'a> {
         Self {
             out,
             file,
-            last: None,
+            last_speaker: None,
             shown: 0,
             names_channels: false,
             names_threads: true,
-            client: None,
+            poster: None,
             highlight: None,
         }
     }
 
-    /// Where a message is, if the reader cannot tell.
-    fn place(&self, entry: &Entry) -> Option<String> {
-        match entry.thread.as_ref() {
-            _ if self.names_channels => Some(format!("in {}", entry.conversation)),
-            Some(parent) if self.names_threads && entry.conversation.file != self.file => {
-                Some(format!("in thread {parent}"))
-            }
-            _ => None,
+    /// Says where a message is, if the reader cannot tell.
+    fn location(&self, entry: &Entry) -> Option<String> {
+        if self.names_channels {
+            return Some(format!("in {}", entry.conversation));
         }
+        let parent = entry.thread.as_ref()?;
+        let is_from_other_file = entry.conversation.file != self.file;
+        (self.names_threads && is_from_other_file).then(|| format!("in thread {parent}"))
     }
 
-    fn plain(&mut self, entry: &Entry) -> Result<()> {
-        let Message {
-            id,
-            author,
-            timestamp,
-            body,
-            ..
-        } = &entry.message;
-        self.out
-            .line(format_args!("### {id}\n@{author} · {timestamp}"))?;
-        if entry.replies > 0 {
-            self.out.line(format_args!(
-                "(thread: thread-{id}.md, {} replies)",
-                entry.replies
-            ))?;
+    fn print_plain(&mut self, entry: &Entry) -> Result<()> {
+        let Message { id, author, timestamp, body, .. } = &entry.message;
+        let location = self.location(entry);
+        let out = &mut *self.out;
+
+        out.line(format_args!("### {id}\n@{author} · {timestamp}"))?;
+        let replies = entry.replies;
+        if replies > 0 {
+            out.line(format_args!("(thread: thread-{id}.md, {replies} replies)"))?;
         }
-        if let Some(place) = self.place(entry) {
-            self.out.line(format_args!("({place})"))?;
+        if let Some(location) = location {
+            out.line(format_args!("({location})"))?;
         }
         if entry.awaits_reply {
-            self.out.line(format_args!(
-                "(waits for an answer: post with --thread {id})"
-            ))?;
+            out.line(format_args!("(waits for an answer: post with --thread {id})"))?;
         }
         if !entry.reactions.is_empty() {
-            self.out
-                .line(format_args!("(reactions: {})", reactions(entry).join(", ")))?;
+            out.line(format_args!("(reactions: {})", reactions(entry).join(", ")))?;
         }
-        self.out.line(format_args!("\n{}\n", inert(body)))
+        out.line(format_args!("\n{}\n", inert(body)))
     }
 
-    fn styled(&mut self, entry: &Entry) -> Result<()> {
-        let Entry {
-            conversation,
-            message:
-                Message {
-                    id,
-                    author,
-                    timestamp,
-                    body,
-                    ..
-                },
-            ..
-        } = entry;
+    fn print_styled(&mut self, entry: &Entry) -> Result<()> {
+        self.print_byline(entry)?;
+        self.print_body(entry)?;
+
+        let notes = footnotes(entry);
+        if !notes.is_empty() {
+            let line = format!("  ↳ {}", notes.join(" · "));
+            self.out.line(self.out.painter.paint(DIM, line))?;
+        }
+        Ok(())
+    }
+
+    /// Prints the author, time and id. An author who also wrote the message before is left out.
+    fn print_byline(&mut self, entry: &Entry) -> Result<()> {
+        let Message { id, author, timestamp, .. } = &entry.message;
         let painter = self.out.painter;
-        let speaker = (author.clone(), conversation.clone());
-        let place = self
-            .place(entry)
-            .map(|place| format!("  {place}"))
-            .unwrap_or_default();
-        let details = painter.paint(DIM, format!("{timestamp}  {id}{place}"));
-        match self.last.replace(speaker.clone()) {
-            Some(last) if last == speaker => self.out.line(format_args!("· {details}"))?,
-            last => {
-                let name = if author.is_desk() {
-                    DIM
-                } else {
-                    colour_of(author.as_str())
-                };
-                let gap = if last.is_some() { "\n" } else { "" };
-                self.out.line(format_args!(
-                    "{gap}{}  {details}",
-                    painter.paint(name, format!("@{author}"))
-                ))?;
-            }
+        let details = match self.location(entry) {
+            Some(location) => format!("{timestamp}  {id}  {location}"),
+            None => format!("{timestamp}  {id}"),
+        };
+        let details = painter.paint(DIM, details);
+
+        let speaker = (author.clone(), entry.conversation.clone());
+        let previous = self.last_speaker.replace(speaker);
+        if previous == self.last_speaker {
+            return self.out.line(format_args!("· {details}"));
         }
-        let channel = self.out.channels.join(conversation.channel.as_str());
-        let has_colour = painter.has_colour();
-        let highlight = self.highlight.as_ref();
-        let rows = Page {
-            has_colour,
+
+        let gap = if previous.is_some() { "\n" } else { "" };
+        let style = if author.is_desk() { DIM } else { colour_of(author.as_str()) };
+        let name = painter.paint(style, format!("@{author}"));
+        self.out.line(format_args!("{gap}{name}  {details}"))
+    }
+
+    fn print_body(&mut self, entry: &Entry) -> Result<()> {
+        let painter = self.out.painter;
+        let channel_dir = self.out.channels_path.join(entry.conversation.channel.as_str());
+        let page = Page {
+            has_colour: painter.has_colour(),
             tint: &colour_of,
-            channel: &channel,
-            highlight,
+            channel: &channel_dir,
+            highlight: self.highlight.as_ref(),
+        };
+        for row in page.render(&entry.message.body) {
+            // The body is indented, so that it cannot pass for another author's byline.
+            self.out.line(format_args!("  {}", painter.row(&row)))?;
         }
-        .render(body);
-        let mut notes = reactions(entry);
-        notes.extend(
-            entry
-                .awaits_reply
-                .then(|| format!("waits for an answer: post with --thread {id}")),
-        );
-        if entry.replies > 0 {
-            let replies = text::replies(entry.replies);
-            let channel = &conversation.channel;
-            notes.push(format!("{replies}: desk channels read {channel} {id}"));
+        Ok(())
+    }
+
+    fn print_heading(&mut self, channel: &ChannelName, goal: &Line, members: &[Handle]) -> Result<()> {
+        if self.out.mode == Mode::Json {
+            return Ok(());
         }
-        // The body is indented, so that it cannot pass for another author's heading.
-        rows.iter()
-            .try_for_each(|row| self.out.line(format_args!("  {}", painter.row(row))))?;
-        if notes.is_empty() {
-            Ok(())
-        } else {
-            self.out
-                .line(painter.paint(DIM, format!("  ↳ {}", notes.join(" · "))))
+        let painter = self.out.painter;
+        let name = painter.paint(BOLD, format!("#{channel}"));
+        let dash = if goal.is_empty() { "" } else { " — " };
+        let members = painter.paint(DIM, format!("members: {}", Handle::list(members)));
+        self.out.line(format_args!("{name}{dash}{goal}\n{members}\n"))
+    }
+
+    /// Says that `count` unread messages did not fit on this page.
+    fn print_remaining(&mut self, count: u64) -> Result<()> {
+        let remark = Preface::left(count);
+        if self.out.mode == Mode::Json {
+            output::hint(&remark);
+            return Ok(());
+        }
+        self.out.line(format_args!("({remark})"))
+    }
+
+    fn report_question(&self, posted: &Posted) {
+        if let Some(client) = &self.poster {
+            warn_poster(client, posted);
+        }
+        if !posted.wakes.is_empty() {
+            let asked = Handle::list(&posted.wakes);
+            output::progress(format_args!("asked {asked} in {}\n", posted.id));
         }
     }
 }
@@ -164,45 +163,20 @@ impl Sink for Printer<'_> {
         self.shown += 1;
         match self.out.mode {
             Mode::Json => self.out.json(entry),
-            Mode::Plain => self.plain(entry),
-            Mode::Terminal => self.styled(entry),
+            Mode::Plain => self.print_plain(entry),
+            Mode::Terminal => self.print_styled(entry),
         }
     }
 
     fn preface(&mut self, preface: Preface) -> Result<()> {
         match preface {
-            Preface::Heading { .. } if self.out.mode == Mode::Json => {}
-            Preface::Heading {
-                channel,
-                goal,
-                members,
-            } => {
-                let painter = self.out.painter;
-                let name = painter.paint(BOLD, format!("#{channel}"));
-                let goal = if goal.is_empty() {
-                    String::new()
-                } else {
-                    format!(" — {goal}")
-                };
-                let members = painter.paint(DIM, format!("members: {}", Handle::list(&members)));
-                self.out.line(format_args!("{name}{goal}\n{members}\n"))?;
-            }
-            Preface::Left(count) if self.out.mode == Mode::Json => {
-                output::hint(&Preface::left(count));
-            }
-            Preface::Left(count) => self.out.line(format_args!("({})", Preface::left(count)))?,
+            Preface::Heading { channel, goal, members } => self.print_heading(&channel, &goal, &members),
+            Preface::Left(count) => self.print_remaining(count),
             Preface::Posted(posted) => {
-                self.client.iter().for_each(|client| warn(client, &posted));
-                if !posted.wakes.is_empty() {
-                    output::progress(format_args!(
-                        "asked {} in {}\n",
-                        Handle::list(&posted.wakes),
-                        posted.id
-                    ));
-                }
+                self.report_question(&posted);
+                Ok(())
             }
         }
-        Ok(())
     }
 
     fn flush(&mut self) -> Result<()> {
@@ -210,12 +184,30 @@ impl Sink for Printer<'_> {
     }
 }
 
+fn reactions(entry: &Entry) -> Vec<String> {
+    entry.reactions.iter().map(|reaction| format!("{} @{}", reaction.kind, reaction.author)).collect()
+}
+
+/// The notes under a styled message: its reactions, an awaited answer, and its replies.
+fn footnotes(entry: &Entry) -> Vec<String> {
+    let id = &entry.message.id;
+    let mut notes = reactions(entry);
+    if entry.awaits_reply {
+        notes.push(format!("waits for an answer: post with --thread {id}"));
+    }
+    if entry.replies > 0 {
+        let replies = text::replies(entry.replies);
+        let channel = &entry.conversation.channel;
+        notes.push(format!("{replies}: desk channels read {channel} {id}"));
+    }
+    notes
+}
+
 /// Prints the warnings that the author of a post should see.
-pub fn warn(client: &Client, posted: &Posted) {
-    posted
-        .warnings
-        .iter()
-        .for_each(|warning| output::warning(warning));
+pub fn warn_poster(client: &Client, posted: &Posted) {
+    for warning in &posted.warnings {
+        output::warning(warning);
+    }
     if !posted.wakes.is_empty() && !client.is_served() {
         output::hint("saved, but no server is running to wake anyone yet: desk serve --detach");
     }

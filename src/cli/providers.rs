@@ -3,7 +3,7 @@
 use super::invocation::Invocation;
 use super::output::{self, cell};
 use crate::Result;
-use crate::ops::{ListProviders, Providers};
+use crate::ops::{ListProviders, Offer, Providers};
 use crate::protocol::text::shell_word;
 
 /// List the agent programs that are installed, and how to sign in to each
@@ -13,37 +13,31 @@ pub struct Args {}
 impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
         let Providers { offers, absent, .. } = cx.call(ListProviders)?;
-        cx.out.list(
-            &offers,
-            ["PROVIDER", "NAME", "COMMAND", "SIGN IN", "PROBLEM"],
-            |offer| {
-                let words: Vec<String> = [&offer.command]
-                    .into_iter()
-                    .chain(&offer.args)
-                    .map(|w| shell_word(w))
-                    .collect();
-                let login = cell(offer.login.as_ref());
-                let problem = cell(offer.problem.as_ref());
-                [
-                    offer.id.to_string(),
-                    offer.name.clone(),
-                    words.join(" "),
-                    login,
-                    problem,
-                ]
-            },
-        )?;
+        let headings = ["PROVIDER", "NAME", "COMMAND", "SIGN IN", "PROBLEM"];
+        cx.out.list(&offers, headings, cells)?;
         cx.out.flush()?;
 
-        let others = format!(
+        let hint = format!(
             "not installed: {}. Any ACP agent can be added in settings.json",
             absent.join(", ")
         );
-        match (offers.is_empty(), absent.is_empty()) {
-            (true, _) => output::hint(&others),
-            (false, false) => cx.out.hint_if_terminal(&others),
-            (false, true) => {}
+        if offers.is_empty() {
+            output::hint(&hint);
+        } else if !absent.is_empty() {
+            cx.out.hint_if_terminal(&hint);
         }
         Ok(())
     }
+}
+
+fn cells(offer: &Offer) -> [String; 5] {
+    let mut command_line = vec![shell_word(&offer.command)];
+    command_line.extend(offer.args.iter().map(|argument| shell_word(argument)));
+    [
+        offer.id.to_string(),
+        offer.name.clone(),
+        command_line.join(" "),
+        cell(offer.login.as_ref()),
+        cell(offer.problem.as_ref()),
+    ]
 }

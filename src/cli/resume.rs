@@ -1,3 +1,5 @@
+//! `desk resume`
+
 use serde_json::json;
 
 use super::args::SessionList;

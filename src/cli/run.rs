@@ -55,43 +55,57 @@ pub struct Args {
 impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
         if self.registered {
-            match cx.call(BecomeTerminal(self.name))? {}
+            // This replaces the process, so it returns only an error.
+            let never = cx.call(BecomeTerminal(self.name))?;
+            match never {}
         }
-        let stays = !self.detach && std::io::stdin().is_terminal();
-        let place = match variable("TMUX").and(variable("TMUX_PANE")) {
-            Some(pane) if stays => PaneChoice::Here(pane),
+
+        let is_foreground = !self.detach && std::io::stdin().is_terminal();
+        let pane_choice = match current_pane() {
+            Some(pane) if is_foreground => PaneChoice::Here(pane),
             Some(_) => PaneChoice::NewWindow,
             None => PaneChoice::NewSession,
         };
-        let (session, waits_for) = cx.call(RunTerminal {
-            name: self.name.clone(),
-            resumes: self.command.is_empty(),
-            what: (!self.command.is_empty())
-                .then(|| Recall::new(self.command, ".".into(), !self.no_hold)),
-            pane: place.clone(),
-            join: self.join,
-            replace: self.replace,
-        })?;
-        let pane = session
-            .via
-            .pane()
-            .map(|pane| pane.pane.as_str())
-            .unwrap_or_default();
-        if place == PaneChoice::NewSession && stays {
+        let (session, hold_reason) = cx.call(self.into_operation(pane_choice.clone()))?;
+
+        let pane = session.via.pane().map_or("", |pane| pane.pane.as_str());
+        if is_foreground && pane_choice == PaneChoice::NewSession {
+            // This too replaces the process.
             return Err(tmux::attach(pane));
         }
-        if let Some(reason) = waits_for {
-            output::warning(&format!("{} gets no messages yet: {reason}", session.name));
+
+        let name = &session.name;
+        if let Some(reason) = hold_reason {
+            output::warning(&format!("{name} gets no messages yet: {reason}"));
         }
-        let verb = if place == PaneChoice::NewWindow {
-            "select-window"
-        } else {
-            "attach"
+        let tmux_verb = match pane_choice {
+            PaneChoice::NewWindow => "select-window",
+            _ => "attach",
         };
-        output::hint(&format!("to see it: tmux {verb} -t {pane}"));
-        cx.out.result(
-            &session,
-            format_args!("started {} in pane {pane}", session.name),
-        )
+        output::hint(&format!("to see it: tmux {tmux_verb} -t {pane}"));
+        cx.out.result(&session, format_args!("started {name} in pane {pane}"))
     }
+
+    fn into_operation(self, pane: PaneChoice) -> RunTerminal {
+        let resumes = self.command.is_empty();
+        let program = if resumes {
+            None
+        } else {
+            Some(Recall::new(self.command, ".".into(), !self.no_hold))
+        };
+        RunTerminal {
+            name: self.name,
+            resumes,
+            what: program,
+            pane,
+            join: self.join,
+            replace: self.replace,
+        }
+    }
+}
+
+/// The tmux pane that this command runs in.
+fn current_pane() -> Option<String> {
+    variable("TMUX")?;
+    variable("TMUX_PANE")
 }

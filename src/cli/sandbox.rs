@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 
-use super::args::SHIELD;
+use super::args::TEXT_MARKER;
 use super::invocation::Invocation;
 use super::project;
 use crate::Result;
@@ -21,15 +21,19 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
-        let unshielded = |word: OsString| match word.to_str().and_then(|it| it.strip_prefix(SHIELD))
-        {
-            Some(text) => text.into(),
-            None => word,
-        };
-        let words = self.command.into_iter().map(unshielded).collect();
-        std::process::exit(cx.call(RunInSandbox {
-            dir: project::here()?,
-            words,
-        })?)
+        let exit_code = cx.call(RunInSandbox {
+            dir: project::current_dir()?,
+            words: self.command.into_iter().map(without_marker).collect(),
+        })?;
+        std::process::exit(exit_code)
     }
+}
+
+fn without_marker(word: OsString) -> OsString {
+    if let Some(text) = word.to_str()
+        && let Some(unmarked) = text.strip_prefix(TEXT_MARKER)
+    {
+        return unmarked.into();
+    }
+    word
 }

@@ -1,4 +1,4 @@
-//! `desk serve`
+//! `desk serve` and `ta serve`
 
 use std::net::IpAddr;
 use std::path::PathBuf;
@@ -26,7 +26,7 @@ pub struct Args {
     port: Option<u16>,
 
     /// The address to listen on
-    #[arg(long, default_value = "127.0.0.1", value_parser = host)]
+    #[arg(long, default_value = "127.0.0.1", value_parser = parse_host)]
     host: IpAddr,
 
     /// Run in the background, logging to state/server.log in the home
@@ -85,24 +85,58 @@ struct FleetArgs {
     nats_key: Option<PathBuf>,
 }
 
-impl FleetArgs {
-    fn change(self) -> Result<FleetChange> {
-        let find = |file: Option<PathBuf>| {
-            let missing = |path: &PathBuf, cause| {
-                Error::refused(format!("cannot find {}: {cause}", path.display()))
-            };
-            file.map(|path| {
-                path.metadata()
-                    .and_then(|_| std::path::absolute(&path))
-                    .map_err(|cause| missing(&path, cause))
-            })
-            .transpose()
+impl Args {
+    pub fn run(self, cx: &mut Invocation) -> Result<()> {
+        let client = cx.client()?;
+        if self.stop {
+            return stop(cx);
+        }
+        if self.restart {
+            let url = client.restart_server()?;
+            return print_address(cx, &url);
+        }
+
+        if !self.host.is_loopback() && !self.detached {
+            output::warning(
+                "other machines can reach this address, and the token crosses the network in clear",
+            );
+        }
+        let fleet_change = self.fleet.into_change()?;
+        if !fleet_change.is_empty() {
+            client.call(ChangeFleet(fleet_change))?;
+        }
+
+        let mut options = Options {
+            host: self.host,
+            port: self.port,
+            until_idle: self.until_idle,
+            ..Options::default()
         };
+        if self.detach {
+            let url = client.serve_detached(&options)?;
+            return print_address(cx, &url);
+        }
+        if self.detached {
+            process::leave_terminal();
+            // The command that started us writes the forwarded environments to our stdin.
+            options.loans = serde_json::from_reader(std::io::stdin().lock()).unwrap_or_default();
+        }
+
+        let reporter = Arc::new(|problem: &Error| output::warning(&problem.one_line()));
+        client.serve(&options, self.detached, reporter, |url| {
+            // A closed stdout is no reason to stop serving.
+            let _ = print_address(cx, url);
+        })
+    }
+}
+
+impl FleetArgs {
+    fn into_change(self) -> Result<FleetChange> {
         let credentials = Credentials {
-            creds: find(self.nats_creds)?,
-            ca: find(self.nats_ca)?,
-            cert: find(self.nats_cert)?,
-            key: find(self.nats_key)?,
+            creds: existing_file(self.nats_creds)?,
+            ca: existing_file(self.nats_ca)?,
+            cert: existing_file(self.nats_cert)?,
+            key: existing_file(self.nats_key)?,
         };
         Ok(FleetChange {
             nats: self.nats,
@@ -114,67 +148,33 @@ impl FleetArgs {
     }
 }
 
-fn host(text: &str) -> Result<IpAddr> {
-    let address = if text == "localhost" {
-        "127.0.0.1"
-    } else {
-        text.trim_matches(['[', ']'])
+/// If a file is named, checks that it exists, and returns its absolute path.
+fn existing_file(path: Option<PathBuf>) -> Result<Option<PathBuf>> {
+    let Some(path) = path else {
+        return Ok(None);
     };
-    address
-        .parse()
-        .map_err(|_| Error::usage("give an IP address, or localhost"))
+    let missing = |cause| Error::refused(format!("cannot find {}: {cause}", path.display()));
+    path.metadata().map_err(missing)?;
+    let absolute = std::path::absolute(&path).map_err(missing)?;
+    Ok(Some(absolute))
 }
 
-impl Args {
-    pub fn run(self, cx: &mut Invocation) -> Result<()> {
-        let client = cx.client()?;
-        let mut options = Options {
-            host: self.host,
-            port: self.port,
-            until_idle: self.until_idle,
-            ..Options::default()
-        };
-        if self.stop {
-            let stopped = client.call(StopServer {})?.stopped;
-            let line = if stopped {
-                "stopped the server"
-            } else {
-                "no server was running"
-            };
-            return cx.out.result(&json!({ "stopped": stopped }), line);
-        }
-        if self.restart {
-            return announce(cx, &client.restart_server()?);
-        }
-        if !self.host.is_loopback() && !self.detached {
-            output::warning(
-                "other machines can reach this address, and the token crosses the network in clear",
-            );
-        }
-        let change = self.fleet.change()?;
-        if !change.is_empty() {
-            client.call(ChangeFleet(change))?;
-        }
-        if self.detach {
-            let url = client.serve_detached(&options)?;
-            return announce(cx, &url);
-        }
-        if self.detached {
-            process::leave_terminal();
-            options.loans = serde_json::from_reader(std::io::stdin().lock()).unwrap_or_default();
-        }
-        let reporter = Arc::new(|problem: &Error| output::warning(&problem.one_line()));
-        // If nobody is listening, that is no reason to stop serving.
-        client.serve(&options, self.detached, reporter, |url| {
-            drop(announce(cx, url));
-        })
-    }
+fn parse_host(text: &str) -> Result<IpAddr> {
+    let address = match text {
+        "localhost" => "127.0.0.1",
+        _ => text.trim_matches(['[', ']']),
+    };
+    address.parse().map_err(|_| Error::usage("give an IP address, or localhost"))
 }
 
-fn announce(cx: &mut Invocation, url: &str) -> Result<()> {
-    cx.out.result(
-        &json!({ "url": url }),
-        format_args!("{}{url}", client::READY),
-    )?;
+fn stop(cx: &mut Invocation) -> Result<()> {
+    let stopped = cx.call(StopServer {})?.stopped;
+    let line = if stopped { "stopped the server" } else { "no server was running" };
+    cx.out.result(&json!({ "stopped": stopped }), line)
+}
+
+fn print_address(cx: &mut Invocation, url: &str) -> Result<()> {
+    let line = format!("{}{url}", client::READY);
+    cx.out.result(&json!({ "url": url }), line)?;
     cx.out.flush()
 }

@@ -1,8 +1,10 @@
+//! `desk stop`
+
 use super::args::SessionList;
 use super::invocation::Invocation;
 use super::output;
 use crate::Result;
-use crate::ops::{Halt, StopSessions};
+use crate::ops::StopSessions;
 
 /// Interrupt what sessions are doing, and pause them until desk resume
 ///
@@ -17,19 +19,15 @@ pub struct Args {
 impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
         let halts = cx.call(StopSessions(self.sessions.into()))?;
-        for halt @ Halt {
-            name,
-            interrupted,
-            reason,
-        } in &halts
-        {
-            let done = if *interrupted {
+        for halt in &halts {
+            let name = &halt.name;
+            let done = if halt.interrupted {
                 "interrupted and paused"
             } else {
                 "paused"
             };
             cx.out.result(halt, format_args!("{done} {name}"))?;
-            if let Some(reason) = reason {
+            if let Some(reason) = &halt.reason {
                 cx.out.flush()?;
                 output::warning(&format!("if {name} is in a turn, that goes on: {reason}"));
             }

@@ -1,10 +1,13 @@
+//! `desk tell`
+
 use clap_complete::ArgValueCandidates;
 use serde_json::json;
 
 use super::args::text;
 use super::input::Text;
 use super::invocation::Invocation;
-use super::{complete, output};
+use super::complete;
+use super::output::{self, Out};
 use crate::error::Kind;
 use crate::ops::{Tell, Told, Whom};
 use crate::{Error, Result};
@@ -34,60 +37,52 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
-        let Self {
-            mut words,
-            all,
-            interrupt,
-        } = self;
-        let text = words.split_off(if all {
-            0
+        let (whom, text) = if self.all {
+            (Whom::All, Text::of_words(self.words))
         } else {
-            words.len().saturating_sub(1)
-        });
-        let whom = match all {
-            true => Whom::All,
-            false if words.is_empty() => {
-                return Err(Error::usage("give a session's name, and then the text")
-                    .hint("desk tell NAME \"TEXT\", or desk tell --all \"TEXT\""));
-            }
-            false => Whom::Named(
-                words
-                    .iter()
-                    .map(|name| name.parse())
-                    .collect::<Result<_>>()?,
-            ),
+            split_names_from_text(self.words)?
         };
         let client = cx.client()?;
-        let told = client.call(Tell {
+        let tell = Tell {
             whom,
-            body: Text::of_words(text).body()?,
-            interrupt,
-        });
-        let told = told.map_err(|error| match error.kind {
-            Kind::NotFound if !all => error.hint(
+            body: text.body()?,
+            interrupt: self.interrupt,
+        };
+        let recipients = client.call(tell).map_err(|error| match error.kind {
+            // A word of an unquoted text may have been taken for a name.
+            Kind::NotFound if !self.all => error.hint(
                 "the text must be one argument, so put it in quotes; desk status has the names",
             ),
             _ => error,
         })?;
-        for Told {
-            session,
-            channel,
-            posted,
-        } in &told
-        {
-            posted
-                .warnings
-                .iter()
-                .for_each(|warning| output::warning(warning));
-            let report = json!({"name": session, "channel": channel, "id": posted.id});
-            cx.out
-                .result(&report, format_args!("told {session} in #{channel}"))?;
+
+        for told in &recipients {
+            print_told(&mut cx.out, told)?;
         }
         cx.out.flush()?;
-        cx.out
-            .hint_if_terminal("replies come to: desk channels inbox");
+        cx.out.hint_if_terminal("replies come to: desk channels inbox");
         client
             .ensure_server(None)
             .map_err(|error| error.hint("the text has been posted all the same"))
     }
+}
+
+/// The last word is the text, and those before it name sessions.
+fn split_names_from_text(mut words: Vec<String>) -> Result<(Whom, Text)> {
+    if words.len() < 2 {
+        return Err(Error::usage("give a session's name, and then the text")
+            .hint("desk tell NAME \"TEXT\", or desk tell --all \"TEXT\""));
+    }
+    let text = words.split_off(words.len() - 1);
+    let names = words.iter().map(|name| name.parse()).collect::<Result<_>>()?;
+    Ok((Whom::Named(names), Text::of_words(text)))
+}
+
+fn print_told(out: &mut Out, told: &Told) -> Result<()> {
+    let Told { session, channel, posted } = told;
+    for warning in &posted.warnings {
+        output::warning(warning);
+    }
+    let report = json!({"name": session, "channel": channel, "id": posted.id});
+    out.result(&report, format_args!("told {session} in #{channel}"))
 }

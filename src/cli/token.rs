@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::complete;
 use super::invocation::Invocation;
-use super::output::local_time;
+use super::output::{joined, local_time};
 use crate::Result;
 use crate::ops::{CreateToken, Grant, ListTokens, RevokeTokens, ShowToken};
 use crate::protocol::{ChannelName, Handle};
@@ -36,62 +36,63 @@ pub enum Command {
     },
 }
 
-fn channels(grant: &Grant) -> String {
-    grant
-        .channels
-        .iter()
-        .map(|channel| format!("#{channel}"))
-        .collect::<Vec<_>>()
-        .join(" ")
-}
-
 impl Command {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
         match self {
-            Self::Show => {
-                let token = cx.call(ShowToken)?;
-                cx.out.result(&json!({ "token": token }), &token)
-            }
-            Self::Create { member, channel } => {
-                let (grant, token) = cx.call(CreateToken {
-                    member,
-                    channels: channel,
-                })?;
-                let report = json!({"token": token, "id": grant.id, "member": grant.member, "channels": grant.channels});
-                cx.out
-                    .result(&report, &token)
-                    .and_then(|()| cx.out.flush())?;
-                cx.out.hint_if_terminal(&format!(
-                    "it is not shown again; to end it: desk token revoke {}",
-                    grant.id
-                ));
-                Ok(())
-            }
-            Self::List => {
-                let grants = cx.call(ListTokens)?;
-                if grants.is_empty() {
-                    cx.out
-                        .hint_if_terminal("there are none yet: desk token create ci --channel ops");
-                }
-                cx.out
-                    .list(&grants, ["ID", "MEMBER", "CHANNELS", "CREATED"], |grant| {
-                        [
-                            grant.id.clone(),
-                            format!("@{}", grant.member),
-                            channels(grant),
-                            local_time(grant.created_at),
-                        ]
-                    })
-            }
-            Self::Revoke { which } => {
-                let revoked = cx.call(RevokeTokens(which))?;
-                revoked.iter().try_for_each(|grant| {
-                    cx.out.result(
-                        grant,
-                        format_args!("revoked {} of @{}", grant.id, grant.member),
-                    )
-                })
-            }
+            Self::Show => show(cx),
+            Self::Create { member, channel } => create(cx, member, channel),
+            Self::List => list(cx),
+            Self::Revoke { which } => revoke(cx, which),
         }
     }
+}
+
+fn show(cx: &mut Invocation) -> Result<()> {
+    let token = cx.call(ShowToken)?;
+    cx.out.result(&json!({ "token": token }), &token)
+}
+
+fn create(cx: &mut Invocation, member: Handle, channels: Vec<ChannelName>) -> Result<()> {
+    let (grant, token) = cx.call(CreateToken { member, channels })?;
+
+    let report = json!({
+        "token": token,
+        "id": grant.id,
+        "member": grant.member,
+        "channels": grant.channels,
+    });
+    cx.out.result(&report, &token)?;
+    cx.out.flush()?;
+    cx.out.hint_if_terminal(&format!(
+        "it is not shown again; to end it: desk token revoke {}",
+        grant.id
+    ));
+    Ok(())
+}
+
+fn list(cx: &mut Invocation) -> Result<()> {
+    let grants = cx.call(ListTokens)?;
+    if grants.is_empty() {
+        cx.out.hint_if_terminal("there are none yet: desk token create ci --channel ops");
+    }
+    let headings = ["ID", "MEMBER", "CHANNELS", "CREATED"];
+    cx.out.list(&grants, headings, cells)
+}
+
+fn cells(grant: &Grant) -> [String; 4] {
+    let channels = grant.channels.iter().map(|channel| format!("#{channel}"));
+    [
+        grant.id.clone(),
+        format!("@{}", grant.member),
+        joined(channels, " "),
+        local_time(grant.created_at),
+    ]
+}
+
+fn revoke(cx: &mut Invocation, id_or_handle: String) -> Result<()> {
+    for grant in cx.call(RevokeTokens(id_or_handle))? {
+        let line = format!("revoked {} of @{}", grant.id, grant.member);
+        cx.out.result(&grant, line)?;
+    }
+    Ok(())
 }

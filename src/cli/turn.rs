@@ -1,28 +1,23 @@
-//! Sees one turn through at the command line: its output, its questions, and Ctrl-C.
+//! Runs an agent's turns from the command line.
 
-use std::collections::VecDeque;
 use std::time::Duration;
 
-use futures::future::OptionFuture;
-use tokio::sync::mpsc::{self, UnboundedReceiver};
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::sync::mpsc::{self, UnboundedSender};
+use tokio::time::sleep;
 
 use super::invocation::Invocation;
 use super::output::Out;
 use super::turn_view::TurnView;
-use crate::agents::{CANCEL_GRACE, Hosting};
+use super::turn_watcher::{SAVE_GRACE, TurnWatcher};
+use crate::agents::Hosting;
 use crate::client::{Asker, Client};
-use crate::error::Kind;
-use crate::ops::{AnswerPermit, ListPermits, PermitAnswer, StopAgent};
 use crate::platform::signals;
 use crate::platform::user_terminal::Tty;
+use crate::protocol::NamedAgent;
 use crate::protocol::agent::explanations::Language;
-use crate::protocol::agent::turn::{Ask, Ending, Permit, TurnStep};
-use crate::protocol::{NamedAgent, time};
-use crate::{Error, Result, runtime};
-
-/// After Ctrl-C, how long a process has to save its session before we leave.
-const HURRIED_CLOSE: Duration = Duration::from_millis(500);
+use crate::protocol::agent::turn::{Ask, Ending, TurnStep};
+use crate::protocol::time;
+use crate::{Result, runtime};
 
 #[derive(Debug, Default, clap::Args)]
 pub struct Timeouts {
@@ -36,246 +31,127 @@ pub struct Timeouts {
     idle_timeout: Option<Duration>,
 }
 
+/// What to do with a prompt if the agent is in a turn already.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum WhenBusy {
+    /// Run it as the next turn.
+    Queue,
+    /// Add it to that turn, or queue it if the provider cannot do that.
+    Steer,
+}
+
 /// The user's side of a conversation with one agent.
-pub struct Talk<'a> {
-    pub out: &'a mut Out,
-    pub named: NamedAgent,
-    pub tty: Option<Tty>,
-    /// Lines typed before a question was shown. They are no answer to it.
-    pub typed_ahead: Vec<String>,
+pub struct AgentConsole<'a> {
+    out: &'a mut Out,
+    agent: NamedAgent,
     client: Client,
     asker: Asker,
     timeouts: Timeouts,
+    pub tty: Option<Tty>,
+    /// Lines typed before a permission request was shown. They are no answer to it.
+    pub typed_ahead: Vec<String>,
+    /// Whether the last turn was cancelled.
     pub was_interrupted: bool,
 }
 
-/// Runs `converse`, then ends whatever processes it started.
-pub fn talk(
+/// Runs a single turn, and prints it.
+pub fn ask_once(
     cx: &mut Invocation,
-    named: NamedAgent,
+    agent: NamedAgent,
+    text: String,
+    when_busy: WhenBusy,
+    timeouts: Timeouts,
+) -> Result<()> {
+    with_console(cx, agent, Hosting::Once, timeouts, async |console| {
+        console.run_turn(text, when_busy).await
+    })
+}
+
+/// Runs `converse`, and then ends whatever agent processes it has started.
+pub fn with_console(
+    cx: &mut Invocation,
+    agent: NamedAgent,
     hosting: Hosting,
     timeouts: Timeouts,
-    converse: impl AsyncFnOnce(&mut Talk<'_>) -> Result<()>,
+    converse: impl AsyncFnOnce(&mut AgentConsole<'_>) -> Result<()>,
 ) -> Result<()> {
     let client = cx.client()?;
     let runtime = runtime::new()?;
     let result = runtime.block_on(async {
         let asker = Asker::new(client.clone(), hosting);
-        let out = &mut cx.out;
-        let tty = Tty::open();
-        let typed_ahead = Vec::new();
-        let mut talk = Talk {
-            out,
-            named,
-            tty,
-            typed_ahead,
+        let mut console = AgentConsole {
+            out: &mut cx.out,
+            agent,
             client,
             asker,
             timeouts,
+            tty: Tty::open(),
+            typed_ahead: Vec::new(),
             was_interrupted: false,
         };
-        let result = converse(&mut talk).await;
-        tokio::select! {
-            () = talk.asker.close() => {}
-            () = sleep(HURRIED_CLOSE), if talk.was_interrupted => {}
-            () = signals::interrupted()? => {}
-        }
+        let result = converse(&mut console).await;
+        console.close().await?;
         result
     });
     runtime.shutdown_background();
     result
 }
 
-impl Talk<'_> {
-    /// Fails unless the agent gives a complete answer.
-    pub async fn turn(&mut self, text: String, steer: bool) -> Result<()> {
-        let Timeouts {
-            timeout,
-            idle_timeout,
-        } = self.timeouts;
+impl AgentConsole<'_> {
+    /// Runs a turn, and prints it. Fails unless the agent gives a complete answer.
+    pub async fn run_turn(&mut self, text: String, when_busy: WhenBusy) -> Result<()> {
+        let name = &self.agent.name;
         let ask = Ask {
             attended: self.tty.is_some(),
-            timeout,
-            idle_timeout,
-            ..Ask::new(self.named.name.clone(), text)
+            timeout: self.timeouts.timeout,
+            idle_timeout: self.timeouts.idle_timeout,
+            ..Ask::new(name.clone(), text)
         };
         ask.check()?;
+
         let (sender, steps) = mpsc::unbounded_channel();
-        let client = &self.client;
-        let named = &self.named;
-        let asker = &self.asker;
-        let source = async move {
-            if !(steer
-                && asker
-                    .steer(&ask, &mut |step| drop(sender.send(step)))
-                    .await?)
-            {
-                let mut asked = asker.ask(ask).await?;
-                while let Some(step) = asked.recv().await {
-                    let _ = sender.send(step);
-                }
-            }
-            drop(sender);
-            std::future::pending().await
-        };
-        let view = TurnView::new(self.out, named.name.as_str());
-        let mut watcher = TurnWatcher {
-            client,
-            named,
-            view,
-            tty: self.tty.as_ref(),
-            typed_ahead: &mut self.typed_ahead,
-            questions: VecDeque::new(),
-        };
+        let view = TurnView::new(self.out, name.as_str());
+        let mut watcher = TurnWatcher::new(&self.client, name, view, self.tty.as_ref(), &mut self.typed_ahead);
+        // When the steps have all been sent, the watcher still has to show the last of them.
         let ending = tokio::select! {
-            ending = watcher.watch(steps, timeout) => ending?,
-            failed = source => return failed,
+            ending = watcher.watch(steps, self.timeouts.timeout) => ending?,
+            Err(error) = send_steps(&self.asker, ask, when_busy, sender) => return Err(error),
         };
+
         self.was_interrupted = ending == Ending::Cancelled;
-        Language::current()
-            .error(named.name.as_str(), &ending)
-            .map_or(Ok(()), Err)
-    }
-}
-
-struct TurnWatcher<'a> {
-    client: &'a Client,
-    named: &'a NamedAgent,
-    view: TurnView<'a>,
-    tty: Option<&'a Tty>,
-    typed_ahead: &'a mut Vec<String>,
-    /// The open permission requests. The first one is on the screen.
-    questions: VecDeque<Permit>,
-}
-
-impl TurnWatcher<'_> {
-    async fn watch(
-        &mut self,
-        mut steps: UnboundedReceiver<TurnStep>,
-        timeout: Option<Duration>,
-    ) -> Result<Ending> {
-        // Once the turn runs, it keeps its own time; until then, or if it never reports, we do.
-        let grace = CANCEL_GRACE + HURRIED_CLOSE;
-        let timed_out = Ending::TimedOut {
-            seconds: timeout.unwrap_or_default().as_secs(),
-        };
-        let mut give_up = timeout
-            .and_then(|timeout| Instant::now().checked_add(timeout))
-            .map(|at| (at, timed_out));
-        let mut is_running = false;
-        let mut interrupted = Box::pin(signals::interrupted()?);
-        let ending = loop {
-            let answer = self
-                .tty
-                .filter(|_| !self.questions.is_empty())
-                .map(Tty::line);
-            let deadline = give_up.clone().map(async |(at, ending)| {
-                sleep_until(if is_running {
-                    at.checked_add(grace).unwrap_or(at)
-                } else {
-                    at
-                })
-                .await;
-                ending
-            });
-            let step = tokio::select! {
-                step = steps.recv() => step.ok_or_else(server_lost)?,
-                Some(line) = OptionFuture::from(answer) => {
-                    self.answer(line.as_deref().unwrap_or_default())?;
-                    continue;
-                }
-                Some(ending) = OptionFuture::from(deadline) => {
-                    // A turn that we only steered does not know our timeout.
-                    if is_running {
-                        self.request_stop()?;
-                    }
-                    break ending;
-                }
-                () = &mut interrupted => {
-                    if !is_running || give_up.as_ref().is_some_and(|(_, ending)| *ending == Ending::Cancelled) {
-                        break Ending::Cancelled;
-                    }
-                    self.request_stop()?;
-                    give_up = Some((Instant::now(), Ending::Cancelled));
-                    interrupted = Box::pin(signals::interrupted()?);
-                    continue;
-                }
-            };
-            self.view.show(&step)?;
-            match step {
-                TurnStep::Result(result) => return Ok(result.ending),
-                TurnStep::Prompt { .. } | TurnStep::Steer { .. } => is_running = true,
-                TurnStep::Asking(permit) => self.ask(permit),
-                TurnStep::Permission(_) => self.drop_settled_questions()?,
-                _ => {}
-            }
-        };
-        self.view
-            .show(&TurnStep::Result(ending.clone().into()))
-            .map(|()| ending)
-    }
-
-    fn request_stop(&self) -> Result<()> {
-        self.client
-            .call(StopAgent {
-                name: self.named.name.clone(),
-                waits: false,
-            })
-            .map(drop)
-    }
-
-    fn ask(&mut self, permit: Permit) {
-        match self.tty {
-            Some(_) => {
-                self.questions.push_back(permit);
-                if self.questions.len() == 1 {
-                    self.show_question();
-                }
-            }
-            None => self.view.question(&permit, false),
+        match Language::current().error(name.as_str(), &ending) {
+            Some(error) => Err(error),
+            None => Ok(()),
         }
     }
 
-    fn show_question(&mut self) {
-        if let (Some(tty), Some(permit)) = (self.tty, self.questions.front()) {
-            self.typed_ahead.extend(tty.typed_ahead());
-            self.view.question(permit, true);
-        }
-    }
-
-    fn answer(&mut self, line: &str) -> Result<()> {
-        if let Some(permit) = self.questions.pop_front() {
-            let allow = matches!(line.trim().to_lowercase().as_str(), "y" | "yes");
-            let verdict = if allow {
-                PermitAnswer::Allow
-            } else {
-                PermitAnswer::Deny
-            };
-            self.client.or_report(self.client.call(AnswerPermit {
-                id: permit.id,
-                verdict,
-            }));
-        }
-        self.show_question();
-        Ok(())
-    }
-
-    /// Drops the questions that another shell has answered, or that have expired.
-    fn drop_settled_questions(&mut self) -> Result<()> {
-        let Some(shown) = self.questions.front().cloned() else {
-            return Ok(());
-        };
-        let waiting = self.client.call(ListPermits)?;
-        self.questions
-            .retain(|permit| waiting.iter().any(|open| open.id == permit.id));
-        if self.questions.front() != Some(&shown) {
-            self.show_question();
+    /// Waits for the agent's process to end, but only briefly if the user is in a hurry.
+    async fn close(&self) -> Result<()> {
+        tokio::select! {
+            () = self.asker.close() => {}
+            () = sleep(SAVE_GRACE), if self.was_interrupted => {}
+            () = signals::interrupted()? => {}
         }
         Ok(())
     }
 }
 
-fn server_lost() -> Error {
-    Error::new(Kind::NoServer, "the server ended during the turn")
-        .hint("see what was done: ta agent export NAME")
+/// Starts or steers a turn, and sends each of its steps to `sender`.
+async fn send_steps(
+    asker: &Asker,
+    ask: Ask,
+    when_busy: WhenBusy,
+    sender: UnboundedSender<TurnStep>,
+) -> Result<()> {
+    let mut send = |step| {
+        let _ = sender.send(step);
+    };
+    if when_busy == WhenBusy::Steer && asker.steer(&ask, &mut send).await? {
+        return Ok(());
+    }
+    let mut steps = asker.ask(ask).await?;
+    while let Some(step) = steps.recv().await {
+        send(step);
+    }
+    Ok(())
 }

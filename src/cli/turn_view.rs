@@ -18,10 +18,19 @@ enum OutputStream {
     Thinking,
 }
 
+/// How the user can answer a permission request.
+#[derive(Clone, Copy, Debug)]
+pub enum AnswerVia {
+    Keyboard,
+    PermitCommand,
+}
+
 pub struct TurnView<'a> {
     out: &'a mut Out,
+    /// The painter for stderr.
     painter: Painter,
-    /// Text goes to stdout as it comes, since nobody will take all of stdout for the answer.
+    /// Whether all of the agent's text goes to stdout as it comes. Otherwise a script may be reading
+    /// stdout, and only the final answer goes there.
     is_live: bool,
     /// What the unfinished line on the screen holds.
     open_line: Option<OutputStream>,
@@ -29,9 +38,9 @@ pub struct TurnView<'a> {
 }
 
 impl<'a> TurnView<'a> {
-    pub fn new(out: &'a mut Out, who: &str) -> Self {
+    pub fn new(out: &'a mut Out, agent: &str) -> Self {
         let is_live = out.mode == Mode::Terminal || user_terminal::outputs_share_a_file();
-        let spinner = Some(output::spinner(&format!("{who} is working")));
+        let spinner = Some(output::spinner(&format!("{agent} is working")));
         Self {
             out,
             painter: Painter::of(&io::stderr()),
@@ -42,17 +51,19 @@ impl<'a> TurnView<'a> {
     }
 
     pub fn show(&mut self, step: &TurnStep) -> Result<()> {
-        if matches!(step, TurnStep::Prompt { .. } | TurnStep::Steer { .. })
-            && self.out.mode != Mode::Json
-        {
-            return Ok(());
-        }
-        self.spinner = None;
         if self.out.mode == Mode::Json {
-            return self.out.json(step).and_then(|()| self.out.flush());
+            self.spinner = None;
+            self.out.json(step)?;
+            return self.out.flush();
         }
+        // A prompt prints nothing, so the spinner goes on.
+        if !matches!(step, TurnStep::Prompt { .. } | TurnStep::Steer { .. }) {
+            self.spinner = None;
+        }
+
         let language = Language::current();
         match step {
+            TurnStep::Prompt { .. } | TurnStep::Steer { .. } => Ok(()),
             TurnStep::Text { text } => self.stream(OutputStream::Text, text),
             TurnStep::Thinking { text } => self.stream(OutputStream::Thinking, text),
             TurnStep::ToolStart(tool) => {
@@ -60,72 +71,59 @@ impl<'a> TurnView<'a> {
                 self.spinner = Some(output::spinner(&format!("{} {}", tool.kind, tool.target)));
                 Ok(())
             }
-            TurnStep::Tool(tool) if tool.status == ToolStatus::Completed => {
-                self.aside(DIM, &format!("▸ {tool}"))
+            TurnStep::Tool(tool) => {
+                let style = match tool.status {
+                    ToolStatus::Completed => DIM,
+                    _ => AnsiColor::Red.on_default(),
+                };
+                self.status_line(style, &format!("▸ {tool}"))
             }
-            TurnStep::Tool(tool) => self.aside(AnsiColor::Red.on_default(), &format!("▸ {tool}")),
-            TurnStep::Permission(decision) => self.aside(DIM, &language.decision(decision)),
-            TurnStep::Note(note) => self.aside(
-                AnsiColor::Yellow.on_default(),
-                &format!("note: {}", language.note(note)),
-            ),
-            TurnStep::Result(result) => {
-                self.end_line()?;
-                if self.is_live || result.answer.is_empty() {
-                    Ok(())
-                } else {
-                    self.out
-                        .line(inert(&result.answer.replace("\r\n", "\n")))
-                        .and_then(|()| self.out.flush())
-                }
+            TurnStep::Asking(_) => self.end_line(),
+            TurnStep::Permission(decision) => self.status_line(DIM, &language.decision(decision)),
+            TurnStep::Note(note) => {
+                let line = format!("note: {}", language.note(note));
+                self.status_line(AnsiColor::Yellow.on_default(), &line)
             }
-            TurnStep::Asking(_) | TurnStep::Prompt { .. } | TurnStep::Steer { .. } => {
-                self.end_line()
-            }
+            TurnStep::Result(result) => self.finish(&result.answer),
         }
     }
 
-    /// Shows a permission request. `here` is true if the answer can be typed on this terminal.
-    pub fn question(
-        &mut self,
-        Permit {
-            id,
-            agent,
-            kind,
-            target,
-            ..
-        }: &Permit,
-        here: bool,
-    ) {
+    /// Shows a permission request, and how to answer it.
+    pub fn show_request(&mut self, permit: &Permit, via: AnswerVia) {
         self.spinner = None;
-        let request = format!(
-            "{agent} asks to {kind}: {}",
-            inert(target).replace('\n', "\n    ")
-        );
-        let request = self
-            .painter
-            .paint(AnsiColor::Yellow.on_default().bold(), request);
-        if here {
-            output::progress(format_args!("{request}\nAllow it once? [y/N] "))
-        } else {
-            output::progress(format_args!(
-                "{request}\nwaiting for: ta permit {id} [--deny]\n"
-            ));
-        }
+        let target = inert(&permit.target).replace('\n', "\n    ");
+        let request = format!("{} asks to {}: {target}", permit.agent, permit.kind);
+        let request = self.painter.paint(AnsiColor::Yellow.on_default().bold(), request);
+        let prompt = match via {
+            AnswerVia::Keyboard => "Allow it once? [y/N] ".to_owned(),
+            AnswerVia::PermitCommand => format!("waiting for: ta permit {} [--deny]\n", permit.id),
+        };
+        output::progress(format_args!("{request}\n{prompt}"));
     }
 
+    /// Prints the final answer, unless it has been printed as it came.
+    fn finish(&mut self, answer: &str) -> Result<()> {
+        self.end_line()?;
+        if self.is_live || answer.is_empty() {
+            return Ok(());
+        }
+        self.out.line(inert(&answer.replace("\r\n", "\n")))?;
+        self.out.flush()
+    }
+
+    /// Prints a piece of streamed text, on a new line if the open one is of the other stream.
     fn stream(&mut self, stream: OutputStream, text: &str) -> Result<()> {
         if self.open_line != Some(stream) {
             self.end_line()?;
         }
         self.write(stream, &inert(&text.replace("\r\n", "\n")))?;
-        self.open_line = (!text.ends_with('\n')).then_some(stream);
+        self.open_line = if text.ends_with('\n') { None } else { Some(stream) };
         Ok(())
     }
 
     fn write(&mut self, stream: OutputStream, text: &str) -> Result<()> {
         match stream {
-            OutputStream::Text if self.is_live => return self.out.piece(text),
+            OutputStream::Text if self.is_live => return self.out.write_now(text),
             OutputStream::Text => output::progress(self.painter.paint(DIM, text)),
             OutputStream::Thinking => output::progress(self.painter.paint(DIM.italic(), text)),
         }
@@ -133,17 +131,17 @@ impl<'a> TurnView<'a> {
     }
 
     fn end_line(&mut self) -> Result<()> {
-        self.open_line
-            .take()
-            .map_or(Ok(()), |stream| self.write(stream, "\n"))
+        if let Some(stream) = self.open_line.take() {
+            self.write(stream, "\n")?;
+        }
+        Ok(())
     }
 
-    fn aside(&mut self, style: Style, line: &str) -> Result<()> {
+    /// Prints a line of its own on stderr.
+    fn status_line(&mut self, style: Style, line: &str) -> Result<()> {
         self.end_line()?;
-        output::progress(format_args!(
-            "{}\n",
-            self.painter.paint(style, inert_line(line))
-        ));
+        let line = self.painter.paint(style, inert_line(line));
+        output::progress(format_args!("{line}\n"));
         Ok(())
     }
 }

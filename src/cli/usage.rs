@@ -1,7 +1,8 @@
+//! `desk usage`
+
 use super::invocation::Invocation;
 use crate::Result;
-use crate::ops::moment;
-use crate::ops::{ListUsage, Spender, UsageRow};
+use crate::ops::{ListUsage, Spender, UsageRow, moment};
 use crate::protocol::agent::spending::Spent;
 use crate::protocol::api::queries::Moment;
 
@@ -17,8 +18,11 @@ pub struct Args {
 }
 
 fn figure(value: Option<impl std::fmt::Display>, is_partial: bool) -> String {
-    let at_least = if is_partial { "at least " } else { "" };
-    value.map_or("unknown".into(), |value| format!("{at_least}{value}"))
+    match value {
+        Some(value) if is_partial => format!("at least {value}"),
+        Some(value) => value.to_string(),
+        None => "unknown".into(),
+    }
 }
 
 pub fn tokens(spent: &Spent) -> String {
@@ -35,13 +39,12 @@ impl Args {
         if rows.is_empty() {
             cx.out.hint_if_terminal("there are no agents yet");
         }
-        cx.out.list(
-            &rows,
-            ["AGENT, CHANNEL OR TASK", "TOKENS", "COST"],
-            |UsageRow { by, name, spent }| {
-                let sign = if *by == Spender::Agent { "" } else { "#" };
-                [format!("{sign}{name}"), tokens(spent), cost(spent)]
-            },
-        )
+        let headings = ["AGENT, CHANNEL OR TASK", "TOKENS", "COST"];
+        cx.out.list(&rows, headings, cells)
     }
+}
+
+fn cells(row: &UsageRow) -> [String; 3] {
+    let sigil = if row.by == Spender::Agent { "" } else { "#" };
+    [format!("{sigil}{}", row.name), tokens(&row.spent), cost(&row.spent)]
 }

@@ -12,19 +12,24 @@ pub fn variable(name: &str) -> Option<String> {
     Some(value.to_string_lossy().into_owned())
 }
 
+/// The folder that `--home` names, or else `DESK_HOME`, or else the default.
 pub fn find_home(flag: Option<PathBuf>) -> Result<PathBuf> {
-    let from_environment = || std::env::var_os("DESK_HOME").filter(|path| !path.is_empty());
-    let path = flag
-        .or_else(|| from_environment().map(PathBuf::from))
-        .or_else(Client::default_home);
-    let path = path.ok_or_else(|| {
-        Error::usage("there is no home folder").hint("set DESK_HOME, or use --home")
-    })?;
+    let Some(path) = flag.or_else(home_variable).or_else(Client::default_home) else {
+        return Err(Error::usage("there is no home folder").hint("set DESK_HOME, or use --home"));
+    };
     // cron, systemd and quotes leave a tilde as it is.
-    match (path.strip_prefix("~"), std::env::home_dir()) {
-        (Ok(rest), Some(user)) => Ok(user.join(rest)),
-        _ => Ok(path),
+    if let Ok(rest) = path.strip_prefix("~")
+        && let Some(user_dir) = std::env::home_dir()
+    {
+        return Ok(user_dir.join(rest));
     }
+    Ok(path)
+}
+
+/// Unlike [`variable`], this keeps a path that is not UTF-8 as it is.
+fn home_variable() -> Option<PathBuf> {
+    let path = std::env::var_os("DESK_HOME").filter(|path| !path.is_empty())?;
+    Some(path.into())
 }
 
 pub fn allows_plaintext() -> bool {

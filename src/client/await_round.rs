@@ -1,89 +1,76 @@
 //! Follows the round that a post sets off, whichever server runs it.
+//!
+//! A round is a post together with all the wake-ups and answers that follow from it. Its state is in
+//! the ledger, so it outlives a server, and the next server carries it on.
 
-use std::sync::mpsc;
+use std::sync::mpsc::{self, Receiver};
 use std::time::{Duration, Instant};
 
 use super::Client;
 use crate::environment::Environment;
 use crate::error::Kind;
 use crate::fs::ids;
-use crate::ops::{ExpectsAnswers, ForwardedEnv, RoundProgress, RoundState, ShowChannel};
-use crate::protocol::Place;
+use crate::ops::{Change, ExpectsAnswers, ForwardedEnv, RoundProgress, RoundState, ShowChannel};
 use crate::protocol::agent::turn::Permit;
 use crate::protocol::api::wire::{Post, Posted};
-use crate::protocol::{ChannelName, Entry, Handle};
-use crate::server::Options;
-use crate::store::Fleet;
+use crate::protocol::{ChannelName, Entry, Handle, Place};
 use crate::store::host::server_lock;
 use crate::{Error, Result};
 
-/// The ledger changes without a file event in the channel.
-const POLL: Duration = Duration::from_millis(25);
+/// The first poll comes soon, because the ledger follows a post closely.
+const MIN_POLL_INTERVAL: Duration = Duration::from_millis(1);
 
-/// The ledger follows a post closely.
-const FIRST_POLL: Duration = Duration::from_millis(1);
+/// Polling never stops, because the ledger changes without a file event in the channel.
+const MAX_POLL_INTERVAL: Duration = Duration::from_millis(25);
 
-/// A message that a running server has not entered by now wakes no agent after all.
-const ENTRY_PATIENCE: Duration = Duration::from_secs(10);
+/// How often another machine's server is asked how a round is going.
+const REMOTE_POLL_INTERVAL: Duration = Duration::from_millis(250);
+
+/// A post that a running server has not entered in the ledger by now wakes no agent after all.
+const LEDGER_ENTRY_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// How many servers in a row may end without the round having moved.
-const MAX_FRUITLESS_STARTS: u32 = 3;
+const MAX_STARTS_WITHOUT_PROGRESS: u32 = 3;
 
-/// Whoever waits for a round.
-pub trait Audience {
-    fn post(&mut self, entry: &Entry) -> Result<()>;
+/// Hears how a round is going.
+pub trait RoundObserver {
+    fn on_post(&mut self, entry: &Entry) -> Result<()>;
 
-    /// This is called at each look at the round. An error stops the waiting, and the agents go on.
-    fn waiting(&mut self, working: &[Handle], queued: &[Handle], permits: &[Permit]) -> Result<()>;
+    /// Called at each poll that finds no new post. An error stops the waiting, but not the agents.
+    fn on_waiting(&mut self, working: &[Handle], queued: &[Handle], permits: &[Permit]) -> Result<()>;
 }
 
 #[derive(Clone, Debug)]
-pub struct Patience {
+pub struct RoundWaitOptions {
     pub timeout: Option<Duration>,
-    /// Start a server that runs until it is idle, whenever there is none.
+    /// Start a temporary server whenever there is none.
     pub starts_server: bool,
-    /// The environment that is lent again to any server that takes the round over.
-    pub loan: Option<ForwardedEnv>,
+    /// The environment to forward again to any server that takes the round over.
+    pub forwarded_env: Option<ForwardedEnv>,
 }
 
-/// How often another machine's server is asked how a round is going.
-const REMOTE_POLL: Duration = Duration::from_millis(250);
-
 impl Client {
-    /// Lends this command's environment to the round that `post` is about to start.
-    pub fn lend_environment(&self, post: &mut Post) -> Result<Option<ForwardedEnv>> {
+    /// Forwards this command's environment to the round that `post` is about to start. It chooses the
+    /// post's id, which is what names the round.
+    pub fn forward_env_to_round(&self, post: &mut Post) -> Result<Option<ForwardedEnv>> {
         if self.is_remote() {
             return Ok(None);
         }
         post.after = self.parts.store.last_id(&post.conversation())?;
-        let id = post.id.insert(ids::message_id()?).clone();
+        let id = ids::message_id()?;
+        post.id = Some(id.clone());
+
         let place = Place {
             file: post.conversation().file,
             id,
         };
-        let loan = ForwardedEnv {
+        let forwarded_env = ForwardedEnv {
             channel: post.channel.clone(),
             place: Some(place),
             env: Environment::current(&self.home),
         };
-        self.call(loan.clone())?;
-        Ok(Some(loan))
-    }
-
-    /// Starts a server that runs until it is idle, unless one is running.
-    pub fn ensure_server(&self, loan: Option<&ForwardedEnv>) -> Result<()> {
-        if !self.is_served() {
-            // Work on another host does not keep a server here from being idle.
-            let until_idle = Fleet::load(&self.home)?.is_none();
-            let loans = Vec::from_iter(loan.cloned());
-            self.start_server(&Options {
-                port: Some(0),
-                until_idle,
-                loans,
-                ..Options::default()
-            })?;
-        }
-        Ok(())
+        self.call(forwarded_env.clone())?;
+        Ok(Some(forwarded_env))
     }
 
     /// Shows what is posted in the round until it ends. Fails if an agent gave no answer.
@@ -91,75 +78,88 @@ impl Client {
         &self,
         channel: &ChannelName,
         posted: &Posted,
-        patience: Patience,
-        audience: &mut dyn Audience,
+        options: &RoundWaitOptions,
+        observer: &mut dyn RoundObserver,
     ) -> Result<()> {
-        let id = &posted.id;
-        let wakes = &[&posted.wakes[..], &posted.held].concat();
-        if wakes.is_empty() && !posted.warnings.is_empty() {
-            return Err(Error::new(
-                Kind::NoAnswer,
-                format!("{id} is posted, but nobody was asked"),
-            )
-            .hint(format!("see who can be: desk members list {channel}")));
+        let recipients = [posted.wakes.as_slice(), &posted.held].concat();
+        if recipients.is_empty() && !posted.warnings.is_empty() {
+            let problem = format!("{} is posted, but nobody was asked", posted.id);
+            let hint = format!("see who can be: desk members list {channel}");
+            return Err(Error::new(Kind::NoAnswer, problem).hint(hint));
         }
-        if !posted.held.is_empty()
-            || self.call(ExpectsAnswers {
-                channel: channel.clone(),
-                wakes: wakes.clone(),
-            })?
-        {
-            self.follow_round(channel, posted, &patience, audience)
-        } else if patience.starts_server && !wakes.is_empty() {
-            self.ensure_server(patience.loan.as_ref())
-        } else {
-            Ok(())
+
+        let expects_answers = ExpectsAnswers {
+            channel: channel.clone(),
+            wakes: recipients.clone(),
+        };
+        if !posted.held.is_empty() || self.call(expects_answers)? {
+            return self.follow_round(channel, posted, options, observer);
         }
+
+        // There is nothing to wait for, but the post must still be delivered.
+        if options.starts_server && !recipients.is_empty() {
+            self.ensure_server(options.forwarded_env.as_ref())?;
+        }
+        Ok(())
     }
 
     fn follow_round(
         &self,
         channel: &ChannelName,
         posted: &Posted,
-        patience: &Patience,
-        audience: &mut dyn Audience,
+        options: &RoundWaitOptions,
+        observer: &mut dyn RoundObserver,
     ) -> Result<()> {
-        let opener = Place {
-            file: posted.file.clone(),
-            id: posted.id.clone(),
+        let (sender, changes) = mpsc::channel();
+        let _watch = self.watch(Some(channel), move |change| {
+            let _ = sender.send(change);
+        });
+        let follower = RoundFollower {
+            client: self,
+            channel,
+            posted,
+            options,
+            changes,
+            started: Instant::now(),
+            posts_shown: 0,
+            server_pid: None,
+            starts_without_progress: 0,
+            poll_interval: MIN_POLL_INTERVAL,
         };
-        let what_followed = format!("desk channels read {channel} --since {}", posted.id);
-        let (hints, changes) = mpsc::channel();
-        let _watch = self.watch(Some(channel), move |change| drop(hints.send(change)));
-        let started = Instant::now();
-        let mut shown = 0;
-        let mut fruitless_starts = 0;
-        let mut served_by = None;
-        let mut pause = FIRST_POLL;
+        follower.run(observer)
+    }
+}
+
+/// Polls one round until it ends.
+struct RoundFollower<'a> {
+    client: &'a Client,
+    channel: &'a ChannelName,
+    /// The post that opened the round.
+    posted: &'a Posted,
+    options: &'a RoundWaitOptions,
+    changes: Receiver<Change>,
+    started: Instant,
+    posts_shown: usize,
+    /// The server that was running at the last poll.
+    server_pid: Option<u32>,
+    starts_without_progress: u32,
+    poll_interval: Duration,
+}
+
+impl RoundFollower<'_> {
+    fn run(mut self, observer: &mut dyn RoundObserver) -> Result<()> {
         loop {
-            // This is asked first, so that what a server wrote before it went is sure to be read.
-            let server = server_lock::live_server(&self.home)
-                .ok()
-                .flatten()
-                .map(|server| server.pid);
-            if std::mem::replace(&mut served_by, server) != server
-                && let Some(loan) = &patience.loan
-            {
-                self.call(loan.clone())?;
-            }
-            let open = match self.call(RoundProgress {
-                channel: channel.clone(),
-                opener: opener.clone(),
-                shown,
-            })? {
+            // This comes first, so that what a server wrote before it ended is sure to be read.
+            self.track_server()?;
+
+            let awaited = match self.round_state()? {
                 RoundState::Over => return Ok(()),
                 RoundState::Posted { entries } => {
-                    entries
-                        .iter()
-                        .flatten()
-                        .try_for_each(|entry| audience.post(entry))?;
-                    shown += entries.len();
-                    fruitless_starts = 0;
+                    for entry in entries.iter().flatten() {
+                        observer.on_post(entry)?;
+                    }
+                    self.posts_shown += entries.len();
+                    self.starts_without_progress = 0;
                     continue;
                 }
                 RoundState::Working {
@@ -167,51 +167,100 @@ impl Client {
                     queued,
                     permits,
                 } => {
-                    audience.waiting(&working, &queued, &permits)?;
+                    observer.on_waiting(&working, &queued, &permits)?;
                     [working, queued].concat()
                 }
-                RoundState::Unknown if started.elapsed() > ENTRY_PATIENCE => {
-                    self.call(ShowChannel {
-                        channel: channel.clone(),
-                    })?;
-                    return Err(Error::new(Kind::NoAnswer, "the round is not on record")
-                        .hint(format!("see what followed: {what_followed}")));
-                }
                 RoundState::Unknown => {
-                    audience.waiting(&[], &posted.wakes, &[])?;
-                    posted.wakes.clone()
+                    self.check_entry_timeout()?;
+                    observer.on_waiting(&[], &self.posted.wakes, &[])?;
+                    self.posted.wakes.clone()
                 }
             };
-            if patience
-                .timeout
-                .is_some_and(|timeout| started.elapsed() >= timeout)
-            {
-                return Err(Error::new(
-                    Kind::TimedOut,
-                    format!("timed out waiting for {}", Handle::list(&open)),
-                )
-                .hint(format!("they go on; follow them: {what_followed} --follow")));
+
+            self.check_timeout(&awaited)?;
+            if self.server_pid.is_none() && !self.client.is_remote() {
+                self.start_server()?;
             }
-            if server.is_none() && !self.is_remote() {
-                fruitless_starts += 1;
-                if !patience.starts_server || fruitless_starts > MAX_FRUITLESS_STARTS {
-                    return Err(Error::new(
-                        Kind::NoServer,
-                        "the server ended before the round did",
-                    )
-                    .hint("run ta serve; the round goes on there"));
-                }
-                self.ensure_server(patience.loan.as_ref())?;
-            }
-            let has_changed = changes
-                .recv_timeout(if self.is_remote() { REMOTE_POLL } else { pause })
-                .is_ok();
-            pause = if has_changed {
-                FIRST_POLL
-            } else {
-                POLL.min(pause * 2)
-            };
-            changes.try_iter().for_each(drop);
+            self.wait_for_change();
         }
+    }
+
+    /// Notes which server is running, and forwards the environment again if that has changed.
+    fn track_server(&mut self) -> Result<()> {
+        let server = server_lock::live_server(&self.client.home).ok().flatten();
+        let pid = server.map(|server| server.pid);
+        if pid == self.server_pid {
+            return Ok(());
+        }
+        self.server_pid = pid;
+        if let Some(forwarded_env) = &self.options.forwarded_env {
+            self.client.call(forwarded_env.clone())?;
+        }
+        Ok(())
+    }
+
+    fn round_state(&self) -> Result<RoundState> {
+        let opener = Place {
+            file: self.posted.file.clone(),
+            id: self.posted.id.clone(),
+        };
+        self.client.call(RoundProgress {
+            channel: self.channel.clone(),
+            opener,
+            shown: self.posts_shown,
+        })
+    }
+
+    /// Fails once it is too late for the post to be entered in the ledger.
+    fn check_entry_timeout(&self) -> Result<()> {
+        if self.started.elapsed() <= LEDGER_ENTRY_TIMEOUT {
+            return Ok(());
+        }
+        // If the channel has been destroyed, that is the better error.
+        self.client.call(ShowChannel {
+            channel: self.channel.clone(),
+        })?;
+        let hint = format!("see what followed: {}", self.read_command());
+        Err(Error::new(Kind::NoAnswer, "the round is not on record").hint(hint))
+    }
+
+    fn check_timeout(&self, awaited: &[Handle]) -> Result<()> {
+        if let Some(timeout) = self.options.timeout
+            && self.started.elapsed() >= timeout
+        {
+            let problem = format!("timed out waiting for {}", Handle::list(awaited));
+            let hint = format!("they go on; follow them: {} --follow", self.read_command());
+            return Err(Error::new(Kind::TimedOut, problem).hint(hint));
+        }
+        Ok(())
+    }
+
+    fn start_server(&mut self) -> Result<()> {
+        self.starts_without_progress += 1;
+        if !self.options.starts_server || self.starts_without_progress > MAX_STARTS_WITHOUT_PROGRESS {
+            let error = Error::new(Kind::NoServer, "the server ended before the round did");
+            return Err(error.hint("run ta serve; the round goes on there"));
+        }
+        self.client.ensure_server(self.options.forwarded_env.as_ref())
+    }
+
+    /// Sleeps until the channel changes or the next poll is due. Polls slow down while nothing changes.
+    fn wait_for_change(&mut self) {
+        let timeout = if self.client.is_remote() {
+            REMOTE_POLL_INTERVAL
+        } else {
+            self.poll_interval
+        };
+        self.poll_interval = match self.changes.recv_timeout(timeout) {
+            Ok(_) => MIN_POLL_INTERVAL,
+            Err(_) => MAX_POLL_INTERVAL.min(self.poll_interval * 2),
+        };
+        // The next poll covers all the changes so far.
+        while self.changes.try_recv().is_ok() {}
+    }
+
+    /// The command that prints what has followed the post.
+    fn read_command(&self) -> String {
+        format!("desk channels read {} --since {}", self.channel, self.posted.id)
     }
 }

@@ -1,4 +1,4 @@
-//! Waits for tasks, for longer than one call does.
+//! Waits for tasks, for longer than a single `AwaitTasks` call does.
 
 use std::time::{Duration, Instant};
 
@@ -7,24 +7,22 @@ use crate::Result;
 use crate::ops::{AwaitTasks, TaskProgress, WaitOutcome};
 
 impl Client {
-    /// The outcome is pending only if `timeout` has passed, or `goes_on` has returned false.
+    /// The outcome is pending only if `timeout` has passed, or `is_cancelled` has returned true.
     pub fn await_tasks(
         &self,
         wait: &AwaitTasks,
         timeout: Option<Duration>,
-        goes_on: impl Fn() -> bool,
+        is_cancelled: impl Fn() -> bool,
     ) -> Result<TaskProgress> {
         let started = Instant::now();
-        let left = || timeout.map(|timeout| timeout.saturating_sub(started.elapsed()));
+        let time_left = || timeout.map(|timeout| timeout.saturating_sub(started.elapsed()));
         loop {
             let progress = self.call(AwaitTasks {
-                patience: left(),
+                patience: time_left(),
                 ..wait.clone()
             })?;
-            if progress.outcome != WaitOutcome::Pending
-                || left() == Some(Duration::ZERO)
-                || !goes_on()
-            {
+            let is_settled = progress.outcome != WaitOutcome::Pending;
+            if is_settled || time_left() == Some(Duration::ZERO) || is_cancelled() {
                 return Ok(progress);
             }
         }

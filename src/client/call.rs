@@ -3,9 +3,10 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use super::connection::{Client, Endpoint};
-use super::relay::Once;
-use super::remote::{Remote, retry};
+use super::connection::Client;
+use super::relay::RetrySink;
+use super::remote::Remote;
+use super::retry::retry;
 use crate::ops::{
     CallFailure, Callable, Caller, Context, Listed, Scope, Sink, Stage, Stream, table,
 };
@@ -14,6 +15,7 @@ use crate::store::host::server_lock::{self, ServerInfo};
 use crate::{Error, Result};
 
 impl Client {
+    /// Runs an operation. One that goes to a server is retried while that server is briefly away.
     pub fn call<O: Callable>(&self, mut operation: O) -> Result<O::Reply> {
         let (Some(server), Some(codec)) = (self.remote_for(O::ROW)?, O::CODEC) else {
             return self.context().call(operation);
@@ -22,26 +24,28 @@ impl Client {
         let request = (codec.encode)(&operation, &self.identity)?;
         let send = || {
             let reply = server.call(O::ROW, &request)?;
-            (codec.decode)(reply).map_err(|_| server.stranger())
+            (codec.decode)(reply).map_err(|_| server.unrecognised_reply())
         };
         retry(send).or_else(|failure| operation.recover(failure))
     }
 
+    /// Runs an operation whose reply is a run of messages, and passes those to `sink`.
     pub fn stream<S: Stream + Listed>(&self, mut operation: S, sink: &mut dyn Sink) -> Result<()> {
         let Some(server) = self.remote_for(S::ROW)? else {
             return self.context().stream(operation, sink);
         };
         operation.make_repeatable(self)?;
         let started = Instant::now();
-        let resumes = operation.resumed(Duration::ZERO).is_some();
-        let mut sink = Once::new(sink, resumes);
+        let mut sink = match operation.resumed(Duration::ZERO) {
+            Some(_) => RetrySink::resumable(sink),
+            None => RetrySink::single_use(sink),
+        };
         let send = || {
             let resumed = operation.resumed(started.elapsed());
             let request = table::encode(resumed.as_ref().unwrap_or(&operation), &self.identity)?;
             match server.relay(&S::ROW.route(), &request, &mut sink) {
-                Err(failure) if sink.has_begun && !resumes => {
-                    Err(CallFailure::Refused(failure.into()))
-                }
+                // A refusal is never retried.
+                Err(failure) if !sink.allows_retry() => Err(CallFailure::Refused(failure.into())),
                 outcome => outcome,
             }
         };
@@ -62,7 +66,8 @@ impl Client {
     fn remote_for(&self, row: OperationRow) -> Result<Option<Remote>> {
         if row.access == Access::Member && self.is_remote() {
             return self.server().map(Some);
-        } else if row.reach == Reach::Host {
+        }
+        if row.reach == Reach::Host {
             self.require_own_home()?;
         }
         if row.access == Access::Member || row.reach == Reach::Host {
@@ -72,11 +77,13 @@ impl Client {
         Ok(None)
     }
 
-    /// A server of another release may pass over what this one writes, such as tasks.
+    /// Warns once of a server of another release, which may ignore what this one writes, such as tasks.
     fn report_other_release(&self) {
-        static LOOKED: AtomicBool = AtomicBool::new(false);
-        if !LOOKED.swap(true, Ordering::Relaxed)
-            && let Ok(Some(server)) = server_lock::live_server(&self.home)
+        static HAS_CHECKED: AtomicBool = AtomicBool::new(false);
+        if HAS_CHECKED.swap(true, Ordering::Relaxed) {
+            return;
+        }
+        if let Ok(Some(server)) = server_lock::live_server(&self.home)
             && server.release != ServerInfo::RELEASE
         {
             let problem = Error::failed("the server that is running is of another release of desk");
@@ -85,27 +92,25 @@ impl Client {
         }
     }
 
-    /// A runner whose token was never set would otherwise talk to an empty home, unnoticed.
+    /// Warns if `DESK_API` is set without `DESK_TOKEN`. A CI job whose token was never set would
+    /// otherwise talk to an empty home, unnoticed.
     fn report_ignored_address(&self) {
-        let Endpoint {
-            api: Some(api),
-            token: None,
-            ..
-        } = &self.endpoint
-        else {
+        let Some(api) = &self.endpoint.api else {
             return;
         };
-        let own = server_lock::live_server(&self.home)
-            .ok()
-            .flatten()
-            .map(|server| server.url());
-        if own.as_deref() != Some(api.trim_end_matches('/')) {
-            let home = self.home.path().display();
-            let problem =
-                format!("DESK_API is ignored, because DESK_TOKEN is not set: this uses {home}");
-            self.home
-                .report(&Error::usage(problem).hint("set DESK_TOKEN, or unset DESK_API"));
+        if self.endpoint.token.is_some() {
+            return;
         }
+        if let Ok(Some(own_server)) = server_lock::live_server(&self.home)
+            && own_server.url() == api.trim_end_matches('/')
+        {
+            return;
+        }
+
+        let home = self.home.path().display();
+        let problem = format!("DESK_API is ignored, because DESK_TOKEN is not set: this uses {home}");
+        let warning = Error::usage(problem).hint("set DESK_TOKEN, or unset DESK_API");
+        self.home.report(&warning);
     }
 }
 
@@ -118,7 +123,7 @@ impl Caller for Client {
         let server = self.server()?;
         let send = || {
             let reply = server.upload(&Stage::ROW.route(), content.clone())?;
-            table::decode_reply(reply).map_err(|_| server.stranger())
+            table::decode_reply(reply).map_err(|_| server.unrecognised_reply())
         };
         Ok(retry(send)?)
     }

@@ -1,4 +1,4 @@
-//! A caller, its home, and the server that it would talk to.
+//! The [`Client`]: who is calling, on which home, and which server it would talk to.
 
 use std::path::{Path, PathBuf};
 
@@ -10,9 +10,8 @@ use crate::ports::Parts;
 use crate::protocol::api::wire::Identity;
 use crate::protocol::team::variable;
 use crate::protocol::{ChannelName, Handle, SessionName};
-use crate::store::Progress;
 use crate::store::host::{home_token, server_lock};
-use crate::store::{Change, Watch};
+use crate::store::{Change, Progress, Watch};
 use crate::{Error, Result};
 
 /// Where the caller says that the server is: `DESK_API` and `DESK_TOKEN`.
@@ -25,6 +24,7 @@ pub struct Endpoint {
     pub allows_plaintext: bool,
 }
 
+/// Runs operations on behalf of one caller.
 #[derive(Clone)]
 pub struct Client {
     pub(super) home: Home,
@@ -33,16 +33,13 @@ pub struct Client {
     pub(super) identity: Identity,
 }
 
-pub(super) fn no_server(home: &Home) -> Error {
-    Error::new(
-        Kind::NoServer,
-        format!("no server is running on {}", home.path().display()),
-    )
-    .hint("start one: desk serve --detach")
+fn no_server(home: &Home) -> Error {
+    let problem = format!("no server is running on {}", home.path().display());
+    Error::new(Kind::NoServer, problem).hint("start one: desk serve --detach")
 }
 
 impl Client {
-    /// For the operator, with parts of your own.
+    /// A client for the operator, with parts of your own.
     pub fn new(home: Home, parts: Parts, endpoint: Endpoint) -> Self {
         Self {
             home,
@@ -52,7 +49,7 @@ impl Client {
         }
     }
 
-    /// For whoever runs this process: the operator, or the session that it was started in.
+    /// A client for whoever runs this process: the operator, or the session that it was started in.
     pub fn open(
         path: &Path,
         endpoint: Endpoint,
@@ -81,7 +78,7 @@ impl Client {
         self
     }
 
-    /// For an agent's tools, which reach only the channels that it is a member of. A `session`
+    /// A client for an agent's tools, which reach only the channels that it is a member of. A `session`
     /// speaks under whatever handle it has in each channel.
     #[must_use]
     pub fn for_tools(mut self, session: Option<SessionName>) -> Self {
@@ -91,7 +88,8 @@ impl Client {
                 ..Identity::default()
             };
         } else if self.identity.session_id.is_none() {
-            // Some agents start an MCP server with none of their variables. It is still no operator.
+            // Some agents start an MCP server with none of their variables. It must not be taken
+            // for the operator.
             self.identity.session_id = identity::enclosing_session(&self.home);
         }
         self.identity.members_only = true;
@@ -107,7 +105,7 @@ impl Client {
         }
     }
 
-    /// For the chat, which works on this machine's home only, and shows problems in its own way.
+    /// A client for the chat, which works on this machine's home only, and shows problems in its own way.
     #[must_use]
     pub fn for_screen(&self, reporter: Reporter) -> Self {
         let home = self.home.with_reporter(reporter);
@@ -152,21 +150,21 @@ impl Client {
         self.home.watch_state(on_change)
     }
 
-    /// With a remote server named, this machine's files would be the wrong ones.
+    /// Fails if the caller has named a server, because this machine's files would be the wrong ones.
     pub fn require_own_home(&self) -> Result<()> {
-        if std::env::var_os(variable::SANDBOX).is_some() && self.is_elsewhere() {
-            return Err(Error::new(
-                Kind::Forbidden,
-                "this command does not work in a team's sandbox",
-            )
-            .hint("desk channels and desk tasks do; ask @human for the rest"));
-        } else if self.is_elsewhere() {
-            return Err(Error::refused("this command works only on the machine that has the home, and DESK_API names a server")
-                .hint("run it there, or unset DESK_TOKEN"));
+        if !self.is_elsewhere() {
+            return Ok(());
         }
-        Ok(())
+        if std::env::var_os(variable::SANDBOX).is_some() {
+            let problem = "this command does not work in a team's sandbox";
+            let hint = "desk channels and desk tasks do; ask @human for the rest";
+            return Err(Error::new(Kind::Forbidden, problem).hint(hint));
+        }
+        let problem = "this command works only on the machine that has the home, and DESK_API names a server";
+        Err(Error::refused(problem).hint("run it there, or unset DESK_TOKEN"))
     }
 
+    /// Whether the caller has a token, so that its operations go over HTTP.
     pub fn is_remote(&self) -> bool {
         self.endpoint.token.is_some()
     }
@@ -176,39 +174,31 @@ impl Client {
         self.is_remote() && self.endpoint.api.is_some()
     }
 
+    /// This home's server, if one is running.
+    ///
     /// The home's token goes only to the address in a live server's `server.json`. Whatever else
     /// `DESK_API` names could be any program.
     pub(super) fn own_server(&self) -> Result<Option<Remote>> {
-        let home = &self.home;
-        let Some(server) = server_lock::live_server(home)? else {
+        let Some(server) = server_lock::live_server(&self.home)? else {
             return Ok(None);
         };
-        Ok(Some(Remote::trusted(
-            server.url(),
-            home_token::token(home)?,
-        )))
+        let token = home_token::token(&self.home)?;
+        Ok(Some(Remote::trusted(server.url(), token)))
     }
 
+    /// The server that the caller has named, or else this home's.
     pub(super) fn server(&self) -> Result<Remote> {
-        let home = &self.home;
-        match self.endpoint.clone() {
-            Endpoint {
-                api: Some(api),
-                token: Some(token),
-                allows_plaintext,
-            } => Remote::named(&api, token, allows_plaintext),
-            Endpoint {
-                api: None,
-                token: Some(token),
-                ..
-            } => {
-                let hint = "DESK_TOKEN is set: name its server in DESK_API, or start one here";
-                let server =
-                    server_lock::live_server(home)?.ok_or_else(|| no_server(home).hint(hint))?;
-                Ok(Remote::trusted(server.url(), token))
-            }
-            Endpoint { token: None, .. } => self.own_server()?.ok_or_else(|| no_server(home)),
+        let Some(token) = &self.endpoint.token else {
+            return self.own_server()?.ok_or_else(|| no_server(&self.home));
+        };
+        if let Some(api) = &self.endpoint.api {
+            return Remote::named(api, token, self.endpoint.allows_plaintext);
         }
+        let Some(server) = server_lock::live_server(&self.home)? else {
+            let hint = "DESK_TOKEN is set: name its server in DESK_API, or start one here";
+            return Err(no_server(&self.home).hint(hint));
+        };
+        Ok(Remote::trusted(server.url(), token.clone()))
     }
 
     /// Whether a server will see what is posted now.

@@ -1,6 +1,9 @@
 //! How a front end has an operation run: in this process, or in a server over HTTP.
+//!
+//! Without `DESK_TOKEN`, a [`Client`] works on the home's files, and calls the home's own server only
+//! for what needs it. With a token, a member's operations all go to the server.
 
-mod asking;
+mod asker;
 mod await_round;
 mod await_tasks;
 mod call;
@@ -8,10 +11,11 @@ mod connection;
 mod detach;
 mod relay;
 mod remote;
+mod retry;
 mod server_link;
 mod serving;
 
-pub use asking::Asker;
-pub use await_round::{Audience, Patience};
+pub use asker::Asker;
+pub use await_round::{RoundObserver, RoundWaitOptions};
 pub use connection::{Client, Endpoint};
 pub use detach::READY;

@@ -1,6 +1,7 @@
 //! Passes a server's streamed reply on to a sink.
 
 use std::collections::HashSet;
+use std::ops::ControlFlow;
 
 use super::remote::Remote;
 use crate::Result;
@@ -9,14 +10,14 @@ use crate::protocol::api::queries::{Frame, Preface};
 use crate::protocol::{Conversation, Entry, MessageId};
 
 impl Remote {
-    /// Shows a reply as it comes.
+    /// Sends a request, and passes its reply to `sink` as it comes.
     pub fn relay(
         &self,
         route: &str,
         request: &impl serde::Serialize,
         sink: &mut dyn Sink,
     ) -> Result<(), CallFailure> {
-        self.frames(route, request, |frame| {
+        self.for_each_frame(route, request, |frame| {
             match frame {
                 Frame::Preface(preface) => sink.preface(preface)?,
                 Frame::Message(entry) => sink.show(&entry)?,
@@ -26,57 +27,69 @@ impl Remote {
                         self.confirm(&confirmation)?;
                     }
                 }
-                Frame::Done(()) => return Ok(true),
+                Frame::Done(()) => return Ok(ControlFlow::Break(())),
                 Frame::Failed(failure) => return Err(CallFailure::Refused(failure.into())),
             }
-            Ok(false)
+            Ok(ControlFlow::Continue(()))
         })
     }
 }
 
-/// Passes each message on once, however often a request is repeated.
-pub struct Once<'a> {
-    sink: &'a mut dyn Sink,
-    pub has_begun: bool,
-    /// The messages that have been passed on, or `None` if there may be too many to remember.
+/// The sink for a request that may be retried. It keeps a retry from repeating any output.
+pub struct RetrySink<'a> {
+    inner: &'a mut dyn Sink,
+    has_begun: bool,
+    /// The messages that have been passed on. It is `None` for a request that cannot be resumed.
     shown: Option<HashSet<(Conversation, MessageId)>>,
 }
 
-impl<'a> Once<'a> {
-    pub fn new(sink: &'a mut dyn Sink, remembers: bool) -> Self {
+impl<'a> RetrySink<'a> {
+    /// For a request that can be resumed after its reply has begun.
+    pub fn resumable(inner: &'a mut dyn Sink) -> Self {
         Self {
-            sink,
-            has_begun: false,
-            shown: remembers.then(HashSet::new),
+            shown: Some(HashSet::new()),
+            ..Self::single_use(inner)
         }
+    }
+
+    /// For a request that cannot. Its messages are not remembered, since there may be too many.
+    pub fn single_use(inner: &'a mut dyn Sink) -> Self {
+        Self {
+            inner,
+            has_begun: false,
+            shown: None,
+        }
+    }
+
+    /// Whether the request can be sent again without repeating any output.
+    pub fn allows_retry(&self) -> bool {
+        !self.has_begun || self.shown.is_some()
     }
 }
 
-impl Sink for Once<'_> {
+impl Sink for RetrySink<'_> {
     fn show(&mut self, entry: &Entry) -> Result<()> {
         self.has_begun = true;
-        let is_new = self.shown.as_mut().is_none_or(|shown| {
-            shown.insert((entry.conversation.clone(), entry.message.id.clone()))
-        });
-        if is_new {
-            self.sink.show(entry)
-        } else {
-            Ok(())
+        if let Some(shown) = &mut self.shown {
+            let is_new = shown.insert((entry.conversation.clone(), entry.message.id.clone()));
+            if !is_new {
+                return Ok(());
+            }
         }
+        self.inner.show(entry)
     }
 
     fn flush(&mut self) -> Result<()> {
         self.has_begun = true;
-        self.sink.flush()
+        self.inner.flush()
     }
 
     fn preface(&mut self, preface: Preface) -> Result<()> {
-        let is_repeat =
-            std::mem::replace(&mut self.has_begun, true) && matches!(preface, Preface::Posted(_));
-        if is_repeat {
-            Ok(())
-        } else {
-            self.sink.preface(preface)
+        // A retried question reports its post again.
+        if self.has_begun && matches!(preface, Preface::Posted(_)) {
+            return Ok(());
         }
+        self.has_begun = true;
+        self.inner.preface(preface)
     }
 }

@@ -1,10 +1,10 @@
-//! HTTP calls to a server.
+//! Makes HTTP calls to a server, and classifies their failures.
 
-use std::error::Error as _;
 use std::future::ready;
 use std::io;
+use std::ops::ControlFlow;
 use std::sync::OnceLock;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use futures::StreamExt;
 use reqwest::{Method, RequestBuilder, Response, StatusCode, Url, redirect};
@@ -26,61 +26,268 @@ use crate::protocol::api::wire::{self, Post};
 use crate::protocol::text;
 use crate::{Error, Result, runtime};
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
-const FAR_CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+const LOOPBACK_CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
+const NETWORK_CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// A post has the files to fall back on, so it does not wait long for a frozen server.
-const POST_TIMEOUT: Duration = Duration::from_secs(5);
+const LOCAL_POST_TIMEOUT: Duration = Duration::from_secs(5);
 /// Other requests wait this long. A stream's heartbeat comes well within it.
-const OTHER_TIMEOUT: Duration = Duration::from_secs(30);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 const UPLOAD_TIMEOUT: Duration = Duration::from_secs(600);
 const MAX_REPLY_BYTES: usize = 16 * 1024 * 1024;
 
-/// Retries last until a killed server's successor has waited out the lease.
-const RETRY_FOR: Duration = Duration::from_secs(5);
-const RETRY_PAUSE: Duration = Duration::from_millis(250);
+/// A server's address, and the token for it.
+pub struct Remote {
+    base_url: String,
+    token: String,
+    is_loopback: bool,
+    http: OnceLock<reqwest::Client>,
+    runtime: OnceLock<Result<Runtime>>,
+}
 
-/// Repeats a call for a few seconds while the server is away. The call must be safe to repeat.
-pub fn retry<T>(mut call: impl FnMut() -> Result<T, CallFailure>) -> Result<T, CallFailure> {
-    let mut outage = None;
-    let mut is_repeat = false;
-    loop {
-        let started = Instant::now();
-        let error = match call() {
-            Err(CallFailure::Unreachable(error)) => error,
-            Err(CallFailure::Unanswered(error)) => {
-                is_repeat = true;
-                error
-            }
-            // If the stream had been running for long, this is a new outage, and the time starts
-            // again.
-            Err(CallFailure::Broken(error)) => {
-                is_repeat = true;
-                outage.take_if(|_| started.elapsed() > RETRY_FOR);
-                error
-            }
-            Err(CallFailure::Refused(error)) if is_repeat => {
-                return Err(CallFailure::RefusedRepeat(error));
-            }
-            settled => return settled,
-        };
-        if outage.get_or_insert_with(Instant::now).elapsed() > RETRY_FOR {
-            return Err(if is_repeat {
-                CallFailure::Unanswered(error)
-            } else {
-                CallFailure::Unreachable(error)
-            });
+impl Remote {
+    /// For the address that this home's server has published.
+    pub fn trusted(base_url: String, token: String) -> Self {
+        Self {
+            base_url,
+            token,
+            is_loopback: true,
+            http: OnceLock::new(),
+            runtime: OnceLock::new(),
         }
-        std::thread::sleep(RETRY_PAUSE);
+    }
+
+    /// For the address in `DESK_API`. Fails unless the token may be sent there.
+    pub fn named(api: &str, token: &str, allows_plaintext: bool) -> Result<Self> {
+        let url = parse_api_url(api)?;
+        let is_loopback = address::is_loopback(url.host_str().unwrap_or_default());
+        if !is_loopback && url.scheme() == "http" && !allows_plaintext {
+            return Err(address::in_clear("the token", url.as_str(), "https://"));
+        }
+
+        let token = token.trim();
+        if !token.bytes().all(|byte| byte.is_ascii_graphic()) {
+            return Err(Error::usage(
+                "DESK_TOKEN is no token: it has spaces or other characters in it",
+            ));
+        }
+
+        let base_url = url.as_str().trim_end_matches('/');
+        Ok(Self {
+            is_loopback,
+            ..Self::trusted(base_url.into(), token.into())
+        })
+    }
+
+    /// Sends an encoded operation once, and returns the encoded reply.
+    pub fn call(&self, row: OperationRow, body: &Value) -> Result<Value, CallFailure> {
+        // A GET has no body in which to say that the caller keeps to its own channels.
+        let request = if row.reach == Reach::Get && body.get("membersOnly").is_none() {
+            self.request(Method::GET, &row.route())?
+        } else {
+            self.request(Method::POST, &row.route())?.json(body)
+        };
+        let limit = if row.name == Post::ROW.name && self.is_loopback {
+            LOCAL_POST_TIMEOUT
+        } else {
+            REQUEST_TIMEOUT
+        };
+        self.exchange(request.timeout(limit))
+    }
+
+    /// Tells the server that the messages so far have been printed, and may be marked read.
+    pub fn confirm(&self, confirmation: &Confirmation) -> Result<(), CallFailure> {
+        let request = self.request(Method::POST, wire::route::CONFIRM)?;
+        self.exchange(request.json(confirmation).timeout(REQUEST_TIMEOUT))?;
+        Ok(())
+    }
+
+    pub fn upload(&self, route: &str, bytes: Vec<u8>) -> Result<Value, CallFailure> {
+        let request = self.request(Method::POST, route)?;
+        self.exchange(request.body(bytes).timeout(UPLOAD_TIMEOUT))
+    }
+
+    /// Hands each frame of the reply to `handle`, until that breaks off.
+    pub fn for_each_frame(
+        &self,
+        route: &str,
+        body: &impl Serialize,
+        mut handle: impl FnMut(Frame) -> Result<ControlFlow<()>, CallFailure>,
+    ) -> Result<(), CallFailure> {
+        let request = self.request(Method::POST, route)?.json(body);
+        let runtime = self.runtime()?;
+        let sent = runtime.block_on(async { timeout(REQUEST_TIMEOUT, self.send(request)).await });
+        let Ok(response) = sent else {
+            return Err(CallFailure::Unanswered(self.no_answer("it is silent")));
+        };
+
+        let mut lines = lines(response?);
+        while let Some(frame) = runtime.block_on(next_item(&mut lines, REQUEST_TIMEOUT)) {
+            if handle(frame)?.is_break() {
+                return Ok(());
+            }
+        }
+        Err(CallFailure::Broken(self.no_answer("the connection was lost")))
+    }
+
+    /// Sends a request, and then passes each item of the reply to `sender` in the background.
+    pub async fn stream<T: DeserializeOwned + Send + 'static>(
+        &self,
+        route: &str,
+        body: &impl Serialize,
+        sender: UnboundedSender<T>,
+    ) -> Result<(), CallFailure> {
+        let request = self.request(Method::POST, route)?.json(body);
+        let response = self.send(request).await?;
+        tokio::spawn(forward_items(response, sender));
+        Ok(())
+    }
+
+    /// The failure for a reply that no desk server would give.
+    pub fn unrecognised_reply(&self) -> CallFailure {
+        CallFailure::Unanswered(self.no_answer("something else answered"))
+    }
+
+    fn runtime(&self) -> Result<&Runtime, CallFailure> {
+        match self.runtime.get_or_init(runtime::new) {
+            Ok(runtime) => Ok(runtime),
+            Err(error) => Err(CallFailure::Unreachable(error.clone())),
+        }
+    }
+
+    fn http(&self) -> Result<&reqwest::Client, CallFailure> {
+        if let Some(http) = self.http.get() {
+            return Ok(http);
+        }
+        let http = self.build_http().map_err(|error| self.transport_failure(&error))?;
+        Ok(self.http.get_or_init(|| http))
+    }
+
+    fn build_http(&self) -> reqwest::Result<reqwest::Client> {
+        runtime::choose_tls();
+        let connect_timeout = if self.is_loopback {
+            LOOPBACK_CONNECT_TIMEOUT
+        } else {
+            NETWORK_CONNECT_TIMEOUT
+        };
+        let builder = reqwest::Client::builder()
+            // A redirect would hand the token to someone else.
+            .redirect(redirect::Policy::none())
+            .connect_timeout(connect_timeout);
+
+        if !self.base_url.starts_with("https:") {
+            // Over plain http, a proxy would see the token. Certificates are not loaded either, since
+            // that takes longer than a post.
+            builder.no_proxy().tls_certs_only([]).build()
+        } else if self.is_loopback {
+            builder.no_proxy().build()
+        } else {
+            builder.build()
+        }
+    }
+
+    fn request(&self, method: Method, route: &str) -> Result<RequestBuilder, CallFailure> {
+        let url = format!("{}{route}", self.base_url);
+        Ok(self.http()?.request(method, url).bearer_auth(&self.token))
+    }
+
+    /// Sends a request, and waits for its whole JSON reply.
+    fn exchange(&self, request: RequestBuilder) -> Result<Value, CallFailure> {
+        let body = self.runtime()?.block_on(async {
+            let response = self.send(request).await?;
+            self.read_body(response).await
+        })?;
+        match serde_json::from_slice::<Value>(&body) {
+            Ok(reply) if reply["ok"] == true => Ok(reply),
+            _ => Err(self.unrecognised_reply()),
+        }
+    }
+
+    /// Returns the response if its status is a success.
+    async fn send(&self, request: RequestBuilder) -> Result<Response, CallFailure> {
+        let response = request.send().await.map_err(|error| self.transport_failure(&error))?;
+        let status = response.status();
+        if status.is_success() {
+            return Ok(response);
+        }
+        let body = self.read_body(response).await?;
+        Err(self.status_failure(status, &body))
+    }
+
+    /// Reads the body, but stops once it is longer than `MAX_REPLY_BYTES`.
+    async fn read_body(&self, mut response: Response) -> Result<Vec<u8>, CallFailure> {
+        let mut body = Vec::new();
+        while body.len() <= MAX_REPLY_BYTES {
+            match response.chunk().await {
+                Ok(Some(chunk)) => body.extend_from_slice(&chunk),
+                Ok(None) => break,
+                Err(error) => return Err(self.transport_failure(&error)),
+            }
+        }
+        Ok(body)
+    }
+
+    /// The failure for a response whose status is an error.
+    fn status_failure(&self, status: StatusCode, body: &[u8]) -> CallFailure {
+        let url = &self.base_url;
+        match serde_json::from_slice::<wire::Failure>(body) {
+            Ok(refusal) if refusal.error == wire::route::UNKNOWN => {
+                let problem = format!(
+                    "the server at {url} does not know this request, so it may be of an older release"
+                );
+                let hint = "on its machine, upgrade desk and run desk serve --restart";
+                CallFailure::Refused(Error::failed(problem).hint(hint))
+            }
+            Ok(refusal) => CallFailure::Refused(refusal.into()),
+            Err(_) if status == StatusCode::PAYLOAD_TOO_LARGE => {
+                let problem = format!("a proxy at {url} refuses a request of this size");
+                let hint = "raise its limit to 25 MiB";
+                CallFailure::Refused(Error::new(Kind::TooLarge, problem).hint(hint))
+            }
+            Err(_) => {
+                let cause = format!("something else answered {status}");
+                CallFailure::Unanswered(self.no_answer(&cause))
+            }
+        }
+    }
+
+    fn transport_failure(&self, error: &reqwest::Error) -> CallFailure {
+        let no_answer = self.no_answer(&root_cause(error));
+        if error.is_connect() || error.is_builder() {
+            CallFailure::Unreachable(no_answer)
+        } else {
+            CallFailure::Unanswered(no_answer)
+        }
+    }
+
+    fn no_answer(&self, cause: &str) -> Error {
+        let cause = text::excerpt(cause, 300);
+        // The TLS library's errors reach us only as text.
+        let hint = if cause.contains("certificate") {
+            "to trust a certificate authority of your own, name its file in SSL_CERT_FILE"
+        } else {
+            "check that desk serve is running, and that this process may open sockets"
+        };
+        let problem = format!("no desk server answers at {}: {cause}", self.base_url);
+        Error::new(Kind::NoServer, problem).hint(hint)
     }
 }
 
-pub struct Remote {
-    base: String,
-    token: String,
-    is_far: bool,
-    client: OnceLock<reqwest::Client>,
-    runtime: OnceLock<Result<Runtime>>,
+fn parse_api_url(api: &str) -> Result<Url> {
+    if let Ok(url) = Url::parse(api.trim())
+        && matches!(url.scheme(), "http" | "https")
+        && url.password().is_none()
+    {
+        return Ok(url);
+    }
+    Err(Error::usage("DESK_API is not an address such as https://desk.example.com"))
+}
+
+fn root_cause(mut error: &dyn std::error::Error) -> String {
+    while let Some(source) = error.source() {
+        error = source;
+    }
+    error.to_string()
 }
 
 /// The lines of a reply, as they come. They end at the first error.
@@ -89,265 +296,38 @@ fn lines(response: Response) -> impl futures::Stream<Item = String> + Send + Unp
         let chunk = response.chunk().await.map_err(io::Error::other)?;
         io::Result::Ok(chunk.map(|chunk| (chunk, response)))
     });
-    let lines = FramedRead::new(StreamReader::new(chunks), LinesCodec::new());
-    Box::pin(
-        lines
-            .take_while(|line| ready(line.is_ok()))
-            .filter_map(|line| ready(line.ok())),
-    )
+    let lines = FramedRead::new(StreamReader::new(chunks), LinesCodec::new())
+        .take_while(|line| ready(line.is_ok()))
+        .filter_map(|line| ready(line.ok()));
+    Box::pin(lines)
 }
 
-/// `None` when there are no more, or none comes in time. A heartbeat is an empty line, and a newer
-/// server may send kinds of line that we do not know.
+/// Parses the next item. Returns `None` when the lines end, or none comes within `idle_timeout`.
 async fn next_item<T: DeserializeOwned>(
     lines: &mut (impl futures::Stream<Item = String> + Unpin),
-    patience: Duration,
+    idle_timeout: Duration,
 ) -> Option<T> {
-    loop {
-        let line = timeout(patience, lines.next()).await.ok()??;
+    while let Ok(Some(line)) = timeout(idle_timeout, lines.next()).await {
+        // Other lines are skipped: a heartbeat is an empty line, and a newer server may send kinds
+        // of line that we do not know.
         if let Ok(item) = serde_json::from_str(&line) {
             return Some(item);
         }
     }
+    None
 }
 
-impl Remote {
-    /// Connects to the address that this home's server has published.
-    pub fn trusted(base: String, token: String) -> Self {
-        Self {
-            base,
-            token,
-            is_far: false,
-            client: OnceLock::new(),
-            runtime: OnceLock::new(),
-        }
-    }
-
-    /// Connects to the address in `DESK_API`, after checking that the token may be sent there.
-    pub fn named(api: &str, token: String, allows_plaintext: bool) -> Result<Self> {
-        let url = Url::parse(api.trim())
-            .ok()
-            .filter(|url| matches!(url.scheme(), "http" | "https") && url.password().is_none());
-        let url = url.ok_or_else(|| {
-            Error::usage("DESK_API is not an address such as https://desk.example.com")
-        })?;
-        let is_far = !address::is_loopback(url.host_str().unwrap_or_default());
-        let token = token.trim();
-        if is_far && url.scheme() == "http" && !allows_plaintext {
-            return Err(address::in_clear("the token", url.as_str(), "https://"));
-        }
-        if !token.bytes().all(|byte| byte.is_ascii_graphic()) {
-            return Err(Error::usage(
-                "DESK_TOKEN is no token: it has spaces or other characters in it",
-            ));
-        }
-        Ok(Self {
-            is_far,
-            ..Self::trusted(url.as_str().trim_end_matches('/').into(), token.into())
-        })
-    }
-
-    fn block_on<T>(
-        &self,
-        work: impl Future<Output = Result<T, CallFailure>>,
-    ) -> Result<T, CallFailure> {
-        self.runtime
-            .get_or_init(runtime::new)
-            .as_ref()
-            .map_err(|error| CallFailure::Unreachable(error.clone()))?
-            .block_on(work)
-    }
-
-    fn exchange(&self, request: RequestBuilder) -> Result<Value, CallFailure> {
-        let reply = self.block_on(async { self.whole(self.send(request).await?).await })?;
-        let reply: Value = serde_json::from_slice(&reply).map_err(|_| self.stranger())?;
-        if reply["ok"] == true {
-            Ok(reply)
-        } else {
-            Err(self.stranger())
-        }
-    }
-
-    /// The failure for a reply that no desk server would give.
-    pub fn stranger(&self) -> CallFailure {
-        CallFailure::Unanswered(self.silence("something else answered"))
-    }
-
-    pub fn call(&self, row: OperationRow, request: &Value) -> Result<Value, CallFailure> {
-        let is_local_post = row.name == Post::ROW.name && !self.is_far;
-        let call = match row.reach {
-            // A GET has no body in which to say that the caller keeps to its own channels.
-            Reach::Get if request.get("membersOnly").is_none() => {
-                self.request(Method::GET, &row.route())?
-            }
-            _ => self.request(Method::POST, &row.route())?.json(request),
+/// Passes on each item of a reply, and hangs up as soon as the receiver is dropped.
+async fn forward_items<T: DeserializeOwned>(response: Response, sender: UnboundedSender<T>) {
+    let mut lines = lines(response);
+    loop {
+        let item = tokio::select! {
+            item = next_item(&mut lines, Duration::MAX) => item,
+            () = sender.closed() => return,
         };
-        self.exchange(call.timeout(if is_local_post {
-            POST_TIMEOUT
-        } else {
-            OTHER_TIMEOUT
-        }))
-    }
-
-    pub fn confirm(&self, confirmation: &Confirmation) -> Result<(), CallFailure> {
-        let call = self
-            .request(Method::POST, wire::route::CONFIRM)?
-            .json(confirmation);
-        self.exchange(call.timeout(OTHER_TIMEOUT)).map(drop)
-    }
-
-    pub fn upload(&self, route: &str, bytes: Vec<u8>) -> Result<Value, CallFailure> {
-        self.exchange(
-            self.request(Method::POST, route)?
-                .body(bytes)
-                .timeout(UPLOAD_TIMEOUT),
-        )
-    }
-
-    /// Hands over each frame of the reply, until `take` says that it was the last.
-    pub fn frames(
-        &self,
-        route: &str,
-        request: &impl Serialize,
-        mut take: impl FnMut(Frame) -> Result<bool, CallFailure>,
-    ) -> Result<(), CallFailure> {
-        let lost = |why| CallFailure::Broken(self.silence(why));
-        let call = self.request(Method::POST, route)?.json(request);
-        let silent = |_| CallFailure::Unanswered(self.silence("it is silent"));
-        let response = self.block_on(async {
-            timeout(OTHER_TIMEOUT, self.send(call))
-                .await
-                .map_err(silent)?
-        })?;
-        let mut lines = lines(response);
-        while !take(self.block_on(async {
-            next_item(&mut lines, OTHER_TIMEOUT)
-                .await
-                .ok_or_else(|| lost("the connection was lost"))
-        })?)? {}
-        Ok(())
-    }
-
-    /// Passes on each line of the reply as it comes. Hangs up when nobody listens any more.
-    pub async fn stream<T: DeserializeOwned + Send + 'static>(
-        &self,
-        route: &str,
-        request: &impl Serialize,
-        listener: UnboundedSender<T>,
-    ) -> Result<(), CallFailure> {
-        let response = self
-            .send(self.request(Method::POST, route)?.json(request))
-            .await?;
-        let mut lines = lines(response);
-        tokio::spawn(async move {
-            loop {
-                tokio::select! {
-                    item = next_item(&mut lines, Duration::MAX) => if item.is_none_or(|item| listener.send(item).is_err()) { return },
-                    () = listener.closed() => return,
-                }
-            }
-        });
-        Ok(())
-    }
-
-    fn silence(&self, cause: &str) -> Error {
-        let cause = text::excerpt(cause, 300);
-        let remedy = if cause.contains("certificate") {
-            "to trust a certificate authority of your own, name its file in SSL_CERT_FILE"
-        } else {
-            "check that desk serve is running, and that this process may open sockets"
-        };
-        Error::new(
-            Kind::NoServer,
-            format!("no desk server answers at {}: {cause}", self.base),
-        )
-        .hint(remedy)
-    }
-
-    fn failure(&self, error: &reqwest::Error) -> CallFailure {
-        let root = std::iter::successors(error.source(), |&cause| cause.source()).last();
-        let silence = self.silence(&root.map_or_else(|| error.to_string(), ToString::to_string));
-        if error.is_connect() || error.is_builder() {
-            CallFailure::Unreachable(silence)
-        } else {
-            CallFailure::Unanswered(silence)
+        let Some(item) = item else { return };
+        if sender.send(item).is_err() {
+            return;
         }
-    }
-
-    fn connect(&self) -> reqwest::Result<reqwest::Client> {
-        runtime::choose_tls();
-        // A redirect would hand the token to someone else.
-        let client = reqwest::Client::builder().redirect(redirect::Policy::none());
-        let client = client.connect_timeout(if self.is_far {
-            FAR_CONNECT_TIMEOUT
-        } else {
-            CONNECT_TIMEOUT
-        });
-        match (self.base.starts_with("https:"), self.is_far) {
-            (true, true) => client.build(),
-            (true, false) => client.no_proxy().build(),
-            // Over plain http, a proxy would see the token. Certificates are not loaded either, since
-            // that takes longer than a post.
-            (false, _) => client.no_proxy().tls_certs_only([]).build(),
-        }
-    }
-
-    fn request(&self, method: Method, route: &str) -> Result<RequestBuilder, CallFailure> {
-        let client = self
-            .client
-            .get()
-            .cloned()
-            .map_or_else(|| self.connect(), Ok)
-            .map_err(|error| self.failure(&error))?;
-        Ok(self
-            .client
-            .get_or_init(|| client)
-            .request(method, format!("{}{route}", self.base))
-            .bearer_auth(&self.token))
-    }
-
-    /// Returns the response if its status is a success.
-    async fn send(&self, request: RequestBuilder) -> Result<Response, CallFailure> {
-        let response = request.send().await.map_err(|error| self.failure(&error))?;
-        let status = response.status();
-        if status.is_success() {
-            return Ok(response);
-        }
-        Err(
-            match serde_json::from_slice::<wire::Failure>(&self.whole(response).await?) {
-                Ok(refusal) if refusal.error == wire::route::UNKNOWN => {
-                    let problem = format!(
-                        "the server at {} does not know this request, so it may be of an older release",
-                        self.base
-                    );
-                    let remedy = "on its machine, upgrade desk and run desk serve --restart";
-                    CallFailure::Refused(Error::failed(problem).hint(remedy))
-                }
-                Ok(refusal) => CallFailure::Refused(refusal.into()),
-                Err(_) if status == StatusCode::PAYLOAD_TOO_LARGE => {
-                    let error = Error::new(
-                        Kind::TooLarge,
-                        format!("a proxy at {} refuses a request of this size", self.base),
-                    );
-                    CallFailure::Refused(error.hint("raise its limit to 25 MiB"))
-                }
-                Err(_) => CallFailure::Unanswered(
-                    self.silence(&format!("something else answered {status}")),
-                ),
-            },
-        )
-    }
-
-    async fn whole(&self, mut response: Response) -> Result<Vec<u8>, CallFailure> {
-        let mut reply = Vec::new();
-        while reply.len() <= MAX_REPLY_BYTES
-            && let Some(chunk) = response
-                .chunk()
-                .await
-                .map_err(|error| self.failure(&error))?
-        {
-            reply.extend_from_slice(&chunk);
-        }
-        Ok(reply)
     }
 }

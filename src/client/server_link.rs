@@ -5,26 +5,24 @@ use serde::de::DeserializeOwned;
 
 use super::connection::Client;
 use super::remote::Remote;
-use super::remote::retry;
-use crate::Error;
-use crate::Result;
+use super::retry::retry;
 use crate::error::Kind;
 use crate::fs::ids;
-use crate::ops::Decide;
-use crate::ops::ShowPresence;
 use crate::ops::admin::engine;
 use crate::ops::admin::queues::{self, Detail};
 use crate::ops::message::{held, post, status};
 use crate::ops::{
-    CallFailure, Context, EngineStatus, FleetTroubles, ForwardedEnv, ListQueues, Listed,
-    MessageStatus, Operation, ServerLink, table,
+    CallFailure, Context, Decide, EngineStatus, FleetTroubles, ForwardedEnv, ListQueues, Listed,
+    MessageStatus, Operation, ServerLink, ShowPresence, table,
 };
+use crate::protocol::ChannelName;
 use crate::protocol::api::wire::{EngineAction, Identity, MessageRef, Post, Posted};
 use crate::protocol::message::receipt::Receipt;
 use crate::protocol::session::presence::Presence;
 use crate::protocol::session::queue::QueueStatus;
 use crate::protocol::team::task::{ChangeTask, TaskView};
-use crate::store::host::server_lock::{self, ServerInfo};
+use crate::store::host::server_lock;
+use crate::{Error, Result};
 
 impl Client {
     /// Sends an operation once, with no retry.
@@ -38,45 +36,56 @@ impl Client {
         O: Operation<Reply: DeserializeOwned> + Listed + Serialize,
     {
         let reply = server.call(O::ROW, &table::encode(operation, identity)?)?;
-        table::decode_reply(reply).map_err(|_| server.stranger())
+        table::decode_reply(reply).map_err(|_| server.unrecognised_reply())
     }
+
+    /// The server that a post has to go through, or `None` if it can simply be appended.
+    fn server_for_post(&self, cx: &Context<'_>, post: &Post) -> Option<Remote> {
+        // Errors are ignored: a sandbox may hide the server's files, and an append needs none of them.
+        let Ok(Some(server)) = server_lock::live_server(cx.home) else {
+            return None;
+        };
+        if server.is_standard && !post.interrupt && is_local_on_disk(cx, &post.channel) {
+            return None;
+        }
+        self.own_server().ok().flatten()
+    }
+}
+
+/// Whether the channel is kept in this home's files, and is shared with no other host.
+fn is_local_on_disk(cx: &Context<'_>, channel: &ChannelName) -> bool {
+    cx.store.disk().is_some_and(|disk| !disk.is_shared(channel))
+}
+
+fn is_shared(cx: &Context<'_>, channel: &ChannelName) -> bool {
+    cx.store.disk().is_some_and(|disk| disk.is_shared(channel))
+}
+
+fn append_without_server(cx: &Context<'_>, post: &Post) -> Result<Posted> {
+    let mut posted = post::append(cx, post)?;
+    held::warn(cx, &post.conversation(), &mut posted);
+    if post.interrupt {
+        let warning = "no server answers, so nobody is interrupted; try desk stop";
+        posted.warnings.push(warning.into());
+    }
+    Ok(posted)
 }
 
 impl ServerLink for Client {
     /// Most posts are appended here, and a server hears of them from the file. When the server is
-    /// asked, its refusal is final, and its silence leads to an append under the same id.
+    /// asked, its refusal is final. If it fails or is silent, the post is appended under the same id.
     fn post(&self, cx: &Context<'_>, mut post: Post) -> Result<Posted> {
-        // A sandbox may hide the server's files from us, and the append needs none of them.
-        let is_needed = |server: &ServerInfo| {
-            let is_shared = || {
-                cx.store
-                    .disk()
-                    .is_none_or(|disk| disk.is_shared(&post.channel))
-            };
-            !server.is_standard || post.interrupt || is_shared()
+        let Some(server) = self.server_for_post(cx, &post) else {
+            return append_without_server(cx, &post);
         };
-        let live = server_lock::live_server(cx.home)
-            .ok()
-            .flatten()
-            .filter(is_needed);
-        let server = live.and_then(|_| self.own_server().ok().flatten());
-        if server.is_some() && post.id.is_none() {
+        if post.id.is_none() {
             post.after = cx.store.last_id(&post.conversation())?;
             post.id = Some(ids::message_id()?);
         }
-        match server.map(|server| self.send(&server, &post, &cx.identity)) {
-            Some(Ok(posted)) => Ok(posted),
-            Some(Err(CallFailure::Refused(error))) if error.kind != Kind::Failed => Err(error),
-            _ => {
-                let mut posted = post::append(cx, &post)?;
-                held::warn(cx, &post.conversation(), &mut posted);
-                if post.interrupt {
-                    posted
-                        .warnings
-                        .push("no server answers, so nobody is interrupted; try desk stop".into());
-                }
-                Ok(posted)
-            }
+        match self.send(&server, &post, &cx.identity) {
+            Ok(posted) => Ok(posted),
+            Err(CallFailure::Refused(error)) if error.kind != Kind::Failed => Err(error),
+            Err(_) => append_without_server(cx, &post),
         }
     }
 
@@ -86,24 +95,19 @@ impl ServerLink for Client {
         change: &ChangeTask,
         _: Decide<'_>,
     ) -> Result<TaskView> {
-        let unserved = |error: Error| {
-            let why = format!(
+        let server = self.server().map_err(|error| Error {
+            message: format!(
                 "#{} is shared, and its tasks need the other hosts' agreement: {error}",
                 change.channel
-            );
-            Error {
-                message: why,
-                ..error
-            }
-        };
-        let server = self.server().map_err(unserved)?;
+            ),
+            ..error
+        })?;
         Ok(retry(|| self.send(&server, change, &cx.identity))?)
     }
 
     fn statuses(&self) -> Result<Vec<QueueStatus>> {
-        Ok(self
-            .send(&self.server()?, &EngineStatus {}, &self.identity)?
-            .sessions)
+        let reply = self.send(&self.server()?, &EngineStatus {}, &self.identity)?;
+        Ok(reply.sessions)
     }
 
     fn presence(&self) -> Result<Presence> {
@@ -116,11 +120,11 @@ impl ServerLink for Client {
 
     /// Pausing and resuming work on the files when no server runs.
     fn act(&self, cx: &Context<'_>, action: EngineAction) -> Result<Vec<QueueStatus>> {
-        let is_pause = matches!(
+        let works_on_files = matches!(
             action,
             EngineAction::PauseSession { .. } | EngineAction::ResumeSession { .. }
         );
-        if is_pause && !self.is_served() {
+        if works_on_files && !self.is_served() {
             engine::act_on_files(cx, &action)?;
             return queues::stored_statuses(cx.home, cx.store, Detail::AllItems);
         }
@@ -129,32 +133,24 @@ impl ServerLink for Client {
 
     fn receipts(&self, cx: &Context<'_>, target: &MessageRef) -> Result<Vec<Receipt>> {
         // Only a server can ask other hosts.
-        if cx
-            .store
-            .disk()
-            .is_some_and(|disk| disk.is_shared(&target.channel))
+        if is_shared(cx, &target.channel)
             && let Ok(Some(server)) = self.own_server()
             && let Ok(receipts) = self.send(&server, &MessageStatus(target.clone()), &cx.identity)
         {
             return Ok(receipts);
         }
-        status::receipts(
-            cx.home,
-            cx.parts,
-            &target.conversation(),
-            &target.id,
-            &cx.call(ListQueues)?,
-        )
+        let queues = cx.call(ListQueues)?;
+        status::receipts(cx.home, cx.parts, &target.conversation(), &target.id, &queues)
     }
 
     fn fleet_troubles(&self) -> Result<Vec<String>> {
         Ok(self.send(&self.server()?, &FleetTroubles {}, &self.identity)?)
     }
 
-    fn forward_env(&self, loan: ForwardedEnv) {
+    fn forward_env(&self, env: ForwardedEnv) {
         if let Ok(Some(server)) = self.own_server() {
-            // A server that does not answer runs no round, and the next one is given the loan too.
-            let _ = self.send(&server, &loan, &self.identity);
+            // A server that does not answer runs no round, and the next one is sent this too.
+            let _ = self.send(&server, &env, &self.identity);
         }
     }
 

@@ -1,4 +1,7 @@
-//! Running, starting and stopping this home's server.
+//! Runs, starts and stops this home's server.
+//!
+//! A temporary server is one that a command started for its own work, and that exits once it is
+//! idle. A lasting server runs until it is stopped, and takes the place of a temporary one.
 
 use std::io::{self, BufReader};
 use std::os::unix::net::UnixListener;
@@ -8,6 +11,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use serde_json::json;
+use tokio::runtime::Runtime;
 
 use super::connection::Client;
 use super::detach::{self, Starter};
@@ -18,21 +22,22 @@ use crate::platform::signals;
 use crate::ports::Parts;
 use crate::server::{self, Options, Server};
 use crate::store::host::server_lock;
+use crate::store::{Fleet, Home};
 use crate::{Error, Result, runtime};
 
-/// The releases whose server cannot hand its loans over, so that its teams need `desk up` after a
-/// restart. 0.1.0 did not state its release.
-const WITHOUT_HANDOVER: [&str; 2] = ["", "0.2.0"];
+/// The releases whose server cannot hand over its forwarded environments, so that its teams need
+/// `desk up` after a restart. 0.1.0 did not state its release.
+const RELEASES_WITHOUT_HANDOVER: [&str; 2] = ["", "0.2.0"];
 
 /// A stop may take longer than the time that the server gives to sends under way.
 const STOP_TIMEOUT: Duration = Duration::from_secs(20);
 
-const STOP_POLL: Duration = Duration::from_millis(10);
+const POLL_INTERVAL: Duration = Duration::from_millis(10);
 
 /// Long enough for a starting server to wait out the lease of one that was killed.
 const START_TIMEOUT: Duration = Duration::from_secs(8);
 
-/// How often a lasting server tries to take the place of temporary ones.
+/// How many times a lasting server tries to take the place of a temporary one.
 const MAX_TAKEOVERS: usize = 3;
 
 impl Client {
@@ -46,46 +51,53 @@ impl Client {
         on_ready: impl FnOnce(&str),
     ) -> Result<()> {
         server::open_log(&self.home)?;
-        let is_unheard = Arc::new(AtomicBool::new(false));
-        let is_quiet = is_unheard.clone();
-        let home = server::logged(&self.home.with_reporter(Arc::new(move |problem| {
-            if !is_quiet.load(Ordering::Relaxed) {
-                reporter(problem);
-            }
-        })));
+        let is_muted = Arc::new(AtomicBool::new(false));
+        let reporter = unless_muted(reporter, is_muted.clone());
+        let home = server::logged(&self.home.with_reporter(reporter));
+
         let runtime = runtime::new()?;
         let interrupted = {
             let _entered = runtime.enter();
             signals::interrupted()?
         };
-        let mut takeovers = 0;
-        let server = loop {
-            if !options.until_idle {
-                self.displace_temporary_server()?;
-            }
-            takeovers += 1;
-            match runtime.block_on(Server::start(
-                home.clone(),
-                Parts::standard(&home),
-                Options {
-                    is_standard: true,
-                    ..options.clone()
-                },
-            )) {
-                // A command that waits for its round starts a temporary server whenever there is none.
-                Err(_)
-                    if !options.until_idle
-                        && takeovers < MAX_TAKEOVERS
-                        && self.has_temporary_server()? => {}
-                started => break started?,
-            }
-        };
+        let server = self.start_in_process(&runtime, &home, options)?;
         on_ready(&server.url());
-        is_unheard.store(is_detached, Ordering::Relaxed);
+        is_muted.store(is_detached, Ordering::Relaxed);
+
         let served = runtime.block_on(server.run(interrupted));
         // A request that waits on a lock must not keep us from exiting.
         runtime.shutdown_background();
         served
+    }
+
+    /// Starts a server in this process. A lasting one first stops any temporary one.
+    fn start_in_process(&self, runtime: &Runtime, home: &Home, options: &Options) -> Result<Server> {
+        let start = || {
+            let options = Options {
+                is_standard: true,
+                ..options.clone()
+            };
+            runtime.block_on(Server::start(home.clone(), Parts::standard(home), options))
+        };
+        if options.until_idle {
+            return start();
+        }
+
+        let mut attempts = 0;
+        loop {
+            if self.has_temporary_server()? {
+                self.stop_server()?;
+            }
+            attempts += 1;
+            let started = start();
+            // A command that waits for its round starts a temporary server whenever there is none,
+            // so another one may have got in first.
+            let should_retry =
+                started.is_err() && attempts < MAX_TAKEOVERS && self.has_temporary_server()?;
+            if !should_retry {
+                return started;
+            }
+        }
     }
 
     /// Starts a server in the background, and returns its address once it is ready.
@@ -102,54 +114,71 @@ impl Client {
     pub fn restart_server(&self) -> Result<String> {
         let mut options = Options::default();
         if let Some(old) = server_lock::live_server(&self.home)? {
-            (options.host, options.port, options.until_idle) =
-                (old.host, Some(old.port), old.until_idle);
-            if !WITHOUT_HANDOVER.contains(&old.release.as_str()) {
-                options.loans = self
-                    .home
-                    .or_report(self.take_over_loans())
-                    .unwrap_or_default();
+            options.host = old.host;
+            options.port = Some(old.port);
+            options.until_idle = old.until_idle;
+            if !RELEASES_WITHOUT_HANDOVER.contains(&old.release.as_str()) {
+                let envs = self.take_over_forwarded_envs();
+                options.loans = self.home.or_report(envs).unwrap_or_default();
             }
         }
         self.call(StopServer {})?;
         self.serve_detached(&options)
     }
 
-    fn take_over_loans(&self) -> Result<Vec<ForwardedEnv>> {
+    /// Has the running server send its forwarded environments to a socket that we listen on.
+    fn take_over_forwarded_envs(&self) -> Result<Vec<ForwardedEnv>> {
         let failed =
             |cause| Error::failed(format!("cannot take over the teams' variables: {cause}"));
         let server = self.server()?;
-        let path = server_lock::handover_socket(&self.home).map_err(failed)?;
-        let _ = std::fs::remove_file(&path);
-        let listener = UnixListener::bind(&path).map_err(failed)?;
-        let reader = thread::spawn(move || -> io::Result<Vec<ForwardedEnv>> {
-            Ok(serde_json::from_reader(BufReader::new(
-                listener.accept()?.0,
-            ))?)
-        });
-        // `call` would run it in this process, which has been lent nothing.
-        let asked = self.send(&server, &HandOverEnvs {}, &self.identity);
-        let _ = std::fs::remove_file(&path);
-        asked?;
-        reader
-            .join()
-            .unwrap_or_else(|_| Err(io::ErrorKind::Other.into()))
-            .map_err(failed)
-    }
+        let socket = server_lock::handover_socket(&self.home).map_err(failed)?;
+        let _ = std::fs::remove_file(&socket);
+        let listener = UnixListener::bind(&socket).map_err(failed)?;
+        let receiver = thread::spawn(move || receive_forwarded_envs(&listener));
 
-    /// Another command may be doing the same, and then its server does for both.
-    pub(super) fn start_server(&self, options: &Options) -> Result<()> {
-        match detach::start(&self.home, options, Starter::Command) {
-            Err(error) if !server_lock::is_taken(&self.home)? => Err(error),
-            _ => Ok(()),
+        // `call` would run the operation in this process, which has no forwarded environments.
+        let handed_over = self.send(&server, &HandOverEnvs {}, &self.identity);
+        let _ = std::fs::remove_file(&socket);
+        handed_over?;
+
+        match receiver.join() {
+            Ok(received) => received.map_err(failed),
+            Err(_panic) => Err(failed(io::ErrorKind::Other.into())),
         }
     }
 
+    /// Starts a temporary server, unless a server is running.
+    pub fn ensure_server(&self, forwarded_env: Option<&ForwardedEnv>) -> Result<()> {
+        if self.is_served() {
+            return Ok(());
+        }
+        // A fleet gets a lasting server, since one here would be idle while another host works.
+        let is_in_fleet = Fleet::load(&self.home)?.is_some();
+        self.start_server(&Options {
+            port: Some(0),
+            until_idle: !is_in_fleet,
+            loans: forwarded_env.cloned().into_iter().collect(),
+            ..Options::default()
+        })
+    }
+
+    /// Starts a lasting server, unless one is running.
     pub fn ensure_lasting_server(&self) -> Result<()> {
         match server_lock::live_server(&self.home)? {
             Some(server) if !server.until_idle => Ok(()),
             _ => self.start_server(&Options::default()),
         }
+    }
+
+    /// Starts a server in the background. Losing a race with another command is no failure, since
+    /// that command's server does for both.
+    fn start_server(&self, options: &Options) -> Result<()> {
+        if let Err(error) = detach::start(&self.home, options, Starter::Command)
+            && !server_lock::is_taken(&self.home)?
+        {
+            return Err(error);
+        }
+        Ok(())
     }
 
     /// If a server is still starting, this waits to see which kind it is.
@@ -159,43 +188,47 @@ impl Client {
             if let Some(server) = server_lock::live_server(&self.home)? {
                 return Ok(server.until_idle);
             }
-            thread::sleep(STOP_POLL);
+            thread::sleep(POLL_INTERVAL);
         }
         Ok(false)
     }
 
-    /// A server that runs only until it is idle gives way to one that stays.
-    fn displace_temporary_server(&self) -> Result<()> {
-        if self.has_temporary_server()? {
-            self.stop_server()?;
-        }
-        Ok(())
-    }
-
-    /// Stops this home's server and waits until it has gone. False if there was none.
+    /// Stops this home's server, and waits until it has gone. Returns false if there was none.
     pub(super) fn stop_server(&self) -> Result<bool> {
-        let home = &self.home;
-        let Some(stopping) = server_lock::live_server(home)? else {
+        let Some(stopping) = server_lock::live_server(&self.home)? else {
             return Ok(false);
         };
-        let is_running = || -> Result<bool> {
-            Ok(server_lock::live_server(home)?.is_some_and(|now| now.pid == stopping.pid))
-        };
-        let asked = self
-            .own_server()?
-            .map(|server| server.call(StopServer::ROW, &json!({})));
-        if let Some(Err(CallFailure::Refused(error))) = asked {
+        // Only a refusal counts, because a server that does not answer may be stopping already.
+        if let Some(server) = self.own_server()?
+            && let Err(CallFailure::Refused(error)) = server.call(StopServer::ROW, &json!({}))
+        {
             return Err(error);
         }
-        // Silence may only mean that it was stopping already.
+
         let started = Instant::now();
-        while is_running()? {
+        while let Some(running) = server_lock::live_server(&self.home)?
+            && running.pid == stopping.pid
+        {
             if started.elapsed() > STOP_TIMEOUT {
                 return Err(Error::new(Kind::TimedOut, "the server has not stopped")
                     .hint(format!("end it: kill {}", stopping.pid)));
             }
-            thread::sleep(STOP_POLL);
+            thread::sleep(POLL_INTERVAL);
         }
         Ok(true)
     }
+}
+
+/// Wraps `reporter`, so that it hears nothing while `is_muted` is set.
+fn unless_muted(reporter: Reporter, is_muted: Arc<AtomicBool>) -> Reporter {
+    Arc::new(move |problem| {
+        if !is_muted.load(Ordering::Relaxed) {
+            reporter(problem);
+        }
+    })
+}
+
+fn receive_forwarded_envs(listener: &UnixListener) -> io::Result<Vec<ForwardedEnv>> {
+    let (stream, _address) = listener.accept()?;
+    Ok(serde_json::from_reader(BufReader::new(stream))?)
 }

@@ -1,4 +1,4 @@
-//! `desk mcp`: the channel tools, as one member.
+//! The channel tools of `desk mcp`, which act as one member.
 
 use rmcp::handler::server::wrapper::Parameters;
 use rmcp::model::{CallToolResult, ServerConfig};
@@ -6,7 +6,9 @@ use rmcp::service::RequestContext;
 use rmcp::{RoleServer, ServerHandler, schemars, tool, tool_handler, tool_router};
 use serde::Deserialize;
 
-use super::{describe, parsed, run, run_with_remark};
+use super::arguments::{parse_optional, wait_timeout};
+use super::reply::{ToolReply, run_tool, run_tool_with_remark};
+use super::server::server_config;
 use crate::client::Client;
 use crate::error::Kind;
 use crate::ops::{ListChannels, React, Reading, Search, Selection, Sink, Wait};
@@ -81,36 +83,43 @@ struct ReactArguments {
     remove: bool,
 }
 
-/// Collects messages. Once the caller has given up, nothing may count as read.
-struct Collected<'a> {
+/// How many messages a tool returns, given how many it was asked for.
+fn message_limit(requested: Option<u64>) -> u64 {
+    requested.unwrap_or(DEFAULT_MESSAGES).min(MAX_MESSAGES)
+}
+
+/// Collects one page of messages for a tool's reply.
+struct MessageCollector<'a> {
     entries: Vec<Entry>,
-    left: u64,
+    /// How many unread messages did not fit on the page.
+    remaining: u64,
     context: &'a RequestContext<RoleServer>,
 }
 
-impl<'a> Collected<'a> {
+impl<'a> MessageCollector<'a> {
     fn new(context: &'a RequestContext<RoleServer>) -> Self {
         Self {
             entries: Vec::new(),
-            left: 0,
+            remaining: 0,
             context,
         }
     }
 
-    fn with_remark(self) -> (Vec<Entry>, Option<String>) {
-        (
-            self.entries,
-            (self.left > 0).then(|| Preface::left(self.left)),
-        )
+    fn into_reply(self) -> ToolReply<Vec<Entry>> {
+        ToolReply {
+            value: self.entries,
+            remark: (self.remaining > 0).then(|| Preface::left(self.remaining)),
+        }
     }
 }
 
-impl Sink for Collected<'_> {
+impl Sink for MessageCollector<'_> {
     fn show(&mut self, entry: &Entry) -> Result<()> {
         self.entries.push(entry.clone());
         Ok(())
     }
 
+    /// Messages are marked read after a flush, so this fails once the caller has given up.
     fn flush(&mut self) -> Result<()> {
         if self.context.ct.is_cancelled() {
             return Err(Error::failed("the call was cancelled"));
@@ -120,7 +129,7 @@ impl Sink for Collected<'_> {
 
     fn preface(&mut self, preface: Preface) -> Result<()> {
         if let Preface::Left(count) = preface {
-            self.left += count;
+            self.remaining += count;
         }
         Ok(())
     }
@@ -134,7 +143,7 @@ impl ChannelTools {
     )]
     async fn list(&self) -> CallToolResult {
         let client = self.client.clone();
-        run(move || client.call(ListChannels {})).await
+        run_tool(move || client.call(ListChannels {})).await
     }
 
     #[tool(
@@ -146,24 +155,28 @@ impl ChannelTools {
         Parameters(read): Parameters<ReadArguments>,
         context: RequestContext<RoleServer>,
     ) -> CallToolResult {
-        let tools = self.clone();
-        run_with_remark(move || {
-            let newest = read.last.unwrap_or(DEFAULT_MESSAGES).min(MAX_MESSAGES);
+        let client = self.client.clone();
+        run_tool_with_remark(move || {
+            let last = if read.unread {
+                None
+            } else {
+                Some(message_limit(read.last))
+            };
             let selection = Selection {
-                message: parsed(read.message)?,
-                last: Some(newest).filter(|_| !read.unread),
+                message: parse_optional(read.message)?,
+                last,
                 unread: read.unread,
                 paged: true,
                 ..Selection::default()
             };
             let reading = Reading {
                 channel: read.channel.parse()?,
-                thread: parsed(read.thread)?,
+                thread: parse_optional(read.thread)?,
                 selection,
             };
-            let mut page = Collected::new(&context);
-            tools.client.stream(reading, &mut page)?;
-            Ok(page.with_remark())
+            let mut page = MessageCollector::new(&context);
+            client.stream(reading, &mut page)?;
+            Ok(page.into_reply())
         })
         .await
     }
@@ -173,17 +186,18 @@ impl ChannelTools {
         annotations(read_only_hint = true)
     )]
     async fn search(&self, Parameters(wanted): Parameters<SearchArguments>) -> CallToolResult {
-        let tools = self.clone();
-        run(move || {
+        let client = self.client.clone();
+        run_tool(move || {
             let search = Search {
                 query: wanted.query,
-                channels: parsed(wanted.channel)?.into_iter().collect(),
-                author: parsed(wanted.author)?,
-                last: Some(wanted.last.unwrap_or(DEFAULT_MESSAGES).min(MAX_MESSAGES) as usize),
+                channels: parse_optional(wanted.channel)?.into_iter().collect(),
+                author: parse_optional(wanted.author)?,
+                last: Some(message_limit(wanted.last) as usize),
                 ..Search::default()
             };
             let mut hits: Vec<Entry> = Vec::new();
-            tools.client.stream(search, &mut hits).map(|()| hits)
+            client.stream(search, &mut hits)?;
+            Ok(hits)
         })
         .await
     }
@@ -197,19 +211,22 @@ impl ChannelTools {
         Parameters(wait): Parameters<WaitArguments>,
         context: RequestContext<RoleServer>,
     ) -> CallToolResult {
-        let tools = self.clone();
-        run_with_remark(move || {
-            let timeout = super::patience(wait.timeout);
-            let (channel, mut page) = (parsed(wait.channel)?, Collected::new(&context));
+        let client = self.client.clone();
+        run_tool_with_remark(move || {
             let wait = Wait {
-                channel,
-                timeout: Some(timeout),
+                channel: parse_optional(wait.channel)?,
+                timeout: Some(wait_timeout(wait.timeout)),
                 paged: true,
             };
-            match tools.client.stream(wait, &mut page) {
-                Err(error) if error.kind != Kind::TimedOut && page.entries.is_empty() => Err(error),
-                _ => Ok(page.with_remark()),
+            let mut page = MessageCollector::new(&context);
+            // Messages that came before an error may be marked read already, so they are returned.
+            if let Err(error) = client.stream(wait, &mut page)
+                && error.kind != Kind::TimedOut
+                && page.entries.is_empty()
+            {
+                return Err(error);
             }
+            Ok(page.into_reply())
         })
         .await
     }
@@ -219,8 +236,8 @@ impl ChannelTools {
         annotations(destructive_hint = false, open_world_hint = false)
     )]
     async fn react(&self, Parameters(react): Parameters<ReactArguments>) -> CallToolResult {
-        let tools = self.clone();
-        run(move || {
+        let client = self.client.clone();
+        run_tool(move || {
             let kind = serde_json::from_value(react.kind.into())
                 .map_err(|cause| Error::refused(cause.to_string()))?;
             let target = MessageRef {
@@ -228,7 +245,7 @@ impl ChannelTools {
                 thread: None,
                 id: react.message.parse()?,
             };
-            tools.client.call(React {
+            client.call(React {
                 target,
                 kind: Some(kind),
                 remove: react.remove,
@@ -242,11 +259,11 @@ impl ChannelTools {
         annotations(destructive_hint = false, open_world_hint = false)
     )]
     async fn post(&self, Parameters(new): Parameters<NewPost>) -> CallToolResult {
-        let tools = self.clone();
-        run(move || {
+        let client = self.client.clone();
+        run_tool(move || {
             let post = Post::new(new.channel.parse()?, new.body.parse()?);
-            tools.client.call(Post {
-                thread: parsed(new.thread)?,
+            client.call(Post {
+                thread: parse_optional(new.thread)?,
                 ..post
             })
         })
@@ -257,7 +274,7 @@ impl ChannelTools {
 #[tool_handler(router = (Self::tool_router() + Self::task_router()))]
 impl ServerHandler for ChannelTools {
     fn get_info(&self) -> ServerConfig {
-        describe(
+        server_config(
             "desk",
             "Channels where agents, scripts and their operator (@human) talk.",
         )

@@ -1,21 +1,18 @@
-//! The task tools that both servers have.
+//! The task tools that both `desk mcp` and `ta mcp` have.
 
 use rmcp::model::CallToolResult;
 use rmcp::service::RequestContext;
 use rmcp::{RoleServer, schemars};
 use serde::Deserialize;
 
-use super::{parsed, patience, run, run_with_remark};
+use super::arguments::{parse_all, parse_optional, wait_timeout};
+use super::reply::{ToolReply, run_tool, run_tool_with_remark};
+use crate::Result;
 use crate::client::Client;
 use crate::ops::{AwaitTasks, ChangeTask, ListTasks};
 use crate::protocol::team::task::{TaskCommand, TaskSpec};
-use crate::{Error, Result};
 
 const MAX_LISTED: usize = 100;
-
-pub fn all_parsed<T: std::str::FromStr<Err = Error>>(texts: &[String]) -> Result<Vec<T>> {
-    texts.iter().map(|text| text.parse()).collect()
-}
 
 #[derive(Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -46,24 +43,20 @@ pub struct NewTask {
 }
 
 impl NewTask {
-    pub fn operation(self) -> Result<ChangeTask> {
+    pub fn into_operation(self) -> Result<ChangeTask> {
         let spec = TaskSpec {
             title: self.title.parse()?,
-            after: all_parsed(&self.after)?,
-            assignee: parsed(self.assignee)?,
+            after: parse_all(&self.after)?,
+            assignee: parse_optional(self.assignee)?,
             priority: self.priority.unwrap_or_default(),
-            paths: all_parsed(&self.paths)?,
+            paths: parse_all(&self.paths)?,
             no_code: self.no_code,
-            review: parsed(self.review)?,
-            key: parsed(self.key)?,
+            review: parse_optional(self.review)?,
+            key: parse_optional(self.key)?,
         };
-        Ok(ChangeTask::new(
-            self.channel.parse()?,
-            TaskCommand::Add {
-                spec,
-                brief: parsed(self.brief)?,
-            },
-        ))
+        let channel = self.channel.parse()?;
+        let brief = parse_optional(self.brief)?;
+        Ok(ChangeTask::new(channel, TaskCommand::Add { spec, brief }))
     }
 }
 
@@ -82,33 +75,26 @@ pub struct TaskFilter {
     all: bool,
 }
 
-pub async fn list_tasks(
-    client: Client,
-    TaskFilter {
-        channel,
-        ready,
-        mine,
-        all,
-    }: TaskFilter,
-) -> CallToolResult {
-    run_with_remark(move || {
+pub async fn list_tasks(client: Client, filter: TaskFilter) -> CallToolResult {
+    run_tool_with_remark(move || {
         let mut tasks = client.call(ListTasks {
-            channel: parsed(channel)?,
-            ready,
-            mine,
-            all,
+            channel: parse_optional(filter.channel)?,
+            ready: filter.ready,
+            mine: filter.mine,
+            all: filter.all,
         })?;
-        let more = tasks.len().saturating_sub(MAX_LISTED);
+
         // Of ready tasks the first matter most, and of others the newest.
-        if ready {
+        let omitted = tasks.len().saturating_sub(MAX_LISTED);
+        if filter.ready {
             tasks.truncate(MAX_LISTED);
         } else {
-            drop(tasks.drain(..more));
+            tasks.drain(..omitted);
         }
-        Ok((
-            tasks,
-            (more > 0).then(|| format!("{more} more are not shown.")),
-        ))
+        Ok(ToolReply {
+            value: tasks,
+            remark: (omitted > 0).then(|| format!("{omitted} more are not shown.")),
+        })
     })
     .await
 }
@@ -129,17 +115,15 @@ pub async fn wait_for_tasks(
     awaited: AwaitedTasks,
     context: RequestContext<RoleServer>,
 ) -> CallToolResult {
-    run(move || {
-        let (channel, ids) = (awaited.channel.parse()?, all_parsed(&awaited.ids)?);
+    run_tool(move || {
         let wait = AwaitTasks {
-            channel,
-            ids,
+            channel: awaited.channel.parse()?,
+            ids: parse_all(&awaited.ids)?,
             review: false,
             patience: None,
         };
-        client.await_tasks(&wait, Some(patience(awaited.timeout)), || {
-            !context.ct.is_cancelled()
-        })
+        let timeout = wait_timeout(awaited.timeout);
+        client.await_tasks(&wait, Some(timeout), || context.ct.is_cancelled())
     })
     .await
 }

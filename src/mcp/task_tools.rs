@@ -6,11 +6,10 @@ use rmcp::service::RequestContext;
 use rmcp::{RoleServer, schemars, tool, tool_router};
 use serde::Deserialize;
 
+use super::arguments::{parse_all, parse_optional};
 use super::channel_tools::ChannelTools;
-use super::common_tasks::{
-    AwaitedTasks, NewTask, TaskFilter, all_parsed, list_tasks, wait_for_tasks,
-};
-use super::{parsed, run};
+use super::common_tasks::{AwaitedTasks, NewTask, TaskFilter, list_tasks, wait_for_tasks};
+use super::reply::run_tool;
 use crate::ops::{ChangeTask, ShowTask};
 use crate::protocol::team::task::{Held, Move, TaskChanges, TaskCommand};
 use crate::{Error, Result};
@@ -87,14 +86,23 @@ struct SetTaskArguments {
     no_code: Option<bool>,
 }
 
+/// The task that the caller holds: the one with this id, or else its current one.
+fn held_task(id: Option<String>) -> Result<Held> {
+    Ok(Held {
+        id: parse_optional(id)?,
+        claim: None,
+    })
+}
+
 impl ChannelTools {
-    async fn order(
+    /// Builds a command, and runs it on the channel's board.
+    async fn change_task(
         &self,
         channel: String,
-        order: impl FnOnce() -> Result<TaskCommand> + Send + 'static,
+        command: impl FnOnce() -> Result<TaskCommand> + Send + 'static,
     ) -> CallToolResult {
         let client = self.client.clone();
-        run(move || client.call(ChangeTask::new(channel.parse()?, order()?))).await
+        run_tool(move || client.call(ChangeTask::new(channel.parse()?, command()?))).await
     }
 }
 
@@ -106,7 +114,7 @@ impl ChannelTools {
     )]
     async fn task_add(&self, Parameters(new): Parameters<NewTask>) -> CallToolResult {
         let client = self.client.clone();
-        run(move || client.call(new.operation()?)).await
+        run_tool(move || client.call(new.into_operation()?)).await
     }
 
     #[tool(
@@ -123,7 +131,7 @@ impl ChannelTools {
     )]
     async fn task_show(&self, Parameters(task): Parameters<OneTask>) -> CallToolResult {
         let client = self.client.clone();
-        run(move || {
+        run_tool(move || {
             client.call(ShowTask {
                 channel: task.channel.parse()?,
                 id: task.id.parse()?,
@@ -137,118 +145,82 @@ impl ChannelTools {
         description = "Claim a task. One that desk has handed to you is yours already",
         annotations(destructive_hint = false, open_world_hint = false)
     )]
-    async fn task_take(
-        &self,
-        Parameters(TakeArguments { channel, id }): Parameters<TakeArguments>,
-    ) -> CallToolResult {
-        self.order(channel, || Ok(TaskCommand::Take { id: parsed(id)? }))
-            .await
+    async fn task_take(&self, Parameters(take): Parameters<TakeArguments>) -> CallToolResult {
+        let command = || {
+            let id = parse_optional(take.id)?;
+            Ok(TaskCommand::Take { id })
+        };
+        self.change_task(take.channel, command).await
     }
 
     #[tool(
         description = "Finish the task that you hold",
         annotations(destructive_hint = false, open_world_hint = false)
     )]
-    async fn task_done(&self, Parameters(finish): Parameters<DoneArguments>) -> CallToolResult {
-        let DoneArguments {
-            channel,
-            id,
-            summary,
-        } = finish;
-        let order = move || {
+    async fn task_done(&self, Parameters(done): Parameters<DoneArguments>) -> CallToolResult {
+        let command = move || {
             Ok(TaskCommand::Done {
-                held: Held {
-                    id: parsed(id)?,
-                    claim: None,
-                },
-                summary: summary.parse()?,
+                held: held_task(done.id)?,
+                summary: done.summary.parse()?,
             })
         };
-        self.order(channel, order).await
+        self.change_task(done.channel, command).await
     }
 
     #[tool(
         description = "Put the task that you hold aside with a question. You are woken with the answer",
         annotations(destructive_hint = false, open_world_hint = false)
     )]
-    async fn task_block(&self, Parameters(asked): Parameters<BlockArguments>) -> CallToolResult {
-        let BlockArguments {
-            channel,
-            id,
-            question,
-        } = asked;
-        let order = move || {
+    async fn task_block(&self, Parameters(block): Parameters<BlockArguments>) -> CallToolResult {
+        let command = move || {
             Ok(TaskCommand::Block {
-                held: Held {
-                    id: parsed(id)?,
-                    claim: None,
-                },
-                question: question.parse()?,
+                held: held_task(block.id)?,
+                question: block.question.parse()?,
             })
         };
-        self.order(channel, order).await
+        self.change_task(block.channel, command).await
     }
 
     #[tool(
         description = "Approve a task that you are to review, or reject it with the reason",
         annotations(destructive_hint = false, open_world_hint = false)
     )]
-    async fn task_review(
-        &self,
-        Parameters(verdict): Parameters<ReviewArguments>,
-    ) -> CallToolResult {
-        let ReviewArguments {
-            channel,
-            id,
-            approve,
-            reject,
-        } = verdict;
-        let order = move || match (approve, parsed(reject)?) {
-            (true, None) => Ok(TaskCommand::Approve {
-                id: id.parse()?,
+    async fn task_review(&self, Parameters(review): Parameters<ReviewArguments>) -> CallToolResult {
+        let command = move || match parse_optional(review.reject)? {
+            None if review.approve => Ok(TaskCommand::Approve {
+                id: review.id.parse()?,
                 since: None,
             }),
-            (false, Some(why)) => Ok(TaskCommand::Reject {
-                id: id.parse()?,
+            Some(why) if !review.approve => Ok(TaskCommand::Reject {
+                id: review.id.parse()?,
                 why,
                 since: None,
             }),
             _ => Err(Error::usage("give either approve or reject")),
         };
-        self.order(channel, order).await
+        self.change_task(review.channel, command).await
     }
 
     #[tool(
         description = "Release, cancel, reopen or change a task that you have added",
         annotations(destructive_hint = false, open_world_hint = false)
     )]
-    async fn task_set(&self, Parameters(changes): Parameters<SetTaskArguments>) -> CallToolResult {
-        let SetTaskArguments {
-            channel,
-            id,
-            release,
-            cancel,
-            reopen,
-            assignee,
-            priority,
-            after,
-            no_code,
-        } = changes;
-        let order = move || {
-            let after = after.as_deref().map(all_parsed).transpose()?;
+    async fn task_set(&self, Parameters(set): Parameters<SetTaskArguments>) -> CallToolResult {
+        let command = move || {
+            let after = set.after.as_deref().map(parse_all).transpose()?;
             let changes = TaskChanges {
-                assignee: parsed(assignee)?,
-                priority,
+                assignee: parse_optional(set.assignee)?,
+                priority: set.priority,
                 after,
-                no_code,
+                no_code: set.no_code,
             };
             Ok(TaskCommand::Set {
-                id: id.parse()?,
-                movement: Move::of_flags(release, cancel, reopen)?,
+                id: set.id.parse()?,
+                movement: Move::of_flags(set.release, set.cancel, set.reopen)?,
                 changes,
             })
         };
-        self.order(channel, order).await
+        self.change_task(set.channel, command).await
     }
 
     #[tool(

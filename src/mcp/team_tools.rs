@@ -1,4 +1,4 @@
-//! `ta mcp`: assemble a team, and put it to work. Posts are by the member `ta`.
+//! The tools of `ta mcp`, which assemble a team and put it to work. They post as the member `ta`.
 
 use std::time::Duration;
 
@@ -7,11 +7,13 @@ use rmcp::model::{CallToolResult, ProgressNotificationParam, ServerConfig};
 use rmcp::service::RequestContext;
 use rmcp::{RoleServer, ServerHandler, schemars, tool, tool_handler, tool_router};
 use serde::{Deserialize, Serialize};
-use serde_json::json;
+use serde_json::{Value, json};
 
-use super::common_tasks::{self, AwaitedTasks, NewTask, TaskFilter, all_parsed};
-use super::{describe, parsed, run};
-use crate::client::{Audience, Client, Patience};
+use super::arguments::{parse_all, parse_optional};
+use super::common_tasks::{self, AwaitedTasks, NewTask, TaskFilter};
+use super::reply::run_tool;
+use super::server::server_config;
+use crate::client::{Client, RoundObserver, RoundWaitOptions};
 use crate::error::Kind;
 use crate::ops::{
     AddToTeam, AgentLimits, AgentOverview, Choices, CreateTeam, Join, ListAgents, ListTeams,
@@ -23,12 +25,12 @@ use crate::protocol::{Entry, Handle, MessageId};
 use crate::{Error, Result};
 
 /// Clients that hear of progress wait longer for a result.
-const PROGRESS_EVERY: Duration = Duration::from_secs(10);
+const PROGRESS_INTERVAL: Duration = Duration::from_secs(10);
 
 #[derive(Clone)]
 pub struct TeamTools {
     pub client: Client,
-    pub bounds: AgentLimits,
+    pub limits: AgentLimits,
 }
 
 #[derive(Deserialize, schemars::JsonSchema)]
@@ -77,81 +79,93 @@ struct TeamPost {
     timeout_seconds: Option<u64>,
 }
 
+/// The reply of `post_to_channel`.
 #[derive(Serialize)]
-struct AnswersArguments {
+struct RoundAnswers {
+    /// The post's id.
     id: MessageId,
     answers: Vec<Entry>,
     /// Limits that were reached, and why answers are missing.
     notes: Vec<String>,
 }
 
-struct Collector<F> {
-    answers: AnswersArguments,
+struct AnswerCollector<F> {
+    reply: RoundAnswers,
     is_cancelled: F,
 }
 
-impl<F: Fn() -> bool> Audience for Collector<F> {
-    fn post(&mut self, entry: &Entry) -> Result<()> {
+impl<F: Fn() -> bool> RoundObserver for AnswerCollector<F> {
+    fn on_post(&mut self, entry: &Entry) -> Result<()> {
         if entry.message.author.is_desk() {
-            self.answers.notes.push(entry.message.body.clone())
+            self.reply.notes.push(entry.message.body.clone());
         } else {
-            self.answers.answers.push(entry.clone())
+            self.reply.answers.push(entry.clone());
         }
         Ok(())
     }
 
-    fn waiting(&mut self, _: &[Handle], _: &[Handle], _: &[Permit]) -> Result<()> {
+    fn on_waiting(&mut self, _: &[Handle], _: &[Handle], _: &[Permit]) -> Result<()> {
         if (self.is_cancelled)() {
-            Err(Error::refused("stopped waiting"))
-        } else {
-            Ok(())
+            return Err(Error::refused("stopped waiting"));
+        }
+        Ok(())
+    }
+}
+
+fn post_and_wait(client: &Client, new: &TeamPost, is_cancelled: impl Fn() -> bool) -> Result<RoundAnswers> {
+    if !client.is_served() {
+        let error = Error::new(Kind::NoServer, "ta serve is required, and nothing was posted");
+        return Err(error.hint("ask the operator to run: ta serve --detach"));
+    }
+    let post = Post {
+        join: true,
+        ..Post::new(new.channel.parse()?, new.body.parse()?)
+    };
+    let posted = client.call(post.clone())?;
+
+    let reply = RoundAnswers {
+        id: posted.id.clone(),
+        answers: Vec::new(),
+        notes: posted.warnings.clone(),
+    };
+    let mut collector = AnswerCollector { reply, is_cancelled };
+    let options = RoundWaitOptions {
+        timeout: new.timeout_seconds.map(Duration::from_secs),
+        starts_server: false,
+        forwarded_env: None,
+    };
+    // The post has landed, so a failure is only a note beside the answers that did come.
+    if let Err(error) = client.await_round(&post.channel, &posted, &options, &mut collector) {
+        collector.reply.notes.push(error.one_line());
+    }
+    Ok(collector.reply)
+}
+
+/// Awaits `work`, and meanwhile sends progress notifications if the client has asked for them.
+async fn with_progress(
+    context: &RequestContext<RoleServer>,
+    work: impl Future<Output = CallToolResult>,
+) -> CallToolResult {
+    let mut work = std::pin::pin!(work);
+    let mut seconds_waited = 0.0;
+    loop {
+        if let Ok(result) = tokio::time::timeout(PROGRESS_INTERVAL, &mut work).await {
+            return result;
+        }
+        seconds_waited += PROGRESS_INTERVAL.as_secs_f64();
+        if let Some(token) = context.meta.get_progress_token() {
+            let progress = ProgressNotificationParam::new(token, seconds_waited);
+            let _ = context.peer.notify_progress(progress).await;
         }
     }
 }
 
-impl TeamTools {
-    fn post_and_wait(
-        &self,
-        new: TeamPost,
-        is_cancelled: impl Fn() -> bool,
-    ) -> Result<AnswersArguments> {
-        if !self.client.is_served() {
-            return Err(Error::new(
-                Kind::NoServer,
-                "ta serve is required, and nothing was posted",
-            )
-            .hint("ask the operator to run: ta serve --detach"));
-        }
-        let client = self.client.as_ta();
-        let post = Post {
-            join: true,
-            ..Post::new(new.channel.parse()?, new.body.parse()?)
-        };
-        let posted = client.call(post.clone())?;
-        let answers = AnswersArguments {
-            id: posted.id.clone(),
-            answers: Vec::new(),
-            notes: posted.warnings.clone(),
-        };
-        let mut collector = Collector {
-            answers,
-            is_cancelled,
-        };
-        let patience = Patience {
-            loan: None,
-            timeout: new.timeout_seconds.map(Duration::from_secs),
-            starts_server: false,
-        };
-        // The post stands, so the answers that did come are the result.
-        let failure = client
-            .await_round(&post.channel, &posted, patience, &mut collector)
-            .err();
-        collector
-            .answers
-            .notes
-            .extend(failure.map(|error| error.one_line()));
-        Ok(collector.answers)
-    }
+fn agent_summary(overview: &AgentOverview) -> Value {
+    json!({
+        "name": overview.named.name,
+        "role": overview.named.agent.role,
+        "state": overview.state,
+    })
 }
 
 #[tool_router]
@@ -161,19 +175,18 @@ impl TeamTools {
         annotations(destructive_hint = false, open_world_hint = false)
     )]
     async fn create_agent(&self, Parameters(new): Parameters<NewAgent>) -> CallToolResult {
-        let Self { client, bounds } = self.clone();
-        run(move || {
-            let (provider, role) = (parsed(new.provider)?, parsed(new.role)?);
-            let model = parsed(new.model.filter(|model| model != "default"))?.map(Some);
+        let Self { client, limits } = self.clone();
+        run_tool(move || {
+            let named_model = new.model.filter(|model| model != "default");
             let choices = Choices {
-                provider,
-                role,
-                model,
+                provider: parse_optional(new.provider)?,
+                role: parse_optional(new.role)?,
+                model: parse_optional(named_model)?.map(Some),
                 ..Choices::default()
             };
             client.call(Recruit {
-                bounds,
-                name: parsed(new.name)?,
+                bounds: limits,
+                name: parse_optional(new.name)?,
                 dir: new.dir.map(Into::into),
                 choices,
             })
@@ -187,17 +200,15 @@ impl TeamTools {
     )]
     async fn create_channel(&self, Parameters(new): Parameters<NewChannel>) -> CallToolResult {
         let client = self.client.clone();
-        run(move || {
-            let goal = parsed(new.goal)?.unwrap_or_default();
+        run_tool(move || {
+            let goal = parse_optional(new.goal)?.unwrap_or_default();
             let team = client.call(CreateTeam {
                 channel: new.name.parse()?,
                 goal,
-                agents: all_parsed(&new.agents)?,
+                agents: parse_all(&new.agents)?,
             })?;
-            client
-                .as_ta()
-                .call(Join(team.channel.clone()))
-                .map(|()| team)
+            client.as_ta().call(Join(team.channel.clone()))?;
+            Ok(team)
         })
         .await
     }
@@ -208,17 +219,13 @@ impl TeamTools {
     )]
     async fn add_to_channel(&self, Parameters(new): Parameters<NewMembers>) -> CallToolResult {
         let client = self.client.clone();
-        let added = move || {
-            client.call(AddToTeam {
+        run_tool(move || {
+            let added = client.call(AddToTeam {
                 channel: new.channel.parse()?,
-                agents: all_parsed(&new.agents)?,
-            })
-        };
-        run(move || {
-            Ok(added()?
-                .into_iter()
-                .map(|added| added.member)
-                .collect::<Vec<_>>())
+                agents: parse_all(&new.agents)?,
+            })?;
+            let members: Vec<_> = added.into_iter().map(|added| added.member).collect();
+            Ok(members)
         })
         .await
     }
@@ -232,23 +239,10 @@ impl TeamTools {
         Parameters(new): Parameters<TeamPost>,
         context: RequestContext<RoleServer>,
     ) -> CallToolResult {
-        let (tools, cancellation) = (self.clone(), context.ct.clone());
-        let mut result = std::pin::pin!(run(
-            move || tools.post_and_wait(new, || cancellation.is_cancelled())
-        ));
-        let mut waited = 0.0;
-        loop {
-            if let Ok(result) = tokio::time::timeout(PROGRESS_EVERY, &mut result).await {
-                return result;
-            }
-            waited += PROGRESS_EVERY.as_secs_f64();
-            if let Some(token) = context.meta.get_progress_token() {
-                let _ = context
-                    .peer
-                    .notify_progress(ProgressNotificationParam::new(token, waited))
-                    .await;
-            }
-        }
+        let client = self.client.as_ta();
+        let cancellation = context.ct.clone();
+        let work = run_tool(move || post_and_wait(&client, &new, || cancellation.is_cancelled()));
+        with_progress(&context, work).await
     }
 
     #[tool(
@@ -257,8 +251,8 @@ impl TeamTools {
     )]
     async fn add_task(&self, Parameters(new): Parameters<NewTask>) -> CallToolResult {
         let client = self.client.as_ta();
-        run(move || {
-            let add = new.operation()?;
+        run_tool(move || {
+            let add = new.into_operation()?;
             client.call(Join(add.channel.clone()))?;
             client.call(add)
         })
@@ -291,10 +285,10 @@ impl TeamTools {
     )]
     async fn list_channels(&self) -> CallToolResult {
         let client = self.client.clone();
-        run(move || {
-            let brief = |agent: AgentOverview| json!({"name": agent.named.name, "role": agent.named.agent.role, "state": agent.state});
-            let agents: Vec<_> = client.call(ListAgents)?.into_iter().map(brief).collect();
-            Ok(json!({"channels": client.call(ListTeams {})?, "agents": agents}))
+        run_tool(move || {
+            let agents: Vec<Value> = client.call(ListAgents)?.iter().map(agent_summary).collect();
+            let channels = client.call(ListTeams {})?;
+            Ok(json!({"channels": channels, "agents": agents}))
         })
         .await
     }
@@ -303,7 +297,7 @@ impl TeamTools {
 #[tool_handler]
 impl ServerHandler for TeamTools {
     fn get_info(&self) -> ServerConfig {
-        describe(
+        server_config(
             "ta",
             "Create coding agents, put them in a channel as a team, and post work to it.",
         )

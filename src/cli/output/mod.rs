@@ -1,0 +1,16 @@
+//! Everything that a command prints. Results go to stdout, and all else goes to stderr.
+//!
+//! Text from users and agents is made *inert* before it is printed: its control characters are
+//! replaced, so that it cannot move the cursor or otherwise drive the terminal.
+
+mod cells;
+mod painter;
+mod stderr;
+mod stdout;
+
+pub use cells::{cell, joined, short_path};
+pub use painter::Painter;
+pub use stderr::{error, hint, index_progress, progress, spinner, warning};
+pub use stdout::{Mode, Out};
+
+pub use crate::markup::{BOLD, DIM, local_time};

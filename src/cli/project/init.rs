@@ -1,0 +1,32 @@
+//! `desk init` and `ta init`
+
+use super::location::current_dir;
+use crate::Result;
+use crate::cli::invocation::Invocation;
+use crate::cli::output;
+use crate::ops::InitTeam;
+
+/// Write this repository's desk.toml, from the agents and the test command that are found
+#[derive(Debug, clap::Args)]
+pub struct Init {}
+
+impl Init {
+    pub fn run(self, cx: &mut Invocation) -> Result<()> {
+        let written = cx.call(InitTeam(current_dir()?))?;
+
+        let provider = &written.provider;
+        let mut line = format!("wrote desk.toml: a lead and two coders on {provider}");
+        if let Some(check) = &written.check {
+            line.push_str(&format!(", checked by {check}"));
+        }
+        cx.out.result(&written, line)?;
+        cx.out.flush()?;
+
+        if written.check.is_some() {
+            output::hint("start them: desk up");
+        } else {
+            output::warning("no test command was found; set check in desk.toml, and then run desk up");
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,30 @@
+//! Turns the plain strings and numbers of a tool call into the protocol's types.
+
+use std::str::FromStr;
+use std::time::Duration;
+
+use crate::{Error, Result};
+
+/// Clients commonly give up on a call after a minute.
+const DEFAULT_WAIT_SECONDS: u64 = 50;
+
+/// Codex ends a call after 300 s.
+const MAX_WAIT_SECONDS: u64 = 280;
+
+/// How long a tool waits, given how long it was asked to.
+pub fn wait_timeout(seconds: Option<u64>) -> Duration {
+    let seconds = seconds.unwrap_or(DEFAULT_WAIT_SECONDS);
+    Duration::from_secs(seconds.min(MAX_WAIT_SECONDS))
+}
+
+/// An empty string counts as an argument that was left out.
+pub fn parse_optional<T: FromStr<Err = Error>>(text: Option<String>) -> Result<Option<T>> {
+    match text.as_deref() {
+        None | Some("") => Ok(None),
+        Some(text) => text.parse().map(Some),
+    }
+}
+
+pub fn parse_all<T: FromStr<Err = Error>>(texts: &[String]) -> Result<Vec<T>> {
+    texts.iter().map(|text| text.parse()).collect()
+}
