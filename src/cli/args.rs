@@ -17,7 +17,9 @@ pub const TEXT_MARKER: char = '\0';
 
 /// Marks text such as `- item`, which clap would take for a flag. Letting a body take hyphens
 /// instead would make it swallow the real flags that follow it.
-pub fn mark_hyphenated_text(arguments: impl Iterator<Item = OsString>) -> impl Iterator<Item = OsString> {
+pub fn mark_hyphenated_text(
+    arguments: impl Iterator<Item = OsString>,
+) -> impl Iterator<Item = OsString> {
     let mut is_past_flags = false;
     arguments.map(move |argument| {
         is_past_flags |= argument == "--";
@@ -40,7 +42,8 @@ fn is_hyphenated_text(argument: &str) -> bool {
         return false;
     };
     let name = name.strip_prefix('-').unwrap_or(name);
-    let is_flag = name.starts_with(|c: char| c.is_ascii_alphabetic()) && !name.contains(char::is_whitespace);
+    let is_flag =
+        name.starts_with(|c: char| c.is_ascii_alphabetic()) && !name.contains(char::is_whitespace);
     !is_flag
 }
 

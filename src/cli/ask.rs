@@ -37,7 +37,11 @@ pub struct Args {
 impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
         let is_chat = self.text.is_absent() && std::io::stdin().is_terminal();
-        let text = if is_chat { None } else { Some(self.text.prompt()?) };
+        let text = if is_chat {
+            None
+        } else {
+            Some(self.text.prompt()?)
+        };
 
         let named = cx.call(OpenAssistant {
             provider: self.provider,

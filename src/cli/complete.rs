@@ -10,7 +10,9 @@ use clap_complete::CompletionCandidate;
 
 use super::variables::find_home;
 use crate::client::{Client, Endpoint};
-use crate::ops::{Callable, ChannelNames, ListPermits, ListProviders, ListSessions, ListTasks, ShowChannel};
+use crate::ops::{
+    Callable, ChannelNames, ListPermits, ListProviders, ListSessions, ListTasks, ShowChannel,
+};
 use crate::protocol::{ChannelName, Session};
 
 /// Set by the completion scripts when they call us.
@@ -22,7 +24,9 @@ pub fn channels() -> Vec<CompletionCandidate> {
 
 /// Offers unfinished tasks with their titles, and finished ones too to the verbs that take those.
 pub fn tasks() -> Vec<CompletionCandidate> {
-    let takes_finished = typed_words().iter().any(|word| word == "show" || word == "--reopen");
+    let takes_finished = typed_words()
+        .iter()
+        .any(|word| word == "show" || word == "--reopen");
     let mut offers = Vec::new();
     for channel in channels_in_scope() {
         let list = ListTasks {
@@ -31,7 +35,8 @@ pub fn tasks() -> Vec<CompletionCandidate> {
             ..ListTasks::default()
         };
         for task in try_call(list).unwrap_or_default() {
-            offers.push(CompletionCandidate::new(task.id.to_string()).help(Some(task.title.into())));
+            offers
+                .push(CompletionCandidate::new(task.id.to_string()).help(Some(task.title.into())));
         }
     }
     offers

@@ -100,7 +100,10 @@ impl Text {
         }
 
         let mut bytes = Vec::new();
-        open(path)?.take(limit as u64 + 1).read_to_end(&mut bytes).map_err(|cause| Error::io("read", path, cause))?;
+        open(path)?
+            .take(limit as u64 + 1)
+            .read_to_end(&mut bytes)
+            .map_err(|cause| Error::io("read", path, cause))?;
         if bytes.len() > limit {
             return Err(too_large());
         }

@@ -44,7 +44,10 @@ impl Invocation {
 
     fn new(globals: &Globals) -> Self {
         let client = open_client(globals);
-        let channels_path = client.as_ref().map(Client::channels_path).unwrap_or_default();
+        let channels_path = client
+            .as_ref()
+            .map(Client::channels_path)
+            .unwrap_or_default();
         Self {
             out: Out::new(globals.json, channels_path),
             client,
@@ -68,7 +71,12 @@ impl Invocation {
 fn open_client(globals: &Globals) -> Result<Client> {
     let endpoint = endpoint_from_environment()?;
     let home = find_home(globals.home.clone())?;
-    Client::open(&home, endpoint, warning_reporter(), output::index_progress())
+    Client::open(
+        &home,
+        endpoint,
+        warning_reporter(),
+        output::index_progress(),
+    )
 }
 
 fn endpoint_from_environment() -> Result<Endpoint> {
@@ -78,8 +86,10 @@ fn endpoint_from_environment() -> Result<Endpoint> {
     // CI passes a missing secret as an empty variable, and a post to the local home would reach nobody.
     let is_token_empty = token.is_none() && std::env::var_os("DESK_TOKEN").is_some();
     if api.is_some() && is_token_empty {
-        return Err(Error::usage("DESK_API names a server, and DESK_TOKEN is empty")
-            .hint("set it, or unset it to use this machine's home"));
+        return Err(
+            Error::usage("DESK_API names a server, and DESK_TOKEN is empty")
+                .hint("set it, or unset it to use this machine's home"),
+        );
     }
     Ok(Endpoint {
         api,

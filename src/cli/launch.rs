@@ -52,7 +52,9 @@ fn exit_code(kind: Kind) -> u8 {
 pub fn main<C: Parser>(run: impl FnOnce(C) -> Result<()>) -> ExitCode {
     // Each of these exits if this process was started for it.
     crate::serve_if_asked();
-    CompleteEnv::with_factory(C::command).var(complete::VARIABLE).complete();
+    CompleteEnv::with_factory(C::command)
+        .var(complete::VARIABLE)
+        .complete();
 
     let cli = match parse::<C>() {
         Ok(cli) => cli,

@@ -60,7 +60,8 @@ pub struct Man {
 
 impl Man {
     pub fn run(self, command: Command) -> Result<()> {
-        let failed = |cause| Error::failed(format!("cannot write in {}: {cause}", self.dir.display()));
+        let failed =
+            |cause| Error::failed(format!("cannot write in {}: {cause}", self.dir.display()));
         std::fs::create_dir_all(&self.dir).map_err(failed)?;
         clap_mangen::generate_to(command, &self.dir).map_err(failed)
     }

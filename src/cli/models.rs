@@ -36,5 +36,9 @@ impl Args {
 }
 
 fn cells(model: &Model) -> [String; 3] {
-    [model.provider.to_string(), model.choice.id.clone(), model.choice.name.clone()]
+    [
+        model.provider.to_string(),
+        model.choice.id.clone(),
+        model.choice.name.clone(),
+    ]
 }

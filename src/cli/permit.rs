@@ -40,7 +40,12 @@ impl Args {
         };
         let (permit, new_rule) = cx.call(AnswerPermit { id, verdict })?;
 
-        let Permit { agent, kind, target, .. } = &permit;
+        let Permit {
+            agent,
+            kind,
+            target,
+            ..
+        } = &permit;
         let line = match new_rule {
             Some(rule) => format!("always allowed for {agent}: {rule}"),
             None if self.deny => format!("denied {agent}: {kind} {target}"),

@@ -55,7 +55,13 @@ impl<'a> Printer<'a> {
     }
 
     fn print_plain(&mut self, entry: &Entry) -> Result<()> {
-        let Message { id, author, timestamp, body, .. } = &entry.message;
+        let Message {
+            id,
+            author,
+            timestamp,
+            body,
+            ..
+        } = &entry.message;
         let location = self.location(entry);
         let out = &mut *self.out;
 
@@ -68,7 +74,9 @@ impl<'a> Printer<'a> {
             out.line(format_args!("({location})"))?;
         }
         if entry.awaits_reply {
-            out.line(format_args!("(waits for an answer: post with --thread {id})"))?;
+            out.line(format_args!(
+                "(waits for an answer: post with --thread {id})"
+            ))?;
         }
         if !entry.reactions.is_empty() {
             out.line(format_args!("(reactions: {})", reactions(entry).join(", ")))?;
@@ -90,7 +98,12 @@ impl<'a> Printer<'a> {
 
     /// Prints the author, time and id. An author who also wrote the message before is left out.
     fn print_byline(&mut self, entry: &Entry) -> Result<()> {
-        let Message { id, author, timestamp, .. } = &entry.message;
+        let Message {
+            id,
+            author,
+            timestamp,
+            ..
+        } = &entry.message;
         let painter = self.out.painter;
         let details = match self.location(entry) {
             Some(location) => format!("{timestamp}  {id}  {location}"),
@@ -105,14 +118,21 @@ impl<'a> Printer<'a> {
         }
 
         let gap = if previous.is_some() { "\n" } else { "" };
-        let style = if author.is_desk() { DIM } else { colour_of(author.as_str()) };
+        let style = if author.is_desk() {
+            DIM
+        } else {
+            colour_of(author.as_str())
+        };
         let name = painter.paint(style, format!("@{author}"));
         self.out.line(format_args!("{gap}{name}  {details}"))
     }
 
     fn print_body(&mut self, entry: &Entry) -> Result<()> {
         let painter = self.out.painter;
-        let channel_dir = self.out.channels_path.join(entry.conversation.channel.as_str());
+        let channel_dir = self
+            .out
+            .channels_path
+            .join(entry.conversation.channel.as_str());
         let page = Page {
             has_colour: painter.has_colour(),
             tint: &colour_of,
@@ -126,7 +146,12 @@ impl<'a> Printer<'a> {
         Ok(())
     }
 
-    fn print_heading(&mut self, channel: &ChannelName, goal: &Line, members: &[Handle]) -> Result<()> {
+    fn print_heading(
+        &mut self,
+        channel: &ChannelName,
+        goal: &Line,
+        members: &[Handle],
+    ) -> Result<()> {
         if self.out.mode == Mode::Json {
             return Ok(());
         }
@@ -134,7 +159,8 @@ impl<'a> Printer<'a> {
         let name = painter.paint(BOLD, format!("#{channel}"));
         let dash = if goal.is_empty() { "" } else { " — " };
         let members = painter.paint(DIM, format!("members: {}", Handle::list(members)));
-        self.out.line(format_args!("{name}{dash}{goal}\n{members}\n"))
+        self.out
+            .line(format_args!("{name}{dash}{goal}\n{members}\n"))
     }
 
     /// Says that `count` unread messages did not fit on this page.
@@ -170,7 +196,11 @@ impl Sink for Printer<'_> {
 
     fn preface(&mut self, preface: Preface) -> Result<()> {
         match preface {
-            Preface::Heading { channel, goal, members } => self.print_heading(&channel, &goal, &members),
+            Preface::Heading {
+                channel,
+                goal,
+                members,
+            } => self.print_heading(&channel, &goal, &members),
             Preface::Left(count) => self.print_remaining(count),
             Preface::Posted(posted) => {
                 self.report_question(&posted);
@@ -185,7 +215,11 @@ impl Sink for Printer<'_> {
 }
 
 fn reactions(entry: &Entry) -> Vec<String> {
-    entry.reactions.iter().map(|reaction| format!("{} @{}", reaction.kind, reaction.author)).collect()
+    entry
+        .reactions
+        .iter()
+        .map(|reaction| format!("{} @{}", reaction.kind, reaction.author))
+        .collect()
 }
 
 /// The notes under a styled message: its reactions, an awaited answer, and its replies.

@@ -83,7 +83,8 @@ impl Args {
             _ => "attach",
         };
         output::hint(&format!("to see it: tmux {tmux_verb} -t {pane}"));
-        cx.out.result(&session, format_args!("started {name} in pane {pane}"))
+        cx.out
+            .result(&session, format_args!("started {name} in pane {pane}"))
     }
 
     fn into_operation(self, pane: PaneChoice) -> RunTerminal {

@@ -164,12 +164,18 @@ fn parse_host(text: &str) -> Result<IpAddr> {
         "localhost" => "127.0.0.1",
         _ => text.trim_matches(['[', ']']),
     };
-    address.parse().map_err(|_| Error::usage("give an IP address, or localhost"))
+    address
+        .parse()
+        .map_err(|_| Error::usage("give an IP address, or localhost"))
 }
 
 fn stop(cx: &mut Invocation) -> Result<()> {
     let stopped = cx.call(StopServer {})?.stopped;
-    let line = if stopped { "stopped the server" } else { "no server was running" };
+    let line = if stopped {
+        "stopped the server"
+    } else {
+        "no server was running"
+    };
     cx.out.result(&json!({ "stopped": stopped }), line)
 }
 

@@ -4,9 +4,9 @@ use clap_complete::ArgValueCandidates;
 use serde_json::json;
 
 use super::args::text;
+use super::complete;
 use super::input::Text;
 use super::invocation::Invocation;
-use super::complete;
 use super::output::{self, Out};
 use crate::error::Kind;
 use crate::ops::{Tell, Told, Whom};
@@ -60,7 +60,8 @@ impl Args {
             print_told(&mut cx.out, told)?;
         }
         cx.out.flush()?;
-        cx.out.hint_if_terminal("replies come to: desk channels inbox");
+        cx.out
+            .hint_if_terminal("replies come to: desk channels inbox");
         client
             .ensure_server(None)
             .map_err(|error| error.hint("the text has been posted all the same"))
@@ -74,12 +75,19 @@ fn split_names_from_text(mut words: Vec<String>) -> Result<(Whom, Text)> {
             .hint("desk tell NAME \"TEXT\", or desk tell --all \"TEXT\""));
     }
     let text = words.split_off(words.len() - 1);
-    let names = words.iter().map(|name| name.parse()).collect::<Result<_>>()?;
+    let names = words
+        .iter()
+        .map(|name| name.parse())
+        .collect::<Result<_>>()?;
     Ok((Whom::Named(names), Text::of_words(text)))
 }
 
 fn print_told(out: &mut Out, told: &Told) -> Result<()> {
-    let Told { session, channel, posted } = told;
+    let Told {
+        session,
+        channel,
+        posted,
+    } = told;
     for warning in &posted.warnings {
         output::warning(warning);
     }

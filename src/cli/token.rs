@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::complete;
 use super::invocation::Invocation;
-use super::output::{joined, local_time};
+use super::output::{channel_list, local_time};
 use crate::Result;
 use crate::ops::{CreateToken, Grant, ListTokens, RevokeTokens, ShowToken};
 use crate::protocol::{ChannelName, Handle};
@@ -73,18 +73,18 @@ fn create(cx: &mut Invocation, member: Handle, channels: Vec<ChannelName>) -> Re
 fn list(cx: &mut Invocation) -> Result<()> {
     let grants = cx.call(ListTokens)?;
     if grants.is_empty() {
-        cx.out.hint_if_terminal("there are none yet: desk token create ci --channel ops");
+        cx.out
+            .hint_if_terminal("there are none yet: desk token create ci --channel ops");
     }
     let headings = ["ID", "MEMBER", "CHANNELS", "CREATED"];
     cx.out.list(&grants, headings, cells)
 }
 
 fn cells(grant: &Grant) -> [String; 4] {
-    let channels = grant.channels.iter().map(|channel| format!("#{channel}"));
     [
         grant.id.clone(),
         format!("@{}", grant.member),
-        joined(channels, " "),
+        channel_list(&grant.channels),
         local_time(grant.created_at),
     ]
 }

@@ -111,7 +111,13 @@ impl AgentConsole<'_> {
 
         let (sender, steps) = mpsc::unbounded_channel();
         let view = TurnView::new(self.out, name.as_str());
-        let mut watcher = TurnWatcher::new(&self.client, name, view, self.tty.as_ref(), &mut self.typed_ahead);
+        let mut watcher = TurnWatcher::new(
+            &self.client,
+            name,
+            view,
+            self.tty.as_ref(),
+            &mut self.typed_ahead,
+        );
         // When the steps have all been sent, the watcher still has to show the last of them.
         let ending = tokio::select! {
             ending = watcher.watch(steps, self.timeouts.timeout) => ending?,

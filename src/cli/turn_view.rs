@@ -93,7 +93,9 @@ impl<'a> TurnView<'a> {
         self.spinner = None;
         let target = inert(&permit.target).replace('\n', "\n    ");
         let request = format!("{} asks to {}: {target}", permit.agent, permit.kind);
-        let request = self.painter.paint(AnsiColor::Yellow.on_default().bold(), request);
+        let request = self
+            .painter
+            .paint(AnsiColor::Yellow.on_default().bold(), request);
         let prompt = match via {
             AnswerVia::Keyboard => "Allow it once? [y/N] ".to_owned(),
             AnswerVia::PermitCommand => format!("waiting for: ta permit {} [--deny]\n", permit.id),
@@ -117,7 +119,11 @@ impl<'a> TurnView<'a> {
             self.end_line()?;
         }
         self.write(stream, &inert(&text.replace("\r\n", "\n")))?;
-        self.open_line = if text.ends_with('\n') { None } else { Some(stream) };
+        self.open_line = if text.ends_with('\n') {
+            None
+        } else {
+            Some(stream)
+        };
         Ok(())
     }
 

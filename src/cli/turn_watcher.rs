@@ -137,7 +137,9 @@ impl<'a> TurnWatcher<'a> {
     }
 
     fn is_cancelling(&self) -> bool {
-        self.deadline.as_ref().is_some_and(|deadline| deadline.ending == Ending::Cancelled)
+        self.deadline
+            .as_ref()
+            .is_some_and(|deadline| deadline.ending == Ending::Cancelled)
     }
 
     fn cancel(&mut self) -> Result<()> {
@@ -193,7 +195,11 @@ impl<'a> TurnWatcher<'a> {
 
     fn on_answer(&mut self, line: &str) {
         if let Some(Permit { id, .. }) = self.requests.pop_front() {
-            let verdict = if is_yes(line) { PermitAnswer::Allow } else { PermitAnswer::Deny };
+            let verdict = if is_yes(line) {
+                PermitAnswer::Allow
+            } else {
+                PermitAnswer::Deny
+            };
             let answered = self.client.call(AnswerPermit { id, verdict });
             self.client.or_report(answered);
         }
@@ -206,7 +212,8 @@ impl<'a> TurnWatcher<'a> {
             return Ok(());
         };
         let still_open = self.client.call(ListPermits)?;
-        self.requests.retain(|permit| still_open.iter().any(|open| open.id == permit.id));
+        self.requests
+            .retain(|permit| still_open.iter().any(|open| open.id == permit.id));
         if self.requests.front() != Some(&on_screen) {
             self.show_first_request();
         }

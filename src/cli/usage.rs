@@ -46,5 +46,9 @@ impl Args {
 
 fn cells(row: &UsageRow) -> [String; 3] {
     let sigil = if row.by == Spender::Agent { "" } else { "#" };
-    [format!("{sigil}{}", row.name), tokens(&row.spent), cost(&row.spent)]
+    [
+        format!("{sigil}{}", row.name),
+        tokens(&row.spent),
+        cost(&row.spent),
+    ]
 }

@@ -37,7 +37,12 @@ pub trait RoundObserver {
     fn on_post(&mut self, entry: &Entry) -> Result<()>;
 
     /// Called at each poll that finds no new post. An error stops the waiting, but not the agents.
-    fn on_waiting(&mut self, working: &[Handle], queued: &[Handle], permits: &[Permit]) -> Result<()>;
+    fn on_waiting(
+        &mut self,
+        working: &[Handle],
+        queued: &[Handle],
+        permits: &[Permit],
+    ) -> Result<()>;
 }
 
 #[derive(Clone, Debug)]
@@ -237,11 +242,13 @@ impl RoundFollower<'_> {
 
     fn start_server(&mut self) -> Result<()> {
         self.starts_without_progress += 1;
-        if !self.options.starts_server || self.starts_without_progress > MAX_STARTS_WITHOUT_PROGRESS {
+        if !self.options.starts_server || self.starts_without_progress > MAX_STARTS_WITHOUT_PROGRESS
+        {
             let error = Error::new(Kind::NoServer, "the server ended before the round did");
             return Err(error.hint("run ta serve; the round goes on there"));
         }
-        self.client.ensure_server(self.options.forwarded_env.as_ref())
+        self.client
+            .ensure_server(self.options.forwarded_env.as_ref())
     }
 
     /// Sleeps until the channel changes or the next poll is due. Polls slow down while nothing changes.
@@ -261,6 +268,9 @@ impl RoundFollower<'_> {
 
     /// The command that prints what has followed the post.
     fn read_command(&self) -> String {
-        format!("desk channels read {} --since {}", self.channel, self.posted.id)
+        format!(
+            "desk channels read {} --since {}",
+            self.channel, self.posted.id
+        )
     }
 }

@@ -7,8 +7,13 @@ use crate::Result;
 use crate::ops::{AwaitTasks, TaskProgress, WaitOutcome};
 
 impl Client {
-    /// The outcome is pending only if `timeout` has passed, or `is_cancelled` has returned true.
-    pub fn await_tasks(
+    /// The outcome is pending only if `timeout` has passed.
+    pub fn await_tasks(&self, wait: &AwaitTasks, timeout: Option<Duration>) -> Result<TaskProgress> {
+        self.await_tasks_or_cancel(wait, timeout, || false)
+    }
+
+    /// Like [`Self::await_tasks`], but it also stops waiting once `is_cancelled` returns true.
+    pub fn await_tasks_or_cancel(
         &self,
         wait: &AwaitTasks,
         timeout: Option<Duration>,

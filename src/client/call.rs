@@ -108,7 +108,8 @@ impl Client {
         }
 
         let home = self.home.path().display();
-        let problem = format!("DESK_API is ignored, because DESK_TOKEN is not set: this uses {home}");
+        let problem =
+            format!("DESK_API is ignored, because DESK_TOKEN is not set: this uses {home}");
         let warning = Error::usage(problem).hint("set DESK_TOKEN, or unset DESK_API");
         self.home.report(&warning);
     }

@@ -160,7 +160,8 @@ impl Client {
             let hint = "desk channels and desk tasks do; ask @human for the rest";
             return Err(Error::new(Kind::Forbidden, problem).hint(hint));
         }
-        let problem = "this command works only on the machine that has the home, and DESK_API names a server";
+        let problem =
+            "this command works only on the machine that has the home, and DESK_API names a server";
         Err(Error::refused(problem).hint("run it there, or unset DESK_TOKEN"))
     }
 

@@ -114,5 +114,7 @@ fn startup_error(logged: &str, log_path: &Path) -> Error {
 
 /// The lines that start with `label`, without it.
 fn lines_labelled<'a>(logged: &'a str, label: &'a str) -> impl Iterator<Item = &'a str> {
-    logged.lines().filter_map(move |line| line.strip_prefix(label))
+    logged
+        .lines()
+        .filter_map(move |line| line.strip_prefix(label))
 }

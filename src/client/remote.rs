@@ -127,7 +127,9 @@ impl Remote {
                 return Ok(());
             }
         }
-        Err(CallFailure::Broken(self.no_answer("the connection was lost")))
+        Err(CallFailure::Broken(
+            self.no_answer("the connection was lost"),
+        ))
     }
 
     /// Sends a request, and then passes each item of the reply to `sender` in the background.
@@ -159,7 +161,9 @@ impl Remote {
         if let Some(http) = self.http.get() {
             return Ok(http);
         }
-        let http = self.build_http().map_err(|error| self.transport_failure(&error))?;
+        let http = self
+            .build_http()
+            .map_err(|error| self.transport_failure(&error))?;
         Ok(self.http.get_or_init(|| http))
     }
 
@@ -205,7 +209,10 @@ impl Remote {
 
     /// Returns the response if its status is a success.
     async fn send(&self, request: RequestBuilder) -> Result<Response, CallFailure> {
-        let response = request.send().await.map_err(|error| self.transport_failure(&error))?;
+        let response = request
+            .send()
+            .await
+            .map_err(|error| self.transport_failure(&error))?;
         let status = response.status();
         if status.is_success() {
             return Ok(response);
@@ -280,7 +287,9 @@ fn parse_api_url(api: &str) -> Result<Url> {
     {
         return Ok(url);
     }
-    Err(Error::usage("DESK_API is not an address such as https://desk.example.com"))
+    Err(Error::usage(
+        "DESK_API is not an address such as https://desk.example.com",
+    ))
 }
 
 fn root_cause(mut error: &dyn std::error::Error) -> String {

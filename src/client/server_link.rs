@@ -140,7 +140,13 @@ impl ServerLink for Client {
             return Ok(receipts);
         }
         let queues = cx.call(ListQueues)?;
-        status::receipts(cx.home, cx.parts, &target.conversation(), &target.id, &queues)
+        status::receipts(
+            cx.home,
+            cx.parts,
+            &target.conversation(),
+            &target.id,
+            &queues,
+        )
     }
 
     fn fleet_troubles(&self) -> Result<Vec<String>> {

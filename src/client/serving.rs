@@ -71,7 +71,12 @@ impl Client {
     }
 
     /// Starts a server in this process. A lasting one first stops any temporary one.
-    fn start_in_process(&self, runtime: &Runtime, home: &Home, options: &Options) -> Result<Server> {
+    fn start_in_process(
+        &self,
+        runtime: &Runtime,
+        home: &Home,
+        options: &Options,
+    ) -> Result<Server> {
         let start = || {
             let options = Options {
                 is_standard: true,

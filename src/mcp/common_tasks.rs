@@ -123,7 +123,7 @@ pub async fn wait_for_tasks(
             patience: None,
         };
         let timeout = wait_timeout(awaited.timeout);
-        client.await_tasks(&wait, Some(timeout), || context.ct.is_cancelled())
+        client.await_tasks_or_cancel(&wait, Some(timeout), || context.ct.is_cancelled())
     })
     .await
 }

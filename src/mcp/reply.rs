@@ -19,7 +19,10 @@ pub async fn run_tool<T: Serialize + Send + 'static>(
 ) -> CallToolResult {
     run_tool_with_remark(|| {
         let value = work()?;
-        Ok(ToolReply { value, remark: None })
+        Ok(ToolReply {
+            value,
+            remark: None,
+        })
     })
     .await
 }
@@ -35,7 +38,8 @@ pub async fn run_tool_with_remark<T: Serialize + Send + 'static>(
 }
 
 fn content_blocks(reply: ToolReply<impl Serialize>) -> Result<Vec<ContentBlock>> {
-    let json = serde_json::to_string(&reply.value).map_err(|cause| Error::failed(cause.to_string()))?;
+    let json =
+        serde_json::to_string(&reply.value).map_err(|cause| Error::failed(cause.to_string()))?;
     let mut blocks = vec![ContentBlock::text(json)];
     if let Some(remark) = reply.remark {
         blocks.push(ContentBlock::text(remark));

@@ -112,9 +112,16 @@ impl<F: Fn() -> bool> RoundObserver for AnswerCollector<F> {
     }
 }
 
-fn post_and_wait(client: &Client, new: &TeamPost, is_cancelled: impl Fn() -> bool) -> Result<RoundAnswers> {
+fn post_and_wait(
+    client: &Client,
+    new: &TeamPost,
+    is_cancelled: impl Fn() -> bool,
+) -> Result<RoundAnswers> {
     if !client.is_served() {
-        let error = Error::new(Kind::NoServer, "ta serve is required, and nothing was posted");
+        let error = Error::new(
+            Kind::NoServer,
+            "ta serve is required, and nothing was posted",
+        );
         return Err(error.hint("ask the operator to run: ta serve --detach"));
     }
     let post = Post {
@@ -128,7 +135,10 @@ fn post_and_wait(client: &Client, new: &TeamPost, is_cancelled: impl Fn() -> boo
         answers: Vec::new(),
         notes: posted.warnings.clone(),
     };
-    let mut collector = AnswerCollector { reply, is_cancelled };
+    let mut collector = AnswerCollector {
+        reply,
+        is_cancelled,
+    };
     let options = RoundWaitOptions {
         timeout: new.timeout_seconds.map(Duration::from_secs),
         starts_server: false,

@@ -1,9 +1,8 @@
 use crate::Result;
-use crate::agents::Hosting;
 use crate::cli::args::OfAgent;
 use crate::cli::input::Text;
 use crate::cli::invocation::Invocation;
-use crate::cli::turn::{Timeouts, talk};
+use crate::cli::turn::{Timeouts, WhenBusy, ask_once};
 use crate::ops::FindAgent;
 
 /// Ask an agent, and print its answer
@@ -12,7 +11,6 @@ use crate::ops::FindAgent;
 /// that starts with /command is sent to the agent unchanged. If the agent is in a turn, your text
 /// runs next. Ctrl-C cancels.
 #[derive(Debug, clap::Args)]
-
 pub struct Args {
     #[command(flatten)]
     agent: OfAgent,
@@ -32,8 +30,7 @@ impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
         let named = cx.call(FindAgent(self.agent.name))?;
         let text = self.text.prompt()?;
-        talk(cx, named, Hosting::Once, self.timeouts, async |talk| {
-            talk.turn(text, self.steer).await
-        })
+        let when_busy = if self.steer { WhenBusy::Steer } else { WhenBusy::Queue };
+        ask_once(cx, named, text, when_busy, self.timeouts)
     }
 }

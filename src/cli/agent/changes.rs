@@ -3,7 +3,7 @@ use anstyle::{AnsiColor, Style};
 use super::shared::OfConversation;
 use crate::Result;
 use crate::cli::invocation::Invocation;
-use crate::cli::output::{BOLD, Mode};
+use crate::cli::output::{BOLD, Mode, Out};
 use crate::ops::FileChange;
 use crate::protocol::text::inert;
 
@@ -11,30 +11,20 @@ use crate::protocol::text::inert;
 ///
 /// Changes made by the agent's shell commands are not tracked.
 #[derive(Debug, clap::Args)]
-
 pub struct Args {
     #[command(flatten)]
-    of: OfConversation,
+    conversation: OfConversation,
 }
 
 impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
-        let history = self.of.open(cx)?;
-        let out = &mut cx.out;
-        let mut files = 0;
-        let print = |change: FileChange| {
-            files += 1;
-            if out.mode == Mode::Json {
-                return out.json(&change);
-            }
-            let painter = out.painter;
-            change
-                .diff
-                .lines()
-                .try_for_each(|line| out.line(painter.paint(style(line), inert(line))))
-        };
-        history.changes(print)?;
-        if files == 0 {
+        let history = self.conversation.open(cx)?;
+        let mut has_changes = false;
+        history.changes(|change| {
+            has_changes = true;
+            print_change(&mut cx.out, &change)
+        })?;
+        if !has_changes {
             cx.out.hint_if_terminal(&format!(
                 "{} has changed no file in this conversation",
                 history.named.name
@@ -44,7 +34,17 @@ impl Args {
     }
 }
 
-fn style(line: &str) -> Style {
+fn print_change(out: &mut Out, change: &FileChange) -> Result<()> {
+    if out.mode == Mode::Json {
+        return out.json(change);
+    }
+    for line in change.diff.lines() {
+        out.line(out.painter.paint(diff_style(line), inert(line)))?;
+    }
+    Ok(())
+}
+
+fn diff_style(line: &str) -> Style {
     match line.as_bytes() {
         [b'-', b'-', b'-', b' ', ..] | [b'+', b'+', b'+', b' ', ..] => BOLD,
         [b'-', ..] => AnsiColor::Red.on_default(),

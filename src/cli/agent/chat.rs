@@ -5,7 +5,7 @@ use crate::agents::Hosting;
 use crate::cli::args::OfAgent;
 use crate::cli::invocation::Invocation;
 use crate::cli::output;
-use crate::cli::turn::{Talk, Timeouts, talk};
+use crate::cli::turn::{AgentConsole, Timeouts, WhenBusy, with_console};
 use crate::error::Kind;
 use crate::ops::FindAgent;
 use crate::platform::signals;
@@ -34,44 +34,65 @@ impl Args {
 
 pub fn chat(cx: &mut Invocation, named: NamedAgent, timeouts: Timeouts) -> Result<()> {
     let prompt = format!("\n{} › ", badge(cx, &named));
-    talk(cx, named, Hosting::Chat, timeouts, async |talk| {
-        let is_typed = talk.tty.is_some() && io::stdin().is_terminal();
-        let mut outcome = Ok(());
-        loop {
-            let line = async {
-                if is_typed {
-                    Ok(typed(talk, &prompt).await)
-                } else {
-                    piped().await
-                }
-            };
-            let text = tokio::select! {
-                line = line => line?,
-                () = signals::interrupted()? => None,
-            };
-            let Some(text) = text else { return outcome };
-            if text.trim().is_empty() {
-                continue;
-            }
-            match talk.turn(text, false).await {
-                Err(error) if is_typed && error.kind != Kind::ClosedPipe => output::error(&error),
-                // A script is told by the exit code that some turn had no answer.
-                Err(error) if error.kind == Kind::NoAnswer && !talk.was_interrupted => {
-                    std::mem::replace(&mut outcome, Err(error))
-                        .err()
-                        .iter()
-                        .for_each(output::error);
-                }
-                result => result?,
-            }
+    with_console(cx, named, Hosting::Chat, timeouts, async |console| {
+        if console.tty.is_some() && io::stdin().is_terminal() {
+            chat_with_person(console, &prompt).await
+        } else {
+            chat_with_script(console).await
         }
     })
 }
 
-/// Lines that come together, as in a paste, are one text.
-async fn typed(talk: &mut Talk<'_>, prompt: &str) -> Option<String> {
-    let tty = talk.tty.as_ref()?;
-    let mut lines = std::mem::take(&mut talk.typed_ahead);
+/// A turn that fails is reported, and the chat goes on.
+async fn chat_with_person(console: &mut AgentConsole<'_>, prompt: &str) -> Result<()> {
+    loop {
+        let text = tokio::select! {
+            text = read_typed_text(console, prompt) => text,
+            () = signals::interrupted()? => None,
+        };
+        let Some(text) = text else { return Ok(()) };
+        if text.trim().is_empty() {
+            continue;
+        }
+
+        match console.run_turn(text, WhenBusy::Queue).await {
+            Ok(()) => {}
+            Err(error) if error.kind == Kind::ClosedPipe => return Err(error),
+            Err(error) => output::error(&error),
+        }
+    }
+}
+
+/// The chat goes on after a turn with no answer, but it ends with the last such error, so that the
+/// exit code tells the script.
+async fn chat_with_script(console: &mut AgentConsole<'_>) -> Result<()> {
+    let mut outcome = Ok(());
+    loop {
+        let line = tokio::select! {
+            line = read_piped_line() => line?,
+            () = signals::interrupted()? => None,
+        };
+        let Some(text) = line else { return outcome };
+        if text.trim().is_empty() {
+            continue;
+        }
+
+        if let Err(error) = console.run_turn(text, WhenBusy::Queue).await {
+            if error.kind != Kind::NoAnswer || console.was_interrupted {
+                return Err(error);
+            }
+            if let Err(earlier) = &outcome {
+                output::error(earlier);
+            }
+            outcome = Err(error);
+        }
+    }
+}
+
+/// Lines that come together, as in a paste, are one text. Returns `None` on Ctrl-D.
+async fn read_typed_text(console: &mut AgentConsole<'_>, prompt: &str) -> Option<String> {
+    let tty = console.tty.as_ref()?;
+    let mut lines = std::mem::take(&mut console.typed_ahead);
     lines.extend(tty.typed_ahead());
     if lines.is_empty() {
         output::progress(prompt);
@@ -81,24 +102,27 @@ async fn typed(talk: &mut Talk<'_>, prompt: &str) -> Option<String> {
     Some(lines.join("\n"))
 }
 
-async fn piped() -> Result<Option<String>> {
-    let read = tokio::task::spawn_blocking(|| {
-        let mut line = Vec::new();
-        io::stdin()
-            .lock()
-            .take(Ask::MAX_TEXT_BYTES as u64 + 1)
-            .read_until(b'\n', &mut line)
-            .map(|_| line)
-    });
-    let failed =
-        |cause: &dyn std::fmt::Display| Error::failed(format!("cannot read stdin: {cause}"));
-    match read
-        .await
-        .map_err(|cause| failed(&cause))?
-        .map_err(|cause| failed(&cause))?
-    {
-        line if line.is_empty() => Ok(None),
-        line if line.len() > Ask::MAX_TEXT_BYTES => Err(Ask::too_large()),
-        line => Ok(Some(text::decode(&line)?.trim_end().to_owned())),
+/// Returns `None` at the end of stdin.
+async fn read_piped_line() -> Result<Option<String>> {
+    let read = tokio::task::spawn_blocking(read_bounded_line).await;
+    let line = read.map_err(stdin_failed)?.map_err(stdin_failed)?;
+    if line.is_empty() {
+        return Ok(None);
     }
+    if line.len() > Ask::MAX_TEXT_BYTES {
+        return Err(Ask::too_large());
+    }
+    Ok(Some(text::decode(&line)?.trim_end().to_owned()))
+}
+
+/// Reads a line of stdin, but at most one byte more than a prompt may have.
+fn read_bounded_line() -> io::Result<Vec<u8>> {
+    let mut stdin = io::stdin().lock().take(Ask::MAX_TEXT_BYTES as u64 + 1);
+    let mut line = Vec::new();
+    stdin.read_until(b'\n', &mut line)?;
+    Ok(line)
+}
+
+fn stdin_failed(cause: impl std::fmt::Display) -> Error {
+    Error::failed(format!("cannot read stdin: {cause}"))
 }

@@ -1,6 +1,6 @@
 use std::path::PathBuf;
 
-use super::shared::{ChoiceArgs, introduce};
+use super::shared::{ChoiceArgs, print_new_agent};
 use crate::Result;
 use crate::cli::invocation::Invocation;
 use crate::ops::CreateAgent;
@@ -10,7 +10,6 @@ use crate::protocol::SessionName;
 ///
 /// No process starts until you ask the agent something.
 #[derive(Debug, clap::Args)]
-
 pub struct Args {
     /// The agent's name [default: an unused name]
     name: Option<SessionName>,
@@ -30,6 +29,6 @@ impl Args {
             dir: self.dir,
             choices: self.choices.into(),
         })?;
-        introduce(cx, named)
+        print_new_agent(cx, named)
     }
 }

@@ -9,7 +9,6 @@ use crate::ops::{DeleteAgent, FindAgent, SoleChannels};
 ///
 /// A channel that has no other agent is deleted with it.
 #[derive(Debug, clap::Args)]
-
 pub struct Args {
     #[command(flatten)]
     agent: OfAgent,
@@ -21,28 +20,24 @@ pub struct Args {
 impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
         let name = cx.call(FindAgent(self.agent.name))?.name;
-        let doomed = cx.call(SoleChannels(name.clone()))?;
-        let channels: String = doomed
-            .iter()
-            .map(|channel| format!(" #{channel}"))
-            .collect();
-        let also = if doomed.is_empty() {
-            ""
-        } else {
-            ", and the channels that have no other agent:"
-        };
-        self.consent
-            .require(&format!("delete the agent {name}{also}{channels}"))?;
-        let (named, destroyed) = cx.call(DeleteAgent { name, doomed })?;
-        destroyed.iter().for_each(|channel| {
+        let sole_channels = cx.call(SoleChannels(name.clone()))?;
+
+        let mut action = format!("delete the agent {name}");
+        if !sole_channels.is_empty() {
+            action.push_str(", and the channels that have no other agent: ");
+            action.push_str(&output::channel_list(&sole_channels));
+        }
+        self.consent.require(&action)?;
+
+        let (named, destroyed) = cx.call(DeleteAgent {
+            name,
+            doomed: sole_channels,
+        })?;
+        for channel in destroyed {
             output::hint(&format!("destroyed #{channel}, which had no other agent"));
-        });
-        cx.out.result(
-            &named,
-            format_args!(
-                "deleted {0}; ta agent export {0} still shows its transcript",
-                named.name
-            ),
-        )
+        }
+        let name = &named.name;
+        let line = format!("deleted {name}; ta agent export {name} still shows its transcript");
+        cx.out.result(&named, line)
     }
 }

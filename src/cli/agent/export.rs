@@ -6,17 +6,17 @@ use crate::markup::turns;
 
 /// Print an agent's conversation as markdown, even after it was deleted
 #[derive(Debug, clap::Args)]
-
 pub struct Args {
     #[command(flatten)]
-    of: OfConversation,
+    conversation: OfConversation,
 }
 
 impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
-        let history = self.of.open(cx)?;
+        let history = self.conversation.open(cx)?;
         if cx.out.mode == Mode::Json {
-            return history.read(0, |recorded| cx.out.json(&recorded)).map(drop);
+            history.read(0, |recorded| cx.out.json(&recorded))?;
+ return Ok(());
         }
         turns::export(&history, |text| cx.out.line(text))
     }

@@ -1,4 +1,4 @@
-use super::shared::{ChoiceArgs, introduce};
+use super::shared::{ChoiceArgs, print_new_agent};
 use crate::Result;
 use crate::cli::args::OfAgent;
 use crate::cli::invocation::Invocation;
@@ -9,7 +9,6 @@ use crate::protocol::SessionName;
 ///
 /// With its first turn the copy is handed the last 30,000 characters of the transcript.
 #[derive(Debug, clap::Args)]
-
 pub struct Args {
     #[command(flatten)]
     agent: OfAgent,
@@ -27,18 +26,12 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
-        let Self {
-            agent,
-            new,
-            turn,
-            choices,
-        } = self;
         let named = cx.call(ForkAgent {
-            name: agent.name,
-            new,
-            turn,
-            choices: choices.into(),
+            name: self.agent.name,
+            new: self.new,
+            turn: self.turn,
+            choices: self.choices.into(),
         })?;
-        introduce(cx, named)
+        print_new_agent(cx, named)
     }
 }

@@ -1,4 +1,4 @@
-use super::shared::badge_text;
+use super::shared::{badge_text, or_default};
 use crate::Result;
 use crate::cli::invocation::Invocation;
 use crate::cli::output::{Mode, cell, local_time};
@@ -6,7 +6,6 @@ use crate::ops::{AgentOverview, AgentState, ListAgents};
 
 /// List the agents, and what each is doing
 #[derive(Debug, clap::Args)]
-
 pub struct Args {}
 
 impl Args {
@@ -16,42 +15,34 @@ impl Args {
             cx.out
                 .hint_if_terminal("there are no agents yet; create one: ta agent create");
         }
-        let on_terminal = cx.out.mode == Mode::Terminal;
+        let mode = cx.out.mode;
         let headings = ["AGENT", "PROVIDER", "MODEL", "STATE", "FOLDER", "LAST TURN"];
-        let colour = |agent: &AgentOverview| Some(agent.named.agent.face.colour());
-        cx.out.coloured_list(
-            &agents,
-            headings,
-            colour,
-            |AgentOverview {
-                 named,
-                 state,
-                 channel,
-                 summary,
-                 ..
-             }| {
-                let state = match (state, channel) {
-                    (AgentState::Idle, _) => "idle".into(),
-                    (AgentState::Answering, None) => "answering".into(),
-                    (AgentState::Answering, Some(channel)) => format!("answering in #{channel}"),
-                };
-                [
-                    if on_terminal {
-                        badge_text(named)
-                    } else {
-                        named.name.to_string()
-                    },
-                    named.agent.provider.to_string(),
-                    named
-                        .agent
-                        .model
-                        .as_ref()
-                        .map_or("default".into(), ToString::to_string),
-                    state,
-                    named.dir.display().to_string(),
-                    cell(summary.last_turn_at.map(local_time)),
-                ]
-            },
-        )
+        cx.out.coloured_list(&agents, headings, face_colour, |overview| cells(overview, mode))
     }
+}
+
+fn face_colour(overview: &AgentOverview) -> Option<u8> {
+    Some(overview.named.agent.face.colour())
+}
+
+fn cells(overview: &AgentOverview, mode: Mode) -> [String; 6] {
+    let named = &overview.named;
+    let name = if mode == Mode::Terminal {
+        badge_text(named)
+    } else {
+        named.name.to_string()
+    };
+    let state = match (overview.state, &overview.channel) {
+        (AgentState::Idle, _) => "idle".into(),
+        (AgentState::Answering, None) => "answering".into(),
+        (AgentState::Answering, Some(channel)) => format!("answering in #{channel}"),
+    };
+    [
+        name,
+        named.agent.provider.to_string(),
+        or_default(named.agent.model.as_ref()),
+        state,
+        named.dir.display().to_string(),
+        cell(overview.summary.last_turn_at.map(local_time)),
+    ]
 }

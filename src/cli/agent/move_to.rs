@@ -1,6 +1,6 @@
 use std::path::PathBuf;
 
-use super::shared::report;
+use super::shared::print_result;
 use crate::Result;
 use crate::cli::args::OfAgent;
 use crate::cli::invocation::Invocation;
@@ -8,7 +8,6 @@ use crate::ops::RestartAgent;
 
 /// Move an agent to another folder, and start a new conversation there
 #[derive(Debug, clap::Args)]
-
 pub struct Args {
     #[command(flatten)]
     agent: OfAgent,
@@ -29,6 +28,6 @@ impl Args {
             named.name,
             named.dir.display()
         );
-        report(cx, named, line)
+        print_result(cx, named, line)
     }
 }

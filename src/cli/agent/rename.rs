@@ -1,4 +1,4 @@
-use super::shared::report;
+use super::shared::print_result;
 use crate::Result;
 use crate::cli::args::OfAgent;
 use crate::cli::invocation::Invocation;
@@ -7,7 +7,6 @@ use crate::protocol::SessionName;
 
 /// Rename an agent, in its channels too
 #[derive(Debug, clap::Args)]
-
 pub struct Args {
     #[command(flatten)]
     agent: OfAgent,
@@ -18,14 +17,11 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
+        let line = format!("renamed {} to {}", self.agent.name, self.new);
         let named = cx.call(RenameAgent {
-            name: self.agent.name.clone(),
-            new: self.new.clone(),
+            name: self.agent.name,
+            new: self.new,
         })?;
-        report(
-            cx,
-            named,
-            format_args!("renamed {} to {}", self.agent.name, self.new),
-        )
+        print_result(cx, named, line)
     }
 }

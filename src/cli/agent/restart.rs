@@ -1,4 +1,4 @@
-use super::shared::report;
+use super::shared::print_result;
 use crate::Result;
 use crate::cli::args::OfAgent;
 use crate::cli::invocation::Invocation;
@@ -6,7 +6,6 @@ use crate::ops::RestartAgent;
 
 /// Give an agent a new conversation; the old transcript stays
 #[derive(Debug, clap::Args)]
-
 pub struct Args {
     #[command(flatten)]
     agent: OfAgent,
@@ -22,6 +21,6 @@ impl Args {
             "{} is in conversation {} now",
             named.name, named.agent.conversation
         );
-        report(cx, named, line)
+        print_result(cx, named, line)
     }
 }

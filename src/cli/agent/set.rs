@@ -1,4 +1,4 @@
-use super::shared::{ChoiceArgs, report};
+use super::shared::{ChoiceArgs, print_result};
 use crate::Result;
 use crate::cli::args::OfAgent;
 use crate::cli::invocation::Invocation;
@@ -24,6 +24,6 @@ impl Args {
             name: self.agent.name.clone(),
             choices: self.choices.into(),
         })?;
-        report(cx, named, format_args!("updated {}", self.agent.name))
+        print_result(cx, named, format_args!("updated {}", self.agent.name))
     }
 }

@@ -8,7 +8,7 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap_complete::ArgValueCandidates;
 
 use crate::Result;
-use crate::cli::args::{OfAgent, text};
+use crate::cli::args::{OfAgent, flag_pair, text};
 use crate::cli::invocation::Invocation;
 use crate::cli::{complete, output};
 use crate::ops::{Choices, History, OpenHistory, ShowAgent};
@@ -29,8 +29,8 @@ pub struct ChoiceArgs {
     model: Option<Line>,
 
     /// How hard the agent thinks; the provider's nearest level is used
-    #[arg(long, value_name = "LEVEL", value_parser = levels())]
-    thinking: Option<Level>,
+    #[arg(long, value_name = "LEVEL", value_parser = thinking_parser())]
+    thinking: Option<ThinkingChoice>,
 
     /// The agent's role, which is added to its system prompt
     #[arg(long, value_name = "TEXT", value_parser = text::<Role>)]
@@ -85,35 +85,40 @@ pub struct ChoiceArgs {
     no_env_file: bool,
 }
 
-/// `None` is the provider's default.
+/// A value of `--thinking`. `None` is the provider's default.
 #[derive(Clone, Copy, Debug)]
-struct Level(Option<Thinking>);
+struct ThinkingChoice(Option<Thinking>);
 
-fn levels() -> impl TypedValueParser<Value = Level> {
+fn thinking_parser() -> impl TypedValueParser<Value = ThinkingChoice> {
     let levels = Thinking::value_variants()
         .iter()
         .filter_map(ValueEnum::to_possible_value);
     PossibleValuesParser::new(levels.chain(["default".into()]))
-        .map(|name| Level(Thinking::from_str(&name, false).ok()))
+        .map(|name| ThinkingChoice(Thinking::from_str(&name, false).ok()))
 }
 
 impl From<ChoiceArgs> for Choices {
     fn from(args: ChoiceArgs) -> Self {
-        let is_named = |model: &Line| !matches!(model.as_str(), "" | "default");
+        // `None` leaves a setting as it is, and `Some(None)` clears it.
+        let model = match args.model {
+            Some(model) if matches!(model.as_str(), "" | "default") => Some(None),
+            model => model.map(Some),
+        };
+        let env_file = if args.no_env_file { Some(None) } else { args.env_file.map(Some) };
         Self {
             provider: args.provider,
-            model: args.model.map(|model| Some(model).filter(is_named)),
-            thinking: args.thinking.map(|Level(level)| level),
+            model,
+            thinking: args.thinking.map(|ThinkingChoice(level)| level),
             permissions: args.permissions,
             role: args.role,
             face: args.face,
             title: args.title,
-            trusted: (args.trust || args.no_trust).then_some(args.trust),
+            trusted: flag_pair(args.trust, args.no_trust),
             allow: args.allow,
             disallow: args.disallow,
             env: args.env,
             unset_env: args.unset_env,
-            env_file: args.env_file.map(Some).or(args.no_env_file.then_some(None)),
+            env_file,
         }
     }
 }
@@ -138,13 +143,13 @@ impl OfConversation {
 }
 
 /// Prints the agent as JSON, or else `line`.
-pub fn report(cx: &mut Invocation, named: NamedAgent, line: impl Display) -> Result<()> {
-    cx.out
-        .result(&cx.call(ShowAgent(named.name))?.overview, line)
+pub fn print_result(cx: &mut Invocation, named: NamedAgent, line: impl Display) -> Result<()> {
+    let details = cx.call(ShowAgent(named.name))?;
+    cx.out.result(&details.overview, line)
 }
 
 /// Prints a new agent's name, which a script may not know yet.
-pub fn introduce(cx: &mut Invocation, named: NamedAgent) -> Result<()> {
+pub fn print_new_agent(cx: &mut Invocation, named: NamedAgent) -> Result<()> {
     let name = named.name.clone();
     let provider = &named.agent.provider;
     let dir = named.dir.display();
@@ -152,7 +157,7 @@ pub fn introduce(cx: &mut Invocation, named: NamedAgent) -> Result<()> {
     if let Some(warning) = cx.call(ShowAgent(name.clone()))?.distrust {
         output::warning(&warning);
     }
-    report(cx, named, name)?;
+    print_result(cx, named, name)?;
     cx.out.flush()?;
     cx.out.hint_if_terminal(&hint);
     Ok(())
@@ -166,8 +171,16 @@ pub fn badge(cx: &Invocation, named: &NamedAgent) -> String {
     cx.out.painter.paint(style, badge_text(named)).to_string()
 }
 
-pub fn badge_text(NamedAgent { name, agent, .. }: &NamedAgent) -> String {
-    format!("{} {name} {}", agent.face.glyph(), agent.title)
-        .trim_end()
-        .into()
+pub fn badge_text(named: &NamedAgent) -> String {
+    let agent = &named.agent;
+    let badge = format!("{} {} {}", agent.face.glyph(), named.name, agent.title);
+    badge.trim_end().into()
+}
+
+/// A setting as text, or `default` if it is left to the provider.
+pub fn or_default(setting: Option<impl Display>) -> String {
+    match setting {
+        Some(value) => value.to_string(),
+        None => "default".into(),
+    }
 }

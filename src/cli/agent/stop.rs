@@ -1,4 +1,4 @@
-use super::shared::report;
+use super::shared::print_result;
 use crate::Result;
 use crate::cli::args::OfAgent;
 use crate::cli::invocation::Invocation;
@@ -6,7 +6,6 @@ use crate::ops::{FindAgent, StopAgent};
 
 /// Cancel the turn that an agent is in, waiting 5 s at most
 #[derive(Debug, clap::Args)]
-
 pub struct Args {
     #[command(flatten)]
     agent: OfAgent,
@@ -24,6 +23,6 @@ impl Args {
         } else {
             format!("{name} is idle")
         };
-        report(cx, cx.call(FindAgent(name))?, line)
+        print_result(cx, cx.call(FindAgent(name))?, line)
     }
 }

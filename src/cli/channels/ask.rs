@@ -53,15 +53,14 @@ impl Args {
             },
             ..Post::new(self.channel.name, self.text.body()?)
         };
+        let question = Question {
+            post,
+            any: self.any,
+            timeout: self.timeout,
+        };
+
         let mut printer = Printer::new(&mut cx.out, FileName::Root);
-        printer.client = Some(client.clone());
-        client.stream(
-            Question {
-                post,
-                any: self.any,
-                timeout: self.timeout,
-            },
-            &mut printer,
-        )
+        printer.poster = Some(client.clone());
+        client.stream(question, &mut printer)
     }
 }

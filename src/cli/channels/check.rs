@@ -34,18 +34,18 @@ impl Args {
                 format_args!("{file}:{}: {}{fixed}", flaw.line, flaw.problem),
             )?;
         }
+
         flaws.retain(|flaw| !flaw.fixed);
         if flaws.is_empty() {
             cx.out.hint_if_terminal("nothing is amiss");
             return Ok(());
         }
         let can_fix = !self.fix && flaws.iter().any(|flaw| flaw.fixable);
-        Err(
-            Error::failed(format!("problems left: {}", flaws.len())).hint(if can_fix {
-                "--fix mends the counts; the rest need an editor"
-            } else {
-                "mend them in an editor"
-            }),
-        )
+        let hint = if can_fix {
+            "--fix mends the counts; the rest need an editor"
+        } else {
+            "mend them in an editor"
+        };
+        Err(Error::failed(format!("problems left: {}", flaws.len())).hint(hint))
     }
 }

@@ -1,4 +1,4 @@
-use super::target::TargetArgs;
+use super::target::MessageFlagArgs;
 use crate::Result;
 use crate::cli::input::Consent;
 use crate::cli::invocation::Invocation;
@@ -13,7 +13,7 @@ use crate::protocol::text;
 #[derive(Debug, clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    target: TargetArgs,
+    target: MessageFlagArgs,
 
     #[command(flatten)]
     consent: Consent,
@@ -22,21 +22,23 @@ pub struct Args {
 impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
         let (client, target) = self.target.resolve(cx)?;
-        let deleted = match client.call(Delete::new(target.clone(), self.consent.yes)) {
-            Err(refusal) if refusal.kind == Kind::Refused && !self.consent.yes => {
+        let with_thread = self.consent.yes;
+        let deleted = match client.call(Delete::new(target.clone(), with_thread)) {
+            Err(refusal) if refusal.kind == Kind::Refused && !with_thread => {
+                // If the message has replies, those may be why it was refused.
                 let replies = client.call(FindMessage(target.clone()))?.replies;
                 if replies == 0 {
                     return Err(refusal);
                 }
-                self.consent.require(&format!(
-                    "delete {} and its thread ({})",
-                    target.id,
-                    text::replies(replies)
-                ))?;
-                client.call(Delete::new(target, true))?
+                let replies = text::replies(replies);
+                self.consent.require(&format!("delete {} and its thread ({replies})", target.id))?;
+
+                let with_thread = true;
+                client.call(Delete::new(target, with_thread))?
             }
-            deleted => deleted?,
+            outcome => outcome?,
         };
+
         let entry = deleted.message;
         cx.out
             .result(&entry, format_args!("deleted {}", entry.message.id))

@@ -1,4 +1,4 @@
-use super::target::TargetArgs;
+use super::target::MessageFlagArgs;
 use crate::Result;
 use crate::cli::input::Text;
 use crate::cli::invocation::Invocation;
@@ -10,7 +10,7 @@ use crate::ops::Edit;
 #[derive(Debug, clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    target: TargetArgs,
+    target: MessageFlagArgs,
 
     #[command(flatten)]
     text: Text,
@@ -19,12 +19,8 @@ pub struct Args {
 impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
         let (client, target) = self.target.resolve(cx)?;
-        let entry = client
-            .call(Edit {
-                target,
-                body: self.text.body()?,
-            })?
-            .message;
+        let body = self.text.body()?;
+        let entry = client.call(Edit { target, body })?.message;
         cx.out
             .result(&entry, format_args!("edited {}", entry.message.id))
     }

@@ -23,73 +23,69 @@ pub struct Args {
 
     /// The output format; --json is the same as jsonl
     #[arg(long, value_enum, default_value = "markdown")]
-    format: Format,
+    format: ExportFormat,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
-enum Format {
+enum ExportFormat {
     #[value(alias = "md")]
     Markdown,
     #[value(alias = "json")]
     Jsonl,
 }
 
-struct Document<'a>(&'a mut Out, Format);
+struct ExportPrinter<'a> {
+    out: &'a mut Out,
+    format: ExportFormat,
+}
 
-impl Sink for Document<'_> {
+impl Sink for ExportPrinter<'_> {
     fn show(&mut self, entry: &Entry) -> Result<()> {
-        let (
-            Self(out, format),
-            Message {
-                id,
-                author,
-                timestamp,
-                body,
-                ..
-            },
-        ) = (self, &entry.message);
-        if *format == Format::Jsonl {
-            return out.json(entry);
+        if self.format == ExportFormat::Jsonl {
+            return self.out.json(entry);
         }
+
+        let Message { id, author, timestamp, body, .. } = &entry.message;
         let level = if entry.thread.is_some() {
             "### ↳"
         } else {
             "##"
         };
-        // Quoted, so that no body can pass for a heading or leave a fence open.
+        // The body is quoted, so that it cannot pass for a heading or leave a fence open.
         let body = inert(body).replace('\n', "\n> ");
-        out.line(format_args!(
+        self.out.line(format_args!(
             "\n{level} @{author} · {timestamp} · {id}\n\n> {body}"
         ))
     }
 
     fn preface(&mut self, preface: Preface) -> Result<()> {
-        match preface {
-            Preface::Heading { channel, goal, .. } if self.1 == Format::Markdown => {
-                self.0.line(format!("# #{channel}\n\n{goal}").trim_end())
-            }
-            _ => Ok(()),
+        if self.format == ExportFormat::Markdown
+            && let Preface::Heading { channel, goal, .. } = preface
+        {
+            let heading = format!("# #{channel}\n\n{goal}");
+            self.out.line(heading.trim_end())?;
         }
+        Ok(())
     }
 
     fn flush(&mut self) -> Result<()> {
-        self.0.flush()
+        self.out.flush()
     }
 }
 
 impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
         let format = if cx.out.mode == Mode::Json {
-            Format::Jsonl
+            ExportFormat::Jsonl
         } else {
             self.format
         };
-        cx.client()?.stream(
-            Export {
-                channel: self.channel.name,
-                thread: self.parent.or(self.thread),
-            },
-            &mut Document(&mut cx.out, format),
-        )
+        let export = Export {
+            channel: self.channel.name,
+            thread: self.parent.or(self.thread),
+        };
+        let client = cx.client()?;
+        let mut printer = ExportPrinter { out: &mut cx.out, format };
+        client.stream(export, &mut printer)
     }
 }

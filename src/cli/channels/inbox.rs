@@ -1,7 +1,7 @@
 use crate::Result;
 use crate::cli::invocation::Invocation;
 use crate::cli::output;
-use crate::cli::output::{BOLD, DIM, Mode, Out, cell};
+use crate::cli::output::{BOLD, DIM, Mode, Out, cell, channel_cell};
 use crate::ops::{DismissItems, ListInbox};
 use crate::protocol::inbox::InboxItem;
 use crate::protocol::{MessageId, text};
@@ -17,64 +17,58 @@ pub struct Args {
     dismiss: Option<Vec<MessageId>>,
 }
 
-fn channel(item: &InboxItem) -> String {
-    cell(item.channel.as_ref().map(|name| format!("#{name}")))
-}
-
-/// A command has a line of its own, so that it can be copied whole.
-fn show(out: &mut Out, item: &InboxItem) -> Result<()> {
-    let painter = out.painter;
-    let kind = format!("{:10}", item.kind.to_string());
-    let place = item
-        .channel
-        .as_ref()
-        .map(|name| format!("#{name}  "))
-        .unwrap_or_default();
-    out.line(format_args!(
-        "{} {place}{}",
-        painter.paint(BOLD, kind),
-        item.what()
-    ))?;
-    out.line(format_args!(
-        "{:10} {}",
-        "",
-        painter.paint(DIM, text::inert_line(&item.command))
-    ))
-}
-
 impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
-        if let Some(ids) = self.dismiss {
-            let items = cx.call(DismissItems(ids))?;
-            if items.is_empty() {
-                output::hint(
-                    "nothing was dismissed; other items leave by the command that the inbox shows",
-                );
-            }
-            return items
-                .iter()
-                .try_for_each(|it| cx.out.result(it, format_args!("dismissed: {}", it.what())));
+        match self.dismiss {
+            Some(ids) => dismiss(cx, ids),
+            None => list(cx),
         }
-        let items = cx.call(ListInbox)?;
-        if items.is_empty() {
-            cx.out.hint_if_terminal("nothing is waiting for you");
-        }
-        if cx.out.mode == Mode::Terminal {
-            return items.iter().try_for_each(|item| show(&mut cx.out, item));
-        }
-        cx.out.list(
-            &items,
-            ["KIND", "CHANNEL", "MESSAGE", "WHAT", "COMMAND"],
-            |item| {
-                let id = cell(item.id.as_ref());
-                [
-                    item.kind.to_string(),
-                    channel(item),
-                    id,
-                    item.text.clone(),
-                    item.command.clone(),
-                ]
-            },
-        )
     }
+}
+
+fn dismiss(cx: &mut Invocation, ids: Vec<MessageId>) -> Result<()> {
+    let items = cx.call(DismissItems(ids))?;
+    if items.is_empty() {
+        output::hint("nothing was dismissed; other items leave by the command that the inbox shows");
+    }
+    for item in &items {
+        cx.out.result(item, format_args!("dismissed: {}", item.what()))?;
+    }
+    Ok(())
+}
+
+fn list(cx: &mut Invocation) -> Result<()> {
+    let items = cx.call(ListInbox)?;
+    if cx.out.mode != Mode::Terminal {
+        let headings = ["KIND", "CHANNEL", "MESSAGE", "WHAT", "COMMAND"];
+        return cx.out.list(&items, headings, cells);
+    }
+
+    if items.is_empty() {
+        output::hint("nothing is waiting for you");
+    }
+    for item in &items {
+        print_styled(&mut cx.out, item)?;
+    }
+    Ok(())
+}
+
+fn cells(item: &InboxItem) -> [String; 5] {
+    [
+        item.kind.to_string(),
+        channel_cell(item.channel.as_ref()),
+        cell(item.id.as_ref()),
+        item.text.clone(),
+        item.command.clone(),
+    ]
+}
+
+/// The item's command gets a line of its own, so that it can be copied whole.
+fn print_styled(out: &mut Out, item: &InboxItem) -> Result<()> {
+    let kind = out.painter.paint(BOLD, format!("{:10}", item.kind.to_string()));
+    let channel = cell(item.channel.as_ref().map(|name| format!("#{name}  ")));
+    out.line(format_args!("{kind} {channel}{}", item.what()))?;
+
+    let command = out.painter.paint(DIM, text::inert_line(&item.command));
+    out.line(format_args!("{:10} {command}", ""))
 }

@@ -15,29 +15,27 @@ impl Args {
                 "there are no channels yet; create one: desk channels create ops",
             );
         }
-        if cx.out.mode == Mode::Plain {
-            return channels.iter().try_for_each(
-                |ChannelSummary {
-                     channel,
-                     messages,
-                     agents,
-                     goal,
-                     ..
-                 }| {
-                    cx.out.line(format_args!(
-                        "#{channel}\t{messages} messages, {agents} agents\t{goal}"
-                    ))
-                },
-            );
+        if cx.out.mode != Mode::Plain {
+            let headings = ["CHANNEL", "MESSAGES", "AGENTS", "GOAL"];
+            return cx.out.list(&channels, headings, cells);
         }
-        cx.out
-            .list(&channels, ["CHANNEL", "MESSAGES", "AGENTS", "GOAL"], |c| {
-                [
-                    format!("#{} {}", c.channel, c.title).trim_end().into(),
-                    c.messages.to_string(),
-                    c.agents.to_string(),
-                    c.goal.to_string(),
-                ]
-            })
+
+        for summary in &channels {
+            cx.out.line(format_args!(
+                "#{}\t{} messages, {} agents\t{}",
+                summary.channel, summary.messages, summary.agents, summary.goal
+            ))?;
+        }
+        Ok(())
     }
+}
+
+fn cells(summary: &ChannelSummary) -> [String; 4] {
+    let name_and_title = format!("#{} {}", summary.channel, summary.title);
+    [
+        name_and_title.trim_end().into(),
+        summary.messages.to_string(),
+        summary.agents.to_string(),
+        summary.goal.to_string(),
+    ]
 }

@@ -7,7 +7,7 @@ mod delete;
 mod destroy;
 mod edit;
 mod export;
-mod go_on;
+mod continue_held;
 mod inbox;
 mod list;
 mod post;
@@ -24,7 +24,7 @@ mod unread;
 mod views;
 mod wait;
 
-pub use self::post::announce;
+pub use self::post::print_posted;
 
 use super::invocation::Invocation;
 use crate::Result;
@@ -51,7 +51,7 @@ pub enum Command {
     Share(share::Args),
     Export(export::Args),
     Inbox(inbox::Args),
-    Continue(go_on::Args),
+    Continue(continue_held::Args),
     Retry(retry::Args),
     Check(check::Args),
 }

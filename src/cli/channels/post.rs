@@ -5,12 +5,14 @@ use serde::Serialize;
 use crate::cli::args::{InChannel, Key, Speaker};
 use crate::cli::input::{self, Text};
 use crate::cli::invocation::Invocation;
-use crate::cli::printer::{Printer, warn};
+use crate::cli::output::Out;
+use crate::cli::printer::{Printer, warn_poster};
+use crate::client::Client;
 use crate::error::Kind;
 use crate::ops::{FileSource, NewFile, Post, PostFiles, Reading, Selection};
 use crate::protocol::api::queries::After;
 use crate::protocol::api::wire::{Conditions, Posted};
-use crate::protocol::{Conversation, MessageId};
+use crate::protocol::{Body, Conversation, MessageId};
 use crate::{Error, Result};
 
 /// Post a message, and print its id
@@ -63,85 +65,85 @@ struct PostReport<'a> {
 
 impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
-        let client = cx.client_as(self.speaker)?;
+        let client = cx.client()?.speaking_as(self.speaker.handle.clone());
         let conversation = Conversation::new(&self.channel.name, self.thread.clone());
-        let has_text = self.attach.is_empty() || !self.text.is_absent();
-        let sources = self
-            .attach
-            .iter()
-            .map(PathBuf::as_path)
-            .chain(self.text.source().filter(|_| has_text));
-        if sources.filter(|path| *path == Path::new("-")).count() > 1 {
-            return Err(Error::usage(
-                "stdin can be only one of the text and the attachments",
-            ));
+        let text = self.read_text()?;
+
+        let posted = self.send(&client, &conversation, text);
+        if let Err(error) = &posted
+            && error.kind == Kind::Conflict
+            && let Some(latest) = self.if_latest
+        {
+            // The conflict is the error to report, even if the missed messages cannot be printed.
+            let _ = print_missed(&mut cx.out, &client, &conversation, latest);
         }
-        let text = has_text.then(|| self.text.body()).transpose()?;
-        let files: Vec<NewFile> = self
-            .attach
-            .iter()
-            .map(|path| new_file(path))
-            .collect::<Result<_>>()?;
-        let join = self.join;
-        let interrupt = self.interrupt;
+        print_posted(cx, &conversation, &posted?)
+    }
+
+    /// Returns `None` for a post that has only attachments.
+    fn read_text(&self) -> Result<Option<Body>> {
+        if self.attach.is_empty() {
+            return self.text.body().map(Some);
+        }
+
+        let mut stdin_uses = self.attach.iter().filter(|path| input::is_stdin(path)).count();
+        if !self.text.is_absent() && self.text.source().is_some_and(input::is_stdin) {
+            stdin_uses += 1;
+        }
+        if stdin_uses > 1 {
+            return Err(Error::usage("stdin can be only one of the text and the attachments"));
+        }
+        self.text.optional_body()
+    }
+
+    fn send(&self, client: &Client, conversation: &Conversation, text: Option<Body>) -> Result<Posted> {
+        let files: Vec<NewFile> = self.attach.iter().map(|path| open_attachment(path)).collect::<Result<_>>()?;
         let conditions = Conditions {
-            key: self.key.key,
+            key: self.key.key.clone(),
             if_latest: self.if_latest.clone(),
             is_agreed: false,
         };
-        let posted = match text {
-            Some(body) if files.is_empty() => {
-                let post = Post::new(self.channel.name.clone(), body);
-                client.call(Post {
-                    thread: self.thread.clone(),
-                    join,
-                    interrupt,
-                    conditions,
-                    ..post
-                })
-            }
+        match text {
+            Some(body) if files.is_empty() => client.call(Post {
+                thread: self.thread.clone(),
+                join: self.join,
+                interrupt: self.interrupt,
+                conditions,
+                ..Post::new(self.channel.name.clone(), body)
+            }),
             text => client.call(PostFiles {
                 conversation: conversation.clone(),
                 text,
                 files,
-                join,
-                interrupt,
+                join: self.join,
+                interrupt: self.interrupt,
                 conditions,
                 id: None,
                 after: None,
             }),
-        };
-        if let (
-            Err(Error {
-                kind: Kind::Conflict,
-                ..
-            }),
-            Some(latest),
-        ) = (&posted, self.if_latest)
-        {
-            let since = (self.thread.as_ref() != Some(&latest)).then_some(After::Message(latest));
-            let selection = Selection {
-                since,
-                ..Selection::default()
-            };
-            let missed = Reading {
-                channel: self.channel.name,
-                thread: self.thread,
-                selection,
-            };
-            // The conflict is the error to report, even if the missed messages cannot be printed.
-            let _ = client.stream(
-                missed,
-                &mut Printer::new(&mut cx.out, conversation.file.clone()),
-            );
         }
-        announce(cx, &conversation, &posted?)
     }
 }
 
+/// Prints what has been posted after `latest`.
+fn print_missed(out: &mut Out, client: &Client, conversation: &Conversation, latest: MessageId) -> Result<()> {
+    let thread = conversation.file.parent();
+    // A thread's parent is not in the thread's own file, and all of the replies come after it.
+    let since = if thread == Some(&latest) { None } else { Some(After::Message(latest)) };
+    let missed = Reading {
+        channel: conversation.channel.clone(),
+        thread: thread.cloned(),
+        selection: Selection {
+            since,
+            ..Selection::default()
+        },
+    };
+    client.stream(missed, &mut Printer::new(out, conversation.file.clone()))
+}
+
 /// Prints the id, and whatever its poster should know.
-pub fn announce(cx: &mut Invocation, conversation: &Conversation, posted: &Posted) -> Result<()> {
-    warn(&cx.client()?, posted);
+pub fn print_posted(cx: &mut Invocation, conversation: &Conversation, posted: &Posted) -> Result<()> {
+    warn_poster(&cx.client()?, posted);
     let report = PostReport {
         channel: conversation.channel.as_str(),
         thread: conversation.file.parent(),
@@ -160,11 +162,11 @@ pub fn announce(cx: &mut Invocation, conversation: &Conversation, posted: &Poste
     })
 }
 
-fn new_file(path: &Path) -> Result<NewFile> {
-    let name = path.file_name().filter(|name| *name != "-");
-    let name = name.map_or("stdin.txt".into(), |name| {
-        name.to_string_lossy().into_owned()
-    });
+fn open_attachment(path: &Path) -> Result<NewFile> {
+    let name = match path.file_name() {
+        Some(name) if name != "-" => name.to_string_lossy().into_owned(),
+        _ => "stdin.txt".into(),
+    };
     Ok(NewFile {
         name,
         source: FileSource::Open(input::open(path)?),

@@ -1,15 +1,15 @@
-use super::target::Pick;
+use super::target::MessageArgs;
 use crate::Result;
 use crate::cli::invocation::Invocation;
 use crate::cli::output::local_time;
 use crate::ops::React;
-use crate::protocol::message::marks::ReactionKind;
+use crate::protocol::message::marks::{Reaction, ReactionKind};
 
 /// React to a message, which wakes nobody, and list its reactions
 #[derive(Debug, clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    pick: Pick,
+    target: MessageArgs,
 
     /// The reaction to add; omit it to only list the reactions
     kind: Option<ReactionKind>,
@@ -21,19 +21,20 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
-        let (client, target) = self.pick.resolve(cx)?;
+        let (client, target) = self.target.resolve(cx)?;
         let reactions = client.call(React {
             target,
             kind: self.kind,
             remove: self.remove,
         })?;
-        cx.out
-            .list(&reactions, ["REACTION", "BY", "TIME"], |reaction| {
-                [
-                    reaction.kind.to_string(),
-                    format!("@{}", reaction.reactor()),
-                    local_time(reaction.created_at),
-                ]
-            })
+        cx.out.list(&reactions, ["REACTION", "BY", "TIME"], cells)
     }
+}
+
+fn cells(reaction: &Reaction) -> [String; 3] {
+    [
+        reaction.kind.to_string(),
+        format!("@{}", reaction.reactor()),
+        local_time(reaction.created_at),
+    ]
 }

@@ -1,13 +1,11 @@
 use clap_complete::ArgValueCandidates;
 
-use crate::cli::args::{Paging, Speaker, text};
+use crate::cli::args::{Speaker, is_read_by_model, text};
 use crate::cli::complete;
 use crate::cli::invocation::Invocation;
 use crate::cli::output::Mode;
 use crate::cli::printer::Printer;
-use crate::ops::{CatchUp, Reading, Selection};
-
-use crate::ops::moment;
+use crate::ops::{CatchUp, Reading, Selection, moment};
 use crate::protocol::api::queries::After;
 use crate::protocol::{ChannelName, Line, MessageId};
 use crate::{Error, Result};
@@ -31,7 +29,7 @@ pub struct Args {
     last: Option<u64>,
 
     /// Only messages after a message id, a time (2026-12-31 14:00), or a while ago (5m)
-    #[arg(long, value_name = "ID|TIME", value_parser = since)]
+    #[arg(long, value_name = "ID|TIME", value_parser = parse_since)]
     since: Option<After>,
 
     /// Print unread messages from others, threads included, then mark them read
@@ -59,7 +57,7 @@ pub struct Args {
     follow: bool,
 }
 
-fn since(text: &str) -> Result<After> {
+fn parse_since(text: &str) -> Result<After> {
     if text.starts_with("msg-") {
         text.parse().map(After::Message)
     } else {
@@ -67,87 +65,63 @@ fn since(text: &str) -> Result<After> {
     }
 }
 
-fn catch_up(selection: Selection) -> Result<CatchUp> {
-    let Selection {
-        since,
-        unread,
-        peek,
-        paged,
-        follow,
-        last,
-        view,
-        ..
-    } = selection;
-    let is_plain = !follow && last.is_none() && view.is_none();
-    match since {
-        Some(After::Moment(moment)) if is_plain => Ok(CatchUp {
-            since: Some(moment),
-            paged,
-            peek,
-        }),
-        None if unread && is_plain => Ok(CatchUp {
-            since: None,
-            paged,
-            peek,
-        }),
-        _ => Err(
-            Error::usage("with no channel, --all takes either --unread or --since TIME")
-                .hint("desk channels read --all --since 2h"),
-        ),
-    }
-}
-
 impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
-        let Self {
-            channel,
-            parent: thread,
-            message,
-            last,
-            since,
-            unread,
-            peek,
-            speaker,
-            all,
-            view,
-            follow,
-        } = self;
-        let client = cx.client_as(speaker)?;
-        let for_a_person = cx.out.mode == Mode::Terminal;
-        let mut printer = Printer::new(&mut cx.out, thread.clone().into());
-        printer.names_threads = message.is_none();
-        let paged = unread && Paging::is_wanted() && !(all && channel.is_some());
+        let client = cx.client_as(self.speaker)?;
+        // With a channel, --all turns paging off. With none, it only selects every channel.
+        let wants_all_pages = self.all && self.channel.is_some();
         let selection = Selection {
-            message,
-            last,
-            since,
-            unread,
-            peek,
-            view,
-            follow,
-            for_a_person,
-            paged,
+            message: self.message,
+            last: self.last,
+            since: self.since,
+            unread: self.unread,
+            peek: self.peek,
+            view: self.view,
+            follow: self.follow,
+            for_a_person: cx.out.mode == Mode::Terminal,
+            paged: self.unread && !wants_all_pages && is_read_by_model(),
         };
-        if let Some(channel) = channel {
-            client.stream(
-                Reading {
-                    channel,
-                    thread,
-                    selection,
-                },
-                &mut printer,
-            )?;
+
+        let mut printer = Printer::new(&mut cx.out, self.parent.clone().into());
+        printer.names_threads = selection.message.is_none();
+        if let Some(channel) = self.channel {
+            let reading = Reading {
+                channel,
+                thread: self.parent,
+                selection,
+            };
+            client.stream(reading, &mut printer)?;
         } else {
             printer.names_channels = true;
-            client.stream(catch_up(selection)?, &mut printer)?;
+            client.stream(read_every_channel(selection)?, &mut printer)?;
         }
+
         if printer.shown == 0 {
-            cx.out.hint_if_terminal(if unread {
-                "nothing is unread"
-            } else {
-                "there are no messages"
-            });
+            let hint = if self.unread { "nothing is unread" } else { "there are no messages" };
+            cx.out.hint_if_terminal(hint);
         }
         Ok(())
     }
+}
+
+/// Builds the operation for `--all` with no channel, which supports only some selections.
+fn read_every_channel(selection: Selection) -> Result<CatchUp> {
+    if selection.follow || selection.last.is_some() || selection.view.is_some() {
+        return Err(needs_unread_or_time());
+    }
+    let since = match selection.since {
+        Some(After::Moment(moment)) => Some(moment),
+        None if selection.unread => None,
+        _ => return Err(needs_unread_or_time()),
+    };
+    Ok(CatchUp {
+        since,
+        paged: selection.paged,
+        peek: selection.peek,
+    })
+}
+
+fn needs_unread_or_time() -> Error {
+    Error::usage("with no channel, --all takes either --unread or --since TIME")
+        .hint("desk channels read --all --since 2h")
 }

@@ -1,4 +1,4 @@
-use super::go_on::report;
+use super::continue_held::print_hand_offs;
 use crate::Result;
 use crate::cli::args::InChannel;
 use crate::cli::invocation::Invocation;
@@ -31,7 +31,7 @@ impl Args {
             ));
             return Ok(());
         }
-        report(cx, &retried, "handed again to")?;
+        print_hand_offs(cx, &retried, "handed again to")?;
         cx.client()?.ensure_server(None)
     }
 }

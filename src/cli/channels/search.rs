@@ -5,8 +5,7 @@ use crate::cli::args::text;
 use crate::cli::complete;
 use crate::cli::invocation::Invocation;
 use crate::cli::printer::Printer;
-use crate::ops::Search;
-use crate::ops::moment;
+use crate::ops::{Search, moment};
 use crate::protocol::api::queries::Moment;
 use crate::protocol::{ChannelName, FileName, Handle};
 
@@ -52,32 +51,14 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
-        let Self {
-            query,
-            channel: channels,
-            author,
-            mentions,
-            has_thread,
-            since,
-            until,
-            regex,
-            last,
-        } = self;
         let search = Search {
-            query,
-            regex,
-            channels,
-            author,
-            mentions,
-            has_thread,
-            since,
-            until,
-            last,
-        };
+query: self.query, regex: self.regex, channels: self.channel,author: self.author,mentions: self.mentions,has_thread: self.has_thread,since: self.since,until: self.until,last: self.last,};
         let client = cx.client()?;
         let pattern = search.pattern()?;
+
         let mut printer = Printer::new(&mut cx.out, FileName::Root);
-        (printer.names_channels, printer.highlight) = (true, Some(pattern.regex.clone()));
+        printer.names_channels = true;
+printer.highlight = Some(pattern.regex.clone());
         client.stream(search, &mut printer)?;
         if printer.shown == 0 {
             cx.out.hint_if_terminal("nothing matches");

@@ -47,37 +47,14 @@ pub struct Args {
     budget_tokens: Option<u64>,
 
     /// How many US dollars headless agents may spend here in a day [default: 0]
-    #[arg(long, group = "change", value_name = "AMOUNT", value_parser = crate::cli::args::text::<Usd>)]
+    #[arg(long, group = "change", value_name = "AMOUNT", value_parser = text::<Usd>)]
     budget_usd: Option<Usd>,
 }
 
 impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
-        let Self {
-            channel,
-            title,
-            goal,
-            routing,
-            max_hops,
-            max_answers,
-            max_per_agent,
-            loop_limit,
-            budget_tokens,
-            budget_usd,
-        } = self;
-        let rules = RuleChanges {
-            routing,
-            max_hops,
-            max_answers,
-            max_per_agent,
-            loop_limit,
-            budget_tokens,
-            budget_usd,
-        };
-        let summary = cx.call(SetChannel {
-            channel: channel.name,
-            title,
-            goal,
+let rules = RuleChanges {routing: self.routing,max_hops: self.max_hops,max_answers: self.max_answers,max_per_agent: self.max_per_agent,loop_limit: self.loop_limit,budget_tokens: self.budget_tokens,budget_usd: self.budget_usd,};
+let summary = cx.call(SetChannel {channel: self.channel.name, title: self.title, goal: self.goal,
             rules,
         })?;
         cx.out

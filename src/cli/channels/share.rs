@@ -1,7 +1,7 @@
 use clap_complete::ArgValueCandidates;
 
-use super::post::announce;
-use super::target::Pick;
+use super::post::print_posted;
+use super::target::MessageArgs;
 use crate::Result;
 use crate::cli::complete;
 use crate::cli::input::Text;
@@ -16,7 +16,7 @@ use crate::protocol::{ChannelName, Conversation};
 #[derive(Debug, clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    pick: Pick,
+    target: MessageArgs,
 
     /// The channel to post the quote in
     #[arg(add = ArgValueCandidates::new(complete::channels))]
@@ -28,10 +28,8 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
-        let (client, from) = self.pick.resolve(cx)?;
-        let comment = (!self.comment.is_absent())
-            .then(|| self.comment.body())
-            .transpose()?;
+        let (client, from) = self.target.resolve(cx)?;
+        let comment = self.comment.optional_body()?;
         let posted = client.call(Share {
             from,
             to: self.to.clone(),
@@ -39,6 +37,6 @@ impl Args {
             id: None,
             after: None,
         })?;
-        announce(cx, &Conversation::root(&self.to), &posted)
+        print_posted(cx, &Conversation::root(&self.to), &posted)
     }
 }

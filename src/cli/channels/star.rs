@@ -54,32 +54,24 @@ impl Args {
             let verb = if self.remove { "unstarred" } else { "starred" };
             return cx.out.result(&star, format_args!("{verb} {id}"));
         }
-        let rows = cx.call(ListStars {
+
+        let stars = cx.call(ListStars {
             channel: self.channel,
             tag: self.tag,
         })?;
-        cx.out.list(
-            &rows,
-            ["CHANNEL", "MESSAGE", "TAG", "NOTE", "TEXT"],
-            |Starred {
-                 star,
-                 message: entry,
-             }| {
-                let tag = cell(star.tag.as_ref());
-                let note = cell(star.note.as_ref());
-                let text = format!(
-                    "@{}: {}",
-                    entry.message.author,
-                    excerpt(&entry.message.body, 80)
-                );
-                [
-                    format!("#{}", entry.conversation.channel),
-                    entry.message.id.to_string(),
-                    tag,
-                    note,
-                    text,
-                ]
-            },
-        )
+        let headings = ["CHANNEL", "MESSAGE", "TAG", "NOTE", "TEXT"];
+        cx.out.list(&stars, headings, cells)
     }
+}
+
+fn cells(starred: &Starred) -> [String; 5] {
+    let entry = &starred.message;
+    let message = &entry.message;
+    [
+        format!("#{}", entry.conversation.channel),
+        message.id.to_string(),
+        cell(starred.star.tag.as_ref()),
+        cell(starred.star.note.as_ref()),
+        format!("@{}: {}", message.author, excerpt(&message.body, 80)),
+    ]
 }

@@ -5,6 +5,7 @@ use crate::cli::output::cell;
 use crate::ops::MessageStatus;
 use crate::protocol::MessageId;
 use crate::protocol::api::wire::MessageRef;
+use crate::protocol::message::receipt::Receipt;
 
 /// Show a message's delivery state for each recipient
 ///
@@ -34,18 +35,14 @@ impl Args {
         if receipts.is_empty() {
             cx.out.hint_if_terminal("this message addresses nobody");
         }
-        cx.out
-            .list(&receipts, ["MEMBER", "STATE", "DETAIL"], |receipt| {
-                let detail = receipt
-                    .answer_id
-                    .as_ref()
-                    .map(MessageId::as_str)
-                    .or(receipt.reason.as_deref());
-                [
-                    format!("@{}", receipt.member),
-                    receipt.state.to_string(),
-                    cell(detail),
-                ]
-            })
+        cx.out.list(&receipts, ["MEMBER", "STATE", "DETAIL"], cells)
     }
+}
+
+fn cells(receipt: &Receipt) -> [String; 3] {
+    let detail = match &receipt.answer_id {
+        Some(id) => id.to_string(),
+        None => cell(receipt.reason.as_ref()),
+    };
+    [format!("@{}", receipt.member), receipt.state.to_string(), detail]
 }

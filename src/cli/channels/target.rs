@@ -8,7 +8,7 @@ use crate::protocol::MessageId;
 use crate::protocol::api::wire::MessageRef;
 
 #[derive(Debug, clap::Args)]
-pub struct TargetArgs {
+pub struct MessageFlagArgs {
     #[command(flatten)]
     channel: InChannel,
 
@@ -24,7 +24,7 @@ pub struct TargetArgs {
     speaker: Speaker,
 }
 
-impl TargetArgs {
+impl MessageFlagArgs {
     pub fn resolve(self, cx: &Invocation) -> Result<(Client, MessageRef)> {
         let target = MessageRef {
             channel: self.channel.name,
@@ -37,7 +37,7 @@ impl TargetArgs {
 
 /// The arguments that pick a message, for verbs that take the id right after the channel.
 #[derive(Debug, clap::Args)]
-pub struct Pick {
+pub struct MessageArgs {
     #[command(flatten)]
     channel: InChannel,
 
@@ -52,7 +52,7 @@ pub struct Pick {
     speaker: Speaker,
 }
 
-impl Pick {
+impl MessageArgs {
     pub fn resolve(self, cx: &Invocation) -> Result<(Client, MessageRef)> {
         let Self {
             channel,
@@ -60,12 +60,12 @@ impl Pick {
             thread,
             speaker,
         } = self;
-        TargetArgs {
+        let flag_args = MessageFlagArgs {
             channel,
             message: id,
             thread,
             speaker,
-        }
-        .resolve(cx)
+        };
+        flag_args.resolve(cx)
     }
 }

@@ -1,4 +1,4 @@
-use super::target::Pick;
+use super::target::MessageArgs;
 use crate::Result;
 use crate::cli::invocation::Invocation;
 use crate::ops::MarkUnread;
@@ -7,12 +7,12 @@ use crate::ops::MarkUnread;
 #[derive(Debug, clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    pick: Pick,
+    target: MessageArgs,
 }
 
 impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
-        let (client, target) = self.pick.resolve(cx)?;
+        let (client, target) = self.target.resolve(cx)?;
         let first = client.call(MarkUnread(target))?;
         cx.out
             .result(&first, format_args!("unread from {} on", first.message.id))

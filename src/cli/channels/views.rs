@@ -10,12 +10,12 @@ use crate::protocol::{Handle, Line};
 #[derive(Debug, clap::Args)]
 pub struct Args {
     #[command(subcommand)]
-    verb: Option<Verb>,
+    verb: Option<ViewCommand>,
 }
 
 #[derive(Debug, clap::Subcommand)]
 #[command(defer = true)]
-enum Verb {
+enum ViewCommand {
     /// List the saved views
     List,
     /// Save a view, replacing any view with the same name
@@ -50,45 +50,37 @@ enum Verb {
 
 impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
-        let (view, done) = match self.verb.unwrap_or(Verb::List) {
-            Verb::Save {
-                name,
-                text,
-                author,
-                mentions_me,
-                has_thread,
-            } => {
-                let text = text.map(|text| text.to_string());
-                let author = author.as_ref().map(Into::into);
+        match self.verb.unwrap_or(ViewCommand::List) {
+            ViewCommand::List => {
+                let views = cx.call(ListViews)?;
+                let headings = ["VIEW", "TEXT", "AUTHOR", "MENTIONS ME", "HAS THREAD"];
+                cx.out.list(&views, headings, cells)
+            }
+            ViewCommand::Save { name, text, author, mentions_me, has_thread } => {
                 let filter = ViewFilter {
-                    text,
-                    author,
+                    text: text.map(|text| text.to_string()),
+                    author: author.as_ref().map(Into::into),
                     mentions_me,
                     has_thread,
                 };
-                (cx.call(SaveView { name, filter })?, "saved")
+                let view = cx.call(SaveView { name, filter })?;
+                cx.out.result(&view, format_args!("saved the view \"{}\"", view.name))
             }
-            Verb::Remove { name } => (cx.call(RemoveView(name))?, "removed"),
-            Verb::List => {
-                let headings = ["VIEW", "TEXT", "AUTHOR", "MENTIONS ME", "HAS THREAD"];
-                return cx.out.list(
-                    &cx.call(ListViews)?,
-                    headings,
-                    |View { name, filter, .. }| {
-                        let [mentions, thread] = [filter.mentions_me, filter.has_thread]
-                            .map(|on| cell(on.then_some("yes")));
-                        [
-                            name.to_string(),
-                            cell(filter.text.as_ref()),
-                            cell(filter.author.as_ref()),
-                            mentions,
-                            thread,
-                        ]
-                    },
-                );
+            ViewCommand::Remove { name } => {
+                let view = cx.call(RemoveView(name))?;
+                cx.out.result(&view, format_args!("removed the view \"{}\"", view.name))
             }
-        };
-        cx.out
-            .result(&view, format_args!("{done} the view \"{}\"", view.name))
+        }
     }
+}
+
+fn cells(view: &View) -> [String; 5] {
+    let filter = &view.filter;
+    [
+        view.name.to_string(),
+        cell(filter.text.as_ref()),
+        cell(filter.author.as_ref()),
+        cell(filter.mentions_me.then_some("yes")),
+        cell(filter.has_thread.then_some("yes")),
+    ]
 }

@@ -2,7 +2,7 @@
 
 use std::io;
 use std::os::unix::fs::symlink;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::Duration;
 
@@ -12,9 +12,7 @@ use tokio::time::{sleep, timeout};
 
 use super::invocation::Invocation;
 use super::output::{BOLD, Mode, Out};
-
 use crate::error::Kind;
-
 use crate::platform::child::{Group, describe_exit, find_program};
 use crate::platform::signals;
 use crate::protocol::text::shell_word;
@@ -28,7 +26,7 @@ const SCRIPTS: [(&str, &str); 3] = [
     ("coder.sh", include_str!("coder.sh")),
 ];
 
-const TEAM: &str = "\
+const TEAM_FILE: &str = "\
 check = \"sh test.sh\"
 
 [agents.lead]
@@ -39,7 +37,7 @@ command = \"sh ../../coder.sh\"
 count = 2
 ";
 
-const GOAL: [&str; 5] = [
+const POST_GOAL: [&str; 5] = [
     "desk",
     "channels",
     "post",
@@ -47,18 +45,19 @@ const GOAL: [&str; 5] = [
     "The checkout needs a discount, shipping and tax.",
 ];
 
-const UNREAD: [&str; 6] = ["desk", "channels", "read", "shop", "--unread", "--json"];
+const READ_UNREAD: [&str; 6] = ["desk", "channels", "read", "shop", "--unread", "--json"];
 
 const NEXT_STEPS: &str = "\
   desk init                  # in your repository: finds your agents and your test command
   desk up
   desk tasks add \"Add a --verbose flag\"";
 
-const LOOK: Duration = Duration::from_millis(50);
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
-/// Time for a person to read one step.
-const BEAT: Duration = Duration::from_millis(700);
-const PATIENCE: Duration = Duration::from_secs(60);
+/// How long a person is given to read one step.
+const READING_TIME: Duration = Duration::from_millis(700);
+
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Watch a scripted team land tested commits, in a temporary repository
 ///
@@ -76,35 +75,43 @@ impl Args {
             .prefix("desk-demo-")
             .tempdir()
             .map_err(failed)?;
-        for folder in ["home", "shop", "tmp"] {
-            std::fs::create_dir(dir.path().join(folder)).map_err(failed)?;
-        }
-        for (name, script) in SCRIPTS {
-            std::fs::write(dir.path().join(name), script).map_err(failed)?;
-        }
-        // The scripts call `desk`, which may not be installed yet.
-        symlink(
-            std::env::current_exe().map_err(failed)?,
-            dir.path().join("desk"),
-        )
-        .map_err(failed)?;
-        let git = find_program("git".as_ref())
-            .or_else(|error| find_program("/usr/bin/git".as_ref()).or(Err(error)))?;
-        symlink(git, dir.path().join("git")).map_err(failed)?;
-        let mut stage = Demo {
+        prepare_folder(dir.path())?;
+
+        let mut demo = Demo {
             dir: dir.path(),
             out: &mut cx.out,
         };
         runtime::new()?.block_on(async {
             let interrupted = signals::interrupted()?;
             tokio::select! {
-                played = timeout(PATIENCE, stage.play()) => {
+                played = timeout(TIMEOUT, demo.play()) => {
                     played.map_err(|_| Error::new(Kind::TimedOut, "the demo's members did not answer"))?
                 }
                 () = interrupted => Ok(()),
             }
         })
     }
+}
+
+/// Fills `dir` with the scripts, and with the programs that they call. It is first on their path.
+fn prepare_folder(dir: &Path) -> Result<()> {
+    for folder in ["home", "shop", "tmp"] {
+        std::fs::create_dir(dir.join(folder)).map_err(failed)?;
+    }
+    for (name, script) in SCRIPTS {
+        std::fs::write(dir.join(name), script).map_err(failed)?;
+    }
+
+    // The scripts call `desk`, which may not be installed yet.
+    let desk = std::env::current_exe().map_err(failed)?;
+    symlink(desk, dir.join("desk")).map_err(failed)?;
+    symlink(find_git()?, dir.join("git")).map_err(failed)
+}
+
+/// Looks on the path, and then in the usual place.
+fn find_git() -> Result<PathBuf> {
+    find_program("git".as_ref())
+        .or_else(|not_on_path| find_program("/usr/bin/git".as_ref()).map_err(|_| not_on_path))
 }
 
 struct Demo<'a> {
@@ -114,94 +121,123 @@ struct Demo<'a> {
 
 impl Demo<'_> {
     async fn play(&mut self) -> Result<()> {
-        self.output(&["sh", "../project.sh"]).await?;
-        // The scripts are desk's own, so the demo can do without a sandbox where there is none.
-        let mut team = TEAM.to_owned();
-        if !survey::can_confine(&self.dir.join("home")) {
-            team.insert_str(0, "sandbox = false\n");
-        }
-        std::fs::write(self.dir.join("shop/desk.toml"), team).map_err(failed)?;
+        self.create_repository().await?;
         self.say("A small repository, and its team. Shell scripts stand in for coding agents:")
             .await?;
         self.run(&["cat", "desk.toml"]).await?;
-        // This server ends with the demo, however that ends.
-        let mut server = Group::spawn(
-            self.command(&["desk", "serve", "--port", "0"])
-                .stdout(Stdio::piped()),
-        )
-        .map_err(failed)?;
-        lines(&mut server)?
-            .next_line()
-            .await
-            .map_err(failed)?
-            .ok_or_else(|| Error::failed("the demo's server did not start"))?;
+
+        // The server ends when this is dropped, however the demo ends.
+        let _server = self.start_server().await?;
         self.say("\nEach agent gets a worktree of its own:").await?;
         self.run(&["desk", "up", "--yes"]).await?;
+
         self.say("\nThe lead splits a goal into tasks. From there on, the server keeps the books:")
             .await?;
-        self.output(&UNREAD).await?;
-        self.run(&GOAL).await?;
+        // This marks what is there as read, so that only what follows the goal is shown.
+        self.output(&READ_UNREAD).await?;
+        self.run(&POST_GOAL).await?;
         self.watch().await?;
+
         self.say("\nOne task had a conflict and one failed its check. Nobody merged or relayed anything:").await?;
         self.run(&["git", "log", "--format=%h %s (%an)", "team"])
             .await?;
+
         self.output(&["desk", "serve", "--stop"]).await?;
         self.say("\nThe temporary repository is gone now. To do the same with your own agents:")
             .await?;
         self.narrate(format!("  {NEXT_STEPS}"))
     }
 
+    async fn create_repository(&self) -> Result<()> {
+        self.output(&["sh", "../project.sh"]).await?;
+
+        // The scripts are desk's own, so the demo can do without a sandbox where there is none.
+        let mut team_file = TEAM_FILE.to_owned();
+        if !survey::can_confine(&self.dir.join("home")) {
+            team_file.insert_str(0, "sandbox = false\n");
+        }
+        std::fs::write(self.dir.join("shop/desk.toml"), team_file).map_err(failed)
+    }
+
+    /// Returns once the server has printed its address.
+    async fn start_server(&self) -> Result<Group> {
+        let mut command = self.command(&["desk", "serve", "--port", "0"]);
+        let mut server = Group::spawn(command.stdout(Stdio::piped())).map_err(failed)?;
+        let Some(stdout) = server.child.stdout.take() else {
+            return Err(failed(io::ErrorKind::BrokenPipe.into()));
+        };
+
+        let first_line = BufReader::new(stdout).lines().next_line().await;
+        if first_line.map_err(failed)?.is_none() {
+            return Err(Error::failed("the demo's server did not start"));
+        }
+        Ok(server)
+    }
+
     /// Shows the channel and its threads live, until the lead reports.
     async fn watch(&mut self) -> Result<()> {
         loop {
-            let entries = self
-                .output(&UNREAD)
-                .await?
-                .lines()
-                .map(serde_json::from_str)
-                .collect::<Result<Vec<Entry>, _>>();
-            let mut entries = entries.map_err(|cause| failed(cause.into()))?;
-            // The report may have the same second as the last landing.
+            let mut entries = self.read_unread().await?;
+            // desk's notes go first, since the report may have the same second as the last landing.
             entries.sort_by_key(|entry| !entry.message.author.is_desk());
             for entry in entries {
-                let Message { author, body, .. } = &entry.message;
-                if self.out.mode == Mode::Json {
-                    self.out.json(&entry)?;
-                } else if !author.is_desk() {
-                    self.narrate(format!("  @{}: {body}", author.as_word()))?;
-                } else if let Some(step) = headline(body) {
-                    self.narrate(format!("  {step}"))?;
-                    self.pause(BEAT / 2).await?;
-                }
-                if !author.is_desk() {
+                self.show_entry(&entry).await?;
+                let is_report = !entry.message.author.is_desk();
+                if is_report {
                     return Ok(());
                 }
             }
-            sleep(LOOK).await;
+            sleep(POLL_INTERVAL).await;
         }
     }
 
+    async fn read_unread(&self) -> Result<Vec<Entry>> {
+        let printed = self.output(&READ_UNREAD).await?;
+        printed
+            .lines()
+            .map(|line| serde_json::from_str(line).map_err(|cause| failed(cause.into())))
+            .collect()
+    }
+
+    async fn show_entry(&mut self, entry: &Entry) -> Result<()> {
+        if self.out.mode == Mode::Json {
+            return self.out.json(entry);
+        }
+        let Message { author, body, .. } = &entry.message;
+        if !author.is_desk() {
+            return self.narrate(format!("  @{}: {body}", author.as_word()));
+        }
+        if let Some(step) = headline(body) {
+            self.narrate(format!("  {step}"))?;
+            self.pause(READING_TIME / 2).await?;
+        }
+        Ok(())
+    }
+
+    /// A command that runs in the demo's repository, with none of the user's variables but `TZ`.
     fn command(&self, words: &[&str]) -> Command {
         let (program, arguments) = words.split_first().unwrap_or((&"desk", &[]));
-        let mut command = Command::new(program);
         let mut path = self.dir.as_os_str().to_owned();
         path.push(":/usr/bin:/bin");
+
+        let mut command = Command::new(program);
         command
             .args(arguments)
             .current_dir(self.dir.join("shop"))
             .stdin(Stdio::null())
-            .kill_on_drop(true);
-        command
+            .kill_on_drop(true)
             .env_clear()
             .env("PATH", path)
-            .env("DESK_HOME", self.dir.join("home"));
-        command
+            .env("DESK_HOME", self.dir.join("home"))
             .env("HOME", self.dir)
             .env("TMPDIR", self.dir.join("tmp"));
-        command.envs(std::env::var_os("TZ").map(|zone| ("TZ", zone)));
+        if let Some(zone) = std::env::var_os("TZ") {
+            command.env("TZ", zone);
+        }
         command
     }
 
+    /// Runs a command unseen, and returns its stdout.
     async fn output(&self, arguments: &[&str]) -> Result<String> {
         let output = self.command(arguments).output().await.map_err(failed)?;
         if !output.status.success() {
@@ -215,26 +251,24 @@ impl Demo<'_> {
         Ok(String::from_utf8_lossy(&output.stdout).into_owned())
     }
 
+    /// Runs a command, and shows it with its output.
     async fn run(&mut self, arguments: &[&str]) -> Result<()> {
         self.echo(arguments)?;
         let printed = self.output(arguments).await?;
         self.narrate(printed.trim_end())?;
-        self.pause(BEAT).await
+        self.pause(READING_TIME).await
     }
 
     fn echo(&mut self, arguments: &[&str]) -> Result<()> {
         let words: Vec<String> = arguments.iter().map(|word| shell_word(word)).collect();
-        let painter = self.out.painter;
-        self.narrate(painter.paint(
-            anstyle::AnsiColor::Cyan.on_default(),
-            format!("$ {}", words.join(" ")),
-        ))
+        let line = format!("$ {}", words.join(" "));
+        self.narrate(self.out.painter.paint(anstyle::AnsiColor::Cyan.on_default(), line))
     }
 
     async fn say(&mut self, line: &str) -> Result<()> {
         let painter = self.out.painter;
         self.narrate(painter.paint(BOLD, line))?;
-        self.pause(BEAT).await
+        self.pause(READING_TIME).await
     }
 
     /// With --json, only the messages are printed.
@@ -255,24 +289,19 @@ impl Demo<'_> {
     }
 }
 
-/// What a note says in one short line. `None` for one that adds nothing to the story.
+/// Shortens one of desk's notes to a line. Returns `None` for one that adds nothing to the story.
 fn headline(note: &str) -> Option<String> {
-    let (first, rest) = note.split_once('\n').unwrap_or((note, ""));
-    let first = first.split(" Its ").next().unwrap_or(first);
-    let detail = rest
-        .lines()
-        .map(str::trim)
-        .find(|line| !line.is_empty())
-        .map(|it| format!(" {it}"));
-    (!first.starts_with("The work o") && !first.starts_with("All "))
-        .then(|| format!("{first}{}", detail.unwrap_or_default()))
-}
+    let (first_line, rest) = note.split_once('\n').unwrap_or((note, ""));
+    // These notes name a snapshot, and say that all tasks are finished.
+    if first_line.starts_with("The work o") || first_line.starts_with("All ") {
+        return None;
+    }
 
-fn lines(group: &mut Group) -> Result<tokio::io::Lines<BufReader<tokio::process::ChildStdout>>> {
-    let stdout = group
-        .child
-        .stdout
-        .take()
-        .ok_or_else(|| failed(io::ErrorKind::BrokenPipe.into()))?;
-    Ok(BufReader::new(stdout).lines())
+    // This drops "Its output ends:", which introduces a check's output.
+    let summary = first_line.split(" Its ").next().unwrap_or(first_line);
+    let first_detail = rest.lines().map(str::trim).find(|line| !line.is_empty());
+    match first_detail {
+        Some(detail) => Some(format!("{summary} {detail}")),
+        None => Some(summary.to_owned()),
+    }
 }

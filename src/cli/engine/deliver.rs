@@ -13,11 +13,9 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
-        act(
-            cx,
-            &EngineAction::ForceDeliver {
+        let action = EngineAction::ForceDeliver {
                 session_id: self.session.name,
-            },
-        )
+            };
+act(cx, &action)
     }
 }

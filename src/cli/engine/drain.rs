@@ -13,10 +13,10 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
-        let one = |session_id| EngineAction::DrainSession { session_id };
-        act(
-            cx,
-            &self.session.name.map_or(EngineAction::DrainReadyAll, one),
-        )
+        let action = match self.session.name {
+            Some(session_id) => EngineAction::DrainSession { session_id },
+            None => EngineAction::DrainReadyAll,
+        };
+        act(cx, &action)
     }
 }

@@ -1,7 +1,7 @@
 use crate::Result;
 use crate::cli::args::AnySession;
 use crate::cli::invocation::Invocation;
-use crate::cli::output::{Mode, cell, local_time};
+use crate::cli::output::{Mode, Out, cell, channel_cell, local_time};
 use crate::ops::ListEvents;
 use crate::protocol::session::queue::EngineEvent;
 use crate::protocol::text::inert_line;
@@ -31,7 +31,7 @@ fn cells(event: &EngineEvent) -> [String; 7] {
         cell(event.session_id.as_ref()),
         event.kind.to_string(),
         cell(event.seq),
-        cell(event.channel.as_ref().map(|channel| format!("#{channel}"))),
+        channel_cell(event.channel.as_ref()),
         cell(event.message_id.as_ref()),
         cell(event.reason.as_ref()),
     ]
@@ -40,32 +40,40 @@ fn cells(event: &EngineEvent) -> [String; 7] {
 impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
         let mut events = cx.call(ListEvents::All)?;
-        let mut last = self.last;
-        loop {
-            let newest = events.last().cloned();
-            events.retain(|e| {
-                e.session_id
-                    .as_ref()
-                    .map_or(self.session.name.is_none(), |id| self.session.admits(id))
-            });
-            let shown = &events[events
-                .len()
-                .saturating_sub(last.take().unwrap_or(usize::MAX))..];
-            match cx.out.mode {
-                // Followed events are not shown as a table, whose columns would change with each
-                // batch.
-                Mode::Terminal if self.follow => {
-                    shown
-                        .iter()
-                        .try_for_each(|e| cx.out.line(inert_line(&cells(e).join("  "))))?;
-                }
-                _ => cx.out.list(shown, HEADINGS, cells)?,
-            }
-            if !self.follow {
-                return Ok(());
-            }
-            cx.out.flush()?;
-            events = cx.call(ListEvents::After(newest))?;
+        let mut newest = events.last().cloned();
+        events.retain(|event| self.selects(event));
+        if let Some(last) = self.last {
+            events.drain(..events.len().saturating_sub(last));
         }
+        self.print(&mut cx.out, &events)?;
+        if !self.follow {
+            return Ok(());
+        }
+
+        loop {
+            cx.out.flush()?;
+            let mut events = cx.call(ListEvents::After(newest))?;
+            newest = events.last().cloned();
+            events.retain(|event| self.selects(event));
+            self.print(&mut cx.out, &events)?;
+        }
+    }
+
+    fn selects(&self, event: &EngineEvent) -> bool {
+        match &event.session_id {
+            Some(session) => self.session.admits(session),
+            None => self.session.name.is_none(),
+        }
+    }
+
+    fn print(&self, out: &mut Out, events: &[EngineEvent]) -> Result<()> {
+        // Followed events are not shown as a table, whose columns would change with each batch.
+        if self.follow && out.mode == Mode::Terminal {
+            for event in events {
+                out.line(inert_line(&cells(event).join("  ")))?;
+            }
+            return Ok(());
+        }
+        out.list(events, HEADINGS, cells)
     }
 }

@@ -13,11 +13,9 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
-        act(
-            cx,
-            &EngineAction::MarkIdle {
+        let action = EngineAction::MarkIdle {
                 session_id: self.session.name,
-            },
-        )
+            };
+act(cx, &action)
     }
 }

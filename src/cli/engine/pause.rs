@@ -18,12 +18,10 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
-        act(
-            cx,
-            &EngineAction::PauseSession {
+        let action = EngineAction::PauseSession {
                 session_id: self.session.name,
                 reason: self.reason,
-            },
-        )
+            };
+act(cx, &action)
     }
 }

@@ -3,7 +3,7 @@ use serde::Serialize;
 use crate::Result;
 use crate::cli::args::AnySession;
 use crate::cli::invocation::Invocation;
-use crate::cli::output::{cell, local_time};
+use crate::cli::output::{cell, channel_cell, local_time};
 use crate::ops::ListQueues;
 use crate::ops::session::find;
 use crate::protocol::SessionName;
@@ -28,16 +28,17 @@ impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
         let mut statuses = cx.call(ListQueues)?;
         statuses.retain(|status| self.session.admits(&status.session_id));
-        if let Some(name) = self.session.name.as_ref().filter(|_| statuses.is_empty()) {
+        if statuses.is_empty()
+            && let Some(name) = &self.session.name
+        {
             return Err(find::unknown(name));
         }
-        let rows = statuses.iter().flat_map(|s| {
-            s.items.iter().map(|item| QueueRow {
-                session_id: &s.session_id,
-                item,
-            })
-        });
-        let rows: Vec<QueueRow<'_>> = rows.collect();
+
+        let mut rows = Vec::new();
+        for status in &statuses {
+            let session_id = &status.session_id;
+            rows.extend(status.items.iter().map(|item| QueueRow { session_id, item }));
+        }
         if rows.is_empty() {
             cx.out.hint_if_terminal("nothing is waiting");
         }
@@ -51,29 +52,20 @@ impl Args {
             "MESSAGE",
             "REASON",
         ];
-        cx.out.list(
-            &rows,
-            headings,
-            |QueueRow {
-                 session_id,
-                 item:
-                     Pending {
-                         record,
-                         state,
-                         reason,
-                     },
-             }| {
-                [
-                    session_id.to_string(),
-                    record.seq.to_string(),
-                    state.to_string(),
-                    local_time(record.queued_at),
-                    record.item.kind().into(),
-                    cell(record.item.channel().map(|channel| format!("#{channel}"))),
-                    cell(record.item.message_id()),
-                    cell(reason.as_ref()),
-                ]
-            },
-        )
+        cx.out.list(&rows, headings, cells)
     }
+}
+
+fn cells(row: &QueueRow<'_>) -> [String; 8] {
+    let record = &row.item.record;
+    [
+        row.session_id.to_string(),
+        record.seq.to_string(),
+        row.item.state.to_string(),
+        local_time(record.queued_at),
+        record.item.kind().into(),
+        channel_cell(record.item.channel()),
+        cell(record.item.message_id()),
+        cell(row.item.reason.as_ref()),
+    ]
 }

@@ -17,12 +17,10 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
-        act(
-            cx,
-            &EngineAction::Revert {
+        let action = EngineAction::Revert {
                 session_id: self.session.name,
                 seq: self.seq,
-            },
-        )
+            };
+act(cx, &action)
     }
 }

@@ -33,65 +33,53 @@ pub struct Args {
 impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
         let channel = &self.channel.name;
-        let newcomers = match (self.session, &self.names[..]) {
-            (None, _) => self.names.into_iter().map(Newcomer::Named).collect(),
-            (Some(session), [] | [_]) => {
-                let handle = self
-                    .names
-                    .first()
-                    .map(|name| name.as_str().parse())
-                    .transpose()?;
-                vec![Newcomer::Session { session, handle }]
-            }
-            (Some(_), _) => {
-                return Err(Error::usage(
-                    "--session binds one member, but several were named",
-                ));
-            }
+        let newcomers = match self.session {
+            Some(session) => vec![bound_newcomer(session, &self.names)?],
+            None => self.names.into_iter().map(Newcomer::Named).collect(),
         };
-        let added = cx.call(AddMembers {
+        let additions = cx.call(AddMembers {
             channel: channel.clone(),
             newcomers,
             traits: self.traits.into(),
         })?;
-        added
-            .iter()
-            .try_for_each(|added| announce(cx, channel, added))
+        for added in &additions {
+            print_added(cx, channel, added)?;
+        }
+        Ok(())
     }
 }
 
-pub fn announce(
-    cx: &mut Invocation,
-    channel: &ChannelName,
-    Added { member, is_new }: &Added,
-) -> Result<()> {
+/// With `--session`, a name is the handle that the session gets.
+fn bound_newcomer(session: SessionName, names: &[SessionName]) -> Result<Newcomer> {
+    let handle = match names {
+        [] => None,
+        [name] => Some(name.as_str().parse()?),
+        _ => return Err(Error::usage("--session binds one member, but several were named")),
+    };
+    Ok(Newcomer::Session { session, handle })
+}
+
+/// Prints that a member was added, and says so if nothing can wake it.
+pub fn print_added(cx: &mut Invocation, channel: &ChannelName, added: &Added) -> Result<()> {
+    let member = &added.member;
     let handle = &member.handle;
-    match is_new {
-        true => cx
-            .out
-            .result(member, format_args!("added @{handle} to #{channel}"))?,
-        false => cx
-            .out
-            .result(member, format_args!("@{handle} is already in #{channel}"))?,
-    }
+    let line = if added.is_new {
+        format!("added @{handle} to #{channel}")
+    } else {
+        format!("@{handle} is already in #{channel}")
+    };
+    cx.out.result(member, line)?;
     cx.out.flush()?;
-    match &member.session {
-        Some(session)
-            if cx
-                .call(ListSessions)?
-                .iter()
-                .all(|known| known.name != *session) =>
-        {
+
+    if let Some(session) = &member.session {
+        let sessions = cx.call(ListSessions)?;
+        if !sessions.iter().any(|known| known.name == *session) {
             output::warning(&format!(
                 "there is no session {session} yet; its messages wait until desk sessions add registers it"
             ));
         }
-        None if member.is_agent() => {
-            output::hint(&format!(
-                "@{handle} has no session: it can post and read, and is never woken"
-            ));
-        }
-        _ => {}
+    } else if member.is_agent() {
+        output::hint(&format!("@{handle} has no session: it can post and read, and is never woken"));
     }
     Ok(())
 }

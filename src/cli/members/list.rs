@@ -3,7 +3,7 @@ use serde::Serialize;
 use crate::Result;
 use crate::cli::args::InChannel;
 use crate::cli::invocation::Invocation;
-use crate::cli::output::cell;
+use crate::cli::output::{cell, joined};
 use crate::ops::ShowChannel;
 use crate::protocol::Member;
 
@@ -26,37 +26,37 @@ impl Args {
         let channel = cx.call(ShowChannel {
             channel: self.channel.name,
         })?;
-        let row = |member| MemberRow {
-            member,
-            lead: channel.lead() == Some(member),
-        };
-        let rows: Vec<MemberRow<'_>> = channel.members.iter().map(row).collect();
-        cx.out.list(
-            &rows,
-            ["MEMBER", "TYPE", "SESSION", "FLAGS", "ROLE"],
-            |MemberRow { member, lead }| {
-                let flags = [
-                    ("lead", *lead),
-                    ("supervisor", member.supervisor),
-                    ("muted", member.muted),
-                    ("damaged", member.damaged),
-                ];
-                let flags: Vec<_> = flags
-                    .iter()
-                    .filter(|(_, set)| *set)
-                    .map(|(name, _)| *name)
-                    .collect();
-                let away = member.away.as_ref().map(|away| format!("on {}", away.host));
-                let session = away.unwrap_or(cell(member.session.as_ref()));
-                let role = cell(member.role.as_ref());
-                [
-                    format!("@{}", member.handle),
-                    member.kind.to_string(),
-                    session,
-                    flags.join(","),
-                    role,
-                ]
-            },
-        )
+        let rows: Vec<MemberRow<'_>> = channel
+            .members
+            .iter()
+            .map(|member| MemberRow {
+                member,
+                lead: channel.lead() == Some(member),
+            })
+            .collect();
+        let headings = ["MEMBER", "TYPE", "SESSION", "FLAGS", "ROLE"];
+        cx.out.list(&rows, headings, cells)
     }
+}
+
+fn cells(row: &MemberRow<'_>) -> [String; 5] {
+    let member = row.member;
+    let session = match &member.away {
+        Some(away) => format!("on {}", away.host),
+        None => cell(member.session.as_ref()),
+    };
+    let flags = [
+        ("lead", row.lead),
+        ("supervisor", member.supervisor),
+        ("muted", member.muted),
+        ("damaged", member.damaged),
+    ];
+    let set_flags = flags.iter().filter(|(_, is_set)| *is_set).map(|(name, _)| name);
+    [
+        format!("@{}", member.handle),
+        member.kind.to_string(),
+        session,
+        joined(set_flags, ","),
+        cell(member.role.as_ref()),
+    ]
 }

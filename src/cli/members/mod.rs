@@ -8,7 +8,7 @@ mod remove;
 mod set;
 mod shared;
 
-pub use self::add::announce;
+pub use self::add::print_added;
 
 use super::invocation::Invocation;
 use crate::Result;
@@ -34,8 +34,8 @@ impl Command {
             Self::Add(args) => args.run(cx),
             Self::Set(args) => args.run(cx),
             Self::Remove(args) => args.run(cx),
-            Self::Mute(args) => args.run(cx, true),
-            Self::Unmute(args) => args.run(cx, false),
+            Self::Mute(args) => args.mute(cx),
+            Self::Unmute(args) => args.unmute(cx),
             Self::Lead(args) => args.run(cx),
         }
     }

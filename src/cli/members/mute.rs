@@ -1,4 +1,4 @@
-use super::shared::{Chosen, report};
+use super::shared::{MemberList, print_changed};
 use crate::Result;
 use crate::cli::invocation::Invocation;
 use crate::ops::SetMembers;
@@ -6,22 +6,21 @@ use crate::ops::SetMembers;
 #[derive(Debug, clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    chosen: Chosen,
+    members: MemberList,
 }
 
 impl Args {
-    pub fn run(self, cx: &mut Invocation, muted: bool) -> Result<()> {
-        let Chosen { channel, handles } = &self.chosen;
-        let changed = cx.call(SetMembers::muting(
-            channel.name.clone(),
-            handles.clone(),
-            muted,
-        ))?;
-        report(
-            cx,
-            &changed,
-            [if muted { "muted" } else { "unmuted" }, "in"],
-            &channel.name,
-        )
+    pub fn mute(self, cx: &mut Invocation) -> Result<()> {
+        let MemberList { channel, handles } = self.members;
+        let muted = true;
+        let changed = cx.call(SetMembers::muting(channel.name.clone(), handles, muted))?;
+        print_changed(cx, &changed, |handle| format!("muted @{handle} in #{}", channel.name))
+    }
+
+    pub fn unmute(self, cx: &mut Invocation) -> Result<()> {
+        let MemberList { channel, handles } = self.members;
+        let muted = false;
+        let changed = cx.call(SetMembers::muting(channel.name.clone(), handles, muted))?;
+        print_changed(cx, &changed, |handle| format!("unmuted @{handle} in #{}", channel.name))
     }
 }

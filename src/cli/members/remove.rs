@@ -1,4 +1,4 @@
-use super::shared::{Chosen, report};
+use super::shared::{MemberList, print_changed};
 use crate::Result;
 use crate::cli::invocation::Invocation;
 use crate::ops::RemoveMembers;
@@ -7,16 +7,16 @@ use crate::ops::RemoveMembers;
 #[derive(Debug, clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    chosen: Chosen,
+    members: MemberList,
 }
 
 impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
-        let Chosen { channel, handles } = &self.chosen;
+        let MemberList { channel, handles } = &self.members;
         let removed = cx.call(RemoveMembers {
             channel: channel.name.clone(),
             handles: handles.clone(),
         })?;
-        report(cx, &removed, ["removed", "from"], &channel.name)
+        print_changed(cx, &removed, |handle| format!("removed @{handle} from #{}", channel.name))
     }
 }

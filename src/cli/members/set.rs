@@ -1,6 +1,6 @@
 use clap_complete::ArgValueCandidates;
 
-use super::shared::{Chosen, TraitArgs, report};
+use super::shared::{MemberList, TraitArgs, print_changed};
 use crate::Result;
 use crate::cli::complete;
 use crate::cli::invocation::Invocation;
@@ -15,7 +15,7 @@ use crate::protocol::SessionName;
     .args(["session", "no_session", "kind", "role", "functions", "supervisor", "max_idle"]))]
 pub struct Args {
     #[command(flatten)]
-    chosen: Chosen,
+    members: MemberList,
 
     /// Bind the member to this session, which its messages then wake
     #[arg(long, add = ArgValueCandidates::new(complete::sessions))]
@@ -31,8 +31,9 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
-        let Chosen { channel, handles } = &self.chosen;
-        let session = (self.no_session || self.session.is_some()).then_some(self.session);
+        let MemberList { channel, handles } = &self.members;
+        // `None` leaves the binding as it is, and `Some(None)` clears it.
+let session = if self.no_session { Some(None) } else { self.session.map(Some) };
         let changed = cx.call(SetMembers {
             channel: channel.name.clone(),
             handles: handles.clone(),
@@ -40,6 +41,6 @@ impl Args {
             muted: None,
             traits: self.traits.into(),
         })?;
-        report(cx, &changed, ["updated", "in"], &channel.name)
+        print_changed(cx, &changed, |handle| format!("updated @{handle} in #{}", channel.name))
     }
 }

@@ -1,17 +1,18 @@
 //! Arguments and output that the member verbs share.
 
-use clap_complete::ArgValueCandidates;
 use std::time::Duration;
+
+use clap_complete::ArgValueCandidates;
 
 use crate::Result;
 use crate::cli::args::{InChannel, text};
 use crate::cli::complete;
 use crate::cli::invocation::Invocation;
 use crate::ops::Traits;
-use crate::protocol::{ChannelName, Handle, Line, Member, MemberType, time};
+use crate::protocol::{Handle, Line, Member, MemberType, time};
 
 #[derive(Debug, clap::Args)]
-pub struct Chosen {
+pub struct MemberList {
     #[command(flatten)]
     pub channel: InChannel,
 
@@ -46,36 +47,12 @@ pub struct TraitArgs {
 }
 
 impl From<TraitArgs> for Traits {
-    fn from(
-        TraitArgs {
-            kind,
-            role,
-            functions,
-            supervisor,
-            max_idle,
-        }: TraitArgs,
-    ) -> Self {
-        Self {
-            kind,
-            role,
-            functions,
-            supervisor,
-            max_idle,
-        }
-    }
-}
+fn from(args: TraitArgs) -> Self { Self {kind: args.kind,role: args.role,functions: args.functions,supervisor: args.supervisor,max_idle: args.max_idle,}}}
 
-/// Prints "`done` @member `preposition` #channel" for each.
-pub fn report(
-    cx: &mut Invocation,
-    members: &[Member],
-    [done, preposition]: [&str; 2],
-    channel: &ChannelName,
-) -> Result<()> {
-    members.iter().try_for_each(|member| {
-        cx.out.result(
-            member,
-            format_args!("{done} @{} {preposition} #{channel}", member.handle),
-        )
-    })
+/// Prints each member as JSON, or else the line that `describe` makes of its handle.
+pub fn print_changed(cx: &mut Invocation, members: &[Member], describe: impl Fn(&Handle) -> String) -> Result<()> {
+    for member in members {
+        cx.out.result(member, describe(&member.handle))?;
+    }
+    Ok(())
 }

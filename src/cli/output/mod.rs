@@ -8,7 +8,7 @@ mod painter;
 mod stderr;
 mod stdout;
 
-pub use cells::{cell, joined, short_path};
+pub use cells::{cell, channel_cell, channel_list, joined, short_path};
 pub use painter::Painter;
 pub use stderr::{error, hint, index_progress, progress, spinner, warning};
 pub use stdout::{Mode, Out};

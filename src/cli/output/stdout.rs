@@ -58,7 +58,9 @@ impl Out {
 
     /// Prints text as it is, with no line break added, and flushes it.
     pub fn write_now(&mut self, text: &str) -> Result<()> {
-        self.writer.write_all(text.as_bytes()).map_err(write_error)?;
+        self.writer
+            .write_all(text.as_bytes())
+            .map_err(write_error)?;
         self.flush()
     }
 

@@ -25,7 +25,9 @@ impl Init {
         if written.check.is_some() {
             output::hint("start them: desk up");
         } else {
-            output::warning("no test command was found; set check in desk.toml, and then run desk up");
+            output::warning(
+                "no test command was found; set check in desk.toml, and then run desk up",
+            );
         }
         Ok(())
     }

@@ -30,7 +30,10 @@ pub fn team_here(cx: &Invocation) -> Result<Option<ChannelName>> {
 }
 
 /// The channel that the user has named, or else that of the team here.
-pub fn channel_or_team_here(cx: &Invocation, named: Option<ChannelName>) -> Result<Option<ChannelName>> {
+pub fn channel_or_team_here(
+    cx: &Invocation,
+    named: Option<ChannelName>,
+) -> Result<Option<ChannelName>> {
     if named.is_some() {
         return Ok(named);
     }

@@ -63,20 +63,13 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
-        let connection = match (self.tmux, self.codex_thread) {
-            (Some(target), _) => SessionAddress::Tmux {
-                target,
-                socket: self.socket,
-                hold: !self.no_hold,
-            },
-            (_, Some(thread)) => SessionAddress::Codex {
-                thread,
-                profile: self.profile,
-            },
-            _ => SessionAddress::Exec {
-                command: self.exec.unwrap_or_default(),
-                timeout: self.timeout,
-            },
+        let connection = if let Some(target) = self.tmux {
+            SessionAddress::Tmux { target, socket: self.socket, hold: !self.no_hold }
+        } else if let Some(thread) = self.codex_thread {
+            SessionAddress::Codex { thread, profile: self.profile }
+        } else {
+            // clap requires one of the three.
+            SessionAddress::Exec { command: self.exec.unwrap_or_default(), timeout: self.timeout }
         };
         let add = AddSession {
             name: self.name,
@@ -84,9 +77,10 @@ impl Args {
             dir: self.dir,
             replace: self.replace,
         };
-        let (session, hazard) = cx.call(add)?;
-        if let Some(hazard) = hazard {
-            output::hint(&format!("deliveries will wait for now: {hazard}"));
+
+        let (session, hold_reason) = cx.call(add)?;
+        if let Some(hold_reason) = hold_reason {
+            output::hint(&format!("deliveries will wait for now: {hold_reason}"));
         }
         let name = &session.name;
         let via = &session.via;

@@ -1,6 +1,7 @@
 use crate::Result;
 use crate::cli::invocation::Invocation;
 use crate::ops::ListSessions;
+use crate::protocol::Session;
 
 /// List the sessions
 #[derive(Debug, clap::Args)]
@@ -14,20 +15,17 @@ impl Args {
                 "there are no sessions yet; add one: desk sessions add NAME --tmux TARGET",
             );
         }
-        cx.out.list(
-            &sessions,
-            ["SESSION", "TYPE", "TRANSPORT", "TARGET", "FOLDER"],
-            |s| {
-                let transport = s.via.transport().into();
-                let dir = s.dir.display().to_string();
-                [
-                    s.name.to_string(),
-                    s.kind.to_string(),
-                    transport,
-                    s.via.to_string(),
-                    dir,
-                ]
-            },
-        )
+        let headings = ["SESSION", "TYPE", "TRANSPORT", "TARGET", "FOLDER"];
+        cx.out.list(&sessions, headings, cells)
     }
+}
+
+fn cells(session: &Session) -> [String; 5] {
+    [
+        session.name.to_string(),
+        session.kind.to_string(),
+        session.via.transport().into(),
+        session.via.to_string(),
+        session.dir.display().to_string(),
+    ]
 }

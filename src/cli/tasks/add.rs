@@ -1,8 +1,9 @@
+use std::ffi::OsString;
 use std::path::PathBuf;
 
 use clap_complete::ArgValueCandidates;
 
-use super::shared::{self, OnBoard};
+use super::shared::{self, BoardArgs};
 use crate::cli::input::Text;
 use crate::cli::invocation::Invocation;
 use crate::cli::{args, complete};
@@ -17,9 +18,9 @@ use crate::{Error, Result};
 #[derive(Debug, clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    board: OnBoard,
+    board: BoardArgs,
     /// One line; words are joined by spaces
-    title: Vec<std::ffi::OsString>,
+    title: Vec<OsString>,
     /// Say more of what is to be done, in markdown
     #[arg(long, value_name = "TEXT", value_parser = args::text::<Body>)]
     brief: Option<Body>,
@@ -51,52 +52,39 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
-        let Self {
-            board,
-            title,
-            brief,
-            file,
-            after,
-            assignee,
-            priority,
-            paths,
-            no_code,
-            review,
-            key,
-        } = self;
-        let board = board.open(cx, title)?;
-        let title = board
-            .words
-            .iter()
-            .map(shared::parsed)
-            .collect::<Result<Vec<String>>>()?;
-        if title.is_empty() {
-            return Err(shared::missing("title"));
-        } else if let Some(id) = title
-            .iter()
-            .find(|word| !after.is_empty() && word.parse::<TaskId>().is_ok())
-        {
-            return Err(Error::usage(format!("{id} would be a word of the title"))
-                .hint("join ids with commas, as in --after t1,t2, or put the title in quotes"));
-        }
-        let read = file
-            .map(|path| Text::new(Vec::new(), Some(path))?.body())
-            .transpose()?;
-        let title = title.join(" ").parse()?;
-        let spec = TaskSpec {
-            title,
-            after,
-            assignee,
-            priority,
-            paths,
-            no_code,
-            review,
-            key,
+        let board = self.board.open(cx, self.title)?;
+        let title = join_title(&board.words, &self.after)?;
+        let brief = match self.file {
+            Some(path) => Some(Text::new(Vec::new(), Some(path))?.body()?),
+            None => self.brief,
         };
-        let task = board.order(TaskCommand::Add {
-            spec,
-            brief: brief.or(read),
-        })?;
+        let spec = TaskSpec {
+            title: title.parse()?,
+            after: self.after,
+            assignee: self.assignee,
+            priority: self.priority,
+            paths: self.paths,
+            no_code: self.no_code,
+            review: self.review,
+            key: self.key,
+        };
+
+        let task = board.change(TaskCommand::Add { spec, brief })?;
         cx.out.result(&task, task.id)
     }
+}
+
+fn join_title(words: &[OsString], after: &[TaskId]) -> Result<String> {
+    let words: Vec<String> = words.iter().map(shared::parse_word).collect::<Result<_>>()?;
+    if words.is_empty() {
+        return Err(shared::missing("title"));
+    }
+    // In `--after t1 t2`, clap takes t2 for a word of the title.
+    if !after.is_empty()
+        && let Some(id) = words.iter().find(|word| word.parse::<TaskId>().is_ok())
+    {
+        return Err(Error::usage(format!("{id} would be a word of the title"))
+            .hint("join ids with commas, as in --after t1,t2, or put the title in quotes"));
+    }
+    Ok(words.join(" "))
 }

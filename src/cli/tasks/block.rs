@@ -1,4 +1,4 @@
-use super::shared::{self, OnBoard, Statement};
+use super::shared::{self, BoardArgs, HeldTaskArgs};
 use crate::Result;
 use crate::cli::invocation::Invocation;
 use crate::protocol::team::task::TaskCommand;
@@ -10,15 +10,15 @@ use crate::protocol::team::task::TaskCommand;
 #[derive(Debug, clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    board: OnBoard,
+    board: BoardArgs,
     #[command(flatten)]
-    question: Statement,
+    question: HeldTaskArgs,
 }
 
 impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
         let (board, held, question) = self.question.read(cx, self.board)?;
-        let task = board.order(TaskCommand::Block { held, question })?;
-        shared::announce(&mut cx.out, &task)
+        let task = board.change(TaskCommand::Block { held, question })?;
+        shared::print_state(&mut cx.out, &task)
     }
 }

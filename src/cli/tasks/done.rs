@@ -1,16 +1,16 @@
 use std::time::{Duration, Instant};
 
-use super::shared::{self, OnBoard, Statement};
+use super::shared::{self, BoardClient, BoardArgs, HeldTaskArgs};
 use crate::cli::invocation::Invocation;
 use crate::cli::output;
-use crate::client::Client;
 use crate::error::Kind;
 use crate::ops::{AwaitTasks, ShowTask, TaskProgress, WaitOutcome};
-use crate::protocol::team::task::{TaskCommand, TaskState};
+use crate::protocol::team::task::{TaskCommand, TaskId, TaskState};
 use crate::protocol::{text, time};
 use crate::{Error, Result};
 
-const QUIET: Duration = Duration::from_secs(5);
+/// How often a long wait checks whether the task has a new next step to report.
+const REPORT_INTERVAL: Duration = Duration::from_secs(5);
 
 /// Finish the task that you hold, with a summary
 ///
@@ -19,9 +19,9 @@ const QUIET: Duration = Duration::from_secs(5);
 #[derive(Debug, clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    board: OnBoard,
+    board: BoardArgs,
     #[command(flatten)]
-    summary: Statement,
+    summary: HeldTaskArgs,
     /// Wait for the review and the landing: exit 0 once it is done, and 6 if it comes back
     #[arg(long)]
     wait: bool,
@@ -30,75 +30,71 @@ pub struct Args {
     timeout: Option<Duration>,
 }
 
-/// Waits for the task, and during a long wait prints its next step, which may be the caller's own.
-fn await_telling(
-    client: &Client,
-    wait: &AwaitTasks,
-    timeout: Option<Duration>,
-) -> Result<TaskProgress> {
-    let started = Instant::now();
-    let mut told = None;
-    loop {
-        let left = timeout.map(|timeout| timeout.saturating_sub(started.elapsed()));
-        let patience = left.unwrap_or(QUIET).min(QUIET);
-        let progress = client.await_tasks(wait, Some(patience), || true)?;
-        if progress.outcome != WaitOutcome::Pending || left == Some(patience) {
-            return Ok(progress);
-        }
-        let now = progress
-            .tasks
-            .into_iter()
-            .find_map(|task| Some((task.id, task.next?)));
-        if let Some((id, next)) = now.as_ref().filter(|_| now != told) {
-            output::progress(format_args!("{id}: {}\n", text::inert_line(next)));
-        }
-        told = now;
-    }
-}
-
 impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
         let (board, held, summary) = self.summary.read(cx, self.board)?;
-        let task = board.order(TaskCommand::Done { held, summary })?;
+        let task = board.change(TaskCommand::Done { held, summary })?;
         if !self.wait || task.state == TaskState::Done {
-            return shared::announce(&mut cx.out, &task);
+            return shared::print_state(&mut cx.out, &task);
         }
-        let channel = board.channel;
-        let id = task.id;
-        let wait = AwaitTasks {
-            channel: channel.clone(),
-            ids: vec![id],
-            review: true,
-            patience: None,
-        };
         if task.state == TaskState::Landing && !board.client.is_served() {
             output::hint("no server is running, so nothing lands; start one: desk up");
         }
-        let progress = await_telling(&board.client, &wait, self.timeout)?;
-        progress
-            .tasks
-            .iter()
-            .try_for_each(|task| shared::announce(&mut cx.out, task))?;
+
+        let id = task.id;
+        let progress = await_task(&board, id, self.timeout)?;
+        for task in &progress.tasks {
+            shared::print_state(&mut cx.out, task)?;
+        }
         match progress.outcome {
             WaitOutcome::Finished => Ok(()),
-            WaitOutcome::Pending => Err(Error::new(
-                Kind::TimedOut,
-                format!("timed out, with {id} not done yet"),
-            )),
+            WaitOutcome::Pending => {
+                let problem = format!("timed out, with {id} not done yet");
+                Err(Error::new(Kind::TimedOut, problem))
+            }
             WaitOutcome::Stuck => {
-                let why = board
-                    .client
-                    .call(ShowTask {
-                        channel,
-                        id,
-                        diff: false,
-                    })?
-                    .setback;
-                Err(Error::new(
-                    Kind::NoAnswer,
-                    format!("{id} is not done. {}", why.unwrap_or_default()).trim_end(),
-                ))
+                let problem = format!("{id} is not done. {}", last_setback(&board, id)?);
+                Err(Error::new(Kind::NoAnswer, problem.trim_end()))
             }
         }
     }
+}
+
+/// Waits for the task, and during a long wait prints its next step, which may be the caller's own.
+fn await_task(board: &BoardClient, id: TaskId, timeout: Option<Duration>) -> Result<TaskProgress> {
+    let wait = AwaitTasks {
+        channel: board.channel.clone(),
+        ids: vec![id],
+        review: true,
+        patience: None,
+    };
+    let started = Instant::now();
+    let mut reported_step = None;
+    loop {
+        let time_left = timeout.map_or(Duration::MAX, |limit| limit.saturating_sub(started.elapsed()));
+        let is_last_wait = time_left <= REPORT_INTERVAL;
+        let interval = time_left.min(REPORT_INTERVAL);
+        let progress = board.client.await_tasks(&wait, Some(interval))?;
+        if progress.outcome != WaitOutcome::Pending || is_last_wait {
+            return Ok(progress);
+        }
+
+        let next_step = progress.tasks.into_iter().find_map(|task| task.next);
+        if next_step != reported_step
+            && let Some(step) = &next_step
+        {
+            output::progress(format_args!("{id}: {}\n", text::inert_line(step)));
+        }
+        reported_step = next_step;
+    }
+}
+
+/// Says why the task last came back to its holder. The text is empty if it never has.
+fn last_setback(board: &BoardClient, id: TaskId) -> Result<String> {
+    let details = board.client.call(ShowTask {
+        channel: board.channel.clone(),
+        id,
+        diff: false,
+    })?;
+    Ok(details.setback.unwrap_or_default())
 }

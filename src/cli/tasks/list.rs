@@ -34,7 +34,7 @@ pub struct Args {
 }
 
 /// The 256-colour code of a task's id.
-fn tint(task: &TaskView) -> Option<u8> {
+fn id_colour(task: &TaskView) -> Option<u8> {
     match task.state {
         TaskState::Working => Some(35),
         TaskState::Blocked => Some(160),
@@ -46,61 +46,39 @@ fn tint(task: &TaskView) -> Option<u8> {
 
 impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
-        let Self {
-            channel,
-            speaker,
-            ready,
-            mine,
-            all,
-            graph,
-        } = self;
-        let channel = if channel.is_some() {
-            channel
-        } else {
-            project::team_here(cx)?
-        };
+        let channel = project::channel_or_team_here(cx, self.channel)?;
         let names_channels = channel.is_none();
-        let tasks = cx.client_as(speaker)?.call(ListTasks {
+        let tasks = cx.client_as(self.speaker)?.call(ListTasks {
             channel,
-            ready,
-            mine,
-            all,
+            ready: self.ready,
+            mine: self.mine,
+            all: self.all,
         })?;
         if tasks.is_empty() {
             cx.out.hint_if_terminal("no task is left to list; add one with desk tasks add, or see finished ones with --all");
         }
-        if graph && cx.out.mode != Mode::Json {
-            return tasks
-                .chunk_by(|a, b| a.channel == b.channel)
-                .try_for_each(|it| graph::draw(&mut cx.out, it));
+
+        if self.graph && cx.out.mode != Mode::Json {
+            for board in tasks.chunk_by(|task, next| task.channel == next.channel) {
+                graph::draw(&mut cx.out, board)?;
+            }
+            return Ok(());
         }
-        cx.out.coloured_list(
-            &tasks,
-            ["TASK", "STATE", "HOLDER", "TITLE", "NEXT"],
-            tint,
-            |task| {
-                let TaskView {
-                    channel,
-                    id,
-                    state,
-                    holder,
-                    title,
-                    next,
-                    ..
-                } = task;
-                let name = if names_channels {
-                    format!("{channel}/{id}")
-                } else {
-                    id.to_string()
-                };
-                [
-                    name,
-                    state.to_string(),
-                    cell(holder.as_ref()),
-                    title.clone(),
-                    cell(next.as_ref()),
-                ]
-            },
-        )
+
+        let headings = ["TASK", "STATE", "HOLDER", "TITLE", "NEXT"];
+        cx.out.coloured_list(&tasks, headings, id_colour, |task| {
+            let name = if names_channels {
+                format!("{}/{}", task.channel, task.id)
+            } else {
+                task.id.to_string()
+            };
+            [
+                name,
+                task.state.to_string(),
+                cell(task.holder.as_ref()),
+                task.title.clone(),
+                cell(task.next.as_ref()),
+            ]
+        })
     }
 }

@@ -1,4 +1,4 @@
-use super::shared::{self, OfTask, OnBoard};
+use super::shared::{self, TaskIdArg, BoardArgs};
 use crate::Result;
 use crate::cli::args;
 use crate::cli::invocation::Invocation;
@@ -11,9 +11,9 @@ use crate::protocol::team::task::TaskCommand;
 #[command(group = clap::ArgGroup::new("verdict").args(["approve", "reject"]).required(true))]
 pub struct Args {
     #[command(flatten)]
-    board: OnBoard,
+    board: BoardArgs,
     #[command(flatten)]
-    task: OfTask,
+    task: TaskIdArg,
     /// The task is then done
     #[arg(long)]
     approve: bool,
@@ -26,7 +26,7 @@ impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
         let board = self.board.open(cx, self.task.id)?;
         let id = board.required_id()?;
-        let order = if self.approve {
+        let command = if self.approve {
             TaskCommand::Approve { id, since: None }
         } else {
             TaskCommand::Reject {
@@ -35,7 +35,7 @@ impl Args {
                 since: None,
             }
         };
-        let task = board.order(order)?;
-        shared::announce(&mut cx.out, &task)
+        let task = board.change(command)?;
+        shared::print_state(&mut cx.out, &task)
     }
 }

@@ -1,10 +1,10 @@
 use clap_complete::ArgValueCandidates;
 
-use super::shared::{self, OfTask, OnBoard};
+use super::shared::{self, TaskIdArg, BoardArgs};
 use crate::Result;
 use crate::cli::invocation::Invocation;
 use crate::cli::{args, complete};
-use crate::protocol::team::task::{Assignee, Move, TaskChanges, TaskCommand};
+use crate::protocol::team::task::{Assignee, Move, TaskChanges, TaskCommand, TaskId};
 
 /// Release, cancel, reopen or change a task
 ///
@@ -12,9 +12,9 @@ use crate::protocol::team::task::{Assignee, Move, TaskChanges, TaskCommand};
 #[derive(Debug, clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    board: OnBoard,
+    board: BoardArgs,
     #[command(flatten)]
-    task: OfTask,
+    task: TaskIdArg,
     /// End its claim, so that it is open again
     #[arg(long)]
     release: bool,
@@ -44,26 +44,28 @@ pub struct Args {
 impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
         let movement = Move::of_flags(self.release, self.cancel, self.reopen)?;
-        let ids = |ids: Vec<String>| {
-            ids.iter()
-                .filter(|id| !matches!(id.as_str(), "none" | ""))
-                .map(|id| id.parse())
-                .collect()
-        };
-        let after = self.after.map(ids).transpose()?;
-        let no_code = (self.no_code || self.code).then_some(self.no_code);
         let changes = TaskChanges {
             assignee: self.assignee,
             priority: self.priority,
-            after,
-            no_code,
+            after: self.after.as_deref().map(parse_ids).transpose()?,
+            no_code: args::flag_pair(self.no_code, self.code),
         };
+
         let board = self.board.open(cx, self.task.id)?;
-        let task = board.order(TaskCommand::Set {
+        let task = board.change(TaskCommand::Set {
             id: board.required_id()?,
             movement,
             changes,
         })?;
-        shared::announce(&mut cx.out, &task)
+        shared::print_state(&mut cx.out, &task)
     }
+}
+
+/// Parses the values of `--after`, where `none` or an empty value stands for no task.
+fn parse_ids(words: &[String]) -> Result<Vec<TaskId>> {
+    words
+        .iter()
+        .filter(|word| !matches!(word.as_str(), "none" | ""))
+        .map(|word| word.parse())
+        .collect()
 }

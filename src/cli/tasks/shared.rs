@@ -1,3 +1,8 @@
+//! Arguments and output that the task verbs share.
+//!
+//! The channel comes first and may be left out, so clap cannot tell which word is which. The verbs
+//! take raw words, and parse them once the channel is known.
+
 use std::ffi::OsString;
 use std::fmt::Display;
 use std::path::PathBuf;
@@ -18,7 +23,7 @@ use crate::{Error, Result};
 
 /// The board that a verb works on, and who is calling.
 #[derive(Debug, clap::Args)]
-pub struct OnBoard {
+pub struct BoardArgs {
     /// The channel, as ops or #ops. Inside a team's repository or worktrees you may leave it out
     #[arg(add = ArgValueCandidates::new(complete::channels))]
     channel: Option<OsString>,
@@ -33,43 +38,25 @@ pub struct BoardClient {
     pub words: Vec<OsString>,
 }
 
-impl OnBoard {
-    /// `rest` are the arguments after the first, which is itself one of them if the channel is left out.
+impl BoardArgs {
+    /// `rest` holds the verb's other words. If the channel is left out, the word that clap took for
+    /// it is really the first of those.
     pub fn open(
         self,
         cx: &Invocation,
         rest: impl IntoIterator<Item = OsString>,
     ) -> Result<BoardClient> {
-        let mut words = Vec::from_iter(self.channel.into_iter().chain(rest));
+        let mut words: Vec<OsString> = self.channel.into_iter().chain(rest).collect();
         let client = cx.client_as(self.speaker)?;
-        let team = project::team_here(cx)?;
-        let first = words
-            .first()
-            .map(|word| word.to_string_lossy().into_owned())
-            .unwrap_or_default();
-        // A word before a text in quotes is a channel with a typo, and no part of that text.
-        let is_apart = words.len() == 2
-            && words[1].to_string_lossy().contains(' ')
-            && first.parse::<TaskId>().is_err();
-        let names = || -> Result<Vec<ChannelName>> {
-            if project::team_of_sandbox().is_none() {
-                return client.call(ChannelNames);
-            }
-            Ok(client
-                .call(ListChannels {})?
-                .into_iter()
-                .map(|it| it.channel)
-                .collect())
-        };
-        let is_channel = |name: ChannelName| Ok(is_apart || names()?.contains(&name));
-        let channel = match team {
-            Some(team) if !first.parse().map_or(Result::<_>::Ok(false), is_channel)? => team,
-            _ if words.is_empty() => {
-                return Err(
-                    missing("channel").hint("only inside a team's repository can it be left out")
-                );
-            }
-            _ => parsed(&words.remove(0))?,
+
+        let channel = if let Some(team) = project::team_here(cx)?
+            && !starts_with_channel(&client, &words)?
+        {
+            team
+        } else if words.is_empty() {
+            return Err(missing("channel").hint("only inside a team's repository can it be left out"));
+        } else {
+            parse_word(&words.remove(0))?
         };
         Ok(BoardClient {
             channel,
@@ -79,11 +66,37 @@ impl OnBoard {
     }
 }
 
+/// Whether the first word is meant as a channel's name.
+fn starts_with_channel(client: &Client, words: &[OsString]) -> Result<bool> {
+    let Some(first) = words.first().map(|word| word.to_string_lossy()) else {
+        return Ok(false);
+    };
+    let Ok(name) = first.parse::<ChannelName>() else {
+        return Ok(false);
+    };
+
+    // A word before a quoted text is no part of that text. It is a channel, even if it has a typo.
+    let precedes_quoted_text = words.len() == 2 && words[1].to_string_lossy().contains(' ');
+    if precedes_quoted_text && first.parse::<TaskId>().is_err() {
+        return Ok(true);
+    }
+    channel_exists(client, &name)
+}
+
+fn channel_exists(client: &Client, name: &ChannelName) -> Result<bool> {
+    // `ChannelNames` reads the home, which a sandbox hides.
+    if project::team_of_sandbox().is_some() {
+        let summaries = client.call(ListChannels {})?;
+        return Ok(summaries.iter().any(|summary| summary.channel == *name));
+    }
+    Ok(client.call(ChannelNames)?.contains(name))
+}
+
 pub fn missing(what: &str) -> Error {
     Error::usage(format!("the {what} is missing")).hint("see --help")
 }
 
-pub fn parsed<T: FromStr<Err: Display>>(word: &OsString) -> Result<T> {
+pub fn parse_word<T: FromStr<Err: Display>>(word: &OsString) -> Result<T> {
     let word = word
         .to_str()
         .ok_or_else(|| Error::usage("an argument is not valid UTF-8"))?;
@@ -91,19 +104,20 @@ pub fn parsed<T: FromStr<Err: Display>>(word: &OsString) -> Result<T> {
 }
 
 impl BoardClient {
-    pub fn order(&self, order: TaskCommand) -> Result<TaskView> {
-        self.client
-            .call(ChangeTask::new(self.channel.clone(), order))
+    pub fn change(&self, command: TaskCommand) -> Result<TaskView> {
+        self.client.call(ChangeTask::new(self.channel.clone(), command))
     }
 
-    /// For a verb that takes one id at most.
+    /// The task's id, for a verb that takes one at most.
     pub fn id(&self) -> Result<Option<TaskId>> {
-        match &self.words[..] {
-            [] | [_] => self.words.first().map(parsed).transpose(),
-            [first, ..] => Err(Error::not_found(format!(
-                "there is no channel {}",
-                text::excerpt(&first.to_string_lossy(), 80)
-            ))),
+        match self.words.as_slice() {
+            [] => Ok(None),
+            [id] => parse_word(id).map(Some),
+            // With two words left, the first was meant as the channel.
+            [first, ..] => {
+                let name = text::excerpt(&first.to_string_lossy(), 80);
+                Err(Error::not_found(format!("there is no channel {name}")))
+            }
         }
     }
 
@@ -113,7 +127,7 @@ impl BoardClient {
 }
 
 #[derive(Debug, clap::Args)]
-pub struct OfTask {
+pub struct TaskIdArg {
     /// The task's id, such as t1
     #[arg(add = ArgValueCandidates::new(complete::tasks))]
     pub id: Option<OsString>,
@@ -121,7 +135,7 @@ pub struct OfTask {
 
 /// A task that the caller holds, and a text about it.
 #[derive(Debug, clap::Args)]
-pub struct Statement {
+pub struct HeldTaskArgs {
     /// The task's id, which you may leave out, and then the text. With no text or -, that is read from stdin
     #[arg(value_name = "ID | TEXT", add = ArgValueCandidates::new(complete::tasks))]
     words: Vec<OsString>,
@@ -133,31 +147,29 @@ pub struct Statement {
     claim: Option<u32>,
 }
 
-impl Statement {
-    pub fn read(self, cx: &Invocation, board: OnBoard) -> Result<(BoardClient, Held, Body)> {
+impl HeldTaskArgs {
+    pub fn read(self, cx: &Invocation, board: BoardArgs) -> Result<(BoardClient, Held, Body)> {
         let mut board = board.open(cx, self.words)?;
-        let id = board
-            .words
-            .first()
-            .and_then(|word| word.to_str()?.parse().ok());
-        let text = Text::new(board.words.split_off(usize::from(id.is_some())), self.file)?;
-        Ok((
-            board,
-            Held {
-                id,
-                claim: self.claim,
-            },
-            text.body()?,
-        ))
+        let mut words = std::mem::take(&mut board.words);
+        let id = words.first().and_then(|word| word.to_str()?.parse().ok());
+        if id.is_some() {
+            words.remove(0);
+        }
+
+        let held = Held {
+            id,
+            claim: self.claim,
+        };
+        let body = Text::new(words, self.file)?.body()?;
+        Ok((board, held, body))
     }
 }
 
-/// Prints a task's new state, and what moves it next.
-pub fn announce(out: &mut Out, task: &TaskView) -> Result<()> {
-    let next = task
-        .next
-        .as_ref()
-        .map(|next| format!("; next, {next}"))
-        .unwrap_or_default();
-    out.result(task, format_args!("{}: {}{next}", task.id, task.state))
+/// Prints a task's state, and what moves it next.
+pub fn print_state(out: &mut Out, task: &TaskView) -> Result<()> {
+    let TaskView { id, state, .. } = task;
+    match &task.next {
+        Some(next) => out.result(task, format_args!("{id}: {state}; next, {next}")),
+        None => out.result(task, format_args!("{id}: {state}")),
+    }
 }

@@ -1,6 +1,6 @@
 use clap_complete::ArgValueCandidates;
 
-use super::shared::OnBoard;
+use super::shared::BoardArgs;
 use crate::Result;
 use crate::cli::complete;
 use crate::cli::invocation::Invocation;
@@ -14,7 +14,7 @@ use crate::protocol::text;
 #[derive(Debug, clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    board: OnBoard,
+    board: BoardArgs,
     /// The task's id [default: the first that is ready]
     #[arg(add = ArgValueCandidates::new(complete::tasks))]
     id: Option<std::ffi::OsString>,
@@ -23,14 +23,11 @@ pub struct Args {
 impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
         let board = self.board.open(cx, self.id)?;
-        let task = board.order(TaskCommand::Take { id: board.id()? })?;
-        let place = task
-            .worktree
-            .as_ref()
-            .map(|dir| format!("\t{}", text::inert_line(&dir.to_string_lossy())));
-        cx.out.result(
-            &task,
-            format_args!("{}{}", task.id, place.unwrap_or_default()),
-        )
+        let task = board.change(TaskCommand::Take { id: board.id()? })?;
+        let line = match &task.worktree {
+            Some(dir) => format!("{}\t{}", task.id, text::inert_line(&dir.to_string_lossy())),
+            None => task.id.to_string(),
+        };
+        cx.out.result(&task, line)
     }
 }

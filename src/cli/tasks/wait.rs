@@ -2,11 +2,11 @@ use std::time::Duration;
 
 use clap_complete::ArgValueCandidates;
 
-use super::shared::{self, OnBoard};
+use super::shared::{self, BoardArgs};
 use crate::cli::invocation::Invocation;
 use crate::cli::{complete, output};
 use crate::error::Kind;
-use crate::ops::{AwaitTasks, WaitOutcome};
+use crate::ops::{AwaitTasks, TaskProgress, WaitOutcome};
 use crate::protocol::team::task::TaskId;
 use crate::protocol::time;
 use crate::{Error, Result};
@@ -18,7 +18,7 @@ use crate::{Error, Result};
 #[derive(Debug, clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    board: OnBoard,
+    board: BoardArgs,
     /// The tasks' ids [default: all, and any that are added meanwhile]
     #[arg(value_name = "ID", add = ArgValueCandidates::new(complete::tasks))]
     ids: Vec<std::ffi::OsString>,
@@ -36,11 +36,13 @@ impl Args {
         } = self.board.open(cx, self.ids)?;
         let wait = AwaitTasks {
             channel,
-            ids: words.iter().map(shared::parsed).collect::<Result<_>>()?,
+            ids: words.iter().map(shared::parse_word).collect::<Result<_>>()?,
             review: false,
             patience: None,
         };
-        let mut progress = client.await_tasks(&wait, Some(Duration::ZERO), || true)?;
+
+        // The first call does not wait, so that a finished board gets no hint and no spinner.
+        let mut progress = client.await_tasks(&wait, Some(Duration::ZERO))?;
         if progress.outcome == WaitOutcome::Pending {
             if !client.is_served() {
                 output::hint(
@@ -48,28 +50,34 @@ impl Args {
                 );
             }
             let _spinner = output::spinner("waiting for tasks");
-            progress = client.await_tasks(&wait, self.timeout, || true)?;
+            progress = client.await_tasks(&wait, self.timeout)?;
         }
-        progress
-            .tasks
-            .iter()
-            .try_for_each(|task| shared::announce(&mut cx.out, task))?;
-        let left = progress
-            .tasks
-            .iter()
-            .filter(|task| !task.state.is_finished());
-        let left = TaskId::list(&Vec::from_iter(left.map(|task| task.id)));
-        match progress.outcome {
-            WaitOutcome::Finished => Ok(()),
-            WaitOutcome::Stuck => Err(Error::new(
-                Kind::NoAnswer,
-                format!("only a person can move {left}"),
-            )
-            .hint("see what is needed: desk channels inbox")),
-            WaitOutcome::Pending => Err(Error::new(
-                Kind::TimedOut,
-                format!("timed out, with {left} unfinished"),
-            )),
+
+        for task in &progress.tasks {
+            shared::print_state(&mut cx.out, task)?;
+        }
+        require_finished(&progress)
+    }
+}
+
+fn require_finished(progress: &TaskProgress) -> Result<()> {
+    let unfinished: Vec<TaskId> = progress
+        .tasks
+        .iter()
+        .filter(|task| !task.state.is_finished())
+        .map(|task| task.id)
+        .collect();
+    let ids = TaskId::list(&unfinished);
+
+    match progress.outcome {
+        WaitOutcome::Finished => Ok(()),
+        WaitOutcome::Stuck => {
+            let error = Error::new(Kind::NoAnswer, format!("only a person can move {ids}"));
+            Err(error.hint("see what is needed: desk channels inbox"))
+        }
+        WaitOutcome::Pending => {
+            let problem = format!("timed out, with {ids} unfinished");
+            Err(Error::new(Kind::TimedOut, problem))
         }
     }
 }

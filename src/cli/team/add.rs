@@ -23,12 +23,13 @@ pub struct Args {
 impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
         let channel = &self.channel.name;
-        let added = cx.call(AddToTeam {
+        let additions = cx.call(AddToTeam {
             channel: channel.clone(),
             agents: self.agents,
         })?;
-        added
-            .iter()
-            .try_for_each(|added| members::announce(cx, channel, added))
+        for added in &additions {
+            members::print_added(cx, channel, added)?;
+        }
+        Ok(())
     }
 }

@@ -25,23 +25,13 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
-        let Self {
-            channel,
-            agents,
-            goal,
-        } = self;
         let team = cx.call(CreateTeam {
-            channel,
-            goal: goal.unwrap_or_default(),
-            agents,
+            channel: self.channel,
+            goal: self.goal.unwrap_or_default(),
+            agents: self.agents,
         })?;
-        cx.out.result(
-            &team,
-            format_args!(
-                "created #{}, led by @{}",
-                team.channel,
-                cell(team.lead.as_ref())
-            ),
-        )
+        let lead = cell(team.lead.as_ref());
+        let line = format!("created #{}, led by @{lead}", team.channel);
+        cx.out.result(&team, line)
     }
 }

@@ -1,6 +1,6 @@
 use crate::Result;
 use crate::cli::invocation::Invocation;
-use crate::ops::ListTeams;
+use crate::ops::{ListTeams, Team};
 use crate::protocol::Handle;
 
 /// List the channels, with who leads and who is answering
@@ -15,20 +15,17 @@ impl Args {
                 "there are no channels yet; create one: ta channel create NAME AGENT…",
             );
         }
-        cx.out.list(
-            &teams,
-            ["CHANNEL", "LEAD", "AGENTS", "ANSWERING", "GOAL"],
-            |team| {
-                let [lead, agents, answering] =
-                    [team.lead.as_slice(), &team.agents, &team.answering].map(Handle::list);
-                [
-                    format!("#{}", team.channel),
-                    lead,
-                    agents,
-                    answering,
-                    team.goal.to_string(),
-                ]
-            },
-        )
+        let headings = ["CHANNEL", "LEAD", "AGENTS", "ANSWERING", "GOAL"];
+        cx.out.list(&teams, headings, cells)
     }
+}
+
+fn cells(team: &Team) -> [String; 5] {
+    [
+        format!("#{}", team.channel),
+        Handle::list(team.lead.as_slice()),
+        Handle::list(&team.agents),
+        Handle::list(&team.answering),
+        team.goal.to_string(),
+    ]
 }

@@ -9,8 +9,8 @@ use crate::cli::input::Text;
 use crate::cli::invocation::Invocation;
 use crate::cli::printer::Printer;
 use crate::cli::{channels, output};
-use crate::client::{Audience, Patience};
-use crate::ops::sink::Sink;
+use crate::client::{RoundObserver, RoundWaitOptions};
+use crate::ops::Sink;
 use crate::protocol::agent::PermitId;
 use crate::protocol::agent::turn::Permit;
 use crate::protocol::api::wire::Post;
@@ -48,88 +48,92 @@ pub struct Args {
     timeout: Option<Duration>,
 }
 
-struct Viewer<'a> {
-    printer: Printer<'a>,
-    spinner: Option<ProgressBar>,
-    working: Vec<Handle>,
-    announced: HashSet<PermitId>,
+impl Args {
+    pub fn run(self, cx: &mut Invocation) -> Result<()> {
+        let client = cx.client_as(self.speaker)?;
+        let mut post = Post {
+            thread: self.thread,
+            interrupt: self.interrupt,
+            ..Post::new(self.channel.name, self.text.body()?)
+        };
+        let forwarded_env = client.forward_env_to_round(&mut post)?;
+        let posted = client.call(post.clone())?;
+        if self.no_wait {
+            return channels::print_posted(cx, &post.conversation(), &posted);
+        }
+        for warning in &posted.warnings {
+            output::warning(warning);
+        }
+
+        let options = RoundWaitOptions {
+            timeout: self.timeout,
+            starts_server: true,
+            forwarded_env,
+        };
+        let mut observer = RoundPrinter {
+            printer: Printer::new(&mut cx.out, FileName::from(post.thread.clone())),
+            spinner: None,
+            working: Vec::new(),
+            shown_permits: HashSet::new(),
+        };
+        client.await_round(&post.channel, &posted, &options, &mut observer)?;
+
+        if observer.printer.shown == 0 {
+            observer.spinner = None;
+            output::hint(&format!("posted {}; there is no answer to show", posted.id));
+        }
+        Ok(())
+    }
 }
 
-impl Audience for Viewer<'_> {
-    fn post(&mut self, entry: &Entry) -> Result<()> {
-        self.spinner = None;
-        self.printer.show(entry).and_then(|()| self.printer.flush())
-    }
+/// Prints a round's answers on stdout, and whom it waits for on stderr.
+struct RoundPrinter<'a> {
+    printer: Printer<'a>,
+    /// Dropping the spinner clears its line, which must happen before anything else is printed.
+    spinner: Option<ProgressBar>,
+    /// The members that were working at the last poll.
+    working: Vec<Handle>,
+    shown_permits: HashSet<PermitId>,
+}
 
-    fn waiting(&mut self, working: &[Handle], queued: &[Handle], permits: &[Permit]) -> Result<()> {
-        for Permit {
-            id,
-            agent,
-            kind,
-            target,
-            ..
-        } in permits
-            .iter()
-            .filter(|p| self.announced.insert(p.id.clone()))
-        {
+impl RoundPrinter<'_> {
+    fn show_permit_once(&mut self, permit: &Permit) {
+        let Permit { id, agent, kind, target, .. } = permit;
+        let is_new = self.shown_permits.insert(id.clone());
+        if is_new {
             self.spinner = None;
             output::hint(&format!(
                 "{agent} asks to {kind}: {target}\n  waiting for: ta permit {id} [--deny]"
             ));
         }
-        let spinner = self.spinner.get_or_insert_with(|| output::spinner(""));
-        let status = match working {
-            [] => format!("waiting for {}", Handle::list(queued)),
-            _ => format!("working: {}", Handle::list(working)),
+    }
+}
+
+impl RoundObserver for RoundPrinter<'_> {
+    fn on_post(&mut self, entry: &Entry) -> Result<()> {
+        self.spinner = None;
+        self.printer.show(entry)?;
+        self.printer.flush()
+    }
+
+    fn on_waiting(&mut self, working: &[Handle], queued: &[Handle], permits: &[Permit]) -> Result<()> {
+        for permit in permits {
+            self.show_permit_once(permit);
+        }
+
+        let status = if working.is_empty() {
+            format!("waiting for {}", Handle::list(queued))
+        } else {
+            format!("working: {}", Handle::list(working))
         };
-        if spinner.is_hidden() && working.iter().any(|handle| !self.working.contains(handle)) {
+        let spinner = self.spinner.get_or_insert_with(|| output::spinner(""));
+        // With no terminal for a spinner, a line is printed whenever another member starts.
+        let has_new_worker = working.iter().any(|handle| !self.working.contains(handle));
+        if spinner.is_hidden() && has_new_worker {
             output::progress(format_args!("{status}\n"));
         }
         spinner.set_message(status);
         self.working = working.to_vec();
-        Ok(())
-    }
-}
-
-impl Args {
-    pub fn run(self, cx: &mut Invocation) -> Result<()> {
-        let client = cx.client_as(self.speaker)?;
-        let post = Post::new(self.channel.name, self.text.body()?);
-        let mut post = Post {
-            thread: self.thread,
-            interrupt: self.interrupt,
-            ..post
-        };
-        let loan = client.lend_environment(&mut post)?;
-        let posted = client.call(post.clone())?;
-        if self.no_wait {
-            return channels::announce(cx, &post.conversation(), &posted);
-        }
-        posted
-            .warnings
-            .iter()
-            .for_each(|warning| output::warning(warning));
-        let printer = Printer::new(&mut cx.out, FileName::from(post.thread.clone()));
-        let mut viewer = Viewer {
-            printer,
-            spinner: None,
-            working: Vec::new(),
-            announced: HashSet::new(),
-        };
-        client.await_round(
-            &post.channel,
-            &posted,
-            Patience {
-                timeout: self.timeout,
-                starts_server: true,
-                loan,
-            },
-            &mut viewer,
-        )?;
-        if viewer.printer.shown == 0 {
-            viewer.spinner = None;
-            output::hint(&format!("posted {}; there is no answer to show", posted.id));
-        }
         Ok(())
     }
 }

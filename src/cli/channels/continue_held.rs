@@ -33,36 +33,27 @@ impl Args {
             output::hint(&format!(
                 "no limit holds anything in #{channel}; desk status shows budgets and pauses, and desk engine drop NAME discards what they hold"
             ));
+            return Ok(());
         }
-        report(
-            cx,
-            &held,
-            if self.drop {
-                "dropped for"
-            } else {
-                "handed to"
-            },
-        )?;
-        if held.is_empty() || self.drop {
-            Ok(())
-        } else {
-            cx.client()?.ensure_server(None)
+
+        if self.drop {
+            return print_hand_offs(cx, &held, "dropped for");
         }
+        print_hand_offs(cx, &held, "handed to")?;
+        cx.client()?.ensure_server(None)
     }
 }
 
-/// Prints "ID `done` @member" for each.
-pub fn report(cx: &mut Invocation, hand_offs: &[HandOff], done: &str) -> Result<()> {
-    hand_offs
-        .iter()
-        .try_for_each(|it @ HandOff { id, member, .. }| {
-            if it.is_passed_over {
-                cx.out.result(
-                    it,
-                    format_args!("{id} dropped for @{member}, who is muted or has left"),
-                )
-            } else {
-                cx.out.result(it, format_args!("{id} {done} @{member}"))
-            }
-        })
+/// Prints a line such as "ID handed to @member" for each, where `action` is the "handed to".
+pub fn print_hand_offs(cx: &mut Invocation, hand_offs: &[HandOff], action: &str) -> Result<()> {
+    for hand_off in hand_offs {
+        let HandOff { id, member, .. } = hand_off;
+        let line = if hand_off.is_passed_over {
+            format!("{id} dropped for @{member}, who is muted or has left")
+        } else {
+            format!("{id} {action} @{member}")
+        };
+        cx.out.result(hand_off, line)?;
+    }
+    Ok(())
 }
