@@ -52,11 +52,6 @@ pub fn text<T: FromStr>(argument: &str) -> Result<T, T::Err> {
     argument.trim_start_matches(TEXT_MARKER).parse()
 }
 
-/// The setting that a pair of flags such as `--trust` and `--no-trust` asks for, if either is given.
-pub fn flag_pair(on: bool, off: bool) -> Option<bool> {
-    (on || off).then_some(on)
-}
-
 #[derive(Debug, Args)]
 pub struct InChannel {
     /// The channel, as ops or #ops

@@ -33,9 +33,9 @@ struct DeskCli {
 #[derive(Debug, Subcommand)]
 #[command(defer = true)]
 enum Command {
-    Init(project::Init),
-    Up(project::Up),
-    Down(project::Down),
+    Init(project::init::Args),
+    Up(project::up::Args),
+    Down(project::down::Args),
     Sandbox(sandbox::Args),
     /// Create, read and post to channels
     #[command(subcommand)]
@@ -78,7 +78,7 @@ pub fn main() -> ExitCode {
 
 fn run(command: Command, cx: &mut Invocation) -> Result<()> {
     match command {
-        Command::Init(args) => args.run(cx),
+        Command::Init(_) => project::init::run(cx),
         Command::Up(args) => args.run(cx),
         Command::Down(args) => args.run(cx),
         Command::Sandbox(args) => args.run(cx),
@@ -99,7 +99,7 @@ fn run(command: Command, cx: &mut Invocation) -> Result<()> {
         Command::Run(args) => args.run(cx),
         Command::Hook(args) => args.run(cx),
         Command::Doctor(args) => args.run(cx),
-        Command::Demo(args) => args.run(cx),
+        Command::Demo(_) => demo::run(cx),
         Command::Completions(args) => args.run(cx, &DeskCli::command()),
         Command::Man(args) => args.run(DeskCli::command()),
     }

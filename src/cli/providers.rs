@@ -10,24 +10,22 @@ use crate::protocol::text::shell_word;
 #[derive(Debug, clap::Args)]
 pub struct Args {}
 
-impl Args {
-    pub fn run(self, cx: &mut Invocation) -> Result<()> {
-        let Providers { offers, absent, .. } = cx.call(ListProviders)?;
-        let headings = ["PROVIDER", "NAME", "COMMAND", "SIGN IN", "PROBLEM"];
-        cx.out.list(&offers, headings, cells)?;
-        cx.out.flush()?;
+pub fn run(cx: &mut Invocation) -> Result<()> {
+    let Providers { offers, absent, .. } = cx.call(ListProviders)?;
+    let headings = ["PROVIDER", "NAME", "COMMAND", "SIGN IN", "PROBLEM"];
+    cx.out.list(&offers, headings, cells)?;
+    cx.out.flush()?;
 
-        let hint = format!(
-            "not installed: {}. Any ACP agent can be added in settings.json",
-            absent.join(", ")
-        );
-        if offers.is_empty() {
-            output::hint(&hint);
-        } else if !absent.is_empty() {
-            cx.out.hint_if_terminal(&hint);
-        }
-        Ok(())
+    let hint = format!(
+        "not installed: {}. Any ACP agent can be added in settings.json",
+        absent.join(", ")
+    );
+    if offers.is_empty() {
+        output::hint(&hint);
+    } else if !absent.is_empty() {
+        cx.out.hint_if_terminal(&hint);
     }
+    Ok(())
 }
 
 fn cells(offer: &Offer) -> [String; 5] {

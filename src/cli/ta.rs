@@ -37,9 +37,9 @@ enum Command {
     /// Put agents in teams, and give them work
     #[command(subcommand)]
     Channel(team::Command),
-    Init(project::Init),
-    Up(project::Up),
-    Down(project::Down),
+    Init(project::init::Args),
+    Up(project::up::Args),
+    Down(project::down::Args),
     Ask(ask::Args),
     Permit(permit::Args),
     Mcp(mcp::TaArgs),
@@ -54,11 +54,11 @@ pub fn main() -> ExitCode {
 
 fn run(command: Command, cx: &mut Invocation) -> Result<()> {
     match command {
-        Command::Providers(args) => args.run(cx),
+        Command::Providers(_) => providers::run(cx),
         Command::Models(args) => args.run(cx),
         Command::Agent(command) => command.run(cx),
         Command::Channel(command) => command.run(cx),
-        Command::Init(args) => args.run(cx),
+        Command::Init(_) => project::init::run(cx),
         Command::Up(args) => args.run(cx),
         Command::Down(args) => args.run(cx),
         Command::Ask(args) => args.run(cx),

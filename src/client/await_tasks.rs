@@ -8,7 +8,11 @@ use crate::ops::{AwaitTasks, TaskProgress, WaitOutcome};
 
 impl Client {
     /// The outcome is pending only if `timeout` has passed.
-    pub fn await_tasks(&self, wait: &AwaitTasks, timeout: Option<Duration>) -> Result<TaskProgress> {
+    pub fn await_tasks(
+        &self,
+        wait: &AwaitTasks,
+        timeout: Option<Duration>,
+    ) -> Result<TaskProgress> {
         self.await_tasks_or_cancel(wait, timeout, || false)
     }
 

@@ -18,11 +18,11 @@ use tokio_util::codec::{FramedRead, LinesCodec};
 use tokio_util::io::StreamReader;
 
 use crate::error::Kind;
-use crate::ops::{CallFailure, Listed};
+use crate::ops::{CallFailure, Listed, Operation, table};
 use crate::protocol::api::address;
 use crate::protocol::api::operations::{OperationRow, Reach};
 use crate::protocol::api::queries::{Confirmation, Frame};
-use crate::protocol::api::wire::{self, Post};
+use crate::protocol::api::wire::{self, Identity, Post};
 use crate::protocol::text;
 use crate::{Error, Result, runtime};
 
@@ -77,6 +77,15 @@ impl Remote {
             is_loopback,
             ..Self::trusted(base_url.into(), token.into())
         })
+    }
+
+    /// Sends an operation once, with no retry.
+    pub fn call_once<O>(&self, operation: &O, identity: &Identity) -> Result<O::Reply, CallFailure>
+    where
+        O: Operation<Reply: DeserializeOwned> + Listed + Serialize,
+    {
+        let reply = self.call(O::ROW, &table::encode(operation, identity)?)?;
+        table::decode_reply(reply).map_err(|_| self.unrecognised_reply())
     }
 
     /// Sends an encoded operation once, and returns the encoded reply.

@@ -1,8 +1,5 @@
 //! What an operation that runs outside the server does when it needs the server.
 
-use serde::Serialize;
-use serde::de::DeserializeOwned;
-
 use super::connection::Client;
 use super::remote::Remote;
 use super::retry::retry;
@@ -12,11 +9,11 @@ use crate::ops::admin::engine;
 use crate::ops::admin::queues::{self, Detail};
 use crate::ops::message::{held, post, status};
 use crate::ops::{
-    CallFailure, Context, Decide, EngineStatus, FleetTroubles, ForwardedEnv, ListQueues, Listed,
-    MessageStatus, Operation, ServerLink, ShowPresence, table,
+    CallFailure, Context, Decide, EngineStatus, FleetTroubles, ForwardedEnv, ListQueues,
+    MessageStatus, ServerLink, ShowPresence,
 };
 use crate::protocol::ChannelName;
-use crate::protocol::api::wire::{EngineAction, Identity, MessageRef, Post, Posted};
+use crate::protocol::api::wire::{EngineAction, MessageRef, Post, Posted};
 use crate::protocol::message::receipt::Receipt;
 use crate::protocol::session::presence::Presence;
 use crate::protocol::session::queue::QueueStatus;
@@ -25,20 +22,6 @@ use crate::store::host::server_lock;
 use crate::{Error, Result};
 
 impl Client {
-    /// Sends an operation once, with no retry.
-    pub(super) fn send<O>(
-        &self,
-        server: &Remote,
-        operation: &O,
-        identity: &Identity,
-    ) -> Result<O::Reply, CallFailure>
-    where
-        O: Operation<Reply: DeserializeOwned> + Listed + Serialize,
-    {
-        let reply = server.call(O::ROW, &table::encode(operation, identity)?)?;
-        table::decode_reply(reply).map_err(|_| server.unrecognised_reply())
-    }
-
     /// The server that a post has to go through, or `None` if it can simply be appended.
     fn server_for_post(&self, cx: &Context<'_>, post: &Post) -> Option<Remote> {
         // Errors are ignored: a sandbox may hide the server's files, and an append needs none of them.
@@ -82,7 +65,7 @@ impl ServerLink for Client {
             post.after = cx.store.last_id(&post.conversation())?;
             post.id = Some(ids::message_id()?);
         }
-        match self.send(&server, &post, &cx.identity) {
+        match server.call_once(&post, &cx.identity) {
             Ok(posted) => Ok(posted),
             Err(CallFailure::Refused(error)) if error.kind != Kind::Failed => Err(error),
             Err(_) => append_without_server(cx, &post),
@@ -102,16 +85,16 @@ impl ServerLink for Client {
             ),
             ..error
         })?;
-        Ok(retry(|| self.send(&server, change, &cx.identity))?)
+        Ok(retry(|| server.call_once(change, &cx.identity))?)
     }
 
     fn statuses(&self) -> Result<Vec<QueueStatus>> {
-        let reply = self.send(&self.server()?, &EngineStatus {}, &self.identity)?;
+        let reply = self.server()?.call_once(&EngineStatus {}, &self.identity)?;
         Ok(reply.sessions)
     }
 
     fn presence(&self) -> Result<Presence> {
-        Ok(self.send(&self.server()?, &ShowPresence {}, &self.identity)?)
+        Ok(self.server()?.call_once(&ShowPresence {}, &self.identity)?)
     }
 
     fn is_remote(&self) -> bool {
@@ -128,14 +111,14 @@ impl ServerLink for Client {
             engine::act_on_files(cx, &action)?;
             return queues::stored_statuses(cx.home, cx.store, Detail::AllItems);
         }
-        Ok(self.send(&self.server()?, &action, &cx.identity)?.sessions)
+        Ok(self.server()?.call_once(&action, &cx.identity)?.sessions)
     }
 
     fn receipts(&self, cx: &Context<'_>, target: &MessageRef) -> Result<Vec<Receipt>> {
         // Only a server can ask other hosts.
         if is_shared(cx, &target.channel)
             && let Ok(Some(server)) = self.own_server()
-            && let Ok(receipts) = self.send(&server, &MessageStatus(target.clone()), &cx.identity)
+            && let Ok(receipts) = server.call_once(&MessageStatus(target.clone()), &cx.identity)
         {
             return Ok(receipts);
         }
@@ -150,13 +133,15 @@ impl ServerLink for Client {
     }
 
     fn fleet_troubles(&self) -> Result<Vec<String>> {
-        Ok(self.send(&self.server()?, &FleetTroubles {}, &self.identity)?)
+        Ok(self
+            .server()?
+            .call_once(&FleetTroubles {}, &self.identity)?)
     }
 
     fn forward_env(&self, env: ForwardedEnv) {
         if let Ok(Some(server)) = self.own_server() {
             // A server that does not answer runs no round, and the next one is sent this too.
-            let _ = self.send(&server, &env, &self.identity);
+            let _ = server.call_once(&env, &self.identity);
         }
     }
 

@@ -142,7 +142,7 @@ impl Client {
         let receiver = thread::spawn(move || receive_forwarded_envs(&listener));
 
         // `call` would run the operation in this process, which has no forwarded environments.
-        let handed_over = self.send(&server, &HandOverEnvs {}, &self.identity);
+        let handed_over = server.call_once(&HandOverEnvs {}, &self.identity);
         let _ = std::fs::remove_file(&socket);
         handed_over?;
 

@@ -30,7 +30,11 @@ impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
         let named = cx.call(FindAgent(self.agent.name))?;
         let text = self.text.prompt()?;
-        let when_busy = if self.steer { WhenBusy::Steer } else { WhenBusy::Queue };
+        let when_busy = if self.steer {
+            WhenBusy::Steer
+        } else {
+            WhenBusy::Queue
+        };
         ask_once(cx, named, text, when_busy, self.timeouts)
     }
 }

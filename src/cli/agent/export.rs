@@ -16,7 +16,7 @@ impl Args {
         let history = self.conversation.open(cx)?;
         if cx.out.mode == Mode::Json {
             history.read(0, |recorded| cx.out.json(&recorded))?;
- return Ok(());
+            return Ok(());
         }
         turns::export(&history, |text| cx.out.line(text))
     }

@@ -8,17 +8,18 @@ use crate::ops::{AgentOverview, AgentState, ListAgents};
 #[derive(Debug, clap::Args)]
 pub struct Args {}
 
-impl Args {
-    pub fn run(self, cx: &mut Invocation) -> Result<()> {
-        let agents = cx.call(ListAgents)?;
-        if agents.is_empty() {
-            cx.out
-                .hint_if_terminal("there are no agents yet; create one: ta agent create");
-        }
-        let mode = cx.out.mode;
-        let headings = ["AGENT", "PROVIDER", "MODEL", "STATE", "FOLDER", "LAST TURN"];
-        cx.out.coloured_list(&agents, headings, face_colour, |overview| cells(overview, mode))
+pub fn run(cx: &mut Invocation) -> Result<()> {
+    let agents = cx.call(ListAgents)?;
+    if agents.is_empty() {
+        cx.out
+            .hint_if_terminal("there are no agents yet; create one: ta agent create");
     }
+    let mode = cx.out.mode;
+    let headings = ["AGENT", "PROVIDER", "MODEL", "STATE", "FOLDER", "LAST TURN"];
+    cx.out
+        .coloured_list(&agents, headings, face_colour, |overview| {
+            cells(overview, mode)
+        })
 }
 
 fn face_colour(overview: &AgentOverview) -> Option<u8> {

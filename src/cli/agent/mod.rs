@@ -44,7 +44,7 @@ impl Command {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
         match self {
             Self::Create(args) => args.run(cx),
-            Self::List(args) => args.run(cx),
+            Self::List(_) => list::run(cx),
             Self::Show(args) => args.run(cx),
             Self::Set(args) => args.run(cx),
             Self::Rename(args) => args.run(cx),

@@ -8,7 +8,7 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap_complete::ArgValueCandidates;
 
 use crate::Result;
-use crate::cli::args::{OfAgent, flag_pair, text};
+use crate::cli::args::{OfAgent, text};
 use crate::cli::invocation::Invocation;
 use crate::cli::{complete, output};
 use crate::ops::{Choices, History, OpenHistory, ShowAgent};
@@ -104,7 +104,16 @@ impl From<ChoiceArgs> for Choices {
             Some(model) if matches!(model.as_str(), "" | "default") => Some(None),
             model => model.map(Some),
         };
-        let env_file = if args.no_env_file { Some(None) } else { args.env_file.map(Some) };
+        let trusted = if args.no_trust {
+            Some(false)
+        } else {
+            args.trust.then_some(true)
+        };
+        let env_file = if args.no_env_file {
+            Some(None)
+        } else {
+            args.env_file.map(Some)
+        };
         Self {
             provider: args.provider,
             model,
@@ -113,7 +122,7 @@ impl From<ChoiceArgs> for Choices {
             role: args.role,
             face: args.face,
             title: args.title,
-            trusted: flag_pair(args.trust, args.no_trust),
+            trusted,
             allow: args.allow,
             disallow: args.disallow,
             env: args.env,

@@ -75,7 +75,10 @@ fn activity(overview: &AgentOverview) -> Vec<(&'static str, String)> {
     let conversation = format!("{number}, with {} turns", summary.turns);
 
     let at_least = if usage.partial { "at least " } else { "" };
-    let tokens = format!("{at_least}{} in, {} out", usage.input_tokens, usage.output_tokens);
+    let tokens = format!(
+        "{at_least}{} in, {} out",
+        usage.input_tokens, usage.output_tokens
+    );
     let context = match (usage.context_used, usage.context_size) {
         (Some(used), Some(size)) => format!("{used} of {size} tokens"),
         _ => String::new(),

@@ -31,7 +31,8 @@ impl Args {
                     return Err(refusal);
                 }
                 let replies = text::replies(replies);
-                self.consent.require(&format!("delete {} and its thread ({replies})", target.id))?;
+                self.consent
+                    .require(&format!("delete {} and its thread ({replies})", target.id))?;
 
                 let with_thread = true;
                 client.call(Delete::new(target, with_thread))?

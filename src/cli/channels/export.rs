@@ -45,7 +45,13 @@ impl Sink for ExportPrinter<'_> {
             return self.out.json(entry);
         }
 
-        let Message { id, author, timestamp, body, .. } = &entry.message;
+        let Message {
+            id,
+            author,
+            timestamp,
+            body,
+            ..
+        } = &entry.message;
         let level = if entry.thread.is_some() {
             "### ↳"
         } else {
@@ -85,7 +91,10 @@ impl Args {
             thread: self.parent.or(self.thread),
         };
         let client = cx.client()?;
-        let mut printer = ExportPrinter { out: &mut cx.out, format };
+        let mut printer = ExportPrinter {
+            out: &mut cx.out,
+            format,
+        };
         client.stream(export, &mut printer)
     }
 }

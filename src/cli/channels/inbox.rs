@@ -29,10 +29,13 @@ impl Args {
 fn dismiss(cx: &mut Invocation, ids: Vec<MessageId>) -> Result<()> {
     let items = cx.call(DismissItems(ids))?;
     if items.is_empty() {
-        output::hint("nothing was dismissed; other items leave by the command that the inbox shows");
+        output::hint(
+            "nothing was dismissed; other items leave by the command that the inbox shows",
+        );
     }
     for item in &items {
-        cx.out.result(item, format_args!("dismissed: {}", item.what()))?;
+        cx.out
+            .result(item, format_args!("dismissed: {}", item.what()))?;
     }
     Ok(())
 }
@@ -65,7 +68,9 @@ fn cells(item: &InboxItem) -> [String; 5] {
 
 /// The item's command gets a line of its own, so that it can be copied whole.
 fn print_styled(out: &mut Out, item: &InboxItem) -> Result<()> {
-    let kind = out.painter.paint(BOLD, format!("{:10}", item.kind.to_string()));
+    let kind = out
+        .painter
+        .paint(BOLD, format!("{:10}", item.kind.to_string()));
     let channel = cell(item.channel.as_ref().map(|name| format!("#{name}  ")));
     out.line(format_args!("{kind} {channel}{}", item.what()))?;
 

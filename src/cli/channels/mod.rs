@@ -2,12 +2,12 @@
 
 mod ask;
 mod check;
+mod continue_held;
 mod create;
 mod delete;
 mod destroy;
 mod edit;
 mod export;
-mod continue_held;
 mod inbox;
 mod list;
 mod post;
@@ -59,7 +59,7 @@ pub enum Command {
 impl Command {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
         match self {
-            Self::List(args) => args.run(cx),
+            Self::List(_) => list::run(cx),
             Self::Create(args) => args.run(cx),
             Self::Set(args) => args.run(cx),
             Self::Destroy(args) => args.run(cx),

@@ -86,18 +86,33 @@ impl Args {
             return self.text.body().map(Some);
         }
 
-        let mut stdin_uses = self.attach.iter().filter(|path| input::is_stdin(path)).count();
+        let mut stdin_uses = self
+            .attach
+            .iter()
+            .filter(|path| input::is_stdin(path))
+            .count();
         if !self.text.is_absent() && self.text.source().is_some_and(input::is_stdin) {
             stdin_uses += 1;
         }
         if stdin_uses > 1 {
-            return Err(Error::usage("stdin can be only one of the text and the attachments"));
+            return Err(Error::usage(
+                "stdin can be only one of the text and the attachments",
+            ));
         }
         self.text.optional_body()
     }
 
-    fn send(&self, client: &Client, conversation: &Conversation, text: Option<Body>) -> Result<Posted> {
-        let files: Vec<NewFile> = self.attach.iter().map(|path| open_attachment(path)).collect::<Result<_>>()?;
+    fn send(
+        &self,
+        client: &Client,
+        conversation: &Conversation,
+        text: Option<Body>,
+    ) -> Result<Posted> {
+        let files: Vec<NewFile> = self
+            .attach
+            .iter()
+            .map(|path| open_attachment(path))
+            .collect::<Result<_>>()?;
         let conditions = Conditions {
             key: self.key.key.clone(),
             if_latest: self.if_latest.clone(),
@@ -126,10 +141,19 @@ impl Args {
 }
 
 /// Prints what has been posted after `latest`.
-fn print_missed(out: &mut Out, client: &Client, conversation: &Conversation, latest: MessageId) -> Result<()> {
+fn print_missed(
+    out: &mut Out,
+    client: &Client,
+    conversation: &Conversation,
+    latest: MessageId,
+) -> Result<()> {
     let thread = conversation.file.parent();
     // A thread's parent is not in the thread's own file, and all of the replies come after it.
-    let since = if thread == Some(&latest) { None } else { Some(After::Message(latest)) };
+    let since = if thread == Some(&latest) {
+        None
+    } else {
+        Some(After::Message(latest))
+    };
     let missed = Reading {
         channel: conversation.channel.clone(),
         thread: thread.cloned(),
@@ -142,7 +166,11 @@ fn print_missed(out: &mut Out, client: &Client, conversation: &Conversation, lat
 }
 
 /// Prints the id, and whatever its poster should know.
-pub fn print_posted(cx: &mut Invocation, conversation: &Conversation, posted: &Posted) -> Result<()> {
+pub fn print_posted(
+    cx: &mut Invocation,
+    conversation: &Conversation,
+    posted: &Posted,
+) -> Result<()> {
     warn_poster(&cx.client()?, posted);
     let report = PostReport {
         channel: conversation.channel.as_str(),

@@ -97,7 +97,11 @@ impl Args {
         }
 
         if printer.shown == 0 {
-            let hint = if self.unread { "nothing is unread" } else { "there are no messages" };
+            let hint = if self.unread {
+                "nothing is unread"
+            } else {
+                "there are no messages"
+            };
             cx.out.hint_if_terminal(hint);
         }
         Ok(())

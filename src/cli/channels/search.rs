@@ -52,13 +52,22 @@ pub struct Args {
 impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
         let search = Search {
-query: self.query, regex: self.regex, channels: self.channel,author: self.author,mentions: self.mentions,has_thread: self.has_thread,since: self.since,until: self.until,last: self.last,};
+            query: self.query,
+            regex: self.regex,
+            channels: self.channel,
+            author: self.author,
+            mentions: self.mentions,
+            has_thread: self.has_thread,
+            since: self.since,
+            until: self.until,
+            last: self.last,
+        };
         let client = cx.client()?;
         let pattern = search.pattern()?;
 
         let mut printer = Printer::new(&mut cx.out, FileName::Root);
         printer.names_channels = true;
-printer.highlight = Some(pattern.regex.clone());
+        printer.highlight = Some(pattern.regex.clone());
         client.stream(search, &mut printer)?;
         if printer.shown == 0 {
             cx.out.hint_if_terminal("nothing matches");

@@ -53,8 +53,19 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
-let rules = RuleChanges {routing: self.routing,max_hops: self.max_hops,max_answers: self.max_answers,max_per_agent: self.max_per_agent,loop_limit: self.loop_limit,budget_tokens: self.budget_tokens,budget_usd: self.budget_usd,};
-let summary = cx.call(SetChannel {channel: self.channel.name, title: self.title, goal: self.goal,
+        let rules = RuleChanges {
+            routing: self.routing,
+            max_hops: self.max_hops,
+            max_answers: self.max_answers,
+            max_per_agent: self.max_per_agent,
+            loop_limit: self.loop_limit,
+            budget_tokens: self.budget_tokens,
+            budget_usd: self.budget_usd,
+        };
+        let summary = cx.call(SetChannel {
+            channel: self.channel.name,
+            title: self.title,
+            goal: self.goal,
             rules,
         })?;
         cx.out

@@ -44,5 +44,9 @@ fn cells(receipt: &Receipt) -> [String; 3] {
         Some(id) => id.to_string(),
         None => cell(receipt.reason.as_ref()),
     };
-    [format!("@{}", receipt.member), receipt.state.to_string(), detail]
+    [
+        format!("@{}", receipt.member),
+        receipt.state.to_string(),
+        detail,
+    ]
 }

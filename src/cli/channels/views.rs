@@ -56,7 +56,13 @@ impl Args {
                 let headings = ["VIEW", "TEXT", "AUTHOR", "MENTIONS ME", "HAS THREAD"];
                 cx.out.list(&views, headings, cells)
             }
-            ViewCommand::Save { name, text, author, mentions_me, has_thread } => {
+            ViewCommand::Save {
+                name,
+                text,
+                author,
+                mentions_me,
+                has_thread,
+            } => {
                 let filter = ViewFilter {
                     text: text.map(|text| text.to_string()),
                     author: author.as_ref().map(Into::into),
@@ -64,11 +70,13 @@ impl Args {
                     has_thread,
                 };
                 let view = cx.call(SaveView { name, filter })?;
-                cx.out.result(&view, format_args!("saved the view \"{}\"", view.name))
+                cx.out
+                    .result(&view, format_args!("saved the view \"{}\"", view.name))
             }
             ViewCommand::Remove { name } => {
                 let view = cx.call(RemoveView(name))?;
-                cx.out.result(&view, format_args!("removed the view \"{}\"", view.name))
+                cx.out
+                    .result(&view, format_args!("removed the view \"{}\"", view.name))
             }
         }
     }

@@ -69,28 +69,26 @@ fn failed(cause: io::Error) -> Error {
     Error::failed(format!("cannot run the demo: {cause}"))
 }
 
-impl Args {
-    pub fn run(self, cx: &mut Invocation) -> Result<()> {
-        let dir = tempfile::Builder::new()
-            .prefix("desk-demo-")
-            .tempdir()
-            .map_err(failed)?;
-        prepare_folder(dir.path())?;
+pub fn run(cx: &mut Invocation) -> Result<()> {
+    let dir = tempfile::Builder::new()
+        .prefix("desk-demo-")
+        .tempdir()
+        .map_err(failed)?;
+    prepare_folder(dir.path())?;
 
-        let mut demo = Demo {
-            dir: dir.path(),
-            out: &mut cx.out,
-        };
-        runtime::new()?.block_on(async {
-            let interrupted = signals::interrupted()?;
-            tokio::select! {
-                played = timeout(TIMEOUT, demo.play()) => {
-                    played.map_err(|_| Error::new(Kind::TimedOut, "the demo's members did not answer"))?
-                }
-                () = interrupted => Ok(()),
+    let mut demo = Demo {
+        dir: dir.path(),
+        out: &mut cx.out,
+    };
+    runtime::new()?.block_on(async {
+        let interrupted = signals::interrupted()?;
+        tokio::select! {
+            played = timeout(TIMEOUT, demo.play()) => {
+                played.map_err(|_| Error::new(Kind::TimedOut, "the demo's members did not answer"))?
             }
-        })
-    }
+            () = interrupted => Ok(()),
+        }
+    })
 }
 
 /// Fills `dir` with the scripts, and with the programs that they call. It is first on their path.
@@ -262,7 +260,11 @@ impl Demo<'_> {
     fn echo(&mut self, arguments: &[&str]) -> Result<()> {
         let words: Vec<String> = arguments.iter().map(|word| shell_word(word)).collect();
         let line = format!("$ {}", words.join(" "));
-        self.narrate(self.out.painter.paint(anstyle::AnsiColor::Cyan.on_default(), line))
+        self.narrate(
+            self.out
+                .painter
+                .paint(anstyle::AnsiColor::Cyan.on_default(), line),
+        )
     }
 
     async fn say(&mut self, line: &str) -> Result<()> {

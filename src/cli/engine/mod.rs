@@ -43,7 +43,7 @@ impl Command {
             Self::Revert(args) => args.run(cx),
             Self::Idle(args) => args.run(cx),
             Self::Drain(args) => args.run(cx),
-            Self::Rebuild(args) => args.run(cx),
+            Self::Rebuild(_) => rebuild::run(cx),
             Self::Events(args) => args.run(cx),
         }
     }

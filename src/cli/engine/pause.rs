@@ -19,9 +19,9 @@ pub struct Args {
 impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
         let action = EngineAction::PauseSession {
-                session_id: self.session.name,
-                reason: self.reason,
-            };
-act(cx, &action)
+            session_id: self.session.name,
+            reason: self.reason,
+        };
+        act(cx, &action)
     }
 }

@@ -37,7 +37,12 @@ impl Args {
         let mut rows = Vec::new();
         for status in &statuses {
             let session_id = &status.session_id;
-            rows.extend(status.items.iter().map(|item| QueueRow { session_id, item }));
+            rows.extend(
+                status
+                    .items
+                    .iter()
+                    .map(|item| QueueRow { session_id, item }),
+            );
         }
         if rows.is_empty() {
             cx.out.hint_if_terminal("nothing is waiting");

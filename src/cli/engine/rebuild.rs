@@ -10,8 +10,6 @@ use crate::protocol::api::wire::EngineAction;
 #[derive(Debug, clap::Args)]
 pub struct Args {}
 
-impl Args {
-    pub fn run(self, cx: &mut Invocation) -> Result<()> {
-        act(cx, &EngineAction::RebuildEngine)
-    }
+pub fn run(cx: &mut Invocation) -> Result<()> {
+    act(cx, &EngineAction::RebuildEngine)
 }

@@ -14,8 +14,8 @@ pub struct Args {
 impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
         let action = EngineAction::ResumeSession {
-                session_id: self.session.name,
-            };
-act(cx, &action)
+            session_id: self.session.name,
+        };
+        act(cx, &action)
     }
 }

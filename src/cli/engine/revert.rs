@@ -18,9 +18,9 @@ pub struct Args {
 impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
         let action = EngineAction::Revert {
-                session_id: self.session.name,
-                seq: self.seq,
-            };
-act(cx, &action)
+            session_id: self.session.name,
+            seq: self.seq,
+        };
+        act(cx, &action)
     }
 }

@@ -54,7 +54,11 @@ fn bound_newcomer(session: SessionName, names: &[SessionName]) -> Result<Newcome
     let handle = match names {
         [] => None,
         [name] => Some(name.as_str().parse()?),
-        _ => return Err(Error::usage("--session binds one member, but several were named")),
+        _ => {
+            return Err(Error::usage(
+                "--session binds one member, but several were named",
+            ));
+        }
     };
     Ok(Newcomer::Session { session, handle })
 }
@@ -79,7 +83,9 @@ pub fn print_added(cx: &mut Invocation, channel: &ChannelName, added: &Added) ->
             ));
         }
     } else if member.is_agent() {
-        output::hint(&format!("@{handle} has no session: it can post and read, and is never woken"));
+        output::hint(&format!(
+            "@{handle} has no session: it can post and read, and is never woken"
+        ));
     }
     Ok(())
 }

@@ -51,7 +51,10 @@ fn cells(row: &MemberRow<'_>) -> [String; 5] {
         ("muted", member.muted),
         ("damaged", member.damaged),
     ];
-    let set_flags = flags.iter().filter(|(_, is_set)| *is_set).map(|(name, _)| name);
+    let set_flags = flags
+        .iter()
+        .filter(|(_, is_set)| *is_set)
+        .map(|(name, _)| name);
     [
         format!("@{}", member.handle),
         member.kind.to_string(),

@@ -14,13 +14,17 @@ impl Args {
         let MemberList { channel, handles } = self.members;
         let muted = true;
         let changed = cx.call(SetMembers::muting(channel.name.clone(), handles, muted))?;
-        print_changed(cx, &changed, |handle| format!("muted @{handle} in #{}", channel.name))
+        print_changed(cx, &changed, |handle| {
+            format!("muted @{handle} in #{}", channel.name)
+        })
     }
 
     pub fn unmute(self, cx: &mut Invocation) -> Result<()> {
         let MemberList { channel, handles } = self.members;
         let muted = false;
         let changed = cx.call(SetMembers::muting(channel.name.clone(), handles, muted))?;
-        print_changed(cx, &changed, |handle| format!("unmuted @{handle} in #{}", channel.name))
+        print_changed(cx, &changed, |handle| {
+            format!("unmuted @{handle} in #{}", channel.name)
+        })
     }
 }

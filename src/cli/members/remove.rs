@@ -17,6 +17,8 @@ impl Args {
             channel: channel.name.clone(),
             handles: handles.clone(),
         })?;
-        print_changed(cx, &removed, |handle| format!("removed @{handle} from #{}", channel.name))
+        print_changed(cx, &removed, |handle| {
+            format!("removed @{handle} from #{}", channel.name)
+        })
     }
 }

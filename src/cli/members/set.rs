@@ -33,7 +33,11 @@ impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
         let MemberList { channel, handles } = &self.members;
         // `None` leaves the binding as it is, and `Some(None)` clears it.
-let session = if self.no_session { Some(None) } else { self.session.map(Some) };
+        let session = if self.no_session {
+            Some(None)
+        } else {
+            self.session.map(Some)
+        };
         let changed = cx.call(SetMembers {
             channel: channel.name.clone(),
             handles: handles.clone(),
@@ -41,6 +45,8 @@ let session = if self.no_session { Some(None) } else { self.session.map(Some) };
             muted: None,
             traits: self.traits.into(),
         })?;
-        print_changed(cx, &changed, |handle| format!("updated @{handle} in #{}", channel.name))
+        print_changed(cx, &changed, |handle| {
+            format!("updated @{handle} in #{}", channel.name)
+        })
     }
 }

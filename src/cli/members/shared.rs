@@ -47,10 +47,23 @@ pub struct TraitArgs {
 }
 
 impl From<TraitArgs> for Traits {
-fn from(args: TraitArgs) -> Self { Self {kind: args.kind,role: args.role,functions: args.functions,supervisor: args.supervisor,max_idle: args.max_idle,}}}
+    fn from(args: TraitArgs) -> Self {
+        Self {
+            kind: args.kind,
+            role: args.role,
+            functions: args.functions,
+            supervisor: args.supervisor,
+            max_idle: args.max_idle,
+        }
+    }
+}
 
 /// Prints each member as JSON, or else the line that `describe` makes of its handle.
-pub fn print_changed(cx: &mut Invocation, members: &[Member], describe: impl Fn(&Handle) -> String) -> Result<()> {
+pub fn print_changed(
+    cx: &mut Invocation,
+    members: &[Member],
+    describe: impl Fn(&Handle) -> String,
+) -> Result<()> {
     for member in members {
         cx.out.result(member, describe(&member.handle))?;
     }

@@ -8,13 +8,13 @@ use crate::protocol::text;
 
 /// Stop this repository's team, and keep every conversation and all work
 #[derive(Debug, clap::Args)]
-pub struct Down {
+pub struct Args {
     /// Remove the worktrees too, once their work is kept in git
     #[arg(long)]
     remove: bool,
 }
 
-impl Down {
+impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
         let team = cx.call(StopTeam {
             dir: current_dir()?,

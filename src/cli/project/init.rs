@@ -8,27 +8,23 @@ use crate::ops::InitTeam;
 
 /// Write this repository's desk.toml, from the agents and the test command that are found
 #[derive(Debug, clap::Args)]
-pub struct Init {}
+pub struct Args {}
 
-impl Init {
-    pub fn run(self, cx: &mut Invocation) -> Result<()> {
-        let written = cx.call(InitTeam(current_dir()?))?;
+pub fn run(cx: &mut Invocation) -> Result<()> {
+    let written = cx.call(InitTeam(current_dir()?))?;
 
-        let provider = &written.provider;
-        let mut line = format!("wrote desk.toml: a lead and two coders on {provider}");
-        if let Some(check) = &written.check {
-            line.push_str(&format!(", checked by {check}"));
-        }
-        cx.out.result(&written, line)?;
-        cx.out.flush()?;
-
-        if written.check.is_some() {
-            output::hint("start them: desk up");
-        } else {
-            output::warning(
-                "no test command was found; set check in desk.toml, and then run desk up",
-            );
-        }
-        Ok(())
+    let provider = &written.provider;
+    let mut line = format!("wrote desk.toml: a lead and two coders on {provider}");
+    if let Some(check) = &written.check {
+        line.push_str(&format!(", checked by {check}"));
     }
+    cx.out.result(&written, line)?;
+    cx.out.flush()?;
+
+    if written.check.is_some() {
+        output::hint("start them: desk up");
+    } else {
+        output::warning("no test command was found; set check in desk.toml, and then run desk up");
+    }
+    Ok(())
 }

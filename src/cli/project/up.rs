@@ -16,12 +16,12 @@ use crate::protocol::{ChannelName, text};
 /// server. It is safe to repeat. It shows the file's commands and asks before their first run, and
 /// again when they change. It runs the set-up, and starts the check on the target.
 #[derive(Debug, clap::Args)]
-pub struct Up {
+pub struct Args {
     #[command(flatten)]
     consent: Consent,
 }
 
-impl Up {
+impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
         let approved = self.ask_for_approval(cx)?;
         let team = start_team(cx, approved)?;

@@ -64,12 +64,22 @@ pub struct Args {
 impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
         let connection = if let Some(target) = self.tmux {
-            SessionAddress::Tmux { target, socket: self.socket, hold: !self.no_hold }
+            SessionAddress::Tmux {
+                target,
+                socket: self.socket,
+                hold: !self.no_hold,
+            }
         } else if let Some(thread) = self.codex_thread {
-            SessionAddress::Codex { thread, profile: self.profile }
+            SessionAddress::Codex {
+                thread,
+                profile: self.profile,
+            }
         } else {
             // clap requires one of the three.
-            SessionAddress::Exec { command: self.exec.unwrap_or_default(), timeout: self.timeout }
+            SessionAddress::Exec {
+                command: self.exec.unwrap_or_default(),
+                timeout: self.timeout,
+            }
         };
         let add = AddSession {
             name: self.name,

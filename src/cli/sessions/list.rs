@@ -7,17 +7,15 @@ use crate::protocol::Session;
 #[derive(Debug, clap::Args)]
 pub struct Args {}
 
-impl Args {
-    pub fn run(self, cx: &mut Invocation) -> Result<()> {
-        let sessions = cx.call(ListSessions)?;
-        if sessions.is_empty() {
-            cx.out.hint_if_terminal(
-                "there are no sessions yet; add one: desk sessions add NAME --tmux TARGET",
-            );
-        }
-        let headings = ["SESSION", "TYPE", "TRANSPORT", "TARGET", "FOLDER"];
-        cx.out.list(&sessions, headings, cells)
+pub fn run(cx: &mut Invocation) -> Result<()> {
+    let sessions = cx.call(ListSessions)?;
+    if sessions.is_empty() {
+        cx.out.hint_if_terminal(
+            "there are no sessions yet; add one: desk sessions add NAME --tmux TARGET",
+        );
     }
+    let headings = ["SESSION", "TYPE", "TRANSPORT", "TARGET", "FOLDER"];
+    cx.out.list(&sessions, headings, cells)
 }
 
 fn cells(session: &Session) -> [String; 5] {

@@ -18,7 +18,7 @@ pub enum Command {
 impl Command {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
         match self {
-            Self::List(args) => args.run(cx),
+            Self::List(_) => list::run(cx),
             Self::Add(args) => args.run(cx),
             Self::Remove(args) => args.run(cx),
         }

@@ -75,7 +75,10 @@ impl Args {
 }
 
 fn join_title(words: &[OsString], after: &[TaskId]) -> Result<String> {
-    let words: Vec<String> = words.iter().map(shared::parse_word).collect::<Result<_>>()?;
+    let words: Vec<String> = words
+        .iter()
+        .map(shared::parse_word)
+        .collect::<Result<_>>()?;
     if words.is_empty() {
         return Err(shared::missing("title"));
     }

@@ -1,6 +1,6 @@
 use std::time::{Duration, Instant};
 
-use super::shared::{self, BoardClient, BoardArgs, HeldTaskArgs};
+use super::shared::{self, BoardArgs, BoardClient, HeldTaskArgs};
 use crate::cli::invocation::Invocation;
 use crate::cli::output;
 use crate::error::Kind;
@@ -71,7 +71,9 @@ fn await_task(board: &BoardClient, id: TaskId, timeout: Option<Duration>) -> Res
     let started = Instant::now();
     let mut reported_step = None;
     loop {
-        let time_left = timeout.map_or(Duration::MAX, |limit| limit.saturating_sub(started.elapsed()));
+        let time_left = timeout.map_or(Duration::MAX, |limit| {
+            limit.saturating_sub(started.elapsed())
+        });
         let is_last_wait = time_left <= REPORT_INTERVAL;
         let interval = time_left.min(REPORT_INTERVAL);
         let progress = board.client.await_tasks(&wait, Some(interval))?;

@@ -52,7 +52,10 @@ fn group_by_parent(tasks: &[TaskView]) -> BTreeMap<Option<TaskId>, Siblings<'_>>
     let mut children: BTreeMap<_, Siblings<'_>> = BTreeMap::new();
     for task in tasks {
         let parent = task.after.iter().rfind(|id| listed.contains(id)).copied();
-        children.entry(parent).or_default().push_back(TaskNode { task, parent });
+        children
+            .entry(parent)
+            .or_default()
+            .push_back(TaskNode { task, parent });
     }
     children
 }
@@ -66,7 +69,11 @@ fn margin(levels: &[Siblings<'_>]) -> String {
     for level in ancestors.iter().take(MAX_DEPTH) {
         margin.push_str(if level.is_empty() { "   " } else { "│  " });
     }
-    margin.push_str(if siblings.is_empty() { "└─ " } else { "├─ " });
+    margin.push_str(if siblings.is_empty() {
+        "└─ "
+    } else {
+        "├─ "
+    });
     margin
 }
 

@@ -1,4 +1,4 @@
-use super::shared::{self, TaskIdArg, BoardArgs};
+use super::shared::{self, BoardArgs, TaskIdArg};
 use crate::Result;
 use crate::cli::args;
 use crate::cli::invocation::Invocation;

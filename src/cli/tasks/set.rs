@@ -1,6 +1,6 @@
 use clap_complete::ArgValueCandidates;
 
-use super::shared::{self, TaskIdArg, BoardArgs};
+use super::shared::{self, BoardArgs, TaskIdArg};
 use crate::Result;
 use crate::cli::invocation::Invocation;
 use crate::cli::{args, complete};
@@ -44,11 +44,16 @@ pub struct Args {
 impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
         let movement = Move::of_flags(self.release, self.cancel, self.reopen)?;
+        let no_code = if self.code {
+            Some(false)
+        } else {
+            self.no_code.then_some(true)
+        };
         let changes = TaskChanges {
             assignee: self.assignee,
             priority: self.priority,
             after: self.after.as_deref().map(parse_ids).transpose()?,
-            no_code: args::flag_pair(self.no_code, self.code),
+            no_code,
         };
 
         let board = self.board.open(cx, self.task.id)?;

@@ -54,7 +54,9 @@ impl BoardArgs {
         {
             team
         } else if words.is_empty() {
-            return Err(missing("channel").hint("only inside a team's repository can it be left out"));
+            return Err(
+                missing("channel").hint("only inside a team's repository can it be left out")
+            );
         } else {
             parse_word(&words.remove(0))?
         };
@@ -105,7 +107,8 @@ pub fn parse_word<T: FromStr<Err: Display>>(word: &OsString) -> Result<T> {
 
 impl BoardClient {
     pub fn change(&self, command: TaskCommand) -> Result<TaskView> {
-        self.client.call(ChangeTask::new(self.channel.clone(), command))
+        self.client
+            .call(ChangeTask::new(self.channel.clone(), command))
     }
 
     /// The task's id, for a verb that takes one at most.

@@ -1,6 +1,6 @@
 use anstyle::{AnsiColor, Style};
 
-use super::shared::{TaskIdArg, BoardArgs};
+use super::shared::{BoardArgs, TaskIdArg};
 use crate::Result;
 use crate::cli::invocation::Invocation;
 use crate::cli::output::{BOLD, DIM, Mode, Out, cell, joined, local_time};
@@ -107,7 +107,9 @@ fn print_history(out: &mut Out, history: &[HistoryEntry]) -> Result<()> {
     }
     for entry in history {
         let time = out.painter.paint(DIM, local_time(entry.at));
-        let indented = text::inert(&entry.text).replace("\n\n", "\n").replace('\n', "\n    ");
+        let indented = text::inert(&entry.text)
+            .replace("\n\n", "\n")
+            .replace('\n', "\n    ");
         out.line(format_args!("{time}  {indented}"))?;
     }
     Ok(())

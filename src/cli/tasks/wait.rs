@@ -36,7 +36,10 @@ impl Args {
         } = self.board.open(cx, self.ids)?;
         let wait = AwaitTasks {
             channel,
-            ids: words.iter().map(shared::parse_word).collect::<Result<_>>()?,
+            ids: words
+                .iter()
+                .map(shared::parse_word)
+                .collect::<Result<_>>()?,
             review: false,
             patience: None,
         };

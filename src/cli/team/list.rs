@@ -7,17 +7,15 @@ use crate::protocol::Handle;
 #[derive(Debug, clap::Args)]
 pub struct Args {}
 
-impl Args {
-    pub fn run(self, cx: &mut Invocation) -> Result<()> {
-        let teams = cx.call(ListTeams {})?;
-        if teams.is_empty() {
-            cx.out.hint_if_terminal(
-                "there are no channels yet; create one: ta channel create NAME AGENT…",
-            );
-        }
-        let headings = ["CHANNEL", "LEAD", "AGENTS", "ANSWERING", "GOAL"];
-        cx.out.list(&teams, headings, cells)
+pub fn run(cx: &mut Invocation) -> Result<()> {
+    let teams = cx.call(ListTeams {})?;
+    if teams.is_empty() {
+        cx.out.hint_if_terminal(
+            "there are no channels yet; create one: ta channel create NAME AGENT…",
+        );
     }
+    let headings = ["CHANNEL", "LEAD", "AGENTS", "ANSWERING", "GOAL"];
+    cx.out.list(&teams, headings, cells)
 }
 
 fn cells(team: &Team) -> [String; 5] {

@@ -21,7 +21,7 @@ impl Command {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
         match self {
             Self::Create(args) => args.run(cx),
-            Self::List(args) => args.run(cx),
+            Self::List(_) => list::run(cx),
             Self::Add(args) => args.run(cx),
             Self::Post(args) => args.run(cx),
         }

@@ -98,7 +98,13 @@ struct RoundPrinter<'a> {
 
 impl RoundPrinter<'_> {
     fn show_permit_once(&mut self, permit: &Permit) {
-        let Permit { id, agent, kind, target, .. } = permit;
+        let Permit {
+            id,
+            agent,
+            kind,
+            target,
+            ..
+        } = permit;
         let is_new = self.shown_permits.insert(id.clone());
         if is_new {
             self.spinner = None;
@@ -116,7 +122,12 @@ impl RoundObserver for RoundPrinter<'_> {
         self.printer.flush()
     }
 
-    fn on_waiting(&mut self, working: &[Handle], queued: &[Handle], permits: &[Permit]) -> Result<()> {
+    fn on_waiting(
+        &mut self,
+        working: &[Handle],
+        queued: &[Handle],
+        permits: &[Permit],
+    ) -> Result<()> {
         for permit in permits {
             self.show_permit_once(permit);
         }
