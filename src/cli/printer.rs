@@ -51,7 +51,10 @@ impl<'a> Printer<'a> {
         }
         let parent = entry.thread.as_ref()?;
         let is_from_other_file = entry.conversation.file != self.file;
-        (self.names_threads && is_from_other_file).then(|| format!("in thread {parent}"))
+        if self.names_threads && is_from_other_file {
+            return Some(format!("in thread {parent}"));
+        }
+        None
     }
 
     fn print_plain(&mut self, entry: &Entry) -> Result<()> {

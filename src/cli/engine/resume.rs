@@ -13,9 +13,11 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
-        let action = EngineAction::ResumeSession {
-            session_id: self.session.name,
-        };
-        act(cx, &action)
+        act(
+            cx,
+            &EngineAction::ResumeSession {
+                session_id: self.session.name,
+            },
+        )
     }
 }
