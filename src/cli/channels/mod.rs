@@ -2,12 +2,12 @@
 
 mod ask;
 mod check;
+mod continue_held;
 mod create;
 mod delete;
 mod destroy;
 mod edit;
 mod export;
-mod go_on;
 mod inbox;
 mod list;
 mod post;
@@ -24,7 +24,7 @@ mod unread;
 mod views;
 mod wait;
 
-pub use self::post::announce;
+pub use self::post::print_posted;
 
 use super::invocation::Invocation;
 use crate::Result;
@@ -51,7 +51,7 @@ pub enum Command {
     Share(share::Args),
     Export(export::Args),
     Inbox(inbox::Args),
-    Continue(go_on::Args),
+    Continue(continue_held::Args),
     Retry(retry::Args),
     Check(check::Args),
 }
@@ -59,7 +59,7 @@ pub enum Command {
 impl Command {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
         match self {
-            Self::List(args) => args.run(cx),
+            Self::List(_) => list::run(cx),
             Self::Create(args) => args.run(cx),
             Self::Set(args) => args.run(cx),
             Self::Destroy(args) => args.run(cx),

@@ -1,17 +1,18 @@
 //! Arguments and output that the member verbs share.
 
-use clap_complete::ArgValueCandidates;
 use std::time::Duration;
+
+use clap_complete::ArgValueCandidates;
 
 use crate::Result;
 use crate::cli::args::{InChannel, text};
 use crate::cli::complete;
 use crate::cli::invocation::Invocation;
 use crate::ops::Traits;
-use crate::protocol::{ChannelName, Handle, Line, Member, MemberType, time};
+use crate::protocol::{Handle, Line, Member, MemberType, time};
 
 #[derive(Debug, clap::Args)]
-pub struct Chosen {
+pub struct MemberList {
     #[command(flatten)]
     pub channel: InChannel,
 
@@ -46,36 +47,25 @@ pub struct TraitArgs {
 }
 
 impl From<TraitArgs> for Traits {
-    fn from(
-        TraitArgs {
-            kind,
-            role,
-            functions,
-            supervisor,
-            max_idle,
-        }: TraitArgs,
-    ) -> Self {
+    fn from(args: TraitArgs) -> Self {
         Self {
-            kind,
-            role,
-            functions,
-            supervisor,
-            max_idle,
+            kind: args.kind,
+            role: args.role,
+            functions: args.functions,
+            supervisor: args.supervisor,
+            max_idle: args.max_idle,
         }
     }
 }
 
-/// Prints "`done` @member `preposition` #channel" for each.
-pub fn report(
+/// Prints each member as JSON, or else the line that `describe` makes of its handle.
+pub fn print_changed(
     cx: &mut Invocation,
     members: &[Member],
-    [done, preposition]: [&str; 2],
-    channel: &ChannelName,
+    describe: impl Fn(&Handle) -> String,
 ) -> Result<()> {
-    members.iter().try_for_each(|member| {
-        cx.out.result(
-            member,
-            format_args!("{done} @{} {preposition} #{channel}", member.handle),
-        )
-    })
+    for member in members {
+        cx.out.result(member, describe(&member.handle))?;
+    }
+    Ok(())
 }
