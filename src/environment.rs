@@ -88,6 +88,17 @@ impl Environment {
         Self(std::env::vars_os().filter(is_passed).collect())
     }
 
+    /// Those of this process's variables that are named.
+    pub fn of_own_variables<'a>(names: impl IntoIterator<Item = &'a str>) -> Self {
+        let mut env = Self::default();
+        for name in names {
+            if let Some(value) = std::env::var_os(name) {
+                env.set(name, value);
+            }
+        }
+        env
+    }
+
     /// What this process gives to work in `dir` that brings no environment of its own.
     pub fn for_work_in(home: &Home, dir: &Path) -> Self {
         match lending_project().filter(|project| !is_in_project(dir, project)) {

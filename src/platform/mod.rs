@@ -5,7 +5,7 @@ pub mod clock;
 pub mod descriptors;
 pub mod path_rules;
 pub mod process;
-mod process_info;
+pub mod process_info;
 pub mod reaper;
 pub mod signals;
 pub mod socket;

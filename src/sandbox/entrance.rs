@@ -1,41 +1,56 @@
-//! The way by which a program that stays outside sends its commands into its member's sandbox.
+//! How a program that stays outside sends its commands into its member's sandbox.
+//!
+//! desk writes wrapper scripts named `bash` and `git`, and has the program use them in place of the
+//! real ones. Each wrapper starts a helper, which passes the command to the sandbox.
 
 use std::path::{Path, PathBuf};
 
-use super::bridge::Service;
-use super::helper::HelperRole;
 use super::member::Membership;
 use super::policy::private_folder;
+use super::role::{BridgedServer, HelperRole};
 use crate::environment::Environment;
 use crate::fs::paths::resolve;
+use crate::platform::process::may_run;
 use crate::protocol::team::sandbox::Network;
 use crate::protocol::text::shell_word;
 use crate::store::sandboxes::{BYPASSED, PROVEN, SandboxFiles};
 use crate::store::{Dir, Home};
 use crate::{Error, Result};
 
-/// Each wrapper is alone in its folder, since a program may want only one of them on its `PATH`.
-const SHELL: [&str; 2] = ["shell", "bash"];
-const GIT: [&str; 2] = ["git", "git"];
+/// A script that stands in for a program. Each is alone in its folder, since an agent's program may
+/// want only one of them on its `PATH`.
+#[derive(Clone, Copy)]
+struct WrapperScript {
+    folder: &'static str,
+    name: &'static str,
+}
+
+const SHELL: WrapperScript = WrapperScript {
+    folder: "shell",
+    name: "bash",
+};
+const GIT: WrapperScript = WrapperScript {
+    folder: "git",
+    name: "git",
+};
 
 #[derive(Clone, Debug)]
 pub struct Entrance {
     home: Home,
     pub member: Membership,
-    /// A shell's test that holds for a use of the wrapper which is no command of the model's.
+    /// A shell condition. It holds when the program runs `bash` for itself, and not for the model.
     exemption: Option<&'static str>,
     /// The user's own `PATH`, on which the real programs are.
-    path: String,
+    users_path: String,
 }
 
 impl Entrance {
     pub fn new(home: &Home, member: Membership, env: &Environment) -> Self {
-        let path = env.text("PATH").unwrap_or_default().into();
         Self {
             home: home.clone(),
             member,
             exemption: None,
-            path,
+            users_path: env.text("PATH").unwrap_or_default().into(),
         }
     }
 
@@ -49,16 +64,16 @@ impl Entrance {
         self.member.sandbox().files(&self.home)
     }
 
-    fn wrapper(&self, [folder, name]: [&str; 2]) -> PathBuf {
-        self.path_of(folder).join(name)
+    fn wrapper_path(&self, wrapper: WrapperScript) -> PathBuf {
+        self.path_of(wrapper.folder).join(wrapper.name)
     }
 
     /// A `bash` that runs in the sandbox.
     pub fn shell(&self) -> PathBuf {
-        self.wrapper(SHELL)
+        self.wrapper_path(SHELL)
     }
 
-    /// The folder that the program and its commands both know by this path.
+    /// A temporary folder that has the same path for the program and for its commands.
     pub fn shared_folder(&self) -> PathBuf {
         self.private_folder().join("tmp")
     }
@@ -80,39 +95,40 @@ impl Entrance {
         };
         [worktree, self.shared_folder()]
             .iter()
-            .filter_map(|it| resolve(it))
-            .any(|it| real.starts_with(it))
+            .filter_map(|folder| resolve(folder))
+            .any(|folder| real.starts_with(folder))
     }
 
     pub fn is_network_open(&self) -> bool {
         self.member.team.file.network == Network::Open
     }
 
-    /// Has the program's own git run in the sandbox. It would obey the worktree's git settings,
-    /// which commands can write, and which can name programs to run.
+    /// Sends the program's own git into the sandbox. git obeys the worktree's settings, which
+    /// commands can write, and which can name programs to run.
     pub fn catch_git(&self, env: &mut Environment) {
-        env.prepend_to_path(self.wrapper(GIT).parent().unwrap_or(Path::new("/")));
+        env.prepend_to_path(&self.path_of(GIT.folder));
     }
 
-    /// For a program that looks `bash` up on its `PATH`. Where `exemption` holds, that runs outside.
+    /// Sends `bash` into the sandbox, for a program that looks it up on its `PATH`. It stays outside
+    /// when the shell condition `exemption` holds.
     pub fn catch_bash(&mut self, env: &mut Environment, exemption: &'static str) {
         self.exemption = Some(exemption);
-        env.prepend_to_path(self.shell().parent().unwrap_or(Path::new("/")));
+        env.prepend_to_path(&self.path_of(SHELL.folder));
     }
 
-    /// The words that go before a program, so that it finds the address of `server` in `variable`.
-    /// That server runs in the sandbox.
-    pub fn bridged(&self, variable: &str, server: Vec<String>) -> Result<Vec<String>> {
-        let service = Service {
+    /// Returns the words to put before a program, so that it finds the address of a server in
+    /// `variable`. That server runs in the sandbox, with the command line `server_words`.
+    pub fn bridged(&self, variable: &str, server_words: Vec<String>) -> Result<Vec<String>> {
+        let server = BridgedServer {
             variable: variable.into(),
-            words: server,
+            words: server_words,
             dir: self.member.dir(),
         };
-        let role = HelperRole::Bridged(self.home.path().into(), self.member.sandbox(), service);
-        self.member.helper(&self.home, &role)
+        let role = HelperRole::Bridged(self.home.path().into(), self.member.sandbox(), server);
+        self.member.helper_command(&self.home, &role)
     }
 
-    /// The line for a shell with which a headless program reports an event of its own.
+    /// The shell command with which a headless program reports its events to desk.
     pub fn hook_command(&self) -> Result<String> {
         let Membership { team, handle, .. } = &self.member;
         let desk = self.member.desk_program(&self.home)?;
@@ -125,18 +141,29 @@ impl Entrance {
         Ok(words.map(shell_word).join(" "))
     }
 
-    /// A wrapper is a script, so that it fails if desk is gone. A program would replace a link
-    /// that leads nowhere with the system's shell.
-    fn script(&self, role: &HelperRole, name: &str, exemption: Option<&str>) -> Result<String> {
+    /// Writes one wrapper, which runs the real program when the shell condition `exemption` holds.
+    ///
+    /// A wrapper is a script, so that it fails if desk is gone. With a broken link in its place, the
+    /// program would fall back on the system's shell.
+    fn write_wrapper(
+        &self,
+        files: &SandboxFiles,
+        wrapper: WrapperScript,
+        role: &HelperRole,
+        exemption: Option<&str>,
+    ) -> Result<()> {
+        let name = wrapper.name;
         let mut script = "#!/bin/sh\n".to_owned();
-        if let Some(test) = exemption {
-            let path = shell_word(&self.path);
-            script +=
-                &format!("if {test}; then exec \"$(PATH={path} command -v {name})\" \"$@\"; fi\n");
+        if let Some(condition) = exemption {
+            let path = shell_word(&self.users_path);
+            let real_program = format!("$(PATH={path} command -v {name})");
+            script += &format!("if {condition}; then exec \"{real_program}\" \"$@\"; fi\n");
         }
-        let helper = self.member.helper(&self.home, role)?;
-        let helper = Vec::from_iter(helper.iter().map(|word| shell_word(word)));
-        Ok(format!("{script}exec {} {name} \"$@\"\n", helper.join(" ")))
+
+        let helper = self.member.helper_command(&self.home, role)?;
+        let helper: Vec<_> = helper.iter().map(|word| shell_word(word)).collect();
+        script += &format!("exec {} {name} \"$@\"\n", helper.join(" "));
+        files.save_script(wrapper.folder, name, &script)
     }
 
     /// Writes the wrappers. Call this just before the program is started.
@@ -144,39 +171,32 @@ impl Entrance {
         let sandbox = self.member.sandbox();
         let files = sandbox.files(&self.home)?;
         let home = self.home.path();
-        let shell = self.script(
-            &HelperRole::Shell(home.into(), sandbox.clone()),
-            "bash",
-            self.exemption,
-        )?;
-        files.save_script(SHELL[0], SHELL[1], &shell)?;
+
+        let shell = HelperRole::Shell(home.into(), sandbox.clone());
+        self.write_wrapper(&files, SHELL, &shell, self.exemption)?;
 
         // A program also uses git for repositories of its own, such as those of its plugins.
         let root = shell_word(&self.member.team.root.to_string_lossy());
         let is_elsewhere = format!("case \"$(pwd -P) $*\" in *{root}/*) false;; esac");
-        let git = self.script(
-            &HelperRole::Git(home.into(), sandbox),
-            "git",
-            Some(&is_elsewhere),
-        )?;
-        files.save_script(GIT[0], GIT[1], &git)?;
+        let git = HelperRole::Git(home.into(), sandbox);
+        self.write_wrapper(&files, GIT, &git, Some(&is_elsewhere))?;
+
         Dir::ensure_at(&self.shared_folder())?;
         files.forget_reports()
     }
 
-    /// Fails if a wrapper is missing. A program would then run its commands unconfined, in silence.
+    /// Fails if a wrapper is missing, since the program would then silently run commands unconfined.
     pub fn require_intact(&self) -> Result<()> {
-        let wrappers = [self.wrapper(SHELL), self.wrapper(GIT)];
-        match wrappers
-            .iter()
-            .find(|path| !crate::platform::process::may_run(path))
-        {
-            Some(path) => Err(Error::failed(format!(
-                "its way into the sandbox, {}, is missing",
-                path.display()
-            ))),
-            None => Ok(()),
+        for wrapper in [SHELL, GIT] {
+            let path = self.wrapper_path(wrapper);
+            if !may_run(&path) {
+                return Err(Error::failed(format!(
+                    "its way into the sandbox, {}, is missing",
+                    path.display()
+                )));
+            }
         }
+        Ok(())
     }
 
     /// How many commands the program has sent into the sandbox since it was started.
@@ -184,20 +204,27 @@ impl Entrance {
         self.files().map_or(0, |files| files.reports())
     }
 
+    /// Whether the program is known to send its commands into the sandbox.
     pub fn has_proof(&self) -> bool {
         self.files().is_ok_and(|files| files.has_mark(PROVEN))
     }
 
-    /// Notes that the program has its blanket approval. A plugin of ours in it reads this too.
+    /// Records that the program sends its commands into the sandbox, and so may run them unasked.
+    /// desk's plugin in the program reads this mark too.
     pub fn note_proof(&self) -> Result<()> {
         self.files()?.set_mark(PROVEN)
     }
 
+    /// Records that the program has run a command outside the sandbox.
     pub fn note_bypass(&self) -> Result<()> {
         self.files()?.set_mark(BYPASSED)
     }
 
+    /// If the marks cannot be read, this assumes the worst.
     pub fn has_been_bypassed(&self) -> bool {
-        self.files().map_or(true, |files| files.has_mark(BYPASSED))
+        match self.files() {
+            Ok(files) => files.has_mark(BYPASSED),
+            Err(_) => true,
+        }
     }
 }

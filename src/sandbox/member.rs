@@ -1,12 +1,12 @@
-//! A session's place in a team, and so its place in that team's sandbox.
+//! A session's membership of a team, which decides its worktree and its sandbox.
 
 use std::path::{Path, PathBuf};
 
 use serde_json::json;
 
-use super::helper::HelperRole;
-use super::lifecycle::Sandbox;
+use super::identity::Sandbox;
 use super::policy::private_folder;
+use super::role::HelperRole;
 use crate::Result;
 use crate::environment::Environment;
 use crate::protocol::team::sandbox::{Confinement, Network};
@@ -24,14 +24,13 @@ pub struct Membership {
 }
 
 impl Membership {
-    /// `None` unless the session is an agent of a team's file, at work in its own worktree.
+    /// Returns `None` unless the session is an agent in a team's file, and `dir` is its own worktree.
     pub fn of(home: &Home, session: &SessionName, dir: &Path) -> Result<Option<Self>> {
         for team in home.teams_strictly(dir)? {
-            let is_its = |(handle, name): &(&Handle, &SessionName)| {
-                *name == session && team.worktree(handle.as_str()) == dir
-            };
-            if let Some((handle, _)) = team.sessions.iter().find(is_its) {
-                return Ok(Self::in_team(&team, handle));
+            for (handle, name) in &team.sessions {
+                if name == session && team.worktree(handle.as_str()) == dir {
+                    return Ok(Self::in_team(&team, handle));
+                }
             }
         }
         Ok(None)
@@ -65,19 +64,18 @@ impl Membership {
     /// A hash of the settings that a running program has been confined by.
     pub fn confinement_digest(&self) -> u64 {
         let file = &self.team.file;
-        let mut settings = json!([
-            file.sandbox,
-            self.entry.sandbox,
-            file.network == Network::Open
-        ]);
-        if self.confinement(false) == Confinement::Process {
+        let is_network_open = file.network == Network::Open;
+        let mut settings = json!([file.sandbox, self.entry.sandbox, is_network_open]);
+        // A program that is confined as a whole keeps the paths and hosts that it started with.
+        let has_route = false;
+        if self.confinement(has_route) == Confinement::Process {
             settings = json!([settings, file.readable, file.writable, file.network]);
         }
         digest(settings.to_string().as_bytes())
     }
 
-    /// Adapts the user's environment for the member's program, which is to use nothing of the
-    /// user's own checkout.
+    /// Adapts the user's environment for the member's program, which must use nothing from the user's
+    /// own checkout.
     pub fn adapt(&self, env: &mut Environment) {
         env.leave_checkout(&self.team.repository);
         env.set(variable::WORKTREE, self.dir());
@@ -93,7 +91,7 @@ impl Membership {
         );
     }
 
-    /// pnpm chooses the place by its version and by the system.
+    /// Finds pnpm's store, whose place depends on pnpm's version and on the system.
     fn pnpm_store(&self) -> Option<PathBuf> {
         let home = private_folder(&self.team, self.handle.as_str()).join("home");
         let places = [
@@ -104,28 +102,25 @@ impl Membership {
         places.into_iter().find(|place| place.is_dir())
     }
 
-    /// The words that go before a program, so that all of it runs in the sandbox. Of its own
-    /// variables, it keeps those in `names`.
-    pub fn launcher(&self, home: &Home, names: Vec<String>) -> Result<Vec<String>> {
-        self.helper(
-            home,
-            &HelperRole::Process(home.path().into(), self.sandbox(), names),
-        )
+    /// Returns the words to put before a program, so that all of it runs in the sandbox. Of its own
+    /// variables, it keeps those in `variable_names`.
+    pub fn launcher(&self, home: &Home, variable_names: Vec<String>) -> Result<Vec<String>> {
+        let role = HelperRole::Process(home.path().into(), self.sandbox(), variable_names);
+        self.helper_command(home, &role)
     }
 
     pub(super) fn desk_program(&self, home: &Home) -> Result<String> {
-        let record = home.sandbox_record(&self.team.channel)?;
-        let desk = record
-            .map(|it| it.desk)
-            .or(std::env::current_exe().ok())
-            .unwrap_or_default();
+        let desk = match home.sandbox_record(&self.team.channel)? {
+            Some(record) => record.desk,
+            None => std::env::current_exe().unwrap_or_default(),
+        };
         Ok(desk.display().to_string())
     }
 
-    pub(super) fn helper(&self, home: &Home, role: &HelperRole) -> Result<Vec<String>> {
-        Ok([self.desk_program(home)?]
-            .into_iter()
-            .chain(role.arguments()?)
-            .collect())
+    /// Returns the command line that starts desk in a role.
+    pub(super) fn helper_command(&self, home: &Home, role: &HelperRole) -> Result<Vec<String>> {
+        let mut words = vec![self.desk_program(home)?];
+        words.extend(role.arguments()?);
+        Ok(words)
     }
 }

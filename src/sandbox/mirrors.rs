@@ -9,7 +9,7 @@ use crate::environment::Environment;
 use crate::protocol::team::sandbox::HostPattern;
 use crate::protocol::text;
 
-const VARIABLES: &[&str] = &[
+const MIRROR_VARIABLES: &[&str] = &[
     "BUN_CONFIG_REGISTRY",
     "COREPACK_NPM_REGISTRY",
     "GONOPROXY",
@@ -35,8 +35,8 @@ const VARIABLES: &[&str] = &[
 pub(super) const PROXY_VARIABLES: [&str; 4] =
     ["HTTPS_PROXY", "HTTP_PROXY", "ALL_PROXY", "NO_PROXY"];
 
-/// Each file by its path in a home folder, with the variable that names it if it is elsewhere.
-const FILES: &[(&str, &str)] = &[
+/// The path of each settings file in a home folder, and the variable that can move it, if any.
+const SETTINGS_FILES: &[(&str, &str)] = &[
     (".cargo/config.toml", ""),
     (".config/go/env", "GOENV"),
     (".config/pip/pip.conf", "PIP_CONFIG_FILE"),
@@ -50,7 +50,7 @@ const FILES: &[(&str, &str)] = &[
 ];
 
 /// The keys that say where packages come from. No other key is passed on, since it may be a secret.
-const KEYS: &[&str] = &[
+const MIRROR_KEYS: &[&str] = &[
     "default",
     "extra-index-url",
     "gonoproxy",
@@ -82,17 +82,17 @@ const SECRET_WORDS: [&str; 6] = ["auth", "credential", "key", "password", "secre
 #[derive(Default)]
 pub(super) struct Mirrors {
     pub variables: BTreeMap<String, String>,
-    /// By their path in a home folder.
+    /// The text of each settings file, by its path in a home folder.
     pub files: BTreeMap<PathBuf, String>,
     pub certificates: Vec<PathBuf>,
     /// The user's own files that have no credentials. Some tools read them from a folder above the
-    /// worktree, and fail if one is in sight but closed.
+    /// worktree, and fail if one is visible but unreadable.
     pub harmless_files: Vec<PathBuf>,
 }
 
 fn is_mirror_variable(name: &str) -> bool {
     let name = name.to_ascii_uppercase();
-    VARIABLES.contains(&name.as_str())
+    MIRROR_VARIABLES.contains(&name.as_str())
         || (name.starts_with("CARGO_REGISTRIES_") && name.ends_with("_INDEX"))
 }
 
@@ -101,26 +101,29 @@ fn without_logins(text: &str) -> String {
     let mut pieces = text.split("://");
     let mut result = pieces.next().unwrap_or_default().to_owned();
     for piece in pieces {
-        let end = piece
+        let host_end = piece
             .find(['/', ' ', '\n', '"', '\''])
             .unwrap_or(piece.len());
-        let start = piece[..end].rfind('@').map_or(0, |at| at + 1);
+        let host_start = piece[..host_end].rfind('@').map_or(0, |at| at + 1);
         result += "://";
-        result += &piece[start..];
+        result += &piece[host_start..];
     }
     result
 }
 
-/// The key and the value of a line, as npm, pip, Yarn, Go and TOML write one.
-fn setting(line: &str) -> (String, &str) {
+fn may_have_credentials(text: &str) -> bool {
+    let text = text.to_ascii_lowercase();
+    without_logins(&text) != text || SECRET_WORDS.iter().any(|word| text.contains(word))
+}
+
+/// Splits a line of npm's, pip's, Yarn's, Go's or TOML settings into a normalised key and a value.
+fn parse_setting(line: &str) -> (String, &str) {
     let (key, value) = line.split_once(['=', ' ']).unwrap_or((line, ""));
     let key = key.trim_end_matches(':').trim_matches('"');
-    // npm's `@scope:registry`, and TOML's `source.mirror.registry`.
+    // Only the last part counts in npm's `@scope:registry` and TOML's `source.mirror.registry`.
     let key = key.rsplit([':', '.']).next().unwrap_or(key);
-    (
-        key.to_ascii_lowercase().replace('_', "-"),
-        value.trim_matches([' ', '=', '"', '\'']),
-    )
+    let key = key.to_ascii_lowercase().replace('_', "-");
+    (key, value.trim_matches([' ', '=', '"', '\'']))
 }
 
 fn is_address(line: &str) -> bool {
@@ -131,96 +134,105 @@ fn is_address(line: &str) -> bool {
 impl Mirrors {
     pub fn of(env: &Environment, user_home: &Path) -> Self {
         let mut mirrors = Self::default();
-        for (name, value) in env.texts().filter(|(name, _)| is_mirror_variable(name)) {
-            mirrors.variables.insert(name.into(), without_logins(value));
+        for (name, value) in env.texts() {
+            if is_mirror_variable(name) {
+                mirrors.variables.insert(name.into(), without_logins(value));
+            }
         }
-        for (name, variable) in FILES {
+        for (name, variable) in SETTINGS_FILES {
             let path = env
                 .path(variable)
                 .unwrap_or_else(|| usual_path(env, user_home, name));
-            let Ok(bytes) = std::fs::read(&path) else {
-                continue;
-            };
-            let Ok(whole) = text::decode(&bytes) else {
-                continue;
-            };
-            let kept = if name.ends_with(".xml") {
-                maven_mirrors(&whole)
-            } else {
-                mirrors.mirror_lines(&whole, name.ends_with(".yml"))
-            };
-            if !kept.is_empty() {
-                mirrors.files.insert(name.into(), without_logins(&kept));
-            }
-            let lower = whole.to_ascii_lowercase();
-            if without_logins(&lower) == lower && !SECRET_WORDS.iter().any(|it| lower.contains(it))
-            {
-                mirrors.harmless_files.push(path);
-            }
+            mirrors.add_file(name, path);
         }
         mirrors
     }
 
-    fn mirror_lines(&mut self, whole: &str, is_nested: bool) -> String {
+    /// Reads the user's file at `path`, whose copy is to be `name` in the commands' home.
+    fn add_file(&mut self, name: &str, path: PathBuf) {
+        let Ok(bytes) = std::fs::read(&path) else {
+            return;
+        };
+        let Ok(settings) = text::decode(&bytes) else {
+            return;
+        };
+
+        let kept = if name.ends_with(".xml") {
+            maven_mirrors(&settings)
+        } else {
+            self.mirror_lines(name, &settings)
+        };
+        if !kept.is_empty() {
+            self.files.insert(name.into(), without_logins(&kept));
+        }
+        if !may_have_credentials(&settings) {
+            self.harmless_files.push(path);
+        }
+    }
+
+    /// Returns the lines that are about mirrors, under their section headers. Also records the
+    /// certificates that the settings name.
+    fn mirror_lines(&mut self, file_name: &str, settings: &str) -> String {
+        let is_yaml = file_name.ends_with(".yml");
         let mut kept = String::new();
-        let mut header = None;
+        let mut unwritten_header = None;
         let mut is_in_kept_value = false;
-        for line in whole
-            .split(['\r', '\n'])
-            .filter(|line| !line.trim().is_empty())
-        {
+        for line in settings.split(['\r', '\n']) {
             let trimmed = line.trim();
+            if trimmed.is_empty() {
+                continue;
+            }
             if trimmed.starts_with('[') {
-                header = Some(line);
+                unwritten_header = Some(line);
                 is_in_kept_value = false;
                 continue;
             }
+
             // A list of addresses may go on over several lines.
-            if !is_address(trimmed) && trimmed != "]" {
-                let (key, value) = setting(trimmed);
+            let continues_list = is_address(trimmed) || trimmed == "]";
+            if !continues_list {
+                let (key, value) = parse_setting(trimmed);
                 let is_certificate =
                     CERTIFICATE_KEYS.contains(&key.as_str()) && value.starts_with('/');
-                let is_inner = is_nested && line.starts_with(' ');
-                is_in_kept_value = (KEYS.contains(&key.as_str()) || is_certificate) && !is_inner;
                 if is_certificate {
                     self.certificates.push(value.into());
                 }
+                let is_wanted = is_certificate || MIRROR_KEYS.contains(&key.as_str());
+                let is_nested = is_yaml && line.starts_with(' ');
+                is_in_kept_value = is_wanted && !is_nested;
             }
+
             if is_in_kept_value {
-                kept.extend(
-                    header
-                        .take()
-                        .into_iter()
-                        .chain([line])
-                        .map(|it| format!("{it}\n")),
-                );
+                if let Some(header) = unwritten_header.take() {
+                    kept += &format!("{header}\n");
+                }
+                kept += &format!("{line}\n");
             }
         }
         kept
     }
 
-    /// The servers on loopback that these settings, or the texts in `more`, name.
-    pub fn local_hosts(&self, more: &[String]) -> BTreeSet<HostPattern> {
-        let texts = self
-            .variables
-            .values()
-            .chain(self.files.values())
-            .chain(more);
-        let words = texts
-            .flat_map(|text| text.split(|c: char| c.is_whitespace() || "\"'<>=,|;)".contains(c)));
-        let host_of = |word: &str| {
-            let url = Url::parse(word.trim_start_matches("sparse+")).ok()?;
-            format!("{}:{}", url.host_str()?, url.port_or_known_default()?)
-                .parse::<HostPattern>()
-                .ok()
-        };
-        words
-            .filter_map(host_of)
+    /// Returns the servers on loopback that are named in these settings, or in `other_texts`.
+    pub fn local_hosts(&self, other_texts: &[String]) -> BTreeSet<HostPattern> {
+        let is_separator = |c: char| c.is_whitespace() || "\"'<>=,|;)".contains(c);
+        let own_texts = self.variables.values().chain(self.files.values());
+        own_texts
+            .chain(other_texts)
+            .flat_map(|text| text.split(is_separator))
+            .filter_map(host_of_url)
             .filter(|host| host.local_port().is_some())
             .collect()
     }
 }
 
+fn host_of_url(word: &str) -> Option<HostPattern> {
+    let url = Url::parse(word.trim_start_matches("sparse+")).ok()?;
+    let host = url.host_str()?;
+    let port = url.port_or_known_default()?;
+    format!("{host}:{port}").parse().ok()
+}
+
+/// Returns where a settings file is, unless its own variable has moved it.
 fn usual_path(env: &Environment, user_home: &Path, name: &str) -> PathBuf {
     for (folder, variable) in [(".cargo/", "CARGO_HOME"), (".config/", "XDG_CONFIG_HOME")] {
         if let Some(rest) = name.strip_prefix(folder)
@@ -232,14 +244,14 @@ fn usual_path(env: &Environment, user_home: &Path, name: &str) -> PathBuf {
     user_home.join(name)
 }
 
+/// Returns Maven's settings with only their `<mirrors>`, or nothing if they have none.
 fn maven_mirrors(settings: &str) -> String {
-    let inner = settings
-        .split_once("<mirrors>")
-        .and_then(|(_, it)| it.split_once("</mirrors>"));
-    match inner {
-        Some((mirrors, _)) => format!("<settings><mirrors>{mirrors}</mirrors></settings>\n"),
-        None => String::new(),
+    if let Some((_, rest)) = settings.split_once("<mirrors>")
+        && let Some((mirrors, _)) = rest.split_once("</mirrors>")
+    {
+        return format!("<settings><mirrors>{mirrors}</mirrors></settings>\n");
     }
+    String::new()
 }
 
 #[cfg(test)]

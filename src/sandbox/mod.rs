@@ -2,33 +2,41 @@
 //!
 //! ```text
 //! agent's program ─► wrapper ─► init ─► command      init and the commands are confined
-//!                               keeper ◄──┘          the keeper is their proxy, and ends them
+//!                              monitor ◄──┘          the monitor is their proxy, and ends them
 //! ```
 //!
 //! Each worktree has a sandbox of its own. A member's lasts from its first command until its task
 //! ends. The set-up and the check get a new one for each run.
+//!
+//! The wrapper, init and the monitor are all this program, started again with a role.
 
 mod bridge;
+mod commands;
 mod entrance;
 mod helper;
+mod identity;
 mod init;
 mod lifecycle;
 mod member;
 mod mirrors;
 mod monitor;
+mod one_shot;
 mod policy;
+mod private_home;
 mod proxy;
 pub mod refusal;
 mod resolver;
+mod role;
 mod secrets;
 mod strays;
 pub mod survey;
 mod toolchains;
 
 pub use entrance::Entrance;
-pub use helper::{command_under, run_telling, serve_if_asked};
-pub use lifecycle::Sandbox;
+pub use helper::serve_if_asked;
+pub use identity::Sandbox;
 pub use member::Membership;
+pub use one_shot::{command_under, run_telling};
 pub use policy::{Purpose, SandboxPolicy, private_folder};
 pub use secrets::Secrets;
 pub use strays::end_strays;

@@ -1,4 +1,4 @@
-//! The process that keeps one sandbox from outside: it starts it, is its proxy, and ends it.
+//! The process that watches one sandbox from outside: it starts init, is the proxy, and ends it all.
 
 use std::ffi::OsString;
 use std::io;
@@ -12,13 +12,15 @@ use std::time::{Duration, Instant};
 
 use rustix::process::{WaitOptions, wait};
 
-use super::helper::HelperRole;
-use super::init::{self, RunRequest, Start};
+use super::commands::{self, RunRequest};
+use super::init::{self, InitReply, InitRequest};
 use super::policy::SandboxPolicy;
 use super::proxy::Proxy;
+use super::role::{HelperRole, failed};
 use crate::environment::Environment;
 use crate::fs::ids;
 use crate::platform::child::TAG_VARIABLE;
+use crate::platform::path_rules::PathRules;
 use crate::platform::{descriptors, process, signals, system};
 use crate::protocol::team::sandbox::Isolation;
 use crate::store::Home;
@@ -28,7 +30,7 @@ use crate::{Error, Result, runtime};
 /// Each command has this variable, by which it is found on a system that adopts no orphans.
 const MARK_VARIABLE: &str = "DESK_SANDBOX_MARK";
 
-/// How often a lasting sandbox looks whether its files have been removed.
+/// How often the monitor of a member's sandbox checks whether its files have been removed.
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Only a process that is stuck in the kernel takes this long to die.
@@ -38,7 +40,9 @@ const END_TIMEOUT: Duration = Duration::from_secs(5);
 pub(super) struct SandboxMonitor {
     isolation: Isolation,
     init_pid: u32,
+    /// The value of [`MARK_VARIABLE`] in this sandbox.
     mark: String,
+    /// The socket to init.
     control: UnixStream,
     runtime: tokio::runtime::Runtime,
 }
@@ -49,72 +53,47 @@ fn cannot_start(cause: impl std::fmt::Display) -> Error {
 }
 
 impl SandboxMonitor {
-    /// With a listener, the sandbox runs the commands that arrive there.
+    /// Starts a sandbox. With a listener, it runs the commands that arrive there.
     pub fn start(
         home: &Home,
         policy: &SandboxPolicy,
         listener: Option<UnixListener>,
     ) -> Result<Self> {
-        let bounds = policy
-            .interior
-            .bounds
-            .as_ref()
-            .ok_or_else(|| cannot_start("it is turned off"))?;
+        let Some(rules) = &policy.interior.rules else {
+            return Err(cannot_start("it is turned off"));
+        };
         system::adopt_orphans().map_err(cannot_start)?;
         let (control, inner) = UnixStream::pair().map_err(cannot_start)?;
-        let mut command =
-            system::first_process(bounds, &system::own_program().map_err(cannot_start)?);
-        command
-            .arg0(init::NAME)
-            .args(HelperRole::Init.arguments()?)
-            .env_clear()
-            .current_dir("/");
-        command
-            .stdin(OwnedFd::from(inner))
-            .stdout(Stdio::null())
-            .stderr(Stdio::null());
-        let init_pid = command.spawn().map_err(cannot_start)?.id();
-        drop(command);
+        let init_pid = spawn_init(rules, inner)?;
 
         let mark = ids::hex(2)?;
-        let token = policy.session.as_ref().map(|_| ids::hex(4)).transpose()?;
-        let mut interior = policy.interior.clone();
-        interior.env.set(MARK_VARIABLE, &mark);
-        if let Some(tag) = std::env::var_os(TAG_VARIABLE) {
-            interior.env.set(TAG_VARIABLE, tag);
-        }
-        if let Some(session) = &policy.session {
-            interior.env.set("DESK_SESSION_ID", session.as_str());
-        }
-        let start = Start {
-            interior,
-            token: token.clone(),
-        };
-        let passed = Vec::from_iter(listener.iter().map(AsFd::as_fd));
-        descriptors::send(&control, &start, &passed).map_err(cannot_start)?;
-        let keeper = Self {
-            isolation: bounds.isolation,
+        let request = init_request(policy, &mark)?;
+        let passed = listener.as_ref().map(AsFd::as_fd);
+        descriptors::send(&control, &request, passed.as_slice()).map_err(cannot_start)?;
+
+        // From here on, a failure drops the monitor, which ends init.
+        let monitor = Self {
+            isolation: rules.isolation,
             init_pid,
             mark,
             control,
             runtime: runtime::new()?,
         };
+        let (reply, sockets) =
+            descriptors::receive::<InitReply>(&monitor.control).map_err(cannot_start)?;
+        reply.map_err(cannot_start)?;
+        monitor.start_proxy(Proxy::new(home, policy, request.token)?, sockets)?;
+        Ok(monitor)
+    }
 
-        let (outcome, sockets) =
-            descriptors::receive::<Result<(), String>>(&keeper.control).map_err(cannot_start)?;
-        outcome.map_err(cannot_start)?;
-        let proxy = Arc::new(Proxy::new(home, policy, token)?);
-        let entered = keeper.runtime.enter();
-        proxy
-            .serve(sockets.into_iter().map(TcpListener::from))
-            .map_err(cannot_start)?;
-        drop(entered);
-        Ok(keeper)
+    fn start_proxy(&self, proxy: Proxy, sockets: Vec<OwnedFd>) -> Result<()> {
+        let _entered = self.runtime.enter();
+        let listeners = sockets.into_iter().map(TcpListener::from);
+        Arc::new(proxy).serve(listeners).map_err(cannot_start)
     }
 
     /// Runs the sandbox's only command, with this process's standard streams. Returns its exit code.
-    pub fn run(self, words: Vec<OsString>, dir: OsString, env: Environment) -> Result<i32> {
-        let failed = |cause: io::Error| Error::failed(cause.to_string());
+    pub fn run_command(self, words: Vec<OsString>, dir: OsString, env: Environment) -> Result<i32> {
         let shares_terminal = rustix::termios::isatty(io::stdin());
         if shares_terminal {
             signals::outlast_keys();
@@ -126,19 +105,12 @@ impl SandboxMonitor {
             shares_terminal,
         };
         let control = self.control.try_clone().map_err(failed)?;
-        let run = move || {
-            let streams = [
-                rustix::stdio::stdin(),
-                rustix::stdio::stdout(),
-                rustix::stdio::stderr(),
-            ];
-            init::run(&control, &request, streams).map_err(failed)
-        };
+        let run = move || commands::run(&control, &request).map_err(failed);
         self.runtime.block_on(runtime::blocking(run))
     }
 
-    /// Keeps the sandbox until it is told to stop, has ended by itself, or its files are gone.
-    pub fn keep(self, files: &SandboxFiles, on_ready: impl FnOnce()) -> Result<()> {
+    /// Returns when this process is told to stop, init has ended, or the sandbox's files are gone.
+    pub fn watch(self, files: &SandboxFiles, on_ready: impl FnOnce()) -> Result<()> {
         let control = self.control.try_clone().map_err(cannot_start)?;
         control.set_nonblocking(true).map_err(cannot_start)?;
         self.runtime.block_on(async {
@@ -159,19 +131,54 @@ impl SandboxMonitor {
         })
     }
 
-    /// The processes of the sandbox that the kernel does not end with its first one.
+    /// Lists the processes of the sandbox that the kernel does not end with init.
     fn survivors(&self) -> Vec<u32> {
-        let mark = format!("{MARK_VARIABLE}={}", self.mark);
-        let is_inside = |pid: &u32| match self.isolation {
-            Isolation::Seatbelt => system::variables(*pid).contains(&mark),
-            _ => system::process(*pid).is_some_and(|it| it.parent == std::process::id()),
-        };
-        system::processes().into_iter().filter(is_inside).collect()
+        let mut pids = system::processes();
+        if self.isolation == Isolation::Seatbelt {
+            let mark = format!("{MARK_VARIABLE}={}", self.mark);
+            pids.retain(|&pid| system::variables(pid).contains(&mark));
+        } else {
+            // This process has adopted the sandbox's orphans.
+            pids.retain(|&pid| {
+                system::process(pid).is_some_and(|info| info.parent == std::process::id())
+            });
+        }
+        pids
     }
 }
 
+/// Starts init with `control` as its stdin, and returns its process id.
+fn spawn_init(rules: &PathRules, control: UnixStream) -> Result<u32> {
+    let program = system::own_program().map_err(cannot_start)?;
+    let mut command = system::first_process(rules, &program);
+    command
+        .arg0(init::NAME)
+        .args(HelperRole::Init.arguments()?)
+        .env_clear()
+        .current_dir("/")
+        .stdin(OwnedFd::from(control))
+        .stdout(Stdio::null())
+        .stderr(Stdio::null());
+    Ok(command.spawn().map_err(cannot_start)?.id())
+}
+
+fn init_request(policy: &SandboxPolicy, mark: &str) -> Result<InitRequest> {
+    let mut interior = policy.interior.clone();
+    interior.env.set(MARK_VARIABLE, mark);
+    if let Some(tag) = std::env::var_os(TAG_VARIABLE) {
+        interior.env.set(TAG_VARIABLE, tag);
+    }
+
+    let mut token = None;
+    if let Some(session) = &policy.session {
+        interior.env.set("DESK_SESSION_ID", session.as_str());
+        token = Some(ids::hex(4)?);
+    }
+    Ok(InitRequest { interior, token })
+}
+
 /// Collects the children that have ended. Returns whether any is left.
-fn has_children(options: WaitOptions) -> bool {
+fn reap_children(options: WaitOptions) -> bool {
     loop {
         match wait(options) {
             Ok(Some(_)) | Err(rustix::io::Errno::INTR) => {}
@@ -185,18 +192,23 @@ impl Drop for SandboxMonitor {
     fn drop(&mut self) {
         let _ = self.control.shutdown(std::net::Shutdown::Both);
         process::kill(self.init_pid);
+
+        // The kernel ends every process of a PID namespace with its first one.
         if self.isolation == Isolation::Namespaces {
-            has_children(WaitOptions::empty());
+            reap_children(WaitOptions::empty());
             return;
         }
+
         let started = Instant::now();
         while started.elapsed() < END_TIMEOUT {
-            let has_children = has_children(WaitOptions::NOHANG);
+            let has_children = reap_children(WaitOptions::NOHANG);
             let survivors = self.survivors();
             if !has_children && survivors.is_empty() {
                 return;
             }
-            survivors.into_iter().for_each(process::kill);
+            for pid in survivors {
+                process::kill(pid);
+            }
             std::thread::sleep(Duration::from_millis(1));
         }
     }

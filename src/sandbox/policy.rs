@@ -1,11 +1,12 @@
 //! Works out all that one sandbox may reach, and what its commands find there.
 
 use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::toolchains::Finder;
+use super::toolchains::ToolchainFinder;
 use crate::Result;
 use crate::environment::Environment;
 use crate::platform::path_rules::{PathAccess, PathRules};
@@ -18,7 +19,7 @@ use crate::store::teams::TeamRecord;
 use crate::store::{Dir, Home};
 
 /// With these, a tool would look for its caches and settings in the user's own home.
-const USERS_FOLDERS: [&str; 6] = [
+const USER_FOLDER_VARIABLES: [&str; 6] = [
     "CARGO_HOME",
     "GIT_CONFIG_GLOBAL",
     "GOPATH",
@@ -50,7 +51,8 @@ pub(super) enum NetworkReach {
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Interior {
     /// `None` if the team's file turns the sandbox off.
-    pub bounds: Option<PathRules>,
+    #[serde(rename = "bounds")]
+    pub rules: Option<PathRules>,
     pub env: Environment,
     /// The files that the commands' own home gets, by their path in it.
     pub home_files: BTreeMap<PathBuf, String>,
@@ -60,11 +62,13 @@ pub(super) struct Interior {
     pub forwarded_ports: Vec<u16>,
 }
 
+/// All that a monitor needs to start one sandbox, and to be its proxy.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct SandboxPolicy {
     pub(super) desk_home: PathBuf,
     /// The team's channel, and the worktree's name.
     pub(super) owner: Option<(ChannelName, String)>,
+    /// The folder in which the command starts.
     pub(super) dir: PathBuf,
     pub(super) interior: Interior,
     pub(super) reach: NetworkReach,
@@ -82,39 +86,41 @@ fn user_home(team: &TeamRecord) -> PathBuf {
     Environment::from(&team.env).user_home().unwrap_or_default()
 }
 
-/// A folder comes before what is in it.
-fn expand(team: &TeamRecord, paths: &[Folder]) -> Vec<PathBuf> {
-    let expand = |path: &Folder| user_home(team).join(path.as_str().trim_start_matches("~/"));
-    let mut paths = Vec::from_iter(paths.iter().map(expand));
+/// Resolves paths from a team's file. They are sorted, so that a folder comes before what is in it.
+fn expand_home(team: &TeamRecord, folders: &[Folder]) -> Vec<PathBuf> {
+    let mut paths: Vec<_> = folders
+        .iter()
+        .map(|folder| user_home(team).join(folder.as_str().trim_start_matches("~/")))
+        .collect();
     paths.sort();
     paths
 }
 
-fn system_bounds(isolation: Isolation) -> PathRules {
-    let mut bounds = PathRules::new(isolation);
-    bounds.shares_network = isolation == Isolation::Landlock;
+fn system_rules(isolation: Isolation) -> PathRules {
+    let mut rules = PathRules::new(isolation);
+    rules.shares_network = isolation == Isolation::Landlock;
     for folder in system::SYSTEM_FOLDERS {
-        bounds.set(folder.as_ref(), PathAccess::Read);
+        rules.set(folder.as_ref(), PathAccess::Read);
     }
     for path in system::SYSTEM_SECRETS {
-        bounds.set(path.as_ref(), PathAccess::Hidden);
+        rules.set(path.as_ref(), PathAccess::Hidden);
     }
-    bounds
+    rules
 }
 
-fn grant_reading(bounds: &mut PathRules, path: &Path) {
-    if path
-        .canonicalize()
-        .is_ok_and(|real| bounds.access_to(&real) != PathAccess::Write)
+/// Makes a path readable, unless it is missing or already writable.
+fn allow_reading(rules: &mut PathRules, path: &Path) {
+    if let Ok(real) = path.canonicalize()
+        && rules.access_to(&real) != PathAccess::Write
     {
-        bounds.set(path, PathAccess::Read);
+        rules.set(path, PathAccess::Read);
     }
 }
 
-fn set_all(env: &mut Environment, variables: &TeamVariables) {
-    variables
-        .iter()
-        .for_each(|(name, value)| env.set(name.as_str(), value.as_str()));
+pub(super) fn set_all(env: &mut Environment, variables: &TeamVariables) {
+    for (name, value) in variables {
+        env.set(name.as_str(), value.as_str());
+    }
 }
 
 /// A team's settings, as they apply to one worktree.
@@ -131,67 +137,61 @@ impl WorktreeSettings<'_> {
         private_folder(self.team, self.worktree).join(name)
     }
 
-    fn bounds(&self, isolation: Isolation) -> Result<PathRules> {
-        let Self {
-            home, team, record, ..
-        } = self;
-        let mut bounds = system_bounds(isolation);
-        bounds.shares_network |= team.file.network == Network::Open;
-        let hidden = [
-            &user_home(team),
+    /// A later rule overrides an earlier one for the same path.
+    fn rules(&self, isolation: Isolation) -> Result<PathRules> {
+        let team = self.team;
+        let mut rules = system_rules(isolation);
+        rules.shares_network |= team.file.network == Network::Open;
+
+        let user_home = user_home(team);
+        for folder in [
+            &user_home,
             &team.repository,
-            &record.git_dir,
+            &self.record.git_dir,
             &team.root,
-        ];
-        for folder in hidden
-            .into_iter()
-            .filter(|folder| folder.parent().is_some())
-        {
-            bounds.set(folder, PathAccess::Hidden);
+        ] {
+            // A user's home may be `/`, which cannot be hidden.
+            if folder.parent().is_some() {
+                rules.set(folder, PathAccess::Hidden);
+            }
         }
-        let own = [
-            team.worktree(self.worktree),
-            self.private("home"),
-            self.private("tmp"),
-        ];
-        for folder in own.iter().chain(&expand(team, &team.file.writable)) {
-            bounds.set(folder, PathAccess::Write);
+
+        rules.set(&team.worktree(self.worktree), PathAccess::Write);
+        rules.set(&self.private("home"), PathAccess::Write);
+        rules.set(&self.private("tmp"), PathAccess::Write);
+        for folder in expand_home(team, &team.file.writable) {
+            rules.set(&folder, PathAccess::Write);
         }
-        for path in record
-            .readable
-            .iter()
-            .chain(&expand(team, &team.file.readable))
-        {
-            grant_reading(&mut bounds, path);
+
+        for path in &self.record.readable {
+            allow_reading(&mut rules, path);
         }
-        bounds.hide_whole(home.path());
+        for path in expand_home(team, &team.file.readable) {
+            allow_reading(&mut rules, &path);
+        }
+
+        rules.hide_whole(self.home.path());
         // A prompt names the files that are attached to a task, such as a failed check's output.
         if self.purpose == Purpose::Member
-            && let Some(attachments) = home.ensure_attachments(&team.channel)?
+            && let Some(attachments) = self.home.ensure_attachments(&team.channel)?
         {
-            bounds.set(&attachments, PathAccess::Read);
+            rules.set(&attachments, PathAccess::Read);
         }
-        Ok(bounds)
+        Ok(rules)
     }
 
     fn environment(&self) -> Result<Environment> {
-        let Self {
-            home,
-            team,
-            record,
-            worktree,
-            ..
-        } = self;
+        let Self { team, record, .. } = self;
         let mut env = Environment::from(&team.env);
-        record
-            .mirror_variables
-            .iter()
-            .for_each(|(name, value)| env.set(name, value));
+        for (name, value) in &record.mirror_variables {
+            env.set(name, value);
+        }
         env.append_to_path(record.desk.parent().unwrap_or(&record.desk));
         env.set("TMPDIR", self.private("tmp"));
-        if let Some(worktree) = home.worktree(&team.channel, worktree)? {
+        if let Some(worktree) = self.home.worktree(&team.channel, self.worktree)? {
             env.set(variable::PORT, worktree.port.to_string());
         }
+
         if self.purpose != Purpose::Member {
             env.set("CI", "true");
         }
@@ -200,40 +200,67 @@ impl WorktreeSettings<'_> {
         if self.purpose == Purpose::SetUp {
             env.set("NODE_USE_ENV_PROXY", "1");
         }
-        match record.isolation {
-            Some(isolation) => {
-                USERS_FOLDERS.iter().for_each(|name| env.remove(name));
-                env.set("HOME", self.private("home"));
-                env.set(variable::SANDBOX, team.channel.as_str());
-                // The address of a socket is short, and tests often make one there.
-                if isolation == Isolation::Namespaces {
-                    env.set("TMPDIR", "/tmp");
-                } else {
-                    // pnpm would otherwise take its locks in /tmp, which is closed.
-                    env.set("XDG_RUNTIME_DIR", self.private("tmp"));
-                }
-            }
-            None => {
-                for (name, value) in &record.proxy_variables {
-                    env.set(name, value);
-                    env.set(name.to_ascii_lowercase(), value);
-                }
+
+        if let Some(isolation) = record.isolation {
+            self.use_private_folders(&mut env, isolation);
+            env.set(variable::SANDBOX, team.channel.as_str());
+        } else {
+            // With no sandbox, commands use the user's own proxy.
+            for (name, value) in &record.proxy_variables {
+                env.set(name, value);
+                env.set(name.to_ascii_lowercase(), value);
             }
         }
+
         set_all(&mut env, &team.file.env);
         Ok(env)
     }
 
+    fn use_private_folders(&self, env: &mut Environment, isolation: Isolation) {
+        for name in USER_FOLDER_VARIABLES {
+            env.remove(name);
+        }
+        env.set("HOME", self.private("home"));
+        if isolation == Isolation::Namespaces {
+            // Tests often make a socket in this folder, and a socket's path must be short.
+            env.set("TMPDIR", "/tmp");
+        } else {
+            // pnpm would otherwise take its locks in /tmp, which is closed.
+            env.set("XDG_RUNTIME_DIR", self.private("tmp"));
+        }
+    }
+
+    /// Returns the ports of the user's loopback that commands may reach. They need forwarding only if
+    /// the sandbox has a loopback of its own.
+    fn forwarded_ports(&self, reach: &NetworkReach) -> Vec<u16> {
+        let mut ports = Vec::new();
+        if let NetworkReach::Known(hosts) = reach
+            && self.record.isolation == Some(Isolation::Namespaces)
+        {
+            ports.extend(hosts.iter().filter_map(HostPattern::local_port));
+            ports.sort_unstable();
+            ports.dedup();
+        }
+        ports
+    }
+
+    /// Links each path that is granted in the user's home into the commands' home, where tools look
+    /// for it.
     fn home_links(&self) -> BTreeMap<PathBuf, PathBuf> {
         let Self { team, record, .. } = self;
         let user_home = user_home(team);
-        let mut granted = Vec::from_iter(record.readable.iter().cloned());
-        granted.retain(|path| {
-            let is_replaced = |name| *path == user_home.join(name);
-            !path.starts_with(&record.git_dir) && !record.home_files.keys().any(is_replaced)
-        });
-        granted.extend(expand(team, &team.file.readable));
-        granted.extend(expand(team, &team.file.writable));
+        let mut granted = Vec::new();
+        for path in &record.readable {
+            let has_own_copy = record
+                .home_files
+                .keys()
+                .any(|name| *path == user_home.join(name));
+            if !has_own_copy && !path.starts_with(&record.git_dir) {
+                granted.push(path.clone());
+            }
+        }
+        granted.extend(expand_home(team, &team.file.readable));
+        granted.extend(expand_home(team, &team.file.writable));
         granted.sort();
 
         let mut links = BTreeMap::new();
@@ -284,29 +311,22 @@ impl SandboxPolicy {
         if purpose == Purpose::Member {
             let member = worktree.parse()?;
             session = team.sessions.get(&member).cloned();
-            team.file
-                .entry_of(&member)
-                .inspect(|entry| set_all(&mut env, &entry.env));
+            if let Some(entry) = team.file.entry_of(&member) {
+                set_all(&mut env, &entry.env);
+            }
         }
 
         let reach = settings.reach();
-        let mut forwarded_ports = Vec::new();
-        if let NetworkReach::Known(hosts) = &reach
-            && record.isolation == Some(Isolation::Namespaces)
-        {
-            forwarded_ports.extend(hosts.iter().filter_map(HostPattern::local_port));
-            forwarded_ports.sort_unstable();
-            forwarded_ports.dedup();
-        }
+        let rules = match record.isolation {
+            Some(isolation) => Some(settings.rules(isolation)?),
+            None => None,
+        };
         let interior = Interior {
-            bounds: record
-                .isolation
-                .map(|isolation| settings.bounds(isolation))
-                .transpose()?,
+            rules,
             env,
             home_files: record.home_files.clone(),
             home_links: settings.home_links(),
-            forwarded_ports,
+            forwarded_ports: settings.forwarded_ports(&reach),
         };
         Ok(Self {
             desk_home: home.path().into(),
@@ -321,13 +341,13 @@ impl SandboxPolicy {
 
     /// A sandbox that can write only `dir`.
     pub(super) fn for_probe(home: &Home, isolation: Isolation, dir: &Path) -> Self {
-        let mut bounds = system_bounds(isolation);
-        bounds.set(dir, PathAccess::Write);
+        let mut rules = system_rules(isolation);
+        rules.set(dir, PathAccess::Write);
         if let Ok(own) = std::env::current_exe() {
-            bounds.set(&own, PathAccess::Read);
+            rules.set(&own, PathAccess::Read);
         }
         let interior = Interior {
-            bounds: Some(bounds),
+            rules: Some(rules),
             env: Environment::default(),
             home_files: BTreeMap::new(),
             home_links: BTreeMap::new(),
@@ -354,22 +374,23 @@ impl SandboxPolicy {
         self
     }
 
-    /// `dir` must be in the worktree.
+    /// Starts the command in `dir`, which must be in the worktree.
     #[must_use]
     pub fn starting_in(self, dir: PathBuf) -> Self {
         Self { dir, ..self }
     }
 
     /// Lets the commands read a program of the user's own, and the files that its command line names.
-    pub(super) fn admit_program(&mut self, team: &TeamRecord, words: &[PathBuf]) {
-        let Some(bounds) = &mut self.interior.bounds else {
+    pub(super) fn admit_program(&mut self, team: &TeamRecord, words: &[OsString]) {
+        let Some(rules) = &mut self.interior.rules else {
             return;
         };
-        let mut finder = Finder::new(&user_home(team), &[&team.root, &self.desk_home]);
-        words.iter().for_each(|word| finder.add_program(word));
-        finder
-            .finish()
-            .iter()
-            .for_each(|path| grant_reading(bounds, path));
+        let mut finder = ToolchainFinder::new(&user_home(team), &[&team.root, &self.desk_home]);
+        for word in words {
+            finder.add_program(Path::new(word));
+        }
+        for path in finder.finish() {
+            allow_reading(rules, &path);
+        }
     }
 }

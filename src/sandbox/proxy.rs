@@ -34,20 +34,34 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 /// A request for desk waits this long for a server that is being started again.
 const SERVER_TIMEOUT: Duration = Duration::from_secs(4);
 
-/// The pause between two looks for the server, and after a connection that could not be accepted.
+/// The pause between two attempts to find the server, and after a failure to accept a connection.
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
+/// A connection to a host, either direct or through the user's own proxy.
 trait ProxyConnection: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> ProxyConnection for T {}
 
 pub(super) struct Proxy {
     home: Home,
-    team: Option<(ChannelName, SandboxFiles)>,
+    /// `None` in a sandbox that only tests whether an isolation works.
+    team: Option<ProxyTeam>,
     reach: NetworkReach,
     /// The user's own proxy.
     upstream: Matcher,
-    /// The token that the sandbox's commands have, and the session that it stands for.
-    member: Option<(String, SessionName)>,
+    /// `None` if the commands may not reach desk.
+    member: Option<ProxyMember>,
+}
+
+/// Where the proxy records the hosts that it learns and refuses.
+struct ProxyTeam {
+    channel: ChannelName,
+    files: SandboxFiles,
+}
+
+/// The token that the sandbox's commands have, and the session that it stands for.
+struct ProxyMember {
+    token: String,
+    session: SessionName,
 }
 
 /// Sends one request on a connection of its own.
@@ -81,17 +95,41 @@ async fn connect_upstream(
             .headers_mut()
             .insert(header::PROXY_AUTHORIZATION, credentials.clone());
     }
-    connect(&format!(
-        "{}:{}",
-        uri.host().unwrap_or_default(),
-        uri.port_u16().unwrap_or(80)
-    ))
-    .await
+    let host = uri.host().unwrap_or_default();
+    let port = uri.port_u16().unwrap_or(80);
+    connect(&format!("{host}:{port}")).await
 }
 
+/// Returns the host that a proxy request is for, if it is a tunnel or plain HTTP.
+fn requested_host(request: &Request<Body>) -> Option<HostPattern> {
+    let uri = request.uri();
+    if request.method() != Method::CONNECT && uri.scheme_str() != Some("http") {
+        return None;
+    }
+    let port = uri.port_u16().unwrap_or(80);
+    format!("{}:{port}", uri.host()?).parse().ok()
+}
+
+async fn forward_to_loopback(mut client: TcpStream, port: u16) -> io::Result<()> {
+    let mut server = connect(&format!("localhost:{port}")).await?;
+    copy_bidirectional(&mut client, &mut server).await?;
+    Ok(())
+}
+
+fn unanswered(cause: impl std::fmt::Display) -> Error {
+    Error::new(
+        Kind::NoServer,
+        format!("desk's server has not answered: {cause}"),
+    )
+    .hint("the request may have been carried out")
+}
+
+/// Drops the scheme and the host, which only a proxy is told.
 fn path_of(uri: &Uri) -> Uri {
-    uri.path_and_query()
-        .map_or_else(Uri::default, |path| path.clone().into())
+    match uri.path_and_query() {
+        Some(path) => path.clone().into(),
+        None => Uri::default(),
+    }
 }
 
 /// Calls `serve` for each connection, in a task of its own.
@@ -128,12 +166,15 @@ impl Proxy {
             .build_lossy();
         let mut team = None;
         if let Some((channel, worktree)) = &policy.owner {
-            team = Some((
-                channel.clone(),
-                SandboxFiles::open(home, channel, worktree)?,
-            ));
+            team = Some(ProxyTeam {
+                channel: channel.clone(),
+                files: SandboxFiles::open(home, channel, worktree)?,
+            });
         }
-        let member = token.zip(policy.session.clone());
+        let member = match (token, policy.session.clone()) {
+            (Some(token), Some(session)) => Some(ProxyMember { token, session }),
+            _ => None,
+        };
         Ok(Self {
             home: home.clone(),
             team,
@@ -155,12 +196,9 @@ impl Proxy {
             if index == 0 {
                 let proxy = self.clone();
                 accept(listener, move |client| proxy.clone().serve_http(client));
-                continue;
+            } else {
+                accept(listener, move |client| forward_to_loopback(client, port));
             }
-            accept(listener, move |mut client| async move {
-                let mut server = connect(&format!("localhost:{port}")).await?;
-                copy_bidirectional(&mut client, &mut server).await
-            });
         }
         Ok(())
     }
@@ -178,49 +216,43 @@ impl Proxy {
     }
 
     async fn answer(&self, request: Request<Body>) -> Response<Body> {
-        let uri = request.uri();
-        let Some(name) = uri.host() else {
+        // A request that names no host is for desk itself.
+        if request.uri().host().is_none() {
             return self.ask_desk(request).await.unwrap_or_else(|error| {
                 (StatusCode::FORBIDDEN, axum::Json(Failure::from(error))).into_response()
             });
-        };
-        let is_tunnel = request.method() == Method::CONNECT;
-        let no_address = (
-            StatusCode::BAD_REQUEST,
-            "desk: that is no address for a proxy\n",
-        );
-        if !is_tunnel && uri.scheme_str() != Some("http") {
-            return no_address.into_response();
         }
-        let Ok(host) = format!("{name}:{}", uri.port_u16().unwrap_or(80)).parse::<HostPattern>()
-        else {
-            return no_address.into_response();
+        let Some(host) = requested_host(&request) else {
+            let why = "desk: that is no address for a proxy\n";
+            return (StatusCode::BAD_REQUEST, why).into_response();
         };
         if !self.allows(&host) {
-            if let Some((_, files)) = &self.team {
-                self.home.or_report(files.note_refusal(&host));
-            }
-            let why = format!("desk: {}\n", SandboxRefusal::Host(host));
-            return (StatusCode::FORBIDDEN, why).into_response();
+            return self.refuse(host);
         }
 
-        if let Some((channel, _)) = &self.team
+        if let Some(team) = &self.team
             && self.reach == NetworkReach::Learning
         {
-            self.home.or_report(self.home.learn_host(channel, &host));
+            self.home
+                .or_report(self.home.learn_host(&team.channel, &host));
         }
-        let answered = if is_tunnel {
+        let response = if request.method() == Method::CONNECT {
             self.open_tunnel(&host, request).await
         } else {
-            self.pass_on(&host, request).await
+            self.forward_request(&host, request).await
         };
-        answered.unwrap_or_else(|cause| {
-            (
-                StatusCode::BAD_GATEWAY,
-                format!("desk: cannot reach {host}: {cause}\n"),
-            )
-                .into_response()
+        response.unwrap_or_else(|cause| {
+            let why = format!("desk: cannot reach {host}: {cause}\n");
+            (StatusCode::BAD_GATEWAY, why).into_response()
         })
+    }
+
+    fn refuse(&self, host: HostPattern) -> Response<Body> {
+        if let Some(team) = &self.team {
+            self.home.or_report(team.files.note_refusal(&host));
+        }
+        let why = format!("desk: {}\n", SandboxRefusal::Host(host));
+        (StatusCode::FORBIDDEN, why).into_response()
     }
 
     fn allows(&self, wanted: &HostPattern) -> bool {
@@ -229,17 +261,18 @@ impl Proxy {
             NetworkReach::Learning | NetworkReach::Everywhere => return true,
             NetworkReach::Known(listed) => listed,
         };
-        // The first check may still be learning while the first task is worked on.
-        let learned = self
-            .team
-            .as_ref()
-            .and_then(|(channel, _)| self.home.learned_hosts(channel).ok());
+        // The list is read each time, since the first check may still be adding to it.
+        let learned = match &self.team {
+            Some(team) => self.home.learned_hosts(&team.channel).unwrap_or_default(),
+            None => Vec::new(),
+        };
         listed
             .iter()
-            .chain(learned.iter().flatten())
+            .chain(&learned)
             .any(|host| host.covers(wanted))
     }
 
+    /// Returns the user's own proxy, if requests to this host go through it.
     fn upstream_for(&self, scheme: &str, host: &HostPattern) -> Option<Intercept> {
         if host.is_loopback() {
             return None;
@@ -268,11 +301,12 @@ impl Proxy {
         let Some(upstream) = self.upstream_for("https", host) else {
             return Ok(Box::new(connect(&address).await?));
         };
-        let request = Request::connect(&address)
+        let mut request = Request::connect(&address)
             .header(header::HOST, &address)
-            .body(Body::empty());
-        let mut request = request.map_err(io::Error::other)?;
-        let response = exchange(connect_upstream(&upstream, &mut request).await?, request).await?;
+            .body(Body::empty())
+            .map_err(io::Error::other)?;
+        let server = connect_upstream(&upstream, &mut request).await?;
+        let response = exchange(server, request).await?;
         if !response.status().is_success() {
             return Err(io::Error::other(format!(
                 "your own proxy answers {}",
@@ -285,19 +319,17 @@ impl Proxy {
         Ok(Box::new(TokioIo::new(tunnel)))
     }
 
-    async fn pass_on(
+    async fn forward_request(
         &self,
         host: &HostPattern,
         mut request: Request<Body>,
     ) -> io::Result<Response<Body>> {
         // With another name in this header, one server could be asked for another's site.
-        let port = request
-            .uri()
-            .port()
-            .map(|port| format!(":{port}"))
-            .unwrap_or_default();
-        let name =
-            HeaderValue::try_from(format!("{}{port}", host.name())).map_err(io::Error::other)?;
+        let name = match request.uri().port() {
+            Some(port) => format!("{}:{port}", host.name()),
+            None => host.name().to_owned(),
+        };
+        let name = HeaderValue::try_from(name).map_err(io::Error::other)?;
         let headers = request.headers_mut();
         headers.insert(header::HOST, name);
         headers.remove(header::PROXY_AUTHORIZATION);
@@ -311,33 +343,10 @@ impl Proxy {
         Ok(exchange(server, request).await?.map(Body::new))
     }
 
-    /// Passes a request on to desk's server, as the sandbox's member whatever the request says.
+    /// Passes a request on to desk's server. It is made as the sandbox's member, whatever it claims.
     async fn ask_desk(&self, request: Request<Body>) -> Result<Response<Body>> {
-        let given = request
-            .headers()
-            .get(header::AUTHORIZATION)
-            .map(HeaderValue::as_bytes);
-        let given = given
-            .and_then(|it| it.strip_prefix(b"Bearer "))
-            .unwrap_or_default();
-        let member = self
-            .member
-            .as_ref()
-            .filter(|(token, _)| given.ct_eq(token.as_bytes()).into());
-        let (_, session) = member.ok_or_else(|| {
-            Error::new(
-                Kind::Forbidden,
-                "only a member's own commands reach desk from its sandbox",
-            )
-        })?;
+        let session = self.authenticate(&request)?;
         let server = self.connect_to_desk().await?;
-        let unanswered = |cause: &dyn std::fmt::Display| {
-            Error::new(
-                Kind::NoServer,
-                format!("desk's server has not answered: {cause}"),
-            )
-            .hint("the request may have been carried out")
-        };
 
         let token = home_token::for_session(&self.home, session)?;
         let mut builder = Request::builder()
@@ -345,17 +354,31 @@ impl Proxy {
             .uri(path_of(request.uri()))
             .header(header::HOST, "localhost")
             .header(header::AUTHORIZATION, format!("Bearer {token}"));
-        if let Some(kind) = request.headers().get(header::CONTENT_TYPE) {
-            builder = builder.header(header::CONTENT_TYPE, kind);
+        if let Some(content_type) = request.headers().get(header::CONTENT_TYPE) {
+            builder = builder.header(header::CONTENT_TYPE, content_type);
         }
-        let relayed = builder
-            .body(request.into_body())
-            .map_err(|cause| unanswered(&cause))?;
+        let relayed = builder.body(request.into_body()).map_err(unanswered)?;
+
         match exchange(server, relayed).await {
             Ok(response) => Ok(response.map(Body::new)),
-            // The command repeats a request that gets no reply of desk's, which is safe.
-            Err(cause) => Ok((StatusCode::BAD_GATEWAY, unanswered(&cause).message).into_response()),
+            // This is not in desk's format, so the command repeats its request, which is safe.
+            Err(cause) => Ok((StatusCode::BAD_GATEWAY, unanswered(cause).message).into_response()),
         }
+    }
+
+    /// Returns the member's session, if the request has the sandbox's token.
+    fn authenticate(&self, request: &Request<Body>) -> Result<&SessionName> {
+        if let Some(member) = &self.member
+            && let Some(authorization) = request.headers().get(header::AUTHORIZATION)
+            && let Some(token) = authorization.as_bytes().strip_prefix(b"Bearer ")
+            && bool::from(token.ct_eq(member.token.as_bytes()))
+        {
+            return Ok(&member.session);
+        }
+        Err(Error::new(
+            Kind::Forbidden,
+            "only a member's own commands reach desk from its sandbox",
+        ))
     }
 
     async fn connect_to_desk(&self) -> Result<TcpStream> {

@@ -1,4 +1,5 @@
-//! Tells whether a command has failed because of the sandbox, and which line would let it through.
+//! Guesses from a failed command's output whether the sandbox is the cause, and which line of
+//! `desk.toml` would let the command through.
 
 use std::fmt;
 use std::net::{Ipv4Addr, TcpListener};
@@ -6,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use super::policy::SandboxPolicy;
 use crate::environment::Environment;
-use crate::platform::path_rules::PathAccess;
+use crate::platform::path_rules::{PathAccess, PathRules};
 use crate::protocol::team::sandbox::HostPattern;
 use crate::store::teams::TeamRecord;
 
@@ -25,10 +26,10 @@ const UNREADABLE: [&str; 10] = [
     "cannot find",
 ];
 
-/// These words in such a line say that the command was about to write.
+/// One of these words in an error says that the command was about to write.
 const WRITING: [&str; 6] = ["create", "mkdir", "touch", "write", "lock", "remove"];
 
-/// How they say that a proxy has refused them, or that nothing listens on a port.
+/// How tools say that a proxy has refused them, or that nothing listens on a port.
 const PROXY_FAILURES: [&str; 3] = ["403", "proxy", "tunnel"];
 const PORT_FAILURES: [&str; 3] = ["refused", "failed to connect", "could not connect"];
 
@@ -42,21 +43,23 @@ pub enum SandboxRefusal {
 
 impl fmt::Display for SandboxRefusal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (what, key, entry) = match self {
-            Self::Host(host) => ("reach", "network", host.as_entry().to_string()),
-            Self::Reading(path) => ("read", "readable", path.display().to_string()),
-            Self::Writing(path) => ("write", "writable", path.display().to_string()),
+        let mut explain = |verb: &str, key: &str, entry: String| {
+            write!(
+                f,
+                "the sandbox may not {verb} {entry}. To allow that, add {key} = [{entry:?}] to desk.toml, and run desk up."
+            )
         };
-        write!(
-            f,
-            "the sandbox may not {what} {entry}. To allow that, add {key} = [{entry:?}] to desk.toml, and run desk up."
-        )
+        match self {
+            Self::Host(host) => explain("reach", "network", host.as_entry().to_string()),
+            Self::Reading(path) => explain("read", "readable", path.display().to_string()),
+            Self::Writing(path) => explain("write", "writable", path.display().to_string()),
+        }
     }
 }
 
 impl SandboxRefusal {
-    /// Whether it is about the user's own keys, settings or caches. No agent's code is reason to open
-    /// those.
+    /// Whether the path holds the user's own keys, settings or caches. These should not be opened
+    /// just because an agent's code asks for them.
     pub fn is_about_users_own(&self) -> bool {
         match self {
             Self::Host(_) => false,
@@ -77,99 +80,144 @@ fn words_of(line: &str) -> impl Iterator<Item = &str> {
         .map(|word| word.trim_end_matches([':', '.']))
 }
 
-/// The refusal that the output of a failed command points to. The proxy has refused `hosts`.
+/// Returns the refusal that the output of a failed command points to, if any.
 pub fn find(
     team: &TeamRecord,
     policy: &SandboxPolicy,
-    hosts: &[HostPattern],
+    refused_hosts: &[HostPattern],
     output: &str,
 ) -> Option<SandboxRefusal> {
-    // A command may well have got by without a host, such as one for its telemetry.
-    if let Some(host) = hosts.iter().find(|host| output.contains(host.name())) {
-        return Some(SandboxRefusal::Host(host.clone()));
-    }
-    let is_blamed = output.trim().is_empty() || mentions(output, &PROXY_FAILURES);
-    if is_blamed && let Some(host) = hosts.last() {
+    if let Some(host) = blamed_host(refused_hosts, output) {
         return Some(SandboxRefusal::Host(host.clone()));
     }
     output
         .lines()
         .rev()
-        .find_map(|line| local_port(policy, line).or_else(|| path(team, policy, line)))
+        .find_map(|line| refused_port(policy, line).or_else(|| refused_path(team, policy, line)))
 }
 
-/// A port on which nothing listens in the sandbox, and something does outside.
-fn local_port(policy: &SandboxPolicy, line: &str) -> Option<SandboxRefusal> {
-    let has_own_network = policy
-        .interior
-        .bounds
-        .as_ref()
-        .is_some_and(|it| !it.shares_network);
+/// A refused host is not always the cause. A command can do without one for its telemetry.
+fn blamed_host<'a>(refused_hosts: &'a [HostPattern], output: &str) -> Option<&'a HostPattern> {
+    if let Some(named) = refused_hosts
+        .iter()
+        .find(|host| output.contains(host.name()))
+    {
+        return Some(named);
+    }
+    if output.trim().is_empty() || mentions(output, &PROXY_FAILURES) {
+        return refused_hosts.last();
+    }
+    None
+}
+
+/// Finds a port in the line on which nothing listens in the sandbox, and something does outside.
+fn refused_port(policy: &SandboxPolicy, line: &str) -> Option<SandboxRefusal> {
+    let rules = policy.interior.rules.as_ref()?;
     let is_local = mentions(line, &["localhost", "127.0.0.1", "::1"]);
-    if !has_own_network || !is_local || !mentions(line, &PORT_FAILURES) {
+    if rules.shares_network || !is_local || !mentions(line, &PORT_FAILURES) {
         return None;
     }
-    let numbers = line
+
+    let port = line
         .split(|c: char| !c.is_ascii_alphanumeric())
-        .filter_map(|it| it.parse::<u16>().ok());
-    let is_taken = |port: &u16| {
-        let bound = TcpListener::bind((Ipv4Addr::LOCALHOST, *port));
-        bound.is_err_and(|cause| cause.kind() == std::io::ErrorKind::AddrInUse)
-    };
-    let port = numbers
-        .filter(|port| !policy.interior.forwarded_ports.contains(port))
-        .find(is_taken)?;
-    format!("localhost:{port}")
-        .parse()
-        .ok()
-        .map(SandboxRefusal::Host)
+        .filter_map(|word| word.parse::<u16>().ok())
+        .find(|port| !policy.interior.forwarded_ports.contains(port) && is_in_use(*port))?;
+    let host = format!("localhost:{port}").parse().ok()?;
+    Some(SandboxRefusal::Host(host))
 }
 
-/// A path that is there for the user, and not for the command.
-fn path(team: &TeamRecord, policy: &SandboxPolicy, line: &str) -> Option<SandboxRefusal> {
-    let bounds = policy.interior.bounds.as_ref()?;
-    let is_write = mentions(line, &UNWRITABLE) || mentions(line, &WRITING);
-    if !mentions(line, &UNWRITABLE) && !mentions(line, &UNREADABLE) {
-        return None;
+fn is_in_use(port: u16) -> bool {
+    let bound = TcpListener::bind((Ipv4Addr::LOCALHOST, port));
+    bound.is_err_and(|cause| cause.kind() == std::io::ErrorKind::AddrInUse)
+}
+
+/// Finds the last path in the line that the user can reach, and the command cannot.
+fn refused_path(team: &TeamRecord, policy: &SandboxPolicy, line: &str) -> Option<SandboxRefusal> {
+    let rules = policy.interior.rules.as_ref()?;
+    let needed = failed_access(line)?;
+    let user_home = Environment::from(&team.env).user_home()?;
+    let check = PathCheck {
+        team,
+        policy,
+        rules,
+        user_home: user_home.canonicalize().ok()?,
+        private_home: policy.interior.env.path("HOME")?,
+    };
+
+    let paths: Vec<_> = words_of(line)
+        .filter(|word| word.starts_with('/') || word.starts_with("../"))
+        .collect();
+    paths
+        .iter()
+        .rev()
+        .find_map(|path| check.refusal(path, needed))
+}
+
+/// Returns the access that a command lacked, if the line reports such an error.
+fn failed_access(line: &str) -> Option<PathAccess> {
+    if mentions(line, &UNWRITABLE) {
+        Some(PathAccess::Write)
+    } else if !mentions(line, &UNREADABLE) {
+        None
+    } else if mentions(line, &WRITING) {
+        Some(PathAccess::Write)
+    } else {
+        Some(PathAccess::Read)
     }
-    let user_home = Environment::from(&team.env)
-        .user_home()?
-        .canonicalize()
-        .ok()?;
-    let own_home = policy.interior.env.path("HOME")?;
-    let of_word = |word: &str| {
-        let named = policy.dir.join(word);
-        let outside = named
-            .strip_prefix(&own_home)
-            .map_or(named.clone(), |it| user_home.join(it));
-        // What is to be made is not there yet, so its folder is what counts.
-        let mut places = outside.ancestors().take(if is_write { 2 } else { 1 });
-        let real = places.find_map(|place| place.canonicalize().ok())?;
-        let needed = if is_write {
-            PathAccess::Write
-        } else {
-            PathAccess::Read
-        };
-        let is_off_limits = user_home.starts_with(&real)
-            || [&policy.desk_home, &team.root]
-                .iter()
-                .any(|folder| real.starts_with(folder))
-            || ["/dev", "/proc"]
-                .iter()
-                .any(|folder| real.starts_with(folder));
-        if bounds.access_to(&real) >= needed || is_off_limits {
+}
+
+/// Compares the paths in a command's output with what its sandbox allows.
+struct PathCheck<'a> {
+    team: &'a TeamRecord,
+    policy: &'a SandboxPolicy,
+    rules: &'a PathRules,
+    user_home: PathBuf,
+    private_home: PathBuf,
+}
+
+impl PathCheck<'_> {
+    fn refusal(&self, path: &str, needed: PathAccess) -> Option<SandboxRefusal> {
+        let real = self.real_path(path, needed)?;
+        if self.rules.access_to(&real) >= needed || self.is_off_limits(&real) {
             return None;
         }
-        let entry = real
-            .strip_prefix(&user_home)
-            .map_or(real.clone(), |it| Path::new("~").join(it));
-        Some(if is_write {
-            SandboxRefusal::Writing(entry)
+
+        let entry = abbreviate_home(&real, &self.user_home);
+        if needed == PathAccess::Write {
+            Some(SandboxRefusal::Writing(entry))
         } else {
-            SandboxRefusal::Reading(entry)
-        })
-    };
-    let paths =
-        Vec::from_iter(words_of(line).filter(|it| it.starts_with('/') || it.starts_with("../")));
-    paths.into_iter().rev().find_map(of_word)
+            Some(SandboxRefusal::Reading(entry))
+        }
+    }
+
+    /// Returns the existing path that the command would have used outside the sandbox.
+    fn real_path(&self, path: &str, needed: PathAccess) -> Option<PathBuf> {
+        let mut path = self.policy.dir.join(path);
+        if let Ok(rest) = path.strip_prefix(&self.private_home) {
+            path = self.user_home.join(rest);
+        }
+        match path.canonicalize() {
+            Ok(real) => Some(real),
+            // A file that was to be created is not there yet, so its folder is what counts.
+            Err(_) if needed == PathAccess::Write => path.parent()?.canonicalize().ok(),
+            Err(_) => None,
+        }
+    }
+
+    /// Whether desk should never suggest opening this path.
+    fn is_off_limits(&self, real: &Path) -> bool {
+        self.user_home.starts_with(real)
+            || real.starts_with(&self.policy.desk_home)
+            || real.starts_with(&self.team.root)
+            || real.starts_with("/dev")
+            || real.starts_with("/proc")
+    }
+}
+
+/// Writes a path in the user's home with `~`, as a team's file would.
+pub(super) fn abbreviate_home(path: &Path, user_home: &Path) -> PathBuf {
+    match path.strip_prefix(user_home) {
+        Ok(rest) => Path::new("~").join(rest),
+        Err(_) => path.to_owned(),
+    }
 }

@@ -1,6 +1,6 @@
-//! Looks up each host once in a while, and not once for each connection.
+//! Caches DNS lookups for the proxy.
 //!
-//! Some package managers open a tunnel for each package, and resolvers drop such a burst of questions.
+//! Some package managers open a tunnel for each package, and resolvers drop such a burst of queries.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -20,29 +20,24 @@ struct DnsQuery {
     addresses: OnceCell<Vec<SocketAddr>>,
 }
 
-static LOOKUPS: Mutex<BTreeMap<String, Arc<DnsQuery>>> = Mutex::new(BTreeMap::new());
+static QUERIES: Mutex<BTreeMap<String, Arc<DnsQuery>>> = Mutex::new(BTreeMap::new());
 
-fn lookup_of(address: &str) -> Arc<DnsQuery> {
-    let mut lookups = locked(&LOOKUPS);
-    lookups.retain(|_, lookup| lookup.started_at.elapsed() < LIFETIME);
-    let new = || {
+/// Resolves `HOST:PORT`. Concurrent callers share one query, and a failure is not remembered.
+pub(super) async fn resolve(address: &str) -> io::Result<Vec<SocketAddr>> {
+    let query = query_for(address);
+    let look_up = || async { lookup_host(address).await.map(Vec::from_iter) };
+    let addresses = query.addresses.get_or_try_init(look_up).await?;
+    Ok(addresses.clone())
+}
+
+fn query_for(address: &str) -> Arc<DnsQuery> {
+    let mut queries = locked(&QUERIES);
+    queries.retain(|_, query| query.started_at.elapsed() < LIFETIME);
+    let query = queries.entry(address.to_owned()).or_insert_with(|| {
         Arc::new(DnsQuery {
             started_at: Instant::now(),
             addresses: OnceCell::new(),
         })
-    };
-    lookups
-        .entry(address.to_owned())
-        .or_insert_with(new)
-        .clone()
-}
-
-/// `address` is `HOST:PORT`. A failure is not remembered.
-pub(super) async fn resolve(address: &str) -> io::Result<Vec<SocketAddr>> {
-    let ask = || async { lookup_host(address).await.map(Vec::from_iter) };
-    lookup_of(address)
-        .addresses
-        .get_or_try_init(ask)
-        .await
-        .cloned()
+    });
+    query.clone()
 }

@@ -2,8 +2,10 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeSet;
+use std::path::Path;
 
 use aho_corasick::{AhoCorasick, MatchKind};
+use serde_json::Value;
 
 use crate::protocol::{ChannelName, text};
 use crate::store::Home;
@@ -14,62 +16,74 @@ const MASK: &str = "***";
 /// A shorter value is more likely a setting such as `true` or a port, and would mask ordinary words.
 const MIN_BYTES: usize = 8;
 
-/// A larger file is data, and no file of settings.
+/// A line with no spaces and no value is taken for part of a key if it is longer than this.
+const KEY_LINE_BYTES: usize = 40;
+
+/// A larger file holds data, and not settings.
 const MAX_FILE_BYTES: u64 = 64 * 1024;
 const MAX_VALUES: usize = 10_000;
 
 #[derive(Default)]
 pub struct Secrets(Option<AhoCorasick>);
 
-/// The value in one line of a `.env`, INI, YAML or JSON file. A line of a key file is all value.
+/// Returns the value in one line of a `.env`, INI, YAML or JSON file.
 fn value_in(line: &str) -> &str {
     let line = line.trim();
-    let separator = [line.find('='), line.find(": ")]
-        .into_iter()
-        .flatten()
-        .min();
-    let value = separator.map_or("", |at| line[at + 1..].trim());
-    if value.trim_matches('=').is_empty() && !line.contains(' ') && line.len() > 40 {
+    let separators = [line.find('='), line.find(": ")];
+    let value = match separators.into_iter().flatten().min() {
+        Some(separator) => line[separator + 1..].trim(),
+        None => "",
+    };
+
+    // A line of a key file is all value. Any `=` in it is base64's padding.
+    let has_value = !value.trim_matches('=').is_empty();
+    if !has_value && !line.contains(' ') && line.len() > KEY_LINE_BYTES {
         return line;
     }
-    match value.chars().next() {
-        Some(quote @ ('"' | '\'')) => value[1..].split(quote).next().unwrap_or_default(),
-        _ => value
-            .split(" #")
-            .next()
-            .unwrap_or_default()
-            .trim_end_matches([',', ' ']),
+
+    if let Some(quote @ ('"' | '\'')) = value.chars().next() {
+        return value[1..].split(quote).next().unwrap_or_default();
     }
+    let before_comment = value.split(" #").next().unwrap_or_default();
+    before_comment.trim_end_matches([',', ' '])
 }
 
 /// The password in an address such as `postgres://me:PASSWORD@host`.
 fn password_in(value: &str) -> Option<&str> {
-    let (login, _) = value.split_once("://")?.1.rsplit_once('@')?;
-    Some(login.split_once(':')?.1)
+    let (_scheme, rest) = value.split_once("://")?;
+    let (login, _host) = rest.rsplit_once('@')?;
+    let (_user, password) = login.split_once(':')?;
+    Some(password)
+}
+
+/// Returns each line of each string, at any depth.
+fn values_in_json(json: Value) -> Vec<String> {
+    let mut pending = vec![json];
+    let mut values = Vec::new();
+    while let Some(value) = pending.pop() {
+        match value {
+            Value::String(text) => values.extend(text.lines().map(Into::into)),
+            Value::Array(items) => pending.extend(items),
+            Value::Object(fields) => pending.extend(fields.into_values()),
+            _ => {}
+        }
+    }
+    values
 }
 
 fn values_in_file(text: &str) -> Vec<String> {
     // JSON may be all on one line.
-    if let Ok(json) = serde_json::from_str::<serde_json::Value>(text) {
-        let mut pending = vec![json];
-        let mut values = Vec::new();
-        while let Some(value) = pending.pop() {
-            match value {
-                serde_json::Value::String(text) => values.extend(text.lines().map(Into::into)),
-                serde_json::Value::Array(items) => pending.extend(items),
-                serde_json::Value::Object(fields) => pending.extend(fields.into_values()),
-                _ => {}
-            }
-        }
-        return values;
+    if let Ok(json) = serde_json::from_str(text) {
+        return values_in_json(json);
     }
-    let lines = Vec::from_iter(
-        text.split(['\r', '\n'])
-            .map(str::trim)
-            .filter(|it| !it.is_empty()),
-    );
-    let mut values = Vec::from_iter(lines.iter().map(|line| value_in(line).to_owned()));
-    // A file of one word, as Rails has for its key.
+
+    let lines: Vec<_> = text
+        .split(['\r', '\n'])
+        .map(str::trim)
+        .filter(|line| !line.is_empty())
+        .collect();
+    let mut values: Vec<_> = lines.iter().map(|line| value_in(line).to_owned()).collect();
+    // A file may be just one word, as Rails's key is.
     if let [only] = lines[..]
         && !only.contains([' ', '='])
     {
@@ -78,25 +92,22 @@ fn values_in_file(text: &str) -> Vec<String> {
     values
 }
 
+fn is_small_file(path: &Path) -> bool {
+    path.metadata()
+        .is_ok_and(|metadata| metadata.is_file() && metadata.len() <= MAX_FILE_BYTES)
+}
+
 impl Secrets {
     pub fn of(team: &TeamRecord) -> Self {
-        let of_agents = team
-            .file
-            .agents
-            .values()
-            .flat_map(|entry| entry.env.values());
-        let mut values = Vec::from_iter(
-            team.file
-                .env
-                .values()
-                .chain(of_agents)
-                .map(ToString::to_string),
-        );
-        for path in team.copies.iter().map(|path| team.repository.join(path)) {
+        let mut values: Vec<_> = team.file.env.values().map(ToString::to_string).collect();
+        for agent in team.file.agents.values() {
+            values.extend(agent.env.values().map(ToString::to_string));
+        }
+
+        for copy in &team.copies {
+            let path = team.repository.join(copy);
             if values.len() < MAX_VALUES
-                && path
-                    .metadata()
-                    .is_ok_and(|it| it.is_file() && it.len() <= MAX_FILE_BYTES)
+                && is_small_file(&path)
                 && let Ok(bytes) = std::fs::read(&path)
                 && let Ok(text) = text::decode(&bytes)
             {
@@ -106,25 +117,24 @@ impl Secrets {
         Self::from_values(&values)
     }
 
-    /// A channel that is no team's has none.
+    /// A channel that has no team has no secrets.
     pub fn of_channel(home: &Home, channel: &ChannelName) -> Self {
         let team = home.or_report(home.team(channel)).flatten();
         team.as_ref().map(Self::of).unwrap_or_default()
     }
 
     fn from_values(values: &[String]) -> Self {
-        let passwords = values.iter().filter_map(|value| password_in(value));
-        let all = values.iter().map(String::as_str).chain(passwords);
-        let long = BTreeSet::from_iter(all.filter(|value| value.len() >= MIN_BYTES));
-        if long.is_empty() {
+        let mut secrets: BTreeSet<_> = values.iter().map(String::as_str).collect();
+        secrets.extend(values.iter().filter_map(|value| password_in(value)));
+        secrets.retain(|secret| secret.len() >= MIN_BYTES);
+        if secrets.is_empty() {
             return Self(None);
         }
-        Self(
-            AhoCorasick::builder()
-                .match_kind(MatchKind::LeftmostLongest)
-                .build(long)
-                .ok(),
-        )
+
+        let finder = AhoCorasick::builder()
+            .match_kind(MatchKind::LeftmostLongest)
+            .build(secrets);
+        Self(finder.ok())
     }
 
     pub fn mask_bytes<'a>(&self, bytes: &'a [u8]) -> Cow<'a, [u8]> {

@@ -4,8 +4,10 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use super::mirrors::{Mirrors, PROXY_VARIABLES};
-use super::policy::SandboxPolicy;
-use super::toolchains::Finder;
+use super::one_shot::command_under;
+use super::policy::{SandboxPolicy, set_all};
+use super::refusal::abbreviate_home;
+use super::toolchains::ToolchainFinder;
 use crate::environment::Environment;
 use crate::platform::child::describe_exit;
 use crate::platform::system;
@@ -18,50 +20,47 @@ use crate::{Error, Result};
 /// What git says of a repository.
 pub struct GitFacts {
     pub git_dir: PathBuf,
-    /// The folders of its objects, and of those that it borrows.
+    /// The folders of the repository's objects, with those of its alternates.
     pub objects: Vec<PathBuf>,
     /// The user's name and address, as a file of git's settings.
     pub identity: String,
 }
 
-/// `shell` is the environment of whoever brings the team up.
+/// Finds the isolation, toolchains, mirrors and proxy for a team's sandbox. `shell` is the
+/// environment of whoever brings the team up.
 pub fn survey(
     home: &Home,
     team: &TeamRecord,
     shell: &Environment,
     git: GitFacts,
 ) -> Result<SandboxRecord> {
-    let isolation = team
-        .file
-        .sandbox
-        .then(|| strongest_isolation(home))
-        .transpose()?;
+    let isolation = if team.file.sandbox {
+        Some(strongest_isolation(home)?)
+    } else {
+        None
+    };
+
     let mut env = shell.clone();
-    team.env
-        .iter()
-        .for_each(|(name, value)| env.set(name, value));
-    team.file
-        .env
-        .iter()
-        .for_each(|(name, value)| env.set(name.as_str(), value.as_str()));
+    for (name, value) in &team.env {
+        env.set(name, value);
+    }
+    set_all(&mut env, &team.file.env);
     let user_home = env.user_home().unwrap_or_default();
     let desk = desk_program()?;
     let mut mirrors = Mirrors::of(&env, &user_home);
 
-    let mut finder = Finder::new(&user_home, &[&team.repository, &team.root, home.path()]);
+    let mut finder = ToolchainFinder::new(&user_home, &[&team.repository, &team.root, home.path()]);
     finder.add_toolchains(&env);
     let mut readable = finder.finish();
     readable.extend(git.objects);
     readable.extend(mirrors.certificates.iter().cloned());
     readable.insert(desk.clone());
+    // Only namespaces can make a file invisible, and not just unreadable.
     if isolation != Some(Isolation::Namespaces) {
         readable.extend(mirrors.harmless_files.iter().cloned());
     }
 
-    let project_settings = std::fs::read_to_string(team.repository.join(".npmrc")).ok();
-    let setup = team.file.setup.as_ref().map(ToString::to_string);
-    let local_mirrors =
-        mirrors.local_hosts(&Vec::from_iter(project_settings.into_iter().chain(setup)));
+    let local_mirrors = mirrors.local_hosts(&project_settings(team));
     mirrors.files.insert(".gitconfig".into(), git.identity);
     Ok(SandboxRecord {
         isolation,
@@ -75,6 +74,18 @@ pub fn survey(
     })
 }
 
+/// Returns the project's own texts that may name a mirror.
+fn project_settings(team: &TeamRecord) -> Vec<String> {
+    let mut texts = Vec::new();
+    if let Ok(npmrc) = std::fs::read_to_string(team.repository.join(".npmrc")) {
+        texts.push(npmrc);
+    }
+    if let Some(setup) = &team.file.setup {
+        texts.push(setup.to_string());
+    }
+    texts
+}
+
 fn proxy_variables(env: &Environment) -> BTreeMap<String, String> {
     let mut variables = BTreeMap::new();
     for name in PROXY_VARIABLES {
@@ -85,7 +96,7 @@ fn proxy_variables(env: &Environment) -> BTreeMap<String, String> {
     variables
 }
 
-/// `desk` itself, even if this program is `ta`.
+/// Returns the path of `desk`, even if this program is `ta`.
 fn desk_program() -> Result<PathBuf> {
     let own = std::env::current_exe()
         .map_err(|cause| Error::failed(format!("cannot find desk itself: {cause}")))?;
@@ -115,46 +126,44 @@ pub fn can_confine(home: &Path) -> bool {
     quiet.is_ok_and(|home| strongest_isolation(&home).is_ok())
 }
 
-/// Tries what a confined command may and may not do.
+/// Checks that a confined command can write in its own folder, and can neither read nor write
+/// outside it.
 fn probe(home: &Home, isolation: Isolation) -> std::io::Result<()> {
     let folder = tempfile::Builder::new().prefix("desk-").tempdir()?;
     let root = folder.path().canonicalize()?;
     let own = root.join("own");
     std::fs::create_dir(&own)?;
     std::fs::write(root.join("hidden"), "")?;
+
     let policy = SandboxPolicy::for_probe(home, isolation, &own);
     let script = "true > file && ! true < ../hidden && { true > ../outside; true; }";
-    let tried = super::command_under(&policy, &["/bin/sh", "-c", script])?.output()?;
-    if tried.status.success() && own.join("file").exists() && !root.join("outside").exists() {
+    let output = command_under(&policy, &["/bin/sh", "-c", script])?.output()?;
+    if output.status.success() && own.join("file").exists() && !root.join("outside").exists() {
         return Ok(());
     }
-    let stderr = String::from_utf8_lossy(&tried.stderr);
-    Err(std::io::Error::other(describe_exit(
-        "a trial",
-        tried.status,
-        &stderr,
-    )))
+
+    let stderr = String::from_utf8_lossy(&output.stderr);
+    let why = describe_exit("a trial", output.status, &stderr);
+    Err(std::io::Error::other(why))
 }
 
-/// What a command in the sandbox can reach, one line each. `desk up` shows these.
+/// Describes what a command in the sandbox can reach, as lines for `desk up` to show.
 pub fn grant(team: &TeamRecord, record: &SandboxRecord) -> Vec<String> {
     let Some(isolation) = record.isolation else {
         return Vec::new();
     };
     let user_home = Environment::from(&team.env).user_home().unwrap_or_default();
-    let short = |path: &Path| match path.strip_prefix(&user_home) {
-        Ok(rest) => Path::new("~").join(rest).display().to_string(),
-        Err(_) => path.display().to_string(),
-    };
-    let is_toolchain = |path: &&PathBuf| path.is_dir() && !path.starts_with(&record.git_dir);
-    let toolchains = record.readable.iter().filter(is_toolchain);
-    let toolchains = String::from_iter(toolchains.map(|path| format!(", {}", short(path))));
-    let mirrors = String::from_iter(
-        record
-            .local_mirrors
-            .iter()
-            .map(|host| format!(", and {host}")),
-    );
+    let mut toolchains = String::new();
+    for path in &record.readable {
+        if path.is_dir() && !path.starts_with(&record.git_dir) {
+            toolchains += &format!(", {}", abbreviate_home(path, &user_home).display());
+        }
+    }
+
+    let mut mirrors = String::new();
+    for host in &record.local_mirrors {
+        mirrors += &format!(", and {host}");
+    }
     let learned = "the hosts that the set-up and the check use on your own commit";
     let network = match team.file.network {
         Network::Hosts(_) => format!("{learned}{mirrors}"),

@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use crate::environment::Environment;
 use crate::platform::system::SYSTEM_FOLDERS;
 
-/// What version managers and installers keep in a home folder. None holds a sign-in.
-const MANAGED: &[&str] = &[
+/// What version managers and installers keep in a home folder. None of these holds credentials.
+const MANAGED_PATHS: &[&str] = &[
     ".asdf",
     ".ghcup",
     ".jenv",
@@ -55,72 +55,81 @@ const PATH_VARIABLES: &[&str] = &[
 /// A program's installation has one of these beside its `bin`.
 const LIBRARY_FOLDERS: [&str; 3] = ["lib", "libexec", "pkg/tool"];
 
-pub(super) struct Finder {
+pub(super) struct ToolchainFinder {
     user_home: PathBuf,
     /// No toolchain is in one of these, or has one of them inside.
     private: Vec<PathBuf>,
     found: BTreeSet<PathBuf>,
 }
 
-fn real(path: &Path) -> PathBuf {
+fn real_path(path: &Path) -> PathBuf {
     path.canonicalize().unwrap_or(path.to_owned())
 }
 
-impl Finder {
+impl ToolchainFinder {
     pub fn new(user_home: &Path, private: &[&Path]) -> Self {
-        let private = private.iter().map(|path| real(path)).collect();
+        let private = private.iter().map(|path| real_path(path)).collect();
         Self {
-            user_home: real(user_home),
+            user_home: real_path(user_home),
             private,
             found: BTreeSet::new(),
         }
     }
 
-    /// Leaves out what is inside another of the paths.
+    /// Returns the paths that were found, except those inside another of them.
     pub fn finish(self) -> BTreeSet<PathBuf> {
-        let is_inner = |path: &Path| {
-            path.ancestors()
-                .skip(1)
-                .any(|it| self.found.contains(it) && real(path).starts_with(it))
-        };
-        self.found
+        let outermost = self
+            .found
             .iter()
-            .filter(|path| !is_inner(path))
-            .cloned()
-            .collect()
+            .filter(|path| !self.is_inside_another(path));
+        outermost.cloned().collect()
+    }
+
+    /// A link that leads out of a folder does not count as inside it.
+    fn is_inside_another(&self, path: &Path) -> bool {
+        let mut folders = path.ancestors().skip(1);
+        folders.any(|folder| self.found.contains(folder) && real_path(path).starts_with(folder))
     }
 
     pub fn add_toolchains(&mut self, env: &Environment) {
-        for name in MANAGED {
+        for name in MANAGED_PATHS {
             self.add(&self.user_home.join(name));
         }
         for path in PATH_VARIABLES.iter().filter_map(|name| env.path(name)) {
             self.add(&path);
         }
         for folder in std::env::split_paths(env.get("PATH").unwrap_or_default()) {
-            if !self.add(&folder) {
-                continue;
-            }
-            self.add_installation(&real(&folder));
-            let entries = folder.read_dir().into_iter().flatten().flatten();
-            for link in entries
-                .map(|entry| entry.path())
-                .filter(|path| path.is_symlink())
-            {
-                self.add_program(&link);
+            self.add_folder_of_programs(&folder);
+        }
+    }
+
+    /// Adds a folder on the `PATH`, and the programs that its links lead to.
+    fn add_folder_of_programs(&mut self, folder: &Path) {
+        if !self.add(folder) {
+            return;
+        }
+        self.add_installation(&real_path(folder));
+
+        let Ok(entries) = folder.read_dir() else {
+            return;
+        };
+        for entry in entries.flatten() {
+            let path = entry.path();
+            if path.is_symlink() {
+                self.add_program(&path);
             }
         }
     }
 
-    /// Adds a program, with what it has been installed with.
+    /// Adds a program, and the libraries that were installed with it.
     pub fn add_program(&mut self, path: &Path) {
-        let program = real(path);
+        let program = real_path(path);
         if !program.is_file() || !self.add(path) {
             return;
         }
         let packages = program
             .ancestors()
-            .filter(|it| it.ends_with("node_modules"))
+            .filter(|folder| folder.ends_with("node_modules"))
             .last();
         if let Some(packages) = packages {
             self.add(packages);
@@ -129,6 +138,7 @@ impl Finder {
         }
     }
 
+    /// Adds the folder above `bin`, if it looks like the installation of one toolchain.
     fn add_installation(&mut self, bin: &Path) {
         let Some(prefix) = bin.parent() else { return };
         let has_libraries = LIBRARY_FOLDERS
@@ -146,19 +156,23 @@ impl Finder {
         let Ok(real) = path.canonicalize() else {
             return false;
         };
-        let is_system = |path: &Path| SYSTEM_FOLDERS.iter().any(|folder| path.starts_with(folder));
-        let is_private = self.user_home.starts_with(&real)
-            || self
-                .private
-                .iter()
-                .any(|it| it.starts_with(&real) || real.starts_with(it));
-        let is_granted = is_system(path) && is_system(&real) && !real.starts_with(&self.user_home);
-        if path.is_relative() || is_private || is_granted {
+        let is_already_readable =
+            is_system(path) && is_system(&real) && !real.starts_with(&self.user_home);
+        if path.is_relative() || self.is_private(&real) || is_already_readable {
             return false;
         }
         self.found.insert(path.to_owned());
         true
     }
+
+    fn is_private(&self, real: &Path) -> bool {
+        let overlaps = |folder: &PathBuf| folder.starts_with(real) || real.starts_with(folder);
+        self.user_home.starts_with(real) || self.private.iter().any(overlaps)
+    }
+}
+
+fn is_system(path: &Path) -> bool {
+    SYSTEM_FOLDERS.iter().any(|folder| path.starts_with(folder))
 }
 
 #[cfg(test)]
@@ -174,9 +188,9 @@ mod tests {
         let home = folder.path().canonicalize().unwrap();
         let folders = ".cargo/bin .rustup .local/bin .local/lib node/bin node/lib jdk/bin jdk/lib \
                        dotfiles/bin dotfiles/lib dotfiles/.git shop/.venv/bin .ssh";
-        folders
-            .split(' ')
-            .for_each(|name| fs::create_dir_all(home.join(name)).unwrap());
+        for name in folders.split(' ') {
+            fs::create_dir_all(home.join(name)).unwrap();
+        }
         fs::write(home.join("jdk/bin/java"), "").unwrap();
         symlink(home.join("jdk/bin/java"), home.join(".local/bin/java")).unwrap();
         let path = [
@@ -193,7 +207,7 @@ mod tests {
             std::env::join_paths(path.map(|name| home.join(name))).unwrap(),
         );
 
-        let mut finder = Finder::new(&home, &[&home.join("shop")]);
+        let mut finder = ToolchainFinder::new(&home, &[&home.join("shop")]);
         finder.add_toolchains(&env);
         let expected =
             ".cargo/bin .local/bin .local/bin/java .local/lib .rustup dotfiles/bin jdk node";

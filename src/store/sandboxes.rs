@@ -27,20 +27,22 @@ const SANDBOXES: &str = "sandboxes";
 const PROOFS: &str = "state/routes";
 
 const SOCKET: &str = "enter.sock";
-const KEEPER: &str = "keeper.json";
-const KEEPER_LOCK: &str = "keeper.flock";
+const MONITOR: &str = "keeper.json";
+const MONITOR_LOCK: &str = "keeper.flock";
+const MONITOR_LOG: &str = "keeper.log";
 const START_LOCK: &str = "start.flock";
 const REFUSED: &str = "refused";
 
-/// A member's files: one that grows with each command that its program sends in, and marks that say
-/// whether that program is known to do so, or has run a command outside.
+/// This file grows by a byte for each command that a member's program sends into the sandbox.
 pub const REPORTS: &str = "reports";
+/// This file marks a program that is known to send its commands into the sandbox.
 pub const PROVEN: &str = "proven";
+/// This file marks a program that has run a command outside the sandbox.
 pub const BYPASSED: &str = "bypassed";
 
 const MAX_LIST_BYTES: u64 = 1024 * 1024;
 
-/// A command can make up any number of hosts.
+/// The most refused hosts that are kept, since a command can make up any number of them.
 const MAX_REFUSED: usize = 20;
 
 /// What `desk up` has found on this machine for a team's sandbox.
@@ -55,8 +57,8 @@ pub struct SandboxRecord {
     pub git_dir: PathBuf,
     /// The toolchains, the certificates and the repository's objects.
     pub readable: BTreeSet<PathBuf>,
-    /// The user's name for git and files for package mirrors, without credentials, by their path in
-    /// a home folder.
+    /// The files for the commands' home, by their path in it: the user's git identity, and the
+    /// settings for package mirrors without credentials.
     pub home_files: BTreeMap<PathBuf, String>,
     /// The user's variables for package mirrors, without credentials.
     pub mirror_variables: BTreeMap<String, String>,
@@ -68,17 +70,18 @@ pub struct SandboxRecord {
 
 impl Versioned for SandboxRecord {}
 
-/// The check that `desk up` starts on the target.
+/// The state of the trial, which is the check that `desk up` runs on the target branch.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct TrialRecord {
     /// A hash of the commands and the mirrors whose hosts have been learned.
     pub learned_for: Option<u64>,
-    /// The check's worktree is new, and has only the set-up of this commit of the user's in it.
+    /// The user's commit from which hosts may still be learned, and the hash for `learned_for`. It
+    /// is set while the check's worktree is new, and has only that commit's set-up in it.
     pub to_learn: Option<(Oid, u64)>,
     /// The commit that has passed, and a hash of the settings that it has passed with.
     pub passed: Option<(Oid, u64)>,
-    /// The `desk up` whose trial has ended.
+    /// The time of the `desk up` whose trial has ended.
     pub ended_for: Option<Timestamp>,
     /// Why the target is red, until a check passes.
     pub failure: Option<String>,
@@ -133,10 +136,9 @@ impl Home {
         let mut new = old.clone();
         change(&mut new);
         if new == old {
-            Ok(())
-        } else {
-            json::write(&dir, TRIAL, &new)
+            return Ok(());
         }
+        json::write(&dir, TRIAL, &new)
     }
 
     /// The hosts that the set-up and the check have used on the user's own commits.
@@ -154,15 +156,18 @@ impl Home {
     /// Removes all that is kept about a team's sandbox.
     pub(super) fn forget_sandboxes(&self, channel: &ChannelName) -> Result<()> {
         let dir = self.team_dir(channel)?;
-        [RECORD, TRIAL, LEARNED, SANDBOXES]
-            .into_iter()
-            .try_for_each(|name| dir.remove(name))
+        for name in [RECORD, TRIAL, LEARNED, SANDBOXES] {
+            dir.remove(name)?;
+        }
+        Ok(())
     }
 
     /// Whether this version of a program has been seen to send a command into a sandbox.
     pub fn has_proof(&self, program_and_version: &str) -> bool {
-        let dir = self.dir(PROOFS).ok().flatten();
-        dir.is_some_and(|dir| dir.has(&proof_name(program_and_version)) == Ok(true))
+        let Ok(Some(dir)) = self.dir(PROOFS) else {
+            return false;
+        };
+        dir.has(&proof_name(program_and_version)) == Ok(true)
     }
 
     pub fn save_proof(&self, program_and_version: &str) -> Result<()> {
@@ -212,27 +217,24 @@ impl SandboxFiles {
         Lock::take(&self.dir, START_LOCK)
     }
 
-    /// The keeper holds this for as long as any process of the sandbox lives.
-    pub fn lock_keeper(&self) -> Result<Lock> {
-        Lock::take(&self.dir, KEEPER_LOCK)
+    /// The monitor holds this for as long as any process of the sandbox lives.
+    pub fn lock_monitor(&self) -> Result<Lock> {
+        Lock::take(&self.dir, MONITOR_LOCK)
     }
 
-    pub fn keeper(&self) -> Option<Run> {
-        json::read_cache(&self.dir, KEEPER)
+    pub fn monitor(&self) -> Option<Run> {
+        json::read_cache(&self.dir, MONITOR)
     }
 
-    pub fn save_keeper(&self, run: &Run) -> Result<()> {
-        // A power cut ends the keeper too, so this needs no sync.
-        self.dir.remove(KEEPER)?;
-        append(
-            &self.dir,
-            KEEPER,
-            &String::from_utf8_lossy(&json::encode(run)?),
-        )
+    pub fn save_monitor(&self, run: &Run) -> Result<()> {
+        // A power cut ends the monitor too, so this needs no sync.
+        self.dir.remove(MONITOR)?;
+        let bytes = json::encode(run)?;
+        append(&self.dir, MONITOR, &String::from_utf8_lossy(&bytes))
     }
 
     pub fn open_log(&self) -> Result<File> {
-        self.dir.open_log("keeper.log")
+        self.dir.open_log(MONITOR_LOG)
     }
 
     /// Writes a script into a folder of its own, so that this folder can stand on a `PATH`.
@@ -266,18 +268,17 @@ impl SandboxFiles {
 
     /// How many commands the member's program has sent into the sandbox since it was started.
     pub fn reports(&self) -> u64 {
-        self.dir
-            .stat(REPORTS)
-            .ok()
-            .flatten()
-            .map_or(0, |stat| stat.st_size.unsigned_abs())
+        match self.dir.stat(REPORTS) {
+            Ok(Some(stat)) => stat.st_size.unsigned_abs(),
+            _ => 0,
+        }
     }
 
     pub fn report_command(&self) -> Result<()> {
         append(&self.dir, REPORTS, ".")
     }
 
-    /// For a program that is about to be started.
+    /// Clears what is known of the member's program. Call this before a new one is started.
     pub fn forget_reports(&self) -> Result<()> {
         self.dir.remove(REPORTS)?;
         self.dir.remove(PROVEN)
@@ -291,7 +292,7 @@ impl SandboxFiles {
         append(&self.dir, name, "")
     }
 
-    /// For `desk up`, after which the operator is told anew of whatever still goes wrong.
+    /// Clears refusals and bypasses at `desk up`, so that the operator hears anew of any that recur.
     pub fn forget_troubles(&self) -> Result<()> {
         self.forget_refusals()?;
         self.dir.remove(BYPASSED)
