@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use crate::protocol::team::variable;
 use crate::store::Home;
 
-/// Set for a server that another command started: the project that its variables belong to.
+/// Names the project that a server's variables belong to, if another command started that server.
 pub const PROJECT_VARIABLE: &str = "DESK_SERVER_PROJECT";
 
 /// Variables that would mislead a child about who it is.
@@ -38,7 +38,7 @@ const IDENTITY: [&str; 17] = [
 ];
 
 /// A shell changes these from one command to the next. They would keep agents from sharing a process.
-const PASSING: [&str; 4] = ["_", "PWD", "OLDPWD", "SHLVL"];
+const VOLATILE: [&str; 4] = ["_", "PWD", "OLDPWD", "SHLVL"];
 
 /// Variables that describe the user and the machine, and no project. A final `_` marks a prefix.
 const BASIC: [&str; 17] = [
@@ -64,7 +64,7 @@ const BASIC: [&str; 17] = [
 /// Each names a folder of a project's own programs, which stands on `PATH` too.
 const TOOL_FOLDERS: [&str; 2] = ["VIRTUAL_ENV", "CONDA_PREFIX"];
 
-/// These say where tools, caches and certificates are. A team's check gets them, though no secret.
+/// These say where tools, caches and certificates are. A team's check gets them, since none is a secret.
 const TOOLS: &str = "HOME USER LOGNAME SHELL LANG LANGUAGE LC_ALL LC_CTYPE TZ XDG_CACHE_HOME \
     XDG_CONFIG_HOME XDG_DATA_HOME GIT_CONFIG_GLOBAL GIT_CONFIG_SYSTEM GIT_CONFIG_NOSYSTEM CARGO_HOME \
     RUSTUP_HOME RUSTUP_TOOLCHAIN GOROOT GOPATH JAVA_HOME PYENV_ROOT PYENV_VERSION NVM_DIR VOLTA_HOME \
@@ -81,11 +81,12 @@ impl Environment {
     /// This process's variables, without those that belong to the session that it runs in.
     pub fn current(home: &Home) -> Self {
         let runs = home.runs_path();
-        let is_passed = |(name, value): &(OsString, OsString)| {
-            !IDENTITY.iter().chain(&PASSING).any(|own| name == own)
-                && !Path::new(value).starts_with(&runs)
+        let is_kept = |(name, value): &(OsString, OsString)| {
+            let is_dropped_by_name = IDENTITY.iter().chain(&VOLATILE).any(|own| name == own);
+            let points_into_run = Path::new(value).starts_with(&runs);
+            !is_dropped_by_name && !points_into_run
         };
-        Self(std::env::vars_os().filter(is_passed).collect())
+        Self(std::env::vars_os().filter(is_kept).collect())
     }
 
     /// Those of this process's variables that are named.
@@ -99,68 +100,74 @@ impl Environment {
         env
     }
 
-    /// What this process gives to work in `dir` that brings no environment of its own.
+    /// Returns the variables for work in `dir` that brings none of its own. A server that was started
+    /// from another project gives it only the basic ones.
     pub fn for_work_in(home: &Home, dir: &Path) -> Self {
-        match lending_project().filter(|project| !is_in_project(dir, project)) {
-            Some(project) => Self::current(home).without(&project),
-            None => Self::current(home),
+        let env = Self::current(home);
+        match lending_project() {
+            Some(project) if !is_in_project(dir, &project) => env.without_project(&project),
+            _ => env,
         }
     }
 
-    /// `PATH` without these folders, and without the project's own.
-    fn path_without(&self, project: &Path, mut own_folders: Vec<PathBuf>) -> OsString {
+    /// Returns `PATH` without the folders that are in the project, or in one of `excluded`.
+    fn path_without(&self, project: &Path, mut excluded: Vec<PathBuf>) -> OsString {
         // Programs in the user's home folder belong to no project.
-        if self
-            .user_home()
-            .is_none_or(|user| !user.starts_with(project))
-        {
-            own_folders.push(project.into());
+        let has_user_home = self.user_home().is_some_and(|home| home.starts_with(project));
+        if !has_user_home {
+            excluded.push(project.into());
         }
-        let folders = std::env::split_paths(self.get("PATH").unwrap_or_default());
-        let common = folders.filter(|folder| !own_folders.iter().any(|f| folder.starts_with(f)));
-        std::env::join_paths(common).unwrap_or_default()
+        let kept = std::env::split_paths(self.get("PATH").unwrap_or_default())
+            .filter(|folder| !excluded.iter().any(|outer| folder.starts_with(outer)));
+        std::env::join_paths(kept).unwrap_or_default()
     }
 
-    /// What git and a check get in another checkout of `project`, which must use none of its programs.
+    /// Returns the variables for git and a check in another checkout of `project`. They must use none
+    /// of the programs in `project` itself.
     pub fn for_tools(&self, project: &Path) -> BTreeMap<String, String> {
-        let mut env = self.clone();
-        env.leave_checkout(project);
-        let path = env
-            .get("PATH")
-            .unwrap_or_default()
-            .to_string_lossy()
-            .into_owned();
-        let tools = TOOLS
-            .split_whitespace()
-            .filter_map(|name| Some((name.into(), self.text(name)?.into())));
-        tools.chain([("PATH".into(), path)]).collect()
+        let mut variables = BTreeMap::new();
+        for name in TOOLS.split_whitespace() {
+            if let Some(value) = self.text(name) {
+                variables.insert(name.into(), value.into());
+            }
+        }
+
+        let mut outside = self.clone();
+        outside.leave_checkout(project);
+        let path = outside.get("PATH").unwrap_or_default();
+        variables.insert("PATH".into(), path.to_string_lossy().into_owned());
+        variables
     }
 
     /// Leaves out the programs of the user's own checkout. Its virtualenv imports the user's code, and
-    /// pip would point that at a worktree. A relative folder on `PATH` would be one in the worktree.
+    /// pip would point that at a worktree.
     pub fn leave_checkout(&mut self, checkout: &Path) {
         for name in TOOL_FOLDERS {
-            if self
-                .path(name)
-                .is_some_and(|folder| folder.starts_with(checkout))
+            if let Some(folder) = self.path(name)
+                && folder.starts_with(checkout)
             {
                 self.remove(name);
             }
         }
+
+        // A relative folder on `PATH` would be one in the worktree.
         let path = self.path_without(checkout, Vec::new());
         let absolute = std::env::split_paths(&path).filter(|folder| folder.is_absolute());
         self.set("PATH", std::env::join_paths(absolute).unwrap_or_default());
     }
 
     pub fn prepend_to_path(&mut self, folder: &Path) {
-        self.set_path([folder.to_owned()].into_iter().chain(self.path_folders()));
+        let mut folders = self.path_folders();
+        folders.insert(0, folder.to_owned());
+        self.set_path(folders);
     }
 
     /// A folder that is on `PATH` already keeps its place.
     pub fn append_to_path(&mut self, folder: &Path) {
-        let folders = self.path_folders();
-        if !folders.iter().any(|it| it == folder) {
-            self.set_path(folders.into_iter().chain([folder.to_owned()]));
+        let mut folders = self.path_folders();
+        if !folders.iter().any(|listed| listed == folder) {
+            folders.push(folder.to_owned());
+            self.set_path(folders);
         }
     }
 
@@ -170,26 +177,17 @@ impl Environment {
             .unwrap_or_default()
     }
 
-    fn set_path(&mut self, folders: impl Iterator<Item = PathBuf>) {
+    fn set_path(&mut self, folders: Vec<PathBuf>) {
         if let Ok(path) = std::env::join_paths(folders) {
             self.set("PATH", path);
         }
     }
 
-    fn without(mut self, project: &Path) -> Self {
-        let path = self.path_without(
-            project,
-            TOOL_FOLDERS
-                .iter()
-                .filter_map(|name| self.path(name))
-                .collect(),
-        );
-        self.0.retain(|name, _| {
-            let name = name.to_string_lossy();
-            BASIC
-                .iter()
-                .any(|basic| name == *basic || (basic.ends_with('_') && name.starts_with(basic)))
-        });
+    /// Keeps only the basic variables, and the part of `PATH` that is not the project's.
+    fn without_project(mut self, project: &Path) -> Self {
+        let tool_folders = TOOL_FOLDERS.iter().filter_map(|name| self.path(name));
+        let path = self.path_without(project, tool_folders.collect());
+        self.0.retain(|name, _| is_basic(&name.to_string_lossy()));
         self.set("PATH", path);
         self
     }
@@ -258,11 +256,25 @@ pub fn lending_project() -> Option<PathBuf> {
     std::env::var_os(PROJECT_VARIABLE).map(PathBuf::from)
 }
 
+fn is_basic(name: &str) -> bool {
+    BASIC.iter().any(|basic| {
+        let is_prefix = basic.ends_with('_');
+        name == *basic || (is_prefix && name.starts_with(basic))
+    })
+}
+
 /// A repository below the project's folder is another project. A worktree or submodule is not.
 fn is_in_project(dir: &Path, project: &Path) -> bool {
-    let mut between = dir.ancestors().take_while(|folder| *folder != project);
-    (dir.starts_with(project) && !between.any(|folder| folder.join(".git").is_dir()))
-        || checkouts_of(dir).last().is_some_and(|main| main == project)
+    if dir.starts_with(project) {
+        let is_in_other_repository = dir
+            .ancestors()
+            .take_while(|folder| *folder != project)
+            .any(|folder| folder.join(".git").is_dir());
+        if !is_in_other_repository {
+            return true;
+        }
+    }
+    checkouts_of(dir).last().is_some_and(|main| main == project)
 }
 
 /// The top of the git checkout that `dir` is in. A checkout of the user's dotfiles is no project.
@@ -274,7 +286,8 @@ pub fn checkout_of(dir: &Path) -> Option<&Path> {
     folders.find(|folder| folder.join(".git").exists())
 }
 
-/// The checkout that `dir` is in and, if that is a worktree of git's or of a team's, the main checkout too.
+/// Returns the checkout that `dir` is in. If that is a worktree of git's or of a team's, the main
+/// checkout follows it.
 pub fn checkouts_of(dir: &Path) -> Vec<PathBuf> {
     let Some(top) = checkout_of(dir) else {
         return Vec::new();
@@ -284,22 +297,32 @@ pub fn checkouts_of(dir: &Path) -> Vec<PathBuf> {
 }
 
 fn main_of_linked_worktree(top: &Path) -> Option<PathBuf> {
-    let file = Some(top.join(".git")).filter(|path| path.is_file())?;
-    let link = std::fs::read_to_string(&file).ok()?;
-    let records = top.join(link.strip_prefix("gitdir:")?.trim());
+    let git_file = top.join(".git");
+    if !git_file.is_file() {
+        return None;
+    }
+    let link = std::fs::read_to_string(&git_file).ok()?;
+    // This is `MAIN/.git/worktrees/NAME`.
+    let git_dir = top.join(link.strip_prefix("gitdir:")?.trim());
+
     // Any folder can claim to be a worktree, so the main checkout must name it too.
-    let back = std::fs::read_to_string(records.join("gitdir")).ok()?;
-    let back = records.join(back.trim()).canonicalize().ok()?;
-    let main = records.canonicalize().ok()?.ancestors().nth(3)?.to_owned();
-    (back == file).then_some(main)
+    let back_link = std::fs::read_to_string(git_dir.join("gitdir")).ok()?;
+    if git_dir.join(back_link.trim()).canonicalize().ok()? != git_file {
+        return None;
+    }
+    Some(git_dir.canonicalize().ok()?.ancestors().nth(3)?.to_owned())
 }
 
 /// The worktrees of `shop` are in `shop.desk`.
 fn main_of_team_worktree(top: &Path) -> Option<PathBuf> {
-    let root = top
-        .parent()
-        .filter(|root| root.extension().is_some_and(|it| it == "desk"))?;
-    let checkout = Some(root.with_extension("")).filter(|it| it.join(".git").exists())?;
+    let root = top.parent()?;
+    if root.extension()? != "desk" {
+        return None;
+    }
+    let checkout = root.with_extension("");
+    if !checkout.join(".git").exists() {
+        return None;
+    }
     Some(main_of_linked_worktree(&checkout).unwrap_or(checkout))
 }
 
@@ -326,7 +349,7 @@ impl From<Environment> for Pairs {
     }
 }
 
-/// The values may be secrets.
+/// Shows only the names, since the values may be secrets.
 impl fmt::Debug for Environment {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_set().entries(self.0.keys()).finish()

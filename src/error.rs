@@ -1,4 +1,4 @@
-//! The one error type: a kind, a cause, and the step that mends it.
+//! The one error type: a kind, a message, and a hint at what to do next.
 
 use std::io::{self, ErrorKind};
 use std::path::Path;
@@ -25,7 +25,7 @@ pub enum Kind {
     Conflict,
     /// The agent gave no complete answer.
     NoAnswer,
-    /// Whoever read our output has gone. Nothing to report.
+    /// Whoever read our output has gone, so there is nothing to report.
     ClosedPipe,
 }
 
@@ -84,7 +84,7 @@ impl Error {
         }
     }
 
-    /// Cause and remedy on one line, for logs.
+    /// Returns the message and the hint on one line, for logs.
     pub fn one_line(&self) -> String {
         match &self.hint {
             Some(hint) => format!("{}; {hint}", self.message),

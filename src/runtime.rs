@@ -11,15 +11,14 @@ use crate::{Error, Result};
 /// Builds a single-threaded runtime. Tasks mostly wait, and blocking work goes to the blocking
 /// pool.
 pub fn new() -> Result<Runtime> {
+    let failed = |cause| Error::failed(format!("cannot use sockets here: {cause}"));
     // tokio panics if a sandbox denies it the socket pair that it uses for signals.
-    UnixStream::pair()
-        .and_then(|_| {
-            Builder::new_current_thread()
-                .enable_all()
-                .max_blocking_threads(32)
-                .build()
-        })
-        .map_err(|cause| Error::failed(format!("cannot use sockets here: {cause}")))
+    UnixStream::pair().map_err(failed)?;
+    Builder::new_current_thread()
+        .enable_all()
+        .max_blocking_threads(32)
+        .build()
+        .map_err(failed)
 }
 
 /// Builds a runtime for work on stdio alone, which also runs in a sandbox that denies sockets.
@@ -28,7 +27,7 @@ pub fn without_sockets() -> Result<Runtime> {
     built.map_err(|cause| Error::failed(format!("cannot start a runtime: {cause}")))
 }
 
-/// Keeps locks and syncs off the async workers.
+/// Runs `work` on the blocking pool, so that its locks and syncs hold up no async task.
 pub async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> Result<T> {
@@ -52,6 +51,6 @@ pub fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     reason = "the other provider is a large C build, and adds only post-quantum key exchange"
 )]
 pub fn choose_tls() {
-    // It fails only if the choice has been made.
+    // This fails only if a provider is installed already.
     let _ = rustls::crypto::ring::default_provider().install_default();
 }

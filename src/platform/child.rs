@@ -11,14 +11,16 @@ use std::process::ExitStatus;
 use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::process::{Child, Command};
 
+use super::process::to_pid;
 use super::reaper::{EnvTags, Reaper};
 use super::system;
 use crate::protocol::text;
 
-/// Inherited by all that a child starts, so that we find even what leaves its process group.
+/// Every descendant of a child inherits this variable, so it is found even if it leaves the child's
+/// process group.
 pub const TAG_VARIABLE: &str = "DESK_PROCESS_TAG";
 
-/// Starts the name of a folder that [`OwnTmux`] makes.
+/// The start of the path of each folder that [`OwnTmux`] makes.
 const OWN_TMUX_PREFIX: &str = "/tmp/desk-tmux-";
 
 const TAIL_BYTES: usize = 2048;
@@ -35,22 +37,13 @@ pub struct Group {
 impl Group {
     pub fn spawn(command: &mut Command) -> io::Result<Self> {
         let tag = format!("{:016x}", getrandom::u64().map_err(io::Error::other)?);
-        let line = |name: &str, value: Option<&OsStr>| {
-            format!("{name}={}", value.unwrap_or("none".as_ref()).display())
-        };
-        let is_own = |dir: &&OsStr| dir.to_string_lossy().starts_with(OWN_TMUX_PREFIX);
-        let marks = EnvTags {
-            tag: format!("{TAG_VARIABLE}={tag}"),
-            outer_tmux: line("TMUX", variable(command, "TMUX")),
-            own_tmux: line(
-                "TMUX_TMPDIR",
-                variable(command, "TMUX_TMPDIR").filter(is_own),
-            ),
-        };
         system::withhold_descriptors(command.as_std_mut());
-        let reaper = Reaper::start(marks)?;
+
+        // The reaper starts first, or the child would outlive us if we were killed in between.
+        let reaper = Reaper::start(env_tags(command, &tag))?;
         let child = command.process_group(0).env(TAG_VARIABLE, &tag).spawn()?;
-        let id = child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?));
+
+        let id = child.id().and_then(to_pid);
         let mut group = Self { child, id, reaper };
         if let Some(id) = id {
             group.reaper.watch(id)?;
@@ -61,7 +54,7 @@ impl Group {
     /// Lets what the child left in the background run on.
     pub fn release(mut self) {
         self.id = None;
-        self.reaper.call_off();
+        self.reaper.cancel();
     }
 }
 
@@ -73,12 +66,28 @@ impl Drop for Group {
     }
 }
 
-/// The value that a command has been given for a variable.
-fn variable<'a>(command: &'a Command, name: &str) -> Option<&'a OsStr> {
-    command.as_std().get_envs().find(|(key, _)| *key == name)?.1
+/// Returns the variables by which the reaper recognises this command's descendants.
+fn env_tags(command: &Command, tag: &str) -> EnvTags {
+    let unset = OsStr::new("none");
+    let outer_tmux = variable(command, "TMUX").unwrap_or(unset);
+    let own_tmux = match variable(command, "TMUX_TMPDIR") {
+        Some(folder) if folder.to_string_lossy().starts_with(OWN_TMUX_PREFIX) => folder,
+        _ => unset,
+    };
+    EnvTags {
+        tag: format!("{TAG_VARIABLE}={tag}"),
+        outer_tmux: format!("TMUX={}", outer_tmux.display()),
+        own_tmux: format!("TMUX_TMPDIR={}", own_tmux.display()),
+    }
 }
 
-/// A folder for the socket of a child's own tmux server. It goes when this is dropped.
+/// The value that a command has been given for a variable.
+fn variable<'a>(command: &'a Command, name: &str) -> Option<&'a OsStr> {
+    let (_, value) = command.as_std().get_envs().find(|(key, _)| *key == name)?;
+    value
+}
+
+/// A folder for the socket of a child's own tmux server. Dropping this removes it.
 ///
 /// A child that started the operator's usual server would give its identity and its secrets to
 /// every pane that the operator opened afterwards.
@@ -89,22 +98,27 @@ pub struct OwnTmux {
 impl OwnTmux {
     /// Gives `command` its own tmux folder. Returns `None` if its tmux server is running already.
     pub fn unless_running(command: &mut Command) -> io::Result<Option<Self>> {
-        let inside = variable(command, "TMUX").and_then(|value| value.to_str()?.split(',').next());
-        let folder = Path::new(variable(command, "TMUX_TMPDIR").unwrap_or("/tmp".as_ref()));
-        let usual = folder.join(format!(
-            "tmux-{}/default",
-            rustix::process::getuid().as_raw()
-        ));
-        if UnixStream::connect(inside.map_or(usual, PathBuf::from)).is_ok() {
+        if UnixStream::connect(tmux_socket(command)).is_ok() {
             return Ok(None);
         }
         let prefix = OWN_TMUX_PREFIX.trim_start_matches("/tmp/");
-        let _folder = tempfile::Builder::new().prefix(prefix).tempdir_in("/tmp")?;
-        command
-            .env_remove("TMUX")
-            .env("TMUX_TMPDIR", _folder.path());
-        Ok(Some(Self { _folder }))
+        let folder = tempfile::Builder::new().prefix(prefix).tempdir_in("/tmp")?;
+        command.env_remove("TMUX").env("TMUX_TMPDIR", folder.path());
+        Ok(Some(Self { _folder: folder }))
     }
+}
+
+/// Returns the socket at which tmux, run by this command, would look for its server.
+fn tmux_socket(command: &Command) -> PathBuf {
+    // Inside a pane, `TMUX` starts with the socket's path.
+    if let Some(pane) = variable(command, "TMUX").and_then(OsStr::to_str)
+        && let Some(socket) = pane.split(',').next()
+    {
+        return socket.into();
+    }
+    let folder = variable(command, "TMUX_TMPDIR").unwrap_or("/tmp".as_ref());
+    let user = rustix::process::getuid().as_raw();
+    Path::new(folder).join(format!("tmux-{user}/default"))
 }
 
 pub fn find_program(name: &OsStr) -> crate::Result<PathBuf> {
@@ -117,11 +131,10 @@ pub fn find_program(name: &OsStr) -> crate::Result<PathBuf> {
         })
 }
 
-/// The last of what a child wrote to a file, for error messages.
+/// Returns the end of a child's output file, for error messages.
 pub fn tail(file: &File) -> String {
-    let start = file
-        .metadata()
-        .map_or(0, |m| m.len().saturating_sub(TAIL_BYTES as u64));
+    let size = file.metadata().map_or(0, |metadata| metadata.len());
+    let start = size.saturating_sub(TAIL_BYTES as u64);
     let mut bytes = [0; TAIL_BYTES];
     let count = file.read_at(&mut bytes, start).unwrap_or(0);
     text::strip_colour(&String::from_utf8_lossy(&bytes[..count]))

@@ -9,24 +9,34 @@ use jiff::civil::{Date, DateTime};
 use jiff::tz::TimeZone;
 
 /// How long the time zone is cached. A server may outlast a change of zone.
-const ZONE_MEMORY: Duration = Duration::from_secs(60);
+const ZONE_LIFETIME: Duration = Duration::from_secs(60);
 
-/// jiff lists the whole zone database before it opens one zone, and that costs as much as a post.
+/// Reads the zone's file directly. jiff lists the whole zone database before it opens one zone, and
+/// that takes as long as a post.
 fn zone_file() -> Option<TimeZone> {
-    let folder = std::env::var_os("TZDIR").map_or("/usr/share/zoneinfo".into(), PathBuf::from);
-    let path = std::env::var_os("TZ").map_or("/etc/localtime".into(), |name| folder.join(name));
-    let bytes = path.is_file().then(|| std::fs::read(&path).ok())??;
+    let folder = std::env::var_os("TZDIR").unwrap_or("/usr/share/zoneinfo".into());
+    let path = match std::env::var_os("TZ") {
+        Some(name) => PathBuf::from(folder).join(name),
+        None => PathBuf::from("/etc/localtime"),
+    };
+    if !path.is_file() {
+        return None;
+    }
+    let bytes = std::fs::read(&path).ok()?;
     TimeZone::tzif("Local", &bytes).ok()
 }
 
 fn zone() -> TimeZone {
     thread_local!(static ZONE: RefCell<Option<(Instant, TimeZone)>> = const { RefCell::new(None) });
-    ZONE.with_borrow_mut(|known| {
-        known.take_if(|(read, _)| read.elapsed() > ZONE_MEMORY);
-        known
-            .get_or_insert_with(|| (Instant::now(), zone_file().unwrap_or_else(TimeZone::system)))
-            .1
-            .clone()
+    ZONE.with_borrow_mut(|cached| {
+        if let Some((read_at, zone)) = cached
+            && read_at.elapsed() <= ZONE_LIFETIME
+        {
+            return zone.clone();
+        }
+        let zone = zone_file().unwrap_or_else(TimeZone::system);
+        *cached = Some((Instant::now(), zone.clone()));
+        zone
     })
 }
 

@@ -20,6 +20,7 @@ const SPACE: usize = rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS));
 /// This is more than the arguments and the environment of any program.
 const MAX_BYTES: usize = 32 * 1024 * 1024;
 
+/// Sends the value as JSON, after its length. The descriptors travel with the length.
 pub fn send(
     mut socket: &UnixStream,
     value: &impl Serialize,
@@ -33,6 +34,7 @@ pub fn send(
             "there are too many descriptors to pass on",
         ));
     }
+
     let length = bytes.len().to_le_bytes();
     retry_on_intr(|| {
         sendmsg(
@@ -57,15 +59,16 @@ pub fn receive<T: DeserializeOwned>(mut socket: &UnixStream) -> io::Result<(T, V
             RecvFlags::empty(),
         )
     })?;
+
     let mut descriptors = Vec::new();
     for message in control.drain() {
         if let RecvAncillaryMessage::ScmRights(passed) = message {
             descriptors.extend(passed);
         }
     }
-    descriptors
-        .iter()
-        .try_for_each(|descriptor| fcntl_setfd(descriptor, FdFlags::CLOEXEC))?;
+    for descriptor in &descriptors {
+        fcntl_setfd(descriptor, FdFlags::CLOEXEC)?;
+    }
 
     socket.read_exact(&mut length[received.bytes..])?;
     let length = usize::from_le_bytes(length);

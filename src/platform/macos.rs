@@ -10,13 +10,13 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use super::path_rules::Bounds;
+use super::path_rules::PathRules;
 use super::process_info::ProcessInfo;
 use super::{procargs, seatbelt};
 use crate::protocol::team::sandbox::Isolation;
 
-/// FSEvents merges and reorders events, tells of a write only when its file is closed, and never
-/// tells of the closing itself. Unlike kqueue, it needs no descriptor for each file.
+/// FSEvents merges and reorders events, reports a write only when its file is closed, and never
+/// reports the close itself. Unlike kqueue, it needs no descriptor for each file.
 pub const HAS_EXACT_FILE_EVENTS: bool = false;
 
 /// A terminal keeps 1,024 bytes of a line, and drops the rest.
@@ -47,7 +47,8 @@ pub const SYSTEM_SECRETS: &[&str] = &["/Library/Keychains", "/etc/ssh"];
 /// Seatbelt is the only isolation here.
 pub const REMEDY: &str = "to close them, run the team on Linux";
 
-/// The system's own bounds on process ids, on the arguments and variables of one process, and on its descriptors.
+/// The system's own limits on process ids, on the arguments and variables of one process, and on
+/// its descriptors.
 const MAX_PROCESSES: usize = 100_000;
 const MAX_START_BYTES: usize = 1024 * 1024;
 const MAX_DESCRIPTORS: c_int = 10_240;
@@ -87,8 +88,9 @@ pub fn withhold_descriptors(command: &mut Command) {
     }
 }
 
-/// Has `list` fill a buffer of the given bytes with process ids. It returns how many bytes it has used.
-fn listed(list: impl FnOnce(*mut c_void, c_int) -> c_int) -> Option<Vec<u32>> {
+/// Calls `list` with a buffer and its size in bytes. `list` fills it with process ids, and returns
+/// how many bytes it has used.
+fn list_pids(list: impl FnOnce(*mut c_void, c_int) -> c_int) -> Option<Vec<u32>> {
     let mut pids = vec![0u32; MAX_PROCESSES];
     let room = size_of_val(&pids[..]).try_into().ok()?;
     let used = usize::try_from(list(pids.as_mut_ptr().cast(), room)).ok()?;
@@ -99,7 +101,7 @@ fn listed(list: impl FnOnce(*mut c_void, c_int) -> c_int) -> Option<Vec<u32>> {
 #[expect(unsafe_code, reason = "see the top of this file")]
 pub fn processes() -> Vec<u32> {
     // SAFETY: the call writes at most `room` bytes, and the buffer has them.
-    listed(|buffer, room| unsafe { libc::proc_listpids(PROC_ALL_PIDS, 0, buffer, room) })
+    list_pids(|buffer, room| unsafe { libc::proc_listpids(PROC_ALL_PIDS, 0, buffer, room) })
         .unwrap_or_default()
 }
 
@@ -113,8 +115,11 @@ pub fn process(pid: u32) -> Option<ProcessInfo> {
         let mut info: libc::proc_bsdinfo = std::mem::zeroed();
         let written =
             libc::proc_pidinfo(pid, libc::PROC_PIDTBSDINFO, 0, (&raw mut info).cast(), size);
-        (written == size).then_some(info)
-    }?;
+        if written != size {
+            return None;
+        }
+        info
+    };
     let name = info.pbi_comm.map(c_char::cast_unsigned);
     Some(ProcessInfo {
         name: CStr::from_bytes_until_nul(&name)
@@ -124,14 +129,14 @@ pub fn process(pid: u32) -> Option<ProcessInfo> {
         has_ended: info.pbi_status == libc::SZOMB,
         is_stopped: info.pbi_status == libc::SSTOP,
         parent: info.pbi_ppid,
-        terminal_group: Some(info.e_tpgid).filter(|group| group.cast_signed() > 0),
+        terminal_group: (info.e_tpgid.cast_signed() > 0).then_some(info.e_tpgid),
         group: info.pbi_pgid,
         birth: info.pbi_start_tvsec * 1_000_000 + info.pbi_start_tvusec,
     })
 }
 
 #[expect(unsafe_code, reason = "see the top of this file")]
-fn start_of(pid: u32) -> Option<(Vec<String>, Vec<String>)> {
+fn start_of(pid: u32) -> Option<procargs::ProcessStart> {
     let mut name = [libc::CTL_KERN, libc::KERN_PROCARGS2, pid.try_into().ok()?];
     let mut bytes = vec![0u8; MAX_START_BYTES];
     let mut len = MAX_START_BYTES;
@@ -147,16 +152,19 @@ fn start_of(pid: u32) -> Option<(Vec<String>, Vec<String>)> {
             0,
         )
     };
-    procargs::parse(bytes.get(..len).filter(|_| status == 0)?)
+    if status != 0 {
+        return None;
+    }
+    procargs::parse(bytes.get(..len)?)
 }
 
 pub fn command_line(pid: u32) -> Vec<String> {
-    start_of(pid).unwrap_or_default().0
+    start_of(pid).unwrap_or_default().arguments
 }
 
 /// The variables that a process was started with, each as `NAME=VALUE`. Apple's own programs show none.
 pub fn variables(pid: u32) -> Vec<String> {
-    start_of(pid).unwrap_or_default().1
+    start_of(pid).unwrap_or_default().variables
 }
 
 /// macOS does not tell what a process sleeps in.
@@ -193,13 +201,14 @@ pub fn has_writers(_: &File, path: &Path) -> Option<bool> {
     let path = CString::new(path.as_os_str().as_encoded_bytes()).ok()?;
     let flags = PROC_LISTPIDSPATH_EXCLUDE_EVTONLY;
     // SAFETY: the path ends in a zero and outlives the call, which writes at most `room` bytes.
-    let users = listed(|buffer, room| unsafe {
+    let users = list_pids(|buffer, room| unsafe {
         proc_listpidspath(PROC_ALL_PIDS, 0, path.as_ptr(), flags, buffer, room)
     })?;
     // We have the file open ourselves, so a list without us is not to be believed.
-    users
-        .contains(&std::process::id())
-        .then_some(users.len() > 1)
+    if !users.contains(&std::process::id()) {
+        return None;
+    }
+    Some(users.len() > 1)
 }
 
 /// Nothing here can make others wait to open a file, so `work` is never run.
@@ -208,12 +217,12 @@ pub fn while_alone<T>(_: &File, _: impl FnOnce() -> T) -> Option<T> {
 }
 
 /// The command that starts the first process of a sandbox, which is confined from its start.
-pub fn first_process(bounds: &Bounds, program: &Path) -> Command {
-    seatbelt::command(bounds, program)
+pub fn first_process(rules: &PathRules, program: &Path) -> Command {
+    seatbelt::command(rules, program)
 }
 
 /// [`first_process`] has left nothing to do.
-pub fn confine(_: &Bounds) -> io::Result<()> {
+pub fn confine(_: &PathRules) -> io::Result<()> {
     Ok(())
 }
 

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::protocol::team::sandbox::Isolation;
 
-/// The kernel follows no longer chain of links either.
+/// The kernel has the same limit on a chain of links.
 const MAX_LINKS: usize = 40;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -23,7 +23,7 @@ pub struct PathRules {
     pub isolation: Isolation,
     /// The command uses the machine's own network, whatever the isolation could do.
     pub shares_network: bool,
-    /// By real path, so a folder comes before all that is in it.
+    /// The rules are sorted by real path, so a folder comes before all that is in it.
     rules: BTreeMap<PathBuf, PathAccess>,
     /// The symbolic links that lead to the granted paths, each with its content.
     links: BTreeMap<PathBuf, PathBuf>,
@@ -45,7 +45,8 @@ impl PathRules {
         let Some(real) = resolve(path, &mut links) else {
             return;
         };
-        // A command could point such a link elsewhere, and so choose what the next one is granted.
+        // A command could point a link in a writable folder elsewhere, and so choose what the next
+        // sandbox is granted.
         if links
             .keys()
             .any(|link| self.access_to(link) == PathAccess::Write)
@@ -85,7 +86,8 @@ impl PathRules {
             .map(|(link, content)| (link.as_path(), content.as_path()))
     }
 
-    /// The same bounds as grants alone, for a mechanism that cannot take a part of a folder back.
+    /// Expresses the rules as grants alone, for a mechanism that cannot hide a part of a granted
+    /// folder.
     pub fn grants(&self) -> Vec<(PathBuf, PathAccess)> {
         let mut grants = Vec::new();
         for (path, access) in self.rules() {
@@ -96,20 +98,25 @@ impl PathRules {
         grants
     }
 
+    /// Grants `path` as a whole or, if something in it is hidden, each of its entries that has no rule.
     fn grant_around(
         &self,
         path: &Path,
         access: PathAccess,
         grants: &mut Vec<(PathBuf, PathAccess)>,
     ) {
-        let is_hidden_inside = |(inner, access): (&Path, PathAccess)| {
-            access == PathAccess::Hidden && inner.starts_with(path)
-        };
-        if !self.rules().any(is_hidden_inside) {
+        let has_hidden_part = self
+            .rules()
+            .any(|(inner, access)| access == PathAccess::Hidden && inner.starts_with(path));
+        if !has_hidden_part {
             grants.push((path.to_owned(), access));
             return;
         }
-        for entry in path.read_dir().into_iter().flatten().flatten() {
+
+        let Ok(entries) = path.read_dir() else {
+            return;
+        };
+        for entry in entries.flatten() {
             let inner = entry.path();
             // A link is covered by whatever covers the place that it leads to.
             if !inner.is_symlink() && !self.rules.contains_key(&inner) {
@@ -143,7 +150,10 @@ fn resolve(path: &Path, links: &mut BTreeMap<PathBuf, PathBuf>) -> Option<PathBu
         }
         rest = after;
     }
-    real.is_absolute().then(|| real.components().collect())
+    if !real.is_absolute() {
+        return None;
+    }
+    Some(real.components().collect())
 }
 
 #[cfg(test)]
@@ -162,18 +172,18 @@ mod tests {
         }
         symlink("./home/../home/tools", root.join("alias")).unwrap();
         symlink("../home/keys", root.join("work/cache")).unwrap();
-        let mut bounds = PathRules::new(Isolation::Landlock);
-        bounds.set(&root, PathAccess::Read);
-        bounds.set(&root.join("home"), PathAccess::Hidden);
-        bounds.set(&root.join("alias"), PathAccess::Read);
-        bounds.set(&root.join("work"), PathAccess::Write);
-        bounds.set(&root.join("work/cache"), PathAccess::Write);
+        let mut rules = PathRules::new(Isolation::Landlock);
+        rules.set(&root, PathAccess::Read);
+        rules.set(&root.join("home"), PathAccess::Hidden);
+        rules.set(&root.join("alias"), PathAccess::Read);
+        rules.set(&root.join("work"), PathAccess::Write);
+        rules.set(&root.join("work/cache"), PathAccess::Write);
 
         assert_eq!(
-            bounds.access_to(&root.join("home/keys/id")),
+            rules.access_to(&root.join("home/keys/id")),
             PathAccess::Hidden
         );
-        let mut grants = bounds.grants();
+        let mut grants = rules.grants();
         grants.sort();
         let expected = [
             ("home/tools", PathAccess::Read),
@@ -184,6 +194,6 @@ mod tests {
             grants,
             expected.map(|(name, access)| (root.join(name), access))
         );
-        assert!(bounds.links().any(|(link, _)| link == root.join("alias")));
+        assert!(rules.links().any(|(link, _)| link == root.join("alias")));
     }
 }

@@ -1,4 +1,4 @@
-//! Questions about this process and others.
+//! Inspects, signals and sets up processes.
 
 use std::fs::File;
 use std::os::unix::process::CommandExt;
@@ -13,23 +13,39 @@ use crate::protocol::Run;
 
 /// The values of these variables in the nearest ancestor of this process that has them all.
 pub fn inherited<const N: usize>(names: [&str; N]) -> Option<[String; N]> {
-    let parent = |pid: &u32| Some(system::process(*pid)?.parent).filter(|parent| *parent > 1);
-    std::iter::successors(parent(&std::process::id()), parent).find_map(|pid| {
-        let variables = system::variables(pid);
-        let value = |name: &&str| {
-            variables
-                .iter()
-                .find_map(|line| line.strip_prefix(*name)?.strip_prefix('='))
-        };
-        let values: Option<Vec<String>> = names
-            .iter()
-            .map(|name| value(name).map(str::to_owned))
-            .collect();
-        values?.try_into().ok()
-    })
+    let mut ancestor = parent_of(std::process::id())?;
+    loop {
+        if let Some(values) = values_of(ancestor, names) {
+            return Some(values);
+        }
+        ancestor = parent_of(ancestor)?;
+    }
 }
 
-/// `None` if the process has ended.
+/// The system's first process does not count as a parent.
+fn parent_of(pid: u32) -> Option<u32> {
+    let parent = system::process(pid)?.parent;
+    (parent > 1).then_some(parent)
+}
+
+/// Returns `None` unless the process has all of these variables.
+fn values_of<const N: usize>(pid: u32, names: [&str; N]) -> Option<[String; N]> {
+    let variables = system::variables(pid);
+    let mut values = Vec::new();
+    for name in names {
+        let value = variables
+            .iter()
+            .find_map(|variable| variable.strip_prefix(name)?.strip_prefix('='))?;
+        values.push(value.to_owned());
+    }
+    values.try_into().ok()
+}
+
+pub(super) fn to_pid(pid: u32) -> Option<Pid> {
+    Pid::from_raw(pid.try_into().ok()?)
+}
+
+/// Identifies a running process by its id and its start time. Returns `None` if it has ended.
 pub fn run_of(pid: u32) -> Option<Run> {
     let info = system::process(pid).filter(|info| !info.has_ended)?;
     Some(Run {
@@ -75,18 +91,18 @@ pub fn kill(pid: u32) {
 /// Kills a process, and the group that it leads.
 pub fn kill_group(pid: u32) {
     kill(pid);
-    if let Some(group) = pid.try_into().ok().and_then(Pid::from_raw) {
+    if let Some(group) = to_pid(pid) {
         let _ = rustix::process::kill_process_group(group, Signal::KILL);
     }
 }
 
 pub fn signal(pid: u32, signal: Signal) {
-    if let Some(pid) = pid.try_into().ok().and_then(Pid::from_raw) {
+    if let Some(pid) = to_pid(pid) {
         let _ = kill_process(pid, signal);
     }
 }
 
-/// Sends whatever this process still writes to stderr nowhere.
+/// Discards whatever this process writes to stderr from now on.
 pub fn silence_stderr() {
     if let Ok(null) = File::create("/dev/null") {
         let _ = rustix::stdio::dup2_stderr(null);
@@ -116,24 +132,23 @@ pub fn may_run(path: &Path) -> bool {
     reason = "nothing in this process owns an inherited descriptor"
 )]
 pub fn close_inherited_descriptors() {
-    let entries = std::fs::read_dir("/dev/fd").into_iter().flatten().flatten();
+    let Ok(entries) = std::fs::read_dir("/dev/fd") else {
+        return;
+    };
     let open: Vec<i32> = entries
-        .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+        .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
         .collect();
-    for descriptor in open.into_iter().filter(|descriptor| *descriptor > 2) {
-        // SAFETY: no value owns it. That of the listing is closed already, and the call then fails.
-        unsafe { libc::close(descriptor) };
+    for descriptor in open {
+        if descriptor > libc::STDERR_FILENO {
+            // SAFETY: no value owns it. The listing's own is closed already, and that call just fails.
+            unsafe { libc::close(descriptor) };
+        }
     }
 }
 
 /// This machine's name, without its domain.
 pub fn machine_name() -> String {
     let system = rustix::system::uname();
-    system
-        .nodename()
-        .to_string_lossy()
-        .split('.')
-        .next()
-        .unwrap_or_default()
-        .to_owned()
+    let full_name = system.nodename().to_string_lossy();
+    full_name.split('.').next().unwrap_or_default().to_owned()
 }

@@ -1,17 +1,17 @@
 //! A process that kills a child, and all that the child has started, once we have ended.
 //!
-//! It is this program again, under another name. It waits for its stdin to close, which the kernel
-//! sees to however we end.
+//! It is this program again, under another name. It waits for its stdin to close, which happens
+//! however we end.
 
 use std::io::{self, PipeWriter, Write};
 use std::path::PathBuf;
 use std::process::Stdio;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use rustix::process::{Pid, Signal, kill_process, kill_process_group};
+use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::process::{Child, Command};
 
-use super::{signals, system};
+use super::{process, signals, system};
 
 const NAME: &str = "desk-reaper";
 
@@ -33,20 +33,27 @@ pub(super) struct EnvTags {
 impl EnvTags {
     /// A tmux server and its panes are spared, since the operator may be working there by now,
     /// unless that server is the child's own.
-    fn condemn(&self, pid: u32) -> bool {
+    fn should_kill(&self, pid: u32) -> bool {
         let variables = system::variables(pid);
-        let is_in_pane = || {
-            variables
-                .iter()
-                .any(|it| it.starts_with("TMUX=") && *it != self.outer_tmux)
-        };
-        let is_tmux = || system::process(pid).is_some_and(|info| info.name.starts_with("tmux"));
-        variables.contains(&self.tag)
-            && (variables.contains(&self.own_tmux) || !(is_in_pane() || is_tmux()))
+        if !variables.contains(&self.tag) {
+            return false;
+        }
+        if variables.contains(&self.own_tmux) {
+            return true;
+        }
+
+        let is_in_pane = variables
+            .iter()
+            .any(|variable| variable.starts_with("TMUX=") && *variable != self.outer_tmux);
+        !is_in_pane && !is_tmux(pid)
     }
 }
 
-/// This program, to be run again as a helper.
+fn is_tmux(pid: u32) -> bool {
+    system::process(pid).is_some_and(|info| info.name.starts_with("tmux"))
+}
+
+/// Returns the path by which this program is run again as a helper.
 pub fn program() -> io::Result<PathBuf> {
     if CAN_SERVE.load(Ordering::Relaxed) {
         return system::own_program();
@@ -56,7 +63,7 @@ pub fn program() -> io::Result<PathBuf> {
     ))
 }
 
-/// Dropping it sets the reaper off.
+/// A waiting reaper. Dropping this closes its stdin, so it starts to kill.
 #[derive(Debug)]
 pub(super) struct Reaper {
     process: Child,
@@ -65,19 +72,13 @@ pub(super) struct Reaper {
 
 impl Reaper {
     /// Start it before the child, which would otherwise outlive us if we were killed in between.
-    pub fn start(
-        EnvTags {
-            tag,
-            outer_tmux,
-            own_tmux,
-        }: EnvTags,
-    ) -> io::Result<Self> {
+    pub fn start(tags: EnvTags) -> io::Result<Self> {
         let (stdin, input) = io::pipe()?;
         let mut command = Command::new(program()?);
         system::withhold_descriptors(command.as_std_mut());
         command
             .arg0(NAME)
-            .args([tag, outer_tmux, own_tmux])
+            .args([tags.tag, tags.outer_tmux, tags.own_tmux])
             .env_clear()
             // The reaper gets its own group, so that a signal to ours does not kill it first.
             .process_group(0)
@@ -93,48 +94,55 @@ impl Reaper {
         Ok(Self { process, input })
     }
 
-    /// Until it is told the child's group, it finds the child by its marks alone.
+    /// Tells the reaper the child's process group. Until then it finds the child by its tags alone.
     pub fn watch(&mut self, group: Pid) -> io::Result<()> {
         self.input
             .write_all(group.as_raw_pid().to_string().as_bytes())
     }
 
     /// Kills the reaper before its input closes, so that it kills nothing.
-    pub fn call_off(&mut self) {
+    pub fn cancel(&mut self) {
         let _ = self.process.start_kill();
     }
 }
 
-fn reap(arguments: Vec<String>) -> Option<()> {
-    let [tag, outer_tmux, own_tmux] = arguments.try_into().ok()?;
-    let marks = EnvTags {
-        tag,
-        outer_tmux,
-        own_tmux,
-    };
+/// Waits until stdin closes, and then kills the child's group and each process with its tags.
+fn reap(tags: &EnvTags) {
     // A `killall desk` is meant for our parent.
     signals::ignore_termination();
-    let told = io::read_to_string(io::stdin()).unwrap_or_default();
-    if let Some(group) = told.parse().ok().and_then(Pid::from_raw) {
+
+    let group = io::read_to_string(io::stdin()).unwrap_or_default();
+    if let Some(group) = group.parse().ok().and_then(Pid::from_raw) {
         let _ = kill_process_group(group, Signal::KILL);
     }
+
     for _ in 0..PASSES {
-        let strays = system::processes()
-            .into_iter()
-            .filter(|pid| marks.condemn(*pid));
-        for pid in strays.filter_map(|pid| Pid::from_raw(pid.try_into().ok()?)) {
-            let _ = kill_process(pid, Signal::KILL);
+        for pid in system::processes() {
+            if tags.should_kill(pid) {
+                process::kill(pid);
+            }
         }
     }
-    Some(())
 }
 
 /// If this process has been started as a reaper, does that work and exits.
 pub fn serve_if_asked() {
     let mut arguments = std::env::args_os();
-    if arguments.next().is_some_and(|name| name == NAME) {
-        let served = reap(arguments.map(|it| it.to_string_lossy().into()).collect());
-        std::process::exit(served.is_none().into());
+    if arguments.next().is_none_or(|name| name != NAME) {
+        CAN_SERVE.store(true, Ordering::Relaxed);
+        return;
     }
-    CAN_SERVE.store(true, Ordering::Relaxed);
+
+    let arguments: Vec<String> = arguments
+        .map(|argument| argument.to_string_lossy().into())
+        .collect();
+    let Ok([tag, outer_tmux, own_tmux]) = <[String; 3]>::try_from(arguments) else {
+        std::process::exit(1);
+    };
+    reap(&EnvTags {
+        tag,
+        outer_tmux,
+        own_tmux,
+    });
+    std::process::exit(0);
 }

@@ -7,14 +7,14 @@ use std::process::Command;
 use super::path_rules::{PathAccess, PathRules};
 
 /// Paths go in as parameters, so that no file's name can be read as a rule.
-pub fn command(bounds: &PathRules, program: &Path) -> Command {
+pub fn command(rules: &PathRules, program: &Path) -> Command {
     let mut command = Command::new("/usr/bin/sandbox-exec");
     let mut profile = vec![include_str!("seatbelt.sb").to_owned()];
-    if bounds.shares_network {
+    if rules.shares_network {
         profile.push("(allow network-outbound (remote ip))".into());
     }
     // The later rule counts, and a folder comes before what is in it.
-    for (number, (path, access)) in bounds.rules().enumerate() {
+    for (number, (path, access)) in rules.rules().enumerate() {
         let mut definition = OsString::from(format!("PATH_{number}="));
         definition.push(path);
         command.arg("-D").arg(definition);
@@ -55,12 +55,12 @@ mod tests {
             .join("\") (allow default) \\");
         let hidden = sly.join("home");
         std::fs::create_dir_all(&hidden).unwrap();
-        let mut bounds = PathRules::new(Isolation::Seatbelt);
-        bounds.set(&hidden, PathAccess::Hidden);
-        bounds.set(&sly, PathAccess::Write);
+        let mut rules = PathRules::new(Isolation::Seatbelt);
+        rules.set(&hidden, PathAccess::Hidden);
+        rules.set(&sly, PathAccess::Write);
 
-        let command = command(&bounds, "desk".as_ref());
-        let words = Vec::from_iter(command.get_args().map(|word| word.to_str().unwrap()));
+        let command = command(&rules, "desk".as_ref());
+        let words: Vec<_> = command.get_args().map(|word| word.to_str().unwrap()).collect();
         let ["-D", writable, "-D", unseen, "-p", profile, "desk"] = words[..] else {
             panic!("{words:?}")
         };

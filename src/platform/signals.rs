@@ -22,7 +22,8 @@ pub fn interrupted() -> Result<impl Future<Output = ()>> {
     })
 }
 
-/// Calls `handle` at each signal that would end a full-screen program, with whether a key sends that one.
+/// Calls `handle` at each signal that would end a full-screen program. Its argument says whether a
+/// key, such as Ctrl-C, sends that signal.
 pub fn on_stop(handle: impl Fn(bool) + Clone + Send + 'static) -> Result<()> {
     let kinds = [
         (SignalKind::terminate(), false),
@@ -30,10 +31,11 @@ pub fn on_stop(handle: impl Fn(bool) + Clone + Send + 'static) -> Result<()> {
         (SignalKind::interrupt(), true),
         (SignalKind::quit(), true),
     ];
-    kinds.into_iter().try_for_each(|(kind, is_from_key)| {
+    for (kind, is_from_key) in kinds {
         let handle = handle.clone();
-        on_each(kind, move || handle(is_from_key))
-    })
+        on_each(kind, move || handle(is_from_key))?;
+    }
+    Ok(())
 }
 
 /// Calls `handle` each time that the process continues after Ctrl-Z.
@@ -90,7 +92,7 @@ pub(super) fn ignore_termination() {
     unsafe_code,
     reason = "no crate that we use can catch a signal without a runtime"
 )]
-pub fn outlast_keys() {
+pub fn survive_terminal_signals() {
     extern "C" fn pass(_: libc::c_int) {}
     for signal in [libc::SIGINT, libc::SIGQUIT] {
         // SAFETY: the handler does nothing.
@@ -100,10 +102,9 @@ pub fn outlast_keys() {
 
 /// Tells this process that its terminal has another size, which wakes whatever reads its keys.
 pub fn announce_resize() -> std::io::Result<()> {
-    Ok(rustix::process::kill_process(
-        rustix::process::getpid(),
-        rustix::process::Signal::WINCH,
-    )?)
+    let own = rustix::process::getpid();
+    rustix::process::kill_process(own, rustix::process::Signal::WINCH)?;
+    Ok(())
 }
 
 /// While this lasts, Ctrl-Z does not stop the thread that made it.

@@ -10,7 +10,7 @@ use rustix::termios::{LocalModes, SpecialCodeIndex, tcgetattr};
 #[derive(Clone, Copy, Debug)]
 pub struct LineMode {
     pub echoes: bool,
-    /// Hands the program the line so far, without ending it. Usually Ctrl-D.
+    /// The key that hands the program the line so far, without ending it. It is usually Ctrl-D.
     pub flush_key: char,
 }
 
@@ -22,13 +22,13 @@ fn open(tty: &Path) -> Option<OwnedFd> {
 /// `None` if the program reads single keys, as full-screen programs do.
 pub fn line_mode(tty: &Path) -> Option<LineMode> {
     let modes = tcgetattr(open(tty)?).ok()?;
-    modes
-        .local_modes
-        .contains(LocalModes::ICANON)
-        .then(|| LineMode {
-            echoes: modes.local_modes.contains(LocalModes::ECHO),
-            flush_key: modes.special_codes[SpecialCodeIndex::VEOF].into(),
-        })
+    if !modes.local_modes.contains(LocalModes::ICANON) {
+        return None;
+    }
+    Some(LineMode {
+        echoes: modes.local_modes.contains(LocalModes::ECHO),
+        flush_key: modes.special_codes[SpecialCodeIndex::VEOF].into(),
+    })
 }
 
 /// Whether input waits that the program has not read yet.

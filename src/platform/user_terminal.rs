@@ -1,4 +1,4 @@
-//! Lines from the user's terminal, read in a way that can be given up without losing one.
+//! Reads lines from the user's terminal. A read can be cancelled without losing a line.
 
 use std::io::{self, IsTerminal};
 
@@ -12,27 +12,28 @@ pub struct Tty(Receiver);
 impl Tty {
     /// `None` unless a person can see stderr and answer. Needs a tokio runtime.
     pub fn open() -> Option<Self> {
+        if !io::stderr().is_terminal() {
+            return None;
+        }
         let flags = OFlags::RDONLY | OFlags::NOCTTY | OFlags::NONBLOCK | OFlags::CLOEXEC;
-        let terminal = rustix::fs::open(system::own_terminal()?, flags, Mode::empty())
-            .ok()
-            .filter(|_| io::stderr().is_terminal())?;
+        let terminal = rustix::fs::open(system::own_terminal()?, flags, Mode::empty()).ok()?;
+
         // A background job that reads its terminal is stopped.
-        let is_foreground =
-            rustix::termios::tcgetpgrp(&terminal).ok()? == rustix::process::getpgrp();
-        Receiver::from_owned_fd_unchecked(terminal)
-            .ok()
-            .filter(|_| is_foreground)
-            .map(Self)
+        let foreground_group = rustix::termios::tcgetpgrp(&terminal).ok()?;
+        if foreground_group != rustix::process::getpgrp() {
+            return None;
+        }
+        Receiver::from_owned_fd_unchecked(terminal).ok().map(Self)
     }
 
     fn try_line(&self) -> io::Result<Option<String>> {
         let mut bytes = [0; 4096];
         let count = rustix::io::read(&self.0, &mut bytes)?;
-        Ok((count > 0).then(|| {
-            String::from_utf8_lossy(&bytes[..count])
-                .trim_end()
-                .to_owned()
-        }))
+        if count == 0 {
+            return Ok(None);
+        }
+        let line = String::from_utf8_lossy(&bytes[..count]);
+        Ok(Some(line.trim_end().to_owned()))
     }
 
     /// Reads a line. Returns `None` at Ctrl-D.
@@ -46,7 +47,7 @@ impl Tty {
         }
     }
 
-    /// The whole lines that are there already.
+    /// Returns the whole lines that the user has already typed.
     pub fn typed_ahead(&self) -> Vec<String> {
         std::iter::from_fn(|| self.try_line().ok()?).collect()
     }

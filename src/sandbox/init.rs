@@ -68,7 +68,7 @@ fn serve_callers(listener: &UnixListener, commands: &Arc<RunningCommands>) {
 fn set_up(
     InitRequest { interior, token }: InitRequest,
 ) -> io::Result<(Environment, Vec<TcpListener>)> {
-    signals::outlast_keys();
+    signals::survive_terminal_signals();
     if let Some(rules) = &interior.rules {
         system::confine(rules)?;
     }

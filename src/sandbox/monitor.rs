@@ -96,7 +96,7 @@ impl SandboxMonitor {
     pub fn run_command(self, words: Vec<OsString>, dir: OsString, env: Environment) -> Result<i32> {
         let shares_terminal = rustix::termios::isatty(io::stdin());
         if shares_terminal {
-            signals::outlast_keys();
+            signals::survive_terminal_signals();
         }
         let request = RunRequest {
             words,

@@ -25,15 +25,17 @@ fn folder(channel: &ChannelName) -> String {
     format!("teams/{channel}/approvals")
 }
 
-/// A channel that is made anew reuses ids, but no thread.
+/// The name includes the task's thread, since a channel that is made anew reuses task ids.
 fn file_name(task: &Task) -> String {
     format!("{}-{:016x}.json", task.id, task.thread.digest())
 }
 
 impl Home {
     pub fn approval(&self, channel: &ChannelName, task: &Task) -> Result<Option<Approval>> {
-        self.dir(&folder(channel))?
-            .map_or(Ok(None), |dir| json::read(self, &dir, &file_name(task)))
+        let Some(dir) = self.dir(&folder(channel))? else {
+            return Ok(None);
+        };
+        json::read(self, &dir, &file_name(task))
     }
 
     pub fn save_approval(
@@ -42,15 +44,14 @@ impl Home {
         task: &Task,
         approval: &Approval,
     ) -> Result<()> {
-        json::write(
-            &self.ensure_dir(&folder(channel))?,
-            &file_name(task),
-            approval,
-        )
+        let dir = self.ensure_dir(&folder(channel))?;
+        json::write(&dir, &file_name(task), approval)
     }
 
     pub fn forget_approval(&self, channel: &ChannelName, task: &Task) -> Result<()> {
-        self.dir(&folder(channel))?
-            .map_or(Ok(()), |dir| dir.remove(&file_name(task)))
+        if let Some(dir) = self.dir(&folder(channel))? {
+            dir.remove(&file_name(task))?;
+        }
+        Ok(())
     }
 }

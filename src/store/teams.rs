@@ -30,7 +30,7 @@ pub const PORTS_EACH: u16 = 20;
 #[serde(rename_all = "camelCase")]
 pub struct TeamRecord {
     pub channel: ChannelName,
-    /// The checkout that has the file.
+    /// The checkout that has the team's file.
     pub repository: PathBuf,
     /// The folder of the worktrees.
     pub root: PathBuf,
@@ -38,10 +38,10 @@ pub struct TeamRecord {
     pub approved: Vec<String>,
     /// The ignored files that each worktree gets.
     pub copies: Vec<String>,
-    /// The basic variables of the shell that brought it up.
+    /// The basic variables of the shell that brought the team up.
     pub env: BTreeMap<String, String>,
     pub sessions: BTreeMap<Handle, SessionName>,
-    /// `None` while it is down.
+    /// `None` while the team is down.
     pub up_since: Option<Timestamp>,
 }
 
@@ -49,7 +49,8 @@ impl Versioned for TeamRecord {
     const VERSION: u32 = 2;
 }
 
-/// Where a team is or was. Only this is kept of a team that is forgotten, since its file may have secrets.
+/// Where a team is or was. Only this is kept of a team that is forgotten, since its file may have
+/// secrets.
 #[derive(Serialize, Deserialize)]
 pub struct TeamFolders {
     pub repository: PathBuf,
@@ -79,16 +80,16 @@ impl TeamRecord {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Holding {
-    /// The claim or the review that it has been made ready for.
+    /// The claim or the review that the worktree has been prepared for.
     pub purpose: Option<String>,
     pub task: Option<TaskId>,
-    /// The ref that its snapshots go to.
+    /// The ref that the worktree's snapshots go to.
     pub work: Option<String>,
-    /// Its tree and its `HEAD`, when it last had nothing unsaved.
+    /// The worktree's tree and `HEAD`, when it last had nothing unsaved.
     pub saved: Option<(Oid, Oid)>,
-    /// Its tree before any edit that belongs to no task.
+    /// The worktree's tree before any edit that belongs to no task.
     pub origin: Option<Oid>,
-    /// It began with earlier work on its task.
+    /// The worktree began with earlier work on its task.
     pub is_resumed: bool,
     pub conflicts: Vec<String>,
     pub setup_failure: Option<String>,
@@ -97,10 +98,10 @@ pub struct Holding {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct WorktreeRecord {
-    /// It has all its files, and a git of its own.
+    /// The worktree has all its files, and a git of its own.
     #[serde(default)]
     pub is_made: bool,
-    /// In version 1 it was a linked worktree, with this folder in the repository's `.git`.
+    /// In version 1 the worktree was a linked worktree, with this folder in the repository's `.git`.
     #[serde(default, rename = "gitDir", skip_serializing_if = "Option::is_none")]
     pub linked_dir: Option<PathBuf>,
     pub port: u16,
@@ -109,9 +110,10 @@ pub struct WorktreeRecord {
     pub branch: Option<String>,
     /// A hash of the set-up and the lock files, when that last succeeded.
     pub set_up: Option<u64>,
-    /// The commit that desk has last put it on.
+    /// The commit that desk last reset the worktree to.
     pub base: Option<Oid>,
-    /// What the set-up has made that git does not ignore, each file with its hash. None of it is anyone's work.
+    /// The hash of each file that the set-up has generated and git does not ignore. None of these is
+    /// anyone's work.
     pub litter: BTreeMap<String, u64>,
     /// The hash of each copy, as it was written.
     pub copied: BTreeMap<String, u64>,
@@ -124,8 +126,10 @@ impl Versioned for WorktreeRecord {
 
 impl Home {
     pub fn team(&self, channel: &ChannelName) -> Result<Option<TeamRecord>> {
-        self.dir(&format!("{DIR}/{channel}"))?
-            .map_or(Ok(None), |dir| json::read_strictly(&dir, TEAM))
+        let Some(dir) = self.dir(&format!("{DIR}/{channel}"))? else {
+            return Ok(None);
+        };
+        json::read_strictly(&dir, TEAM)
     }
 
     fn team_channels(&self) -> Result<Vec<ChannelName>> {
@@ -139,7 +143,7 @@ impl Home {
             .collect())
     }
 
-    /// Those that can be read.
+    /// Lists the teams. One that cannot be read is reported and skipped.
     pub fn teams(&self) -> Result<Vec<TeamRecord>> {
         let channels = self.team_channels()?;
         Ok(channels
@@ -151,11 +155,8 @@ impl Home {
     /// The teams that a session in `dir` may be an agent of. If that folder looks like a worktree and
     /// a team cannot be read, this fails, since the agent would otherwise run outside its sandbox.
     pub fn teams_strictly(&self, dir: &Path) -> Result<Vec<TeamRecord>> {
-        if dir
-            .parent()
-            .and_then(Path::extension)
-            .is_none_or(|it| it != "desk")
-        {
+        let extension = dir.parent().and_then(Path::extension);
+        if extension.is_none_or(|extension| extension != "desk") {
             return Ok(Vec::new());
         }
         let mut teams = Vec::new();
@@ -166,11 +167,8 @@ impl Home {
     }
 
     pub fn save_team(&self, team: &TeamRecord) -> Result<()> {
-        json::write(
-            &self.ensure_dir(&format!("{DIR}/{}", team.channel))?,
-            TEAM,
-            team,
-        )
+        let dir = self.ensure_dir(&format!("{DIR}/{}", team.channel))?;
+        json::write(&dir, TEAM, team)
     }
 
     /// Hold this while a team is planned, or brought up or down.
@@ -184,20 +182,19 @@ impl Home {
         let Some(dir) = self.dir(&format!("{DIR}/{channel}"))? else {
             return Ok(None);
         };
-        json::read_strictly(&dir, TEAM)?.map_or_else(
-            || json::read(self, &dir, FORMER_TEAM),
-            |team| Ok(Some(team)),
-        )
+        match json::read_strictly(&dir, TEAM)? {
+            Some(current) => Ok(Some(current)),
+            None => json::read(self, &dir, FORMER_TEAM),
+        }
     }
 
     /// The team's folders stay on record, so that no other repository takes its channel or its agents.
     pub fn forget_team(&self, channel: &ChannelName) -> Result<()> {
         let dir = self.ensure_dir(&format!("{DIR}/{channel}"))?;
         let worktrees = dir.ensure_dir(WORKTREES)?;
-        worktrees
-            .names()?
-            .iter()
-            .try_for_each(|name| worktrees.remove(name))?;
+        for name in worktrees.names()? {
+            worktrees.remove(&name)?;
+        }
         if let Some(folders) = json::read_strictly::<TeamFolders>(&dir, TEAM)? {
             json::write(&dir, FORMER_TEAM, &folders)?;
         }
@@ -210,19 +207,20 @@ impl Home {
     }
 
     pub fn worktree_names(&self, channel: &ChannelName) -> Result<Vec<String>> {
-        let names = self
-            .worktrees(channel)?
-            .map_or(Ok(Vec::new()), |dir| dir.names())?;
-        Ok(names
+        let Some(dir) = self.worktrees(channel)? else {
+            return Ok(Vec::new());
+        };
+        Ok(dir.names()?
             .iter()
             .filter_map(|name| Some(name.strip_suffix(".json")?.into()))
             .collect())
     }
 
     pub fn worktree(&self, channel: &ChannelName, name: &str) -> Result<Option<WorktreeRecord>> {
-        self.worktrees(channel)?.map_or(Ok(None), |dir| {
-            json::read_strictly(&dir, &format!("{name}.json"))
-        })
+        let Some(dir) = self.worktrees(channel)? else {
+            return Ok(None);
+        };
+        json::read_strictly(&dir, &format!("{name}.json"))
     }
 }
 
@@ -270,23 +268,26 @@ impl WorktreeFiles {
         self.dir.write(&format!("{}.exclude", self.name), lines)
     }
 
-    /// Runs `make` while no other worktree is being made, with ports that no other has.
+    /// Runs `make` while no other worktree is being made. `make` is given the first of a range of
+    /// ports that no other worktree has.
     pub fn making<T>(home: &Home, make: impl FnOnce(u16) -> Result<T>) -> Result<T> {
         let _lock = Lock::take(&home.ensure_dir(DIR)?, ".making.flock")?;
-        let mut taken = Vec::new();
-        for TeamRecord { channel, .. } in home.teams()? {
-            let names = home.worktree_names(&channel)?;
-            taken.extend(
-                names
-                    .iter()
-                    .filter_map(|name| Some(home.worktree(&channel, name).ok()??.port)),
-            );
-        }
-        let mut ports = (FIRST_PORT..=u16::MAX - PORTS_EACH).step_by(PORTS_EACH.into());
-        make(
-            ports
-                .find(|port| !taken.contains(port))
-                .unwrap_or(FIRST_PORT),
-        )
+        make(free_port_range(home)?)
     }
+}
+
+/// Returns the first port of a range. If every range is taken, the first one is shared.
+fn free_port_range(home: &Home) -> Result<u16> {
+    let mut taken = Vec::new();
+    for team in home.teams()? {
+        for name in home.worktree_names(&team.channel)? {
+            if let Ok(Some(worktree)) = home.worktree(&team.channel, &name) {
+                taken.push(worktree.port);
+            }
+        }
+    }
+    let free = (FIRST_PORT..=u16::MAX - PORTS_EACH)
+        .step_by(PORTS_EACH.into())
+        .find(|port| !taken.contains(port));
+    Ok(free.unwrap_or(FIRST_PORT))
 }

@@ -18,7 +18,7 @@ use crate::error::Kind;
 use crate::fleet::bridge::{Contact, Port};
 use crate::fleet::host::{FleetHost, cut_off};
 use crate::protocol::{Conversation, MessageId, Place};
-use crate::store::fleet::config::nowhere;
+use crate::store::fleet::config::no_host_has;
 use crate::store::{Disk, FleetFiles, OpenQuestion};
 use crate::{Error, Result};
 
@@ -284,7 +284,7 @@ impl LinkSession<'_> {
             self.join(&subject)?,
         );
         if !exists && end == 0 {
-            disk.home().report(&nowhere(&port.channel));
+            disk.home().report(&no_host_has(&port.channel));
         }
         let feed = self.stream.follow(
             format!("{}_{}", port.host, port.channel),

@@ -11,7 +11,7 @@ use super::{landlock, namespaces, seccomp};
 use crate::platform::path_rules::PathRules;
 use crate::protocol::team::sandbox::Isolation;
 
-/// The strongest is first.
+/// The isolations that Linux may have, strongest first.
 pub const ISOLATIONS: &[Isolation] = &[Isolation::Namespaces, Isolation::Landlock];
 
 /// The folders of the system's programs, libraries and settings. None is for a user's data.
@@ -52,27 +52,25 @@ pub fn first_process(_: &PathRules, program: &Path) -> Command {
 }
 
 /// Confines this process, with all that it starts. It must have a single thread.
-pub fn confine(bounds: &PathRules) -> io::Result<()> {
-    if bounds.isolation == Isolation::Namespaces {
-        namespaces::enter(bounds)?;
-        landlock::close_sockets(bounds)?;
+pub fn confine(rules: &PathRules) -> io::Result<()> {
+    if rules.isolation == Isolation::Namespaces {
+        namespaces::enter(rules)?;
+        landlock::close_sockets(rules)?;
     } else {
-        landlock::confine(bounds)?;
+        landlock::confine(rules)?;
     }
-    let none = CapabilitySet::empty();
-    set_capabilities(
-        None,
-        CapabilitySets {
-            effective: none,
-            permitted: none,
-            inheritable: none,
-        },
-    )?;
+
+    let no_capabilities = CapabilitySets {
+        effective: CapabilitySet::empty(),
+        permitted: CapabilitySet::empty(),
+        inheritable: CapabilitySet::empty(),
+    };
+    set_capabilities(None, no_capabilities)?;
     // Without this, root would get its capabilities back with the next program.
     set_no_new_privs(true)?;
     // A command must not reach this process's descriptors through /proc.
     set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
-    seccomp::confine(bounds.isolation)
+    seccomp::confine(rules.isolation)
 }
 
 /// Makes this process the parent of each descendant whose own parent ends.

@@ -10,7 +10,8 @@ use landlock::{
 
 use crate::platform::path_rules::{PathAccess, PathRules};
 
-/// The version of Landlock that brought each thing. Before the first, no file can be moved.
+// The version of Landlock that brought each feature. Before the first, no file can be moved
+// between folders.
 pub const MOVES_FILES: i64 = 2;
 pub const STOPS_TRUNCATION: i64 = 3;
 pub const STOPS_SIGNALS: i64 = 6;
@@ -40,16 +41,16 @@ pub fn version() -> i64 {
     version.max(0)
 }
 
-fn granted(bounds: &PathRules, wanted: PathAccess) -> Vec<PathBuf> {
-    let grants = bounds.grants().into_iter();
+fn paths_with(rules: &PathRules, wanted: PathAccess) -> Vec<PathBuf> {
+    let grants = rules.grants().into_iter();
     grants
         .filter(|(_, access)| *access == wanted)
         .map(|(path, _)| path)
         .collect()
 }
 
-/// Enforces all of the bounds.
-pub fn confine(bounds: &PathRules) -> io::Result<()> {
+/// Enforces all of the rules, for a sandbox that has no namespaces.
+pub fn confine(rules: &PathRules) -> io::Result<()> {
     if version() < MOVES_FILES {
         return Err(io::Error::other(
             "this kernel has no Landlock, or one from before Linux 5.19",
@@ -66,8 +67,8 @@ pub fn confine(bounds: &PathRules) -> io::Result<()> {
             .add_rules(path_beneath_rules(["/"], AccessFs::ReadDir))?
             .add_rules(path_beneath_rules(["/proc"], read))?
             .add_rules(path_beneath_rules(DEVICES, all & !AccessFs::ResolveUnix))?
-            .add_rules(path_beneath_rules(granted(bounds, PathAccess::Read), read))?
-            .add_rules(path_beneath_rules(granted(bounds, PathAccess::Write), all))?
+            .add_rules(path_beneath_rules(paths_with(rules, PathAccess::Read), read))?
+            .add_rules(path_beneath_rules(paths_with(rules, PathAccess::Write), all))?
             .restrict_self()
     };
     restrict().map(drop).map_err(io::Error::other)
@@ -75,12 +76,12 @@ pub fn confine(bounds: &PathRules) -> io::Result<()> {
 
 /// In namespaces, closes the sockets that are still in view: those in a folder that may only be
 /// read, and the abstract ones of a shared network.
-pub fn close_sockets(bounds: &PathRules) -> io::Result<()> {
+pub fn close_sockets(rules: &PathRules) -> io::Result<()> {
     if version() < STOPS_SIGNALS {
         return Ok(());
     }
-    let mut own = granted(bounds, PathAccess::Write);
-    own.extend(["/tmp", "/var/tmp", "/dev/shm"].map(PathBuf::from));
+    let mut writable = paths_with(rules, PathAccess::Write);
+    writable.extend(["/tmp", "/var/tmp", "/dev/shm"].map(PathBuf::from));
     let restrict = || -> Result<_, RulesetError> {
         let scoped = Ruleset::default().scope(Scope::AbstractUnixSocket)?;
         if version() < STOPS_SOCKETS {
@@ -91,7 +92,7 @@ pub fn close_sockets(bounds: &PathRules) -> io::Result<()> {
         scoped
             .handle_access(handled)?
             .create()?
-            .add_rules(path_beneath_rules(&own, handled))?
+            .add_rules(path_beneath_rules(&writable, handled))?
             .restrict_self()
     };
     restrict().map(drop).map_err(io::Error::other)

@@ -18,7 +18,7 @@ pub use confinement::{
     ISOLATIONS, REMEDY, SYSTEM_FOLDERS, SYSTEM_SECRETS, adopt_orphans, confine, first_process, gaps,
 };
 
-/// inotify tells of each write and each closing, in order.
+/// inotify reports each write and each close, in order.
 pub const HAS_EXACT_FILE_EVENTS: bool = true;
 
 /// A terminal keeps 4,095 bytes of a line, and drops the rest.
@@ -29,7 +29,7 @@ pub fn settings_folder(linux_name: &str, _mac_name: &str) -> PathBuf {
     ["/etc", linux_name].iter().collect()
 }
 
-/// This path still runs after an upgrade has replaced the file.
+/// Returns a path to this program, which still runs after an upgrade has replaced the file.
 pub fn own_program() -> io::Result<PathBuf> {
     Ok("/proc/self/exe".into())
 }
@@ -38,13 +38,16 @@ pub fn own_terminal() -> Option<CString> {
     Some(c"/dev/tty".into())
 }
 
-/// Each of our descriptors is made to close on exec in one step, so a child gets none by accident.
+/// Does nothing here. Linux sets close-on-exec as it opens a descriptor, so no child gets one by
+/// accident.
 pub fn withhold_descriptors(_: &mut Command) {}
 
 pub fn processes() -> Vec<u32> {
-    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
+    let Ok(entries) = fs::read_dir("/proc") else {
+        return Vec::new();
+    };
     entries
-        .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+        .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
         .collect()
 }
 
@@ -53,7 +56,8 @@ pub fn process(pid: u32) -> Option<ProcessInfo> {
     let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
     let stat = String::from_utf8_lossy(&stat);
     // The fields are counted from the one after the command's name, which may hold anything.
-    let (name, rest) = stat.split_once('(')?.1.rsplit_once(')')?;
+    let (_pid, rest) = stat.split_once('(')?;
+    let (name, rest) = rest.rsplit_once(')')?;
     let fields: Vec<&str> = rest.split_whitespace().collect();
     let number = |index: usize| fields.get(index)?.parse::<u32>().ok();
     Some(ProcessInfo {
@@ -67,7 +71,7 @@ pub fn process(pid: u32) -> Option<ProcessInfo> {
     })
 }
 
-fn words(pid: u32, file: &str) -> Vec<String> {
+fn nul_separated(pid: u32, file: &str) -> Vec<String> {
     let bytes = fs::read(format!("/proc/{pid}/{file}")).unwrap_or_default();
     String::from_utf8_lossy(&bytes)
         .split_terminator('\0')
@@ -76,21 +80,25 @@ fn words(pid: u32, file: &str) -> Vec<String> {
 }
 
 pub fn command_line(pid: u32) -> Vec<String> {
-    words(pid, "cmdline")
+    nul_separated(pid, "cmdline")
 }
 
 /// The variables that a process was started with, each as `NAME=VALUE`.
 pub fn variables(pid: u32) -> Vec<String> {
-    words(pid, "environ")
+    nul_separated(pid, "environ")
 }
 
 /// Whether a process of the group sleeps in a terminal read, as a script that reads lines does.
 pub fn waits_on_terminal(group: u32) -> Option<bool> {
-    Some(processes().into_iter().any(|pid| {
-        process(pid).is_some_and(|info| info.group == group)
-            && fs::read_to_string(format!("/proc/{pid}/wchan"))
-                .is_ok_and(|place| place == "wait_woken" || place.contains("tty_read"))
-    }))
+    let is_reading = processes().into_iter().any(|pid| {
+        process(pid).is_some_and(|info| info.group == group) && sleeps_in_terminal_read(pid)
+    });
+    Some(is_reading)
+}
+
+fn sleeps_in_terminal_read(pid: u32) -> bool {
+    let kernel_function = fs::read_to_string(format!("/proc/{pid}/wchan")).unwrap_or_default();
+    kernel_function == "wait_woken" || kernel_function.contains("tty_read")
 }
 
 /// Has the file's data reach the disk before anything that is written later. That takes a full sync here.
@@ -103,24 +111,32 @@ fn set_lease(file: &File, kind: libc::c_int) -> bool {
     const F_SETSIG: libc::c_int = 10;
     // SAFETY: both commands take an integer and touch no memory; `file` keeps the descriptor open.
     unsafe {
-        // Whoever opens the file meanwhile has us signalled, and the usual SIGIO would end us.
+        // The kernel signals us if someone opens the file meanwhile. The usual SIGIO would end us.
         libc::fcntl(file.as_raw_fd(), F_SETSIG, libc::SIGURG);
         libc::fcntl(file.as_raw_fd(), libc::F_SETLEASE, kind) == 0
     }
 }
 
+/// Whether any process has the file open for writing, or `None` if that cannot be told.
+///
 /// Linux grants a read lease only on a file that nobody has open for writing.
 pub fn has_writers(file: &File, _: &Path) -> Option<bool> {
     if set_lease(file, libc::F_RDLCK) {
         set_lease(file, libc::F_UNLCK);
         return Some(false);
     }
-    (std::io::Error::last_os_error().raw_os_error() == Some(libc::EAGAIN)).then_some(true)
+    match io::Error::last_os_error().raw_os_error() {
+        Some(libc::EAGAIN) => Some(true),
+        _ => None,
+    }
 }
 
 /// Runs `work` if nobody else has the file open, and makes others wait to open it meanwhile.
 pub fn while_alone<T>(file: &File, work: impl FnOnce() -> T) -> Option<T> {
-    let result = set_lease(file, libc::F_WRLCK).then(work)?;
+    if !set_lease(file, libc::F_WRLCK) {
+        return None;
+    }
+    let result = work();
     set_lease(file, libc::F_UNLCK);
     Some(result)
 }

@@ -48,21 +48,22 @@ const KERNEL_CONTROLS: [&str; 5] = [
     "/proc/fs",
 ];
 
-const PLAIN: MountFlags = MountFlags::NOSUID.union(MountFlags::NODEV);
+const NO_SUID_OR_DEVICES: MountFlags = MountFlags::NOSUID.union(MountFlags::NODEV);
 
-/// Returns in a child, which is the first process of the new namespaces. This one only waits for it.
+/// Enters new namespaces, and forks. Only the child returns, as their first process. The parent waits
+/// for it, and exits.
 ///
 /// The process must have a single thread.
 #[expect(
     unsafe_code,
     reason = "a new table of processes begins only with a fork"
 )]
-pub fn enter(bounds: &PathRules) -> io::Result<()> {
+pub fn enter(rules: &PathRules) -> io::Result<()> {
     let user = process::getuid().as_raw();
     let group = process::getgid().as_raw();
     let mut wanted =
         UnshareFlags::NEWUSER | UnshareFlags::NEWNS | UnshareFlags::NEWPID | UnshareFlags::NEWIPC;
-    if !bounds.shares_network {
+    if !rules.shares_network {
         wanted |= UnshareFlags::NEWNET;
     }
     // SAFETY: the table of descriptors is not among the things that are unshared.
@@ -80,13 +81,14 @@ pub fn enter(bounds: &PathRules) -> io::Result<()> {
         rustix::io::retry_on_intr(|| process::waitpid(Some(child), WaitOptions::empty()))?;
         std::process::exit(0);
     }
+
     process::set_parent_process_death_signal(Some(Signal::KILL))?;
-    if !bounds.shares_network {
+    if !rules.shares_network {
         raise_loopback()?;
-        // Without this, only a forwarded port under 1024 would fail.
+        // A failure here matters only to a forwarded port under 1024.
         let _ = fs::write("/proc/sys/net/ipv4/ip_unprivileged_port_start", "0");
     }
-    replace_root(bounds)
+    replace_root(rules)
 }
 
 #[expect(unsafe_code, reason = "no crate that we use sets an interface's flags")]
@@ -112,12 +114,12 @@ fn raise_loopback() -> io::Result<()> {
 }
 
 /// A copy of a path's mounts, which is attached nowhere yet.
-struct Tree {
+struct DetachedMount {
     handle: OwnedFd,
     is_folder: bool,
 }
 
-impl Tree {
+impl DetachedMount {
     fn of(path: &Path, access: PathAccess) -> io::Result<Self> {
         let flags = OpenTreeFlags::OPEN_TREE_CLONE
             | OpenTreeFlags::OPEN_TREE_CLOEXEC
@@ -162,13 +164,8 @@ impl Tree {
             create_parent(target)?;
             File::create_new(target)?;
         }
-        Ok(move_mount(
-            &self.handle,
-            "",
-            CWD,
-            target,
-            MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH,
-        )?)
+        let flags = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH;
+        Ok(move_mount(&self.handle, "", CWD, target, flags)?)
     }
 }
 
@@ -184,48 +181,59 @@ fn staged(path: impl AsRef<Path>) -> PathBuf {
 
 fn mount_empty_folder(target: &Path) -> io::Result<()> {
     fs::create_dir_all(target)?;
-    Ok(mount("tmpfs", target, "tmpfs", PLAIN, c"mode=755")?)
+    Ok(mount("tmpfs", target, "tmpfs", NO_SUID_OR_DEVICES, c"mode=755")?)
 }
 
 /// What is mounted for one rule.
-enum Layer {
-    Tree(Tree),
+enum RuleMount {
+    Tree(DetachedMount),
     EmptyFolder,
 }
 
-fn layers(bounds: &PathRules) -> io::Result<Vec<(&Path, Layer)>> {
-    let mut layers = Vec::new();
-    for (path, access) in bounds.rules() {
-        let above = path
-            .parent()
-            .map_or(PathAccess::Hidden, |parent| bounds.access_to(parent));
-        let is_in_scratch = SCRATCH_FOLDERS
-            .iter()
-            .any(|it| path.starts_with(it) && path != *it);
-        let is_covered = layers.iter().any(|(outer, _)| path.starts_with(outer));
+/// Prepares a mount for each rule that needs one, outermost first.
+fn mounts_for(rules: &PathRules) -> io::Result<Vec<(&Path, RuleMount)>> {
+    let mut mounts = Vec::new();
+    for (path, access) in rules.rules() {
+        let is_covered = mounts.iter().any(|(outer, _)| path.starts_with(outer));
         // In a scratch folder, a write to a hidden path would otherwise seem to succeed.
-        if access == above && (access != PathAccess::Hidden || is_covered || !is_in_scratch) {
+        let must_block_writes =
+            access == PathAccess::Hidden && is_in_scratch_folder(path) && !is_covered;
+        if access == inherited_access(rules, path) && !must_block_writes {
             continue;
         }
-        let layer = match access {
-            PathAccess::Hidden if path.is_dir() => Layer::EmptyFolder,
-            PathAccess::Hidden => Layer::Tree(Tree::of("/dev/null".as_ref(), PathAccess::Read)?),
-            PathAccess::Read | PathAccess::Write => Layer::Tree(Tree::of(path, access)?),
+
+        let rule_mount = match access {
+            PathAccess::Hidden if path.is_dir() => RuleMount::EmptyFolder,
+            PathAccess::Hidden => RuleMount::Tree(DetachedMount::of("/dev/null".as_ref(), PathAccess::Read)?),
+            PathAccess::Read | PathAccess::Write => RuleMount::Tree(DetachedMount::of(path, access)?),
         };
-        layers.push((path, layer));
+        mounts.push((path, rule_mount));
     }
-    Ok(layers)
+    Ok(mounts)
+}
+
+/// Returns the access that a path would have without a rule of its own.
+fn inherited_access(rules: &PathRules, path: &Path) -> PathAccess {
+    match path.parent() {
+        Some(parent) => rules.access_to(parent),
+        None => PathAccess::Hidden,
+    }
+}
+
+fn is_in_scratch_folder(path: &Path) -> bool {
+    SCRATCH_FOLDERS
+        .iter()
+        .any(|folder| path.starts_with(folder) && path != *folder)
 }
 
 fn mount_devices() -> io::Result<()> {
-    for device in DEVICES
-        .map(Path::new)
-        .into_iter()
-        .filter(|device| device.exists())
-    {
-        // A device on a read-only mount can still be written, but its mode cannot be changed.
-        Tree::of(device, PathAccess::Read)?.attach(&staged(device))?;
+    for device in DEVICES.map(Path::new) {
+        if device.exists() {
+            // A device on a read-only mount can still be written, but its mode cannot be changed.
+            DetachedMount::of(device, PathAccess::Read)?.attach(&staged(device))?;
+        }
     }
+
     let terminals = staged("/dev/pts");
     fs::create_dir_all(&terminals)?;
     mount(
@@ -235,60 +243,63 @@ fn mount_devices() -> io::Result<()> {
         MountFlags::NOSUID,
         c"newinstance,ptmxmode=0666",
     )?;
-    DEVICE_LINKS
-        .into_iter()
-        .try_for_each(|(link, content)| symlink(content, staged(link)))
+
+    for (link, content) in DEVICE_LINKS {
+        symlink(content, staged(link))?;
+    }
+    Ok(())
 }
 
 fn mount_processes() -> io::Result<()> {
     let folder = staged("/proc");
     fs::create_dir_all(&folder)?;
-    mount("proc", &folder, "proc", PLAIN | MountFlags::NOEXEC, None)?;
-    for path in KERNEL_CONTROLS
-        .map(staged)
-        .iter()
-        .filter(|path| path.exists())
-    {
-        Tree::of(path, PathAccess::Read)?.attach(path)?;
+    mount("proc", &folder, "proc", NO_SUID_OR_DEVICES | MountFlags::NOEXEC, None)?;
+    for path in KERNEL_CONTROLS.map(staged) {
+        if path.exists() {
+            DetachedMount::of(&path, PathAccess::Read)?.attach(&path)?;
+        }
     }
     Ok(())
 }
 
-fn replace_root(bounds: &PathRules) -> io::Result<()> {
+/// Builds a root folder that holds only what the rules grant, and switches to it.
+fn replace_root(rules: &PathRules) -> io::Result<()> {
     mount_change(
         "/",
         MountPropagationFlags::PRIVATE | MountPropagationFlags::REC,
     )?;
-    // These are taken first, since the stage covers whatever is in its folder.
-    let layers = layers(bounds)?;
+    // The mounts are prepared first, since the stage covers whatever is in its folder.
+    let mounts = mounts_for(rules)?;
+
     mount_empty_folder(STAGE.as_ref())?;
-    SCRATCH_FOLDERS
-        .map(staged)
-        .iter()
-        .try_for_each(|folder| mount_empty_folder(folder))?;
+    for folder in SCRATCH_FOLDERS {
+        mount_empty_folder(&staged(folder))?;
+    }
     mount_devices()?;
     mount_processes()?;
 
     let mut empty_folders = vec![PathBuf::from(STAGE)];
-    for (path, layer) in layers {
+    for (path, rule_mount) in mounts {
         let target = staged(path);
-        match layer {
-            Layer::Tree(tree) => tree.attach(&target)?,
-            Layer::EmptyFolder => {
+        match rule_mount {
+            RuleMount::Tree(tree) => tree.attach(&target)?,
+            RuleMount::EmptyFolder => {
                 mount_empty_folder(&target)?;
                 empty_folders.push(target);
             }
         }
     }
-    for (link, content) in bounds.links() {
+    for (link, content) in rules.links() {
         let link = staged(link);
         if link.symlink_metadata().is_err() {
             create_parent(&link)?;
             symlink(content, link)?;
         }
     }
+
+    // The empty folders had to stay writable until all that is in them was mounted.
     for folder in empty_folders {
-        mount_remount(folder, PLAIN | MountFlags::BIND | MountFlags::RDONLY, "")?;
+        mount_remount(folder, NO_SUID_OR_DEVICES | MountFlags::BIND | MountFlags::RDONLY, "")?;
     }
 
     process::chdir(STAGE)?;

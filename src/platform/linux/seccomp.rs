@@ -11,16 +11,13 @@ use seccompiler::{
 use super::landlock;
 use crate::protocol::team::sandbox::Isolation;
 
-/// The bits of a socket's type that are no flags.
+/// The bits of a socket's type that are not flags.
 const SOCKET_TYPE: u64 = 0xf;
 
+/// Builds a rule that matches a call by one of its arguments, counted from 0.
 fn when(argument: u8, test: SeccompCmpOp, value: u64) -> Result<SeccompRule, BackendError> {
-    SeccompRule::new(vec![SeccompCondition::new(
-        argument,
-        SeccompCmpArgLen::Dword,
-        test,
-        value,
-    )?])
+    let condition = SeccompCondition::new(argument, SeccompCmpArgLen::Dword, test, value)?;
+    SeccompRule::new(vec![condition])
 }
 
 /// A call with no rules is refused whatever its arguments.
@@ -44,18 +41,17 @@ fn refused_calls(isolation: Isolation) -> Result<BTreeMap<i64, Vec<SeccompRule>>
     }
     // No namespace separates a virtual machine from its host.
     let mut families = vec![when(0, Eq, libc::AF_VSOCK as u64)?];
-    // A ring opens sockets with no call that a filter sees.
+    // io_uring opens sockets with no call that a filter sees.
     calls.insert(libc::SYS_io_uring_setup, Vec::new());
 
     if isolation == Isolation::Landlock && landlock::version() < landlock::STOPS_SOCKETS {
         families.push(when(0, Eq, libc::AF_UNIX as u64)?);
         // One of a pair of datagram sockets can send to any address.
-        let datagrams = [libc::SOCK_DGRAM, libc::SOCK_RAW]
-            .map(|kind| when(1, MaskedEq(SOCKET_TYPE), kind as u64));
-        calls.insert(
-            libc::SYS_socketpair,
-            datagrams.into_iter().collect::<Result<_, _>>()?,
-        );
+        let datagrams = vec![
+            when(1, MaskedEq(SOCKET_TYPE), libc::SOCK_DGRAM as u64)?,
+            when(1, MaskedEq(SOCKET_TYPE), libc::SOCK_RAW as u64)?,
+        ];
+        calls.insert(libc::SYS_socketpair, datagrams);
     }
     if isolation == Isolation::Landlock && landlock::version() < landlock::STOPS_TRUNCATION {
         calls.insert(libc::SYS_truncate, Vec::new());
@@ -64,17 +60,14 @@ fn refused_calls(isolation: Isolation) -> Result<BTreeMap<i64, Vec<SeccompRule>>
     Ok(calls)
 }
 
+fn compile(isolation: Isolation) -> Result<BpfProgram, BackendError> {
+    let refusal = SeccompAction::Errno(libc::EPERM.unsigned_abs());
+    let architecture = std::env::consts::ARCH.try_into()?;
+    let calls = refused_calls(isolation)?;
+    SeccompFilter::new(calls, SeccompAction::Allow, refusal, architecture)?.try_into()
+}
+
 pub fn confine(isolation: Isolation) -> io::Result<()> {
-    let compile = || -> Result<BpfProgram, BackendError> {
-        let refusal = SeccompAction::Errno(libc::EPERM.unsigned_abs());
-        let architecture = std::env::consts::ARCH.try_into()?;
-        SeccompFilter::new(
-            refused_calls(isolation)?,
-            SeccompAction::Allow,
-            refusal,
-            architecture,
-        )?
-        .try_into()
-    };
-    seccompiler::apply_filter(&compile().map_err(io::Error::other)?).map_err(io::Error::other)
+    let program = compile(isolation).map_err(io::Error::other)?;
+    seccompiler::apply_filter(&program).map_err(io::Error::other)
 }

@@ -1,4 +1,4 @@
-//! The models that each provider listed when it last ran. A cache.
+//! A cache of the models that each provider listed when it last ran.
 
 use serde::{Deserialize, Serialize};
 
@@ -25,20 +25,17 @@ impl Versioned for Models {}
 
 impl Home {
     pub fn models(&self, provider: &ProviderName) -> Option<Vec<Choice>> {
-        json::read_cache(&self.dir(DIR).ok()??, &format!("{provider}.json"))
-            .map(|Models { models }| models)
+        let dir = self.dir(DIR).ok()??;
+        let file: Models = json::read_cache(&dir, &format!("{provider}.json"))?;
+        Some(file.models)
     }
 
     pub fn save_models(&self, provider: &ProviderName, models: &[Choice]) -> Result<()> {
         if self.models(provider).as_deref() == Some(models) {
             return Ok(());
         }
-        json::write(
-            &self.ensure_dir(DIR)?,
-            &format!("{provider}.json"),
-            &Models {
-                models: models.to_vec(),
-            },
-        )
+        let dir = self.ensure_dir(DIR)?;
+        let models = models.to_vec();
+        json::write(&dir, &format!("{provider}.json"), &Models { models })
     }
 }

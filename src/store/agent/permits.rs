@@ -44,10 +44,8 @@ impl OpenPermit {
 
     /// Returns whether the request was allowed, or `None` if nobody has answered yet.
     pub fn answer(&self) -> Option<bool> {
-        self.dir
-            .read(&answer_file(&self.id), 16)
-            .ok()?
-            .map(|answer| answer == b"allow")
+        let answer = self.dir.read(&answer_file(&self.id), 16).ok()??;
+        Some(answer == b"allow")
     }
 }
 
@@ -70,8 +68,11 @@ impl Home {
                 continue;
             };
             if Lock::is_held(&dir, name)? {
-                permits.extend((!dir.has(&answer_file(&permit.id))?).then_some(permit));
+                if !dir.has(&answer_file(&permit.id))? {
+                    permits.push(permit);
+                }
             } else if permit.expires_at < Timestamp::now() {
+                // The turn that asked has been killed.
                 let _ = dir.remove(name);
             }
         }

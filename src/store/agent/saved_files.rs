@@ -1,6 +1,6 @@
 //! The files that an agent has edited, as they were before and after, beside its transcript.
 //!
-//! Edits that follow one another make one stretch. A change by anyone else starts a new stretch, so
+//! Edits that follow one another make one run of edits. A change by anyone else starts a new run, so
 //! that it is never shown as this agent's.
 
 use std::path::{Path, PathBuf};
@@ -66,24 +66,26 @@ impl Content {
     }
 }
 
-/// One stretch of edits to a file.
+/// One run of edits to a file.
 #[derive(Serialize, Deserialize)]
-struct Stretch {
+struct EditRun {
     path: PathBuf,
-    /// Counts a file's stretches from 0.
+    /// Counts a file's runs from 0.
     #[serde(default)]
     number: u32,
+    /// Whether the file existed before the run.
     existed: bool,
-    /// Whether the file exists after it. `None` while an edit is under way, and in version 1.
+    /// Whether the file exists after the run. `None` while an edit is under way, and in version 1.
     #[serde(default)]
     exists: Option<bool>,
 }
 
-impl Versioned for Stretch {
+impl Versioned for EditRun {
     const VERSION: u32 = 2;
 }
 
-/// Names a stretch's first content. Its record adds `.json`, and its last content `.after`.
+/// Returns the name of the file with a run's first content. The run's record adds `.json` to that
+/// name, and its last content adds `.after`.
 fn key(path: &Path, number: u32) -> String {
     let hash = digest(path.as_os_str().as_encoded_bytes());
     if number == 0 {
@@ -93,14 +95,17 @@ fn key(path: &Path, number: u32) -> String {
     }
 }
 
-impl Stretch {
+impl EditRun {
     fn key(&self) -> String {
         key(&self.path, self.number)
     }
 
+    /// Returns the file's content after the run, or `None` if that has not been saved.
     fn after(&self, dir: &Dir) -> Result<Option<Content>> {
-        let load = |exists| Content::load(dir, &format!("{}.after", self.key()), exists);
-        self.exists.map(load).transpose()
+        let Some(exists) = self.exists else {
+            return Ok(None);
+        };
+        Content::load(dir, &format!("{}.after", self.key()), exists).map(Some)
     }
 
     fn save(&self, dir: &Dir) -> Result<()> {
@@ -109,45 +114,46 @@ impl Stretch {
 }
 
 impl Transcript {
-    fn last_stretch(&self, dir: &Dir, path: &Path) -> Result<Option<Stretch>> {
+    fn last_run(&self, dir: &Dir, path: &Path) -> Result<Option<EditRun>> {
         let record = |number| format!("{}.json", key(path, number));
         let last = (0..)
             .take_while(|&number| dir.has(&record(number)) == Ok(true))
             .last();
-        last.map_or(Ok(None), |number| {
-            json::read(&self.home, dir, &record(number))
-        })
+        match last {
+            Some(number) => json::read(&self.home, dir, &record(number)),
+            None => Ok(None),
+        }
     }
 
-    /// Notes that an edit of `path` starts from `before`. Returns whether that starts a stretch.
+    /// Notes that an edit of `path` starts from `before`. Returns whether that starts a run.
     pub fn begin_edit(&self, path: &Path, before: &Content) -> Result<bool> {
         let dir = self.dir.ensure_dir(DIR)?;
-        let number = match self.last_stretch(&dir, path)? {
-            Some(last) if last.after(&dir)?.is_none_or(|after| after == *before) => {
-                return Stretch {
-                    exists: None,
-                    ..last
-                }
-                .save(&dir)
-                .map(|()| false);
+        let mut number = 0;
+        if let Some(mut last) = self.last_run(&dir, path)? {
+            let continues_run = last.after(&dir)?.is_none_or(|after| after == *before);
+            if continues_run {
+                last.exists = None;
+                last.save(&dir)?;
+                return Ok(false);
             }
-            last => last.map_or(0, |last| last.number + 1),
-        };
-        let existed = *before != Content::Absent;
-        let stretch = Stretch {
+            number = last.number + 1;
+        }
+
+        let run = EditRun {
             path: path.to_owned(),
             number,
-            existed,
+            existed: *before != Content::Absent,
             exists: None,
         };
-        before.save(&dir, &stretch.key())?;
-        stretch.save(&dir).map(|()| true)
+        before.save(&dir, &run.key())?;
+        run.save(&dir)?;
+        Ok(true)
     }
 
-    /// Takes back the stretch that [`Self::begin_edit`] has just started.
+    /// Takes back the run that [`Self::begin_edit`] has just started.
     pub fn forget_edit(&self, path: &Path) -> Result<()> {
         let dir = self.dir.ensure_dir(DIR)?;
-        let Some(last) = self.last_stretch(&dir, path)? else {
+        let Some(last) = self.last_run(&dir, path)? else {
             return Ok(());
         };
         dir.remove(&format!("{}.json", last.key()))?;
@@ -156,18 +162,15 @@ impl Transcript {
 
     pub fn end_edit(&self, path: &Path, after: &Content) -> Result<()> {
         let dir = self.dir.ensure_dir(DIR)?;
-        let Some(last) = self.last_stretch(&dir, path)? else {
+        let Some(mut last) = self.last_run(&dir, path)? else {
             return Ok(());
         };
         after.save(&dir, &format!("{}.after", last.key()))?;
-        Stretch {
-            exists: Some(*after != Content::Absent),
-            ..last
-        }
-        .save(&dir)
+        last.exists = Some(*after != Content::Absent);
+        last.save(&dir)
     }
 
-    /// Visits each stretch, in order, with what its file held before and after.
+    /// Visits each run, in order, with what its file held before and after.
     pub fn edits(
         &self,
         mut visit: impl FnMut(&Path, Content, Content) -> Result<()>,
@@ -175,17 +178,17 @@ impl Transcript {
         let Some(dir) = self.dir.dir(DIR)? else {
             return Ok(());
         };
-        let mut all: Vec<Stretch> = Vec::new();
+        let mut runs: Vec<EditRun> = Vec::new();
         for name in dir.names()?.iter().filter(|name| name.ends_with(".json")) {
-            all.extend(json::read(&self.home, &dir, name)?);
+            runs.extend(json::read(&self.home, &dir, name)?);
         }
-        all.sort_by(|a, b| (&a.path, a.number).cmp(&(&b.path, b.number)));
-        for stretch in all {
-            let before = Content::load(&dir, &stretch.key(), stretch.existed)?;
-            let after = stretch
+        runs.sort_by(|a, b| (&a.path, a.number).cmp(&(&b.path, b.number)));
+        for run in runs {
+            let before = Content::load(&dir, &run.key(), run.existed)?;
+            let after = run
                 .after(&dir)?
-                .unwrap_or_else(|| Content::of(&stretch.path));
-            visit(&stretch.path, before, after)?;
+                .unwrap_or_else(|| Content::of(&run.path));
+            visit(&run.path, before, after)?;
         }
         Ok(())
     }

@@ -36,21 +36,25 @@ pub struct Summary {
 }
 
 impl Summary {
-    /// Sets another provider's session aside, and takes up this one's if it has had one.
+    /// Switches to a provider. Another provider's session is set aside, and this provider's is resumed
+    /// if it has had one.
     pub fn turn_to(&mut self, provider: &ProviderName, transcript: &Transcript) -> Result<()> {
         let end = transcript.end()?;
-        if let Some(left) = self.session.take_if(|it| it.provider != *provider) {
-            let heard_to = if left.caught_up { end } else { left.heard_to };
-            self.former_sessions.push(RemoteSession {
-                caught_up: false,
-                heard_to,
-                ..left
-            });
+        if let Some(mut former) = self.session.take_if(|session| session.provider != *provider) {
+            if former.caught_up {
+                former.heard_to = end;
+                former.caught_up = false;
+            }
+            self.former_sessions.push(former);
         }
-        let mut own = self
+
+        let resumed = self
             .former_sessions
-            .extract_if(.., |it| it.provider == *provider);
-        self.session = self.session.take().or(own.next());
+            .extract_if(.., |session| session.provider == *provider)
+            .next();
+        if self.session.is_none() {
+            self.session = resumed;
+        }
         Ok(())
     }
 }
@@ -63,11 +67,11 @@ impl Versioned for Summary {}
 pub struct RemoteSession {
     pub provider: ProviderName,
     pub id: String,
-    /// The role that it has been given.
+    /// The role that the session has been given.
     pub role: Role,
-    /// Whether it knows what the transcript held when it was opened.
+    /// Whether the session knows what the transcript held when it was opened.
     pub caught_up: bool,
-    /// If it is not caught up, how many bytes of the transcript it knows.
+    /// How many bytes of the transcript the session knows, if it is not caught up.
     #[serde(default)]
     pub heard_to: u64,
     /// The options that the session started with, kept so that they can be restored.
@@ -135,10 +139,8 @@ impl Transcript {
 
     /// Where the next line will start.
     pub fn end(&self) -> Result<u64> {
-        Ok(self
-            .dir
-            .stat(TRANSCRIPT)?
-            .map_or(0, |stat| stat.st_size.unsigned_abs()))
+        let stat = self.dir.stat(TRANSCRIPT)?;
+        Ok(stat.map_or(0, |stat| stat.st_size.unsigned_abs()))
     }
 
     pub fn record(&self, step: &TurnStep) -> Result<()> {
@@ -146,7 +148,8 @@ impl Transcript {
         self.append(&Recorded::now(step))
     }
 
-    /// Lets others watch what is not recorded yet. The next record takes its place.
+    /// Publishes a step that is still under way, for others to watch. The next [`Self::record`] clears
+    /// all such steps.
     pub fn show(&self, step: &TurnStep) -> Result<()> {
         self.add_line(LIVE, &Recorded::now(step))
     }
@@ -158,17 +161,17 @@ impl Transcript {
     /// Where the first whole line of the last `bytes` bytes starts.
     pub fn start_of_last(&self, bytes: u64) -> Result<u64> {
         let start = self.end()?.saturating_sub(bytes);
-        let Some(mut file) = self
-            .dir
-            .open(TRANSCRIPT, OpenMode::Read)?
-            .filter(|_| start > 0)
-        else {
+        let Some(mut file) = self.dir.open(TRANSCRIPT, OpenMode::Read)? else {
             return Ok(0);
         };
-        let skipped = file
-            .seek(SeekFrom::Start(start))
-            .and_then(|_| BufReader::new(file).skip_until(b'\n'));
-        Ok(start + skipped.map_err(|cause| self.dir.error("read", TRANSCRIPT, cause))? as u64)
+        if start == 0 {
+            return Ok(0);
+        }
+
+        let failed = |cause| self.dir.error("read", TRANSCRIPT, cause);
+        file.seek(SeekFrom::Start(start)).map_err(failed)?;
+        let skipped = BufReader::new(file).skip_until(b'\n').map_err(failed)?;
+        Ok(start + skipped as u64)
     }
 
     /// Appends a line. The last line of a turn is synced, which makes the whole turn durable.
@@ -179,19 +182,19 @@ impl Transcript {
     fn add_line(&self, name: &str, recorded: &Recorded) -> Result<()> {
         let failed = |cause| self.dir.error("write", name, cause);
         let mut file = self.dir.open_or_create(name, OpenMode::Append)?;
-        let mut line = if ends_torn(&file) {
-            b"\n".to_vec()
-        } else {
-            Vec::new()
-        };
+
+        let mut line = Vec::new();
+        if ends_torn(&file) {
+            line.push(b'\n');
+        }
         serde_json::to_writer(&mut line, recorded).map_err(|cause| failed(cause.into()))?;
         line.push(b'\n');
         file.write_all(&line).map_err(failed)?;
+
         if matches!(recorded.step, TurnStep::Result(_)) {
-            file.sync_data().map_err(failed)
-        } else {
-            Ok(())
+            file.sync_data().map_err(failed)?;
         }
+        Ok(())
     }
 
     /// Visits whole lines from `offset` on, and returns where they end.

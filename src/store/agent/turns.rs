@@ -26,6 +26,11 @@ const STEERING: &str = "steering";
 const JOB: &str = "job.v1";
 const STALLED: &str = "stalled.json";
 
+/// The lock file names the turn's channel. The name is padded to this length, so that it overwrites
+/// the last one.
+const CHANNEL_BYTES: usize = 64;
+const MAX_JOB_FILE_BYTES: u64 = 64 * 1024;
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Activity {
     Idle,
@@ -52,6 +57,7 @@ pub enum Steering {
     Declined,
 }
 
+/// Identifies one request to steer.
 #[derive(Debug)]
 pub struct Ticket(String);
 
@@ -73,7 +79,7 @@ pub struct TurnLock {
 }
 
 impl Home {
-    /// False if no agent's tool call can be stalled.
+    /// Returns false only if no agent has a stalled tool call.
     pub fn may_have_stalled(&self) -> Result<bool> {
         let Some(agents) = self.dir("agents")? else {
             return Ok(false);
@@ -87,7 +93,8 @@ impl Home {
     /// `None` unless the session is a headless agent that has run.
     pub fn activity_of(&self, session: &SessionName) -> Option<Activity> {
         let named = self.session(session).ok()??.into_agent()?;
-        Turns::find(self, &named.agent.id).ok()??.activity().ok()
+        let turns = Turns::find(self, &named.agent.id).ok()??;
+        turns.activity().ok()
     }
 }
 
@@ -112,9 +119,11 @@ impl Turns {
         };
         self.acknowledge_stop()?;
         self.set_stalled(None)?;
-        let place = format!("{:64}", channel.map_or("", ChannelName::as_str));
+
+        let name = channel.map_or("", ChannelName::as_str);
+        let padded = format!("{name:CHANNEL_BYTES$}");
         lock.file()
-            .write_all_at(place.as_bytes(), 0)
+            .write_all_at(padded.as_bytes(), 0)
             .map_err(|cause| self.dir.error("write", LOCK, cause))?;
         Ok(Some(TurnLock { _lock: lock }))
     }
@@ -123,22 +132,15 @@ impl Turns {
         if !Lock::is_held(&self.dir, LOCK)? {
             return Ok(Activity::Idle);
         }
-        let place = self.dir.read(LOCK, 64)?.unwrap_or_default();
-        Ok(Activity::Answering(
-            String::from_utf8_lossy(&place).trim().parse().ok(),
-        ))
+        let padded = self.dir.read(LOCK, CHANNEL_BYTES as u64)?.unwrap_or_default();
+        let channel = String::from_utf8_lossy(&padded).trim().parse().ok();
+        Ok(Activity::Answering(channel))
     }
 
     /// When the last turn began.
     pub fn started_at(&self) -> Option<Timestamp> {
-        self.dir
-            .path_of(LOCK)
-            .metadata()
-            .ok()?
-            .modified()
-            .ok()?
-            .try_into()
-            .ok()
+        let metadata = self.dir.path_of(LOCK).metadata().ok()?;
+        metadata.modified().ok()?.try_into().ok()
     }
 
     pub fn request_stop(&self) -> Result<()> {
@@ -154,19 +156,21 @@ impl Turns {
     }
 
     pub fn set_stalled(&self, stalled: Option<&Stalled>) -> Result<()> {
-        stalled.map_or_else(
-            || self.dir.remove(STALLED),
-            |it| json::write(&self.dir, STALLED, it),
-        )
+        match stalled {
+            Some(stalled) => json::write(&self.dir, STALLED, stalled),
+            None => self.dir.remove(STALLED),
+        }
     }
 
     pub fn stalled(&self) -> Result<Option<Stalled>> {
-        let stalled = json::read_cache(&self.dir, STALLED);
-        Ok(if stalled.is_some() && self.activity()? != Activity::Idle {
-            stalled
-        } else {
-            None
-        })
+        let Some(stalled) = json::read_cache(&self.dir, STALLED) else {
+            return Ok(None);
+        };
+        // A turn that was killed leaves the file behind.
+        if self.activity()? == Activity::Idle {
+            return Ok(None);
+        }
+        Ok(Some(stalled))
     }
 
     /// Notes that the job with this answer's id has started. Sync the file to outlast a power cut.
@@ -176,14 +180,12 @@ impl Turns {
         Ok(file)
     }
 
+    /// Returns the answer's id of each job that has begun and not ended, one a line.
     fn begun_jobs(&self) -> String {
-        let bytes = self
-            .dir
-            .read(JOB, 64 * 1024)
-            .ok()
-            .flatten()
-            .unwrap_or_default();
-        String::from_utf8_lossy(&bytes).into_owned()
+        match self.dir.read(JOB, MAX_JOB_FILE_BYTES) {
+            Ok(Some(bytes)) => String::from_utf8_lossy(&bytes).into_owned(),
+            _ => String::new(),
+        }
     }
 
     pub fn end_job(&self, answer: &MessageId) -> Result<()> {
@@ -232,16 +234,19 @@ impl Turns {
 
     /// Moves a ticket to the state `to`. Returns false if it was not in the state `from`.
     pub fn advance(&self, ticket: &Ticket, from: Steering, to: Steering) -> bool {
-        let dir = self.dir.dir(STEERING).ok().flatten();
-        dir.is_some_and(|dir| dir.rename(&ticket.file(from), &ticket.file(to)).is_ok())
+        let Ok(Some(dir)) = self.dir.dir(STEERING) else {
+            return false;
+        };
+        dir.rename(&ticket.file(from), &ticket.file(to)).is_ok()
     }
 
-    /// Removes the ticket if it is in this state.
+    /// Removes the ticket if it is in this state, and returns whether it was.
     pub fn redeem(&self, ticket: &Ticket, state: Steering) -> Result<bool> {
         let dir = self.dir.ensure_dir(STEERING)?;
         let spent = format!("{}.spent", ticket.0);
         let redeemed = dir.rename(&ticket.file(state), &spent).is_ok();
-        dir.remove(&spent).map(|()| redeemed)
+        dir.remove(&spent)?;
+        Ok(redeemed)
     }
 
     /// Opens the log for the stderr and stray output of a process that this agent starts.

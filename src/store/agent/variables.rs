@@ -30,9 +30,8 @@ impl Home {
         let Some(dir) = self.dir(&format!("agents/{agent}"))? else {
             return Ok(BTreeMap::new());
         };
-        Ok(json::read::<VariablesFile>(self, &dir, FILE)?
-            .unwrap_or_default()
-            .env)
+        let file = json::read::<VariablesFile>(self, &dir, FILE)?;
+        Ok(file.unwrap_or_default().env)
     }
 
     pub fn save_variables(&self, agent: &AgentId, env: BTreeMap<String, String>) -> Result<()> {
@@ -46,14 +45,16 @@ impl Home {
 }
 
 pub fn read_env_file(path: &Path) -> Result<Vec<Variable>> {
-    let mut bytes = Vec::new();
-    let read = std::fs::File::open(path)
-        .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes));
     let invalid = |why: String| {
         Error::refused(format!("{}: {why}", path.display()))
             .hint("mend it, or choose another: ta agent set NAME --env-file FILE")
     };
-    if read.map_err(|cause| invalid(cause.to_string()))? as u64 > MAX_FILE_BYTES {
+
+    let mut bytes = Vec::new();
+    std::fs::File::open(path)
+        .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
+        .map_err(|cause| invalid(cause.to_string()))?;
+    if bytes.len() as u64 > MAX_FILE_BYTES {
         return Err(invalid("it is over 1 MiB".into()));
     }
     let text = text::decode(&bytes).map_err(|error| invalid(error.message))?;

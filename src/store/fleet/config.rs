@@ -27,7 +27,7 @@ pub struct Credentials {
     pub key: Option<PathBuf>,
 }
 
-/// Not `Debug`: an address may hold a password.
+/// A home's fleet settings. This type is not `Debug`, since an address may hold a password.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Fleet {
     pub host: HostName,
@@ -39,7 +39,7 @@ pub struct Fleet {
 /// A change to the fleet settings. Whatever is not given stays as it was.
 #[derive(Clone, Default)]
 pub struct FleetChange {
-    /// Addresses with commas between them, or `off`.
+    /// The broker's addresses with commas between them, or `off`.
     pub nats: Option<String>,
     pub share: Vec<ChannelName>,
     pub unshare: Vec<ChannelName>,
@@ -47,7 +47,7 @@ pub struct FleetChange {
     pub allows_plaintext: bool,
 }
 
-fn server(text: &str, allows_plaintext: bool) -> Result<String> {
+fn parse_server(text: &str, allows_plaintext: bool) -> Result<String> {
     let url = Url::parse(text.trim())
         .ok()
         .filter(|url| matches!(url.scheme(), "nats" | "tls") && url.has_host());
@@ -68,13 +68,11 @@ fn own_name(files: &FleetFiles) -> Result<HostName> {
         return Ok(name);
     }
     let machine = Handle::slug(&process::machine_name());
-    let name: HostName = format!(
-        "{:.17}-{}",
-        machine.as_ref().map_or("host", Handle::as_str),
-        &ids::hex(1)?[..6]
-    )
-    .parse()?;
-    files.write(HOST, name.clone()).map(|()| name)
+    let machine = machine.as_ref().map_or("host", Handle::as_str);
+    let suffix = &ids::hex(1)?[..6];
+    let name: HostName = format!("{machine:.17}-{suffix}").parse()?;
+    files.write(HOST, name.clone())?;
+    Ok(name)
 }
 
 /// Stops sharing a channel. Its messages stay, and the members on other hosts are removed.
@@ -101,61 +99,75 @@ impl FleetChange {
             && self.credentials == Credentials::default()
     }
 
-    fn fleet(self, old: Option<&Fleet>, files: &FleetFiles) -> Result<Option<Fleet>> {
-        let servers = match (self.nats.as_deref(), old) {
-            (Some("off"), _) => return Ok(None),
-            _ if !cfg!(feature = "nats") => return Err(not_built()),
-            (Some(list), _) => list
-                .split(',')
-                .map(|text| server(text, self.allows_plaintext))
-                .collect::<Result<_>>()?,
-            (None, Some(old)) => old.servers.clone(),
-            (None, None) => {
-                return Err(Error::usage("this home is in no fleet yet").hint("add --nats URL"));
-            }
-        };
-        // Another broker must not be shown this one's credentials.
-        let kept = old
-            .filter(|old| old.servers == servers)
-            .map(|old| old.credentials.clone())
-            .unwrap_or_default();
-        let Credentials {
-            creds,
-            ca,
-            cert,
-            key,
-        } = self.credentials;
-        let credentials = Credentials {
-            creds: creds.or(kept.creds),
-            ca: ca.or(kept.ca),
-            cert: cert.or(kept.cert),
-            key: key.or(kept.key),
-        };
-        let mut channels: BTreeSet<_> = old
-            .iter()
-            .flat_map(|old| old.channels.clone())
-            .chain(self.share)
-            .collect();
-        if channels.is_empty() {
-            return Err(Error::usage("no channel is chosen").hint("add --share CHANNEL"));
+    /// Returns the settings after this change, or `None` if the home then is in no fleet.
+    fn apply(self, old: Option<&Fleet>, files: &FleetFiles) -> Result<Option<Fleet>> {
+        if self.nats.as_deref() == Some("off") {
+            return Ok(None);
         }
-        if let Some(stranger) = self
-            .unshare
-            .iter()
-            .find(|channel| !channels.contains(channel))
-        {
-            return Err(
-                Error::not_found(format!("#{stranger} is not shared")).hint("see desk doctor")
-            );
+        if !cfg!(feature = "nats") {
+            return Err(not_built());
         }
-        channels.retain(|channel| !self.unshare.contains(channel));
+
+        let servers = self.servers(old)?;
+        let channels = self.channels(old)?;
         let host = own_name(files)?;
-        Ok((!channels.is_empty()).then_some(Fleet {
+        if channels.is_empty() {
+            return Ok(None);
+        }
+
+        // Another broker must not be shown the old one's credentials.
+        let credentials = match old {
+            Some(old) if old.servers == servers => self.credentials.or(old.credentials.clone()),
+            _ => self.credentials,
+        };
+        Ok(Some(Fleet {
             host,
             servers,
             credentials,
             channels,
         }))
+    }
+
+    fn servers(&self, old: Option<&Fleet>) -> Result<Vec<String>> {
+        if let Some(list) = &self.nats {
+            return list
+                .split(',')
+                .map(|text| parse_server(text, self.allows_plaintext))
+                .collect();
+        }
+        match old {
+            Some(old) => Ok(old.servers.clone()),
+            None => Err(Error::usage("this home is in no fleet yet").hint("add --nats URL")),
+        }
+    }
+
+    fn channels(&self, old: Option<&Fleet>) -> Result<BTreeSet<ChannelName>> {
+        let mut channels = old.map(|old| old.channels.clone()).unwrap_or_default();
+        channels.extend(self.share.iter().cloned());
+        if channels.is_empty() {
+            return Err(Error::usage("no channel is chosen").hint("add --share CHANNEL"));
+        }
+
+        for channel in &self.unshare {
+            if !channels.contains(channel) {
+                let error = Error::not_found(format!("#{channel} is not shared"));
+                return Err(error.hint("see desk doctor"));
+            }
+        }
+        channels.retain(|channel| !self.unshare.contains(channel));
+        Ok(channels)
+    }
+}
+
+impl Credentials {
+    /// Takes each path that is not set from `fallback`.
+    fn or(self, fallback: Self) -> Self {
+        Self {
+            creds: self.creds.or(fallback.creds),
+            ca: self.ca.or(fallback.ca),
+            cert: self.cert.or(fallback.cert),
+            key: self.key.or(fallback.key),
+        }
     }
 }
 
@@ -181,38 +193,42 @@ impl Fleet {
                 "start the broker, or stop the server and give desk serve the right --nats",
             ));
         }
-        let here = disk.channels()?;
-        self.channels
-            .iter()
-            .find(|it| !here.contains(it))
-            .map_or(Ok(shares), |it| Err(nowhere(it)))
+
+        let present = disk.channels()?;
+        match self.channels.iter().find(|channel| !present.contains(channel)) {
+            Some(missing) => Err(no_host_has(missing)),
+            None => Ok(shares),
+        }
     }
 
     /// Applies a change to the fleet settings. Call this only while no server is running.
-    pub fn configure(disk: &Disk, wish: FleetChange) -> Result<()> {
+    pub fn configure(disk: &Disk, change: FleetChange) -> Result<()> {
         let files = FleetFiles::of_home(disk.home());
         let old = Self::load(disk.home())?;
-        let new = wish.fleet(old.as_ref(), &files)?;
-        for channel in new.iter().flat_map(|new| &new.channels) {
+        let new = change.apply(old.as_ref(), &files)?;
+
+        let shared = new.as_ref().map(|new| new.channels.clone()).unwrap_or_default();
+        for channel in &shared {
             if disk.home().team(channel)?.is_some() {
                 return Err(Error::refused(format!(
                     "#{channel} lands work in a repository on this host, and so cannot be shared"
                 )));
             }
         }
-        let is_left = |channel: &&ChannelName| {
-            new.as_ref()
-                .is_none_or(|new| !new.channels.contains(channel))
-        };
-        disk.channels()?
-            .iter()
-            .filter(is_left)
-            .try_for_each(|channel| stop_sharing(disk, channel))?;
-        new.map_or_else(|| files.remove(FLEET), |new| files.write(FLEET, new))
+        for channel in disk.channels()? {
+            if !shared.contains(&channel) {
+                stop_sharing(disk, &channel)?;
+            }
+        }
+
+        match new {
+            Some(new) => files.write(FLEET, new),
+            None => files.remove(FLEET),
+        }
     }
 }
 
-pub fn nowhere(channel: &ChannelName) -> Error {
+pub fn no_host_has(channel: &ChannelName) -> Error {
     Error::not_found(format!(
         "#{channel} is to be shared, and no host has it yet"
     ))

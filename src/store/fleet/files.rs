@@ -43,41 +43,40 @@ impl FleetFiles {
     }
 
     pub fn read<T: Serialize + DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {
-        let stored = self
-            .home
-            .dir(&self.folder)?
-            .map(|dir| json::read::<Stored<T>>(&self.home, &dir, name));
-        Ok(stored.transpose()?.flatten().map(|stored| stored.content))
+        let Some(dir) = self.home.dir(&self.folder)? else {
+            return Ok(None);
+        };
+        let stored = json::read::<Stored<T>>(&self.home, &dir, name)?;
+        Ok(stored.map(|stored| stored.content))
     }
 
     pub fn write<T: Serialize + DeserializeOwned>(&self, name: &str, content: T) -> Result<()> {
-        json::write(
-            &self.home.ensure_dir(&self.folder)?,
-            name,
-            &Stored { content },
-        )
+        let dir = self.home.ensure_dir(&self.folder)?;
+        json::write(&dir, name, &Stored { content })
     }
 
     /// Lists the JSON files whose names start with `prefix`, sorted.
     pub fn names(&self, prefix: &str) -> Result<Vec<String>> {
-        let mut names = self
-            .home
-            .dir(&self.folder)?
-            .map_or(Ok(Vec::new()), |dir| dir.names())?;
+        let Some(dir) = self.home.dir(&self.folder)? else {
+            return Ok(Vec::new());
+        };
+        let mut names = dir.names()?;
         names.retain(|name| name.starts_with(prefix) && name.ends_with(".json"));
         Ok(names)
     }
 
     pub fn remove(&self, name: &str) -> Result<()> {
-        self.home
-            .dir(&self.folder)?
-            .map_or(Ok(()), |dir| dir.remove(name))
+        if let Some(dir) = self.home.dir(&self.folder)? {
+            dir.remove(name)?;
+        }
+        Ok(())
     }
 
     /// Removes leftover temporary files. Call this only while nothing is writing in the folder.
     pub fn remove_drafts(&self) -> Result<()> {
-        self.home
-            .dir(&self.folder)?
-            .map_or(Ok(()), |dir| dir.remove_drafts())
+        if let Some(dir) = self.home.dir(&self.folder)? {
+            dir.remove_drafts()?;
+        }
+        Ok(())
     }
 }

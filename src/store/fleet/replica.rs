@@ -5,7 +5,7 @@ use std::os::unix::fs::FileExt;
 
 use serde::{Deserialize, Serialize};
 
-use super::revisions::{Revision, revisions};
+use super::revisions::revisions;
 use crate::error::Kind;
 use crate::fs::dir::OpenMode;
 use crate::fs::group_sync;
@@ -22,7 +22,7 @@ use crate::store::log::{deletions, threads, zones};
 use crate::store::queries::Store;
 use crate::{Error, Result};
 
-/// A piece of an attachment. They come in order.
+/// A piece of an attachment. The pieces arrive in order.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct AttachmentChunk {
     pub name: String,
@@ -34,23 +34,28 @@ pub struct AttachmentChunk {
 
 fn is_known(folder: &Folder, file: &FileName, id: &MessageId) -> Result<bool> {
     let mut ids = HashSet::from([id.digest()]);
-    seen::drop_known(folder, file, &mut ids).map(|()| ids.is_empty())
+    seen::drop_known(folder, file, &mut ids)?;
+    Ok(ids.is_empty())
+}
+
+fn has_pending_revision(folder: &Folder, file: &FileName, id: &MessageId) -> Result<bool> {
+    let pending = revisions(folder)?;
+    Ok(pending.iter().any(|(_, revision)| revision.file == *file && revision.id == *id))
 }
 
 /// Deletes only the message that another host has named. That host names each reply that it has seen,
 /// and any other is kept.
 fn delete_alone(folder: &Folder, file: &FileName, id: &MessageId) -> Result<()> {
-    let doomed = [Place::new(file, id)];
+    let deleted = [Place::new(file, id)];
     let parent = file.parent().unwrap_or(id);
-    match messages::cut(folder, file, id, &doomed) {
-        Err(error) if error.kind == Kind::NotFound => deletions::note(folder, &doomed)?,
+    match messages::cut(folder, file, id, &deleted) {
+        Err(error) if error.kind == Kind::NotFound => deletions::note(folder, &deleted)?,
         cut => cut?,
     }
     if deletions::has(folder, &FileName::Root, parent)? {
-        threads::orphan(folder, parent)
-    } else {
-        Ok(())
+        threads::orphan(folder, parent)?;
     }
+    Ok(())
 }
 
 impl Disk {
@@ -59,28 +64,32 @@ impl Disk {
         is_known(&*self.lock(&at.channel)?, &at.file, id)
     }
 
-    /// The messages as they are now, for ids that stand near each other and in order.
+    /// Reads each message as it is now, or `None` for one that is gone. This is fastest for messages
+    /// that follow one another in the file.
     pub fn gather(&self, at: &Conversation, ids: &[&MessageId]) -> Result<Vec<Option<Message>>> {
-        let mut scanner = self.open(&at.channel)?.read(&at.file)?;
-        let mut from = None;
-        let mut one = |id: &MessageId| {
-            let Some(scanner) = &mut scanner else {
-                return Ok(None);
-            };
-            let next = from
-                .map(|from| scanner.next(from))
-                .transpose()?
-                .flatten()
-                .filter(|span| span.id == *id);
-            match next.map_or_else(|| scanner.find(id), |span| Ok(Some(span)))? {
-                Some(span) => {
-                    from = Some(span.end);
-                    scanner.message(&span).map(Some)
-                }
-                None => Ok(self.message(at, id)?.map(|entry| entry.message)),
-            }
+        let Some(mut scanner) = self.open(&at.channel)?.read(&at.file)? else {
+            return Ok(vec![None; ids.len()]);
         };
-        ids.iter().map(|id| one(id)).collect()
+        let mut messages = Vec::new();
+        let mut last_end = None;
+        for &id in ids {
+            let following = match last_end {
+                Some(end) => scanner.next(end)?,
+                None => None,
+            };
+            let found = match following {
+                Some(span) if span.id == *id => Some(span),
+                _ => scanner.find(id)?,
+            };
+
+            if let Some(span) = found {
+                last_end = Some(span.end);
+                messages.push(Some(scanner.message(&span)?));
+            } else {
+                messages.push(self.message(at, id)?.map(|entry| entry.message));
+            }
+        }
+        Ok(messages)
     }
 
     /// Visits the messages that intake has seen, except those that `live` returns. `live` is called
@@ -99,10 +108,9 @@ impl Disk {
         };
         scanner.each(0, |scanner, span| {
             if seen.binary_search(&span.id.digest()).is_ok() && !live.contains(&span.id) {
-                visit(scanner.message(&span)?)
-            } else {
-                Ok(())
+                visit(scanner.message(&span)?)?;
             }
+            Ok(())
         })
     }
 
@@ -120,28 +128,24 @@ impl Disk {
         if let Some(parent) = at.file.parent() {
             // A thread that is deleted takes with it the record of what it has held.
             messages.retain(|message| deletions::has(&folder, &at.file, &message.id) != Ok(true));
-            messages
-                .first()
-                .map(|_| threads::ensure(&folder, parent))
-                .transpose()?;
+            if !messages.is_empty() {
+                threads::ensure(&folder, parent)?;
+            }
         }
         if messages.is_empty() {
             return Ok(());
         }
+
         announce(&messages)?;
         let mut scanner = folder
             .scanner(&at.file, OpenMode::Append)?
             .ok_or_else(|| Error::failed(format!("{at} has just been removed")))?;
         zones::note_messages(&folder, &messages);
         messages::let_outside_writer_finish(&mut scanner)?;
-        messages::write_once(
-            &scanner,
-            messages
-                .iter()
-                .map(block::encode)
-                .collect::<String>()
-                .as_bytes(),
-        )?;
+        let blocks: String = messages.iter().map(block::encode).collect();
+        messages::write_once(&scanner, blocks.as_bytes())?;
+
+        // Other writers need not wait for the sync.
         drop(folder);
         group_sync::sync(scanner.file(), scanner.metadata())
             .map_err(|cause| Error::io("sync", scanner.path(), cause))
@@ -151,20 +155,15 @@ impl Disk {
     /// reach the other hosts later, so it wins over their edit.
     pub fn revise(&self, at: &Conversation, id: &MessageId, body: Option<&Body>) -> Result<()> {
         let folder = self.lock(&at.channel)?;
-        let is_ours =
-            |(_, revision): &(String, Revision)| (&revision.file, &revision.id) == (&at.file, id);
         let revised = match body {
-            Some(_) if revisions(&folder)?.iter().any(is_ours) => Ok(()),
+            Some(_) if has_pending_revision(&folder, &at.file, id)? => Ok(()),
             Some(body) => messages::edit(&folder, &at.file, id, body),
             None => delete_alone(&folder, &at.file, id),
         };
-        revised.or_else(|error| {
-            if error.kind == Kind::NotFound {
-                Ok(())
-            } else {
-                Err(error)
-            }
-        })
+        match revised {
+            Err(error) if error.kind == Kind::NotFound => Ok(()),
+            revised => revised,
+        }
     }
 
     /// Stores one chunk of an attachment. The file appears with its last chunk, and overwrites
@@ -172,37 +171,34 @@ impl Disk {
     pub fn import_chunk(
         &self,
         channel: &ChannelName,
-        AttachmentChunk {
-            name,
-            transfer,
-            offset,
-            size,
-        }: &AttachmentChunk,
+        chunk: &AttachmentChunk,
         bytes: &[u8],
     ) -> Result<()> {
+        let name = &chunk.name;
         let dir = self.open(channel)?.dir.ensure_dir(attachments::DIR)?;
-        let end = offset.saturating_add(bytes.len() as u64);
-        if !attachments::is_plain(name) || end > *size || *size > Attachment::MAX_BYTES {
+        let end = chunk.offset.saturating_add(bytes.len() as u64);
+        if !attachments::is_plain(name) || end > chunk.size || chunk.size > Attachment::MAX_BYTES {
             self.home().report(&Error::refused(format!(
                 "an attachment for #{channel} was refused for its name or size"
             )));
             return Ok(());
         }
-        let partial = format!(".arriving-{transfer:08x}");
-        // A gap means that the attachment's first chunks are no longer in the stream.
-        if dir.has(name)?
-            || dir
-                .stat(&partial)?
-                .map_or(0, |stat| stat.st_size.unsigned_abs())
-                < *offset
-        {
+
+        let partial = format!(".arriving-{:08x}", chunk.transfer);
+        if dir.has(name)? {
             return dir.remove(&partial);
         }
+        // A gap means that the attachment's first chunks are no longer in the stream.
+        let received = dir.stat(&partial)?.map_or(0, |stat| stat.st_size.unsigned_abs());
+        if received < chunk.offset {
+            return dir.remove(&partial);
+        }
+
         let file = dir.open_or_create(&partial, OpenMode::Update)?;
-        file.write_all_at(bytes, *offset)
+        file.write_all_at(bytes, chunk.offset)
             .and_then(|()| system::sync_in_order(&file))
             .map_err(|cause| dir.error("write", name, cause))?;
-        if end == *size {
+        if end == chunk.size {
             dir.link(&partial, &dir, name)?;
             dir.remove(&partial)?;
         }

@@ -28,45 +28,45 @@ impl Versioned for Revision {}
 /// Records a revision. Call this under the lock and before the change, so that a crash in between
 /// costs only a needless send.
 pub(crate) fn note(folder: &Folder, revision: Revision) -> Result<()> {
-    folder.dir.dir(DIR)?.map_or(Ok(()), |dir| {
-        json::write(&dir, &format!("{}.json", ids::hex(1)?), &revision)
-    })
+    let Some(dir) = folder.dir.dir(DIR)? else {
+        return Ok(());
+    };
+    json::write(&dir, &format!("{}.json", ids::hex(1)?), &revision)
 }
 
+/// Lists the pending revisions with their file names. A damaged file is reported and skipped.
 pub(super) fn revisions(folder: &Folder) -> Result<Vec<(String, Revision)>> {
-    let (Some(dir), mut all) = (folder.dir.dir(DIR)?, Vec::new()) else {
+    let Some(dir) = folder.dir.dir(DIR)? else {
         return Ok(Vec::new());
     };
-    for name in dir
-        .names()?
-        .into_iter()
-        .filter(|name| name.ends_with(".json"))
-    {
-        all.extend(
-            folder
-                .home
-                .or_report(json::read(&folder.home, &dir, &name))
-                .flatten()
-                .map(|revision| (name, revision)),
-        );
+    let home = &folder.home;
+    let mut revisions = Vec::new();
+    for name in dir.names()? {
+        if name.ends_with(".json")
+            && let Some(Some(revision)) = home.or_report(json::read(home, &dir, &name))
+        {
+            revisions.push((name, revision));
+        }
     }
-    Ok(all)
+    Ok(revisions)
 }
 
 impl Disk {
     pub fn is_shared(&self, channel: &ChannelName) -> bool {
-        self.open(channel)
-            .and_then(|folder| folder.dir.dir(DIR))
-            .ok()
-            .flatten()
-            .is_some_and(|dir| dir.has(LEFT) == Ok(false))
+        if let Ok(folder) = self.open(channel)
+            && let Ok(Some(dir)) = folder.dir.dir(DIR)
+        {
+            return dir.has(LEFT) == Ok(false);
+        }
+        false
     }
 
-    /// Whether it is shared or has been. `None` if there is no such channel.
+    /// Whether the channel is shared or has ever been. Returns `None` if there is no such channel.
     pub fn has_sharing_mark(&self, channel: &ChannelName) -> Result<Option<bool>> {
-        Folder::find(self.home(), channel)?
-            .map(|folder| folder.dir.has(DIR))
-            .transpose()
+        let Some(folder) = Folder::find(self.home(), channel)? else {
+            return Ok(None);
+        };
+        Ok(Some(folder.dir.has(DIR)?))
     }
 
     pub fn set_shared(&self, channel: &ChannelName, is_shared: bool) -> Result<()> {
@@ -80,30 +80,30 @@ impl Disk {
 
     /// Queues a message to be sent to the other hosts again, as it is now or as deleted.
     pub fn revise_again(&self, at: &Conversation, id: &MessageId) -> Result<()> {
-        note(
-            &*self.lock(&at.channel)?,
-            Revision {
-                file: at.file.clone(),
-                id: id.clone(),
-                is_delete: true,
-            },
-        )
+        let folder = self.lock(&at.channel)?;
+        let revision = Revision {
+            file: at.file.clone(),
+            id: id.clone(),
+            is_delete: true,
+        };
+        note(&folder, revision)
     }
 
     /// Returns the pending revisions with their file names. They are read under the lock, so each
     /// has been applied here or never will be.
     pub fn revisions(&self, channel: &ChannelName) -> Result<Vec<(String, Revision)>> {
+        // There are usually none, and that needs no lock.
         if revisions(&self.open(channel)?)?.is_empty() {
-            Ok(Vec::new())
-        } else {
-            revisions(&*self.lock(channel)?)
+            return Ok(Vec::new());
         }
+        let folder = self.lock(channel)?;
+        revisions(&folder)
     }
 
     pub fn forget_revision(&self, channel: &ChannelName, name: &str) -> Result<()> {
-        self.open(channel)?
-            .dir
-            .dir(DIR)?
-            .map_or(Ok(()), |dir| dir.remove(name))
+        if let Some(dir) = self.open(channel)?.dir.dir(DIR)? {
+            dir.remove(name)?;
+        }
+        Ok(())
     }
 }

@@ -1,7 +1,7 @@
 //! The lease folder, which keeps Desk's own server and ours from writing at once.
 
 use std::path::{Path, PathBuf};
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use super::server_lock::{LEASE_STALE_AFTER, OWNER_LOCK, STATE, live_server};
 use crate::store::Home;
@@ -19,22 +19,33 @@ fn modified(path: &Path) -> Option<SystemTime> {
         .ok()
 }
 
-fn apart(a: SystemTime, b: SystemTime) -> Duration {
-    a.duration_since(b)
-        .unwrap_or_else(|earlier| earlier.duration())
+/// Whether two times are closer than a lease lasts, in either order.
+fn are_close(first: SystemTime, second: SystemTime) -> bool {
+    let gap = first
+        .duration_since(second)
+        .unwrap_or_else(|earlier| earlier.duration());
+    gap < LEASE_STALE_AFTER
+}
+
+/// Returns when the lease was last renewed, unless it is stale or missing.
+fn fresh_renewal(lease: &Path) -> Option<SystemTime> {
+    modified(lease).filter(|&at| are_close(at, SystemTime::now()))
 }
 
 /// Desk's server takes none of our locks, so its lease is all that keeps our writes apart.
 pub fn refuse_if_foreign(home: &Home) -> Result<()> {
     let lease = lease_path(home);
-    let fresh = || modified(&lease).filter(|&at| apart(at, SystemTime::now()) < LEASE_STALE_AFTER);
-    let Some(touched) = fresh() else {
+    let Some(renewed_at) = fresh_renewal(&lease) else {
         return Ok(());
     };
-    let ours = modified(&home.path().join(STATE).join(OWNER_LOCK))
-        .is_some_and(|at| apart(at, touched) < LEASE_STALE_AFTER);
+
+    let our_lock = home.path().join(STATE).join(OWNER_LOCK);
+    let is_ours = modified(&our_lock).is_some_and(|at| are_close(at, renewed_at));
+    if is_ours || live_server(home)?.is_some() {
+        return Ok(());
+    }
     // Our server gives up the lease first, so look again in case it has just stopped.
-    if ours || live_server(home)?.is_some() || fresh().is_none() {
+    if fresh_renewal(&lease).is_none() {
         return Ok(());
     }
     Err(foreign_server(home))

@@ -30,11 +30,9 @@ fn read_token(home: &Home) -> Result<Option<String>> {
 /// The token with which a sandbox's proxy speaks for that sandbox's member. A server of an earlier
 /// release does not know this form, and so cannot take it for the operator's.
 pub fn for_session(home: &Home, session: &SessionName) -> Result<String> {
-    Ok(format!(
-        "{}:{}",
-        token(home)?,
-        URL_SAFE_NO_PAD.encode(session.as_str())
-    ))
+    let token = token(home)?;
+    let session = URL_SAFE_NO_PAD.encode(session.as_str());
+    Ok(format!("{token}:{session}"))
 }
 
 /// Splits a token that may be from [`for_session`] into the home's token and the session.
@@ -53,9 +51,8 @@ pub fn token(home: &Home) -> Result<String> {
     }
     let state = home.ensure_dir(STATE)?;
     let mut draft = state.draft()?;
-    draft.write(&json::encode(&TokenFile {
-        token: ids::hex(4)?,
-    })?)?;
+    let token = ids::hex(4)?;
+    draft.write(&json::encode(&TokenFile { token })?)?;
     // If another process got there first, its token stands.
     draft.create(TOKEN_FILE)?;
     state.sync()?;

@@ -30,10 +30,10 @@ pub struct ServerInfo {
     pub port: u16,
     pub pid: u32,
     pub until_idle: bool,
-    /// It has the standard parts, so a command that writes the files does just what it would do.
+    /// The server has the standard parts, so a command may write the files itself, to the same effect.
     #[serde(default)]
     pub is_standard: bool,
-    /// The first release wrote none.
+    /// The server's version. It is empty for the first release, which did not write it.
     #[serde(default)]
     pub release: String,
 }
@@ -43,7 +43,7 @@ impl Versioned for ServerInfo {}
 impl ServerInfo {
     pub const RELEASE: &str = env!("CARGO_PKG_VERSION");
 
-    /// Where to reach it from this machine.
+    /// Returns the address at which this machine reaches the server.
     pub fn url(&self) -> String {
         let host = match self.host {
             IpAddr::V4(Ipv4Addr::UNSPECIFIED) => Ipv4Addr::LOCALHOST.into(),
@@ -71,6 +71,7 @@ impl ServerLock {
         let Some(lock) = Lock::try_take(&state, OWNER_LOCK)? else {
             return Ok(None);
         };
+        // A fresh time on the lock would claim a lease that may be Desk's. See `touch`.
         if is_new {
             let _ = lock.file().set_modified(SystemTime::UNIX_EPOCH);
         }
@@ -91,6 +92,8 @@ impl ServerLock {
     /// is ours and not Desk's, also while we start and after we are killed.
     pub fn touch(&self, now: SystemTime) {
         let _ = self.lock.file().set_modified(now);
+
+        // Someone may have removed the file while the server runs.
         if let Some((_, info)) = &self.published
             && self.state.has(SERVER_FILE) == Ok(false)
         {
@@ -135,11 +138,14 @@ pub fn open_log(home: &Home) -> Result<(File, PathBuf)> {
 
 /// Whether a server is running, or is still starting.
 pub fn is_taken(home: &Home) -> Result<bool> {
-    home.dir(STATE)?
-        .map_or(Ok(false), |state| Lock::is_held(&state, OWNER_LOCK))
+    let Some(state) = home.dir(STATE)? else {
+        return Ok(false);
+    };
+    Lock::is_held(&state, OWNER_LOCK)
 }
 
-/// Where a server that is being replaced leaves what it has been lent.
+/// The socket over which a server that is being replaced passes on the environments that commands
+/// have forwarded to it.
 pub fn handover_socket(home: &Home) -> std::io::Result<SocketPath> {
     SocketPath::new(&home.path().join(STATE), "handover.sock")
 }

@@ -1,7 +1,9 @@
 //! `settings.json`. The user writes it, so a fault in it is refused and the file is never moved.
 
 use std::collections::BTreeMap;
-use std::io::Read;
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
 use std::time::Duration;
 
 use serde::Deserialize;
@@ -87,27 +89,40 @@ pub struct ProviderSettings {
 fn providers<'de, D: Deserializer<'de>>(
     input: D,
 ) -> Result<BTreeMap<ProviderName, Option<ProviderSettings>>, D::Error> {
-    let entry = |(name, value): (ProviderName, Value)| match value {
-        Value::Bool(on) => Ok((name, on.then(ProviderSettings::default))),
-        fields => match serde_json::from_value(fields) {
-            Ok(settings) => Ok((name, Some(settings))),
-            Err(cause) => Err(de::Error::custom(format_args!("agents.{name}: {cause}"))),
-        },
-    };
-    BTreeMap::deserialize(input)?
-        .into_iter()
-        .map(entry)
-        .collect()
+    let mut providers = BTreeMap::new();
+    for (name, value) in BTreeMap::<ProviderName, Value>::deserialize(input)? {
+        let settings = match value {
+            Value::Bool(false) => None,
+            Value::Bool(true) => Some(ProviderSettings::default()),
+            fields => match serde_json::from_value(fields) {
+                Ok(settings) => Some(settings),
+                Err(cause) => return Err(de::Error::custom(format_args!("agents.{name}: {cause}"))),
+            },
+        };
+        providers.insert(name, settings);
+    }
+    Ok(providers)
 }
 
 fn duration<'de, D: Deserializer<'de>>(input: D) -> Result<Duration, D::Error> {
-    let value = Value::deserialize(input)?;
-    time::parse_duration(
-        &value
-            .as_str()
-            .map_or_else(|| value.to_string(), str::to_owned),
-    )
-    .map_err(de::Error::custom)
+    let text = match Value::deserialize(input)? {
+        Value::String(text) => text,
+        other => other.to_string(),
+    };
+    time::parse_duration(&text).map_err(de::Error::custom)
+}
+
+/// Reads one byte more than is allowed, so that a longer file shows. A missing file is empty.
+fn read_limited(path: &Path) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    match File::open(path) {
+        Ok(file) => {
+            file.take(MAX_BYTES + 1).read_to_end(&mut bytes)?;
+        }
+        Err(cause) if cause.kind() == io::ErrorKind::NotFound => {}
+        Err(cause) => return Err(cause),
+    }
+    Ok(bytes)
 }
 
 impl Home {
@@ -115,28 +130,20 @@ impl Home {
     /// dotfiles.
     pub fn settings(&self) -> Result<Settings> {
         let path = self.path().join("settings.json");
-        let mut bytes = Vec::new();
-        match std::fs::File::open(&path)
-            .and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes))
-        {
-            Err(cause) if cause.kind() != std::io::ErrorKind::NotFound => {
-                return Err(Error::io("read", &path, cause));
-            }
-            _ => {}
-        }
+        let bytes = read_limited(&path).map_err(|cause| Error::io("read", &path, cause))?;
+
         let invalid = |cause: &dyn std::fmt::Display| {
             Error::refused(format!("{} is invalid: {cause}", path.display())).hint("mend that file")
         };
         if bytes.len() as u64 > MAX_BYTES {
             return Err(invalid(&"it is over 1 MiB"));
         }
-        let settings = match text::decode(&bytes)
-            .map_err(|cause| invalid(&cause))?
-            .trim_end()
-        {
+        let content = text::decode(&bytes).map_err(|cause| invalid(&cause))?;
+        let settings = match content.trim_end() {
             "" => Settings::default(),
             json => serde_json::from_str(json).map_err(|cause| invalid(&cause))?,
         };
+
         for key in settings.unknown.keys().map(|key| text::excerpt(key, 60)) {
             let problem = format!(
                 "{} has the unknown key \"{key}\", which does nothing",

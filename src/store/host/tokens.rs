@@ -38,6 +38,7 @@ fn file_name(token: &str) -> String {
 }
 
 impl Home {
+    /// Returns the grant and its token. Only the token's hash is stored.
     pub fn issue_grant(
         &self,
         member: Handle,
@@ -52,24 +53,29 @@ impl Home {
             channels,
             created_at,
         };
-        json::write(&self.ensure_dir(DIR)?, &name, &grant).map(|()| (grant, token))
+        json::write(&self.ensure_dir(DIR)?, &name, &grant)?;
+        Ok((grant, token))
     }
 
     pub fn grant(&self, token: &str) -> Result<Option<Grant>> {
-        self.dir(DIR)?
-            .map_or(Ok(None), |dir| json::read(self, &dir, &file_name(token)))
+        let Some(dir) = self.dir(DIR)? else {
+            return Ok(None);
+        };
+        json::read(self, &dir, &file_name(token))
     }
 
+    /// Lists each grant with its file's name, oldest first.
     fn named_grants(&self) -> Result<Vec<(String, Grant)>> {
-        let (Some(dir), mut grants) = (self.dir(DIR)?, Vec::new()) else {
+        let Some(dir) = self.dir(DIR)? else {
             return Ok(Vec::new());
         };
-        for name in dir
-            .names()?
-            .into_iter()
-            .filter(|name| name.ends_with(".json"))
-        {
-            grants.extend(json::read::<Grant>(self, &dir, &name)?.map(|grant| (name, grant)));
+        let mut grants = Vec::new();
+        for name in dir.names()? {
+            if name.ends_with(".json")
+                && let Some(grant) = json::read::<Grant>(self, &dir, &name)?
+            {
+                grants.push((name, grant));
+            }
         }
         grants.sort_by_key(|(_, grant)| grant.created_at);
         Ok(grants)
@@ -92,19 +98,21 @@ impl Home {
                 json::write(&self.ensure_dir(DIR)?, &name, &grant)?;
             }
         }
-        self.revoke_grants(|grant| grant.channels.contains(channel))
-            .map(drop)
+        self.revoke_grants(|grant| grant.channels.contains(channel))?;
+        Ok(())
     }
 
-    pub fn revoke_grants(&self, is_it: impl Fn(&Grant) -> bool) -> Result<Vec<Grant>> {
-        let revoke = |(name, grant): (String, Grant)| {
-            let dir = self.ensure_dir(DIR)?;
-            dir.remove(&name).and_then(|()| dir.sync()).map(|()| grant)
-        };
-        self.named_grants()?
-            .into_iter()
-            .filter(|(_, grant)| is_it(grant))
-            .map(revoke)
-            .collect()
+    /// Returns the grants that it has revoked.
+    pub fn revoke_grants(&self, should_revoke: impl Fn(&Grant) -> bool) -> Result<Vec<Grant>> {
+        let mut revoked = Vec::new();
+        for (name, grant) in self.named_grants()? {
+            if should_revoke(&grant) {
+                let dir = self.ensure_dir(DIR)?;
+                dir.remove(&name)?;
+                dir.sync()?;
+                revoked.push(grant);
+            }
+        }
+        Ok(revoked)
     }
 }

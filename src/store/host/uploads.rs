@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, Read};
+use std::path::Path;
 use std::time::Duration;
 
 use crate::fs::dir::OpenMode;
@@ -19,47 +20,56 @@ fn is_ticket(text: &str) -> bool {
     text.len() == 32 && text.bytes().all(|byte| byte.is_ascii_hexdigit())
 }
 
+fn has_expired(path: &Path) -> bool {
+    let Ok(modified) = path.metadata().and_then(|metadata| metadata.modified()) else {
+        return false;
+    };
+    modified.elapsed().is_ok_and(|age| age > LIFETIME)
+}
+
 impl Home {
-    /// Returns a ticket that nobody else can guess.
+    /// Stores an upload, and returns a ticket for it that nobody else can guess.
     pub fn stage_upload(&self, content: &mut dyn Read) -> Result<String> {
         let dir = self.ensure_dir(DIR)?;
         let ticket = ids::hex(2)?;
-        let mut pending = dir.draft()?;
-        let copied = io::copy(&mut content.take(Attachment::MAX_BYTES + 1), pending.file());
-        if copied.map_err(|cause| pending.error(cause))? > Attachment::MAX_BYTES {
+        let mut draft = dir.draft()?;
+        let size = io::copy(&mut content.take(Attachment::MAX_BYTES + 1), draft.file())
+            .map_err(|cause| draft.error(cause))?;
+        if size > Attachment::MAX_BYTES {
             return Err(Attachment::too_large("the upload"));
         }
-        pending.replace(&ticket).map(|()| ticket)
+        draft.replace(&ticket)?;
+        Ok(ticket)
     }
 
     pub fn staged_upload(&self, ticket: &str) -> Result<File> {
-        let dir = self.dir(DIR)?.filter(|_| is_ticket(ticket));
-        let file = dir.map_or(Ok(None), |dir| dir.open(ticket, OpenMode::Read))?;
-        file.ok_or_else(|| {
-            Error::not_found("the server no longer has the upload").hint("post again")
-        })
+        if let Some(dir) = self.dir(DIR)?
+            && is_ticket(ticket)
+            && let Some(file) = dir.open(ticket, OpenMode::Read)?
+        {
+            return Ok(file);
+        }
+        Err(Error::not_found("the server no longer has the upload").hint("post again"))
     }
 
     pub fn forget_upload(&self, ticket: &str) -> Result<()> {
-        self.dir(DIR)?
-            .filter(|_| is_ticket(ticket))
-            .map_or(Ok(()), |dir| dir.remove(ticket))
+        if let Some(dir) = self.dir(DIR)?
+            && is_ticket(ticket)
+        {
+            dir.remove(ticket)?;
+        }
+        Ok(())
     }
 
     pub fn forget_old_uploads(&self) -> Result<()> {
         let Some(dir) = self.dir(DIR)? else {
             return Ok(());
         };
-        let is_old = |name: &&String| {
-            let modified = dir
-                .path_of(name)
-                .metadata()
-                .and_then(|metadata| metadata.modified());
-            modified.is_ok_and(|at| at.elapsed().is_ok_and(|age| age > LIFETIME))
-        };
-        dir.names()?
-            .iter()
-            .filter(is_old)
-            .try_for_each(|name| dir.remove(name))
+        for name in dir.names()? {
+            if has_expired(&dir.path_of(&name)) {
+                dir.remove(&name)?;
+            }
+        }
+        Ok(())
     }
 }

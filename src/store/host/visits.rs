@@ -19,10 +19,11 @@ impl Versioned for VisitFile {}
 
 impl Home {
     pub fn last_visit(&self) -> Result<Option<Timestamp>> {
-        let stored = self
-            .dir(DIR)?
-            .map(|dir| json::read::<VisitFile>(self, &dir, FILE));
-        Ok(stored.transpose()?.flatten().map(|visit| visit.at))
+        let Some(dir) = self.dir(DIR)? else {
+            return Ok(None);
+        };
+        let visit = json::read::<VisitFile>(self, &dir, FILE)?;
+        Ok(visit.map(|visit| visit.at))
     }
 
     pub fn save_visit(&self, at: Timestamp) -> Result<()> {
