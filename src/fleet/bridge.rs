@@ -1,4 +1,5 @@
-//! Between the engine and the links: messages on their way out, and how those that came in were routed.
+//! What the engine and the links pass to each other: outgoing messages, and the routing of incoming
+//! ones.
 //!
 //! Both are on disk before anything depends on them, so either side can be killed.
 
@@ -11,22 +12,20 @@ use tokio::sync::{Notify, watch};
 
 use crate::Result;
 use crate::fs::ids;
-use crate::protocol::Channel;
-use crate::protocol::Place;
 use crate::protocol::channel::limits::Limit;
 use crate::protocol::session::queue::{EngineEvent, EventKind};
-use crate::protocol::{ChannelName, Handle, HostName, MessageId};
+use crate::protocol::{Channel, ChannelName, Handle, HostName, MessageId, Place};
 use crate::runtime::locked;
-use crate::store::ledger::{Ledger, Wake};
-use crate::store::ledger::{Relay, Release};
+use crate::store::ledger::{Ledger, Relay, Release, Wake};
 use crate::store::{Disk, Fleet, FleetFiles, Home};
 
+// The prefixes of a port's files.
 const OUTGOING: &str = "out-";
 const INCOMING: &str = "in-";
 const ENDED_JOB: &str = "job-";
 
-/// The limit on kept endings of notices, which are only informational. A job's ending closes a
-/// round, so it is kept on disk.
+/// The most ended deliveries of notices that wait in memory. They are only informational. The end of
+/// a job closes a round, so it waits on disk.
 const MAX_ENDINGS: usize = 4096;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -37,7 +36,7 @@ pub struct RemoteWake {
     pub answer: Option<MessageId>,
 }
 
-/// What the host that a message was posted on has decided about it. The others do not decide again.
+/// How a message was routed on the host where it was posted. The other hosts do not route it again.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Carry {
     pub wakes: Vec<RemoteWake>,
@@ -48,7 +47,7 @@ pub struct Carry {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub verdict: Option<Release>,
     pub relay: Option<Relay>,
-    /// Its author is waiting for replies in its thread.
+    /// The message's author is waiting for replies in its thread.
     pub awaited: bool,
 }
 
@@ -61,6 +60,7 @@ pub enum MessageOrigin {
     Away(Carry),
 }
 
+/// The state of a channel's connection to the broker.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Contact {
     CatchingUp,
@@ -68,7 +68,7 @@ pub enum Contact {
     Lost(String),
 }
 
-/// One shared channel.
+/// The queues and the state of one shared channel, which the engine and that channel's link both use.
 pub struct Port {
     pub channel: ChannelName,
     pub host: HostName,
@@ -78,10 +78,17 @@ pub struct Port {
     pub contact: watch::Sender<Contact>,
     /// The last stream position that has been applied.
     pub position: watch::Sender<u64>,
-    next_out: AtomicU64,
-    /// The origins of incoming messages, grouped by file.
+    /// The number in the name of the next outgoing file.
+    next_outgoing: AtomicU64,
+    /// The origins of incoming messages, by the name of the file that records them.
     incoming: Mutex<BTreeMap<String, HashMap<Place, MessageOrigin>>>,
+    /// The deliveries of notices that have ended, and of which the other hosts have not been told.
     endings: Mutex<Vec<EngineEvent>>,
+}
+
+fn last_outgoing_number(files: &FleetFiles) -> Result<Option<u64>> {
+    let names = files.names(OUTGOING)?;
+    Ok(names.last().and_then(|name| name.split('-').nth(1)?.parse().ok()))
 }
 
 impl Port {
@@ -89,19 +96,16 @@ impl Port {
 
     fn open(disk: &Disk, host: &HostName, channel: &ChannelName) -> Result<Self> {
         let files = FleetFiles::of_channel(disk.home(), channel);
-        let mut incoming = BTreeMap::new();
         files.remove_drafts()?;
+
+        let mut incoming = BTreeMap::new();
         for name in files.names(INCOMING)? {
-            incoming.extend(
-                files
-                    .read::<Vec<(Place, MessageOrigin)>>(&name)?
-                    .map(|all| (name, all.into_iter().collect())),
-            );
+            if let Some(origins) = files.read::<Vec<(Place, MessageOrigin)>>(&name)? {
+                incoming.insert(name, origins.into_iter().collect());
+            }
         }
-        let last: Option<u64> = files
-            .names(OUTGOING)?
-            .last()
-            .and_then(|name| name.split('-').nth(1)?.parse().ok());
+        let next_outgoing = last_outgoing_number(&files)?.map_or(0, |last| last.saturating_add(1));
+
         let port = Self {
             channel: channel.clone(),
             host: host.clone(),
@@ -109,7 +113,7 @@ impl Port {
             nudge: Notify::new(),
             contact: watch::Sender::new(Contact::CatchingUp),
             position: watch::Sender::new(0),
-            next_out: last.map_or(0, |last| last.saturating_add(1)).into(),
+            next_outgoing: next_outgoing.into(),
             incoming: incoming.into(),
             endings: Mutex::default(),
         };
@@ -117,25 +121,25 @@ impl Port {
         Ok(port)
     }
 
-    /// Resets the saved progress if it belongs to a different channel than this one.
+    /// Marks the channel as shared. If the channel is missing or has never been shared, any saved
+    /// progress is that of an earlier channel with this name, and is removed.
     pub fn adopt(&self, disk: &Disk) -> Result<()> {
         match disk.has_sharing_mark(&self.channel)? {
             Some(true) if disk.is_shared(&self.channel) => Ok(()),
             Some(true) => disk.set_shared(&self.channel, true),
-            Some(false) => self
-                .files
-                .remove(Self::PROGRESS)
-                .and_then(|()| disk.set_shared(&self.channel, true)),
+            Some(false) => {
+                self.files.remove(Self::PROGRESS)?;
+                disk.set_shared(&self.channel, true)
+            }
             None => self.files.remove(Self::PROGRESS),
         }
     }
 
     /// Returns why the channel is disconnected, if it is.
     pub fn trouble(&self) -> Option<String> {
-        if let Contact::Lost(why) = &*self.contact.borrow() {
-            Some(why.clone())
-        } else {
-            None
+        match &*self.contact.borrow() {
+            Contact::Lost(why) => Some(why.clone()),
+            Contact::CatchingUp | Contact::InStep => None,
         }
     }
 
@@ -157,14 +161,14 @@ impl Port {
                 .member(&wake.member)
                 .and_then(|member| member.away.as_ref());
             let host = away.map_or(&self.host, |away| &away.host).clone();
-            let waking = RemoteWake {
+            let remote = RemoteWake {
                 member: wake.member.clone(),
                 host,
                 answer: wake.answer.clone(),
             };
             match wake.hold() {
-                Some(limit) => carry.held.push((waking, limit)),
-                None => carry.wakes.push(waking),
+                Some(limit) => carry.held.push((remote, limit)),
+                None => carry.wakes.push(remote),
             }
         }
         Ok(carry)
@@ -172,21 +176,19 @@ impl Port {
 
     /// Queues messages to send, and returns once they are durable.
     pub fn send(&self, messages: Vec<(Place, Carry)>) -> Result<()> {
-        let number = self.next_out.fetch_add(1, Ordering::Relaxed);
-        self.files.write(
-            &format!("{OUTGOING}{number:020}-{}.json", ids::hex(1)?),
-            messages,
-        )?;
+        let number = self.next_outgoing.fetch_add(1, Ordering::Relaxed);
+        let name = format!("{OUTGOING}{number:020}-{}.json", ids::hex(1)?);
+        self.files.write(&name, messages)?;
         self.nudge.notify_one();
         Ok(())
     }
 
-    /// The names of what [`Self::send`] has written, in order.
+    /// Lists the files that [`Self::send`] has written, in order.
     pub fn outgoing(&self) -> Result<Vec<String>> {
         self.files.names(OUTGOING)
     }
 
-    /// What was sent under one of those names.
+    /// Reads one of the files that [`Self::outgoing`] lists.
     pub fn batch(&self, name: &str) -> Result<Vec<(Place, Carry)>> {
         Ok(self.files.read(name)?.unwrap_or_default())
     }
@@ -209,15 +211,17 @@ impl Port {
     /// Forgets the origins of messages that intake will not offer again.
     pub fn forget(&self, places: &[Place]) -> Result<()> {
         let mut incoming = locked(&self.incoming);
-        incoming
-            .values_mut()
-            .for_each(|origins| places.iter().for_each(|place| _ = origins.remove(place)));
-        let spent: Vec<_> = incoming
-            .extract_if(.., |_, origins| origins.is_empty())
-            .collect();
-        spent
-            .iter()
-            .try_for_each(|(name, _)| self.files.remove(name))
+        for origins in incoming.values_mut() {
+            for place in places {
+                origins.remove(place);
+            }
+        }
+
+        let emptied: Vec<_> = incoming.extract_if(.., |_, origins| origins.is_empty()).collect();
+        for (name, _) in emptied {
+            self.files.remove(&name)?;
+        }
+        Ok(())
     }
 
     /// Takes the ended deliveries, and the files to remove once those have been sent.
@@ -243,10 +247,13 @@ impl Bridge {
         let Some(fleet) = Fleet::load(disk.home())? else {
             return Ok(Self::default());
         };
-        let open =
-            |name: &ChannelName| Ok((name.clone(), Arc::new(Port::open(disk, &fleet.host, name)?)));
+        let mut ports = BTreeMap::new();
+        for channel in &fleet.channels {
+            let port = Port::open(disk, &fleet.host, channel)?;
+            ports.insert(channel.clone(), Arc::new(port));
+        }
         Ok(Self {
-            ports: Arc::new(fleet.channels.iter().map(open).collect::<Result<_>>()?),
+            ports: Arc::new(ports),
             fleet: Some(fleet.into()),
         })
     }
@@ -261,27 +268,23 @@ impl Bridge {
 
     /// Lets the other hosts know of a delivery that has ended.
     pub fn note(&self, home: &Home, event: &EngineEvent) -> Result<()> {
-        let has_ended = matches!(event.kind, EventKind::Delivered | EventKind::Dropped)
-            && event.message_id.is_some();
-        let Some(port) = event
-            .channel
-            .as_ref()
-            .and_then(|name| self.port(name))
-            .filter(|_| has_ended)
-        else {
+        let has_ended = matches!(event.kind, EventKind::Delivered | EventKind::Dropped);
+        if !has_ended || event.message_id.is_none() {
+            return Ok(());
+        }
+        let Some(port) = event.channel.as_ref().and_then(|name| self.port(name)) else {
             return Ok(());
         };
-        if event
-            .session_id
-            .as_ref()
-            .is_some_and(|session| home.is_agent(session))
-        {
-            port.files
-                .write(&format!("{ENDED_JOB}{}.json", ids::hex(1)?), event.clone())?;
+
+        let is_job = event.session_id.as_ref().is_some_and(|session| home.is_agent(session));
+        if is_job {
+            let name = format!("{ENDED_JOB}{}.json", ids::hex(1)?);
+            port.files.write(&name, event.clone())?;
         } else {
             let mut endings = locked(&port.endings);
-            let has_room = endings.len() < MAX_ENDINGS;
-            endings.extend(has_room.then(|| event.clone()));
+            if endings.len() < MAX_ENDINGS {
+                endings.push(event.clone());
+            }
         }
         port.nudge.notify_one();
         Ok(())

@@ -5,7 +5,7 @@ use crate::protocol::session::queue::QueueStatus;
 use crate::protocol::{ChannelName, Conversation, Handle, MessageId};
 use crate::{Error, Result};
 
-/// Another host is done with a delivery.
+/// Another host has delivered a message to one of its members, or has dropped it.
 #[derive(Clone, Debug)]
 pub struct Closing {
     pub channel: ChannelName,

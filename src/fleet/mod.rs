@@ -1,6 +1,7 @@
 //! Channels that several homes share through a JetStream stream.
 //!
-//! The [`Bridge`] is what the engine sees, and needs no broker. The [`Links`] carry its work.
+//! The engine sees only the [`Bridge`], which queues messages on disk and needs no broker. The
+//! [`Links`] send those messages to the broker, and write what other hosts have sent.
 
 mod bridge;
 mod host;

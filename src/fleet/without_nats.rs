@@ -1,15 +1,15 @@
-//! A build without the feature is a host that is cut off. What is posted meanwhile goes out later.
+//! The links of a build without the `nats` feature. It behaves as a host that is cut off, so what is
+//! posted meanwhile goes out later.
 
 use std::sync::Arc;
 
 use super::bridge::{Bridge, Contact};
-use super::host::{Site, cut_off};
+use super::host::{FleetHost, cut_off};
 use crate::Result;
-use crate::board::{Board, Event};
-use crate::protocol::ChannelName;
+use crate::board::{Board, BoardCommit};
 use crate::protocol::api::wire::{Post, Posted};
 use crate::protocol::message::receipt::Receipt;
-use crate::protocol::{Conversation, Handle, MessageId};
+use crate::protocol::{ChannelName, Conversation, Handle, MessageId};
 use crate::store::Disk;
 use crate::store::fleet::config::not_built;
 
@@ -17,7 +17,7 @@ use crate::store::fleet::config::not_built;
 pub struct Links(());
 
 impl Links {
-    pub async fn start(disk: &Disk, bridge: &Bridge, _: Arc<dyn Site>) -> Result<Self> {
+    pub async fn start(disk: &Disk, bridge: &Bridge, _: Arc<dyn FleetHost>) -> Result<Self> {
         for port in bridge.ports() {
             port.contact
                 .send_replace(Contact::Lost(not_built().message));
@@ -40,12 +40,12 @@ impl Links {
     pub fn change_board<T>(
         &self,
         _: &ChannelName,
-        _: impl Fn(&mut Board) -> Result<(Option<Event>, T)>,
+        _: impl Fn(&mut Board) -> Result<(Option<BoardCommit>, T)>,
     ) -> Result<T> {
         Err(cut_off(&not_built().message))
     }
 
-    pub fn propose(&self, _: &ChannelName, _: Event) -> Result<()> {
+    pub fn propose(&self, _: &ChannelName, _: BoardCommit) -> Result<()> {
         Err(cut_off(&not_built().message))
     }
 

@@ -3,281 +3,270 @@
 use std::time::{Duration, Instant};
 
 use jiff::{SignedDuration, Timestamp};
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use tokio::runtime::Handle;
-use tokio::time::timeout;
 
 use super::broker::{JetStream, claim_subject, log_subject};
-use super::links::{Links, LinksState};
+use super::links::{Links, new_deadline, within};
 use crate::error::Kind;
-use crate::fleet::bridge::{Contact, Port};
-use crate::fleet::host::cut_off;
+use crate::fleet::bridge::Port;
 use crate::fs::ids;
-use crate::protocol::ChannelName;
 use crate::protocol::api::wire::{Post, Posted};
-use crate::protocol::{Conversation, Line, MessageId};
+use crate::protocol::{Conversation, Handle, Line, MessageId};
 use crate::store::{Disk, Store, content_digest, key_is_taken};
 use crate::{Error, Result};
 
-/// The total time allowed for an agreement. It is less than a command waits for its server.
-pub(super) const PATIENCE: Duration = Duration::from_secs(4);
 /// How long to wait for a message that another host has claimed, and is about to send.
-const ARRIVAL: Duration = Duration::from_secs(1);
-const ARRIVAL_POLL: Duration = Duration::from_millis(10);
+const ARRIVAL_TIMEOUT: Duration = Duration::from_secs(1);
+const POLL_INTERVAL: Duration = Duration::from_millis(10);
 /// A turn whose message has not come by then belongs to a host that failed in between.
-const TURN_LIFE: SignedDuration = SignedDuration::from_secs(60);
+const TURN_LIFETIME: SignedDuration = SignedDuration::from_secs(60);
 
+/// Says which message a key stands for, with a digest of that message's content.
 #[derive(Serialize, Deserialize)]
 pub struct KeyClaim {
     pub id: MessageId,
     pub digest: u64,
 }
 
-/// The last conditional post of a conversation. `None` once it has been given up.
+/// Claims the right to make the next conditional post in a conversation.
 #[derive(Serialize, Deserialize)]
 struct TurnClaim {
+    /// The message that is to be posted, or `None` once the turn has been given up.
     id: Option<MessageId>,
     at: Timestamp,
 }
 
+/// Where this host's [`TurnClaim`] is in the stream.
+struct HeldTurn {
+    subject: String,
+    position: u64,
+}
+
+/// A post's key, with a digest of the post's content.
+struct KeyedContent {
+    key: Line,
+    digest: u64,
+}
+
+impl KeyedContent {
+    /// Returns the message that a claim of this key names. Fails if that has other content.
+    fn matching_id(&self, claim: KeyClaim) -> Result<MessageId> {
+        if claim.digest != self.digest {
+            return Err(key_is_taken(&self.key, &claim.id));
+        }
+        Ok(claim.id)
+    }
+}
+
+/// The steps by which the fleet agrees on one post.
 struct Negotiation<'a> {
     disk: &'a Disk,
     port: &'a Port,
-    to: Conversation,
     stream: JetStream,
     deadline: Instant,
-}
-
-pub(super) fn within<T>(deadline: Instant, work: impl Future<Output = Result<T>>) -> Result<T> {
-    let left = deadline.saturating_duration_since(Instant::now());
-    Handle::current().block_on(async {
-        timeout(left, work)
-            .await
-            .map_err(|_| cut_off("no agreement was reached in time"))?
-    })
+    to: Conversation,
+    /// The id that the post has, unless its key already stands for another message.
+    own_id: MessageId,
+    key: Option<KeyedContent>,
 }
 
 impl Negotiation<'_> {
-    /// Returns the subject's last message and its stream position, which is 0 if there is none.
-    fn last<T: DeserializeOwned>(&self, subject: &str) -> Result<(u64, Option<T>)> {
-        let last = within(self.deadline, self.stream.last(subject))?;
-        Ok(last.map_or((0, None), |last| {
-            (last.sequence, serde_json::from_slice(&last.payload).ok())
-        }))
+    fn post(&self, mut post: Post, append: impl FnOnce(&Post) -> Result<Posted>) -> Result<Posted> {
+        // Read this before looking for the message, so that one arriving meanwhile lies after it.
+        post.after = self.disk.last_id(&self.to)?;
+
+        let id = self.claimed_id()?.unwrap_or(self.own_id.clone());
+        if self.is_posted(&id)? {
+            return Ok(Posted::new(id, self.to.file.clone()));
+        }
+
+        let Some(latest) = &post.conditions.if_latest else {
+            return self.claim_key_and_append(post, &id, append);
+        };
+        let turn = self.take_turn(&id, latest)?;
+        let outcome = self.claim_key_and_append(post, &id, append);
+        let has_used_turn = outcome.as_ref().is_ok_and(|posted| posted.id == id);
+        if !has_used_turn {
+            self.give_up_turn(&turn);
+        }
+        outcome
     }
 
-    /// Publishes a claim. Returns `None` if another host claimed first.
-    fn claim(&self, subject: &str, after: u64, claim: &impl Serialize) -> Result<Option<u64>> {
-        let payload =
-            serde_json::to_vec(claim).map_err(|cause| Error::failed(cause.to_string()))?;
-        within(
-            self.deadline,
-            self.stream.publish_after(subject.into(), after, payload),
-        )
+    fn claim_key_and_append(
+        &self,
+        mut post: Post,
+        id: &MessageId,
+        append: impl FnOnce(&Post) -> Result<Posted>,
+    ) -> Result<Posted> {
+        let agreed_id = self.claim_key(id)?;
+        if agreed_id != *id && self.is_posted(&agreed_id)? {
+            return Ok(Posted::new(agreed_id, self.to.file.clone()));
+        }
+
+        // Whoever claimed the key may have failed before its post; then this is that post.
+        post.id = Some(agreed_id);
+        post.conditions.is_agreed = true;
+        append(&post)
     }
 
+    /// Returns the message that the post's key already stands for, if any.
+    fn claimed_id(&self) -> Result<Option<MessageId>> {
+        let Some(content) = &self.key else {
+            return Ok(None);
+        };
+        let subject = claim_subject(&self.to.channel, "key", content.key.as_str());
+        match within(self.deadline, self.stream.last_json(&subject))? {
+            (_, Some(claim)) => content.matching_id(claim).map(Some),
+            (_, None) => Ok(None),
+        }
+    }
+
+    /// Claims the post's key, if it has one, for `id`. Returns the id that the post is to have, which
+    /// differs if the key was claimed first for another.
+    fn claim_key(&self, id: &MessageId) -> Result<MessageId> {
+        let Some(content) = &self.key else {
+            return Ok(id.clone());
+        };
+        let subject = claim_subject(&self.to.channel, "key", content.key.as_str());
+        let claim = KeyClaim {
+            id: id.clone(),
+            digest: content.digest,
+        };
+        loop {
+            let (position, earlier) = within(self.deadline, self.stream.last_json(&subject))?;
+            if let Some(earlier) = earlier {
+                return content.matching_id(earlier);
+            }
+            if self.publish_claim(&subject, position, &claim)?.is_some() {
+                return Ok(claim.id);
+            }
+        }
+    }
+
+    /// Claims the conversation's next conditional post for `id`, if `latest` is its last message.
+    fn take_turn(&self, id: &MessageId, latest: &MessageId) -> Result<HeldTurn> {
+        let subject = claim_subject(&self.to.channel, "turn", &self.to.file.to_string());
+        loop {
+            let (last_position, last_turn) = within(self.deadline, self.stream.last_json(&subject))?;
+            self.catch_up()?;
+            if let Some(last_turn) = last_turn {
+                self.wait_for_turn_to_end(last_turn, id)?;
+            }
+            self.disk.require_latest(&self.to, latest)?;
+
+            let claim = TurnClaim {
+                id: Some(id.clone()),
+                at: Timestamp::now(),
+            };
+            if let Some(position) = self.publish_claim(&subject, last_position, &claim)? {
+                return Ok(HeldTurn { subject, position });
+            }
+        }
+    }
+
+    /// Fails if the turn is for another message than `id`, and that message does not arrive.
+    fn wait_for_turn_to_end(&self, turn: TurnClaim, id: &MessageId) -> Result<()> {
+        let Some(other) = turn.id else {
+            return Ok(());
+        };
+        let has_expired = Timestamp::now().duration_since(turn.at) >= TURN_LIFETIME;
+        if has_expired || other == *id || self.arrives(&other)? {
+            return Ok(());
+        }
+        let message = format!(
+            "nothing was posted: another host is posting {other} in {}",
+            self.to
+        );
+        Err(Error::new(Kind::Conflict, message).hint("read again in a moment"))
+    }
+
+    /// If this fails, the turn expires by itself.
+    fn give_up_turn(&self, turn: &HeldTurn) {
+        let claim = TurnClaim {
+            id: None,
+            at: Timestamp::now(),
+        };
+        let _ = self.publish_claim(&turn.subject, turn.position, &claim);
+    }
+
+    /// Returns the claim's stream position, or `None` if another host claimed first.
+    fn publish_claim(&self, subject: &str, after: u64, claim: &impl Serialize) -> Result<Option<u64>> {
+        within(self.deadline, self.stream.publish_json_after(subject, after, claim))
+    }
+
+    fn is_posted(&self, id: &MessageId) -> Result<bool> {
+        if *id == self.own_id {
+            return self.disk.knows(&self.to, id);
+        }
+        // Another host may have posted it just now.
+        self.catch_up()?;
+        self.arrives(id)
+    }
+
+    /// Waits until the channel's link has applied all that the stream has now.
     fn catch_up(&self) -> Result<()> {
         within(self.deadline, async {
-            let end = self
-                .stream
-                .last(&log_subject(&self.to.channel))
-                .await?
-                .map_or(0, |last| last.sequence);
-            let _ = self
-                .port
-                .position
-                .subscribe()
-                .wait_for(|position| *position >= end)
-                .await;
+            let end = self.stream.last_position(&log_subject(&self.to.channel)).await?;
+            let mut applied = self.port.position.subscribe();
+            let _ = applied.wait_for(|position| *position >= end).await;
             Ok(())
         })
     }
 
+    /// Waits a moment for a message, and returns whether it is here.
     fn arrives(&self, id: &MessageId) -> Result<bool> {
         let started = Instant::now();
         while !self.disk.knows(&self.to, id)? {
-            if started.elapsed() > ARRIVAL {
+            if started.elapsed() > ARRIVAL_TIMEOUT {
                 return Ok(false);
             }
-            std::thread::sleep(ARRIVAL_POLL);
+            std::thread::sleep(POLL_INTERVAL);
         }
         Ok(true)
     }
-
-    /// The id that the key stands for. With an `offer`, a free key is claimed for that.
-    fn key(&self, key: &Line, digest: u64, offer: Option<&MessageId>) -> Result<Option<MessageId>> {
-        let subject = claim_subject(&self.to.channel, "key", key.as_str());
-        loop {
-            match (self.last::<KeyClaim>(&subject)?, offer) {
-                ((_, Some(claim)), _) if claim.digest == digest => return Ok(Some(claim.id)),
-                ((_, Some(claim)), _) => return Err(key_is_taken(key, &claim.id)),
-                (_, None) => return Ok(None),
-                ((after, None), Some(id))
-                    if self
-                        .claim(
-                            &subject,
-                            after,
-                            &KeyClaim {
-                                id: id.clone(),
-                                digest,
-                            },
-                        )?
-                        .is_some() =>
-                {
-                    return Ok(Some(id.clone()));
-                }
-                _ => {}
-            }
-        }
-    }
-
-    /// Returns the claim's subject and place.
-    fn take_turn(&self, id: &MessageId, latest: &MessageId) -> Result<(String, u64)> {
-        let subject = claim_subject(&self.to.channel, "turn", &self.to.file.to_string());
-        loop {
-            let (after, last) = self.last::<TurnClaim>(&subject)?;
-            self.catch_up()?;
-            let recent = last.filter(|turn| Timestamp::now().duration_since(turn.at) < TURN_LIFE);
-            if let Some(other) = recent.and_then(|turn| turn.id).filter(|other| other != id)
-                && !self.arrives(&other)?
-            {
-                let message = format!(
-                    "nothing was posted: another host is posting {other} in {}",
-                    self.to
-                );
-                return Err(Error::new(Kind::Conflict, message).hint("read again in a moment"));
-            }
-            self.disk.require_latest(&self.to, latest)?;
-            if let Some(place) = self.claim(
-                &subject,
-                after,
-                &TurnClaim {
-                    id: Some(id.clone()),
-                    at: Timestamp::now(),
-                },
-            )? {
-                return Ok((subject, place));
-            }
-        }
-    }
-
-    fn post(
-        &self,
-        mut post: Post,
-        author: &crate::protocol::Handle,
-        append: impl FnOnce(&Post) -> Result<Posted>,
-    ) -> Result<Posted> {
-        let conditions = post.conditions.clone();
-        let message = ids::message(post.id.clone(), author, &post.body)?;
-        let (digest, key) = (
-            content_digest(&self.to.file, &message),
-            conditions.key.as_ref().filter(|key| !key.is_empty()),
-        );
-        // Read this before looking for the message, so that one arriving meanwhile lies after it.
-        post.after = self.disk.last_id(&self.to)?;
-        let landed = |id| Ok(Posted::new(id, self.to.file.clone()));
-        let has_landed = |id: &MessageId| {
-            if *id == message.id {
-                self.disk.knows(&self.to, id)
-            } else {
-                self.catch_up().and_then(|()| self.arrives(id))
-            }
-        };
-        let id = key
-            .map(|key| self.key(key, digest, None))
-            .transpose()?
-            .flatten()
-            .unwrap_or(message.id.clone());
-        if has_landed(&id)? {
-            return landed(id);
-        }
-        let turn = conditions
-            .if_latest
-            .as_ref()
-            .map(|latest| self.take_turn(&id, latest))
-            .transpose()?;
-        let outcome = key
-            .map_or(Ok(None), |key| self.key(key, digest, Some(&id)))
-            .and_then(|agreed| {
-                match agreed {
-                    Some(other) if other != id && has_landed(&other)? => landed(other),
-                    // Whoever claimed the key may have failed before its post; then this is that post.
-                    agreed => {
-                        (post.id, post.conditions.is_agreed) = (agreed.or(Some(id.clone())), true);
-                        append(&post)
-                    }
-                }
-            });
-        if let Some((subject, place)) =
-            turn.filter(|_| !outcome.as_ref().is_ok_and(|posted| posted.id == id))
-        {
-            let _ = self.claim(
-                &subject,
-                place,
-                &TurnClaim {
-                    id: None,
-                    at: Timestamp::now(),
-                },
-            );
-        }
-        outcome
-    }
 }
 
-impl LinksState {
-    /// The stream, once a channel's link has caught up with it.
-    pub(super) fn stream_in_step(&self, port: &Port, deadline: Instant) -> Result<JetStream> {
-        let mut contact = port.contact.subscribe();
-        let in_step = async {
-            match contact
-                .wait_for(|contact| *contact != Contact::CatchingUp)
-                .await
-                .as_deref()
-            {
-                Ok(Contact::Lost(why)) => Err(Error::new(Kind::NoServer, why)),
-                _ => Ok(()),
-            }
-        };
-        within(deadline, in_step)?;
-        within(deadline, self.broker.stream())
+fn try_later(error: Error) -> Error {
+    if error.kind != Kind::NoServer {
+        return error;
     }
+    error.hint("nothing was posted: a key or --if-latest needs the fleet's agreement; try again later")
 }
 
 impl Links {
-    pub(super) fn of_channel(&self, channel: &ChannelName) -> Option<(&LinksState, &Port)> {
-        self.0
-            .as_deref()
-            .and_then(|state| Some((state, &**state.bridge.port(channel)?)))
-    }
-
     /// Posts once the fleet has agreed; `append` makes the local post. Call this from a thread that
     /// may block.
     pub fn post_agreed(
         &self,
         post: Post,
-        author: &crate::protocol::Handle,
+        author: &Handle,
         append: impl FnOnce(&Post) -> Result<Posted>,
     ) -> Result<Posted> {
         let Some((state, port)) = self.of_channel(&post.channel) else {
             return append(&post);
         };
-        let try_later = |error: Error| {
-            match error.kind {
-            Kind::NoServer => error.hint("nothing was posted: a key or --if-latest needs the fleet's agreement; try again later"),
-            _ => error,
-        }
-        };
-        let (disk, deadline) = (&state.disk, Instant::now() + PATIENCE);
+        let deadline = new_deadline();
         let stream = state.stream_in_step(port, deadline).map_err(try_later)?;
-        Negotiation {
-            disk,
+
+        let to = post.conversation();
+        let message = ids::message(post.id.clone(), author, &post.body)?;
+        let key = match &post.conditions.key {
+            Some(key) if !key.is_empty() => Some(KeyedContent {
+                key: key.clone(),
+                digest: content_digest(&to.file, &message),
+            }),
+            _ => None,
+        };
+
+        let negotiation = Negotiation {
+            disk: &state.disk,
             port,
-            to: post.conversation(),
             stream,
             deadline,
-        }
-        .post(post, author, append)
-        .map_err(try_later)
+            to,
+            own_id: message.id,
+            key,
+        };
+        negotiation.post(post, append).map_err(try_later)
     }
 }

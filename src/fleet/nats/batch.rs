@@ -1,8 +1,8 @@
-//! What goes through the stream. None of it can name a command, a session or a path.
+//! The format of what hosts send each other. None of it can name a command, a session or a path.
 
 use serde::{Deserialize, Serialize};
 
-use super::roster::Patch;
+use super::roster::RosterPatch;
 use crate::fleet::bridge::Carry;
 use crate::protocol::{Author, Body, Handle, Line, MessageId, Place};
 use crate::store::AttachmentChunk;
@@ -28,7 +28,7 @@ pub enum Payload {
         body: Body,
     },
     Delete(Place),
-    Roster(Patch),
+    Roster(RosterPatch),
     /// A chunk of a file, with its data in base64.
     Chunk(AttachmentChunk, String),
     Ending(JobEnd),
@@ -58,8 +58,9 @@ impl Default for PayloadBatch {
 }
 
 impl PayloadBatch {
-    pub fn line(news: &Payload) -> Result<String> {
-        Ok(serde_json::to_string(news).map_err(|cause| Error::failed(cause.to_string()))? + "\n")
+    pub fn encode_line(payload: &Payload) -> Result<String> {
+        let json = serde_json::to_string(payload).map_err(|cause| Error::failed(cause.to_string()))?;
+        Ok(json + "\n")
     }
 
     pub fn add(&mut self, line: &str) {
@@ -77,7 +78,7 @@ impl PayloadBatch {
 
     /// Parses a batch. An invalid line fails alone. A newer version fails the whole batch, so that
     /// none of it is skipped.
-    pub fn open(bytes: &[u8]) -> Result<impl Iterator<Item = serde_json::Result<Payload>>> {
+    pub fn parse(bytes: &[u8]) -> Result<impl Iterator<Item = serde_json::Result<Payload>>> {
         let mut lines = bytes
             .split(|&byte| byte == b'\n')
             .filter(|line| !line.is_empty())
@@ -89,8 +90,9 @@ impl PayloadBatch {
             return Err(Error::refused("a host of the fleet runs a newer desk")
                 .hint("upgrade desk here too"));
         }
-        Ok(lines
-            .skip(version.is_some().into())
-            .map(serde_json::from_slice))
+        if version.is_some() {
+            lines.next();
+        }
+        Ok(lines.map(serde_json::from_slice))
     }
 }

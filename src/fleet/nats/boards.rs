@@ -3,18 +3,17 @@
 //! Each event has a subject of its own, named by its number, on which only the first host to publish
 //! wins. A host's log is a copy of those subjects, which it brings up to date before it decides.
 
-use std::time::Instant;
+use std::ops::Range;
 
 use futures::future::try_join_all;
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use super::agreement::{PATIENCE, within};
 use super::broker::JetStream;
-use super::links::Links;
+use super::links::{Links, new_deadline, within};
 use crate::board::{Board, BoardCommit};
 use crate::error::Kind;
-use crate::fleet::{Contact, Port};
+use crate::fleet::bridge::{Contact, Port};
 use crate::protocol::ChannelName;
 use crate::protocol::team::task::TaskId;
 use crate::store::Disk;
@@ -25,11 +24,12 @@ use crate::{Error, Result};
 const MAX_WINDOW: u64 = 128;
 
 /// How long the fleet waits for the rest of a board whose host has stopped sending it.
-const SEED_LIFE: SignedDuration = SignedDuration::from_hours(24);
+const SEED_LIFETIME: SignedDuration = SignedDuration::from_hours(24);
 
-/// Published before a host sends its log, so that no other takes a part of that for the whole.
+/// A host publishes the length of its log before it sends that log, so that no other host takes a
+/// part of it for the whole.
 #[derive(Serialize, Deserialize)]
-struct Seed {
+struct SeedAnnouncement {
     events: u64,
     at: Timestamp,
 }
@@ -45,21 +45,25 @@ impl SharedBoard<'_> {
         format!("desk.{}.task.{number}", self.port.channel)
     }
 
-    fn fetch(&self, numbers: std::ops::Range<u64>) -> Result<Vec<BoardCommit>> {
-        let one = async |number| self.stream.last(&self.subject(number)).await;
-        let found = within(Instant::now() + PATIENCE, try_join_all(numbers.map(one)))?;
-        found
-            .into_iter()
-            .map_while(|message| Some(tasks::parse(&message?.payload)))
-            .collect()
+    /// Fetches the events with these numbers, up to the first that the stream lacks.
+    fn fetch(&self, numbers: Range<u64>) -> Result<Vec<BoardCommit>> {
+        let requests = numbers.map(async |number| self.stream.last(&self.subject(number)).await);
+        let messages = within(new_deadline(), try_join_all(requests))?;
+
+        let mut events = Vec::new();
+        for message in messages {
+            let Some(message) = message else { break };
+            events.push(tasks::parse(&message.payload)?);
+        }
+        Ok(events)
     }
 
-    /// Returns false if another event has that number.
+    /// Returns false if the stream already has an event with that number.
     fn publish(&self, event: &BoardCommit) -> Result<bool> {
-        let published =
-            self.stream
-                .publish_after(self.subject(event.number), 0, tasks::encode(event)?);
-        Ok(within(Instant::now() + PATIENCE, published)?.is_some())
+        let subject = self.subject(event.number);
+        let payload = tasks::encode(event)?;
+        let position = within(new_deadline(), self.stream.publish_after(subject, 0, payload))?;
+        Ok(position.is_some())
     }
 
     fn load(&self) -> Result<Board> {
@@ -75,125 +79,159 @@ impl SharedBoard<'_> {
         Ok(format!("desk.{}.task.seed.{first:016x}", self.port.channel))
     }
 
-    /// The last announcement on a subject, and its stream position.
-    fn announced(&self, subject: &str) -> Result<(Option<Seed>, u64)> {
-        let last = within(Instant::now() + PATIENCE, self.stream.last(subject))?;
-        Ok(last.map_or((None, 0), |it| {
-            (serde_json::from_slice(&it.payload).ok(), it.sequence)
-        }))
+    /// Returns the stream position of the last announcement on a subject, and that announcement.
+    fn last_announcement(&self, subject: &str) -> Result<(u64, Option<SeedAnnouncement>)> {
+        within(new_deadline(), self.stream.last_json(subject))
     }
 
-    /// `change` is given the number that has been announced. An unchanged one is not renewed.
+    /// Changes the announced number of events. `change` is given the present number. If that stays the
+    /// same, the announcement is not renewed.
     fn announce(&self, board: &Board, change: impl Fn(u64) -> u64) -> Result<()> {
         let subject = self.seed_subject(board)?;
         loop {
-            let (known, after) = self.announced(&subject)?;
-            let known = known.map_or(0, |seed| seed.events);
-            let seed = Seed {
-                events: change(known),
+            let (position, last) = self.last_announcement(&subject)?;
+            let announced = last.map_or(0, |last| last.events);
+            let announcement = SeedAnnouncement {
+                events: change(announced),
                 at: Timestamp::now(),
             };
-            let payload =
-                serde_json::to_vec(&seed).map_err(|cause| Error::failed(cause.to_string()))?;
-            let publish = self.stream.publish_after(subject.clone(), after, payload);
-            if seed.events == known || within(Instant::now() + PATIENCE, publish)?.is_some() {
+            if announcement.events == announced {
+                return Ok(());
+            }
+
+            let publish = self.stream.publish_json_after(&subject, position, &announcement);
+            if within(new_deadline(), publish)?.is_some() {
                 return Ok(());
             }
         }
     }
 
-    /// Like [`Self::catch_up`], but fails while a part of the board is still to come.
-    fn catch_up_wholly(&self) -> Result<(Board, bool)> {
-        let (board, has_changed) = self.catch_up()?;
+    /// Fails while another host is still sending the rest of this board.
+    fn require_complete(&self, board: &Board) -> Result<()> {
         let have = board.events();
-        if have > 0
-            && let (Some(Seed { events: total, at }), _) =
-                self.announced(&self.seed_subject(&board)?)?
-            && have < total
-            && Timestamp::now().duration_since(at) < SEED_LIFE
-        {
-            let problem =
-                format!("only {have} of the board's {total} events have come from its host");
-            return Err(Error::new(Kind::NoServer, problem));
+        if have == 0 {
+            return Ok(());
         }
-        Ok((board, has_changed))
+        let (_, Some(announcement)) = self.last_announcement(&self.seed_subject(board)?)? else {
+            return Ok(());
+        };
+
+        let total = announcement.events;
+        let has_expired = Timestamp::now().duration_since(announcement.at) >= SEED_LIFETIME;
+        if have >= total || has_expired {
+            return Ok(());
+        }
+        let problem = format!("only {have} of the board's {total} events have come from its host");
+        Err(Error::new(Kind::NoServer, problem))
     }
 
     /// Publishes the events that the broker lacks, as when the channel has just been shared or the
     /// broker has lost data. Returns false if the broker has others in their place.
     fn seed(&self, board: &Board) -> Result<bool> {
-        let events = board.events();
-        self.announce(board, |known| known.max(events))?;
-        let mut is_same = Ok(true);
+        let total = board.events();
+        self.announce(board, |announced| announced.max(total))?;
+
+        // The visit cannot be stopped, so the events after a conflict or an error are skipped.
+        let mut all_match = Ok(true);
         Boards::of(self.disk)?.each_event(&self.port.channel, "", |event| {
-            let is_there = || {
-                Ok(self
-                    .fetch(event.number..event.number + 1)?
-                    .iter()
-                    .any(|it| it.id == event.id))
-            };
-            if is_same == Ok(true) {
-                is_same = self
-                    .publish(&event)
-                    .and_then(|is_new| if is_new { Ok(true) } else { is_there() });
+            if all_match == Ok(true) {
+                all_match = self.ensure_published(&event);
             }
         })?;
-        if is_same == Ok(false) {
-            self.announce(board, |known| if known == events { 0 } else { known })?;
+        if all_match? {
+            return Ok(true);
         }
-        is_same
+
+        // The rest will never come, so our announcement is withdrawn.
+        self.announce(board, |announced| if announced == total { 0 } else { announced })?;
+        Ok(false)
+    }
+
+    /// Returns false if the stream has another event in this one's place.
+    fn ensure_published(&self, event: &BoardCommit) -> Result<bool> {
+        if self.publish(event)? {
+            return Ok(true);
+        }
+        let found = self.fetch(event.number..event.number + 1)?;
+        Ok(found.iter().any(|theirs| theirs.id == event.id))
+    }
+
+    /// Sends this host's log to the stream. If the fleet has another board, the log is set aside.
+    fn seed_or_set_aside(&self, board: &Board) -> Result<()> {
+        if self.seed(board)? {
+            return Ok(());
+        }
+        let channel = &self.port.channel;
+        let path = Boards::of(self.disk)?.set_aside(channel)?;
+        let problem = format!("the fleet has another task board for #{channel} than this host had");
+        let hint = format!("this host's is kept as {}", path.display());
+        self.disk.home().report(&Error::failed(problem).hint(hint));
+        Ok(())
     }
 
     /// Makes the log and the stream the same. Returns the board, and whether it has changed.
     pub fn catch_up(&self) -> Result<(Board, bool)> {
-        let (boards, Port { channel, host, .. }) = (Boards::of(self.disk)?, self.port);
+        let Port { channel, host, .. } = self.port;
+        let boards = Boards::of(self.disk)?;
         let mut board = self.load()?;
         let mut has_changed = false;
         let mut window = 1;
         loop {
+            // Our own last event is fetched too, to see that the stream has the same one.
             let last = board.events();
             let mut events = self.fetch(last.max(1)..last + window + 1)?;
-            if last > 0
-                && !events
-                    .first()
-                    .is_some_and(|event| board.is_last_event(&event.id))
-            {
-                if !self.seed(&board)? {
-                    let path = boards.set_aside(channel)?;
-                    let problem = format!(
-                        "the fleet has another task board for #{channel} than this host had"
-                    );
-                    self.disk.home().report(
-                        &Error::failed(problem)
-                            .hint(format!("this host's is kept as {}", path.display())),
-                    );
-                }
+            let stream_has_our_log =
+                last == 0 || events.first().is_some_and(|event| board.is_last_event(&event.id));
+            let has_new_events = events.last().is_some_and(|event| event.number > last);
+
+            if !stream_has_our_log {
+                self.seed_or_set_aside(&board)?;
                 events.clear();
-            } else if events.last().is_none_or(|event| event.number <= last) {
+            } else if !has_new_events {
                 return Ok((board, has_changed));
             }
+
             boards.add(channel, &events, Some(host))?;
-            (board, has_changed, window) = (self.load()?, true, MAX_WINDOW.min(window * 4));
+            board = self.load()?;
+            has_changed = true;
+            window = MAX_WINDOW.min(window * 4);
         }
     }
 
     /// Returns false if another host was first.
     fn commit(&self, mut event: BoardCommit) -> Result<bool> {
         let Port { channel, host, .. } = self.port;
-        event.host = Some(host.clone());
-        let doubt = |error: Error| {
+        let may_have_happened = |error: Error| {
             error.hint(format!(
                 "it may have happened: see desk tasks list {channel} --all"
             ))
         };
-        if !self.publish(&event).map_err(doubt)? {
+
+        event.host = Some(host.clone());
+        if !self.publish(&event).map_err(may_have_happened)? {
             return Ok(false);
         }
         Boards::of(self.disk)?
             .add(channel, &[event], Some(host))
-            .map_err(doubt)
-            .map(|_| true)
+            .map_err(may_have_happened)?;
+        Ok(true)
     }
+}
+
+fn try_later(error: Error) -> Error {
+    if error.kind != Kind::NoServer || error.hint.is_some() {
+        return error;
+    }
+    error.hint("nothing was changed: a shared board needs the fleet's agreement; try again later")
+}
+
+/// Waits a while for lost contact to come back. A task that an agent has finished is worth that.
+fn wait_for_contact(port: &Port) {
+    let mut contact = port.contact.subscribe();
+    let _ = within(new_deadline(), async {
+        let _ = contact.wait_for(|contact| *contact == Contact::InStep).await;
+        Ok(())
+    });
 }
 
 impl Links {
@@ -202,36 +240,19 @@ impl Links {
         channel: &ChannelName,
         work: impl FnOnce(&SharedBoard<'_>) -> Result<T>,
     ) -> Result<T> {
-        let try_later = |error: Error| match (error.kind, &error.hint) {
-            (Kind::NoServer, None) => error.hint(
-                "nothing was changed: a shared board needs the fleet's agreement; try again later",
-            ),
-            _ => error,
+        let Some((state, port)) = self.of_channel(channel) else {
+            let problem = format!("#{channel} is shared, but this server does not share it");
+            return Err(try_later(Error::new(Kind::NoServer, problem)));
         };
-        let unknown = || {
-            Error::new(
-                Kind::NoServer,
-                format!("#{channel} is shared, but this server does not share it"),
-            )
-        };
-        let (state, port) = self
-            .of_channel(channel)
-            .ok_or_else(unknown)
-            .map_err(try_later)?;
-        // A task that an agent has finished is worth waiting out a short loss of contact.
-        let mut contact = port.contact.subscribe();
-        let _ = within(Instant::now() + PATIENCE, async {
-            Ok(contact.wait_for(|it| *it == Contact::InStep).await.is_ok())
-        });
-        let stream = state
-            .stream_in_step(port, Instant::now() + PATIENCE)
-            .map_err(try_later)?;
-        work(&SharedBoard {
+        wait_for_contact(port);
+        let stream = state.stream_in_step(port, new_deadline()).map_err(try_later)?;
+
+        let shared = SharedBoard {
             disk: &state.disk,
             port,
             stream: &stream,
-        })
-        .map_err(try_later)
+        };
+        work(&shared).map_err(try_later)
     }
 
     /// Lets `decide` add an event to the fleet's board. It is asked again if another host was first.
@@ -242,10 +263,16 @@ impl Links {
         decide: impl Fn(&mut Board) -> Result<(Option<BoardCommit>, T)>,
     ) -> Result<T> {
         self.with_board(channel, |shared| {
-            // Whoever loses has seen another event land, so the fleet as a whole always gets on.
+            // A host goes round again only after another's event has landed, so the fleet makes progress.
             loop {
-                let (event, result) = decide(&mut shared.catch_up_wholly()?.0)?;
-                if event.map_or(Ok(true), |event| shared.commit(event))? {
+                let (mut board, _) = shared.catch_up()?;
+                shared.require_complete(&board)?;
+
+                let (event, result) = decide(&mut board)?;
+                let Some(event) = event else {
+                    return Ok(result);
+                };
+                if shared.commit(event)? {
                     return Ok(result);
                 }
             }
@@ -255,8 +282,13 @@ impl Links {
     /// Adds an event that was decided on this host's log, unless the fleet's has moved on.
     pub fn propose(&self, channel: &ChannelName, event: BoardCommit) -> Result<()> {
         self.with_board(channel, |shared| {
-            let (board, has_changed) = shared.catch_up_wholly()?;
-            if !has_changed && board.events() + 1 == event.number && !shared.commit(event)? {
+            let (board, has_changed) = shared.catch_up()?;
+            shared.require_complete(&board)?;
+            if has_changed || board.events() + 1 != event.number {
+                return Ok(());
+            }
+
+            if !shared.commit(event)? {
                 shared.catch_up()?;
             }
             Ok(())

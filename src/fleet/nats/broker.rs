@@ -1,4 +1,4 @@
-//! All that we ask of NATS.
+//! The connection to NATS, and the operations on its stream that desk uses.
 
 use std::error::Error as _;
 use std::sync::Arc;
@@ -13,6 +13,8 @@ use async_nats::jetstream::stream::{self, RawMessageError, RawMessageErrorKind};
 use async_nats::jetstream::{self, Context};
 use async_nats::{Client, ConnectOptions, Event, HeaderMap, ServerAddr};
 use percent_encoding::percent_decode_str;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 use tokio::sync::{OnceCell, watch};
 
 use crate::fleet::host::cut_off;
@@ -23,11 +25,11 @@ use crate::{Error, Result, runtime};
 const STREAM: &str = "DESK";
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(15);
-const RECONNECT_PAUSE: Duration = Duration::from_millis(200);
+const RECONNECT_BACKOFF: Duration = Duration::from_millis(200);
 const HEARTBEAT: Duration = Duration::from_secs(5);
 /// How long an unused consumer is kept. It is created again when its host comes back.
-const ABANDONED: Duration = Duration::from_secs(7 * 24 * 3600);
-pub const PARCELS_AT_ONCE: usize = 16;
+const CONSUMER_LIFETIME: Duration = Duration::from_secs(7 * 24 * 3600);
+pub const BATCHES_AT_ONCE: usize = 16;
 
 pub struct Broker {
     pub fleet: Arc<Fleet>,
@@ -38,12 +40,11 @@ pub struct Broker {
 
 pub fn failed(cause: impl std::error::Error) -> Error {
     // The library's error names its own option, which would mean nothing to the user.
-    cut_off(&text::excerpt(
-        &cause.to_string().replace("require_tls(true)", "tls://"),
-        300,
-    ))
+    let cause = cause.to_string().replace("require_tls(true)", "tls://");
+    cut_off(&text::excerpt(&cause, 300))
 }
 
+/// Returns the subject of a channel's batches.
 pub fn log_subject(channel: &ChannelName) -> String {
     format!("desk.{channel}.log")
 }
@@ -70,6 +71,46 @@ fn unless_missing(found: Result<StreamMessage, RawMessageError>) -> Result<Optio
     }
 }
 
+/// Uses the user and password, or the token, that a server's address holds.
+fn with_login(options: ConnectOptions, server: &ServerAddr) -> ConnectOptions {
+    let decode = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
+    match (server.username(), server.password()) {
+        (Some(user), Some(password)) => options.user_and_password(decode(user), decode(password)),
+        (Some(token), None) => options.token(decode(token)),
+        (None, _) => options,
+    }
+}
+
+async fn with_credentials(
+    mut options: ConnectOptions,
+    credentials: Credentials,
+) -> Result<ConnectOptions> {
+    if let Some(path) = credentials.creds {
+        options = options
+            .credentials_file(&path)
+            .await
+            .map_err(|cause| Error::io("read", &path, cause))?;
+    }
+    if let Some(ca) = credentials.ca {
+        options = options.add_root_certificates(ca);
+    }
+    if let Some(cert) = credentials.cert
+        && let Some(key) = credentials.key
+    {
+        options = options.add_client_certificate(cert, key);
+    }
+    Ok(options)
+}
+
+fn drops_old_messages(config: &stream::Config) -> bool {
+    let can_fill_up = config.max_bytes > 0 || config.max_messages > 0;
+    let drops_when_full = can_fill_up && config.discard == stream::DiscardPolicy::Old;
+    drops_when_full
+        || !config.max_age.is_zero()
+        || config.max_messages_per_subject > 0
+        || config.retention != stream::RetentionPolicy::Limits
+}
+
 impl Broker {
     pub fn new(fleet: Arc<Fleet>) -> Self {
         Self {
@@ -88,8 +129,25 @@ impl Broker {
             .map(|url| url.parse())
             .collect::<Result<Vec<ServerAddr>, _>>()
             .map_err(failed)?;
+
+        let mut options = self.options(&servers);
+        if let Some(first) = servers.first() {
+            options = with_login(options, first);
+        }
+        options = with_credentials(options, self.fleet.credentials.clone()).await?;
+
+        options.connect(&servers).await.map_err(|error| {
+            let causes = std::iter::successors(error.source(), |&cause| cause.source());
+            match causes.last() {
+                Some(root_cause) => failed(root_cause),
+                None => failed(&error),
+            }
+        })
+    }
+
+    fn options(&self, servers: &[ServerAddr]) -> ConnectOptions {
         let losses = self.losses.clone();
-        let mut options = ConnectOptions::new()
+        ConnectOptions::new()
             .name(format!("desk {}", self.fleet.host))
             .connection_timeout(CONNECT_TIMEOUT)
             .ping_interval(HEARTBEAT)
@@ -97,7 +155,7 @@ impl Broker {
             .require_tls(servers.iter().any(ServerAddr::tls_required))
             .reconnect_delay_callback(|attempts| {
                 if attempts > 1 {
-                    RECONNECT_PAUSE
+                    RECONNECT_BACKOFF
                 } else {
                     Duration::ZERO
                 }
@@ -107,51 +165,16 @@ impl Broker {
                     losses.send_modify(|count| *count += 1);
                 }
                 async {}
-            });
-        let decoded = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
-        match servers
-            .first()
-            .map(|first| (first.username(), first.password()))
-        {
-            Some((Some(user), Some(password))) => {
-                options = options.user_and_password(decoded(user), decoded(password));
-            }
-            Some((Some(token), None)) => options = options.token(decoded(token)),
-            _ => {}
-        }
-        let Credentials {
-            creds,
-            ca,
-            cert,
-            key,
-        } = self.fleet.credentials.clone();
-        if let Some(path) = creds {
-            options = options
-                .credentials_file(&path)
-                .await
-                .map_err(|cause| Error::io("read", &path, cause))?;
-        }
-        options = ca
-            .into_iter()
-            .fold(options, ConnectOptions::add_root_certificates);
-        options = cert
-            .zip(key)
-            .into_iter()
-            .fold(options, |options, (cert, key)| {
-                options.add_client_certificate(cert, key)
-            });
-        options.connect(&servers).await.map_err(|error| {
-            let root = std::iter::successors(error.source(), |&cause| cause.source()).last();
-            root.map_or_else(|| failed(&error), failed)
-        })
+            })
     }
 
     /// Returns the client. Once it has connected, it reconnects by itself.
     pub async fn client(&self) -> Result<Client> {
         let client = self.client.get_or_try_init(|| self.connect()).await?;
-        (client.connection_state() == State::Connected)
-            .then(|| client.clone())
-            .ok_or_else(|| cut_off("the broker does not answer"))
+        if client.connection_state() != State::Connected {
+            return Err(cut_off("the broker does not answer"));
+        }
+        Ok(client.clone())
     }
 
     async fn context(&self) -> Result<Context> {
@@ -169,22 +192,9 @@ impl Broker {
         };
         let context = self.context().await?;
         let stream = context.get_or_create_stream(config).await.map_err(failed)?;
-        let stream::Config {
-            max_age,
-            max_bytes,
-            max_messages,
-            max_messages_per_subject,
-            retention,
-            discard,
-            ..
-        } = &stream.cached_info().config;
-        let drops_when_full =
-            *max_bytes.max(max_messages) > 0 && *discard == stream::DiscardPolicy::Old;
-        if drops_when_full
-            || !max_age.is_zero()
-            || *max_messages_per_subject > 0
-            || *retention != stream::RetentionPolicy::Limits
-        {
+
+        let config = &stream.cached_info().config;
+        if drops_old_messages(config) {
             let error = Error::refused(format!(
                 "the stream {STREAM} drops old messages, which a host that is away would miss"
             ));
@@ -192,15 +202,13 @@ impl Broker {
                 error.hint("remove its limits, or have it discard new messages when it is full")
             );
         }
-        let of_stream = usize::try_from(stream.cached_info().config.max_message_size)
-            .ok()
-            .filter(|it| *it > 0);
-        let max_payload = self
-            .client()
-            .await?
-            .server_info()
-            .max_payload
-            .min(of_stream.unwrap_or(usize::MAX));
+
+        let mut max_payload = self.client().await?.server_info().max_payload;
+        if let Ok(stream_limit) = usize::try_from(config.max_message_size)
+            && stream_limit > 0
+        {
+            max_payload = max_payload.min(stream_limit);
+        }
         Ok(JetStream {
             stream,
             context,
@@ -222,17 +230,13 @@ impl JetStream {
         let message = PublishMessage::build()
             .message_id(id)
             .payload(payload.into());
-        Ok(self
-            .context
-            .send_publish(subject, message)
-            .await
-            .map_err(failed)?
-            .await
-            .map_err(failed)?
-            .sequence)
+        let sent = self.context.send_publish(subject, message).await.map_err(failed)?;
+        let acknowledgement = sent.await.map_err(failed)?;
+        Ok(acknowledgement.sequence)
     }
 
-    /// Publishes only if the subject's last message is still the one at `last` (0 for none).
+    /// Publishes only if the subject's last message is still the one at `last` (0 for none). Returns
+    /// the new stream position, or `None` if another message has come first.
     pub async fn publish_after(
         &self,
         subject: String,
@@ -242,25 +246,46 @@ impl JetStream {
         let message = PublishMessage::build()
             .expected_last_subject_sequence(last)
             .payload(payload.into());
-        match self
-            .context
-            .send_publish(subject, message)
-            .await
-            .map_err(failed)?
-            .await
-        {
+        let sent = self.context.send_publish(subject, message).await.map_err(failed)?;
+        match sent.await {
+            Ok(acknowledgement) => Ok(Some(acknowledgement.sequence)),
             Err(error) if error.kind() == PublishErrorKind::WrongLastSequence => Ok(None),
-            stored => Ok(Some(stored.map_err(failed)?.sequence)),
+            Err(error) => Err(failed(error)),
         }
+    }
+
+    /// Like [`Self::publish_after`], with a value as JSON.
+    pub async fn publish_json_after(
+        &self,
+        subject: &str,
+        last: u64,
+        value: &impl Serialize,
+    ) -> Result<Option<u64>> {
+        let payload = serde_json::to_vec(value).map_err(|cause| Error::failed(cause.to_string()))?;
+        self.publish_after(subject.into(), last, payload).await
     }
 
     pub async fn last(&self, subject: &str) -> Result<Option<StreamMessage>> {
         unless_missing(self.stream.get_last_raw_message_by_subject(subject).await)
     }
 
-    pub async fn id_at(&self, sequence: u64) -> Result<Option<String>> {
-        Ok(unless_missing(self.stream.get_raw_message(sequence).await)?
-            .map(|message| id_in(Some(&message.headers))))
+    /// Returns the stream position of a subject's last message, which is 0 if there is none.
+    pub async fn last_position(&self, subject: &str) -> Result<u64> {
+        Ok(self.last(subject).await?.map_or(0, |last| last.sequence))
+    }
+
+    /// Returns [`Self::last_position`], and the value of that message if it is a valid `T`.
+    pub async fn last_json<T: DeserializeOwned>(&self, subject: &str) -> Result<(u64, Option<T>)> {
+        let Some(last) = self.last(subject).await? else {
+            return Ok((0, None));
+        };
+        Ok((last.sequence, serde_json::from_slice(&last.payload).ok()))
+    }
+
+    /// Whether the stream still has the message with this id at this position.
+    pub async fn has_message(&self, position: u64, id: &str) -> Result<bool> {
+        let message = unless_missing(self.stream.get_raw_message(position).await)?;
+        Ok(message.is_some_and(|message| id_in(Some(&message.headers)) == id))
     }
 
     /// Recreates the consumer at the home's position. The old consumer would redeliver what was in
@@ -275,13 +300,13 @@ impl JetStream {
                 start_sequence: after + 1,
             },
             ack_policy: AckPolicy::All,
-            inactive_threshold: ABANDONED,
+            inactive_threshold: CONSUMER_LIFETIME,
             ..Default::default()
         };
         let consumer = self.stream.create_consumer(config).await.map_err(failed)?;
         consumer
             .stream()
-            .max_messages_per_batch(PARCELS_AT_ONCE)
+            .max_messages_per_batch(BATCHES_AT_ONCE)
             .heartbeat(HEARTBEAT)
             .expires(6 * HEARTBEAT)
             .messages()

@@ -1,68 +1,107 @@
-//! `status` across hosts: only a member's own host knows what is held, and what is read.
+//! Asks other hosts for a message's receipts, and answers them. Only a member's own host knows what
+//! is held for that member, and what it has read.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures::StreamExt;
+use futures::future::join_all;
 use tokio::runtime::Handle;
 use tokio::time::{sleep, timeout};
 
+use super::broker::Broker;
 use super::links::{Links, LinksState};
+use crate::Result;
 use crate::error::Kind;
 use crate::fleet::host::FleetHost;
 use crate::ops::message::status;
 use crate::ports::Parts;
 use crate::protocol::message::marks::Address;
 use crate::protocol::message::receipt::{Receipt, ReceiptState};
-use crate::protocol::{Conversation, HostName, MessageId};
+use crate::protocol::{Channel, Conversation, HostName, MessageId};
 use crate::runtime::blocking;
-use crate::store::Storage;
+use crate::store::{Home, Storage};
 
-const PATIENCE: Duration = Duration::from_secs(1);
+const REPLY_TIMEOUT: Duration = Duration::from_secs(1);
+const CONNECT_BACKOFF: Duration = Duration::from_secs(1);
+
+/// A host's receipts for a message, or `None` if the message has not reached that host.
+type InquiryReply = Option<Vec<Receipt>>;
 
 /// Returns a host's inquiry subject. It is outside the stream's subjects, so nothing is stored.
 fn subject(host: &HostName) -> String {
     format!("desk-status.{host}")
 }
 
-pub async fn answer(shared: Arc<LinksState>, site: Arc<dyn FleetHost>) -> Option<()> {
+/// Answers other hosts' inquiries, for as long as the subscription lasts.
+pub async fn serve(state: Arc<LinksState>, server: Arc<dyn FleetHost>) {
     let client = loop {
-        match shared.broker.client().await {
+        match state.broker.client().await {
             Ok(client) => break client,
-            Err(_) => sleep(PATIENCE).await,
+            Err(_) => sleep(CONNECT_BACKOFF).await,
         }
     };
-    let mut requests = client
-        .subscribe(subject(&shared.broker.fleet.host))
-        .await
-        .ok()?;
-    loop {
-        let request = requests.next().await?;
-        let about = serde_json::from_slice::<Address>(&request.payload).ok();
-        let about = about.filter(|about| shared.bridge.port(&about.conversation.channel).is_some());
-        let Some((Address { conversation, id }, reply)) = about.zip(request.reply) else {
-            continue;
-        };
-        let disk = shared.disk.clone();
-        let site = site.clone();
-        let found = match blocking(move || {
-            status::receipts(
-                disk.home(),
-                &Parts::standard(disk.home()),
-                &conversation,
-                &id,
-                &site.statuses()?,
-            )
-        })
-        .await
+    let Ok(mut requests) = client.subscribe(subject(&state.broker.fleet.host)).await else {
+        return;
+    };
+
+    while let Some(request) = requests.next().await {
+        if let Some(reply_subject) = request.reply
+            && let Some(reply) = answer(&state, server.clone(), &request.payload).await
         {
-            Err(error) if error.kind != Kind::NotFound => continue,
-            found => found.ok(),
+            let _ = client.publish(reply_subject, reply.into()).await;
+        }
+    }
+}
+
+/// Returns the encoded reply, or `None` if the request is to go unanswered.
+async fn answer(state: &LinksState, server: Arc<dyn FleetHost>, request: &[u8]) -> Option<Vec<u8>> {
+    let message: Address = serde_json::from_slice(request).ok()?;
+    // Other hosts may ask only about shared channels.
+    state.bridge.port(&message.conversation.channel)?;
+
+    let disk = state.disk.clone();
+    let found = blocking(move || local_receipts(disk.home(), &*server, &message)).await;
+    let reply: InquiryReply = match found {
+        Ok(receipts) => Some(receipts),
+        Err(error) if error.kind == Kind::NotFound => None,
+        Err(_) => return None,
+    };
+    serde_json::to_vec(&reply).ok()
+}
+
+fn local_receipts(home: &Home, server: &dyn FleetHost, message: &Address) -> Result<Vec<Receipt>> {
+    let parts = Parts::standard(home);
+    let statuses = server.statuses()?;
+    status::receipts(home, &parts, &message.conversation, &message.id, &statuses)
+}
+
+/// Returns `None` if the host gives no usable reply.
+async fn ask(broker: &Broker, host: &HostName, message: &Address) -> Option<InquiryReply> {
+    let client = broker.client().await.ok()?;
+    let request = serde_json::to_vec(message).ok()?;
+    let reply = client.request(subject(host), request.into()).await.ok()?;
+    serde_json::from_slice(&reply.payload).ok()
+}
+
+/// Returns the host of a receipt's member, unless that is this host.
+fn remote_host<'a>(channel: &'a Channel, receipt: &Receipt) -> Option<&'a HostName> {
+    let location = channel.member(&receipt.member)?.away.as_ref()?;
+    Some(&location.host)
+}
+
+fn update_receipt(receipt: &mut Receipt, host: &HostName, reply: &InquiryReply) {
+    let Some(theirs) = reply else {
+        receipt.state = ReceiptState::Queued;
+        receipt.reason = Some(format!("on its way to {host}"));
+        return;
+    };
+    if let Some(theirs) = theirs.iter().find(|theirs| theirs.member == receipt.member) {
+        *receipt = Receipt {
+            session_id: None,
+            ..theirs.clone()
         };
-        let _ = client
-            .publish(reply, serde_json::to_vec(&found).ok()?.into())
-            .await;
     }
 }
 
@@ -76,50 +115,27 @@ impl Links {
         let Ok(channel) = disk.channel(&at.channel) else {
             return;
         };
-        let host_of =
-            |receipt: &Receipt| Some(&channel.member(&receipt.member)?.away.as_ref()?.host);
-        let about = Address {
+
+        let message = Address {
             conversation: at.clone(),
             id: id.clone(),
         };
-        let ask = async |host: &HostName| {
-            let reply = broker
-                .client()
-                .await
-                .ok()?
-                .request(subject(host), serde_json::to_vec(&about).ok()?.into())
-                .await
-                .ok()?;
-            serde_json::from_slice::<Option<Vec<Receipt>>>(&reply.payload).ok()
-        };
-        let hosts: BTreeSet<_> = receipts.iter().filter_map(host_of).collect();
-        let asked = hosts
-            .into_iter()
-            .map(async |host| Some((host, timeout(PATIENCE, ask(host)).await.ok()??)));
-        for (host, theirs) in Handle::current()
-            .block_on(futures::future::join_all(asked))
-            .into_iter()
-            .flatten()
-        {
-            for receipt in receipts
-                .iter_mut()
-                .filter(|receipt| host_of(receipt) == Some(host))
-            {
-                match theirs
-                    .as_ref()
-                    .map(|theirs| theirs.iter().find(|other| other.member == receipt.member))
-                {
-                    Some(Some(other)) => {
-                        *receipt = Receipt {
-                            session_id: None,
-                            ..other.clone()
-                        }
-                    }
-                    Some(None) => {}
-                    None => {
-                        (receipt.state, receipt.reason) =
-                            (ReceiptState::Queued, Some(format!("on its way to {host}")));
-                    }
+        let hosts: BTreeSet<_> = receipts
+            .iter()
+            .filter_map(|receipt| remote_host(&channel, receipt))
+            .collect();
+        let replies = Handle::current().block_on(async {
+            let inquiries = hosts.iter().map(|host| timeout(REPLY_TIMEOUT, ask(broker, host, &message)));
+            join_all(inquiries).await
+        });
+
+        for (host, reply) in hosts.into_iter().zip(replies) {
+            let Ok(Some(reply)) = reply else {
+                continue;
+            };
+            for receipt in &mut *receipts {
+                if remote_host(&channel, receipt) == Some(host) {
+                    update_receipt(receipt, host, &reply);
                 }
             }
         }

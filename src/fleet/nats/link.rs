@@ -5,66 +5,43 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use async_nats::jetstream::Message;
+use async_nats::jetstream::consumer::pull;
 use futures::StreamExt;
-use serde::{Deserialize, Serialize};
+use futures::stream::ReadyChunks;
 use tokio::runtime::Handle;
 use tokio::sync::watch;
 use tokio::time::sleep;
 
 use super::boards::SharedBoard;
-use super::broker::{self, Broker, JetStream, PARCELS_AT_ONCE, failed};
-use super::roster::{Here, Patch};
+use super::broker::{BATCHES_AT_ONCE, Broker, JetStream, failed, log_subject};
+use super::links::LinkPhase;
+use super::progress::LinkProgress;
+use super::roster::LocalHost;
 use crate::error::Kind;
 use crate::fleet::bridge::{Contact, Port};
 use crate::fleet::host::{FleetHost, cut_off};
-use crate::protocol::{Conversation, MessageId, Place};
+use crate::protocol::{Conversation, Line, MessageId, Routing};
 use crate::store::fleet::config::no_host_has;
-use crate::store::{Disk, FleetFiles, OpenQuestion};
+use crate::store::{Disk, OpenQuestion};
 use crate::{Error, Result};
 
-const RETRY_PAUSE: Duration = Duration::from_millis(250);
+/// The pause after the broker has failed.
+const BROKER_BACKOFF: Duration = Duration::from_millis(250);
 /// The pause after a failure that is not the broker's, such as a full disk.
-const TROUBLE_PAUSE: Duration = Duration::from_secs(2);
-/// A host that is killed just after an event has sent no note of it.
-const BOARD_CHECK: Duration = Duration::from_secs(10);
+const LOCAL_BACKOFF: Duration = Duration::from_secs(2);
+/// The board is checked this often even with no note, since a host that is killed just after an event
+/// sends none.
+const BOARD_CHECK_INTERVAL: Duration = Duration::from_secs(10);
 
 /// Applying a batch twice does no harm, so progress is saved only this often.
-const SAVE_EVERY: Duration = Duration::from_secs(1);
+const SAVE_INTERVAL: Duration = Duration::from_secs(1);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum LinkPhase {
-    Running,
-    Stopping,
-    Stopped,
-}
-
-#[derive(Clone, Default, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
-pub struct LinkProgress {
-    /// The last batch that has been applied.
-    pub position: u64,
-    /// The position and id of the last batch that we sent or saw. If that batch is gone, the broker
-    /// has lost data.
-    pub witness: Option<(u64, String)>,
-    /// By the broker's clock, in nanoseconds: when the last batch that we applied was stored.
-    pub seen_until: i64,
-    /// The value of `seen_until` when the broker last lost data. What the broker still has from
-    /// before then is older than our files.
-    pub outdated_until: i64,
-    /// The last edits and deletes, newest first, with their batches' places and ids.
-    pub revised: VecDeque<(Place, u64, String)>,
-    /// What the stream held when we joined.
-    pub history_until: Option<u64>,
-    /// Whether our own history has been published to the stream.
-    pub is_seeded: bool,
-    pub roster: Patch,
-}
-
+/// The thread that keeps one shared channel in step.
 pub struct ChannelLink {
     pub disk: Disk,
     pub port: Arc<Port>,
     pub broker: Arc<Broker>,
-    pub site: Arc<dyn FleetHost>,
+    pub server: Arc<dyn FleetHost>,
     pub phase: watch::Receiver<LinkPhase>,
     pub runtime: Handle,
 }
@@ -75,22 +52,31 @@ pub struct LinkSession<'a> {
     pub stream: JetStream,
     losses: watch::Receiver<u64>,
     pub progress: LinkProgress,
-    /// Since when progress has not been saved.
-    pub unsaved: Option<Instant>,
-    /// Our own batches that we have not yet received back from the stream.
-    pub own: BTreeSet<u64>,
-    /// The positions in `own` of the last roster change and, below, of the edits and deletes.
+    unsaved_since: Option<Instant>,
+    /// How many batches the consumer has delivered.
+    pub batches_received: u64,
+    /// The positions of our own batches that we have not yet received back from the stream.
+    pub own_batches: BTreeSet<u64>,
+    /// The position of the last roster change that we sent.
     pub roster_sent: u64,
+    /// The file name and the position of each edit and delete that we sent, until it is received back.
     pub revisions_sent: Vec<(String, u64)>,
-    /// The name that each sent file has among the hosts.
+    /// The name that each attachment was sent under, or `None` if it could not be sent.
     pub files_sent: HashMap<String, Option<String>>,
-    /// Other hosts' questions, so that our notices say where to answer.
-    pub questions: VecDeque<(Instant, MessageId, OpenQuestion)>,
+    /// Other hosts' open questions, newest first.
+    pub remote_questions: VecDeque<RemoteQuestion>,
+    /// Our own open questions, as the other hosts know them.
+    pub own_questions: BTreeSet<MessageId>,
     /// When the task board is next compared with the stream. Each of its events has a note, so
     /// a note from another host makes that due at once.
     pub board_due: Instant,
-    /// Our own open questions, as the other hosts know them.
-    pub asked: BTreeSet<MessageId>,
+}
+
+/// Another host's question. It is held open here too, so that our notices say where to answer.
+pub struct RemoteQuestion {
+    pub id: MessageId,
+    pub opened_at: Instant,
+    pub _guard: OpenQuestion,
 }
 
 fn stopped() -> Error {
@@ -98,8 +84,8 @@ fn stopped() -> Error {
 }
 
 impl ChannelLink {
-    /// Gives up when the phase reaches `limit`.
-    fn until<T>(&self, limit: LinkPhase, work: impl Future<Output = Result<T>>) -> Result<T> {
+    /// Blocks until `work` is done, but gives up when the phase reaches `limit`.
+    fn block_on<T>(&self, limit: LinkPhase, work: impl Future<Output = Result<T>>) -> Result<T> {
         let mut phase = self.phase.clone();
         self.runtime.block_on(async {
             tokio::select! {
@@ -110,63 +96,151 @@ impl ChannelLink {
         })
     }
 
-    pub fn here(&self) -> Here<'_> {
-        Here {
+    pub fn local_host(&self) -> LocalHost<'_> {
+        LocalHost {
             disk: &self.disk,
-            host: &self.port.host,
+            name: &self.port.host,
         }
     }
 
+    /// Runs one session after another, until the server stops.
     pub fn run(self) {
         let _entered = self.runtime.enter();
         while *self.phase.borrow() == LinkPhase::Running {
-            let Err(error) = self.open().and_then(LinkSession::run_and_save) else {
+            let Err(error) = self.open_session().and_then(LinkSession::run_and_save) else {
                 continue;
             };
-            let pause = match error.kind {
+            let backoff = match error.kind {
                 Kind::ClosedPipe => return,
-                Kind::NoServer => RETRY_PAUSE,
-                _ => TROUBLE_PAUSE,
+                Kind::NoServer => BROKER_BACKOFF,
+                _ => LOCAL_BACKOFF,
             };
-            let goes_on = format!("#{} goes on here, and catches up later", self.port.channel);
-            self.disk.home().report(&Error {
-                hint: error.hint.clone().or(Some(goes_on)),
-                ..error.clone()
-            });
-            self.port.contact.send_replace(Contact::Lost(error.message));
-            let _ = self.until(LinkPhase::Stopping, async {
-                sleep(pause).await;
+            self.report_lost_contact(error);
+
+            let _ = self.block_on(LinkPhase::Stopping, async {
+                sleep(backoff).await;
                 Ok(())
             });
         }
     }
 
-    fn open(&self) -> Result<LinkSession<'_>> {
+    fn report_lost_contact(&self, mut error: Error) {
+        if error.hint.is_none() {
+            let channel = &self.port.channel;
+            error = error.hint(format!("#{channel} goes on here, and catches up later"));
+        }
+        self.disk.home().report(&error);
+        self.port.contact.send_replace(Contact::Lost(error.message));
+    }
+
+    fn open_session(&self) -> Result<LinkSession<'_>> {
         self.port.adopt(&self.disk)?;
         let losses = self.broker.losses.subscribe();
-        let (own, revisions_sent, files_sent, questions, asked) = Default::default();
         Ok(LinkSession {
             link: self,
-            stream: self.until(LinkPhase::Stopping, self.broker.stream())?,
+            stream: self.block_on(LinkPhase::Stopping, self.broker.stream())?,
             losses,
             progress: self.port.files.read(Port::PROGRESS)?.unwrap_or_default(),
-            unsaved: None,
-            own,
+            unsaved_since: None,
+            batches_received: 0,
+            own_batches: BTreeSet::new(),
             roster_sent: 0,
-            revisions_sent,
-            files_sent,
-            questions,
-            asked,
+            revisions_sent: Vec::new(),
+            files_sent: HashMap::new(),
+            remote_questions: VecDeque::new(),
+            own_questions: BTreeSet::new(),
             board_due: Instant::now(),
         })
     }
 }
 
 impl LinkSession<'_> {
-    /// Gives up when the connection is lost, and does not wait for a timeout.
+    fn run_and_save(mut self) -> Result<()> {
+        let outcome = self.run();
+        if self.unsaved_since.is_none() {
+            return outcome;
+        }
+        let saved = self.save();
+        outcome.and(saved)
+    }
+
+    /// Returns `Ok` when the server stops, or the channel is no longer the one that it began with.
+    fn run(&mut self) -> Result<()> {
+        let ChannelLink { disk, port, .. } = self.link;
+        let subject = log_subject(&port.channel);
+        let mut has_channel = disk.has_sharing_mark(&port.channel)?.is_some();
+        let end = self.join(&subject)?;
+        if !has_channel && end == 0 {
+            disk.home().report(&no_host_has(&port.channel));
+        }
+
+        let consumer = format!("{}_{}", port.host, port.channel);
+        let feed = self.wait(self.stream.follow(consumer, subject, self.progress.position))?;
+        let mut feed = feed.ready_chunks(BATCHES_AT_ONCE);
+        let mut phase = self.link.phase.clone();
+        loop {
+            port.position.send_replace(self.progress.position);
+            // The phase is read before sending, so that a stopping link sends once more.
+            let is_stopping = *phase.borrow_and_update() > LinkPhase::Running;
+            if self.progress.position >= end {
+                if has_channel {
+                    self.send()?;
+                    self.follow_board();
+                }
+                port.contact.send_replace(Contact::InStep);
+            } else {
+                port.contact.send_replace(Contact::CatchingUp);
+            }
+            self.save_if_due()?;
+            if is_stopping {
+                return Ok(());
+            }
+
+            let batches = self.next_batches(&mut feed, &mut phase)?;
+            // The mark differs if the channel has been deleted, created or replaced meanwhile.
+            let expected_mark = if has_channel { Some(true) } else { None };
+            if disk.has_sharing_mark(&port.channel)? != expected_mark {
+                return Ok(());
+            }
+            let Some(last) = batches.last() else { continue };
+
+            if !has_channel {
+                disk.create_channel(&port.channel, &Line::default(), Routing::default())?;
+                disk.set_shared(&port.channel, true)?;
+                has_channel = true;
+            }
+            self.receive(&batches)?;
+            self.wait(async { last.ack().await.map_err(|cause| failed(&*cause)) })?;
+        }
+    }
+
+    /// Waits for batches from the stream. Returns none if there may be other work to do.
+    fn next_batches(
+        &self,
+        feed: &mut ReadyChunks<pull::Stream>,
+        phase: &mut watch::Receiver<LinkPhase>,
+    ) -> Result<Vec<Message>> {
+        // Nothing signals that one of our questions has ended, so the link polls while one is open.
+        let must_poll = self.unsaved_since.is_some() || !self.own_questions.is_empty();
+        let batches = self.wait(async {
+            tokio::select! {
+                batches = feed.next() => {
+                    batches.ok_or_else(|| cut_off("the broker has ended our consumer"))
+                }
+                () = self.link.port.nudge.notified() => Ok(Vec::new()),
+                () = sleep(SAVE_INTERVAL), if must_poll => Ok(Vec::new()),
+                () = sleep(BOARD_CHECK_INTERVAL) => Ok(Vec::new()),
+                _ = phase.changed() => Ok(Vec::new()),
+            }
+        })?;
+        batches.into_iter().map(|batch| batch.map_err(failed)).collect()
+    }
+
+    /// Blocks until `work` is done. It gives up when the connection is lost, and does not wait for a
+    /// timeout.
     pub fn wait<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
         let mut losses = self.losses.clone();
-        self.link.until(LinkPhase::Stopped, async {
+        self.link.block_on(LinkPhase::Stopped, async {
             tokio::select! {
                 _ = losses.changed() => Err(cut_off("the connection to the broker was lost")),
                 done = work => done,
@@ -174,175 +248,46 @@ impl LinkSession<'_> {
         })
     }
 
-    pub fn witness(&mut self, place: u64, id: String) {
-        self.progress.witness = self.progress.witness.take().max(Some((place, id)));
-        self.unsaved.get_or_insert_with(Instant::now);
+    /// Records a batch that was sent or received, by which a later session detects lost data.
+    pub fn note_batch(&mut self, position: u64, id: String) {
+        let batch = Some((position, id));
+        if batch > self.progress.newest_batch {
+            self.progress.newest_batch = batch;
+        }
+        self.unsaved_since.get_or_insert_with(Instant::now);
     }
 
     pub fn save(&mut self) -> Result<()> {
-        self.unsaved = None;
-        self.link
-            .port
-            .files
-            .write(Port::PROGRESS, self.progress.clone())
+        self.unsaved_since = None;
+        let files = &self.link.port.files;
+        files.write(Port::PROGRESS, self.progress.clone())
     }
 
-    /// The broker has lost data. Our files stand, and all that it may lack is sent again.
-    fn start_over(&mut self) -> Result<()> {
-        let ChannelLink { disk, port, .. } = self.link;
-        disk.home().report(
-            &Error::failed(format!("the broker has lost some of #{}", port.channel))
-                .hint("this host sends it again"),
-        );
-        for (Place { file, id }, place, batch) in &self.progress.revised {
-            if self.wait(self.stream.id_at(*place))?.as_ref() == Some(batch) {
-                break;
-            }
-            disk.revise_again(&Conversation::new(&port.channel, file.clone()), id)?;
+    fn save_if_due(&mut self) -> Result<()> {
+        match self.unsaved_since {
+            Some(since) if since.elapsed() >= SAVE_INTERVAL => self.save(),
+            _ => Ok(()),
         }
-        let seen_until = self.progress.seen_until;
-        self.progress = LinkProgress {
-            history_until: Some(0),
-            seen_until,
-            outdated_until: seen_until,
-            ..LinkProgress::default()
+    }
+
+    /// Brings the task board up to date, if that is due. A failure is only reported, so that messages
+    /// keep flowing.
+    pub fn follow_board(&mut self) {
+        if Instant::now() < self.board_due {
+            return;
+        }
+        self.board_due = Instant::now() + BOARD_CHECK_INTERVAL;
+
+        let ChannelLink { disk, port, server, .. } = self.link;
+        let board = SharedBoard {
+            disk,
+            port,
+            stream: &self.stream,
         };
-        Ok(())
-    }
-
-    /// Joins the channel's stream, and returns the position where the stream ends.
-    fn join(&mut self, subject: &str) -> Result<u64> {
-        let ChannelLink { disk, port, .. } = self.link;
-        if port.files.read::<bool>(FleetFiles::HAS_LEFT)?.is_some() {
-            if disk.has_sharing_mark(&port.channel)?.is_some() {
-                Patch::default().apply(
-                    self.link.here(),
-                    &port.channel,
-                    &self.progress.roster.of_other_hosts(&port.host),
-                )?;
-            }
-            (self.progress.history_until, self.progress.is_seeded) = (None, false);
-            self.save()
-                .and_then(|()| port.files.remove(FleetFiles::HAS_LEFT))?;
-        }
-        if let Some((place, id)) = &self.progress.witness
-            && self.wait(self.stream.id_at(*place))?.as_ref() != Some(id)
+        if let Some((_, has_changed)) = disk.home().or_report(board.catch_up())
+            && has_changed
         {
-            self.start_over()?;
-        }
-        let end = self
-            .wait(self.stream.last(subject))?
-            .map_or(0, |last| last.sequence);
-        self.progress.history_until.get_or_insert(end);
-        if !self.progress.is_seeded {
-            self.save()?;
-            self.seed()?;
-            self.progress.is_seeded = true;
-            self.save()?;
-        }
-        Ok(end)
-    }
-
-    /// Trouble with the board holds only the board.
-    pub(super) fn follow_board(&mut self) {
-        let ChannelLink {
-            disk, port, site, ..
-        } = self.link;
-        if self.board_due <= Instant::now() {
-            self.board_due = Instant::now() + BOARD_CHECK;
-            let caught_up = SharedBoard {
-                disk,
-                port,
-                stream: &self.stream,
-            }
-            .catch_up();
-            if disk
-                .home()
-                .or_report(caught_up)
-                .is_some_and(|(_, has_changed)| has_changed)
-            {
-                site.changed(Conversation::root(&port.channel));
-            }
-        }
-    }
-
-    fn run_and_save(mut self) -> Result<()> {
-        let outcome = self.run();
-        if self.unsaved.is_some() {
-            outcome.and(self.save())
-        } else {
-            outcome
-        }
-    }
-
-    /// Returns `Ok` when the server stops, or the channel is no longer the one that it began with.
-    fn run(&mut self) -> Result<()> {
-        let (ChannelLink { disk, port, .. }, subject) =
-            (self.link, broker::log_subject(&self.link.port.channel));
-        let (mut exists, end) = (
-            disk.has_sharing_mark(&port.channel)?.is_some(),
-            self.join(&subject)?,
-        );
-        if !exists && end == 0 {
-            disk.home().report(&no_host_has(&port.channel));
-        }
-        let feed = self.stream.follow(
-            format!("{}_{}", port.host, port.channel),
-            subject,
-            self.progress.position,
-        );
-        let (mut feed, mut count, mut phase) = (
-            self.wait(feed)?.ready_chunks(PARCELS_AT_ONCE),
-            0,
-            self.link.phase.clone(),
-        );
-        loop {
-            port.position.send_replace(self.progress.position);
-            let (is_stopping, is_caught_up) = (
-                *phase.borrow_and_update() > LinkPhase::Running,
-                self.progress.position >= end,
-            );
-            if is_caught_up && exists {
-                self.send()?;
-                self.follow_board();
-            }
-            port.contact.send_replace(if is_caught_up {
-                Contact::InStep
-            } else {
-                Contact::CatchingUp
-            });
-            if self
-                .unsaved
-                .is_some_and(|since| since.elapsed() >= SAVE_EVERY)
-            {
-                self.save()?;
-            }
-            if is_stopping {
-                return Ok(());
-            }
-            let batches = self.wait(async {
-                tokio::select! {
-                    batches = feed.next() => batches.ok_or_else(|| cut_off("the broker has ended our consumer")),
-                    () = port.nudge.notified() => Ok(Vec::new()),
-                    () = sleep(SAVE_EVERY), if self.unsaved.is_some() || !self.asked.is_empty() => Ok(Vec::new()),
-                    () = sleep(BOARD_CHECK) => Ok(Vec::new()),
-                    _ = phase.changed() => Ok(Vec::new()),
-                }
-            })?;
-            let batches = batches
-                .into_iter()
-                .collect::<Result<Vec<Message>, _>>()
-                .map_err(failed)?;
-            if disk.has_sharing_mark(&port.channel)? != exists.then_some(true) {
-                return Ok(());
-            }
-            let Some(last) = batches.last() else { continue };
-            if !std::mem::replace(&mut exists, true) {
-                disk.create_channel(&port.channel, &Default::default(), Default::default())?;
-                disk.set_shared(&port.channel, true)?;
-            }
-            self.receive(&batches, &mut count)?;
-            self.wait(async { last.ack().await.map_err(|cause| failed(&*cause)) })?;
+            server.changed(Conversation::root(&port.channel));
         }
     }
 }

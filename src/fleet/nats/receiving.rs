@@ -1,4 +1,4 @@
-//! Applies the stream to this home. Every step can be done twice.
+//! Applies the stream to this home. Each step is safe to repeat.
 
 use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, Instant};
@@ -9,7 +9,7 @@ use jiff::Timestamp;
 
 use super::batch::{JobEnd, Payload, PayloadBatch};
 use super::broker::{failed, id_in};
-use super::link::{ChannelLink, LinkSession};
+use super::link::{ChannelLink, LinkSession, RemoteQuestion};
 use crate::fleet::bridge::MessageOrigin;
 use crate::fleet::host::{Closing, cut_off};
 use crate::platform::clock;
@@ -20,67 +20,101 @@ use crate::store::{EngineFiles, Storage, Store, Waiter};
 use crate::{Error, Result};
 
 /// How long another host's question stays open, since a killed host cannot say that it ended.
-const QUESTION_LIFE: Duration = Duration::from_secs(600);
+const QUESTION_LIFETIME: Duration = Duration::from_secs(600);
 const MAX_QUESTIONS: usize = 64;
 /// How many edits and deletes are kept to send again, should the broker lose them.
 const REVISIONS_KEPT: usize = 200;
 
 /// Changes that are gathered to share one write. Threads sort after the main conversation.
 #[derive(Default)]
-struct Gathered {
+struct PendingWrites {
     messages: BTreeMap<FileName, Vec<(Message, MessageOrigin)>>,
     endings: Vec<JobEnd>,
 }
 
+/// Where and when the broker stored a batch.
+struct StoredBatch {
+    position: u64,
+    id: String,
+    /// The time is in nanoseconds, by the broker's clock.
+    stored_at: i64,
+}
+
 impl LinkSession<'_> {
-    /// `count` is how many the consumer has handed us before.
-    pub fn receive(&mut self, batches: &[jetstream::Message], count: &mut u64) -> Result<()> {
-        let mut gathered = Gathered::default();
-        let mut reached = None::<(u64, String, i64)>;
-        for batch in batches {
-            let info = batch.info().map_err(|cause| failed(&*cause))?;
-            let sequence = info.stream_sequence;
-            *count += 1;
-            if info.consumer_sequence != *count {
-                return Err(cut_off("a message from the broker went missing"));
-            }
-            if sequence
-                <= reached
-                    .as_ref()
-                    .map_or(self.progress.position, |(position, ..)| *position)
-            {
-                continue;
-            }
-            let id = id_in(batch.headers.as_ref());
-            let stored_at = i64::try_from(info.published.unix_timestamp_nanos()).unwrap_or(0);
-            reached = Some((sequence, id.clone(), stored_at));
-            let is_known = self.own.remove(&sequence) || stored_at <= self.progress.outdated_until;
-            let is_history = Some(sequence) <= self.progress.history_until;
-            self.forget_revisions_through(sequence)?;
-            for news in PayloadBatch::open(&batch.payload)? {
-                if let Ok(Payload::Edit { place, .. } | Payload::Delete(place)) = &news {
-                    self.progress.revised.truncate(REVISIONS_KEPT - 1);
-                    self.progress
-                        .revised
-                        .push_front((place.clone(), sequence, id.clone()));
-                }
-                match news {
-                    Ok(Payload::Roster(patch)) if is_known => self.progress.roster.add(patch),
-                    Ok(_) if is_known => {}
-                    Ok(news) => self.take(news, is_history, &mut gathered)?,
-                    Err(cause) => self.refuse(&cause),
-                }
+    pub fn receive(&mut self, batches: &[jetstream::Message]) -> Result<()> {
+        let mut pending = PendingWrites::default();
+        let mut last_applied: Option<StoredBatch> = None;
+        for message in batches {
+            let batch = self.check_order(message)?;
+            let applied_until = match &last_applied {
+                Some(last) => last.position,
+                None => self.progress.position,
+            };
+            if batch.position > applied_until {
+                self.apply_batch(&batch, &message.payload, &mut pending)?;
+                last_applied = Some(batch);
             }
         }
-        self.write(&mut gathered)?;
-        if let Some((position, id, stored_at)) = reached {
-            (self.progress.position, self.progress.seen_until) = (position, stored_at);
-            self.witness(position, id);
+
+        // The position moves only once all is written.
+        self.flush(&mut pending)?;
+        if let Some(last) = last_applied {
+            self.progress.position = last.position;
+            self.progress.seen_until = last.stored_at;
+            self.note_batch(last.position, last.id);
         }
         Ok(())
     }
 
-    fn refuse(&self, cause: &dyn std::fmt::Display) {
+    /// Counts a batch, and fails unless it is the consumer's next one.
+    fn check_order(&mut self, message: &jetstream::Message) -> Result<StoredBatch> {
+        let info = message.info().map_err(|cause| failed(&*cause))?;
+        self.batches_received += 1;
+        if info.consumer_sequence != self.batches_received {
+            return Err(cut_off("a message from the broker went missing"));
+        }
+        Ok(StoredBatch {
+            position: info.stream_sequence,
+            id: id_in(message.headers.as_ref()),
+            stored_at: i64::try_from(info.published.unix_timestamp_nanos()).unwrap_or(0),
+        })
+    }
+
+    fn apply_batch(
+        &mut self,
+        batch: &StoredBatch,
+        bytes: &[u8],
+        pending: &mut PendingWrites,
+    ) -> Result<()> {
+        let is_own = self.own_batches.remove(&batch.position);
+        let is_in_our_files = is_own || batch.stored_at <= self.progress.outdated_until;
+        let is_history = self.progress.history_until.is_some_and(|end| batch.position <= end);
+        self.forget_revisions_through(batch.position)?;
+
+        for payload in PayloadBatch::parse(bytes)? {
+            let payload = match payload {
+                Ok(payload) => payload,
+                Err(cause) => {
+                    self.report_skipped(&cause);
+                    continue;
+                }
+            };
+            if let Payload::Edit { place, .. } | Payload::Delete(place) = &payload {
+                let revised = &mut self.progress.revised;
+                revised.truncate(REVISIONS_KEPT - 1);
+                revised.push_front((place.clone(), batch.position, batch.id.clone()));
+            }
+
+            if !is_in_our_files {
+                self.apply_payload(payload, is_history, pending)?;
+            } else if let Payload::Roster(patch) = payload {
+                self.progress.roster.add(patch);
+            }
+        }
+        Ok(())
+    }
+
+    fn report_skipped(&self, cause: &dyn std::fmt::Display) {
         let channel = &self.link.port.channel;
         let cause = text::excerpt(&cause.to_string(), 200);
         self.link.disk.home().report(&Error::refused(format!(
@@ -88,29 +122,30 @@ impl LinkSession<'_> {
         )));
     }
 
-    fn take(&mut self, news: Payload, is_history: bool, gathered: &mut Gathered) -> Result<()> {
+    fn apply_payload(
+        &mut self,
+        payload: Payload,
+        is_history: bool,
+        pending: &mut PendingWrites,
+    ) -> Result<()> {
         let ChannelLink { disk, port, .. } = self.link;
-        let at = |place: &Place| Conversation::new(&port.channel, place.file.clone());
+        // These must take effect after the messages that came before them.
         if matches!(
-            news,
+            payload,
             Payload::Edit { .. } | Payload::Delete(_) | Payload::Roster(_) | Payload::Waiting(..)
         ) {
-            self.write(gathered)?;
+            self.flush(pending)?;
         }
-        match news {
-            Payload::Message {
-                place,
-                author,
-                timestamp,
-                at,
-                body,
-                carry,
-            } => {
+
+        match payload {
+            Payload::Message { place, author, timestamp, at, body, carry } => {
                 if author.is_desk() {
                     self.board_due = Instant::now();
                 }
-                let timestamp =
-                    at.map_or(timestamp.to_string(), |at| time::stamp(clock::local(at)));
+                let timestamp = match at {
+                    Some(instant) => time::stamp(clock::local(instant)),
+                    None => timestamp.to_string(),
+                };
                 let message = Message {
                     id: place.id,
                     author,
@@ -118,169 +153,148 @@ impl LinkSession<'_> {
                     at,
                     body: body.to_string(),
                 };
-                let origin = carry
-                    .filter(|_| !is_history)
-                    .map_or(MessageOrigin::History, MessageOrigin::Away);
-                gathered
-                    .messages
-                    .entry(place.file)
-                    .or_default()
-                    .push((message, origin));
+                let origin = match carry {
+                    Some(carry) if !is_history => MessageOrigin::Away(carry),
+                    _ => MessageOrigin::History,
+                };
+                let messages = pending.messages.entry(place.file).or_default();
+                messages.push((message, origin));
             }
-            Payload::Ending(ending) => gathered.endings.extend((!is_history).then_some(ending)),
-            Payload::Waiting(..) if is_history => {}
-            Payload::Waiting(id, true) => self.hold_open(&id),
-            Payload::Waiting(id, false) => self.questions.retain(|(_, held, _)| *held != id),
-            Payload::Edit { place, body } => self.revise(&at(&place), &place.id, Some(&body))?,
-            Payload::Delete(place) => self
-                .revise(&at(&place), &place.id, None)
-                .and_then(|()| port.forget(&[place]))?,
+            Payload::Ending(_) | Payload::Waiting(..) if is_history => {}
+            Payload::Ending(ending) => pending.endings.push(ending),
+            Payload::Waiting(id, true) => self.open_question(&id),
+            Payload::Waiting(id, false) => self.remote_questions.retain(|question| question.id != id),
+            Payload::Edit { place, body } => self.revise(&place, Some(&body))?,
+            Payload::Delete(place) => {
+                self.revise(&place, None)?;
+                port.forget(&[place])?;
+            }
             Payload::Roster(patch) => {
-                self.progress
-                    .roster
-                    .apply(self.link.here(), &port.channel, &patch)?;
-                self.progress.roster.add(patch);
+                let roster = &mut self.progress.roster;
+                roster.apply(self.link.local_host(), &port.channel, &patch)?;
+                roster.add(patch);
             }
             Payload::Chunk(chunk, text) => match BASE64_STANDARD.decode(text) {
                 Ok(bytes) => disk.import_chunk(&port.channel, &chunk, &bytes)?,
-                Err(cause) => self.refuse(&cause),
+                Err(cause) => self.report_skipped(&cause),
             },
         }
         Ok(())
     }
 
-    /// Applies another host's edit or delete, to the board's log too.
-    fn revise(&mut self, at: &Conversation, id: &MessageId, body: Option<&Body>) -> Result<()> {
-        let disk = &self.link.disk;
-        let was = disk
-            .message(at, id)
-            .ok()
-            .flatten()
-            .filter(Boards::may_have_copy);
-        disk.revise(at, id, body)?;
-        if let Some(was) = was {
+    /// Applies another host's edit, or its delete if there is no body, to the board's log too.
+    fn revise(&mut self, place: &Place, body: Option<&Body>) -> Result<()> {
+        let ChannelLink { disk, port, .. } = self.link;
+        let at = Conversation::new(&port.channel, place.file.clone());
+        let before = disk.message(&at, &place.id);
+        disk.revise(&at, &place.id, body)?;
+
+        if let Ok(Some(before)) = before
+            && Boards::may_have_copy(&before)
+        {
             // A host that has been offline has yet to fetch the event with the old text.
             self.board_due = Instant::now();
             self.follow_board();
-            disk.home().or_report(Boards::of(disk)?.redact(&was, body));
+            disk.home().or_report(Boards::of(disk)?.redact(&before, body));
         }
         Ok(())
     }
 
-    fn write(&mut self, gathered: &mut Gathered) -> Result<()> {
-        let (
-            ChannelLink {
-                disk, port, site, ..
-            },
-            Gathered { messages, endings },
-        ) = (self.link, std::mem::take(gathered));
-        self.questions
-            .retain(|(since, ..)| since.elapsed() < QUESTION_LIFE);
-        for (file, all) in messages {
-            let at = Conversation::new(&port.channel, file);
-            // Reversed, so that of two with one id the first counts, as it does for the message.
-            let mut origins: HashMap<MessageId, MessageOrigin> = all
-                .iter()
-                .rev()
-                .map(|(message, origin)| (message.id.clone(), origin.clone()))
-                .collect();
-            disk.import(
-                &at,
-                all.into_iter().map(|(message, _)| message).collect(),
-                |new| {
-                    let with_origin = |message: &Message| {
-                        origins.remove_entry(&message.id).map(|(id, origin)| {
-                            (
-                                Place {
-                                    file: at.file.clone(),
-                                    id,
-                                },
-                                origin,
-                            )
-                        })
-                    };
-                    let new: Vec<_> = new.iter().filter_map(with_origin).collect();
-                    new.iter()
-                    .filter(
-                        |(_, origin)| matches!(origin, MessageOrigin::Away(carry) if carry.awaited),
-                    )
-                    .for_each(|(place, _)| self.hold_open(&place.id));
-                    port.expect(new)
-                },
-            )?;
-            site.changed(at);
+    fn flush(&mut self, pending: &mut PendingWrites) -> Result<()> {
+        let PendingWrites { messages, endings } = std::mem::take(pending);
+        self.remote_questions
+            .retain(|question| question.opened_at.elapsed() < QUESTION_LIFETIME);
+
+        for (file, messages) in messages {
+            self.import(file, messages)?;
         }
-        if endings.is_empty() {
-            Ok(())
-        } else {
-            self.close(endings)
+        if !endings.is_empty() {
+            self.record_endings(endings)?;
         }
+        Ok(())
     }
 
-    fn hold_open(&mut self, id: &MessageId) {
+    /// Appends the messages that are new to one conversation, after recording their origins.
+    fn import(&mut self, file: FileName, received: Vec<(Message, MessageOrigin)>) -> Result<()> {
+        let ChannelLink { disk, port, server, .. } = self.link;
+        let at = Conversation::new(&port.channel, file);
+        let mut messages = Vec::new();
+        let mut origins = HashMap::new();
+        for (message, origin) in received {
+            // Of two messages with one id, the first is appended, so its origin counts.
+            origins.entry(message.id.clone()).or_insert(origin);
+            messages.push(message);
+        }
+
+        disk.import(&at, messages, |new_messages| {
+            let mut new_origins = Vec::new();
+            for message in new_messages {
+                let Some(origin) = origins.remove(&message.id) else {
+                    continue;
+                };
+                if matches!(&origin, MessageOrigin::Away(carry) if carry.awaited) {
+                    self.open_question(&message.id);
+                }
+                new_origins.push((Place::new(&at.file, &message.id), origin));
+            }
+            port.expect(new_origins)
+        })?;
+        server.changed(at);
+        Ok(())
+    }
+
+    fn open_question(&mut self, id: &MessageId) {
         let ChannelLink { disk, port, .. } = self.link;
-        let question = Waiter {
+        let waiter = Waiter {
             blocked: None,
             awaited: Vec::new(),
         };
-        if let Some(open) = disk
-            .home()
-            .or_report(disk.open_question(&port.channel, id, &question))
-        {
-            self.questions.truncate(MAX_QUESTIONS - 1);
-            self.questions
-                .push_front((Instant::now(), id.clone(), open));
+        let opened = disk.open_question(&port.channel, id, &waiter);
+        if let Some(guard) = disk.home().or_report(opened) {
+            self.remote_questions.truncate(MAX_QUESTIONS - 1);
+            self.remote_questions.push_front(RemoteQuestion {
+                id: id.clone(),
+                opened_at: Instant::now(),
+                _guard: guard,
+            });
         }
     }
 
-    fn close(&self, endings: Vec<JobEnd>) -> Result<()> {
-        let (
-            ChannelLink {
-                disk, port, site, ..
-            },
-            mut events,
-        ) = (self.link, Vec::new());
+    /// Tells the server and the engine's log of deliveries that have ended on other hosts.
+    fn record_endings(&self, endings: Vec<JobEnd>) -> Result<()> {
+        let ChannelLink { disk, port, server, .. } = self.link;
         let channel = disk.channel(&port.channel)?;
-        for JobEnd {
-            member,
-            id,
-            first_id,
-            was_delivered,
-            reason,
-        } in endings
-        {
-            let Some(away) = channel
-                .member(&member)
-                .filter(|member| member.away.is_some())
-            else {
+        let mut events = Vec::new();
+        for ending in endings {
+            // No other host can end a delivery to one of our own members.
+            let member = channel.member(&ending.member);
+            let Some(member) = member.filter(|member| member.away.is_some()) else {
                 continue;
             };
-            let kind = if was_delivered {
+
+            let kind = if ending.was_delivered {
                 EventKind::Delivered
             } else {
                 EventKind::Dropped
             };
-            let event = EngineEvent::new(
-                Timestamp::now(),
-                kind,
-                reason.map(|reason| reason.to_string()),
-            );
+            let reason = ending.reason.map(|reason| reason.to_string());
             events.push(EngineEvent {
-                session_id: away.queue_name(),
+                session_id: member.queue_name(),
                 channel: Some(channel.name.clone()),
-                message_id: Some(id.clone()),
-                first_id,
-                ..event
+                message_id: Some(ending.id.clone()),
+                first_id: ending.first_id,
+                ..EngineEvent::new(Timestamp::now(), kind, reason)
             });
-            site.closed(Closing {
+            server.closed(Closing {
                 channel: channel.name.clone(),
-                question: id,
-                member,
-                was_delivered,
+                question: ending.id,
+                member: ending.member,
+                was_delivered: ending.was_delivered,
             });
         }
-        disk.home()
-            .or_report(EngineFiles::new(disk.home().clone()).log(&events));
+
+        let engine = EngineFiles::new(disk.home().clone());
+        disk.home().or_report(engine.log(&events));
         Ok(())
     }
 }

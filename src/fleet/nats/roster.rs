@@ -1,7 +1,8 @@
 //! A channel's goal, rules and members, as the hosts have them in common.
 //!
-//! Each host keeps what the stream has said so far. Where its own files differ from that, it has a
-//! change to send, and leaves that part alone until the change has come round. So the last wins.
+//! Each host keeps the sum of the patches in the stream. Where its own files differ from that sum, it
+//! has a change to send. It ignores other hosts' patches to that part until it has received its own
+//! change back. So the last change in the stream wins on every host.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -13,15 +14,16 @@ use crate::protocol::{
     Channel, ChannelName, Handle, HostName, Limits, Line, Member, MemberType, RemoteLocation,
     Routing, time,
 };
-use crate::store::Storage;
-use crate::store::{Disk, change_channel};
+use crate::store::{Disk, Storage, change_channel};
 use crate::{Error, Result};
 
 /// A member, without the session that only its own host knows.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SharedMember {
     kind: MemberType,
-    seat: Option<RemoteLocation>,
+    /// The host of the member's session, if it has one.
+    #[serde(rename = "seat")]
+    location: Option<RemoteLocation>,
     role: Option<Line>,
     functions: Option<Line>,
     supervisor: bool,
@@ -33,7 +35,7 @@ pub struct SharedMember {
 /// A change to the roster. The same type also holds the sum of all patches so far.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Patch {
+pub struct RosterPatch {
     title: Option<Line>,
     goal: Option<Line>,
     rules: Option<(Routing, Limits)>,
@@ -42,11 +44,11 @@ pub struct Patch {
     members: BTreeMap<Handle, Option<SharedMember>>,
 }
 
-/// This home's side of a comparison with the shared roster.
+/// This host's name, and its files.
 #[derive(Clone, Copy)]
-pub struct Here<'a> {
+pub struct LocalHost<'a> {
     pub disk: &'a Disk,
-    pub host: &'a HostName,
+    pub name: &'a HostName,
 }
 
 fn handles(channel: &Channel) -> Vec<Handle> {
@@ -57,109 +59,102 @@ fn handles(channel: &Channel) -> Vec<Handle> {
         .collect()
 }
 
-/// Whether those that both lists have stand in the same order.
-fn agree(a: &[Handle], b: &[Handle]) -> bool {
-    a.iter()
-        .filter(|handle| b.contains(handle))
-        .eq(b.iter().filter(|handle| a.contains(handle)))
+/// Whether the handles that both lists have stand in the same order.
+fn is_same_order(first: &[Handle], second: &[Handle]) -> bool {
+    let common_in_first = first.iter().filter(|handle| second.contains(handle));
+    let common_in_second = second.iter().filter(|handle| first.contains(handle));
+    common_in_first.eq(common_in_second)
 }
 
-impl Here<'_> {
-    fn card(self, member: &Member) -> SharedMember {
-        let own = member.session.as_ref().map(|_| RemoteLocation {
-            host: self.host.clone(),
-            headless: self.disk.home().is_headless(member),
-        });
-        let Member {
-            kind,
-            away,
-            role,
-            functions,
-            supervisor,
-            max_idle,
-            muted,
-            ..
-        } = member.clone();
+/// Members that `order` does not name go last.
+fn sort_members(channel: &mut Channel, order: &[Handle]) {
+    channel.members.sort_by_key(|member| {
+        let position = order.iter().position(|handle| *handle == member.handle);
+        position.unwrap_or(usize::MAX)
+    });
+}
+
+impl LocalHost<'_> {
+    /// Describes a member for the other hosts.
+    fn share(self, member: &Member) -> SharedMember {
+        let location = if member.session.is_some() {
+            Some(RemoteLocation {
+                host: self.name.clone(),
+                headless: self.disk.home().is_headless(member),
+            })
+        } else {
+            member.away.clone()
+        };
         SharedMember {
-            kind,
-            seat: own.or(away),
-            role,
-            functions,
-            supervisor,
-            max_idle,
-            muted,
+            kind: member.kind.clone(),
+            location,
+            role: member.role.clone(),
+            functions: member.functions.clone(),
+            supervisor: member.supervisor,
+            max_idle: member.max_idle,
+            muted: member.muted,
         }
     }
 
-    fn take_card(self, channel: &mut Channel, handle: &Handle, card: SharedMember) {
+    /// Adds or updates a member, as another host has described it.
+    fn update_member(self, channel: &mut Channel, handle: &Handle, shared: SharedMember) {
         if channel.member(handle).is_none() {
             let joined = Line::lossy(&time::stamp(clock::local_time()));
             channel.members.push(Member {
                 joined,
-                ..Member::new(handle.clone(), card.kind.clone(), None)
+                ..Member::new(handle.clone(), shared.kind.clone(), None)
             });
         }
-        let Some(member) = channel
-            .members
-            .iter_mut()
-            .find(|member| member.handle == *handle)
-        else {
+        let Some(member) = channel.members.iter_mut().find(|member| member.handle == *handle) else {
             return;
         };
-        let SharedMember {
-            kind,
-            seat,
-            role,
-            functions,
-            supervisor,
-            max_idle,
-            muted,
-        } = card;
-        let is_ours = seat.as_ref().is_some_and(|seat| seat.host == *self.host);
-        if let Some(session) = member.session.take_if(|_| !is_ours) {
-            let taken = format!(
+
+        member.kind = shared.kind;
+        member.role = shared.role;
+        member.functions = shared.functions;
+        member.supervisor = shared.supervisor;
+        member.max_idle = shared.max_idle;
+        member.muted = shared.muted;
+
+        let is_ours = shared.location.as_ref().is_some_and(|location| location.host == *self.name);
+        if is_ours {
+            member.away = None;
+            return;
+        }
+        member.away = shared.location;
+        if let Some(session) = member.session.take() {
+            let problem = format!(
                 "another host has taken over @{handle} in #{}, so session {session} is no longer woken",
                 channel.name
             );
-            self.disk.home().report(
-                &Error::failed(taken).hint("give each host's members handles of their own"),
-            );
+            let error = Error::failed(problem).hint("give each host's members handles of their own");
+            self.disk.home().report(&error);
         }
-        *member = Member {
-            kind,
-            away: seat.filter(|_| !is_ours),
-            role,
-            functions,
-            supervisor,
-            max_idle,
-            muted,
-            ..member.clone()
-        };
     }
 }
 
-impl Patch {
+impl RosterPatch {
     pub fn is_empty(&self) -> bool {
         *self == Self::default()
     }
 
+    /// Adds a later patch to this sum of patches.
     pub fn add(&mut self, later: Self) {
         self.title = later.title.or(self.title.take());
         self.goal = later.goal.or(self.goal.take());
         self.rules = later.rules.or(self.rules);
         self.order = later.order.or(self.order.take());
         self.members.extend(later.members);
-        self.members.retain(|_, card| card.is_some());
+        self.members.retain(|_, member| member.is_some());
     }
 
     /// Returns the other hosts' members and their order. They go from the channel when this host
     /// leaves.
     pub fn of_other_hosts(&self, own: &HostName) -> Self {
         let mut members = self.members.clone();
-        members.retain(|_, card| {
-            card.as_ref()
-                .and_then(|card| card.seat.as_ref())
-                .is_some_and(|seat| seat.host != *own)
+        members.retain(|_, member| {
+            let location = member.as_ref().and_then(|member| member.location.as_ref());
+            location.is_some_and(|location| location.host != *own)
         });
         Self {
             members,
@@ -168,103 +163,130 @@ impl Patch {
         }
     }
 
-    /// What `channel` has changed since this.
-    pub fn changes(&self, here: Here<'_>, channel: &Channel) -> Self {
-        let sound = channel
-            .members
-            .iter()
-            .filter(|member| !member.handle.is_reserved() && !member.damaged);
-        let mut members: BTreeMap<_, _> = sound
-            .map(|member| (member.handle.clone(), Some(here.card(member))))
-            .collect();
-        members.retain(|handle, card| self.members.get(handle) != Some(card));
-        members.extend(
-            self.members
-                .keys()
-                .filter(|handle| channel.member(handle).is_none())
-                .map(|handle| (handle.clone(), None)),
-        );
-        let rules = (channel.routing, channel.limits);
-        let order = handles(channel);
-        let is_told = |known: &Vec<Handle>| {
-            agree(known, &order) && order.iter().all(|handle| known.contains(handle))
+    /// Returns how this host's `channel` differs from this sum of patches.
+    pub fn changes(&self, local: LocalHost<'_>, channel: &Channel) -> Self {
+        let mut changes = Self {
+            members: self.changed_members(local, channel),
+            ..Self::default()
         };
-        Self {
-            title: Some(channel.title.clone())
-                .filter(|it| self.title.clone().unwrap_or_default() != *it),
-            goal: Some(channel.goal.clone()).filter(|goal| self.goal.as_ref() != Some(goal)),
-            rules: Some(rules).filter(|rules| self.rules != Some(*rules)),
-            order: (!self.order.as_ref().is_some_and(is_told)).then_some(order),
-            members,
+        if channel.title != self.title.clone().unwrap_or_default() {
+            changes.title = Some(channel.title.clone());
         }
+        if self.goal.as_ref() != Some(&channel.goal) {
+            changes.goal = Some(channel.goal.clone());
+        }
+
+        let rules = (channel.routing, channel.limits);
+        if self.rules != Some(rules) {
+            changes.rules = Some(rules);
+        }
+
+        let order = handles(channel);
+        let is_order_known = self.order.as_ref().is_some_and(|known| {
+            is_same_order(known, &order) && order.iter().all(|handle| known.contains(handle))
+        });
+        if !is_order_known {
+            changes.order = Some(order);
+        }
+        changes
     }
 
-    /// Writes `patch` to the channel, but for what has changed here since `self`. Where the stream has
-    /// said nothing yet, only a session of our own counts as such a change.
-    pub fn apply(&self, here: Here<'_>, name: &ChannelName, patch: &Self) -> Result<()> {
-        let disk = here.disk;
-        let channel = here.disk.channel(name)?;
-        let own = self.changes(here, &channel);
-        if let Some(goal) = patch
-            .goal
-            .as_ref()
-            .filter(|goal| **goal != channel.goal && (own.goal.is_none() || self.goal.is_none()))
+    fn changed_members(
+        &self,
+        local: LocalHost<'_>,
+        channel: &Channel,
+    ) -> BTreeMap<Handle, Option<SharedMember>> {
+        let mut changed = BTreeMap::new();
+        for member in &channel.members {
+            if member.handle.is_reserved() || member.damaged {
+                continue;
+            }
+            let shared = Some(local.share(member));
+            if self.members.get(&member.handle) != Some(&shared) {
+                changed.insert(member.handle.clone(), shared);
+            }
+        }
+        for handle in self.members.keys() {
+            if channel.member(handle).is_none() {
+                changed.insert(handle.clone(), None);
+            }
+        }
+        changed
+    }
+
+    /// Writes another host's `patch` to the channel, except for the parts that this host has changed
+    /// since this sum of patches.
+    pub fn apply(&self, local: LocalHost<'_>, name: &ChannelName, patch: &Self) -> Result<()> {
+        self.apply_settings(local, name, patch)?;
+        change_channel(local.disk, name, |change| {
+            self.apply_members(local, &mut change.channel, patch);
+            Ok(())
+        })
+    }
+
+    fn apply_settings(&self, local: LocalHost<'_>, name: &ChannelName, patch: &Self) -> Result<()> {
+        let channel = local.disk.channel(name)?;
+        let unsent = self.changes(local, &channel);
+        // The stream's first goal and first rules replace those that this host began with.
+        let keeps_own_goal = unsent.goal.is_some() && self.goal.is_some();
+        let keeps_own_rules = unsent.rules.is_some() && self.rules.is_some();
+        let keeps_own_title = unsent.title.is_some();
+
+        if let Some(goal) = &patch.goal
+            && *goal != channel.goal
+            && !keeps_own_goal
         {
-            change_channel(disk, name, |change| {
+            change_channel(local.disk, name, |change| {
                 change.channel.goal = goal.clone();
                 Ok(())
             })?;
         }
-        if let Some(title) = patch
-            .title
-            .as_ref()
-            .filter(|it| **it != channel.title && own.title.is_none())
+        if let Some(title) = &patch.title
+            && *title != channel.title
+            && !keeps_own_title
         {
-            change_channel(disk, name, |change| {
+            change_channel(local.disk, name, |change| {
                 change.channel.title = title.clone();
                 Ok(())
             })?;
         }
-        if let Some(rules) = patch
-            .rules
-            .filter(|_| own.rules.is_none() || self.rules.is_none())
+        if let Some((routing, limits)) = patch.rules
+            && !keeps_own_rules
         {
-            change_channel(disk, name, |change| {
-                (change.channel.routing, change.channel.limits) = rules;
+            change_channel(local.disk, name, |change| {
+                change.channel.routing = routing;
+                change.channel.limits = limits;
                 Ok(())
             })?;
         }
-        change_channel(disk, name, |roster| {
-            let channel = &mut roster.channel;
-            let own = self.changes(here, channel);
-            let is_reordered = self
-                .order
-                .as_ref()
-                .is_some_and(|known| !agree(known, &handles(channel)));
-            for (handle, card) in patch
-                .members
-                .iter()
-                .filter(|(handle, _)| !handle.is_reserved())
-            {
-                let counts = self.members.contains_key(handle)
-                    || channel
-                        .member(handle)
-                        .is_some_and(|member| member.session.is_some());
-                match card.clone() {
-                    _ if counts && own.members.contains_key(handle) => {}
-                    Some(card) => here.take_card(channel, handle, card),
-                    None => channel.members.retain(|member| member.handle != *handle),
-                }
+        Ok(())
+    }
+
+    fn apply_members(&self, local: LocalHost<'_>, channel: &mut Channel, patch: &Self) {
+        let unsent = self.changed_members(local, channel);
+        let keeps_own_order = self
+            .order
+            .as_ref()
+            .is_some_and(|known| !is_same_order(known, &handles(channel)));
+
+        for (handle, shared) in &patch.members {
+            // Of the members that the stream has not named yet, only those with a session here are kept.
+            let has_session = channel.member(handle).is_some_and(|member| member.session.is_some());
+            let keeps_own_member =
+                unsent.contains_key(handle) && (self.members.contains_key(handle) || has_session);
+            if handle.is_reserved() || keeps_own_member {
+                continue;
             }
-            if let Some(order) = patch.order.as_ref().filter(|_| !is_reordered) {
-                channel.members.sort_by_key(|member| {
-                    order
-                        .iter()
-                        .position(|handle| *handle == member.handle)
-                        .unwrap_or(usize::MAX)
-                });
+            match shared {
+                Some(shared) => local.update_member(channel, handle, shared.clone()),
+                None => channel.members.retain(|member| member.handle != *handle),
             }
-            Ok(())
-        })
+        }
+
+        if let Some(order) = &patch.order
+            && !keeps_own_order
+        {
+            sort_members(channel, order);
+        }
     }
 }

@@ -9,12 +9,12 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use super::agreement::KeyClaim;
 use super::batch::{JobEnd, Payload, PayloadBatch};
 use super::broker::{claim_subject, log_subject};
-use super::link::LinkSession;
+use super::link::{ChannelLink, LinkSession};
 use crate::error::Kind;
-use crate::fleet::bridge::Carry;
+use crate::fleet::bridge::{Carry, Port};
 use crate::fs::ids;
 use crate::protocol::session::queue::{EngineEvent, EventKind};
-use crate::protocol::{Body, Channel, Conversation, Line, Message, Place, text};
+use crate::protocol::{Body, Channel, Conversation, Line, Message, MessageId, Place, text};
 use crate::store::{Attachment, AttachmentChunk, Ledger, Revision, Storage, Store};
 use crate::{Error, Result};
 
@@ -25,58 +25,58 @@ const MAX_BATCH_BYTES: usize = 512 * 1024;
 const OVERHEAD_BYTES: usize = 2048;
 
 /// Publishes one batch at a time, so that the stream has them in order and with no gap.
-struct Packer<'s, 'a> {
+struct BatchPublisher<'s, 'a> {
     session: &'s mut LinkSession<'a>,
     /// The salt and a batch's bytes give the id by which the broker detects a repeat.
     salt: String,
     batch: PayloadBatch,
-    last: u64,
+    last_position: u64,
 }
 
-impl<'s, 'a> Packer<'s, 'a> {
+impl<'s, 'a> BatchPublisher<'s, 'a> {
     fn new(session: &'s mut LinkSession<'a>, salt: String) -> Self {
         Self {
             session,
             salt,
             batch: PayloadBatch::default(),
-            last: 0,
+            last_position: 0,
         }
     }
 
-    fn add(&mut self, news: &Payload) -> Result<()> {
-        let line = PayloadBatch::line(news)?;
-        if self.batch.size() + line.len() > self.room() {
-            self.finish()?;
+    /// Adds a payload. If it does not fit, the batch so far is published first.
+    fn add(&mut self, payload: &Payload) -> Result<()> {
+        let line = PayloadBatch::encode_line(payload)?;
+        if self.batch.size() + line.len() > self.max_batch_bytes() {
+            self.flush()?;
         }
         self.batch.add(&line);
         Ok(())
     }
 
-    fn room(&self) -> usize {
-        self.session
-            .stream
-            .max_payload
-            .clamp(2 * OVERHEAD_BYTES, MAX_BATCH_BYTES)
-            - OVERHEAD_BYTES
+    fn max_batch_bytes(&self) -> usize {
+        let allowed = self.session.stream.max_payload;
+        allowed.clamp(2 * OVERHEAD_BYTES, MAX_BATCH_BYTES) - OVERHEAD_BYTES
     }
 
-    /// Returns the last batch's place in the stream.
-    fn finish(&mut self) -> Result<u64> {
-        if let Some(bytes) = std::mem::take(&mut self.batch).into_bytes() {
-            let session = &mut *self.session;
-            let id = format!("{}-{:016x}", self.salt, text::digest(&bytes));
-            self.last = session.wait(session.stream.publish(
-                log_subject(&session.link.port.channel),
-                &id,
-                bytes,
-            ))?;
-            session.own.insert(self.last);
-            session.witness(self.last, id);
-        }
-        Ok(self.last)
+    /// Publishes the batch, unless it is empty. Returns the stream position of the last batch that was
+    /// published, or 0.
+    fn flush(&mut self) -> Result<u64> {
+        let Some(bytes) = std::mem::take(&mut self.batch).into_bytes() else {
+            return Ok(self.last_position);
+        };
+        let session = &mut *self.session;
+        let subject = log_subject(&session.link.port.channel);
+        let id = format!("{}-{:016x}", self.salt, text::digest(&bytes));
+        let position = session.wait(session.stream.publish(subject, &id, bytes))?;
+
+        session.own_batches.insert(position);
+        session.note_batch(position, id);
+        self.last_position = position;
+        Ok(position)
     }
 
-    /// Adds a file, and returns the name that it is sent under.
+    /// Adds an attachment, and returns the name that it is sent under. Returns `None` for one that is
+    /// missing, refused or too large.
     fn add_file(&mut self, name: &str) -> Result<Option<String>> {
         let link = self.session.link;
         let file = match link.disk.open_attachment(&link.port.channel, name) {
@@ -88,246 +88,262 @@ impl<'s, 'a> Packer<'s, 'a> {
         if size > Attachment::MAX_BYTES {
             return Ok(None);
         }
+
         let name = Attachment::shared_name(name, &file).map_err(failed)?;
         let transfer = text::digest(format!("{}{name}", self.salt).as_bytes()) as u32;
         // Base64 makes four bytes of three.
-        let chunk_bytes = (self.room() - OVERHEAD_BYTES / 2) / 4 * 3;
+        let chunk_bytes = (self.max_batch_bytes() - OVERHEAD_BYTES / 2) / 4 * 3;
         for offset in (0..size.max(1)).step_by(chunk_bytes) {
             let mut bytes = Vec::new();
             (&file)
                 .take(chunk_bytes as u64)
                 .read_to_end(&mut bytes)
                 .map_err(failed)?;
-            self.add(&Payload::Chunk(
-                AttachmentChunk {
-                    name: name.clone(),
-                    transfer,
-                    offset,
-                    size,
-                },
-                BASE64_STANDARD.encode(bytes),
-            ))?;
+            let chunk = AttachmentChunk {
+                name: name.clone(),
+                transfer,
+                offset,
+                size,
+            };
+            self.add(&Payload::Chunk(chunk, BASE64_STANDARD.encode(bytes)))?;
         }
         Ok(Some(name))
     }
 
-    /// Prepares a body, sending its attachments first. An outside writer's text may be invalid.
-    fn body(&mut self, stored: &str) -> Result<Body> {
-        let mut text = stored.to_owned();
-        for name in Attachment::linked_in(stored) {
-            let shared = self
-                .session
-                .files_sent
-                .get(name)
-                .cloned()
-                .map_or_else(|| self.add_file(name), Ok)?;
-            text = text.replace(
-                &format!("](_files/{name})"),
-                &format!("](_files/{})", shared.as_deref().unwrap_or(name)),
-            );
-            self.session.files_sent.insert(name.into(), shared);
+    fn add_file_once(&mut self, name: &str) -> Result<Option<String>> {
+        if let Some(shared_name) = self.session.files_sent.get(name) {
+            return Ok(shared_name.clone());
         }
-        text.parse().or_else(|_| {
-            Body::abridge(
-                &text,
-                Some(&format!("on host {}", self.session.link.port.host)),
-            )
-        })
+        let shared_name = self.add_file(name)?;
+        self.session.files_sent.insert(name.into(), shared_name.clone());
+        Ok(shared_name)
     }
 
-    fn add_message(
-        &mut self,
-        at: &Conversation,
-        Message {
-            id,
-            author,
-            timestamp,
-            at: instant,
-            body,
-        }: Message,
-        carry: Option<Carry>,
-    ) -> Result<()> {
-        let place = Place {
-            file: at.file.clone(),
-            id,
-        };
-        let body = self.body(&body)?;
+    /// Adds a text's attachments, and returns the text with links to their shared names.
+    fn prepare_body(&mut self, stored: &str) -> Result<Body> {
+        let mut text = stored.to_owned();
+        for name in Attachment::linked_in(stored) {
+            if let Some(shared_name) = self.add_file_once(name)? {
+                text = text.replace(
+                    &format!("](_files/{name})"),
+                    &format!("](_files/{shared_name})"),
+                );
+            }
+        }
+
+        if let Ok(body) = text.parse() {
+            return Ok(body);
+        }
+        // A program that writes the files itself may have stored a text that is no valid body.
+        let whereabouts = format!("on host {}", self.session.link.port.host);
+        Body::abridge(&text, Some(&whereabouts))
+    }
+
+    fn add_message(&mut self, at: &Conversation, message: Message, carry: Option<Carry>) -> Result<()> {
+        let body = self.prepare_body(&message.body)?;
         self.add(&Payload::Message {
-            place,
-            author,
-            timestamp: Line::lossy(&timestamp),
-            at: instant,
+            place: Place::new(&at.file, &message.id),
+            author: message.author,
+            timestamp: Line::lossy(&message.timestamp),
+            at: message.at,
             body,
             carry,
         })
     }
 }
 
-fn ending(channel: &Channel, event: EngineEvent) -> Option<Payload> {
-    Some(Payload::Ending(JobEnd {
-        member: channel
-            .member_of_session(&event.session_id?)?
-            .handle
-            .clone(),
+/// Returns `None` unless the event is about a message, and a session of one of the channel's members.
+fn ending_of(channel: &Channel, event: EngineEvent) -> Option<JobEnd> {
+    let member = channel.member_of_session(&event.session_id?)?;
+    Some(JobEnd {
+        member: member.handle.clone(),
         id: event.message_id?,
         first_id: event.first_id,
         was_delivered: event.kind == EventKind::Delivered,
         reason: event.reason.as_deref().map(Line::lossy),
-    }))
+    })
+}
+
+/// Returns the messages that wait to be sent as new ones, and so are no part of the history.
+fn outgoing_ids(port: &Port) -> Result<HashSet<MessageId>> {
+    let mut ids = HashSet::new();
+    for name in port.outgoing()? {
+        ids.extend(port.batch(&name)?.into_iter().map(|(place, _)| place.id));
+    }
+    Ok(ids)
+}
+
+/// Returns the routing of an old message that has yet to wake a member on another host. A host that
+/// was away when the broker lost the message must still be woken by it.
+fn pending_carry(port: &Port, ledger: &Ledger, channel: &Channel, place: &Place) -> Result<Option<Carry>> {
+    let mut wakes = ledger.wakes_of(&channel.name, place)?;
+    wakes.retain(|wake| wake.is_away && wake.is_pending());
+    if wakes.is_empty() {
+        return Ok(None);
+    }
+    port.carry(ledger, channel, place, &wakes).map(Some)
 }
 
 impl LinkSession<'_> {
     /// Publishes, as history, all that this home had before the channel was shared.
     pub fn seed(&mut self) -> Result<()> {
-        let disk = &self.link.disk;
-        let port = &self.link.port;
-        if disk.has_sharing_mark(&port.channel)?.is_none() {
+        let ChannelLink { disk, port, .. } = self.link;
+        let has_channel = disk.has_sharing_mark(&port.channel)?.is_some();
+        if !has_channel {
             return Ok(());
         }
-        let live = || {
-            let mut ids = HashSet::new();
-            for name in port.outgoing()? {
-                ids.extend(port.batch(&name)?.into_iter().map(|(place, _)| place.id));
-            }
-            Ok(ids)
-        };
+
         for (key, digest, id) in disk.keys(&port.channel)? {
-            let claim = serde_json::to_vec(&KeyClaim { id, digest })
-                .map_err(|cause| Error::failed(cause.to_string()))?;
-            self.wait(self.stream.publish_after(
-                claim_subject(&port.channel, "key", key.as_str()),
-                0,
-                claim,
-            ))?;
+            let subject = claim_subject(&port.channel, "key", key.as_str());
+            let claim = KeyClaim { id, digest };
+            self.wait(self.stream.publish_json_after(&subject, 0, &claim))?;
         }
+
         let ledger = Ledger::open(disk.home())?;
         let channel = disk.channel(&port.channel)?;
-        let mut packer = Packer::new(self, ids::hex(1)?);
+        let mut publisher = BatchPublisher::new(self, ids::hex(1)?);
         for at in disk.conversations(&port.channel)? {
-            disk.history(&at, live, |message| {
-                // A host that was away when the broker lost a message must still be woken by it.
+            let publish = |message: Message| {
                 let place = Place::new(&at.file, &message.id);
-                let mut wakes = ledger.wakes_of(&channel.name, &place)?;
-                wakes.retain(|wake| wake.is_away && wake.is_pending());
-                let carry =
-                    (!wakes.is_empty()).then(|| port.carry(&ledger, &channel, &place, &wakes));
-                packer.add_message(&at, message, carry.transpose()?)
-            })?;
+                let carry = pending_carry(port, &ledger, &channel, &place)?;
+                publisher.add_message(&at, message, carry)
+            };
+            disk.history(&at, || outgoing_ids(port), publish)?;
         }
-        packer.finish().map(drop)
+        publisher.flush()?;
+        Ok(())
     }
 
     /// Sends pending changes, ordered so that each part arrives after what it refers to.
     pub fn send(&mut self) -> Result<()> {
-        let disk = &self.link.disk;
-        let port = &self.link.port;
-        let ((endings, ended_jobs), batches) = (port.take_endings()?, port.outgoing()?);
+        let ChannelLink { disk, port, .. } = self.link;
+        // The parts are collected in the opposite order, so that none refers to something left out.
+        let (endings, ending_files) = port.take_endings()?;
+        let outgoing_files = port.outgoing()?;
         let channel = disk.channel(&port.channel)?;
-        let changes = self.progress.roster.changes(self.link.here(), &channel);
-        if !changes.is_empty() && self.progress.position >= self.roster_sent {
-            let mut packer = Packer::new(self, ids::hex(1)?);
-            packer.add(&Payload::Roster(changes))?;
-            self.roster_sent = packer.finish()?;
+
+        self.send_roster(&channel)?;
+        for name in &outgoing_files {
+            self.send_messages(name)?;
         }
-        batches.iter().try_for_each(|name| self.send_batch(name))?;
         self.send_revisions()?;
-        let waits = self.waits()?;
-        let mut packer = Packer::new(self, ids::hex(1)?);
-        endings
-            .into_iter()
-            .filter_map(|event| ending(&channel, event))
-            .chain(waits)
-            .try_for_each(|news| packer.add(&news))?;
-        packer.finish()?;
-        ended_jobs
-            .iter()
-            .try_for_each(|name| port.files.remove(name))
+        self.send_endings_and_waits(&channel, endings)?;
+
+        for name in &ending_files {
+            port.files.remove(name)?;
+        }
+        Ok(())
     }
 
-    /// The asks that have ended, or been taken up again, since the other hosts were told.
-    fn waits(&mut self) -> Result<Vec<Payload>> {
-        let open = self
-            .link
-            .disk
-            .question_ids(&self.link.port.channel)?
-            .into_iter();
-        let own = open
-            .filter(|id| self.questions.iter().all(|(_, held, _)| held != id))
-            .collect();
-        let told = std::mem::replace(&mut self.asked, own);
-        let changed = told.symmetric_difference(&self.asked);
-        Ok(changed
-            .map(|id| Payload::Waiting(id.clone(), self.asked.contains(id)))
-            .collect())
+    fn send_roster(&mut self, channel: &Channel) -> Result<()> {
+        let changes = self.progress.roster.changes(self.link.local_host(), channel);
+        // Until our last patch is received back, it still shows among the changes.
+        let is_last_patch_back = self.progress.position >= self.roster_sent;
+        if changes.is_empty() || !is_last_patch_back {
+            return Ok(());
+        }
+
+        let mut publisher = BatchPublisher::new(self, ids::hex(1)?);
+        publisher.add(&Payload::Roster(changes))?;
+        self.roster_sent = publisher.flush()?;
+        Ok(())
     }
 
-    fn send_batch(&mut self, name: &str) -> Result<()> {
-        let disk = &self.link.disk;
-        let port = &self.link.port;
-        let batch = self.link.port.batch(name)?;
-        let awaited = batch.iter().filter(|(_, carry)| carry.awaited);
-        self.asked
-            .extend(awaited.map(|(place, _)| place.id.clone()));
-        let mut packer = Packer::new(self, name.into());
-        for run in batch.chunk_by(|(a, _), (b, _)| a.file == b.file) {
-            let at = Conversation::new(&port.channel, run[0].0.file.clone());
-            let messages = disk.gather(
-                &at,
-                &run.iter().map(|(place, _)| &place.id).collect::<Vec<_>>(),
-            )?;
-            for (message, (_, carry)) in messages.into_iter().zip(run) {
-                message.into_iter().try_for_each(|message| {
-                    packer.add_message(&at, message, Some(carry.clone()))
-                })?;
+    /// Sends the messages that one outgoing file names, and removes that file.
+    fn send_messages(&mut self, file_name: &str) -> Result<()> {
+        let ChannelLink { disk, port, .. } = self.link;
+        let outgoing = port.batch(file_name)?;
+        for (place, carry) in &outgoing {
+            if carry.awaited {
+                self.own_questions.insert(place.id.clone());
             }
         }
-        packer.finish().and_then(|_| port.files.remove(name))
-    }
 
-    /// From here on, another host's edit of those messages is a later one.
-    pub fn forget_revisions_through(&mut self, position: u64) -> Result<()> {
-        let mut spent = self
-            .revisions_sent
-            .extract_if(.., |(_, sent)| *sent <= position);
-        spent.try_for_each(|(name, _)| {
-            self.link
-                .disk
-                .forget_revision(&self.link.port.channel, &name)
-        })
+        // With the file's name as the salt, the broker detects a repeat after a crash.
+        let mut publisher = BatchPublisher::new(self, file_name.into());
+        for group in outgoing.chunk_by(|(first, _), (second, _)| first.file == second.file) {
+            let (first_place, _) = &group[0];
+            let at = Conversation::new(&port.channel, first_place.file.clone());
+            let ids: Vec<_> = group.iter().map(|(place, _)| &place.id).collect();
+            for (message, (_, carry)) in disk.gather(&at, &ids)?.into_iter().zip(group) {
+                if let Some(message) = message {
+                    publisher.add_message(&at, message, Some(carry.clone()))?;
+                }
+            }
+        }
+        publisher.flush()?;
+        port.files.remove(file_name)
     }
 
     /// Sends edits and deletes. Each is kept until we receive it back, so that another host's
     /// earlier edit does not undo it.
     fn send_revisions(&mut self) -> Result<()> {
-        let disk = &self.link.disk;
-        let port = &self.link.port;
-        for (
-            name,
-            Revision {
-                file,
-                id,
-                is_delete,
-            },
-        ) in disk.revisions(&port.channel)?
-        {
-            if self.revisions_sent.iter().any(|(sent, _)| *sent == name) {
-                continue;
+        let ChannelLink { disk, port, .. } = self.link;
+        for (name, revision) in disk.revisions(&port.channel)? {
+            let is_sent = self.revisions_sent.iter().any(|(sent, _)| *sent == name);
+            if !is_sent {
+                let position = self.send_revision(&revision)?;
+                self.revisions_sent.push((name, position));
             }
-            let now = disk.message(&Conversation::new(&port.channel, file.clone()), &id)?;
-            let place = Place { file, id };
-            let mut packer = Packer::new(self, ids::hex(1)?);
-            match now {
-                Some(entry) => packer
-                    .body(&entry.message.body)
-                    .and_then(|body| packer.add(&Payload::Edit { place, body }))?,
-                None if is_delete => port
-                    .forget(std::slice::from_ref(&place))
-                    .and_then(|()| packer.add(&Payload::Delete(place)))?,
-                _ => {}
-            }
-            let sent = packer.finish()?;
-            self.revisions_sent.push((name, sent));
         }
         self.forget_revisions_through(self.progress.position)
+    }
+
+    /// Returns the revision's stream position, or 0 if there was nothing to send.
+    fn send_revision(&mut self, revision: &Revision) -> Result<u64> {
+        let ChannelLink { disk, port, .. } = self.link;
+        let at = Conversation::new(&port.channel, revision.file.clone());
+        let current = disk.message(&at, &revision.id)?;
+        let place = Place::new(&revision.file, &revision.id);
+
+        let mut publisher = BatchPublisher::new(self, ids::hex(1)?);
+        if let Some(entry) = current {
+            let body = publisher.prepare_body(&entry.message.body)?;
+            publisher.add(&Payload::Edit { place, body })?;
+        } else if revision.is_delete {
+            port.forget(std::slice::from_ref(&place))?;
+            publisher.add(&Payload::Delete(place))?;
+        }
+        publisher.flush()
+    }
+
+    /// Forgets the revisions that we sent up to this position. From here on, another host's edit of
+    /// those messages is a later one.
+    pub fn forget_revisions_through(&mut self, position: u64) -> Result<()> {
+        let ChannelLink { disk, port, .. } = self.link;
+        let received_back = self.revisions_sent.extract_if(.., |(_, sent_at)| *sent_at <= position);
+        for (name, _) in received_back {
+            disk.forget_revision(&port.channel, &name)?;
+        }
+        Ok(())
+    }
+
+    fn send_endings_and_waits(&mut self, channel: &Channel, endings: Vec<EngineEvent>) -> Result<()> {
+        let waits = self.take_changed_waits()?;
+        let mut publisher = BatchPublisher::new(self, ids::hex(1)?);
+        for event in endings {
+            if let Some(ending) = ending_of(channel, event) {
+                publisher.add(&Payload::Ending(ending))?;
+            }
+        }
+        for wait in &waits {
+            publisher.add(wait)?;
+        }
+        publisher.flush()?;
+        Ok(())
+    }
+
+    /// Returns a payload for each of our questions that has been closed, or opened again, since the
+    /// other hosts were told.
+    fn take_changed_waits(&mut self) -> Result<Vec<Payload>> {
+        let ChannelLink { disk, port, .. } = self.link;
+        let mut open = disk.question_ids(&port.channel)?;
+        open.retain(|id| !self.remote_questions.iter().any(|remote| remote.id == *id));
+
+        let told = std::mem::replace(&mut self.own_questions, open.into_iter().collect());
+        Ok(told
+            .symmetric_difference(&self.own_questions)
+            .map(|id| Payload::Waiting(id.clone(), self.own_questions.contains(id)))
+            .collect())
     }
 }

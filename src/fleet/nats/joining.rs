@@ -1,0 +1,76 @@
+//! Prepares a link to follow the stream: the first time, after its host has left the channel, and
+//! after the broker has lost data.
+
+use super::link::{ChannelLink, LinkSession};
+use super::progress::LinkProgress;
+use super::roster::RosterPatch;
+use crate::protocol::Conversation;
+use crate::store::FleetFiles;
+use crate::{Error, Result};
+
+impl LinkSession<'_> {
+    /// Joins the channel's stream, and returns the position where the stream ends.
+    pub fn join(&mut self, subject: &str) -> Result<u64> {
+        let files = &self.link.port.files;
+        if files.read::<bool>(FleetFiles::HAS_LEFT)?.is_some() {
+            self.rejoin()?;
+        }
+        if let Some((position, id)) = &self.progress.newest_batch
+            && !self.wait(self.stream.has_message(*position, id))?
+        {
+            self.start_over()?;
+        }
+
+        let end = self.wait(self.stream.last_position(subject))?;
+        self.progress.history_until.get_or_insert(end);
+        if !self.progress.is_seeded {
+            self.save()?;
+            self.seed()?;
+            self.progress.is_seeded = true;
+            self.save()?;
+        }
+        Ok(end)
+    }
+
+    /// Brings back the other hosts' members, which were removed when this host left. What either side
+    /// has posted since then counts as history.
+    fn rejoin(&mut self) -> Result<()> {
+        let ChannelLink { disk, port, .. } = self.link;
+        let has_channel = disk.has_sharing_mark(&port.channel)?.is_some();
+        if has_channel {
+            let others = self.progress.roster.of_other_hosts(&port.host);
+            RosterPatch::default().apply(self.link.local_host(), &port.channel, &others)?;
+        }
+
+        self.progress.history_until = None;
+        self.progress.is_seeded = false;
+        self.save()?;
+        port.files.remove(FleetFiles::HAS_LEFT)
+    }
+
+    /// Recovers after the broker has lost data. Our files stand, and all that the broker may lack is
+    /// sent again.
+    fn start_over(&mut self) -> Result<()> {
+        let ChannelLink { disk, port, .. } = self.link;
+        let problem = format!("the broker has lost some of #{}", port.channel);
+        disk.home().report(&Error::failed(problem).hint("this host sends it again"));
+
+        // The revisions are newest first, so the broker has all those after the first that it has.
+        for (place, position, batch_id) in &self.progress.revised {
+            if self.wait(self.stream.has_message(*position, batch_id))? {
+                break;
+            }
+            let at = Conversation::new(&port.channel, place.file.clone());
+            disk.revise_again(&at, &place.id)?;
+        }
+
+        let seen_until = self.progress.seen_until;
+        self.progress = LinkProgress {
+            history_until: Some(0),
+            seen_until,
+            outdated_until: seen_until,
+            ..LinkProgress::default()
+        };
+        Ok(())
+    }
+}
