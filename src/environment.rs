@@ -113,7 +113,9 @@ impl Environment {
     /// Returns `PATH` without the folders that are in the project, or in one of `excluded`.
     fn path_without(&self, project: &Path, mut excluded: Vec<PathBuf>) -> OsString {
         // Programs in the user's home folder belong to no project.
-        let has_user_home = self.user_home().is_some_and(|home| home.starts_with(project));
+        let has_user_home = self
+            .user_home()
+            .is_some_and(|home| home.starts_with(project));
         if !has_user_home {
             excluded.push(project.into());
         }

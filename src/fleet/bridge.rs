@@ -88,7 +88,9 @@ pub struct Port {
 
 fn last_outgoing_number(files: &FleetFiles) -> Result<Option<u64>> {
     let names = files.names(OUTGOING)?;
-    Ok(names.last().and_then(|name| name.split('-').nth(1)?.parse().ok()))
+    Ok(names
+        .last()
+        .and_then(|name| name.split('-').nth(1)?.parse().ok()))
 }
 
 impl Port {
@@ -217,7 +219,9 @@ impl Port {
             }
         }
 
-        let emptied: Vec<_> = incoming.extract_if(.., |_, origins| origins.is_empty()).collect();
+        let emptied: Vec<_> = incoming
+            .extract_if(.., |_, origins| origins.is_empty())
+            .collect();
         for (name, _) in emptied {
             self.files.remove(&name)?;
         }
@@ -276,7 +280,10 @@ impl Bridge {
             return Ok(());
         };
 
-        let is_job = event.session_id.as_ref().is_some_and(|session| home.is_agent(session));
+        let is_job = event
+            .session_id
+            .as_ref()
+            .is_some_and(|session| home.is_agent(session));
         if is_job {
             let name = format!("{ENDED_JOB}{}.json", ids::hex(1)?);
             port.files.write(&name, event.clone())?;

@@ -60,7 +60,10 @@ mod tests {
         rules.set(&sly, PathAccess::Write);
 
         let command = command(&rules, "desk".as_ref());
-        let words: Vec<_> = command.get_args().map(|word| word.to_str().unwrap()).collect();
+        let words: Vec<_> = command
+            .get_args()
+            .map(|word| word.to_str().unwrap())
+            .collect();
         let ["-D", writable, "-D", unseen, "-p", profile, "desk"] = words[..] else {
             panic!("{words:?}")
         };

@@ -210,7 +210,8 @@ impl Home {
         let Some(dir) = self.worktrees(channel)? else {
             return Ok(Vec::new());
         };
-        Ok(dir.names()?
+        Ok(dir
+            .names()?
             .iter()
             .filter_map(|name| Some(name.strip_suffix(".json")?.into()))
             .collect())

@@ -147,7 +147,8 @@ impl Negotiation<'_> {
     fn take_turn(&self, id: &MessageId, latest: &MessageId) -> Result<HeldTurn> {
         let subject = claim_subject(&self.to.channel, "turn", &self.to.file.to_string());
         loop {
-            let (last_position, last_turn) = within(self.deadline, self.stream.last_json(&subject))?;
+            let (last_position, last_turn) =
+                within(self.deadline, self.stream.last_json(&subject))?;
             self.catch_up()?;
             if let Some(last_turn) = last_turn {
                 self.wait_for_turn_to_end(last_turn, id)?;
@@ -190,8 +191,16 @@ impl Negotiation<'_> {
     }
 
     /// Returns the claim's stream position, or `None` if another host claimed first.
-    fn publish_claim(&self, subject: &str, after: u64, claim: &impl Serialize) -> Result<Option<u64>> {
-        within(self.deadline, self.stream.publish_json_after(subject, after, claim))
+    fn publish_claim(
+        &self,
+        subject: &str,
+        after: u64,
+        claim: &impl Serialize,
+    ) -> Result<Option<u64>> {
+        within(
+            self.deadline,
+            self.stream.publish_json_after(subject, after, claim),
+        )
     }
 
     fn is_posted(&self, id: &MessageId) -> Result<bool> {
@@ -206,7 +215,10 @@ impl Negotiation<'_> {
     /// Waits until the channel's link has applied all that the stream has now.
     fn catch_up(&self) -> Result<()> {
         within(self.deadline, async {
-            let end = self.stream.last_position(&log_subject(&self.to.channel)).await?;
+            let end = self
+                .stream
+                .last_position(&log_subject(&self.to.channel))
+                .await?;
             let mut applied = self.port.position.subscribe();
             let _ = applied.wait_for(|position| *position >= end).await;
             Ok(())
@@ -230,7 +242,9 @@ fn try_later(error: Error) -> Error {
     if error.kind != Kind::NoServer {
         return error;
     }
-    error.hint("nothing was posted: a key or --if-latest needs the fleet's agreement; try again later")
+    error.hint(
+        "nothing was posted: a key or --if-latest needs the fleet's agreement; try again later",
+    )
 }
 
 impl Links {

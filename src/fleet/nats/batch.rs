@@ -59,7 +59,8 @@ impl Default for PayloadBatch {
 
 impl PayloadBatch {
     pub fn encode_line(payload: &Payload) -> Result<String> {
-        let json = serde_json::to_string(payload).map_err(|cause| Error::failed(cause.to_string()))?;
+        let json =
+            serde_json::to_string(payload).map_err(|cause| Error::failed(cause.to_string()))?;
         Ok(json + "\n")
     }
 

@@ -62,7 +62,10 @@ impl SharedBoard<'_> {
     fn publish(&self, event: &BoardCommit) -> Result<bool> {
         let subject = self.subject(event.number);
         let payload = tasks::encode(event)?;
-        let position = within(new_deadline(), self.stream.publish_after(subject, 0, payload))?;
+        let position = within(
+            new_deadline(),
+            self.stream.publish_after(subject, 0, payload),
+        )?;
         Ok(position.is_some())
     }
 
@@ -99,7 +102,9 @@ impl SharedBoard<'_> {
                 return Ok(());
             }
 
-            let publish = self.stream.publish_json_after(&subject, position, &announcement);
+            let publish = self
+                .stream
+                .publish_json_after(&subject, position, &announcement);
             if within(new_deadline(), publish)?.is_some() {
                 return Ok(());
             }
@@ -143,7 +148,10 @@ impl SharedBoard<'_> {
         }
 
         // The rest will never come, so our announcement is withdrawn.
-        self.announce(board, |announced| if announced == total { 0 } else { announced })?;
+        self.announce(
+            board,
+            |announced| if announced == total { 0 } else { announced },
+        )?;
         Ok(false)
     }
 
@@ -180,8 +188,10 @@ impl SharedBoard<'_> {
             // Our own last event is fetched too, to see that the stream has the same one.
             let last = board.events();
             let mut events = self.fetch(last.max(1)..last + window + 1)?;
-            let stream_has_our_log =
-                last == 0 || events.first().is_some_and(|event| board.is_last_event(&event.id));
+            let stream_has_our_log = last == 0
+                || events
+                    .first()
+                    .is_some_and(|event| board.is_last_event(&event.id));
             let has_new_events = events.last().is_some_and(|event| event.number > last);
 
             if !stream_has_our_log {
@@ -229,7 +239,9 @@ fn try_later(error: Error) -> Error {
 fn wait_for_contact(port: &Port) {
     let mut contact = port.contact.subscribe();
     let _ = within(new_deadline(), async {
-        let _ = contact.wait_for(|contact| *contact == Contact::InStep).await;
+        let _ = contact
+            .wait_for(|contact| *contact == Contact::InStep)
+            .await;
         Ok(())
     });
 }
@@ -245,7 +257,9 @@ impl Links {
             return Err(try_later(Error::new(Kind::NoServer, problem)));
         };
         wait_for_contact(port);
-        let stream = state.stream_in_step(port, new_deadline()).map_err(try_later)?;
+        let stream = state
+            .stream_in_step(port, new_deadline())
+            .map_err(try_later)?;
 
         let shared = SharedBoard {
             disk: &state.disk,

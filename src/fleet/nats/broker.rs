@@ -230,7 +230,11 @@ impl JetStream {
         let message = PublishMessage::build()
             .message_id(id)
             .payload(payload.into());
-        let sent = self.context.send_publish(subject, message).await.map_err(failed)?;
+        let sent = self
+            .context
+            .send_publish(subject, message)
+            .await
+            .map_err(failed)?;
         let acknowledgement = sent.await.map_err(failed)?;
         Ok(acknowledgement.sequence)
     }
@@ -246,7 +250,11 @@ impl JetStream {
         let message = PublishMessage::build()
             .expected_last_subject_sequence(last)
             .payload(payload.into());
-        let sent = self.context.send_publish(subject, message).await.map_err(failed)?;
+        let sent = self
+            .context
+            .send_publish(subject, message)
+            .await
+            .map_err(failed)?;
         match sent.await {
             Ok(acknowledgement) => Ok(Some(acknowledgement.sequence)),
             Err(error) if error.kind() == PublishErrorKind::WrongLastSequence => Ok(None),
@@ -261,7 +269,8 @@ impl JetStream {
         last: u64,
         value: &impl Serialize,
     ) -> Result<Option<u64>> {
-        let payload = serde_json::to_vec(value).map_err(|cause| Error::failed(cause.to_string()))?;
+        let payload =
+            serde_json::to_vec(value).map_err(|cause| Error::failed(cause.to_string()))?;
         self.publish_after(subject.into(), last, payload).await
     }
 

@@ -125,7 +125,9 @@ impl Links {
             .filter_map(|receipt| remote_host(&channel, receipt))
             .collect();
         let replies = Handle::current().block_on(async {
-            let inquiries = hosts.iter().map(|host| timeout(REPLY_TIMEOUT, ask(broker, host, &message)));
+            let inquiries = hosts
+                .iter()
+                .map(|host| timeout(REPLY_TIMEOUT, ask(broker, host, &message)));
             join_all(inquiries).await
         });
 

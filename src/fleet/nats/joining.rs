@@ -53,7 +53,8 @@ impl LinkSession<'_> {
     fn start_over(&mut self) -> Result<()> {
         let ChannelLink { disk, port, .. } = self.link;
         let problem = format!("the broker has lost some of #{}", port.channel);
-        disk.home().report(&Error::failed(problem).hint("this host sends it again"));
+        disk.home()
+            .report(&Error::failed(problem).hint("this host sends it again"));
 
         // The revisions are newest first, so the broker has all those after the first that it has.
         for (place, position, batch_id) in &self.progress.revised {

@@ -175,7 +175,10 @@ impl LinkSession<'_> {
         }
 
         let consumer = format!("{}_{}", port.host, port.channel);
-        let feed = self.wait(self.stream.follow(consumer, subject, self.progress.position))?;
+        let feed = self.wait(
+            self.stream
+                .follow(consumer, subject, self.progress.position),
+        )?;
         let mut feed = feed.ready_chunks(BATCHES_AT_ONCE);
         let mut phase = self.link.phase.clone();
         loop {
@@ -233,7 +236,10 @@ impl LinkSession<'_> {
                 _ = phase.changed() => Ok(Vec::new()),
             }
         })?;
-        batches.into_iter().map(|batch| batch.map_err(failed)).collect()
+        batches
+            .into_iter()
+            .map(|batch| batch.map_err(failed))
+            .collect()
     }
 
     /// Blocks until `work` is done. It gives up when the connection is lost, and does not wait for a
@@ -278,7 +284,9 @@ impl LinkSession<'_> {
         }
         self.board_due = Instant::now() + BOARD_CHECK_INTERVAL;
 
-        let ChannelLink { disk, port, server, .. } = self.link;
+        let ChannelLink {
+            disk, port, server, ..
+        } = self.link;
         let board = SharedBoard {
             disk,
             port,

@@ -58,7 +58,9 @@ impl LinksState {
 
 async fn wait_until_caught_up(port: &Port) -> Result<()> {
     let mut contact = port.contact.subscribe();
-    let settled = contact.wait_for(|contact| *contact != Contact::CatchingUp).await;
+    let settled = contact
+        .wait_for(|contact| *contact != Contact::CatchingUp)
+        .await;
     match settled.as_deref() {
         Ok(Contact::Lost(why)) => Err(Error::new(Kind::NoServer, why)),
         _ => Ok(()),

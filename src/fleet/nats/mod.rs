@@ -83,7 +83,9 @@ impl Links {
 async fn wait_for_first_contact(bridge: &Bridge) {
     let waits = bridge.ports().map(async |port| {
         let mut contact = port.contact.subscribe();
-        let _ = contact.wait_for(|contact| *contact != Contact::CatchingUp).await;
+        let _ = contact
+            .wait_for(|contact| *contact != Contact::CatchingUp)
+            .await;
     });
     futures::future::join_all(waits).await;
 }

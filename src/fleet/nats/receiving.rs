@@ -88,7 +88,10 @@ impl LinkSession<'_> {
     ) -> Result<()> {
         let is_own = self.own_batches.remove(&batch.position);
         let is_in_our_files = is_own || batch.stored_at <= self.progress.outdated_until;
-        let is_history = self.progress.history_until.is_some_and(|end| batch.position <= end);
+        let is_history = self
+            .progress
+            .history_until
+            .is_some_and(|end| batch.position <= end);
         self.forget_revisions_through(batch.position)?;
 
         for payload in PayloadBatch::parse(bytes)? {
@@ -138,7 +141,14 @@ impl LinkSession<'_> {
         }
 
         match payload {
-            Payload::Message { place, author, timestamp, at, body, carry } => {
+            Payload::Message {
+                place,
+                author,
+                timestamp,
+                at,
+                body,
+                carry,
+            } => {
                 if author.is_desk() {
                     self.board_due = Instant::now();
                 }
@@ -163,7 +173,9 @@ impl LinkSession<'_> {
             Payload::Ending(_) | Payload::Waiting(..) if is_history => {}
             Payload::Ending(ending) => pending.endings.push(ending),
             Payload::Waiting(id, true) => self.open_question(&id),
-            Payload::Waiting(id, false) => self.remote_questions.retain(|question| question.id != id),
+            Payload::Waiting(id, false) => {
+                self.remote_questions.retain(|question| question.id != id);
+            }
             Payload::Edit { place, body } => self.revise(&place, Some(&body))?,
             Payload::Delete(place) => {
                 self.revise(&place, None)?;
@@ -195,7 +207,8 @@ impl LinkSession<'_> {
             // A host that has been offline has yet to fetch the event with the old text.
             self.board_due = Instant::now();
             self.follow_board();
-            disk.home().or_report(Boards::of(disk)?.redact(&before, body));
+            disk.home()
+                .or_report(Boards::of(disk)?.redact(&before, body));
         }
         Ok(())
     }
@@ -216,7 +229,9 @@ impl LinkSession<'_> {
 
     /// Appends the messages that are new to one conversation, after recording their origins.
     fn import(&mut self, file: FileName, received: Vec<(Message, MessageOrigin)>) -> Result<()> {
-        let ChannelLink { disk, port, server, .. } = self.link;
+        let ChannelLink {
+            disk, port, server, ..
+        } = self.link;
         let at = Conversation::new(&port.channel, file);
         let mut messages = Vec::new();
         let mut origins = HashMap::new();
@@ -262,7 +277,9 @@ impl LinkSession<'_> {
 
     /// Tells the server and the engine's log of deliveries that have ended on other hosts.
     fn record_endings(&self, endings: Vec<JobEnd>) -> Result<()> {
-        let ChannelLink { disk, port, server, .. } = self.link;
+        let ChannelLink {
+            disk, port, server, ..
+        } = self.link;
         let channel = disk.channel(&port.channel)?;
         let mut events = Vec::new();
         for ending in endings {

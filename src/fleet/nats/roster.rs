@@ -105,7 +105,11 @@ impl LocalHost<'_> {
                 ..Member::new(handle.clone(), shared.kind.clone(), None)
             });
         }
-        let Some(member) = channel.members.iter_mut().find(|member| member.handle == *handle) else {
+        let Some(member) = channel
+            .members
+            .iter_mut()
+            .find(|member| member.handle == *handle)
+        else {
             return;
         };
 
@@ -116,7 +120,10 @@ impl LocalHost<'_> {
         member.max_idle = shared.max_idle;
         member.muted = shared.muted;
 
-        let is_ours = shared.location.as_ref().is_some_and(|location| location.host == *self.name);
+        let is_ours = shared
+            .location
+            .as_ref()
+            .is_some_and(|location| location.host == *self.name);
         if is_ours {
             member.away = None;
             return;
@@ -127,7 +134,8 @@ impl LocalHost<'_> {
                 "another host has taken over @{handle} in #{}, so session {session} is no longer woken",
                 channel.name
             );
-            let error = Error::failed(problem).hint("give each host's members handles of their own");
+            let error =
+                Error::failed(problem).hint("give each host's members handles of their own");
             self.disk.home().report(&error);
         }
     }
@@ -271,7 +279,9 @@ impl RosterPatch {
 
         for (handle, shared) in &patch.members {
             // Of the members that the stream has not named yet, only those with a session here are kept.
-            let has_session = channel.member(handle).is_some_and(|member| member.session.is_some());
+            let has_session = channel
+                .member(handle)
+                .is_some_and(|member| member.session.is_some());
             let keeps_own_member =
                 unsent.contains_key(handle) && (self.members.contains_key(handle) || has_session);
             if handle.is_reserved() || keeps_own_member {

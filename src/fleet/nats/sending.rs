@@ -115,7 +115,9 @@ impl<'s, 'a> BatchPublisher<'s, 'a> {
             return Ok(shared_name.clone());
         }
         let shared_name = self.add_file(name)?;
-        self.session.files_sent.insert(name.into(), shared_name.clone());
+        self.session
+            .files_sent
+            .insert(name.into(), shared_name.clone());
         Ok(shared_name)
     }
 
@@ -139,7 +141,12 @@ impl<'s, 'a> BatchPublisher<'s, 'a> {
         Body::abridge(&text, Some(&whereabouts))
     }
 
-    fn add_message(&mut self, at: &Conversation, message: Message, carry: Option<Carry>) -> Result<()> {
+    fn add_message(
+        &mut self,
+        at: &Conversation,
+        message: Message,
+        carry: Option<Carry>,
+    ) -> Result<()> {
         let body = self.prepare_body(&message.body)?;
         self.add(&Payload::Message {
             place: Place::new(&at.file, &message.id),
@@ -175,7 +182,12 @@ fn outgoing_ids(port: &Port) -> Result<HashSet<MessageId>> {
 
 /// Returns the routing of an old message that has yet to wake a member on another host. A host that
 /// was away when the broker lost the message must still be woken by it.
-fn pending_carry(port: &Port, ledger: &Ledger, channel: &Channel, place: &Place) -> Result<Option<Carry>> {
+fn pending_carry(
+    port: &Port,
+    ledger: &Ledger,
+    channel: &Channel,
+    place: &Place,
+) -> Result<Option<Carry>> {
     let mut wakes = ledger.wakes_of(&channel.name, place)?;
     wakes.retain(|wake| wake.is_away && wake.is_pending());
     if wakes.is_empty() {
@@ -236,7 +248,10 @@ impl LinkSession<'_> {
     }
 
     fn send_roster(&mut self, channel: &Channel) -> Result<()> {
-        let changes = self.progress.roster.changes(self.link.local_host(), channel);
+        let changes = self
+            .progress
+            .roster
+            .changes(self.link.local_host(), channel);
         // Until our last patch is received back, it still shows among the changes.
         let is_last_patch_back = self.progress.position >= self.roster_sent;
         if changes.is_empty() || !is_last_patch_back {
@@ -311,14 +326,20 @@ impl LinkSession<'_> {
     /// those messages is a later one.
     pub fn forget_revisions_through(&mut self, position: u64) -> Result<()> {
         let ChannelLink { disk, port, .. } = self.link;
-        let received_back = self.revisions_sent.extract_if(.., |(_, sent_at)| *sent_at <= position);
+        let received_back = self
+            .revisions_sent
+            .extract_if(.., |(_, sent_at)| *sent_at <= position);
         for (name, _) in received_back {
             disk.forget_revision(&port.channel, &name)?;
         }
         Ok(())
     }
 
-    fn send_endings_and_waits(&mut self, channel: &Channel, endings: Vec<EngineEvent>) -> Result<()> {
+    fn send_endings_and_waits(
+        &mut self,
+        channel: &Channel,
+        endings: Vec<EngineEvent>,
+    ) -> Result<()> {
         let waits = self.take_changed_waits()?;
         let mut publisher = BatchPublisher::new(self, ids::hex(1)?);
         for event in endings {

@@ -67,8 +67,14 @@ pub fn confine(rules: &PathRules) -> io::Result<()> {
             .add_rules(path_beneath_rules(["/"], AccessFs::ReadDir))?
             .add_rules(path_beneath_rules(["/proc"], read))?
             .add_rules(path_beneath_rules(DEVICES, all & !AccessFs::ResolveUnix))?
-            .add_rules(path_beneath_rules(paths_with(rules, PathAccess::Read), read))?
-            .add_rules(path_beneath_rules(paths_with(rules, PathAccess::Write), all))?
+            .add_rules(path_beneath_rules(
+                paths_with(rules, PathAccess::Read),
+                read,
+            ))?
+            .add_rules(path_beneath_rules(
+                paths_with(rules, PathAccess::Write),
+                all,
+            ))?
             .restrict_self()
     };
     restrict().map(drop).map_err(io::Error::other)

@@ -181,7 +181,13 @@ fn staged(path: impl AsRef<Path>) -> PathBuf {
 
 fn mount_empty_folder(target: &Path) -> io::Result<()> {
     fs::create_dir_all(target)?;
-    Ok(mount("tmpfs", target, "tmpfs", NO_SUID_OR_DEVICES, c"mode=755")?)
+    Ok(mount(
+        "tmpfs",
+        target,
+        "tmpfs",
+        NO_SUID_OR_DEVICES,
+        c"mode=755",
+    )?)
 }
 
 /// What is mounted for one rule.
@@ -204,8 +210,12 @@ fn mounts_for(rules: &PathRules) -> io::Result<Vec<(&Path, RuleMount)>> {
 
         let rule_mount = match access {
             PathAccess::Hidden if path.is_dir() => RuleMount::EmptyFolder,
-            PathAccess::Hidden => RuleMount::Tree(DetachedMount::of("/dev/null".as_ref(), PathAccess::Read)?),
-            PathAccess::Read | PathAccess::Write => RuleMount::Tree(DetachedMount::of(path, access)?),
+            PathAccess::Hidden => {
+                RuleMount::Tree(DetachedMount::of("/dev/null".as_ref(), PathAccess::Read)?)
+            }
+            PathAccess::Read | PathAccess::Write => {
+                RuleMount::Tree(DetachedMount::of(path, access)?)
+            }
         };
         mounts.push((path, rule_mount));
     }
@@ -253,7 +263,13 @@ fn mount_devices() -> io::Result<()> {
 fn mount_processes() -> io::Result<()> {
     let folder = staged("/proc");
     fs::create_dir_all(&folder)?;
-    mount("proc", &folder, "proc", NO_SUID_OR_DEVICES | MountFlags::NOEXEC, None)?;
+    mount(
+        "proc",
+        &folder,
+        "proc",
+        NO_SUID_OR_DEVICES | MountFlags::NOEXEC,
+        None,
+    )?;
     for path in KERNEL_CONTROLS.map(staged) {
         if path.exists() {
             DetachedMount::of(&path, PathAccess::Read)?.attach(&path)?;
@@ -299,7 +315,11 @@ fn replace_root(rules: &PathRules) -> io::Result<()> {
 
     // The empty folders had to stay writable until all that is in them was mounted.
     for folder in empty_folders {
-        mount_remount(folder, NO_SUID_OR_DEVICES | MountFlags::BIND | MountFlags::RDONLY, "")?;
+        mount_remount(
+            folder,
+            NO_SUID_OR_DEVICES | MountFlags::BIND | MountFlags::RDONLY,
+            "",
+        )?;
     }
 
     process::chdir(STAGE)?;

@@ -185,9 +185,7 @@ impl Transcript {
         runs.sort_by(|a, b| (&a.path, a.number).cmp(&(&b.path, b.number)));
         for run in runs {
             let before = Content::load(&dir, &run.key(), run.existed)?;
-            let after = run
-                .after(&dir)?
-                .unwrap_or_else(|| Content::of(&run.path));
+            let after = run.after(&dir)?.unwrap_or_else(|| Content::of(&run.path));
             visit(&run.path, before, after)?;
         }
         Ok(())

@@ -40,7 +40,10 @@ impl Summary {
     /// if it has had one.
     pub fn turn_to(&mut self, provider: &ProviderName, transcript: &Transcript) -> Result<()> {
         let end = transcript.end()?;
-        if let Some(mut former) = self.session.take_if(|session| session.provider != *provider) {
+        if let Some(mut former) = self
+            .session
+            .take_if(|session| session.provider != *provider)
+        {
             if former.caught_up {
                 former.heard_to = end;
                 former.caught_up = false;

@@ -132,7 +132,10 @@ impl Turns {
         if !Lock::is_held(&self.dir, LOCK)? {
             return Ok(Activity::Idle);
         }
-        let padded = self.dir.read(LOCK, CHANNEL_BYTES as u64)?.unwrap_or_default();
+        let padded = self
+            .dir
+            .read(LOCK, CHANNEL_BYTES as u64)?
+            .unwrap_or_default();
         let channel = String::from_utf8_lossy(&padded).trim().parse().ok();
         Ok(Activity::Answering(channel))
     }

@@ -195,7 +195,11 @@ impl Fleet {
         }
 
         let present = disk.channels()?;
-        match self.channels.iter().find(|channel| !present.contains(channel)) {
+        match self
+            .channels
+            .iter()
+            .find(|channel| !present.contains(channel))
+        {
             Some(missing) => Err(no_host_has(missing)),
             None => Ok(shares),
         }
@@ -207,7 +211,10 @@ impl Fleet {
         let old = Self::load(disk.home())?;
         let new = change.apply(old.as_ref(), &files)?;
 
-        let shared = new.as_ref().map(|new| new.channels.clone()).unwrap_or_default();
+        let shared = new
+            .as_ref()
+            .map(|new| new.channels.clone())
+            .unwrap_or_default();
         for channel in &shared {
             if disk.home().team(channel)?.is_some() {
                 return Err(Error::refused(format!(

@@ -40,7 +40,9 @@ fn is_known(folder: &Folder, file: &FileName, id: &MessageId) -> Result<bool> {
 
 fn has_pending_revision(folder: &Folder, file: &FileName, id: &MessageId) -> Result<bool> {
     let pending = revisions(folder)?;
-    Ok(pending.iter().any(|(_, revision)| revision.file == *file && revision.id == *id))
+    Ok(pending
+        .iter()
+        .any(|(_, revision)| revision.file == *file && revision.id == *id))
 }
 
 /// Deletes only the message that another host has named. That host names each reply that it has seen,
@@ -189,7 +191,9 @@ impl Disk {
             return dir.remove(&partial);
         }
         // A gap means that the attachment's first chunks are no longer in the stream.
-        let received = dir.stat(&partial)?.map_or(0, |stat| stat.st_size.unsigned_abs());
+        let received = dir
+            .stat(&partial)?
+            .map_or(0, |stat| stat.st_size.unsigned_abs());
         if received < chunk.offset {
             return dir.remove(&partial);
         }

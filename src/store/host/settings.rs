@@ -96,7 +96,9 @@ fn providers<'de, D: Deserializer<'de>>(
             Value::Bool(true) => Some(ProviderSettings::default()),
             fields => match serde_json::from_value(fields) {
                 Ok(settings) => Some(settings),
-                Err(cause) => return Err(de::Error::custom(format_args!("agents.{name}: {cause}"))),
+                Err(cause) => {
+                    return Err(de::Error::custom(format_args!("agents.{name}: {cause}")));
+                }
             },
         };
         providers.insert(name, settings);
