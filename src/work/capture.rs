@@ -1,6 +1,7 @@
 //! Reads a worktree's files into a tree, as `git add --all` would.
 //!
-//! `git add` itself would run git in any repository that it finds there, under that one's settings.
+//! desk cannot use `git add` itself. That command runs git in any nested repository that it finds,
+//! under settings that an agent may have written.
 
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
@@ -14,124 +15,58 @@ use super::worktree::Worktree;
 use crate::protocol::team::Oid;
 use crate::{Error, Result};
 
-/// The mode that git gives a repository inside another.
+/// The mode that git gives a nested repository.
 const GITLINK: &[u8] = b"160000";
 
-/// Paths stay bytes here, since a file whose name is no UTF-8 must land too.
+/// Paths stay bytes here, since a file whose name is not UTF-8 must land too.
 type Paths = BTreeSet<Vec<u8>>;
 
-fn split(output: &[u8]) -> impl Iterator<Item = &[u8]> {
-    output
-        .split(|byte| *byte == 0)
-        .filter(|field| !field.is_empty())
+/// The content of a worktree at one moment.
+pub(super) struct WorktreeState {
+    /// All its files that git does not ignore.
+    pub tree: Oid,
+    /// The commit that its `HEAD` names.
+    pub head: Oid,
 }
 
-fn list(git: &Git, options: &[&str]) -> Result<Paths> {
-    let output = git.run(&[&["ls-files", "-z"], options].concat())?;
-    Ok(split(&output).map(Vec::from).collect())
-}
-
-fn update_index(git: &Git, options: &[&str], paths: &Paths) -> Result<()> {
-    if paths.is_empty() {
-        return Ok(());
-    }
-    let input = Vec::from_iter(
-        paths
-            .iter()
-            .flat_map(|path| path.iter().copied().chain([0])),
-    );
-    git.run_with(
-        &[&["update-index"], options, &["-z", "--stdin"]].concat(),
-        &input,
-    )
-    .map(drop)
-}
-
-fn name_of(path: &[u8]) -> String {
-    String::from_utf8_lossy(path).into_owned()
-}
-
-/// How the index is to change.
-#[derive(Default)]
-struct IndexChanges {
-    removed: Paths,
-    written: Paths,
-}
-
-impl IndexChanges {
-    fn add_edits(&mut self, git: &Git) -> Result<()> {
-        let output = git.run(&["diff-files", "-z", "--raw", "--ignore-submodules=dirty"])?;
-        let fields = Vec::from_iter(split(&output));
-        for [how, path] in fields.as_chunks().0 {
-            let modes = Vec::from_iter(how[1..].split(|byte| *byte == b' ').take(2));
-            match modes[..] {
-                [GITLINK, GITLINK] => false,
-                [_, GITLINK] => self.removed.insert(path.to_vec()),
-                _ if how.ends_with(b"D") => self.removed.insert(path.to_vec()),
-                _ => self.written.insert(path.to_vec()),
-            };
-        }
-        Ok(())
+impl WorktreeState {
+    /// The form in which a worktree's record keeps the state.
+    pub fn to_record(&self) -> (Oid, Oid) {
+        (self.tree.clone(), self.head.clone())
     }
 }
 
 impl Worktree<'_> {
-    /// The paths in the index of the worktree's own git, unless that is as desk has left it.
-    fn own_paths(&self, git: &Git) -> Result<Option<Paths>> {
-        let Some(own) = self.own_index() else {
-            return Ok(None);
-        };
-        if fs::read(self.files.index_path()).is_ok_and(|given| given == own) {
-            return Ok(None);
-        }
-        let failed = |cause| Error::io("write in", &std::env::temp_dir(), cause);
-        let mut copy = tempfile::NamedTempFile::new().map_err(failed)?;
-        copy.write_all(&own).map_err(failed)?;
-        Ok(list(&git.clone().with("GIT_INDEX_FILE", copy.path()), &[]).ok())
-    }
-
-    fn has_file(&self, path: &[u8]) -> bool {
-        let path = Path::new(OsStr::from_bytes(path));
-        let is_plain = path
-            .components()
-            .all(|part| matches!(part, Component::Normal(_)));
-        let full = self.dir.join(path);
-        is_plain && self.is_inside(&full) && (full.is_symlink() || full.is_file())
-    }
-
-    /// The tree of all its files that git does not ignore, and its `HEAD`. Repositories inside and
-    /// copies of private files are left out.
-    pub(super) fn capture(&mut self) -> Result<(Oid, Oid)> {
+    /// Writes the worktree's files to the repository as a tree. Nested repositories and copies of
+    /// private files are left out, and noted in `nested_repos` and `exposed_copies`.
+    pub(super) fn capture(&mut self) -> Result<WorktreeState> {
         self.captured = None;
-        self.review_litter()?;
-        let index = self.index_copy()?;
-        let git = self.git()?.with("GIT_INDEX_FILE", &index);
-        let mut changes = IndexChanges::default();
-        changes.add_edits(&git)?;
+        self.release_edited_generated_files()?;
+        let index = self.temporary_index()?;
+        let git = self.git_with_index(&index)?;
+        let mut changes = IndexChanges::of_tracked_files(&git)?;
 
-        // This is how `git add --force` and `git rm --cached` take effect.
-        let mut new = Paths::new();
-        if let Some(own) = self.own_paths(&git)? {
-            let given = list(&git, &[])?;
-            new.extend(
-                own.difference(&given)
-                    .filter(|path| self.has_file(path))
-                    .cloned(),
-            );
-            changes.removed.extend(given.difference(&own).cloned());
-            changes.written.retain(|path| own.contains(path));
+        // This is how an agent's `git add --force` and `git rm --cached` take effect.
+        let mut new_paths = Paths::new();
+        if let Some(staged) = self.paths_staged_by_agent(&git)? {
+            let tracked = list_files(&git, &[])?;
+            let added = staged.difference(&tracked);
+            new_paths.extend(added.filter(|path| self.has_file(path)).cloned());
+            changes.removed.extend(tracked.difference(&staged).cloned());
+            changes.written.retain(|path| staged.contains(path));
         }
         update_index(&git, &["--force-remove"], &changes.removed)?;
 
-        new.append(&mut list(&git, &["--others", "--exclude-standard"])?);
-        let copies = BTreeSet::from_iter(self.site.team.copies.iter().map(String::as_bytes));
-        self.nested.clear();
+        new_paths.append(&mut list_files(&git, &["--others", "--exclude-standard"])?);
+        let private_files: BTreeSet<&[u8]> =
+            self.repo.team.copies.iter().map(String::as_bytes).collect();
+        self.nested_repos.clear();
         self.exposed_copies.clear();
-        for path in new {
+        for path in new_paths {
             if path.ends_with(b"/") {
-                self.nested.push(name_of(&path));
-            } else if copies.contains(path.as_slice()) {
-                self.exposed_copies.push(name_of(&path));
+                self.nested_repos.push(display_name(&path));
+            } else if private_files.contains(path.as_slice()) {
+                self.exposed_copies.push(display_name(&path));
             } else {
                 changes.written.insert(path);
             }
@@ -140,10 +75,97 @@ impl Worktree<'_> {
 
         let tree: Oid = git.text(&["write-tree"])?.parse()?;
         self.captured = Some((index, tree.clone()));
-        let head = match self.own_commit("HEAD")? {
+        let head = match self.import_ref("HEAD")? {
             Some(head) => head,
             None => self.base()?,
         };
-        Ok((tree, head))
+        Ok(WorktreeState { tree, head })
     }
+
+    /// Lists the index of the worktree's local git. Returns `None` if that index is as desk left
+    /// it, or cannot be read.
+    fn paths_staged_by_agent(&self, git: &Git) -> Result<Option<Paths>> {
+        let Some(local_index) = self.local_index() else {
+            return Ok(None);
+        };
+        if fs::read(self.files.index_path()).is_ok_and(|desk_index| desk_index == local_index) {
+            return Ok(None);
+        }
+
+        let failed = |cause| Error::io("write in", &std::env::temp_dir(), cause);
+        let mut copy = tempfile::NamedTempFile::new().map_err(failed)?;
+        copy.write_all(&local_index).map_err(failed)?;
+        let git = git.clone().with_env("GIT_INDEX_FILE", copy.path());
+        Ok(list_files(&git, &[]).ok())
+    }
+
+    /// Whether a path that an agent has chosen names a file or a link inside the worktree.
+    fn has_file(&self, path: &[u8]) -> bool {
+        let path = Path::new(OsStr::from_bytes(path));
+        let is_plain = path
+            .components()
+            .all(|part| matches!(part, Component::Normal(_)));
+        let full = self.dir.join(path);
+        is_plain && self.is_safe_path(&full) && (full.is_symlink() || full.is_file())
+    }
+}
+
+/// The entries to remove from an index, and those to write to it.
+#[derive(Default)]
+struct IndexChanges {
+    removed: Paths,
+    written: Paths,
+}
+
+impl IndexChanges {
+    fn of_tracked_files(git: &Git) -> Result<Self> {
+        let output = git.run(&["diff-files", "-z", "--raw", "--ignore-submodules=dirty"])?;
+        let fields: Vec<&[u8]> = split_fields(&output).collect();
+
+        let mut changes = Self::default();
+        // A status has the form `:OLD_MODE NEW_MODE OLD_ID NEW_ID LETTER`.
+        for [status, path] in fields.as_chunks().0 {
+            let mut modes = status[1..].split(|byte| *byte == b' ');
+            let was_repo = modes.next() == Some(GITLINK);
+            let is_repo = modes.next() == Some(GITLINK);
+            if was_repo && is_repo {
+                continue;
+            }
+            if is_repo || status.ends_with(b"D") {
+                changes.removed.insert(path.to_vec());
+            } else {
+                changes.written.insert(path.to_vec());
+            }
+        }
+        Ok(changes)
+    }
+}
+
+fn split_fields(output: &[u8]) -> impl Iterator<Item = &[u8]> {
+    output
+        .split(|byte| *byte == 0)
+        .filter(|field| !field.is_empty())
+}
+
+fn list_files(git: &Git, options: &[&str]) -> Result<Paths> {
+    let output = git.run(&[&["ls-files", "-z"], options].concat())?;
+    Ok(split_fields(&output).map(Vec::from).collect())
+}
+
+fn update_index(git: &Git, options: &[&str], paths: &Paths) -> Result<()> {
+    if paths.is_empty() {
+        return Ok(());
+    }
+    let mut input = Vec::new();
+    for path in paths {
+        input.extend_from_slice(path);
+        input.push(0);
+    }
+    let arguments = [&["update-index"], options, &["-z", "--stdin"]].concat();
+    git.run_with_input(&arguments, &input)?;
+    Ok(())
+}
+
+fn display_name(path: &[u8]) -> String {
+    String::from_utf8_lossy(path).into_owned()
 }

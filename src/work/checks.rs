@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use super::shell::{self, Hosts, ShellOutcome, ShellRun, ShellStep};
+use super::team_repo::TeamRepo;
 use super::worktree::Worktree;
 use crate::Result;
 use crate::protocol::team::Oid;
@@ -11,30 +12,39 @@ use crate::sandbox::Purpose;
 use crate::sandbox::refusal::SandboxRefusal;
 use crate::store::Attachment;
 
-/// A check may fail for a cause outside the code, so one that has is tried again after a rest this long.
-const RED_LIFE: Duration = Duration::from_secs(10 * 60);
+/// A check may fail for a cause outside the code, so a failure is forgotten once no check has run
+/// for this long.
+const RETRY_AFTER: Duration = Duration::from_secs(10 * 60);
 
 const MAX_REMEMBERED: usize = 1000;
 
 pub enum CheckVerdict {
-    /// With the end of the check's output.
+    /// The check passed. The text is its report.
     Green(String),
     Red(ShellRun),
 }
 
+struct CheckResult {
+    verdict: CheckVerdict,
+    finished: Instant,
+}
+
+/// A cache of the check's results, by commit.
 #[derive(Default)]
-pub struct Checks(HashMap<Oid, (CheckVerdict, Instant)>);
+pub struct Checks {
+    results: HashMap<Oid, CheckResult>,
+}
 
 impl Checks {
     pub fn known(&self, commit: &Oid) -> Option<&CheckVerdict> {
-        self.0.get(commit).map(|(verdict, _)| verdict)
+        self.results.get(commit).map(|result| &result.verdict)
     }
 
     pub fn is_red(&self, commit: &Oid) -> bool {
         matches!(self.known(commit), Some(CheckVerdict::Red(_)))
     }
 
-    /// What the sandbox has refused a task's commit, if a person should be asked to allow that.
+    /// The sandbox refusal that made a commit fail, if a person should be asked to allow it.
     pub fn refusal_of(&self, commit: &Oid) -> Option<&SandboxRefusal> {
         let Some(CheckVerdict::Red(run)) = self.known(commit) else {
             return None;
@@ -44,25 +54,31 @@ impl Checks {
             .filter(|refusal| !refusal.is_about_users_own())
     }
 
-    /// Forgets the failures that are old, or that were on another tip.
+    /// Forgets failures that are old or were on another tip, and all passes if the cache is full.
     pub fn age(&mut self, has_tip_moved: bool) {
-        let is_crowded = self.0.len() > MAX_REMEMBERED;
-        let is_old = self.0.values().all(|(_, at)| at.elapsed() > RED_LIFE);
-        self.0.retain(|_, (verdict, _)| match verdict {
-            CheckVerdict::Green(_) => !is_crowded,
-            CheckVerdict::Red(_) => !has_tip_moved && !is_old,
+        let is_full = self.results.len() > MAX_REMEMBERED;
+        let is_stale = self
+            .results
+            .values()
+            .all(|result| result.finished.elapsed() > RETRY_AFTER);
+        self.results.retain(|_, result| match result.verdict {
+            CheckVerdict::Green(_) => !is_full,
+            CheckVerdict::Red(_) => !has_tip_moved && !is_stale,
         });
     }
 
-    /// Forgets that `tip` has passed, unless it has done so since `red` has failed.
+    /// Forgets that `tip` passed, if that was before `red` failed.
     pub fn doubt(&mut self, tip: &Oid, red: &Oid) {
-        let [passed, failed] = [tip, red].map(|commit| self.0.get(commit).map(|(_, at)| *at));
-        if !self.is_red(tip) && passed < failed {
-            self.0.remove(tip);
+        if !self.is_red(tip) && self.finished(tip) < self.finished(red) {
+            self.results.remove(tip);
         }
     }
 
-    /// Checks a commit, unless that has been done. Returns false if it has stopped being wanted.
+    fn finished(&self, commit: &Oid) -> Option<Instant> {
+        self.results.get(commit).map(|result| result.finished)
+    }
+
+    /// Checks a commit, unless its result is known. Returns false if `is_wanted` stopped the check.
     pub fn run(
         &mut self,
         worktree: &mut Worktree<'_>,
@@ -70,60 +86,67 @@ impl Checks {
         hosts: Hosts,
         is_wanted: &dyn Fn() -> bool,
     ) -> Result<bool> {
-        if self.0.contains_key(commit) {
+        if self.results.contains_key(commit) {
             return Ok(true);
         }
-        let mut once = || {
-            worktree.overwrite(commit)?;
-            if let Some(failed) = worktree.set_up(commit, hosts, is_wanted)? {
-                return Ok(failed);
-            }
-            let script = &worktree.site.team.file.check;
-            shell::run(
-                worktree,
-                ShellStep {
-                    script,
-                    purpose: Purpose::Check,
-                    hosts,
-                },
-                is_wanted,
-            )
-        };
-        let run = match once()? {
-            ShellRun {
-                ending: ShellOutcome::Killed(_),
-                ..
-            } => once()?,
-            run => run,
-        };
+
+        let mut run = set_up_and_check(worktree, commit, hosts, is_wanted)?;
+        // A kill says nothing about the code, so the commit gets one more try.
+        if matches!(run.ending, ShellOutcome::Killed(_)) {
+            run = set_up_and_check(worktree, commit, hosts, is_wanted)?;
+        }
+
         let verdict = match run.ending {
             ShellOutcome::Unwanted => return Ok(false),
             ShellOutcome::Passed => CheckVerdict::Green(run.report()),
             ShellOutcome::Failed(_) | ShellOutcome::Killed(_) => CheckVerdict::Red(run),
         };
-        self.0.insert(commit.clone(), (verdict, Instant::now()));
+        let finished = Instant::now();
+        self.results
+            .insert(commit.clone(), CheckResult { verdict, finished });
         Ok(true)
     }
 }
 
-/// The end of a run's output, and a link to all of it.
-pub(super) fn with_attachment(site: &super::TeamRepo, run: &ShellRun, name: &str) -> String {
-    let channel = &site.team.channel;
-    let output = run.end(Attachment::MAX_BYTES);
-    let disk = site.store.disk().filter(|_| !output.is_empty());
-    match disk.and_then(|disk| {
-        site.home
-            .or_report(disk.attach(channel, name, &mut &output[..], true))
-    }) {
-        Some(file) => {
-            let path = site.home.attachments_path(channel).join(&file.name);
-            format!(
-                "{}\n\nAll of it is in {}, at {}.",
-                run.report(),
-                file.link(),
-                path.display()
-            )
-        }
-        None => run.report(),
+/// Returns the run of the set-up if that did not pass, and otherwise the run of the check.
+fn set_up_and_check(
+    worktree: &mut Worktree<'_>,
+    commit: &Oid,
+    hosts: Hosts,
+    is_wanted: &dyn Fn() -> bool,
+) -> Result<ShellRun> {
+    worktree.overwrite(commit)?;
+    if let Some(failed) = worktree.set_up(commit, hosts, is_wanted)? {
+        return Ok(failed);
     }
+    let step = ShellStep {
+        script: &worktree.repo.team.file.check,
+        purpose: Purpose::Check,
+        hosts,
+    };
+    shell::run(worktree, step, is_wanted)
+}
+
+/// Attaches a run's output to the channel as `name`. Returns the run's report, with a link to it.
+pub(super) fn with_attachment(repo: &TeamRepo, run: &ShellRun, name: &str) -> String {
+    let channel = &repo.team.channel;
+    let output = run.tail(Attachment::MAX_BYTES);
+    let Some(disk) = repo.store.disk() else {
+        return run.report();
+    };
+    if output.is_empty() {
+        return run.report();
+    }
+
+    let attached = disk.attach(channel, name, &mut &output[..], true);
+    let Some(file) = repo.home.or_report(attached) else {
+        return run.report();
+    };
+    let path = repo.home.attachments_path(channel).join(&file.name);
+    format!(
+        "{}\n\nAll of it is in {}, at {}.",
+        run.report(),
+        file.link(),
+        path.display()
+    )
 }

@@ -1,73 +1,91 @@
-//! Finds conflicts early, by merging work that is not finished on trial.
+//! Warns of conflicts early, by trial merges of work that is not finished.
 
-use super::git::{self, Merge};
+use super::git;
 use super::team_repo::TeamRepo;
 use crate::Result;
-use crate::board::LandingOutcome;
+use crate::board::{LandingOutcome, Task};
+use crate::protocol::Handle;
 use crate::protocol::team::Oid;
 use crate::protocol::team::task::{TaskId, TaskState};
 
-pub(super) fn look(site: &TeamRepo, id: TaskId, snapshot: &Oid) -> Result<()> {
-    let git = &site.git;
-    let board = site.board()?;
-    let tip = site.tip()?;
+/// Records on the board any conflict of a task's new snapshot with the target, or with another task.
+pub(super) fn detect(repo: &TeamRepo, id: TaskId, snapshot: &Oid) -> Result<()> {
+    let board = repo.board()?;
+    let tip = repo.tip()?;
     let task = board.task(id)?;
-    let target = &site.team.file.target;
     if task.state != TaskState::Working || task.spec.no_code {
         return Ok(());
     }
-    let Merge {
-        tree: own,
-        conflicts,
-    } = git.merge(&tip, snapshot)?;
-    if let Some(files) = conflicts {
+
+    let merge = repo.git.merge(&tip, snapshot)?;
+    if let Some(files) = merge.conflicts {
         let text = format!(
-            "The work on {id} conflicts with what has landed on {target} since it began, in {}. After done, it will come back with the conflicts marked.",
+            "The work on {id} conflicts with what has landed on {} since it began, in {}. After done, it will come back with the conflicts marked.",
+            repo.team.file.target,
             git::list(&files)
         );
-        return site.record(&task, LandingOutcome::Clashing(None, text));
+        return repo.record(&task, LandingOutcome::Clashing(None, text));
     }
-    let files = git.changed(&tip, &own, &[])?;
-    let mut others = board.under_way()?;
-    others.retain(|other| {
-        other.id != id && !other.spec.no_code && !task.clashes.contains(&Some(other.id))
-    });
-    for other in others {
-        let Some(work) = git.resolve(&other.work_ref(&site.team.channel))? else {
-            continue;
-        };
-        // Both are put on the tip first, so that neither is blamed for what has landed.
-        let Merge {
-            tree: theirs,
-            conflicts: None,
-        } = git.merge(&tip, &work)?
-        else {
-            continue;
-        };
-        if !git
-            .changed(&tip, &theirs, &[])?
-            .iter()
-            .any(|file| files.contains(file))
-        {
+
+    let work = WorkOnTip {
+        changed: repo.git.changed(&tip, &merge.tree, &[])?,
+        tree: merge.tree,
+        tip,
+    };
+    for other in board.under_way()? {
+        let is_reported = task.clashes.contains(&Some(other.id));
+        if other.id == id || other.spec.no_code || is_reported {
             continue;
         }
-        let [ours, theirs] = [&own, &theirs].map(|tree| git.commit(tree, &[&tip], "A trial"));
-        let Some(files) = git.merge(&ours?, &theirs?)?.conflicts else {
-            continue;
-        };
-        site.change(|draft| {
-            [(&task, &other), (&other, &task)].into_iter().try_for_each(|(one, another)| {
-                let text = format!(
-                    "The work on {} conflicts with that of `{}` on {} ({}), in {}. Whichever lands second will come back with the conflicts marked.",
-                    one.id,
-                    another.holder.as_ref().map_or("", |it| it.as_str()),
-                    another.id,
-                    another.spec.title,
-                    git::list(&files)
-                );
-                draft.find(one, LandingOutcome::Clashing(Some(another.id), text))
-            })
-        })?;
+        if let Some(files) = work.conflicts_with(repo, &other)? {
+            repo.change(|transaction| {
+                transaction.find(&task, clash(&task, &other, &files))?;
+                transaction.find(&other, clash(&other, &task, &files))
+            })?;
+        }
     }
     Ok(())
+}
+
+/// A task's snapshot, merged with the target's tip.
+struct WorkOnTip {
+    tip: Oid,
+    tree: Oid,
+    changed: Vec<String>,
+}
+
+impl WorkOnTip {
+    /// Returns the files in conflict, if this work and that of `other` cannot both land.
+    fn conflicts_with(&self, repo: &TeamRepo, other: &Task) -> Result<Option<Vec<String>>> {
+        let git = &repo.git;
+        let Some(snapshot) = git.resolve(&other.work_ref(&repo.team.channel))? else {
+            return Ok(None);
+        };
+
+        // Both are merged with the tip first, so that neither is blamed for what has landed.
+        let theirs = git.merge(&self.tip, &snapshot)?;
+        if theirs.conflicts.is_some() {
+            return Ok(None);
+        }
+        let their_files = git.changed(&self.tip, &theirs.tree, &[])?;
+        if !their_files.iter().any(|file| self.changed.contains(file)) {
+            return Ok(None);
+        }
+
+        let our_commit = git.commit(&self.tree, &[&self.tip], "A trial")?;
+        let their_commit = git.commit(&theirs.tree, &[&self.tip], "A trial")?;
+        Ok(git.merge(&our_commit, &their_commit)?.conflicts)
+    }
+}
+
+fn clash(task: &Task, other: &Task, files: &[String]) -> LandingOutcome {
+    let text = format!(
+        "The work on {} conflicts with that of `{}` on {} ({}), in {}. Whichever lands second will come back with the conflicts marked.",
+        task.id,
+        other.holder.as_ref().map_or("", Handle::as_str),
+        other.id,
+        other.spec.title,
+        git::list(files)
+    );
+    LandingOutcome::Clashing(Some(other.id), text)
 }

@@ -1,27 +1,31 @@
-//! The change that a task makes.
+//! Produces the patch of a task's change.
 
+use super::git::Git;
 use super::team_repo::TeamRepo;
 use crate::board::Task;
+use crate::protocol::team::Oid;
 use crate::{Error, Result};
 
 const MAX_BYTES: usize = 8 * 1024 * 1024;
 
-/// As it has landed, as it is to land, or else as of its last snapshot.
-pub fn of(site: &TeamRepo, task: &Task) -> Result<String> {
-    let git = site.git.clone().setting("core.quotePath=false");
-    let (from, to) = match (&task.commit, task.snapshot.clone()) {
-        (Some(commit), _) => (format!("{commit}^"), commit.clone()),
-        (None, snapshot) => {
-            let Some(work) = snapshot.or(git.resolve(&task.work_ref(&site.team.channel))?) else {
-                return Ok(String::new());
-            };
-            (
-                git.text(&["merge-base", site.tip()?.as_str(), work.as_str()])?,
-                work,
-            )
-        }
+/// Returns the patch of the commit that has landed, or else of the snapshot that is to land, or
+/// else of the task's latest snapshot.
+pub fn of(repo: &TeamRepo, task: &Task) -> Result<String> {
+    let git = repo.git.clone().with_config("core.quotePath=false");
+    if let Some(commit) = &task.commit {
+        return patch(&git, task, &format!("{commit}^"), commit);
+    }
+
+    let latest = git.resolve(&task.work_ref(&repo.team.channel))?;
+    let Some(snapshot) = task.snapshot.clone().or(latest) else {
+        return Ok(String::new());
     };
-    let patch = git.run(&["diff-tree", "--patch", "--find-renames", &from, to.as_str()])?;
+    let base = git.text(&["merge-base", repo.tip()?.as_str(), snapshot.as_str()])?;
+    patch(&git, task, &base, &snapshot)
+}
+
+fn patch(git: &Git, task: &Task, from: &str, to: &Oid) -> Result<String> {
+    let patch = git.run(&["diff-tree", "--patch", "--find-renames", from, to.as_str()])?;
     if patch.len() > MAX_BYTES {
         return Err(
             Error::refused(format!("the change of {} is over 8 MiB", task.id))

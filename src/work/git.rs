@@ -14,7 +14,8 @@ use crate::protocol::team::Oid;
 use crate::protocol::text;
 use crate::{Error, Result};
 
-/// No hook or helper runs, nothing stays in the background, and a snapshot outlasts a power cut.
+/// With these settings git runs no hook or helper, leaves nothing in the background, and syncs
+/// what it commits.
 const SETTINGS: [&str; 11] = [
     "core.hooksPath=/dev/null",
     "core.fsmonitor=false",
@@ -29,52 +30,38 @@ const SETTINGS: [&str; 11] = [
     "advice.addEmbeddedRepo=false",
 ];
 
-/// These filters are programs of their own, which run nothing from the folder that they work in.
+/// These filters are installed programs, which run no script from the folder that they work in.
 const STANDALONE_FILTERS: [&str; 3] = ["git-lfs", "git lfs", "git-crypt"];
 
+/// How many files a message names before it counts the rest.
+const MAX_LISTED_FILES: usize = 20;
+
+/// How to run git: in which folder, and with which environment and settings.
 #[derive(Clone)]
 pub struct Git {
     dir: PathBuf,
     pub env: Environment,
+    /// The arguments that go before the subcommand.
     options: Vec<OsString>,
     lock: Option<Arc<File>>,
-    /// Git has been found not to know who the user is.
-    is_nameless: Arc<AtomicBool>,
+    /// A commit has shown that git does not know the user's name and address.
+    lacks_identity: Arc<AtomicBool>,
     /// The user's settings for the repository, once they have been read.
     config: Arc<OnceLock<Vec<(String, String)>>>,
 }
 
-/// Splits what git prints with `-z`.
-pub fn fields(output: &[u8]) -> Vec<String> {
-    String::from_utf8_lossy(output)
-        .split_terminator('\0')
-        .map(Into::into)
-        .collect()
+/// The result of a command that exits with 0 for yes, and with 1 for no.
+pub struct GitAnswer {
+    pub is_yes: bool,
+    pub stdout: Vec<u8>,
 }
 
-/// A file with no name that holds `bytes`, and is read from its start.
-pub fn input_file(bytes: &[u8]) -> Result<File> {
-    let write = || -> std::io::Result<File> {
-        let mut file = tempfile::tempfile()?;
-        file.write_all(bytes)?;
-        file.rewind()?;
-        Ok(file)
-    };
-    write().map_err(|cause| Error::io("write in", &std::env::temp_dir(), cause))
-}
-
-fn failure(arguments: &[&str], Output { status, stderr, .. }: &Output) -> Error {
-    let said = String::from_utf8_lossy(stderr);
-    let said = Vec::from_iter(said.lines().filter(|line| !line.starts_with("hint:"))).join(" ");
-    let said = if said.is_empty() {
-        status.to_string()
-    } else {
-        text::excerpt(&said, 400)
-    };
-    Error::failed(format!(
-        "git {} has failed: {said}",
-        arguments.first().unwrap_or(&"")
-    ))
+#[derive(Clone, Debug)]
+pub struct Merge {
+    pub tree: Oid,
+    /// The files in conflict, or `None` for a clean merge. The list is empty for some conflicts
+    /// between folders, where git names no file.
+    pub conflicts: Option<Vec<String>>,
 }
 
 impl Git {
@@ -87,107 +74,107 @@ impl Git {
             env,
             options: Vec::new(),
             lock: None,
-            is_nameless: Arc::default(),
+            lacks_identity: Arc::default(),
             config: Arc::default(),
         };
-        SETTINGS.into_iter().fold(git, Self::setting)
+        SETTINGS.into_iter().fold(git, Self::with_config)
     }
 
     #[must_use]
-    pub fn at(&self, dir: &Path) -> Self {
+    pub fn in_dir(&self, dir: &Path) -> Self {
         Self {
             dir: dir.into(),
             ..self.clone()
         }
     }
 
+    /// Adds a setting of the form `key=value`.
     #[must_use]
-    pub fn setting(mut self, setting: impl Into<OsString>) -> Self {
+    pub fn with_config(mut self, setting: impl Into<OsString>) -> Self {
         self.options.extend(["-c".into(), setting.into()]);
         self
     }
 
     #[must_use]
-    pub fn with(mut self, variable: &str, value: impl Into<OsString>) -> Self {
+    pub fn with_env(mut self, variable: &str, value: impl Into<OsString>) -> Self {
         self.env.set(variable, value);
         self
     }
 
-    /// Git goes on if we are killed. With this it keeps the lock, so our successor waits for it.
+    /// Lets git inherit a lock. Git goes on if desk is killed, and the next desk must wait for it.
     #[must_use]
-    pub fn holding(self, lock: &File) -> Self {
+    pub fn with_lock(self, lock: &File) -> Self {
         Self {
             lock: lock.try_clone().ok().map(Arc::new),
             ..self
         }
     }
 
-    /// The user's settings, as keys and values. Of two with one key, the later counts.
-    pub fn config(&self) -> Result<impl Iterator<Item = (&str, &str)>> {
-        if self.config.get().is_none() {
-            let plain = Self {
-                options: Vec::new(),
-                ..self.clone()
-            };
-            let arguments = ["config", "--list", "-z"];
-            let output = plain.spawn(&arguments, Stdio::null())?;
-            if !output.status.success() {
-                return Err(failure(&arguments, &output));
-            }
-            let split = |entry: String| {
-                let (key, value) = entry.split_once('\n').unwrap_or((&entry, "true"));
-                (key.to_owned(), value.to_owned())
-            };
-            let _ = self
-                .config
-                .set(fields(&output.stdout).into_iter().map(split).collect());
-        }
-        Ok(self
-            .config
-            .get()
-            .into_iter()
-            .flatten()
-            .map(|(key, value)| (&key[..], &value[..])))
-    }
-
-    /// For a folder whose files agents write. A filter's command may name a script of the
-    /// repository's, so it runs in `checkout`, which has the user's own copy of that script.
-    pub fn filtering_in(mut self, checkout: &Path) -> Result<Self> {
+    /// Makes the user's filters run in `checkout`. A filter's command may name a script in the
+    /// repository, and in a worktree an agent could have rewritten that script.
+    pub fn with_filters_in(mut self, checkout: &Path) -> Result<Self> {
+        let prelude = "cd \"$DESK_CHECKOUT\" || exit; unset GIT_DIR GIT_WORK_TREE GIT_INDEX_FILE";
         let mut settings = Vec::new();
         for (key, command) in self.config()? {
-            let is_filter = key.starts_with("filter.")
-                && [".clean", ".smudge", ".process"]
-                    .iter()
-                    .any(|end| key.ends_with(end));
             let is_standalone = STANDALONE_FILTERS.iter().any(|name| command.contains(name));
-            if is_filter && !is_standalone && !command.is_empty() {
-                let moved =
-                    "cd \"$DESK_CHECKOUT\" || exit; unset GIT_DIR GIT_WORK_TREE GIT_INDEX_FILE";
-                settings.push(format!("{key}={moved}; {command}"));
+            if is_filter_command(key) && !is_standalone && !command.is_empty() {
+                settings.push(format!("{key}={prelude}; {command}"));
             }
         }
         self.env.set("DESK_CHECKOUT", checkout);
-        Ok(settings.into_iter().fold(self, Self::setting))
+        Ok(settings.into_iter().fold(self, Self::with_config))
     }
 
-    fn output(&self, arguments: &[&str]) -> Result<Output> {
-        let lock = self.lock.as_ref().and_then(|lock| lock.try_clone().ok());
-        self.without_hooks()?
-            .spawn(arguments, lock.map_or_else(Stdio::null, Stdio::from))
+    /// The user's settings, as keys and values. If a key is repeated, its last value counts.
+    pub fn config(&self) -> Result<impl Iterator<Item = (&str, &str)>> {
+        let settings = if let Some(settings) = self.config.get() {
+            settings
+        } else {
+            let settings = self.read_config()?;
+            self.config.get_or_init(|| settings)
+        };
+        Ok(settings
+            .iter()
+            .map(|(key, value)| (key.as_str(), value.as_str())))
+    }
+
+    fn read_config(&self) -> Result<Vec<(String, String)>> {
+        let without_our_settings = Self {
+            options: Vec::new(),
+            ..self.clone()
+        };
+        let arguments = ["config", "--list", "-z"];
+        let output = without_our_settings.spawn(&arguments, Stdio::null())?;
+        let stdout = require_success(&arguments, output)?;
+
+        let mut settings = Vec::new();
+        for entry in split_fields(&stdout) {
+            let (key, value) = entry.split_once('\n').unwrap_or((&entry, "true"));
+            settings.push((key.to_owned(), value.to_owned()));
+        }
+        Ok(settings)
     }
 
     /// Since 2.54, git also takes hooks from its settings, whatever `core.hooksPath` says.
     fn without_hooks(&self) -> Result<Self> {
         let mut git = self.clone();
         for (key, _) in self.config()? {
-            if let Some(hook) = key
-                .strip_suffix(".command")
-                .filter(|it| it.starts_with("hook."))
+            if let Some(hook) = key.strip_suffix(".command")
+                && hook.starts_with("hook.")
             {
-                git = git.setting(format!("{hook}.enabled=false"));
+                git = git.with_config(format!("{hook}.enabled=false"));
             }
         }
         Ok(git)
+    }
+
+    fn output(&self, arguments: &[&str]) -> Result<Output> {
+        // Git inherits the lock as its standard input.
+        let stdin = match self.lock.as_deref().map(File::try_clone) {
+            Some(Ok(lock)) => Stdio::from(lock),
+            _ => Stdio::null(),
+        };
+        self.without_hooks()?.spawn(arguments, stdin)
     }
 
     fn spawn(&self, arguments: &[&str], stdin: Stdio) -> Result<Output> {
@@ -197,6 +184,7 @@ impl Git {
                     .hint("if the repository has moved, run desk up in its new place"),
             );
         }
+
         let mut command = Command::new("git");
         self.env
             .apply(&mut command)
@@ -210,66 +198,55 @@ impl Git {
         })
     }
 
-    /// For a command that answers no by exiting 1.
-    pub fn ask(&self, arguments: &[&str]) -> Result<(bool, Vec<u8>)> {
-        match self.output(arguments)? {
-            output if matches!(output.status.code(), Some(0 | 1)) => {
-                Ok((output.status.success(), output.stdout))
-            }
-            output => Err(failure(arguments, &output)),
-        }
-    }
-
+    /// Runs a command that must succeed, and returns its output.
     pub fn run(&self, arguments: &[&str]) -> Result<Vec<u8>> {
-        let output = self.output(arguments)?;
-        if output.status.success() {
-            Ok(output.stdout)
-        } else {
-            Err(failure(arguments, &output))
-        }
+        require_success(arguments, self.output(arguments)?)
     }
 
-    /// Runs a command that reads this file from its start.
-    pub fn run_on(&self, arguments: &[&str], mut input: File) -> Result<Vec<u8>> {
+    /// Runs a command that reads `input` from its start.
+    pub fn run_with_file(&self, arguments: &[&str], mut input: File) -> Result<Vec<u8>> {
         input
             .rewind()
             .map_err(|cause| Error::failed(format!("cannot give git its input: {cause}")))?;
         let output = self.without_hooks()?.spawn(arguments, input.into())?;
-        if output.status.success() {
-            Ok(output.stdout)
-        } else {
-            Err(failure(arguments, &output))
-        }
+        require_success(arguments, output)
     }
 
-    pub fn run_with(&self, arguments: &[&str], input: &[u8]) -> Result<Vec<u8>> {
-        self.run_on(arguments, input_file(input)?)
+    pub fn run_with_input(&self, arguments: &[&str], input: &[u8]) -> Result<Vec<u8>> {
+        self.run_with_file(arguments, input_file(input)?)
     }
 
+    /// Runs a command, and returns its output without the final newline.
     pub fn text(&self, arguments: &[&str]) -> Result<String> {
-        Ok(String::from_utf8_lossy(&self.run(arguments)?)
-            .trim_end_matches('\n')
-            .into())
+        Ok(trimmed_text(&self.run(arguments)?))
     }
 
-    pub fn paths(&self, arguments: &[&str]) -> Result<Vec<String>> {
-        Ok(fields(&self.run(arguments)?))
+    /// Runs a command that has the option `-z`, and splits its output.
+    pub fn fields(&self, arguments: &[&str]) -> Result<Vec<String>> {
+        Ok(split_fields(&self.run(arguments)?))
     }
 
-    /// `None` if the command answers no.
+    /// Runs a command for which the exit status 1 is an answer, and no error.
+    pub fn ask(&self, arguments: &[&str]) -> Result<GitAnswer> {
+        let output = self.output(arguments)?;
+        if !matches!(output.status.code(), Some(0 | 1)) {
+            return Err(failure(arguments, &output));
+        }
+        Ok(GitAnswer {
+            is_yes: output.status.success(),
+            stdout: output.stdout,
+        })
+    }
+
+    /// Like [`Self::text`], but returns `None` if the command exits with 1.
     pub fn optional(&self, arguments: &[&str]) -> Result<Option<String>> {
-        let (is_yes, output) = self.ask(arguments)?;
-        Ok(is_yes.then(|| {
-            String::from_utf8_lossy(&output)
-                .trim_end_matches('\n')
-                .into()
-        }))
+        let answer = self.ask(arguments)?;
+        Ok(answer.is_yes.then(|| trimmed_text(&answer.stdout)))
     }
 
     pub fn resolve(&self, name: &str) -> Result<Option<Oid>> {
-        self.optional(&["rev-parse", "--verify", "--quiet", name])?
-            .map(|id| id.parse())
-            .transpose()
+        let id = self.optional(&["rev-parse", "--verify", "--quiet", name])?;
+        id.map(|id| id.parse()).transpose()
     }
 
     pub fn tree_of(&self, commit: &Oid) -> Result<Oid> {
@@ -278,98 +255,160 @@ impl Git {
     }
 
     pub fn is_ancestor(&self, earlier: &Oid, later: &Oid) -> Result<bool> {
-        Ok(self
-            .ask(&[
-                "merge-base",
-                "--is-ancestor",
-                earlier.as_str(),
-                later.as_str(),
-            ])?
-            .0)
+        let arguments = [
+            "merge-base",
+            "--is-ancestor",
+            earlier.as_str(),
+            later.as_str(),
+        ];
+        Ok(self.ask(&arguments)?.is_yes)
     }
 
-    /// The files that differ between two commits or trees. `options` may narrow that.
+    /// Lists the files that differ between two commits or trees. `options` may narrow the list.
     pub fn changed(&self, from: &Oid, to: &Oid, options: &[&str]) -> Result<Vec<String>> {
-        let start = [
-            "diff-tree",
-            "-r",
-            "-z",
-            "--name-only",
-            "--no-renames",
-            from.as_str(),
-            to.as_str(),
-        ];
-        self.paths(&[&start, options].concat())
+        let mut arguments = vec!["diff-tree", "-r", "-z", "--name-only", "--no-renames"];
+        arguments.extend([from.as_str(), to.as_str()]);
+        arguments.extend(options);
+        self.fields(&arguments)
     }
 
     /// Merges two commits, and touches no file. With conflicts, the tree has their markers.
     pub fn merge(&self, ours: &Oid, theirs: &Oid) -> Result<Merge> {
-        let options = [
+        let answer = self.ask(&[
             "merge-tree",
             "--write-tree",
             "-z",
             "--name-only",
             "--no-messages",
-        ];
-        let (is_clean, output) =
-            self.ask(&[&options[..], &[ours.as_str(), theirs.as_str()]].concat())?;
-        let mut fields = fields(&output).into_iter();
-        let missing = || {
-            Error::failed(format!(
-                "git cannot merge {} with {}",
-                theirs.short(),
-                ours.short()
-            ))
+            ours.as_str(),
+            theirs.as_str(),
+        ])?;
+
+        let mut fields = split_fields(&answer.stdout).into_iter();
+        let Some(tree) = fields.next() else {
+            let message = format!("git cannot merge {} with {}", theirs.short(), ours.short());
+            return Err(Error::failed(message));
         };
-        let tree = fields.next().ok_or_else(missing)?.parse()?;
+        let has_conflicts = !answer.is_yes;
         Ok(Merge {
-            tree,
-            conflicts: (!is_clean).then(|| fields.collect()),
+            tree: tree.parse()?,
+            conflicts: has_conflicts.then(|| fields.collect()),
         })
     }
 
     /// Makes a commit as the user, or as desk if git does not know the user.
     pub fn commit(&self, tree: &Oid, parents: &[&Oid], message: &str) -> Result<Oid> {
         let mut arguments = vec!["commit-tree", "--no-gpg-sign", tree.as_str(), "-m", message];
-        arguments.extend(parents.iter().flat_map(|parent| ["-p", parent.as_str()]));
-        if !self.is_nameless.load(Ordering::Relaxed)
-            && let Ok(commit) = self
-                .clone()
-                .setting("user.useConfigOnly=true")
-                .text(&arguments)
-        {
-            return commit.parse();
+        for parent in parents {
+            arguments.extend(["-p", parent.as_str()]);
         }
-        let commit = self
+
+        if !self.lacks_identity.load(Ordering::Relaxed) {
+            let as_user = self.clone().with_config("user.useConfigOnly=true");
+            if let Ok(commit) = as_user.text(&arguments) {
+                return commit.parse();
+            }
+        }
+
+        let as_desk = self
             .clone()
-            .setting("user.name=desk")
-            .setting("user.email=desk@localhost")
-            .text(&arguments)?;
-        self.is_nameless.store(true, Ordering::Relaxed);
+            .with_config("user.name=desk")
+            .with_config("user.email=desk@localhost");
+        let commit = as_desk.text(&arguments)?;
+        self.lacks_identity.store(true, Ordering::Relaxed);
         commit.parse()
     }
 }
 
-#[derive(Clone, Debug)]
-pub struct Merge {
-    pub tree: Oid,
-    /// The files that are in conflict. Git names none for some conflicts between folders.
-    pub conflicts: Option<Vec<String>>,
+fn is_filter_command(key: &str) -> bool {
+    let suffixes = [".clean", ".smudge", ".process"];
+    key.starts_with("filter.") && suffixes.iter().any(|suffix| key.ends_with(suffix))
 }
 
-/// Names files for a reader, and only the first few of many.
+fn split_fields(output: &[u8]) -> Vec<String> {
+    String::from_utf8_lossy(output)
+        .split_terminator('\0')
+        .map(Into::into)
+        .collect()
+}
+
+fn trimmed_text(output: &[u8]) -> String {
+    String::from_utf8_lossy(output)
+        .trim_end_matches('\n')
+        .into()
+}
+
+fn require_success(arguments: &[&str], output: Output) -> Result<Vec<u8>> {
+    if output.status.success() {
+        Ok(output.stdout)
+    } else {
+        Err(failure(arguments, &output))
+    }
+}
+
+fn failure(arguments: &[&str], output: &Output) -> Error {
+    let stderr = String::from_utf8_lossy(&output.stderr);
+    let lines: Vec<&str> = stderr
+        .lines()
+        .filter(|line| !line.starts_with("hint:"))
+        .collect();
+    let message = lines.join(" ");
+    let reason = if message.is_empty() {
+        output.status.to_string()
+    } else {
+        text::excerpt(&message, 400)
+    };
+    let subcommand = arguments.first().unwrap_or(&"");
+    Error::failed(format!("git {subcommand} has failed: {reason}"))
+}
+
+/// Writes `bytes` to an unnamed file, which a child process can read as its standard input.
+pub fn input_file(bytes: &[u8]) -> Result<File> {
+    let failed = |cause| Error::io("write in", &std::env::temp_dir(), cause);
+    let mut file = tempfile::tempfile().map_err(failed)?;
+    file.write_all(bytes).map_err(failed)?;
+    file.rewind().map_err(failed)?;
+    Ok(file)
+}
+
+/// Formats keys and values as a git config file.
+pub fn config_text<'a>(settings: impl IntoIterator<Item = (&'a str, &'a str)>) -> String {
+    let mut text = String::new();
+    for (key, value) in settings {
+        let Some((section, name)) = key.rsplit_once('.') else {
+            continue;
+        };
+        let header = match section.split_once('.') {
+            Some((section, subsection)) => format!("{section} {}", quote(subsection)),
+            None => section.to_owned(),
+        };
+        text += &format!("[{header}]\n\t{name} = {}\n", quote(value));
+    }
+    text
+}
+
+fn quote(text: &str) -> String {
+    let escaped = text
+        .replace('\\', "\\\\")
+        .replace('"', "\\\"")
+        .replace('\n', "\\n");
+    format!("\"{escaped}\"")
+}
+
+/// Lists files for a message, and only the first few of many.
 pub fn list(files: &[String]) -> String {
-    const MAX_NAMED: usize = 20;
-    let named = files
-        .iter()
-        .take(MAX_NAMED)
-        .map(|file| format!("`{}`", text::excerpt(file, 200)));
-    match (
-        Vec::from_iter(named).join(", "),
-        files.len().saturating_sub(MAX_NAMED),
-    ) {
-        (named, _) if named.is_empty() => "folders that were moved".into(),
-        (named, 0) => named,
-        (named, more) => format!("{named} and {more} more files"),
+    if files.is_empty() {
+        // Git names no file for some conflicts between folders.
+        return "folders that were moved".into();
+    }
+
+    let mut names = Vec::new();
+    for file in files.iter().take(MAX_LISTED_FILES) {
+        names.push(format!("`{}`", text::excerpt(file, 200)));
+    }
+    let listed = names.join(", ");
+    match files.len() - names.len() {
+        0 => listed,
+        more => format!("{listed} and {more} more files"),
     }
 }

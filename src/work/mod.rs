@@ -1,6 +1,10 @@
-//! A team's work in git: its file, a worktree for each member, and the queue that lands changes.
+//! A team's work in git: its `desk.toml`, a worktree for each member, and the landing queue.
 //!
-//! Everything here blocks, and can be repeated after a crash at any point.
+//! A member edits files in its own worktree. desk saves those files as a *snapshot*, which is a
+//! commit on a ref of the user's repository. When the task is done, the queue merges its snapshot
+//! with the target branch, runs the check on the result, and moves the target if the check passes.
+//!
+//! Every function here blocks, and can be repeated after a crash at any point.
 
 mod candidate;
 mod capture;
@@ -9,10 +13,14 @@ mod clashes;
 pub mod diff;
 pub mod file;
 mod git;
-mod linked;
-mod own_git;
+mod local_git;
+mod migrate;
+mod paths;
+mod prepare;
 pub mod queue;
+mod removal;
 pub mod repository;
+mod setup;
 pub mod shell;
 mod sides;
 mod snapshot;
@@ -20,7 +28,6 @@ pub mod starter;
 mod target;
 mod team_repo;
 pub mod trial;
-mod upkeep;
 mod worktree;
 pub mod worktree_jobs;
 

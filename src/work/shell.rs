@@ -9,7 +9,8 @@ use std::time::{Duration, Instant};
 use tokio::process::Command;
 
 use super::git::input_file;
-use super::worktree::{Worktree, remove_path};
+use super::paths::remove_path;
+use super::worktree::Worktree;
 use crate::platform::child::Group;
 use crate::protocol::team::Script;
 use crate::protocol::{text, time};
@@ -17,27 +18,32 @@ use crate::sandbox::refusal::{self, SandboxRefusal};
 use crate::sandbox::{self, Purpose, Secrets, private_folder};
 use crate::{Error, Result, runtime};
 
-/// How often a run is asked whether it is still wanted.
-const LOOK: Duration = Duration::from_millis(250);
+/// How often desk checks whether to stop a run.
+const POLL_INTERVAL: Duration = Duration::from_millis(250);
+
+/// A shell exits with 128 plus the number of the signal that ended its child.
+const KILLED_STATUS: i32 = 128 + 9;
+const TERMINATED_STATUS: i32 = 128 + 15;
 
 const MAX_OUTPUT_BYTES: u64 = 256 * 1024 * 1024;
 const TAIL_BYTES: u64 = 6 * 1024;
 const TAIL_LINES: usize = 60;
 
-/// How much of a failed run's output is searched for a refusal of the sandbox's.
+/// How much of a failed run's output is searched for something that the sandbox refused.
 const SEARCHED_BYTES: u64 = 256 * 1024;
 
-/// No secret is longer, so one that the start of an excerpt cuts is still masked.
+/// Masking starts this far before an excerpt, to catch a secret that spans its start.
 const MASKED_MARGIN: u64 = 64 * 1024;
 
-/// For a command of desk's own, such as packing an agent's commits.
+/// The time limit for desk's own commands, such as the one that packs an agent's commits.
 const CAPTURE_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// Which hosts a run may reach.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Hosts {
+    /// Only the hosts that are allowed already.
     Known,
-    /// Any host, which is known from then on.
+    /// Any host. Those that the run uses are allowed from then on.
     Learn,
 }
 
@@ -53,39 +59,48 @@ pub enum ShellOutcome {
     Passed,
     /// The text completes "the check …".
     Failed(String),
-    /// Something outside has ended it, which says nothing of the code.
+    /// A signal ended the run, which says nothing about the code.
     Killed(String),
+    /// desk stopped the run, because its result was no longer needed.
     Unwanted,
 }
 
+/// A finished run of the set-up or the check.
 pub struct ShellRun {
     pub ending: ShellOutcome,
     script: Script,
-    /// Both of its streams.
+    /// Its standard output and standard error together.
     output: File,
     secrets: Secrets,
-    /// What the sandbox has refused it, if that seems to be why it has failed.
+    /// What the sandbox refused, if that seems to be why the run failed.
     pub refusal: Option<SandboxRefusal>,
 }
 
 impl ShellRun {
-    /// The last `bytes` of its output, with the team's secrets masked.
-    pub fn end(&self, bytes: u64) -> Vec<u8> {
-        let length = self.output.metadata().map_or(0, |it| it.len());
+    /// The last `bytes` of the output, with the team's secrets masked.
+    pub fn tail(&self, bytes: u64) -> Vec<u8> {
+        let length = self.output.metadata().map_or(0, |metadata| metadata.len());
         let wanted = length.min(bytes + MASKED_MARGIN);
-        let mut end = vec![0; wanted as usize];
+        let mut buffer = vec![0; wanted as usize];
         if self
             .output
-            .read_exact_at(&mut end, length - wanted)
+            .read_exact_at(&mut buffer, length - wanted)
             .is_err()
         {
             return Vec::new();
         }
-        let masked = self.secrets.mask_bytes(&end);
-        masked[masked.len().saturating_sub(bytes as usize)..].to_vec()
+
+        let masked = self.secrets.mask_bytes(&buffer);
+        let start = masked.len().saturating_sub(bytes as usize);
+        masked[start..].to_vec()
     }
 
-    /// Says how it has ended, in a sentence that starts with its command.
+    /// Like [`Self::tail`], but as text with no colour codes.
+    fn plain_tail(&self, bytes: u64) -> String {
+        text::strip_colour(&String::from_utf8_lossy(&self.tail(bytes)))
+    }
+
+    /// Says how the run ended, in a sentence that starts with its command.
     pub fn summary(&self) -> String {
         let how = match &self.ending {
             ShellOutcome::Passed => "has passed",
@@ -99,125 +114,129 @@ impl ShellRun {
         }
     }
 
-    /// The summary, and the last lines of its output as a block of code.
+    /// The summary, and the last lines of the output as a block of code.
     pub fn report(&self) -> String {
-        let end = text::last_frames(&text::strip_colour(&String::from_utf8_lossy(
-            &self.end(TAIL_BYTES),
-        )));
-        let lines = Vec::from_iter(
-            end.trim_end()
-                .lines()
-                .map(|line| format!("\n    {}", text::inert(line))),
-        );
-        match lines[lines.len().saturating_sub(TAIL_LINES)..].concat() {
-            tail if tail.is_empty() => self.summary(),
-            tail => format!("{} Its output ends:\n{tail}", self.summary()),
+        let tail = text::last_frames(&self.plain_tail(TAIL_BYTES));
+        let lines: Vec<&str> = tail.trim_end().lines().collect();
+        if lines.is_empty() {
+            return self.summary();
         }
+
+        let mut report = format!("{} Its output ends:\n", self.summary());
+        let first_shown = lines.len().saturating_sub(TAIL_LINES);
+        for line in &lines[first_shown..] {
+            report += &format!("\n    {}", text::inert(line));
+        }
+        report
     }
 }
 
-fn ending(status: ExitStatus) -> ShellOutcome {
-    // A shell reports the signal that has ended its child as 128 more.
-    match status
-        .code()
-        .filter(|code| ![128 + 9, 128 + 15].contains(code))
-    {
+fn outcome_of(status: ExitStatus) -> ShellOutcome {
+    match status.code() {
         Some(0) => ShellOutcome::Passed,
+        None | Some(KILLED_STATUS | TERMINATED_STATUS) => {
+            ShellOutcome::Killed(format!("was killed ({status})"))
+        }
         Some(code) => ShellOutcome::Failed(format!("has exited with status {code}")),
-        None => ShellOutcome::Killed(format!("was killed ({status})")),
     }
 }
 
-/// Runs a command until it ends, or there is an objection. Nothing that it has started is left running.
+/// Runs a command until it exits, or until `reason_to_stop` returns one. Nothing that the command
+/// has started is left running.
 async fn supervise(
     command: &mut Command,
-    objection: impl Fn() -> Option<ShellOutcome>,
+    reason_to_stop: impl Fn() -> Option<ShellOutcome>,
 ) -> io::Result<ShellOutcome> {
     let mut group = Group::spawn(command)?;
     loop {
-        if let Ok(status) = tokio::time::timeout(LOOK, group.child.wait()).await {
-            return status.map(ending);
-        } else if let Some(ending) = objection() {
-            return Ok(ending);
+        if let Ok(status) = tokio::time::timeout(POLL_INTERVAL, group.child.wait()).await {
+            return status.map(outcome_of);
+        }
+        if let Some(outcome) = reason_to_stop() {
+            return Ok(outcome);
         }
     }
 }
 
 /// Runs a command that prints to `output`, within the limits on time and output.
-fn run_within(
+fn run_with_limits(
     command: std::process::Command,
     output: &File,
     timeout: Duration,
     is_wanted: &dyn Fn() -> bool,
 ) -> io::Result<ShellOutcome> {
     let started = Instant::now();
-    let objection = || {
+    let reason_to_stop = || {
         if started.elapsed() > timeout {
-            Some(ShellOutcome::Failed(format!(
-                "has timed out after {}",
-                time::rough(timeout)
-            )))
-        } else if output
-            .metadata()
-            .is_ok_and(|it| it.len() > MAX_OUTPUT_BYTES)
-        {
-            Some(ShellOutcome::Failed("has printed more than 256 MiB".into()))
-        } else {
-            (!is_wanted()).then_some(ShellOutcome::Unwanted)
+            let how = format!("has timed out after {}", time::rough(timeout));
+            return Some(ShellOutcome::Failed(how));
         }
+        if output
+            .metadata()
+            .is_ok_and(|metadata| metadata.len() > MAX_OUTPUT_BYTES)
+        {
+            return Some(ShellOutcome::Failed("has printed more than 256 MiB".into()));
+        }
+        if !is_wanted() {
+            return Some(ShellOutcome::Unwanted);
+        }
+        None
     };
     let runtime = runtime::new().map_err(io::Error::other)?;
-    runtime.block_on(supervise(&mut Command::from(command), objection))
+    runtime.block_on(supervise(&mut Command::from(command), reason_to_stop))
 }
 
+/// Runs a script with `/bin/sh` in a new sandbox around the worktree.
 pub(super) fn run(
     worktree: &Worktree<'_>,
-    ShellStep {
+    step: ShellStep<'_>,
+    is_wanted: &dyn Fn() -> bool,
+) -> Result<ShellRun> {
+    let ShellStep {
         script,
         purpose,
         hosts,
-    }: ShellStep<'_>,
-    is_wanted: &dyn Fn() -> bool,
-) -> Result<ShellRun> {
+    } = step;
     let failed = |cause: io::Error| Error::failed(format!("cannot run `{script}`: {cause}"));
-    let team = &worktree.site.team;
-    let files = worktree.sandbox().files(&worktree.site.home)?;
+    let team = &worktree.repo.team;
+    let files = worktree.sandbox().files(&worktree.repo.home)?;
     let temporary = private_folder(team, &worktree.name).join("tmp");
     if worktree.is_scratch() {
         files.forget_refusals()?;
         remove_path(&temporary)?;
     }
-    let mut policy = worktree.site.policy(&worktree.name, purpose)?;
+    let mut policy = worktree.repo.policy(&worktree.name, purpose)?;
     if hosts == Hosts::Learn {
         policy = policy.learning();
     }
-    // In this folder a script can open the file again, as /dev/stderr.
-    let named = tempfile::Builder::new()
+
+    // The output is in a folder that the sandbox may write, so a script can open /dev/stderr.
+    let output = tempfile::Builder::new()
         .append(true)
         .tempfile_in(&temporary)
         .map_err(failed)?;
     let mut command =
         sandbox::command_under(&policy, &["/bin/sh", "-c", script.as_str()]).map_err(failed)?;
-    command.stdout(named.as_file().try_clone().map_err(failed)?);
-    command.stderr(named.as_file().try_clone().map_err(failed)?);
-    let ending =
-        run_within(command, named.as_file(), team.file.patience(), is_wanted).map_err(failed)?;
+    command.stdout(output.as_file().try_clone().map_err(failed)?);
+    command.stderr(output.as_file().try_clone().map_err(failed)?);
+    let ending = run_with_limits(command, output.as_file(), team.file.patience(), is_wanted)
+        .map_err(failed)?;
 
     let mut run = ShellRun {
         ending,
         script: script.clone(),
-        output: named.into_file(),
+        output: output.into_file(),
         secrets: Secrets::of(team),
         refusal: None,
     };
     if matches!(run.ending, ShellOutcome::Failed(_)) {
-        let output = text::strip_colour(&String::from_utf8_lossy(&run.end(SEARCHED_BYTES)));
+        let output = run.plain_tail(SEARCHED_BYTES);
         run.refusal = refusal::find(team, &policy, &files.refused(), &output);
     }
     Ok(run)
 }
 
-/// Runs a program in the worktree's sandbox, and returns what it has printed. `None` if it fails.
+/// Runs a program in the worktree's sandbox, and returns its output, or `None` if it fails.
 pub(super) fn capture(
     worktree: &Worktree<'_>,
     words: &[&str],
@@ -226,12 +245,13 @@ pub(super) fn capture(
     let failed =
         |cause: io::Error| Error::failed(format!("cannot run {}: {cause}", words.join(" ")));
     let output = tempfile::tempfile().map_err(failed)?;
-    let policy = worktree.site.policy(&worktree.name, Purpose::Check)?;
+    let policy = worktree.repo.policy(&worktree.name, Purpose::Check)?;
     let mut command = sandbox::command_under(&policy, words).map_err(failed)?;
     command
         .stdin(input_file(input.as_bytes())?)
         .stderr(Stdio::null());
     command.stdout(output.try_clone().map_err(failed)?);
-    let ending = run_within(command, &output, CAPTURE_TIMEOUT, &|| true).map_err(failed)?;
+
+    let ending = run_with_limits(command, &output, CAPTURE_TIMEOUT, &|| true).map_err(failed)?;
     Ok((ending == ShellOutcome::Passed).then_some(output))
 }

@@ -1,5 +1,9 @@
-//! Keeps a worktree's files on a ref of the repository. An agent's own git is not disturbed.
+//! Saves a worktree's files as a commit on a ref of the repository, without disturbing its local git.
+//!
+//! The snapshots of a task go to that task's ref. Edits that belong to no task are *loose*, and go
+//! to a ref under `refs/desk/CHANNEL/loose/`.
 
+use super::capture::WorktreeState;
 use super::git::Merge;
 use super::worktree::Worktree;
 use crate::Result;
@@ -9,64 +13,81 @@ use crate::protocol::team::task::TaskState;
 use crate::store::teams::Holding;
 
 impl Worktree<'_> {
-    /// Puts what [`Self::capture`] has returned on a ref.
-    pub(super) fn keep(&self, (tree, head): &(Oid, Oid), name: &str) -> Result<Oid> {
+    /// Takes a snapshot if anything has changed, and returns it.
+    pub(super) fn snapshot(&mut self) -> Result<Option<Oid>> {
+        let state = self.capture()?;
+        let saved = Some(state.to_record());
+        if self.record.holding.saved == saved {
+            return Ok(None);
+        }
+        if self.record.holding.task.is_none() && self.is_all_on_target(&state)? {
+            self.record.holding.work = None;
+            self.record.holding.saved = saved;
+            self.save()?;
+            return Ok(None);
+        }
+
+        let commit = match &self.record.holding.work {
+            Some(work_ref) => self.commit_snapshot(&state, work_ref)?,
+            None => self.start_loose_ref(&state)?,
+        };
+        self.record.holding.saved = saved;
+        self.save()?;
+        Ok(Some(commit))
+    }
+
+    /// Whether the worktree has no edit, and no commit that the target lacks.
+    fn is_all_on_target(&self, state: &WorktreeState) -> Result<bool> {
+        let git = &self.repository;
+        let is_clean = git.tree_of(&state.head)? == state.tree;
+        Ok(is_clean && git.is_ancestor(&state.head, &self.repo.tip()?)?)
+    }
+
+    /// Puts the first snapshot of loose edits on a new ref, and tells the channel where that is.
+    fn start_loose_ref(&mut self, state: &WorktreeState) -> Result<Oid> {
+        let channel = &self.repo.team.channel;
+        let time = jiff::Timestamp::now().strftime("%Y%m%d-%H%M%S%3f");
+        let loose_ref = format!("refs/desk/{channel}/loose/{}-{time}", self.name);
+        let commit = self.commit_snapshot(state, &loose_ref)?;
+        self.announce(&format!(
+            "The worktree of `{}` has edits that belong to no task, and so do not land. They are kept at `{loose_ref}`.",
+            self.name
+        ));
+
+        let holding = &mut self.record.holding;
+        holding.origin = holding.saved.as_ref().map(|(tree, _)| tree.clone());
+        holding.work = Some(loose_ref);
+        Ok(commit)
+    }
+
+    /// Commits a state of the worktree, and points a ref at the commit.
+    pub(super) fn commit_snapshot(&self, state: &WorktreeState, ref_name: &str) -> Result<Oid> {
         let git = &self.repository;
         let base = self.base()?;
         // An agent may have begun a history that has nothing in common with the target's.
-        let is_apart = *head != base && !git.ask(&["merge-base", head.as_str(), base.as_str()])?.0;
-        let merging = self.own_commit("MERGE_HEAD")?;
-        let parents = Vec::from_iter(
-            [head]
-                .into_iter()
-                .chain(&merging)
-                .chain(is_apart.then_some(&base)),
-        );
-        let commit = git.commit(
-            tree,
-            &parents,
-            &format!("A snapshot of the worktree of {}", self.name),
-        )?;
-        git.run(&["update-ref", "--create-reflog", name, commit.as_str()])
-            .map(|_| commit)
+        let is_unrelated = state.head != base
+            && !git
+                .ask(&["merge-base", state.head.as_str(), base.as_str()])?
+                .is_yes;
+        let merge_head = self.import_ref("MERGE_HEAD")?;
+
+        let mut parents = vec![&state.head];
+        if let Some(merge_head) = &merge_head {
+            parents.push(merge_head);
+        }
+        if is_unrelated {
+            parents.push(&base);
+        }
+
+        let message = format!("A snapshot of the worktree of {}", self.name);
+        let commit = git.commit(&state.tree, &parents, &message)?;
+        git.run(&["update-ref", "--create-reflog", ref_name, commit.as_str()])?;
+        Ok(commit)
     }
 
-    /// Takes a snapshot if anything has changed, and returns it.
-    pub(super) fn snapshot(&mut self) -> Result<Option<Oid>> {
-        let now = self.capture()?;
-        let git = self.repository.clone();
-        let Holding {
-            task, work, saved, ..
-        } = self.record.holding.clone();
-        if saved.as_ref() == Some(&now) {
-            return Ok(None);
-        } else if task.is_none()
-            && git.tree_of(&now.1)? == now.0
-            && git.is_ancestor(&now.1, &self.site.tip()?)?
-        {
-            (self.record.holding.work, self.record.holding.saved) = (None, Some(now));
-            return self.save().map(|()| None);
-        }
-        let channel = &self.site.team.channel;
-        let time = jiff::Timestamp::now().strftime("%Y%m%d-%H%M%S%3f");
-        let name = work
-            .clone()
-            .unwrap_or(format!("refs/desk/{channel}/loose/{}-{time}", self.name));
-        let commit = self.keep(&now, &name)?;
-        if work.is_none() {
-            self.record.holding.origin = saved.map(|(tree, _)| tree);
-            let note = format!(
-                "The worktree of `{}` has edits that belong to no task, and so do not land. They are kept at `{name}`.",
-                self.name
-            );
-            self.site.home.or_report(self.site.announce(&note));
-        }
-        (self.record.holding.work, self.record.holding.saved) = (Some(name), Some(now));
-        self.save().map(|()| Some(commit))
-    }
-
-    /// The edits that belong to no task, put on `tip`. What its last task has left is not among them.
-    pub(super) fn loose_edits(&self, tip: &Oid) -> Result<Option<Merge>> {
+    /// Merges the loose edits with `tip`, if there are any. They do not include what the
+    /// worktree's last task left in it.
+    pub(super) fn merge_loose_edits(&self, tip: &Oid) -> Result<Option<Merge>> {
         let Holding {
             task: None,
             work: Some(_),
@@ -77,63 +98,68 @@ impl Worktree<'_> {
         else {
             return Ok(None);
         };
+
+        // Git merges only commits, so the three trees get a history in which `origin` is the base.
         let git = &self.repository;
         let base = git.commit(origin, &[], "Before")?;
-        git.merge(
-            &git.commit(&git.tree_of(tip)?, &[&base], "The target")?,
-            &git.commit(tree, &[&base], "Edits")?,
-        )
-        .map(Some)
+        let target = git.commit(&git.tree_of(tip)?, &[&base], "The target")?;
+        let edits = git.commit(tree, &[&base], "Edits")?;
+        Ok(Some(git.merge(&target, &edits)?))
     }
 
-    /// Whether a commit changes nothing since it has left the target.
-    fn is_empty(&self, commit: &Oid) -> Result<bool> {
-        let base =
-            self.repository
-                .text(&["merge-base", commit.as_str(), self.site.tip()?.as_str()])?;
-        Ok(self.repository.tree_of(&base.parse()?)? == self.repository.tree_of(commit)?)
-    }
-
-    /// Takes a snapshot. Returns the ref of any work that has not landed, which its task's thread names.
+    /// Takes a last snapshot before the worktree is used for something else. If it has work that
+    /// has not landed, names the work's ref in its task's thread, and returns that ref.
     pub fn put_away(&mut self) -> Result<Option<String>> {
         self.snapshot()?;
-        let (site, Holding { task, work, .. }) = (self.site, &self.record.holding);
-        let Some(name) = work else { return Ok(None) };
-        let Some(kept) = self
-            .repository
-            .resolve(name)?
-            .filter(|it| self.is_empty(it) != Ok(true))
-        else {
+        let Some(work_ref) = self.record.holding.work.clone() else {
             return Ok(None);
         };
-        let Some(task) = task.and_then(|id| site.board().ok()?.task(id).ok()) else {
-            return Ok(Some(name.clone()));
+        let Some(snapshot) = self.repository.resolve(&work_ref)? else {
+            return Ok(None);
         };
-        let Task {
-            id,
-            state,
-            snapshot,
-            ..
-        } = &task;
-        // Work that is on its way to the target needs no note.
-        if snapshot
-            .as_ref()
-            .map_or(*state == TaskState::Landing, |it| *it == kept)
-        {
-            return Ok((*state != TaskState::Done).then(|| name.clone()));
+        if self.changes_nothing(&snapshot) == Ok(true) {
+            return Ok(None);
         }
-        let late = if *state == TaskState::Done {
-            ", as far as it has not landed,"
-        } else {
-            ""
+        let Some(task) = self.current_task() else {
+            return Ok(Some(work_ref));
         };
-        site.record(
-            &task,
-            LandingOutcome::Noted(format!(
-                "The work of `{}` on {id}{late} is kept at `{name}`.",
-                self.name
-            )),
-        )?;
-        Ok(Some(name.clone()))
+
+        let is_done = task.state == TaskState::Done;
+        let is_submitted = match &task.snapshot {
+            Some(pinned) => *pinned == snapshot,
+            None => task.state == TaskState::Landing,
+        };
+        if is_submitted && is_done {
+            return Ok(None);
+        }
+        // Work that is on its way to the target needs no note.
+        if !is_submitted {
+            let caveat = if is_done {
+                ", as far as it has not landed,"
+            } else {
+                ""
+            };
+            let note = format!(
+                "The work of `{}` on {}{caveat} is kept at `{work_ref}`.",
+                self.name, task.id
+            );
+            self.repo.record(&task, LandingOutcome::Noted(note))?;
+        }
+        Ok(Some(work_ref))
+    }
+
+    fn current_task(&self) -> Option<Task> {
+        let id = self.record.holding.task?;
+        self.repo.board().ok()?.task(id).ok()
+    }
+
+    /// Whether a commit has the same files as its merge base with the target.
+    fn changes_nothing(&self, commit: &Oid) -> Result<bool> {
+        let git = &self.repository;
+        let tip = self.repo.tip()?;
+        let base: Oid = git
+            .text(&["merge-base", commit.as_str(), tip.as_str()])?
+            .parse()?;
+        Ok(git.tree_of(&base)? == git.tree_of(commit)?)
     }
 }

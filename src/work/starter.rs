@@ -1,4 +1,4 @@
-//! The first `desk.toml` of a repository, from what its files say of how it is tested.
+//! Writes a repository's first `desk.toml`, and guesses from its files how it is tested.
 
 use std::path::Path;
 
@@ -7,6 +7,22 @@ use crate::protocol::agent::ProviderName;
 pub struct StarterCommands {
     pub setup: Option<String>,
     pub check: String,
+}
+
+impl StarterCommands {
+    fn new(setup: &str, check: &str) -> Self {
+        Self {
+            setup: Some(setup.into()),
+            check: check.into(),
+        }
+    }
+
+    fn check_only(check: &str) -> Self {
+        Self {
+            setup: None,
+            check: check.into(),
+        }
+    }
 }
 
 /// The files in which Python projects list what they and their tests need.
@@ -21,101 +37,116 @@ const REQUIREMENTS: [&str; 8] = [
     "test-requirements.txt",
 ];
 
-fn of_python(dir: &Path, read: &dyn Fn(&str) -> String) -> StarterCommands {
-    let project = read("pyproject.toml");
-    let has = |name: &str| dir.join(name).exists();
-    if has("uv.lock") {
-        return StarterCommands {
-            setup: Some("uv sync".into()),
-            check: "uv run pytest".into(),
-        };
-    }
-    let lists = REQUIREMENTS.into_iter().filter(|it| has(it));
-    let mut wanted = String::from_iter(lists.map(|list| format!(" -r {list}")));
-    if has("setup.py") || project.contains("[project]") || project.contains("[build-system]") {
-        let table = project.parse::<toml::Table>().unwrap_or_default();
-        let extras = table
-            .get("project")
-            .and_then(|it| it.get("optional-dependencies"));
-        let extra = ["test", "tests", "testing", "dev"]
-            .into_iter()
-            .find(|name| extras.is_some_and(|it| it.get(name).is_some()));
-        wanted += &extra.map_or(" -e .".into(), |name| format!(" -e '.[{name}]'"));
-    }
-    StarterCommands {
-        setup: Some(format!(
-            "python3 -m venv .venv && .venv/bin/pip install -q pytest{wanted}"
-        )),
-        check: ".venv/bin/python -m pytest".into(),
-    }
-}
-
-/// `None` if nothing in the folder says how it is tested.
+/// Guesses the set-up and the check of the project in `dir`. Returns `None` if nothing there says
+/// how it is tested.
 pub fn commands(dir: &Path) -> Option<StarterCommands> {
-    let read = |name: &str| std::fs::read_to_string(dir.join(name)).unwrap_or_default();
     let has = |name: &str| dir.join(name).exists();
-    let package: serde_json::Value =
-        serde_json::from_str(read("package.json").trim_start_matches('\u{feff}'))
-            .unwrap_or_default();
-    let has_script = package["scripts"]["test"]
-        .as_str()
-        .is_some_and(|it| !it.contains("no test specified"));
-    let (setup, check) = match () {
-        () if has("Cargo.toml") => (Some("cargo fetch"), "cargo test"),
-        () if has_script && has("pnpm-lock.yaml") => {
-            (Some("pnpm install --frozen-lockfile"), "pnpm test")
-        }
-        () if has_script && has("yarn.lock") => {
-            (Some("yarn install --frozen-lockfile"), "yarn test")
-        }
-        () if has_script && has("package-lock.json") => (Some("npm ci"), "npm test"),
-        () if has_script => (Some("npm install --no-package-lock"), "npm test"),
-        () if has("go.mod") => (None, "go test ./..."),
-        () if has("pom.xml") => (None, "mvn --batch-mode test"),
-        () if ["pyproject.toml", "setup.py", "requirements.txt"]
-            .into_iter()
-            .any(has) =>
-        {
-            return Some(of_python(dir, &read));
-        }
-        () if read("Makefile")
-            .lines()
-            .any(|line| line.starts_with("test:")) =>
-        {
-            (None, "make test")
-        }
-        () if read("Makefile")
-            .lines()
-            .any(|line| line.starts_with("check:")) =>
-        {
-            (None, "make check")
-        }
-        () => return None,
-    };
-    Some(StarterCommands {
-        setup: setup.map(Into::into),
-        check: check.into(),
-    })
+    if has("Cargo.toml") {
+        Some(StarterCommands::new("cargo fetch", "cargo test"))
+    } else if has_npm_test_script(dir) {
+        Some(node_commands(dir))
+    } else if has("go.mod") {
+        Some(StarterCommands::check_only("go test ./..."))
+    } else if has("pom.xml") {
+        Some(StarterCommands::check_only("mvn --batch-mode test"))
+    } else if has("pyproject.toml") || has("setup.py") || has("requirements.txt") {
+        Some(python_commands(dir))
+    } else {
+        make_commands(dir)
+    }
 }
 
+fn read_or_empty(dir: &Path, name: &str) -> String {
+    std::fs::read_to_string(dir.join(name)).unwrap_or_default()
+}
+
+fn has_npm_test_script(dir: &Path) -> bool {
+    let text = read_or_empty(dir, "package.json");
+    let package: serde_json::Value =
+        serde_json::from_str(text.trim_start_matches('\u{feff}')).unwrap_or_default();
+    // `npm init` writes a placeholder that always fails.
+    let script = package["scripts"]["test"].as_str();
+    script.is_some_and(|script| !script.contains("no test specified"))
+}
+
+fn node_commands(dir: &Path) -> StarterCommands {
+    if dir.join("pnpm-lock.yaml").exists() {
+        StarterCommands::new("pnpm install --frozen-lockfile", "pnpm test")
+    } else if dir.join("yarn.lock").exists() {
+        StarterCommands::new("yarn install --frozen-lockfile", "yarn test")
+    } else if dir.join("package-lock.json").exists() {
+        StarterCommands::new("npm ci", "npm test")
+    } else {
+        StarterCommands::new("npm install --no-package-lock", "npm test")
+    }
+}
+
+fn python_commands(dir: &Path) -> StarterCommands {
+    if dir.join("uv.lock").exists() {
+        return StarterCommands::new("uv sync", "uv run pytest");
+    }
+
+    let mut setup = String::from("python3 -m venv .venv && .venv/bin/pip install -q pytest");
+    for file in REQUIREMENTS {
+        if dir.join(file).exists() {
+            setup += &format!(" -r {file}");
+        }
+    }
+
+    let pyproject = read_or_empty(dir, "pyproject.toml");
+    let is_package = dir.join("setup.py").exists()
+        || pyproject.contains("[project]")
+        || pyproject.contains("[build-system]");
+    if is_package {
+        match test_extra(&pyproject) {
+            Some(extra) => setup += &format!(" -e '.[{extra}]'"),
+            None => setup += " -e .",
+        }
+    }
+    StarterCommands::new(&setup, ".venv/bin/python -m pytest")
+}
+
+/// The group of optional dependencies that a Python package's tests are likely to need.
+fn test_extra(pyproject: &str) -> Option<&'static str> {
+    let table = pyproject.parse::<toml::Table>().ok()?;
+    let extras = table.get("project")?.get("optional-dependencies")?;
+    ["test", "tests", "testing", "dev"]
+        .into_iter()
+        .find(|name| extras.get(name).is_some())
+}
+
+fn make_commands(dir: &Path) -> Option<StarterCommands> {
+    let makefile = read_or_empty(dir, "Makefile");
+    if makefile.lines().any(|line| line.starts_with("test:")) {
+        Some(StarterCommands::check_only("make test"))
+    } else if makefile.lines().any(|line| line.starts_with("check:")) {
+        Some(StarterCommands::check_only("make check"))
+    } else {
+        None
+    }
+}
+
+/// The text of a new `desk.toml`. Its agents use `provider`, and a comment names the `others`.
 pub fn text(
     commands: Option<&StarterCommands>,
     provider: &ProviderName,
     others: &[ProviderName],
 ) -> String {
-    let setup = commands
-        .and_then(|it| it.setup.as_ref())
-        .map(|it| format!("setup = \"{it}\"\n"))
-        .unwrap_or_default();
-    let check = commands.map_or("# check = \"make test\"\n".into(), |it| {
-        format!("check = \"{}\"\n", it.check)
-    });
-    let others = Vec::from_iter(others.iter().map(ToString::to_string)).join(", ");
-    let others = if others.is_empty() {
-        others
-    } else {
-        format!("  # also installed: {others}")
+    let setup = match commands.and_then(|commands| commands.setup.as_ref()) {
+        Some(setup) => format!("setup = \"{setup}\"\n"),
+        None => String::new(),
     };
+    let check = match commands {
+        Some(commands) => format!("check = \"{}\"\n", commands.check),
+        None => "# check = \"make test\"\n".into(),
+    };
+    let others = if others.is_empty() {
+        String::new()
+    } else {
+        let names: Vec<String> = others.iter().map(ToString::to_string).collect();
+        format!("  # also installed: {}", names.join(", "))
+    };
+
     format!(
         "# This repository's team. `desk up` starts it.\n\
          # Work lands on the target once it passes the check. Nothing is pushed.\n\

@@ -6,157 +6,134 @@ use super::git::{self, Git};
 use crate::protocol::team::{Branch, Oid};
 use crate::{Error, Result};
 
-/// Each names the branch that a rebase or a bisection will return to.
-const RETURNS: [(&str, &str); 3] = [
+/// The files that name the branch to which a rebase or a bisection will return.
+const RETURN_FILES: [(&str, &str); 3] = [
     ("rebase-merge/head-name", "rebase"),
     ("rebase-apply/head-name", "rebase"),
     ("BISECT_START", "bisection"),
 ];
 
-/// The refs that mark an operation under way. Where refs are in a table, they are no files.
-const OPERATIONS: [(&str, &str); 3] = [
+/// The refs that mark an operation under way. Only git can find them, since a repository that uses
+/// reftable has no file for them.
+const OPERATION_REFS: [(&str, &str); 3] = [
     ("MERGE_HEAD", "merge"),
     ("CHERRY_PICK_HEAD", "cherry-pick"),
     ("REVERT_HEAD", "revert"),
 ];
 
+/// The target branch, and what the user is doing with it.
 pub struct TargetBranch<'a> {
     git: &'a Git,
     branch: &'a Branch,
+    /// Where the user has the branch checked out.
     checkout: Option<PathBuf>,
     /// Why nothing can land now.
-    busy: Option<String>,
-    /// The files that have changes in that checkout.
+    busy_reason: Option<String>,
+    /// The tracked files that have changes in that checkout.
     edited: Vec<String>,
 }
 
-fn git_dir(checkout: &Path) -> PathBuf {
-    let link = std::fs::read_to_string(checkout.join(".git")).unwrap_or_default();
-    checkout.join(link.strip_prefix("gitdir:").map_or(".git", str::trim))
-}
-
-/// The merge, cherry-pick or revert that a checkout is in the middle of.
-fn operation_in(git: &Git, checkout: &Path) -> Result<Option<&'static str>> {
-    for (name, what) in OPERATIONS {
-        if git.at(checkout).resolve(name)?.is_some() {
-            return Ok(Some(what));
-        }
-    }
-    Ok(None)
-}
-
 impl<'a> TargetBranch<'a> {
+    /// Inspects all the repository's checkouts.
     pub fn look(git: &'a Git, branch: &'a Branch) -> Result<Self> {
         let mut target = Self {
             git,
             branch,
             checkout: None,
-            busy: None,
+            busy_reason: None,
             edited: Vec::new(),
         };
+        let full_name = branch.full_name();
+
+        // Each checkout has a `worktree` line, and then a `branch` line unless it is detached.
         let mut dir = PathBuf::new();
-        let full = branch.full_name();
-        for line in git.paths(&["worktree", "list", "--porcelain", "-z"])? {
-            let mut operation = None;
+        for line in git.fields(&["worktree", "list", "--porcelain", "-z"])? {
             if let Some(path) = line.strip_prefix("worktree ") {
                 dir = path.into();
-                let names_it = |file: &str| {
-                    let name =
-                        std::fs::read_to_string(git_dir(&dir).join(file)).unwrap_or_default();
-                    name.trim() == full || name.trim() == branch.as_str()
-                };
-                operation = RETURNS
-                    .iter()
-                    .find(|(file, _)| names_it(file))
-                    .map(|(_, what)| *what);
-            } else if line.strip_prefix("branch ") == Some(&full) && dir.is_dir() {
-                operation = operation_in(git, &dir)?;
-                if target.checkout.replace(dir.clone()).is_some() {
-                    target.busy = Some(format!(
-                        "{branch} is checked out twice, once in {}. Switch one to another branch.",
-                        dir.display()
-                    ));
+                if let Some(operation) = operation_returning_to(branch, &dir) {
+                    target.note_operation(operation, &dir);
                 }
-            }
-            if let Some(what) = operation {
-                target.busy = Some(format!(
-                    "{branch} is in the middle of a {what}, in {}. Finish or abort that.",
-                    dir.display()
-                ));
+            } else if line.strip_prefix("branch ") == Some(&full_name) && dir.is_dir() {
+                target.note_checkout(&dir)?;
             }
         }
+
         if let Some(dir) = &target.checkout {
-            let lines = git.at(dir).paths(&[
-                "status",
-                "--porcelain",
-                "-z",
-                "--no-renames",
-                "--untracked-files=no",
-            ])?;
-            target.edited = lines
-                .iter()
-                .filter_map(|line| Some(line.get(3..)?.into()))
-                .collect();
+            target.edited = edited_files(&git.in_dir(dir))?;
         }
         Ok(target)
     }
 
-    /// Why a change to these files cannot land now, if it cannot. `added` are the new ones among them.
-    pub fn obstacle(&self, changed: &[String], added: &[String]) -> Option<String> {
-        let Some(dir) = self.checkout.as_ref().filter(|_| self.busy.is_none()) else {
-            return self.busy.clone();
-        };
-        // What the change itself replaces is tracked, and so is in the way only if it is edited.
-        let is_untracked = |path: &Path| {
-            !changed
-                .iter()
-                .any(|file| !added.contains(file) && Path::new(file).starts_with(path))
-        };
-        let is_taken = |file: &str| {
-            let is_there = |path: &Path| {
-                dir.join(path)
-                    .symlink_metadata()
-                    .is_ok_and(|it| path == file || !it.is_dir())
-            };
-            Path::new(file)
-                .ancestors()
-                .any(|path| is_there(path) && is_untracked(path))
-        };
-        let is_in_the_way =
-            |file: &&String| self.edited.contains(file) || (added.contains(file) && is_taken(file));
-        let files = Vec::from_iter(changed.iter().filter(is_in_the_way).cloned());
-        (!files.is_empty()).then(|| {
-            format!(
-                "landing it would overwrite your changes to {}, in {}. Commit, stash or move them.",
-                git::list(&files),
+    fn note_checkout(&mut self, dir: &Path) -> Result<()> {
+        if self.checkout.is_some() {
+            self.busy_reason = Some(format!(
+                "{} is checked out twice, once in {}. Switch one to another branch.",
+                self.branch,
                 dir.display()
-            )
-        })
+            ));
+        }
+        self.checkout = Some(dir.to_owned());
+
+        if let Some(operation) = operation_under_way(&self.git.in_dir(dir))? {
+            self.note_operation(operation, dir);
+        }
+        Ok(())
     }
 
-    /// Moves it from `tip` to a commit after that. Returns false if it is no longer at `tip`.
-    pub fn advance(&self, tip: &Oid, to: &Oid) -> Result<bool> {
-        let git = self.git.clone().with("GIT_REFLOG_ACTION", "desk");
-        let full = self.branch.full_name();
-        let moved = match &self.checkout {
-            _ if git.resolve(&full)?.as_ref() != Some(tip) => return Ok(false),
-            _ if self.busy.is_some() => {
-                return Err(Error::failed(self.busy.clone().unwrap_or_default()));
-            }
-            None => git.run(&["update-ref", "-m", "desk", &full, to.as_str(), tip.as_str()]),
-            Some(dir)
-                if git
-                    .at(dir)
-                    .optional(&["symbolic-ref", "--quiet", "HEAD"])?
-                    .as_ref()
-                    != Some(&full) =>
+    fn note_operation(&mut self, operation: &str, dir: &Path) {
+        self.busy_reason = Some(format!(
+            "{} is in the middle of a {operation}, in {}. Finish or abort that.",
+            self.branch,
+            dir.display()
+        ));
+    }
+
+    /// Says why a change to these files cannot land now. `added` are the new ones among them.
+    pub fn obstacle(&self, changed: &[String], added: &[String]) -> Option<String> {
+        if let Some(reason) = &self.busy_reason {
+            return Some(reason.clone());
+        }
+        let dir = self.checkout.as_ref()?;
+
+        let mut overwritten = Vec::new();
+        for file in changed {
+            if self.edited.contains(file)
+                || (added.contains(file) && hits_untracked(dir, file, changed, added))
             {
+                overwritten.push(file.clone());
+            }
+        }
+        if overwritten.is_empty() {
+            return None;
+        }
+        Some(format!(
+            "landing it would overwrite your changes to {}, in {}. Commit, stash or move them.",
+            git::list(&overwritten),
+            dir.display()
+        ))
+    }
+
+    /// Fast-forwards the branch from `tip` to `to`. Returns false if the user has moved it, or has
+    /// switched its checkout to another branch.
+    pub fn advance(&self, tip: &Oid, to: &Oid) -> Result<bool> {
+        let git = self.git.clone().with_env("GIT_REFLOG_ACTION", "desk");
+        let full_name = self.branch.full_name();
+        if git.resolve(&full_name)?.as_ref() != Some(tip) {
+            return Ok(false);
+        }
+        if let Some(reason) = &self.busy_reason {
+            return Err(Error::failed(reason.clone()));
+        }
+
+        let attempt = if let Some(dir) = &self.checkout {
+            let checkout = git.in_dir(dir);
+            let current = checkout.optional(&["symbolic-ref", "--quiet", "HEAD"])?;
+            if current.as_ref() != Some(&full_name) {
                 return Ok(false);
             }
-            // `update-ref` would leave that checkout showing the change reversed.
-            Some(dir) => git
-                .at(dir)
-                .setting(format!("branch.{}.mergeOptions=", self.branch))
+            // `update-ref` would leave the checkout's files behind, showing the change reversed.
+            checkout
+                .with_config(format!("branch.{}.mergeOptions=", self.branch))
                 .run(&[
                     "merge",
                     "--quiet",
@@ -165,15 +142,95 @@ impl<'a> TargetBranch<'a> {
                     "--no-autostash",
                     "--no-verify-signatures",
                     to.as_str(),
-                ]),
+                ])
+        } else {
+            git.run(&[
+                "update-ref",
+                "-m",
+                "desk",
+                &full_name,
+                to.as_str(),
+                tip.as_str(),
+            ])
         };
-        match git.resolve(&full)? {
-            Some(now) if git.is_ancestor(to, &now)? => Ok(true),
-            Some(now) if now != *tip => Ok(false),
-            _ => moved.and(Err(Error::failed(format!(
-                "git has not moved {}",
-                self.branch
-            )))),
+
+        // Where the branch is now decides the result, whatever git has reported.
+        if let Some(new_tip) = git.resolve(&full_name)? {
+            if git.is_ancestor(to, &new_tip)? {
+                return Ok(true);
+            }
+            if new_tip != *tip {
+                return Ok(false);
+            }
+        }
+        attempt?;
+        Err(Error::failed(format!("git has not moved {}", self.branch)))
+    }
+}
+
+/// The git folder of a checkout. In a linked worktree, `.git` is a file that names it.
+fn git_dir(checkout: &Path) -> PathBuf {
+    let dot_git = checkout.join(".git");
+    let link = std::fs::read_to_string(&dot_git).unwrap_or_default();
+    match link.strip_prefix("gitdir:") {
+        Some(path) => checkout.join(path.trim()),
+        None => dot_git,
+    }
+}
+
+/// Names the rebase or bisection in a checkout that will return to `branch` when it ends.
+fn operation_returning_to(branch: &Branch, checkout: &Path) -> Option<&'static str> {
+    let git_dir = git_dir(checkout);
+    for (file, operation) in RETURN_FILES {
+        let text = std::fs::read_to_string(git_dir.join(file)).unwrap_or_default();
+        let name = text.trim();
+        if name == branch.full_name() || name == branch.as_str() {
+            return Some(operation);
         }
     }
+    None
+}
+
+/// Names the merge, cherry-pick or revert that a checkout is in the middle of.
+fn operation_under_way(checkout: &Git) -> Result<Option<&'static str>> {
+    for (name, operation) in OPERATION_REFS {
+        if checkout.resolve(name)?.is_some() {
+            return Ok(Some(operation));
+        }
+    }
+    Ok(None)
+}
+
+fn edited_files(checkout: &Git) -> Result<Vec<String>> {
+    let entries = checkout.fields(&[
+        "status",
+        "--porcelain",
+        "-z",
+        "--no-renames",
+        "--untracked-files=no",
+    ])?;
+    // The path follows two status letters and a space.
+    let paths = entries.iter().filter_map(|entry| entry.get(3..));
+    Ok(paths.map(String::from).collect())
+}
+
+/// Whether something untracked is where `new_file`, or one of its folders, is to go.
+fn hits_untracked(checkout: &Path, new_file: &str, changed: &[String], added: &[String]) -> bool {
+    for path in Path::new(new_file).ancestors() {
+        let Ok(metadata) = checkout.join(path).symlink_metadata() else {
+            continue;
+        };
+        let is_parent_folder = path != new_file && metadata.is_dir();
+        if is_parent_folder {
+            continue;
+        }
+        // What the change itself replaces is tracked, and so is in the way only if it is edited.
+        let is_tracked = changed
+            .iter()
+            .any(|file| !added.contains(file) && Path::new(file).starts_with(path));
+        if !is_tracked {
+            return true;
+        }
+    }
+    false
 }

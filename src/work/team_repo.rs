@@ -1,4 +1,4 @@
-//! One team's repository and board, as each piece of its work sees them.
+//! Access to one team's repository, board and sandbox settings.
 
 use std::sync::{Arc, OnceLock};
 
@@ -18,7 +18,7 @@ use crate::sandbox::{Purpose, SandboxPolicy};
 use crate::store::sandboxes::SandboxRecord;
 use crate::store::tasks::Boards;
 use crate::store::teams::TeamRecord;
-use crate::store::{Home, Store};
+use crate::store::{Attempt, Home, Store};
 use crate::{Error, Result};
 
 #[derive(Clone)]
@@ -26,7 +26,7 @@ pub struct TeamRepo {
     pub home: Home,
     pub store: Arc<dyn Store>,
     pub team: TeamRecord,
-    /// For the repository as a whole.
+    /// Runs git in the user's checkout.
     pub(super) git: Git,
     sandbox: Arc<OnceLock<SandboxRecord>>,
 }
@@ -43,7 +43,7 @@ impl TeamRepo {
         }
     }
 
-    /// For `desk up`, which tries a sandbox before it saves it.
+    /// Uses `record` in place of the saved one. `desk up` tries a sandbox before it saves it.
     #[must_use]
     pub fn with_sandbox(self, record: SandboxRecord) -> Self {
         Self {
@@ -56,27 +56,27 @@ impl TeamRepo {
         if let Some(record) = self.sandbox.get() {
             return Ok(record);
         }
-        let Self {
-            home, team, git, ..
-        } = self;
-        if let Some(record) = home.sandbox_record(&team.channel)? {
-            return Ok(self.sandbox.get_or_init(|| record));
-        }
-        // A team of 0.2.0 has none until its next `desk up`.
-        let record = survey(
-            home,
-            team,
-            &Environment::current(home),
-            repository::facts(git)?,
-        )?;
-        home.save_sandbox_record(&team.channel, &record)?;
+        let record = match self.home.sandbox_record(&self.team.channel)? {
+            Some(record) => record,
+            None => self.create_sandbox_record()?,
+        };
         Ok(self.sandbox.get_or_init(|| record))
+    }
+
+    /// A team that desk 0.2.0 started has no record until its next `desk up`.
+    fn create_sandbox_record(&self) -> Result<SandboxRecord> {
+        let env = Environment::current(&self.home);
+        let facts = repository::facts(&self.git)?;
+        let record = survey(&self.home, &self.team, &env, facts)?;
+        self.home.save_sandbox_record(&self.team.channel, &record)?;
+        Ok(record)
     }
 
     pub fn policy(&self, worktree: &str, purpose: Purpose) -> Result<SandboxPolicy> {
         SandboxPolicy::new(&self.home, &self.team, self.sandbox()?, worktree, purpose)
     }
 
+    /// The commit that the target branch is at.
     pub fn tip(&self) -> Result<Oid> {
         let target = &self.team.file.target;
         self.git.resolve(&target.full_name())?.ok_or_else(|| {
@@ -84,21 +84,19 @@ impl TeamRepo {
         })
     }
 
-    /// Whether a member's worktree is to be made ready for a task. An agent's folder always is.
+    /// Whether desk must prepare a member's worktree for a task. The team's own agents run in their
+    /// worktrees, so they need that even for a review, or for a task with no code.
     pub fn needs_worktree(&self, member: &Handle, task: &Task) -> bool {
         let is_coding = task.state == TaskState::Working && !task.spec.no_code;
         task.purpose().is_some() && (is_coding || self.team.sessions.contains_key(member))
     }
 
-    /// It is empty if the channel has yet to be made, or has been destroyed.
+    /// Loads the board. It is empty if the channel does not exist.
     pub fn board(&self) -> Result<Board> {
         match Boards::of(&*self.store)?.load(&self.team.channel) {
             Ok(Some(loaded)) => loaded.whole(),
-            Ok(None)
-            | Err(Error {
-                kind: Kind::NotFound,
-                ..
-            }) => Ok(Board::default()),
+            Ok(None) => Ok(Board::default()),
+            Err(error) if error.kind == Kind::NotFound => Ok(Board::default()),
             Err(error) => Err(error),
         }
     }
@@ -111,49 +109,49 @@ impl TeamRepo {
         let name = &self.team.channel;
         Boards::of(&*self.store)?.change(name, |board| {
             let channel = self.store.channel(name)?;
-            let mut draft = BoardTransaction::new(board, &channel, Timestamp::now());
-            let result = change(&mut draft)?;
-            Ok((draft.finish(ids::message_id()?), result))
+            let mut transaction = BoardTransaction::new(board, &channel, Timestamp::now());
+            let result = change(&mut transaction)?;
+            Ok((transaction.finish(ids::message_id()?), result))
         })
     }
 
-    pub fn record(&self, task: &Task, finding: LandingOutcome) -> Result<()> {
-        self.change(|draft| {
-            // Work that began before the last `desk up` must not put back a hold that `up` has lifted.
-            let is_outdated = matches!(finding, LandingOutcome::Held(Some(_)))
-                && self
-                    .home
-                    .team(&self.team.channel)?
-                    .is_some_and(|now| now.up_since > self.team.up_since);
-            if is_outdated {
-                Ok(())
-            } else {
-                draft.find(task, finding)
+    /// Records on the board what has happened to a task's work.
+    pub fn record(&self, task: &Task, outcome: LandingOutcome) -> Result<()> {
+        self.change(|transaction| {
+            // A job that began before the last `desk up` must not restore a hold that `up` lifted.
+            let is_hold = matches!(outcome, LandingOutcome::Held(Some(_)));
+            if is_hold && self.has_restarted()? {
+                return Ok(());
             }
+            transaction.find(task, outcome)
         })
     }
 
-    /// Lets the server try again whatever it has given up on. Call this once the team is saved as up.
+    /// Whether `desk up` has run since the team's record was loaded.
+    fn has_restarted(&self) -> Result<bool> {
+        let current = self.home.team(&self.team.channel)?;
+        Ok(current.is_some_and(|current| current.up_since > self.team.up_since))
+    }
+
+    /// Lets the server retry whatever it has given up on. Call this once the team is saved as up.
     pub fn lift_holds(&self) -> Result<()> {
-        self.change(|draft| {
-            let tasks = draft.board.active()?;
-            let mut held = tasks.iter().filter(|task| task.hold.is_some());
-            held.try_for_each(|task| draft.find(task, LandingOutcome::Held(None)))
+        self.change(|transaction| {
+            for task in transaction.board.active()? {
+                if task.hold.is_some() {
+                    transaction.find(&task, LandingOutcome::Held(None))?;
+                }
+            }
+            Ok(())
         })
     }
 
-    /// Posts what belongs to no task.
+    /// Posts a note that belongs to no task in the channel's main conversation.
     pub(super) fn announce(&self, text: &str) -> Result<()> {
         let root = Conversation::root(&self.team.channel);
         let body = text.parse::<Body>()?;
         let mut transaction = self.store.begin(&root.channel)?;
         let note = ids::message(None, &Handle::desk(), &body)?;
-        transaction.append(
-            &root,
-            &note,
-            crate::store::Attempt::First,
-            &Default::default(),
-        )?;
+        transaction.append(&root, &note, Attempt::First, &Default::default())?;
         transaction.commit()
     }
 }

@@ -1,7 +1,8 @@
-//! What `desk up` tries before any task is checked: the set-up, and then the check on the target.
+//! The trial that `desk up` runs before any task is checked: the set-up, and then the check.
 //!
-//! The first run of both is on the user's own commit, in a new worktree. That has no code of an
-//! agent's but what the user has built on. The hosts that it uses are those that every later sandbox may reach.
+//! The trial also learns which hosts the two commands need. For that it runs them once with an open
+//! network, in a new worktree, on the user's own commit. That commit has no agent's code, except
+//! what the user has built on. Every later sandbox may reach the hosts that this run has used.
 
 use super::checks::{self, CheckVerdict, Checks};
 use super::shell::{Hosts, ShellRun};
@@ -12,137 +13,159 @@ use crate::protocol::team::Oid;
 use crate::protocol::text::digest;
 use crate::{Error, Result};
 
-/// A hash of all that decides what the set-up and the check do, beside the commit.
-fn fingerprint(site: &TeamRepo) -> Result<u64> {
-    let file = &site.team.file;
-    let sandbox = site.sandbox()?;
-    let commands = (&file.setup, &file.check, &file.env);
-    let grant = (
-        &file.readable,
-        &file.writable,
-        &file.network,
-        sandbox.isolation,
-    );
-    let mirrors = (&sandbox.home_files, &sandbox.mirror_variables);
-    Ok(digest(
-        serde_json::json!([commands, grant, mirrors])
-            .to_string()
-            .as_bytes(),
-    ))
+/// Hashes the settings that decide what the set-up and the check do.
+fn fingerprint(repo: &TeamRepo) -> Result<u64> {
+    let file = &repo.team.file;
+    let sandbox = repo.sandbox()?;
+    let settings = serde_json::json!([
+        [file.setup, file.check, file.env],
+        [
+            file.readable,
+            file.writable,
+            file.network,
+            sandbox.isolation
+        ],
+        [sandbox.home_files, sandbox.mirror_variables],
+    ]);
+    Ok(digest(settings.to_string().as_bytes()))
 }
 
-/// A check that has failed may have stopped short of some host, so it counts only for its own commit.
+/// A failed check may have stopped before it used every host, so what it has taught holds only for
+/// its own commit.
 fn fingerprint_of_failure(fingerprint: u64, commit: &Oid) -> u64 {
     digest(format!("{fingerprint} {commit}").as_bytes())
 }
 
 /// Runs the set-up in the check's worktree, if its hosts have yet to be learned or it has changed.
-/// Returns a run on `start` that has not passed. `own` is the user's own commit.
+/// Returns the run on `start` if that did not pass.
 pub fn set_up(
-    site: &TeamRepo,
-    own: &Oid,
+    repo: &TeamRepo,
+    user_commit: &Oid,
     start: &Oid,
     has_changed: bool,
 ) -> Result<Option<ShellRun>> {
-    let channel = &site.team.channel;
-    let record = site.home.trial(channel)?;
-    let fingerprint = fingerprint(site)?;
-    let is_learned = [fingerprint, fingerprint_of_failure(fingerprint, own)]
-        .iter()
-        .any(|it| record.learned_for == Some(*it));
-    let is_learning = record.to_learn.is_some_and(|(_, it)| it == fingerprint);
-    let must_learn = site.team.file.sandbox && !is_learned && !is_learning;
+    let record = repo.home.trial(&repo.team.channel)?;
+    let fingerprint = fingerprint(repo)?;
+    let is_learned = record.learned_for == Some(fingerprint)
+        || record.learned_for == Some(fingerprint_of_failure(fingerprint, user_commit));
+    let is_learning = record
+        .to_learn
+        .is_some_and(|(_, pending)| pending == fingerprint);
+    let must_learn = repo.team.file.sandbox && !is_learned && !is_learning;
     if !must_learn && !has_changed {
         return Ok(None);
     }
 
-    let mut worktree = match Worktree::lock_briefly(site, CHECK) {
-        Err(Error {
-            kind: Kind::TimedOut,
-            ..
-        }) => {
-            let problem = if has_changed {
-                "a check is running, where the new set-up is to be tried"
-            } else {
-                "a check is running, so the hosts that the new one uses are not learned yet"
-            };
-            let error =
-                Error::refused(problem).hint("try again when it has ended, or first run desk down");
-            if has_changed {
-                return Err(error);
-            }
-            site.home.report(&error);
+    let mut worktree = match Worktree::lock_briefly(repo, CHECK) {
+        Ok(worktree) => worktree,
+        Err(error) if error.kind != Kind::TimedOut => return Err(error),
+        Err(_) if has_changed => {
+            return Err(busy_error(
+                "a check is running, where the new set-up is to be tried",
+            ));
+        }
+        Err(_) => {
+            let problem =
+                "a check is running, so the hosts that the new one uses are not learned yet";
+            repo.home.report(&busy_error(problem));
             return Ok(None);
         }
-        locked => locked?,
     };
+
     if must_learn {
-        site.home
-            .change_trial(channel, |record| record.to_learn = None)?;
-        worktree.make_anew(own)?;
-        let failed = worktree.set_up(own, Hosts::Learn, &|| true)?;
-        if failed.is_none() {
-            let to_learn = Some((own.clone(), fingerprint));
-            site.home
-                .change_trial(channel, |record| record.to_learn = to_learn)?;
-        }
-        if failed.is_none() || own == start {
+        let failed = learn_setup_hosts(&mut worktree, user_commit, fingerprint)?;
+        if failed.is_none() || user_commit == start {
             return Ok(failed);
         }
     }
-    let mut worktree = worktree.made_if_missing(start)?;
+    let mut worktree = worktree.create_if_missing(start)?;
     worktree.overwrite(start)?;
     worktree.set_up(start, Hosts::Known, &|| true)
 }
 
+fn busy_error(problem: &str) -> Error {
+    Error::refused(problem).hint("try again when it has ended, or first run desk down")
+}
+
+/// Runs the set-up with an open network, and returns the run if it did not pass. If it did, the
+/// record asks [`check`] to learn the check's hosts next.
+fn learn_setup_hosts(
+    worktree: &mut Worktree<'_>,
+    user_commit: &Oid,
+    fingerprint: u64,
+) -> Result<Option<ShellRun>> {
+    let repo = worktree.repo;
+    let channel = &repo.team.channel;
+    repo.home
+        .change_trial(channel, |record| record.to_learn = None)?;
+    worktree.recreate(user_commit)?;
+
+    let failed = worktree.set_up(user_commit, Hosts::Learn, &|| true)?;
+    if failed.is_none() {
+        let to_learn = Some((user_commit.clone(), fingerprint));
+        repo.home
+            .change_trial(channel, |record| record.to_learn = to_learn)?;
+    }
+    Ok(failed)
+}
+
 /// Checks the target once for each `desk up`. Call this before any other use of the check's worktree.
 pub(super) fn check(worktree: &mut Worktree<'_>, is_wanted: &dyn Fn() -> bool) -> Result<()> {
-    let site = worktree.site;
-    let channel = &site.team.channel;
-    let record = site.home.trial(channel)?;
-    if record.to_learn.is_none() && record.ended_for == site.team.up_since {
+    let repo = worktree.repo;
+    let channel = &repo.team.channel;
+    let record = repo.home.trial(channel)?;
+    if record.to_learn.is_none() && record.ended_for == repo.team.up_since {
         return Ok(());
     }
-    let fingerprint = fingerprint(site)?;
+    let fingerprint = fingerprint(repo)?;
     let mut checks = Checks::default();
-    if let Some((own, _)) = record.to_learn.filter(|(_, it)| *it == fingerprint) {
-        if !checks.run(worktree, &own, Hosts::Learn, is_wanted)? {
+
+    // Learn the check's hosts, if `set_up` has asked for that.
+    if let Some((user_commit, pending)) = record.to_learn
+        && pending == fingerprint
+    {
+        let has_finished = checks.run(worktree, &user_commit, Hosts::Learn, is_wanted)?;
+        if !has_finished {
             return Ok(());
         }
-        let is_red = checks.is_red(&own);
-        let learned = if is_red {
-            fingerprint_of_failure(fingerprint, &own)
+        let learned = if checks.is_red(&user_commit) {
+            fingerprint_of_failure(fingerprint, &user_commit)
         } else {
             fingerprint
         };
-        site.home
+        repo.home
             .change_trial(channel, |record| record.learned_for = Some(learned))?;
     }
-    site.home
+    repo.home
         .change_trial(channel, |record| record.to_learn = None)?;
 
-    let tip = site.tip()?;
+    // Check the tip, unless it has already passed with these settings.
+    let tip = repo.tip()?;
     let passed = Some((tip.clone(), fingerprint));
-    if record.passed != passed && !checks.run(worktree, &tip, Hosts::Known, is_wanted)? {
-        return Ok(());
+    if record.passed != passed {
+        let has_finished = checks.run(worktree, &tip, Hosts::Known, is_wanted)?;
+        if !has_finished {
+            return Ok(());
+        }
     }
+
     let failure = match checks.known(&tip) {
-        Some(CheckVerdict::Red(run)) => Some(checks::with_attachment(site, run, "check.log")),
+        Some(CheckVerdict::Red(run)) => Some(checks::with_attachment(repo, run, "check.log")),
         _ => None,
     };
-    site.home.change_trial(channel, |record| {
+    repo.home.change_trial(channel, |record| {
         record.passed = if failure.is_none() { passed } else { None };
         record.failure = failure;
-        record.ended_for = site.team.up_since;
+        record.ended_for = repo.team.up_since;
     })
 }
 
 /// Ends a trial that could not be run, so that nobody waits for it.
-pub(super) fn give_up(site: &TeamRepo, error: &Error) -> Result<()> {
-    site.home.change_trial(&site.team.channel, |record| {
-        if record.ended_for != site.team.up_since {
+pub(super) fn give_up(repo: &TeamRepo, error: &Error) -> Result<()> {
+    repo.home.change_trial(&repo.team.channel, |record| {
+        if record.ended_for != repo.team.up_since {
             record.failure = Some(format!("It could not be run: {}.", error.one_line()));
-            record.ended_for = site.team.up_since;
+            record.ended_for = repo.team.up_since;
         }
     })
 }

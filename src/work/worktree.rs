@@ -1,14 +1,17 @@
-//! One worktree: how it is made, and how it is given other files.
+//! Locks and creates a worktree, and changes which files it has.
+//!
+//! A worktree is a plain folder, and not one of `git worktree`. desk works on its files through the
+//! repository's git folder, with an index of desk's own. The `.git` inside the folder is only for
+//! the agent's commands.
 
-use std::fs::{self, File};
-use std::io;
-use std::os::unix::fs::PermissionsExt;
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use tempfile::TempPath;
 
 use super::git::Git;
+use super::paths::{copy_index, create_parent, remove_path};
 use super::team_repo::TeamRepo;
 use crate::fs::lock;
 use crate::protocol::team::Oid;
@@ -17,216 +20,205 @@ use crate::store::Dir;
 use crate::store::teams::{Holding, WorktreeFiles, WorktreeRecord};
 use crate::{Error, Result};
 
-/// The check's own worktree, and that of `desk sandbox`. No handle starts like these.
+/// The name of the worktree in which the check runs. No handle starts with an underscore.
 pub const CHECK: &str = "_check";
+/// The name of the worktree in which `desk sandbox` runs its command.
 pub const SHELL: &str = "_sandbox";
 
-const BRIEF_WAIT: Duration = Duration::from_secs(4);
+const BRIEF_LOCK_TIMEOUT: Duration = Duration::from_secs(4);
 
-/// A worktree that no other process or thread of desk is working on.
+/// A locked worktree, which no other process or thread of desk can work on.
 pub struct Worktree<'a> {
-    pub(super) site: &'a TeamRepo,
+    pub(super) repo: &'a TeamRepo,
     pub(super) name: String,
     pub dir: PathBuf,
     pub record: WorktreeRecord,
     pub(super) files: WorktreeFiles,
-    /// The repository, with this worktree's lock.
+    /// Runs git in the user's checkout, and passes this worktree's lock on to it.
     pub(super) repository: Git,
-    /// An index with all its files as of the last snapshot, and their tree.
+    /// The index and the tree of the worktree's files, as of the last capture.
     pub(super) captured: Option<(TempPath, Oid)>,
-    /// The git repositories that the last snapshot has found inside it.
-    pub(super) nested: Vec<String>,
-    /// The copies of private files that git would have added to the last snapshot.
+    /// The git repositories that the last capture found inside the worktree.
+    pub(super) nested_repos: Vec<String>,
+    /// The copies of private files that git did not ignore at the last capture.
     pub(super) exposed_copies: Vec<String>,
 }
 
-/// Go, for one, makes the folders of its cache read-only.
-fn open_folders(top: &Path) {
-    let mut pending = vec![top.to_owned()];
-    while let Some(folder) = pending.pop() {
-        let _ = fs::set_permissions(&folder, PermissionsExt::from_mode(0o700));
-        let entries = folder.read_dir().into_iter().flatten().flatten();
-        let folders = entries.filter(|entry| entry.file_type().is_ok_and(|it| it.is_dir()));
-        pending.extend(folders.map(|entry| entry.path()));
-    }
-}
-
-/// A missing index is an empty one.
-pub(super) fn copy_index(from: &Path, to: &Path) -> io::Result<()> {
-    let Ok(mut from) = File::open(from) else {
-        return Ok(());
-    };
-    let mut to = File::create(to)?;
-    io::copy(&mut from, &mut to)?;
-    // Git trusts an entry only if it is older than the index.
-    to.set_modified(from.metadata()?.modified()?)
-}
-
-pub(super) fn remove_path(path: &Path) -> Result<()> {
-    let removed = match path.symlink_metadata() {
-        Ok(found) if found.is_dir() => fs::remove_dir_all(path).or_else(|_| {
-            open_folders(path);
-            fs::remove_dir_all(path)
-        }),
-        Ok(_) => fs::remove_file(path),
-        Err(_) => Ok(()),
-    };
-    removed.map_err(|cause| Error::io("remove", path, cause))
-}
-
 impl<'a> Worktree<'a> {
-    pub(super) fn lock(site: &'a TeamRepo, name: &str) -> Result<Self> {
-        let files = WorktreeFiles::lock(&site.home, &site.team.channel, name)?;
-        let record = site
+    pub(super) fn lock(repo: &'a TeamRepo, name: &str) -> Result<Self> {
+        let files = WorktreeFiles::lock(&repo.home, &repo.team.channel, name)?;
+        let record = repo
             .home
-            .worktree(&site.team.channel, name)?
+            .worktree(&repo.team.channel, name)?
             .unwrap_or_default();
         let mut worktree = Self {
-            site,
+            repo,
             name: name.into(),
-            dir: site.team.worktree(name),
+            dir: repo.team.worktree(name),
             record,
-            repository: site.git.clone().holding(files.lock_file()),
+            repository: repo.git.clone().with_lock(files.lock_file()),
             files,
             captured: None,
-            nested: Vec::new(),
+            nested_repos: Vec::new(),
             exposed_copies: Vec::new(),
         };
-        worktree.unlink()?;
+        worktree.migrate_if_linked()?;
         Ok(worktree)
     }
 
-    /// Times out if a long check is running there.
-    pub(super) fn lock_briefly(site: &'a TeamRepo, name: &str) -> Result<Self> {
-        lock::until(Some(Instant::now() + BRIEF_WAIT), || Self::lock(site, name))
+    /// Like [`Self::lock`], but times out if a long check is running there.
+    pub(super) fn lock_briefly(repo: &'a TeamRepo, name: &str) -> Result<Self> {
+        lock::until(Some(Instant::now() + BRIEF_LOCK_TIMEOUT), || {
+            Self::lock(repo, name)
+        })
     }
 
+    /// Whether a worktree was created completely, and is still there.
     pub fn is_whole(record: &WorktreeRecord, dir: &Path) -> bool {
         (record.is_made || record.linked_dir.is_some()) && dir.join(".git").exists()
     }
 
-    /// Whether it is desk's own, so that nothing in it is anyone's work.
+    /// Whether this worktree is desk's own, so that nothing in it is anyone's work.
     pub fn is_scratch(&self) -> bool {
         [CHECK, SHELL].contains(&self.name.as_str())
     }
 
-    /// `None` if it has never been made, or is gone.
-    pub fn find(site: &'a TeamRepo, name: &str) -> Result<Option<Self>> {
-        Ok(Some(Self::lock(site, name)?).filter(|it| Self::is_whole(&it.record, &it.dir)))
+    /// Locks a worktree. Returns `None` if it has never been created, or is gone.
+    pub fn find(repo: &'a TeamRepo, name: &str) -> Result<Option<Self>> {
+        let worktree = Self::lock(repo, name)?;
+        Ok(Self::is_whole(&worktree.record, &worktree.dir).then_some(worktree))
     }
 
-    /// Makes it at `start` if it is missing.
-    pub fn open(site: &'a TeamRepo, name: &str, start: &Oid) -> Result<Self> {
-        Self::lock(site, name)?.made_if_missing(start)
+    /// Locks a worktree, and creates it at `start` if it is missing.
+    pub fn open(repo: &'a TeamRepo, name: &str, start: &Oid) -> Result<Self> {
+        Self::lock(repo, name)?.create_if_missing(start)
     }
 
-    pub(super) fn made_if_missing(mut self, start: &Oid) -> Result<Self> {
+    pub(super) fn create_if_missing(mut self, start: &Oid) -> Result<Self> {
         if !Self::is_whole(&self.record, &self.dir) {
-            self.make(start)?;
+            self.create(start)?;
         }
         Ok(self)
     }
 
     pub(super) fn sandbox(&self) -> Sandbox {
         Sandbox {
-            channel: self.site.team.channel.clone(),
+            channel: self.repo.team.channel.clone(),
             worktree: self.name.clone(),
         }
     }
 
-    /// Ends whatever its member has left running. The member's own program goes on.
+    /// Posts a note in the team's channel. A failure is only reported.
+    pub(super) fn announce(&self, note: &str) {
+        self.repo.home.or_report(self.repo.announce(note));
+    }
+
+    /// Ends whatever the member has left running in the worktree. The member's own program goes on.
     pub fn end_processes(&self) -> Result<()> {
-        self.sandbox().stop(&self.site.home)?;
-        let file = &self.site.team.file;
-        let entry = self
-            .name
-            .parse()
-            .ok()
-            .and_then(|member| file.entry_of(&member));
-        if entry.is_some() {
+        self.sandbox().stop(&self.repo.home)?;
+        if let Ok(member) = self.name.parse()
+            && self.repo.team.file.entry_of(&member).is_some()
+        {
             sandbox::end_strays(&self.dir);
         }
         Ok(())
     }
 
-    /// Makes a scratch worktree again, with nothing of what has run in it, and with empty caches.
-    pub(super) fn make_anew(&mut self, start: &Oid) -> Result<()> {
-        if self.record.port != 0 {
+    /// Whether desk has ever begun to create this worktree. Its first step is to assign a port.
+    fn owns_folder(&self) -> bool {
+        self.record.port != 0
+    }
+
+    /// Deletes a scratch worktree with its caches, and creates it again.
+    pub(super) fn recreate(&mut self, start: &Oid) -> Result<()> {
+        if self.owns_folder() {
             remove_path(&self.dir)?;
         }
-        remove_path(&private_folder(&self.site.team, &self.name))?;
-        self.make(start)
+        remove_path(&private_folder(&self.repo.team, &self.name))?;
+        self.create(start)
     }
 
-    fn free_folder(&self) -> PathBuf {
-        let mut names = (1..).map(|number| self.dir.with_extension(format!("kept-{number}")));
-        names.find(|path| !path.exists()).unwrap_or_default()
+    /// Finds an unused path beside the worktree, for files that must not be lost.
+    fn unused_kept_path(&self) -> PathBuf {
+        let mut paths = (1..).map(|number| self.dir.with_extension(format!("kept-{number}")));
+        paths.find(|path| !path.exists()).unwrap_or_default()
     }
 
-    /// No snapshot has the files of a repository inside it, so those are moved out before another task.
-    pub(super) fn move_nested_out(&mut self) -> Result<()> {
-        let aside = self.free_folder();
-        for path in std::mem::take(&mut self.nested) {
-            let from = self.dir.join(path.trim_end_matches('/'));
-            let to = aside.join(path.trim_end_matches('/'));
-            let folder = to.parent().map_or(Ok(()), fs::create_dir_all);
-            folder
-                .and_then(|()| fs::rename(&from, &to))
-                .map_err(|cause| Error::io("move", &from, cause))?;
-            let note = format!(
+    /// Moves nested repositories out before the next task, since no snapshot has their files.
+    pub(super) fn move_nested_repos_out(&mut self) -> Result<()> {
+        let kept = self.unused_kept_path();
+        for path in std::mem::take(&mut self.nested_repos) {
+            let path = path.trim_end_matches('/');
+            let from = self.dir.join(path);
+            let to = kept.join(path);
+            let failed = |cause| Error::io("move", &from, cause);
+            create_parent(&to).map_err(failed)?;
+            fs::rename(&from, &to).map_err(failed)?;
+            self.announce(&format!(
                 "The worktree of `{}` had a git repository inside, which is now at {}.",
                 self.name,
                 to.display()
-            );
-            self.site.home.or_report(self.site.announce(&note));
+            ));
         }
         Ok(())
     }
 
-    /// Renames its folder if that has files, or else removes it. Returns the new path.
+    /// Removes the worktree's folder if it is empty. Otherwise renames it, and returns the new path.
     pub(super) fn set_aside(&self) -> Result<Option<PathBuf>> {
         if !self.dir.exists() || fs::remove_dir(&self.dir).is_ok() {
             return Ok(None);
         }
-        let aside = self.free_folder();
-        fs::rename(&self.dir, &aside).map_err(|cause| Error::io("rename", &self.dir, cause))?;
-        Ok(Some(aside))
+        let kept = self.unused_kept_path();
+        fs::rename(&self.dir, &kept).map_err(|cause| Error::io("rename", &self.dir, cause))?;
+        Ok(Some(kept))
     }
 
-    fn make(&mut self, start: &Oid) -> Result<()> {
-        // A sandbox that is running would go on in the old folder.
-        self.sandbox().stop(&self.site.home)?;
-        let shown = self.dir.display().to_string();
-        let is_ours = self.record.port != 0;
-        if !is_ours
-            && self
-                .dir
-                .read_dir()
-                .is_ok_and(|mut entries| entries.next().is_some())
+    /// Frees the worktree's path, unless someone else's files are there.
+    fn clear_path(&self) -> Result<()> {
+        let shown = self.dir.display();
+        if !self.owns_folder()
+            && let Ok(mut entries) = self.dir.read_dir()
+            && entries.next().is_some()
         {
             return Err(
                 Error::refused(format!("{shown} is in the way, and desk has not made it"))
                     .hint("move it away"),
             );
-        } else if let Some(aside) = self.set_aside()? {
-            self.site.home.report(&Error::failed(format!(
-                "{shown} was no whole worktree, and is now {}",
-                aside.display()
-            )));
         }
-        WorktreeFiles::making(&self.site.home, |free| {
-            let port = if is_ours { self.record.port } else { free };
+        if let Some(kept) = self.set_aside()? {
+            let message = format!(
+                "{shown} was no whole worktree, and is now {}",
+                kept.display()
+            );
+            self.repo.home.report(&Error::failed(message));
+        }
+        Ok(())
+    }
+
+    fn create(&mut self, start: &Oid) -> Result<()> {
+        // A sandbox that is running would go on in the old folder.
+        self.sandbox().stop(&self.repo.home)?;
+        self.clear_path()?;
+
+        WorktreeFiles::making(&self.repo.home, |free_port| {
+            let port = if self.owns_folder() {
+                self.record.port
+            } else {
+                free_port
+            };
             self.record = WorktreeRecord {
                 port,
                 ..WorktreeRecord::default()
             };
             self.save()
         })?;
-        Dir::ensure_at(&self.site.team.root)?;
+
+        Dir::ensure_at(&self.repo.team.root)?;
         fs::create_dir(&self.dir).map_err(|cause| Error::io("create", &self.dir, cause))?;
         remove_path(&self.files.index_path())?;
         self.save_excludes()?;
         self.overwrite(start)?;
+
         self.record.holding.saved = Some((self.repository.tree_of(start)?, start.clone()));
         self.record.is_made = true;
         self.save()
@@ -236,13 +228,24 @@ impl<'a> Worktree<'a> {
         self.files.save(&self.record)
     }
 
-    /// The commit that desk has last put it on.
-    pub(super) fn base(&self) -> Result<Oid> {
-        self.record.base.clone().map_or_else(|| self.site.tip(), Ok)
+    /// Forgets the worktree's task and its ref, but not what the last snapshot had.
+    pub(super) fn clear_task(&mut self) {
+        self.record.holding = Holding {
+            saved: self.record.holding.saved.take(),
+            ..Holding::default()
+        };
     }
 
-    /// A copy of desk's index, which is deleted unless it is saved.
-    pub(super) fn index_copy(&self) -> Result<TempPath> {
+    /// The commit that desk last put the worktree on.
+    pub(super) fn base(&self) -> Result<Oid> {
+        match &self.record.base {
+            Some(base) => Ok(base.clone()),
+            None => self.repo.tip(),
+        }
+    }
+
+    /// Copies desk's index. The copy is deleted unless it is passed to [`Self::save_index`].
+    pub(super) fn temporary_index(&self) -> Result<TempPath> {
         let index = self.files.index_path();
         let copy = index.with_added_extension("new");
         remove_path(&copy)?;
@@ -257,89 +260,82 @@ impl<'a> Worktree<'a> {
             .map_err(|cause| Error::io("write", &index, cause.error))
     }
 
-    /// The repository's git, on this worktree's files and desk's index of them. It never reads the
-    /// worktree's own `.git`, which commands can write.
+    /// Runs git on this worktree's files, with the repository's git folder and desk's index. It
+    /// never reads the worktree's own `.git`, which agents can write.
     pub(super) fn git(&self) -> Result<Git> {
-        let checkout = &self.site.team.repository;
-        let excludes = format!("core.excludesFile={}", self.files.excludes_path().display());
-        let settings = [
-            &excludes,
-            "core.sparseCheckout=false",
-            "core.splitIndex=false",
-            "core.ignoreStat=false",
-            "core.untrackedCache=false",
-        ];
-        let git = self
-            .repository
-            .clone()
-            .filtering_in(checkout)?
-            .at(&self.dir);
-        Ok(settings
-            .into_iter()
-            .fold(git, Git::setting)
-            .with("GIT_DIR", checkout.join(".git"))
-            .with("GIT_WORK_TREE", &self.dir)
-            .with("GIT_INDEX_FILE", self.files.index_path()))
+        self.git_with_index(&self.files.index_path())
     }
 
-    /// Whether a path in it leads through no link. An agent may have put one in the way.
-    pub(super) fn is_inside(&self, path: &Path) -> bool {
-        !path
-            .ancestors()
+    /// Like [`Self::git`], but with another index.
+    pub(super) fn git_with_index(&self, index: &Path) -> Result<Git> {
+        let checkout = &self.repo.team.repository;
+        let excludes = self.files.excludes_path();
+        let git = self.repository.clone().with_filters_in(checkout)?;
+        Ok(git
+            .in_dir(&self.dir)
+            .with_config(format!("core.excludesFile={}", excludes.display()))
+            .with_config("core.sparseCheckout=false")
+            .with_config("core.splitIndex=false")
+            .with_config("core.ignoreStat=false")
+            .with_config("core.untrackedCache=false")
+            .with_env("GIT_DIR", checkout.join(".git"))
+            .with_env("GIT_WORK_TREE", &self.dir)
+            .with_env("GIT_INDEX_FILE", index))
+    }
+
+    /// Whether no link or file stands in place of a folder above this path in the worktree. An
+    /// agent may have put a link there that leads outside.
+    pub(super) fn is_safe_path(&self, path: &Path) -> bool {
+        path.ancestors()
             .skip(1)
-            .take_while(|it| *it != self.dir)
-            .any(|it| it.is_symlink() || it.is_file())
+            .take_while(|folder| *folder != self.dir)
+            .all(|folder| !folder.is_symlink() && !folder.is_file())
     }
 
-    /// Gives it the files of a commit, whatever it has. Only ignored files stay.
+    /// Replaces the worktree's files with those of a commit. Only ignored files survive.
     pub fn overwrite(&mut self, commit: &Oid) -> Result<()> {
-        let index = self.index_copy()?;
-        let git = self.git()?.with("GIT_INDEX_FILE", &index);
+        let index = self.temporary_index()?;
+        let git = self.git_with_index(&index)?;
         git.run(&["read-tree", "--reset", "-u", commit.as_str()])?;
         git.run(&["clean", "--quiet", "--force", "--force", "-d"])?;
-        self.stand_on(index, commit, None)
+        self.reset_head(index, commit, None)
     }
 
-    /// Takes its files from the last snapshot to `tree`. If that would touch a later edit, it fails first.
+    /// Changes the files from those of the last capture to those of `tree`, and returns the new
+    /// index. If that would overwrite a later edit, it fails and changes nothing.
     pub(super) fn switch_files(&mut self, tree: &Oid) -> Result<TempPath> {
-        let (index, old) = self
-            .captured
-            .take()
-            .ok_or_else(|| Error::failed("internal error: there is no snapshot"))?;
-        // After a crash here, what is in the folder must not pass for a task's work.
-        let holding = self.record.holding.clone();
-        self.record.holding = Holding {
-            saved: holding.saved.clone(),
-            ..Holding::default()
+        let Some((index, old_tree)) = self.captured.take() else {
+            return Err(Error::failed("internal error: there is no snapshot"));
         };
+
+        // After a crash during the switch, the folder's files must not pass for a task's work.
+        let holding = self.record.holding.clone();
+        self.clear_task();
         self.save()?;
-        let switched = self.git()?.with("GIT_INDEX_FILE", &index).run(&[
-            "read-tree",
-            "-m",
-            "-u",
-            old.as_str(),
-            tree.as_str(),
-        ]);
-        if switched.is_err() {
+
+        let git = self.git_with_index(&index)?;
+        if let Err(error) = git.run(&["read-tree", "-m", "-u", old_tree.as_str(), tree.as_str()]) {
             self.record.holding = holding;
             self.save()?;
+            return Err(error);
         }
-        switched.map(|_| index)
+        Ok(index)
     }
 
-    /// Makes `index` its own, and `head` its commit. What differs between the two is then staged.
-    pub(super) fn stand_on(
+    /// Saves `index`, and gives the worktree a new local git at `head`. To the agent, whatever
+    /// differs between the two looks staged.
+    pub(super) fn reset_head(
         &mut self,
         index: TempPath,
         head: &Oid,
-        branch: Option<String>,
+        branch: Option<&str>,
     ) -> Result<()> {
         if !self.is_scratch() {
-            self.keep_side_commits()?;
+            self.rescue_side_commits()?;
         }
         self.record.base = Some(head.clone());
         self.save_index(index)?;
-        self.renew_own_git(head, branch.as_deref(), &self.files.index_path())?;
-        self.copy_ignored()
+        self.replace_local_git(head, branch, &self.files.index_path())?;
+        self.copy_private_files()
     }
 }

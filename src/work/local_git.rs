@@ -1,0 +1,390 @@
+//! A worktree's *local git*: the `.git` folder that an agent's own git commands use.
+//!
+//! The local git borrows the repository's objects, and nothing that is done in it reaches the
+//! repository. Agents can write all of it, so desk runs git in it only inside the sandbox, and
+//! follows no link when it reads its files. desk replaces it whole whenever it gives the worktree
+//! other files.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::io;
+use std::path::Path;
+
+use rustix::fs::{CWD, RenameFlags, renameat_with};
+
+use super::git::config_text;
+use super::paths::{copy_index, remove_path};
+use super::shell;
+use super::worktree::Worktree;
+use crate::protocol::team::Oid;
+use crate::sandbox::private_folder;
+use crate::store::Dir;
+use crate::{Error, Result};
+
+const MAX_FILE_BYTES: u64 = 512 * 1024 * 1024;
+
+/// Limits on the branches and stashes that desk rescues from a local git.
+const MAX_SIDE_COMMITS: usize = 100;
+const MAX_REF_DEPTH: usize = 8;
+
+/// The user's settings that decide what a file's content is, and who commits.
+const INHERITED_SETTINGS: [&str; 9] = [
+    "core.autocrlf",
+    "core.eol",
+    "core.filemode",
+    "core.ignorecase",
+    "core.precomposeunicode",
+    "core.symlinks",
+    "filter.",
+    "user.email",
+    "user.name",
+];
+
+const SHA256_ID_LENGTH: usize = 64;
+
+/// The folders that a new `.git` needs.
+const FOLDERS: [&str; 6] = [
+    "hooks",
+    "info",
+    "objects/info",
+    "objects/pack",
+    "refs/heads",
+    "refs/tags",
+];
+
+/// Adds a line to the text of `packed-refs`. Returns false if that name is taken.
+fn add_ref(refs: &mut Vec<u8>, name: &str, commit: &Oid) -> bool {
+    if memchr::memmem::find(refs, format!(" {name}\n").as_bytes()).is_some() {
+        return false;
+    }
+    refs.extend(format!("{commit} {name}\n").bytes());
+    true
+}
+
+fn write_git_dir(dir: &Path, files: &[(&str, Vec<u8>)], index: &Path) -> io::Result<()> {
+    for folder in FOLDERS {
+        fs::create_dir_all(dir.join(folder))?;
+    }
+    for (name, bytes) in files {
+        fs::write(dir.join(name), bytes)?;
+    }
+    copy_index(index, &dir.join("index"))
+}
+
+/// A worktree's `.git`, as agents have left it. Whatever cannot be read counts as missing.
+struct LocalGitDir(Dir);
+
+impl LocalGitDir {
+    fn open(worktree: &Path) -> Option<Self> {
+        let worktree = Dir::at(worktree).ok()??;
+        let git_dir = worktree.dir(".git").ok()??;
+        Some(Self(git_dir))
+    }
+
+    fn folder(&self, path: &str) -> Option<Dir> {
+        let mut dir = self.0.dir(".").ok()??;
+        for name in path.split('/').filter(|name| !name.is_empty()) {
+            if name == ".." {
+                return None;
+            }
+            dir = dir.dir(name).ok()??;
+        }
+        Some(dir)
+    }
+
+    fn bytes(&self, path: &str) -> Option<Vec<u8>> {
+        let (folder, name) = path.rsplit_once('/').unwrap_or(("", path));
+        self.folder(folder)?.read(name, MAX_FILE_BYTES).ok()?
+    }
+
+    fn text(&self, path: &str) -> Option<String> {
+        String::from_utf8(self.bytes(path)?).ok()
+    }
+
+    /// The commit that a file such as `HEAD` names.
+    fn resolve(&self, name: &str) -> Option<Oid> {
+        let text = self.text(name)?;
+        let line = text.lines().next()?;
+        let Some(branch) = line.strip_prefix("ref: ") else {
+            return line.parse().ok();
+        };
+        if let Some(loose) = self.text(branch) {
+            return loose.trim().parse().ok();
+        }
+        self.text("packed-refs")?.lines().find_map(|line| {
+            let commit = line.strip_suffix(branch)?.strip_suffix(' ')?;
+            commit.parse().ok()
+        })
+    }
+
+    /// The commits of the stashes, and of the branches that an agent has made or moved.
+    fn side_commits(&self) -> BTreeSet<Oid> {
+        // The second field of a reflog line is the new commit.
+        let stash_log = self.text("logs/refs/stash").unwrap_or_default();
+        let mut commits: BTreeSet<Oid> = stash_log
+            .lines()
+            .filter_map(|line| line.split(' ').nth(1)?.parse().ok())
+            .collect();
+
+        // desk writes only packed refs, so every loose ref is an agent's.
+        let mut pending = vec!["refs/heads".to_owned()];
+        while let Some(path) = pending.pop() {
+            if let Some(dir) = self.folder(&path)
+                && path.matches('/').count() < MAX_REF_DEPTH
+            {
+                let names = dir.names().unwrap_or_default();
+                pending.extend(names.iter().map(|name| format!("{path}/{name}")));
+            } else if let Some(commit) = self.resolve(&path) {
+                commits.insert(commit);
+            }
+        }
+        commits.into_iter().take(MAX_SIDE_COMMITS).collect()
+    }
+
+    /// Writes a file, unless an agent has removed its folder.
+    fn write(&self, folder: &str, name: &str, bytes: &[u8]) -> Result<()> {
+        let Some(dir) = self.folder(folder) else {
+            return Ok(());
+        };
+        dir.write(name, bytes)
+    }
+}
+
+impl Worktree<'_> {
+    /// Gives the worktree a new local git at `head`, with the repository's current branches and tags.
+    pub(super) fn replace_local_git(
+        &self,
+        head: &Oid,
+        branch: Option<&str>,
+        index: &Path,
+    ) -> Result<()> {
+        let files = self.local_git_files(head, branch)?;
+        let staged = private_folder(&self.repo.team, &self.name).join("git");
+        remove_path(&staged)?;
+        write_git_dir(&staged, &files, index)
+            .map_err(|cause| Error::io("write", &staged, cause))?;
+
+        // Swap in one step if possible, since a worktree with no `.git` counts as broken.
+        let git_dir = self.dir.join(".git");
+        if renameat_with(CWD, &staged, CWD, &git_dir, RenameFlags::EXCHANGE).is_ok() {
+            return remove_path(&staged);
+        }
+        remove_path(&git_dir)?;
+        fs::rename(&staged, &git_dir).map_err(|cause| Error::io("write", &git_dir, cause))
+    }
+
+    /// The names and contents of the files of a new local git, except for its index.
+    fn local_git_files(
+        &self,
+        head: &Oid,
+        branch: Option<&str>,
+    ) -> Result<Vec<(&'static str, Vec<u8>)>> {
+        let mut refs = self.repository.run(&[
+            "for-each-ref",
+            "--format=%(objectname) %(refname)",
+            "refs/heads",
+            "refs/remotes",
+            "refs/tags",
+        ])?;
+        // The first `desk up` makes the worktrees before the target, at the same commit.
+        add_ref(&mut refs, &self.repo.team.file.target.full_name(), head);
+
+        let mut head_file = format!("{head}\n");
+        if let Some(branch) = branch {
+            // If the user has a branch of this name, `HEAD` stays detached. A branch that
+            // desk 0.2.0 made for this worktree is not the user's.
+            let is_added = add_ref(&mut refs, branch, head);
+            if is_added || self.record.branch.as_deref() == Some(branch) {
+                head_file = format!("ref: {branch}\n");
+            }
+        }
+
+        let mut files = vec![
+            ("HEAD", head_file.into_bytes()),
+            ("config", self.local_config(head)?.into_bytes()),
+            ("info/exclude", self.local_excludes()?),
+            ("objects/info/alternates", self.alternates()?),
+            ("packed-refs", refs),
+        ];
+        if let Ok(shallow) = fs::read(self.repo.sandbox()?.git_dir.join("shallow")) {
+            files.push(("shallow", shallow));
+        }
+        Ok(files)
+    }
+
+    fn local_config(&self, head: &Oid) -> Result<String> {
+        let mut settings = vec![
+            ("core.bare", "false"),
+            // A snapshot reads the index as one file, whatever the user's global settings say.
+            ("core.splitIndex", "false"),
+            // The sandbox hides the user's signing keys.
+            ("commit.gpgsign", "false"),
+            ("tag.gpgsign", "false"),
+            // No process may outlive a command.
+            ("gc.auto", "0"),
+            ("maintenance.auto", "false"),
+            ("user.name", &self.name),
+            ("user.email", "desk@localhost"),
+        ];
+        if head.as_str().len() == SHA256_ID_LENGTH {
+            settings.push(("core.repositoryformatversion", "1"));
+            settings.push(("extensions.objectformat", "sha256"));
+        } else {
+            settings.push(("core.repositoryformatversion", "0"));
+        }
+
+        for (key, value) in self.repository.config()? {
+            if INHERITED_SETTINGS
+                .iter()
+                .any(|prefix| key.starts_with(prefix))
+            {
+                settings.push((key, value));
+            }
+        }
+        Ok(config_text(settings))
+    }
+
+    fn alternates(&self) -> Result<Vec<u8>> {
+        let objects = self.repo.sandbox()?.git_dir.join("objects");
+        Ok([objects.as_os_str().as_encoded_bytes(), b"\n"].concat())
+    }
+
+    /// The repository's ignore patterns, and then desk's for this worktree.
+    fn local_excludes(&self) -> Result<Vec<u8>> {
+        let shared = self.repo.sandbox()?.git_dir.join("info/exclude");
+        let mut patterns = fs::read(shared).unwrap_or_default();
+        patterns.push(b'\n');
+        patterns.extend(fs::read(self.files.excludes_path()).unwrap_or_default());
+        Ok(patterns)
+    }
+
+    /// Points the local git at the repository's objects, after the repository has moved.
+    pub fn relink(&self) -> Result<()> {
+        let Some(local) = LocalGitDir::open(&self.dir) else {
+            return Ok(());
+        };
+        local.write("objects/info", "alternates", &self.alternates()?)
+    }
+
+    pub(super) fn update_local_excludes(&self) -> Result<()> {
+        let Some(local) = LocalGitDir::open(&self.dir) else {
+            return Ok(());
+        };
+        local.write("info", "exclude", &self.local_excludes()?)
+    }
+
+    /// Takes the worktree off its task's branch.
+    pub(super) fn detach_head(&self) -> Result<()> {
+        let Some(local) = LocalGitDir::open(&self.dir) else {
+            return Ok(());
+        };
+        let Some(head) = local.resolve("HEAD") else {
+            return Ok(());
+        };
+        local.write("", "HEAD", format!("{head}\n").as_bytes())
+    }
+
+    pub(super) fn local_index(&self) -> Option<Vec<u8>> {
+        LocalGitDir::open(&self.dir)?.bytes("index")
+    }
+
+    /// Imports the commit that `HEAD` or `MERGE_HEAD` names in the local git. Returns `None` if
+    /// there is no such commit, or it cannot be imported.
+    pub(super) fn import_ref(&self, name: &str) -> Result<Option<Oid>> {
+        let Some(commit) = LocalGitDir::open(&self.dir).and_then(|local| local.resolve(name))
+        else {
+            return Ok(None);
+        };
+        Ok(self.import(&commit)?.then_some(commit))
+    }
+
+    /// Saves the local git's stashes and branches on refs of the repository. Call this before the
+    /// local git is replaced or removed.
+    pub(super) fn rescue_side_commits(&self) -> Result<()> {
+        let Some(local) = LocalGitDir::open(&self.dir) else {
+            return Ok(());
+        };
+        for commit in local.side_commits() {
+            if !self.import(&commit)? || self.is_already_kept(&commit)? {
+                continue;
+            }
+            let channel = &self.repo.team.channel;
+            let name = format!("refs/desk/{channel}/loose/{}-{}", self.name, commit.short());
+            self.repository
+                .run(&["update-ref", &name, commit.as_str()])?;
+            self.announce(&format!(
+                "The worktree of `{}` had a stash or a branch of its own, which is kept at `{name}`.",
+                self.name
+            ));
+        }
+        Ok(())
+    }
+
+    /// Whether a ref of the repository, or the last snapshot, contains a commit.
+    fn is_already_kept(&self, commit: &Oid) -> Result<bool> {
+        let refs =
+            self.repository
+                .run(&["for-each-ref", "--count=1", "--contains", commit.as_str()])?;
+        if !refs.is_empty() {
+            return Ok(true);
+        }
+        // The last snapshot has no ref any more if it has landed.
+        match self.import_ref("HEAD")? {
+            Some(head) => self.repository.is_ancestor(commit, &head),
+            None => Ok(false),
+        }
+    }
+
+    /// Copies a commit of the local git into the repository. Returns false if the commit is
+    /// corrupt, or if its history has a private file.
+    fn import(&self, commit: &Oid) -> Result<bool> {
+        let base = self.base()?;
+        if *commit == base {
+            return Ok(true);
+        }
+        let revisions = format!("{commit}\n^{base}\n");
+
+        if !self.repository_has(commit) {
+            let pack_objects = [
+                "git",
+                "pack-objects",
+                "--quiet",
+                "--revs",
+                "--local",
+                "--stdout",
+            ];
+            let Some(pack) = shell::capture(self, &pack_objects, &revisions)? else {
+                return Ok(false);
+            };
+            let unpacked = self
+                .repository
+                .run_with_file(&["unpack-objects", "-q", "--strict"], pack);
+            if unpacked.is_err() || !self.repository_has(commit) {
+                return Ok(false);
+            }
+        }
+        Ok(!self.touches_private_file(&revisions)?)
+    }
+
+    fn repository_has(&self, commit: &Oid) -> bool {
+        let found = self.repository.resolve(&format!("{commit}^{{commit}}"));
+        matches!(found, Ok(Some(found)) if found == *commit)
+    }
+
+    /// Whether any commit in a range changes a private file. `revisions` is input for `rev-list`.
+    fn touches_private_file(&self, revisions: &str) -> Result<bool> {
+        let private_files = &self.repo.team.copies;
+        if private_files.is_empty() {
+            return Ok(false);
+        }
+        let mut input = format!("{revisions}--\n");
+        for path in private_files {
+            input += &format!(":(literal){path}\n");
+        }
+        let arguments = ["rev-list", "--max-count=1", "--full-history", "--stdin"];
+        let commits = self
+            .repository
+            .run_with_input(&arguments, input.as_bytes())?;
+        Ok(!commits.is_empty())
+    }
+}

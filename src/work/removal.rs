@@ -1,0 +1,71 @@
+//! Removes a worktree, and loses nothing that someone has made in it.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use super::paths::remove_path;
+use super::setup::is_cache;
+use super::worktree::Worktree;
+use crate::Result;
+use crate::sandbox::private_folder;
+
+impl Worktree<'_> {
+    /// Saves the worktree's work on refs, and removes it. Ignored files that cannot be made again
+    /// are kept in a folder, whose path is returned.
+    pub fn remove(mut self) -> Result<Option<PathBuf>> {
+        if self.is_scratch() {
+            remove_path(&self.dir)?;
+            self.remove_records()?;
+            return Ok(None);
+        }
+
+        self.snapshot()?;
+        self.rescue_side_commits()?;
+        let mut disposable = self.untracked(&["--ignored"])?;
+        disposable.retain(|path| self.is_disposable(path));
+
+        // A switch to the empty tree deletes just the files that the snapshot has.
+        let empty_tree = self
+            .repository
+            .text(&["hash-object", "-t", "tree", "/dev/null"])?;
+        self.switch_files(&empty_tree.parse()?)?;
+        for path in &disposable {
+            let path = self.dir.join(path.trim_end_matches('/'));
+            if self.is_safe_path(&path) {
+                remove_path(&path)?;
+                remove_empty_parents(&path);
+            }
+        }
+        remove_path(&self.dir.join(".git"))?;
+
+        let kept = self.set_aside()?;
+        self.remove_records()?;
+        Ok(kept)
+    }
+
+    /// Whether desk or a tool can make an ignored file or folder again.
+    fn is_disposable(&self, path: &str) -> bool {
+        self.is_unedited_copy(path)
+            || self.record.litter.contains_key(path)
+            || (path.ends_with('/') && is_cache(path))
+    }
+
+    /// Removes all that desk keeps for the worktree outside its folder.
+    fn remove_records(self) -> Result<()> {
+        let private = private_folder(&self.repo.team, &self.name);
+        remove_path(&private)?;
+        if let Some(shared) = private.parent() {
+            // This fails while another worktree has a folder there.
+            let _ = fs::remove_dir(shared);
+        }
+        self.files.forget()
+    }
+}
+
+fn remove_empty_parents(path: &Path) {
+    for folder in path.ancestors().skip(1) {
+        if fs::remove_dir(folder).is_err() {
+            break;
+        }
+    }
+}

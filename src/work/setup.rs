@@ -1,0 +1,243 @@
+//! Gives a worktree what is not in the repository: copies of private files, and what the set-up makes.
+//!
+//! Files that the set-up makes, and that git does not ignore, are *generated files*. They are
+//! nobody's work, so desk has git ignore them until someone edits them.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::PathBuf;
+
+use super::paths::{create_parent, hash_file, remove_path};
+use super::shell::{self, Hosts, ShellOutcome, ShellRun, ShellStep};
+use super::worktree::Worktree;
+use crate::protocol::team::{Oid, Script};
+use crate::protocol::text;
+use crate::sandbox::Purpose;
+use crate::{Error, Result};
+
+/// The set-up runs again when one of these changes, or any `*.lock` or `requirements*.txt`.
+const LOCK_FILES: [&str; 11] = [
+    "package.json",
+    "package-lock.json",
+    "npm-shrinkwrap.json",
+    "pnpm-lock.yaml",
+    "bun.lockb",
+    "pyproject.toml",
+    "setup.py",
+    "setup.cfg",
+    "go.sum",
+    "gradle.lockfile",
+    "packages.lock.json",
+];
+
+/// Folders that hold only what a tool can make again.
+const CACHES: [&str; 8] = [
+    "node_modules",
+    "target",
+    ".venv",
+    "__pycache__",
+    ".pytest_cache",
+    ".mypy_cache",
+    ".ruff_cache",
+    ".tox",
+];
+
+/// Recorded in place of a set-up's hash, so that the set-up runs again.
+const STALE_SETUP: u64 = 0;
+
+impl Worktree<'_> {
+    /// Runs the set-up, unless it has already passed on the lock files of `tree`. Returns the run
+    /// if it did not pass.
+    pub fn set_up(
+        &mut self,
+        tree: &Oid,
+        hosts: Hosts,
+        is_wanted: &dyn Fn() -> bool,
+    ) -> Result<Option<ShellRun>> {
+        let Some(script) = &self.repo.team.file.setup else {
+            return Ok(None);
+        };
+        let inputs = self.hash_setup_inputs(script, tree)?;
+        if self.record.set_up == Some(inputs) {
+            return Ok(None);
+        }
+        self.record.set_up = None;
+        self.save()?;
+
+        let untracked_before = self.untracked(&[])?;
+        let step = ShellStep {
+            script,
+            purpose: Purpose::SetUp,
+            hosts,
+        };
+        let run = shell::run(self, step, is_wanted)?;
+        self.record_generated_files(&untracked_before)?;
+
+        if run.ending != ShellOutcome::Passed {
+            self.save()?;
+            return Ok(Some(run));
+        }
+        self.record.set_up = Some(inputs);
+        self.save()?;
+        Ok(None)
+    }
+
+    /// Sets up a worktree that has no task, on the commit that it is at.
+    pub fn set_up_as_it_is(&mut self) -> Result<Option<ShellRun>> {
+        if !self.repo.team.copies.is_empty() {
+            self.copy_private_files()?;
+        }
+        self.set_up(&self.base()?, Hosts::Known, &|| true)
+    }
+
+    /// Hashes the set-up's script, and the lock files of `tree`.
+    fn hash_setup_inputs(&self, script: &Script, tree: &Oid) -> Result<u64> {
+        let mut entries = self
+            .repository
+            .fields(&["ls-tree", "-r", "-z", tree.as_str()])?;
+        entries.retain(|entry| is_lock_file(entry));
+        let inputs = format!("{script}\0{}", entries.join("\0"));
+        Ok(text::digest(inputs.as_bytes()))
+    }
+
+    fn record_generated_files(&mut self, untracked_before: &BTreeSet<String>) -> Result<()> {
+        let untracked = self.untracked(&[])?;
+        for path in untracked.difference(untracked_before) {
+            self.record.litter.entry(path.clone()).or_default();
+        }
+        // The set-up may also have rewritten what it generated earlier.
+        for (path, hash) in &mut self.record.litter {
+            *hash = hash_file(&self.dir.join(path));
+        }
+        self.save_excludes()
+    }
+
+    /// Stops ignoring the generated files that have been edited, since they are now someone's
+    /// work. The set-up then runs again for the next task.
+    pub(super) fn release_edited_generated_files(&mut self) -> Result<()> {
+        let count_before = self.record.litter.len();
+        self.record.litter.retain(|path, generated_hash| {
+            let hash = hash_file(&self.dir.join(path));
+            let is_folder_or_missing = hash == 0;
+            is_folder_or_missing || hash == *generated_hash
+        });
+        if self.record.litter.len() == count_before {
+            return Ok(());
+        }
+
+        self.record.set_up = Some(STALE_SETUP);
+        self.save_excludes()?;
+        self.save()
+    }
+
+    /// Has git ignore the private and the generated files, as well as what the user ignores everywhere.
+    pub(super) fn save_excludes(&self) -> Result<()> {
+        let mut patterns = fs::read(self.global_excludes_path()?).unwrap_or_default();
+        for path in self
+            .repo
+            .team
+            .copies
+            .iter()
+            .chain(self.record.litter.keys())
+        {
+            patterns.push(b'\n');
+            patterns.extend(ignore_pattern(path).bytes());
+        }
+        self.files.save_excludes(&patterns)?;
+        self.update_local_excludes()
+    }
+
+    fn global_excludes_path(&self) -> Result<PathBuf> {
+        let git = &self.repository;
+        if let Some(path) = git.optional(&["config", "--path", "core.excludesFile"])? {
+            return Ok(path.into());
+        }
+        Ok(git
+            .env
+            .path_or("XDG_CONFIG_HOME", ".config")
+            .join("git/ignore"))
+    }
+
+    /// Copies the private files from the user's checkout. A copy that a member has edited stays.
+    pub(super) fn copy_private_files(&mut self) -> Result<()> {
+        let team = &self.repo.team;
+        if !team.copies.is_empty() {
+            self.save_excludes()?;
+        }
+
+        for path in &team.copies {
+            let from = team.repository.join(path);
+            let to = self.dir.join(path);
+            if !from.is_file() {
+                continue;
+            }
+            let is_edited = !self.is_scratch() && to.exists() && !self.is_unedited_copy(path);
+            if is_edited || !self.is_safe_path(&to) {
+                continue;
+            }
+
+            self.record.copied.insert(path.clone(), hash_file(&from));
+            let failed = |cause| Error::io("write", &to, cause);
+            remove_path(&to)?;
+            create_parent(&to).map_err(failed)?;
+            fs::copy(&from, &to).map_err(failed)?;
+        }
+        self.save()
+    }
+
+    /// Whether a file is a copy of a private file, and is as desk wrote it.
+    pub(super) fn is_unedited_copy(&self, path: &str) -> bool {
+        self.record.copied.get(path) == Some(&hash_file(&self.dir.join(path)))
+    }
+
+    /// Lists the untracked files, or with `--ignored` the ignored ones. A cache is listed as one
+    /// folder, with a final slash.
+    pub(super) fn untracked(&self, options: &[&str]) -> Result<BTreeSet<String>> {
+        let arguments = [
+            &["ls-files", "-z", "--others", "--exclude-standard"],
+            options,
+        ]
+        .concat();
+        let files = self.git()?.fields(&arguments)?;
+        Ok(files.into_iter().map(collapse_to_cache).collect())
+    }
+}
+
+/// Whether a line of `ls-tree`, which has a tab before its path, is about a lock file.
+fn is_lock_file(entry: &str) -> bool {
+    let name = entry.rsplit(['/', '\t']).next().unwrap_or(entry);
+    name.ends_with(".lock")
+        || (name.starts_with("requirements") && name.ends_with(".txt"))
+        || LOCK_FILES.contains(&name)
+}
+
+pub(super) fn is_cache(folder: &str) -> bool {
+    let folder = folder.trim_end_matches('/');
+    let name = folder.rsplit('/').next().unwrap_or_default();
+    name.ends_with(".egg-info") || CACHES.contains(&name)
+}
+
+/// Returns the outermost cache folder that contains a file, or else the file itself.
+fn collapse_to_cache(file: String) -> String {
+    for (slash, _) in file.match_indices('/') {
+        let folder = &file[..=slash];
+        if is_cache(folder) {
+            return folder.to_owned();
+        }
+    }
+    file
+}
+
+/// Makes the line of an ignore file that matches this path.
+fn ignore_pattern(path: &str) -> String {
+    let mut pattern = String::from("/");
+    for c in path.chars() {
+        match c {
+            '\\' | '*' | '?' | '[' | ' ' => pattern.extend(['\\', c]),
+            // A pattern cannot contain a newline, so a wildcard stands for it.
+            '\n' => pattern.push('?'),
+            _ => pattern.push(c),
+        }
+    }
+    pattern
+}
