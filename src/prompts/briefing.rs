@@ -1,17 +1,8 @@
 //! The one-time introduction to a channel.
 
 use super::commands::{CommandPrompts, ON_STDIN};
-use super::task;
-use crate::protocol::text::excerpt;
-use crate::protocol::{Channel, Conversation, Handle, Line, Member};
-
-const MAX_MEMBERS: usize = 30;
-const MAX_ROLE_CHARS: usize = 80;
-
-/// What a supervisor is for.
-pub(super) const DUTIES: &str = "You supervise: you are told of every message, and get a check-in \
-    when a member that was woken stays silent. Keep the work moving: ask that member what blocks \
-    it, hand its work to another, or call @human. When all is well, say nothing.";
+use super::passages::{SUPERVISOR_DUTIES, board_guide, roster};
+use crate::protocol::{Channel, Conversation, Handle, Member};
 
 pub(super) fn render(
     prompts: &CommandPrompts,
@@ -21,27 +12,22 @@ pub(super) fn render(
 ) -> String {
     let name = &channel.name;
     let root = Conversation::root(name);
-    let me = channel.member(member);
     let mut lines = vec![format!(
         "[#{name}] You have joined this desk channel as @{member}. Agents, scripts and the \
          operator (@human) talk here.\n1) The room"
     )];
-    let mut fact = |label: &str, value: Option<&Line>| {
-        lines.extend(
-            value
-                .filter(|text| !text.is_empty())
-                .map(|text| format!("• {label}: {text}")),
-        );
-    };
-    fact("Goal", Some(&channel.goal));
-    fact("Your role", me.and_then(|me| me.role.as_ref()));
-    fact("Your functions", me.and_then(|me| me.functions.as_ref()));
-    if me.is_some_and(|me| me.supervisor) {
-        lines.push(format!("• {DUTIES}"));
+    if !channel.goal.is_empty() {
+        lines.push(format!("• Goal: {}", channel.goal));
     }
-    let add =
-        prompts.task_command("add", name, "", member) + " [--after ID] --brief 'TEXT' 'TITLE'";
-    let lesson = |me| format!("• {}\n", task::lesson(channel, me, &add));
+
+    let mut tasks = String::new();
+    if let Some(me) = channel.member(member) {
+        lines.extend(responsibilities(me));
+        let add = prompts.task_command("add", name, "", member);
+        let how_to_add = format!("{add} [--after ID] --brief 'TEXT' 'TITLE'");
+        tasks = format!("• {}\n", board_guide(channel, me, &how_to_add));
+    }
+
     let unaddressed = match channel.lead() {
         Some(lead) => format!(
             "nobody if an agent wrote it, else the lead, @{}",
@@ -67,25 +53,27 @@ pub(super) fn render(
          the operator.\n\
          This briefing needs no reply.",
         roster = roster(&channel.members),
-        tasks = me.map(lesson).unwrap_or_default(),
         read = prompts.read_command(&root, member),
         post = prompts.post_command(&root, member),
     ));
     lines.join("\n")
 }
 
-pub(super) fn roster(members: &[Member]) -> String {
-    let describe = |member: &Member| match &member.role {
-        Some(role) => format!(
-            "@{} ({})",
-            member.handle,
-            excerpt(role.as_str(), MAX_ROLE_CHARS)
-        ),
-        None => format!("@{}", member.handle),
-    };
-    let mut names: Vec<String> = members.iter().take(MAX_MEMBERS).map(describe).collect();
-    if members.len() > MAX_MEMBERS {
-        names.push(format!("and {} more", members.len() - MAX_MEMBERS));
+/// The lines that tell a member what it is in the channel for.
+fn responsibilities(member: &Member) -> Vec<String> {
+    let mut lines = Vec::new();
+    if let Some(role) = &member.role
+        && !role.is_empty()
+    {
+        lines.push(format!("• Your role: {role}"));
     }
-    names.join(", ")
+    if let Some(functions) = &member.functions
+        && !functions.is_empty()
+    {
+        lines.push(format!("• Your functions: {functions}"));
+    }
+    if member.supervisor {
+        lines.push(format!("• {SUPERVISOR_DUTIES}"));
+    }
+    lines
 }

@@ -2,9 +2,8 @@
 
 use std::path::Path;
 
-use crate::protocol::ChannelName;
 use crate::protocol::text::shell_word;
-use crate::protocol::{Conversation, Handle};
+use crate::protocol::{ChannelName, Conversation, Handle};
 
 /// Prompts that teach the `desk` command line.
 #[derive(Clone, Debug)]
@@ -16,10 +15,11 @@ pub struct CommandPrompts {
 impl CommandPrompts {
     /// `home` is `None` for the default home.
     pub fn new(home: Option<&Path>) -> Self {
-        let flag = |home: &Path| format!(" --home {}", shell_word(&home.to_string_lossy()));
-        Self {
-            home_flag: home.map(flag).unwrap_or_default(),
-        }
+        let home_flag = match home {
+            Some(home) => format!(" --home {}", shell_word(&home.to_string_lossy())),
+            None => String::new(),
+        };
+        Self { home_flag }
     }
 
     pub(super) fn read_command(&self, conversation: &Conversation, member: &Handle) -> String {
@@ -43,10 +43,10 @@ impl CommandPrompts {
 
     pub(super) fn post_command(&self, conversation: &Conversation, member: &Handle) -> String {
         let Conversation { channel, file } = conversation;
-        let thread = file
-            .parent()
-            .map(|id| format!(" --thread {id}"))
-            .unwrap_or_default();
+        let thread = match file.parent() {
+            Some(id) => format!(" --thread {id}"),
+            None => String::new(),
+        };
         format!(
             "desk channels post {channel}{thread} --as {member}{}",
             self.home_flag
@@ -54,5 +54,5 @@ impl CommandPrompts {
     }
 }
 
-/// In a quoted here-document the shell expands nothing.
+/// How to pass a message's text. The shell expands nothing in a quoted here-document.
 pub(super) const ON_STDIN: &str = "text on stdin, in a <<'EOF' here-document";

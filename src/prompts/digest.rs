@@ -8,15 +8,8 @@ const MAX_IDS: usize = 10;
 const MAX_AUTHORS: usize = 6;
 const MAX_CONVERSATIONS: usize = 6;
 
-fn messages(count: u64) -> String {
-    format!("{count} message{}", if count == 1 { "" } else { "s" })
-}
-
-fn total(news: &[&News]) -> u64 {
-    news.iter().map(|news| news.count).sum()
-}
-
 pub(super) fn render(prompts: &CommandPrompts, news: &[News]) -> String {
+    // Within each channel, the news that spans threads comes last.
     let mut news: Vec<&News> = news.iter().collect();
     news.sort_by_key(|news| {
         (
@@ -25,53 +18,12 @@ pub(super) fn render(prompts: &CommandPrompts, news: &[News]) -> String {
             &news.conversation,
         )
     });
-    let mut lines = vec![format!(
-        "[desk channels] {} arrived for you.",
-        messages(total(&news))
-    )];
-    let channels = news.chunk_by(|a, b| a.conversation.channel == b.conversation.channel);
-    for (number, group) in (1..).zip(channels) {
-        let Some(News {
-            conversation,
-            member,
-            ..
-        }) = group.first()
-        else {
-            continue;
-        };
-        lines.push(format!(
-            "{number}) In #{} you are @{member}.",
-            conversation.channel
-        ));
-        let (listed, others) = group.split_at(
-            group
-                .iter()
-                .filter(|it| !it.spans_threads)
-                .count()
-                .min(MAX_CONVERSATIONS),
-        );
-        lines.extend(listed.iter().map(|news| summary(news)));
-        if !others.is_empty() {
-            lines.push(format!("• {} in other threads", messages(total(others))));
-        }
-        let root = Conversation::root(&conversation.channel);
-        let reply_in = if listed.len() == 1 && others.is_empty() {
-            conversation
-        } else {
-            &root
-        };
-        lines.push(format!(
-            "• Read: {}",
-            prompts.read_command(conversation, member)
-        ));
-        lines.push(format!(
-            "• Reply: {}",
-            prompts.post_command(reply_in, member)
-        ));
-        let questions = group.iter().flat_map(|news| &news.questions).take(MAX_IDS);
-        lines.extend(
-            questions.map(|id| format!("• {id} waits for an answer of its own: add --thread {id}")),
-        );
+
+    let total = message_count(total(&news));
+    let mut lines = vec![format!("[desk channels] {total} arrived for you.")];
+    let by_channel = news.chunk_by(|a, b| a.conversation.channel == b.conversation.channel);
+    for (number, channel_news) in (1..).zip(by_channel) {
+        lines.extend(channel_lines(prompts, number, channel_news));
     }
     lines.push(format!(
         "• Read them all, then reply once if needed ({ON_STDIN}; --thread ID for a thread). \
@@ -80,33 +32,82 @@ pub(super) fn render(prompts: &CommandPrompts, news: &[News]) -> String {
     lines.join("\n")
 }
 
-fn summary(news: &News) -> String {
-    let named = news.authors.iter().take(MAX_AUTHORS);
-    let mut authors: Vec<_> = named
-        .clone()
-        .map(|(a, n)| format!("@{} ({n})", a.as_word()))
-        .collect();
-    if named.map(|(_, count)| count).sum::<u64>() < news.count {
-        authors.push("others".into());
-    }
-    let ids = match news.ids.as_slice() {
-        [first, .., last] if news.count > MAX_IDS as u64 => format!("{first} to {last}"),
-        ids => ids
-            .iter()
-            .map(MessageId::as_str)
-            .collect::<Vec<_>>()
-            .join(", "),
+/// Renders the numbered item for one channel's news.
+fn channel_lines(prompts: &CommandPrompts, number: usize, news: &[&News]) -> Vec<String> {
+    let Some(first) = news.first() else {
+        return Vec::new();
     };
-    let thread = news
-        .conversation
-        .file
-        .parent()
-        .map(|id| format!(" in thread {id}"));
-    format!(
-        "• {}{} from {}: {ids}. File: {}",
-        messages(news.count),
-        thread.unwrap_or_default(),
-        authors.join(", "),
-        news.location,
-    )
+    let channel = &first.conversation.channel;
+    let member = &first.member;
+    let mut lines = vec![format!("{number}) In #{channel} you are @{member}.")];
+
+    let listable = news.iter().filter(|news| !news.spans_threads).count();
+    let (listed, others) = news.split_at(listable.min(MAX_CONVERSATIONS));
+    lines.extend(listed.iter().map(|news| summary(news)));
+    if !others.is_empty() {
+        let count = message_count(total(others));
+        lines.push(format!("• {count} in other threads"));
+    }
+
+    let reply_in = if listed.len() == 1 && others.is_empty() {
+        first.conversation.clone()
+    } else {
+        Conversation::root(channel)
+    };
+    let read = prompts.read_command(&first.conversation, member);
+    let reply = prompts.post_command(&reply_in, member);
+    lines.push(format!("• Read: {read}"));
+    lines.push(format!("• Reply: {reply}"));
+
+    for id in news.iter().flat_map(|news| &news.questions).take(MAX_IDS) {
+        lines.push(format!(
+            "• {id} waits for an answer of its own: add --thread {id}"
+        ));
+    }
+    lines
+}
+
+/// Describes one conversation's new messages in a line.
+fn summary(news: &News) -> String {
+    let count = message_count(news.count);
+    let thread = match news.conversation.file.parent() {
+        Some(id) => format!(" in thread {id}"),
+        None => String::new(),
+    };
+    let authors = list_authors(news);
+    let ids = list_ids(news);
+    let file = &news.location;
+    format!("• {count}{thread} from {authors}: {ids}. File: {file}")
+}
+
+fn list_authors(news: &News) -> String {
+    let mut names = Vec::new();
+    let mut counted = 0;
+    for (author, count) in news.authors.iter().take(MAX_AUTHORS) {
+        names.push(format!("@{} ({count})", author.as_word()));
+        counted += count;
+    }
+    if counted < news.count {
+        names.push("others".into());
+    }
+    names.join(", ")
+}
+
+fn list_ids(news: &News) -> String {
+    if news.count > MAX_IDS as u64
+        && let [first, .., last] = news.ids.as_slice()
+    {
+        return format!("{first} to {last}");
+    }
+    let ids: Vec<&str> = news.ids.iter().map(MessageId::as_str).collect();
+    ids.join(", ")
+}
+
+fn total(news: &[&News]) -> u64 {
+    news.iter().map(|news| news.count).sum()
+}
+
+fn message_count(count: u64) -> String {
+    let noun = if count == 1 { "message" } else { "messages" };
+    format!("{count} {noun}")
 }

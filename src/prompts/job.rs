@@ -1,16 +1,12 @@
 //! What a headless agent is told with each message that it is to answer.
 
-use super::briefing::{DUTIES, roster};
-use super::task;
+use super::passages::{CUT_OFF, SUPERVISOR_DUTIES, board_guide, goal_and_role, push_section, roster};
+use super::tags::{escape, quote_messages};
 use crate::protocol::agent::turn::NO_REPLY;
 use crate::protocol::message::mention;
-use crate::protocol::{Channel, Entry, Limits, Member, Routing};
+use crate::protocol::{Channel, Entry, Member, Routing};
 
-/// The warning for an agent that is asked again after its turn was cut off.
-pub const CUT_OFF: &str = "An earlier try at this was cut off, and some of its work may be done \
-                           already. Check before you repeat anything that has side effects.";
-
-/// For an agent whose program starts no MCP server.
+/// The advice for an agent whose program starts no MCP server.
 pub const NO_TOOLS: &str = "You have no desk tools here. Run the desk command in their place: \
     desk tasks add --brief 'TEXT' 'TITLE', desk tasks show ID --diff, desk channels read CHANNEL.";
 
@@ -42,64 +38,89 @@ pub struct JobBrief<'a> {
     pub is_retry: bool,
 }
 
-/// Keeps text from opening or closing one of our tags.
-pub(super) fn escape(text: &str) -> String {
-    let starts = [
-        "message",
-        "/message",
-        "attachment",
-        "/attachment",
-        "task",
-        "/task",
-    ];
-    starts.iter().fold(text.into(), |text, tag| {
-        text.replace(&format!("<{tag}"), &format!("&lt;{tag}"))
-    })
-}
+pub(super) fn render(brief: &JobBrief<'_>) -> String {
+    let mut prompt = introduction(brief.channel, brief.member);
+    prompt += &instructions(brief);
 
-fn enclose(Enclosure { location, text, .. }: &Enclosure) -> String {
-    let path = serde_json::json!(location);
-    match text {
-        Some(text) => {
-            format!(
-                "\n<attachment path={path}>\n{}\n</attachment>",
-                escape(text.trim_end())
-            )
-        }
-        None => format!("\n<attachment path={path}/>"),
+    if !brief.enclosures.is_empty() {
+        prompt += "\n\nThe files that the messages below link:";
+        prompt.extend(brief.enclosures.iter().map(quote_file));
     }
+
+    let sections = [
+        ("The thread is under this message:", brief.parent.as_slice()),
+        ("Since you last looked:", brief.earlier.as_slice()),
+        ("Answer this:", std::slice::from_ref(brief.question)),
+        (
+            "These came after it, and may change what is wanted:",
+            brief.later.as_slice(),
+        ),
+    ];
+    for (title, entries) in sections {
+        push_section(&mut prompt, title, &quote_messages(entries));
+    }
+    prompt
 }
 
-/// Wraps a message in tags, so that no body can pass for another author's message.
-pub(super) fn quote(
-    Entry {
-        message, thread, ..
-    }: &Entry,
-) -> String {
-    let body = escape(&message.body);
-    let thread = thread
-        .as_ref()
-        .map(|parent| format!(" thread=\"{parent}\""))
-        .unwrap_or_default();
-    format!(
-        "<message from=\"{}\" id=\"{}\"{thread}>\n{body}\n</message>\n",
-        message.author.as_word(),
-        message.id
-    )
+/// Tells the agent where it is, and who else is there.
+fn introduction(channel: &Channel, member: &Member) -> String {
+    let mut lines = vec![format!(
+        "[#{}] You are @{} in this channel.",
+        channel.name, member.handle
+    )];
+    lines.extend(goal_and_role(channel, member));
+    lines.push(format!("Members: {}", roster(&channel.members)));
+    if let Some(lead) = channel.lead() {
+        lines.push(format!("Lead: @{}", lead.handle));
+    }
+    if member.supervisor {
+        lines.push(SUPERVISOR_DUTIES.into());
+    }
+    lines.join("\n") + "\n"
+}
+
+/// Tells the agent how to answer.
+fn instructions(brief: &JobBrief<'_>) -> String {
+    let mut text = who_asked(brief);
+    text += &format!(
+        " Your last words in this turn are posted as your answer, so do not post them yourself. If \
+         you have nothing to add, answer only {NO_REPLY}, and nothing is posted. A mention hands work \
+         to that member, so use one only when you need something from them; @human calls the \
+         operator. Link files by absolute path."
+    );
+    if let Some(limits) = relay_limits(brief.channel) {
+        text += &format!(" Relays wait for the operator after {limits}.");
+    }
+
+    text += "\n";
+    text += &board_guide(brief.channel, brief.member, "the desk tool task_add");
+    if brief.left_out > 0 {
+        let count = brief.left_out;
+        text += &format!("\n{count} more messages are not shown; the desk read tool has them.");
+    }
+    if brief.is_retry {
+        text += &format!("\n{CUT_OFF}");
+    }
+    text
 }
 
 /// Says who asked, and how to report back to them.
-fn asker(
-    JobBrief {
-        question,
-        asker_needs_mention,
-        ..
-    }: &JobBrief<'_>,
-) -> String {
-    let name = question.message.author.as_word();
-    if question.message.author.is_desk() {
-        "This is a check-in from desk. To reach a member, mention it.".into()
-    } else if *asker_needs_mention {
+fn who_asked(brief: &JobBrief<'_>) -> String {
+    let question = &brief.question.message;
+    if question.author.is_desk() {
+        return "This is a check-in from desk. To reach a member, mention it.".into();
+    }
+
+    let is_only_supervising = brief.member.supervisor
+        && brief.channel.lead() != Some(brief.member)
+        && !mention::names(&question.body, &brief.member.handle);
+    if is_only_supervising {
+        return "The last message below is not addressed to you, so leave its work to others."
+            .into();
+    }
+
+    let name = question.author.as_word();
+    if brief.asker_needs_mention {
         format!(
             "@{name} asked, and hears nothing unless you mention it: to report back, mention @{name}."
         )
@@ -110,98 +131,24 @@ fn asker(
     }
 }
 
-pub(super) fn render(brief: &JobBrief<'_>) -> String {
-    let JobBrief {
-        channel,
-        member,
-        left_out,
-        ..
-    } = brief;
-    let mut prompt = format!(
-        "[#{}] You are @{} in this channel.\n",
-        channel.name, member.handle
-    );
-    for (label, text) in [
-        ("Goal", Some(&channel.goal)),
-        ("Your role here", member.role.as_ref()),
-    ] {
-        prompt.extend(
-            text.filter(|text| !text.is_empty())
-                .map(|text| format!("{label}: {text}\n")),
-        );
+/// Describes a team's limits on relays, as in "3 hops or 8 answers".
+fn relay_limits(channel: &Channel) -> Option<String> {
+    if channel.routing != Routing::Lead {
+        return None;
     }
-    prompt += &format!("Members: {}\n", roster(&channel.members));
-    prompt.extend(
-        channel
-            .lead()
-            .map(|lead| format!("Lead: @{}\n", lead.handle)),
-    );
-    if member.supervisor {
-        prompt += &format!("{DUTIES}\n");
+    match (channel.limits.max_hops, channel.limits.max_answers) {
+        (0, 0) => None,
+        (hops, 0) => Some(format!("{hops} hops")),
+        (0, answers) => Some(format!("{answers} answers")),
+        (hops, answers) => Some(format!("{hops} hops or {answers} answers")),
     }
-    let question = &brief.question.message;
-    let is_copy = member.supervisor
-        && !question.author.is_desk()
-        && channel.lead() != Some(member)
-        && !mention::names(&question.body, &member.handle);
-    prompt += &if is_copy {
-        "The last message below is not addressed to you, so leave its work to others.".into()
-    } else {
-        asker(brief)
+}
+
+fn quote_file(file: &Enclosure) -> String {
+    let path = serde_json::json!(file.location);
+    let Some(text) = &file.text else {
+        return format!("\n<attachment path={path}/>");
     };
-    prompt += &format!(
-        " Your last words in this turn are posted as your answer, so do not post them yourself. If \
-         you have nothing to add, answer only {NO_REPLY}, and nothing is posted. A mention hands work \
-         to that member, so use one only when you need something from them; @human calls the \
-         operator. Link files by absolute path."
-    );
-    let Limits {
-        max_hops,
-        max_answers,
-        ..
-    } = channel.limits;
-    let limits = [(max_hops, "hops"), (max_answers, "answers")];
-    let limits = limits
-        .iter()
-        .filter(|(limit, _)| *limit > 0 && channel.routing == Routing::Lead);
-    let limits: Vec<String> = limits
-        .map(|(limit, unit)| format!("{limit} {unit}"))
-        .collect();
-    if !limits.is_empty() {
-        prompt += &format!(
-            " Relays wait for the operator after {}.",
-            limits.join(" or ")
-        );
-    }
-    prompt += &format!(
-        "\n{}",
-        task::lesson(channel, member, "the desk tool task_add")
-    );
-    if *left_out > 0 {
-        prompt +=
-            &format!("\n{left_out} more messages are not shown; the desk read tool has them.");
-    }
-    if brief.is_retry {
-        prompt += &format!("\n{CUT_OFF}");
-    }
-    if !brief.enclosures.is_empty() {
-        prompt += "\n\nThe files that the messages below link:";
-        prompt.extend(brief.enclosures.iter().map(enclose));
-    }
-    let mut section = |title: &str, entries: &[Entry]| {
-        if !entries.is_empty() {
-            prompt += &format!(
-                "\n\n{title}\n{}",
-                entries.iter().map(quote).collect::<String>().trim_end()
-            );
-        }
-    };
-    section("The thread is under this message:", brief.parent.as_slice());
-    section("Since you last looked:", &brief.earlier);
-    section("Answer this:", std::slice::from_ref(brief.question));
-    section(
-        "These came after it, and may change what is wanted:",
-        &brief.later,
-    );
-    prompt
+    let text = escape(text.trim_end());
+    format!("\n<attachment path={path}>\n{text}\n</attachment>")
 }

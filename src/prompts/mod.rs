@@ -1,14 +1,16 @@
 //! What an agent sees. Every wake-up costs a model turn, so a notice only points at the message
 //! and the rules of the room are given once, in the briefing.
 //!
-//! Each prompt has `1)` before any text of a user's. Joined into one line, as terminals get it,
-//! that is a syntax error in every shell, so one that reaches a shell after all runs nothing.
+//! Each prompt has `1)` before any text that a user wrote. A terminal gets the prompt as one line,
+//! which is then a syntax error in every shell. So a prompt that reaches a shell runs nothing.
 
 mod briefing;
 mod commands;
 mod digest;
 mod job;
+mod passages;
 mod renderer;
+mod tags;
 mod task;
 
 use self::commands::ON_STDIN;
@@ -16,28 +18,32 @@ use crate::protocol::session::queue::Item;
 use crate::protocol::{Author, Channel, Conversation, Handle, MessageId};
 
 pub use commands::CommandPrompts;
-pub use job::{CUT_OFF, Enclosure, JobBrief, NO_TOOLS};
+pub use job::{Enclosure, JobBrief, NO_TOOLS};
+pub use passages::CUT_OFF;
 pub use renderer::{News, Renderer};
 pub use task::{TaskBrief, Workplace, warning_in_turn};
 
-/// Whether a terminal's prompt is one that a person typed, and neither ours nor the program's own.
-/// Ours may have been wrapped or escaped on its way.
+/// Each of desk's prompts contains one of these, even after a program has wrapped or escaped it.
+const DESK_PHRASES: [&str; 4] = [
+    "[desk]",
+    "[desk channels]",
+    "] New message from",
+    "this desk channel as",
+];
+
+/// The prompts that an agent program sends to itself start with one of these.
+const PROGRAM_TAGS: [&str; 2] = ["<task-notification", "<system-reminder"];
+
+/// Whether a person typed a terminal's prompt, and neither desk nor the program sent it.
 pub fn is_typed(prompt: &str) -> bool {
-    const OURS: [&str; 4] = [
-        "[desk]",
-        "[desk channels]",
-        "] New message from",
-        "this desk channel as",
-    ];
-    const PROGRAMS: [&str; 2] = ["<task-notification", "<system-reminder"];
     let prompt = prompt.trim();
     !prompt.is_empty()
-        && !OURS.iter().any(|words| prompt.contains(words))
-        && !PROGRAMS.iter().any(|tag| prompt.starts_with(tag))
+        && !DESK_PHRASES.iter().any(|phrase| prompt.contains(phrase))
+        && !PROGRAM_TAGS.iter().any(|tag| prompt.starts_with(tag))
 }
 
-/// A prompt for a queued item that needs no look at its channel. Desk sends this, if it takes the
-/// queue over.
+/// Makes a plain prompt for a queued item, without reading its channel. Desk's server sends this
+/// one if it takes over the queue.
 pub fn ready_made(item: &Item) -> Option<String> {
     let channel = item.channel()?;
     let news = match item.message_id() {
@@ -65,20 +71,21 @@ impl Renderer for CommandPrompts {
             .map(Author::as_word)
             .unwrap_or_default();
         let id = news.ids.last().map(MessageId::as_str).unwrap_or_default();
-        let (reply, place) = match news.questions.last() {
-            Some(id) => (
-                "It waits for your answer; post one reply in its thread",
-                Conversation::new(channel, Some(id.clone())),
-            ),
-            None => ("Reply if needed", conversation.clone()),
-        };
+
+        let mut reply = "Reply if needed";
+        let mut reply_in = conversation.clone();
+        if let Some(question) = news.questions.last() {
+            reply = "It waits for your answer; post one reply in its thread";
+            reply_in = Conversation::new(channel, Some(question.clone()));
+        }
+
         format!(
             "[#{channel}] New message from @{author} ({id}) — you are @{member}.\n\
              1) Read: {read}\n\
              2) {reply} ({ON_STDIN}): {post}\n\
              3) Link files by absolute path. This conversation is {location}",
             read = self.read_command(conversation, member),
-            post = self.post_command(&place, member),
+            post = self.post_command(&reply_in, member),
         )
     }
 

@@ -1,4 +1,4 @@
-//! The renderer port.
+//! The trait through which an embedding program can replace the prompts.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -27,7 +27,7 @@ pub struct News {
     pub spans_threads: bool,
 }
 
-/// The rendering port.
+/// Writes the prompts that agents get.
 pub trait Renderer: Send + Sync {
     /// Renders the prompt for exactly one message.
     fn notice(&self, news: &News) -> String;
@@ -49,11 +49,11 @@ pub trait Renderer: Send + Sync {
     }
 
     /// Adds the text of a check-in, or of what the operator has told this session alone.
-    fn with_quote(&self, prompt: &str, Message { author, body, .. }: &Message) -> String {
+    fn with_quote(&self, prompt: &str, message: &Message) -> String {
         format!(
             "{prompt}\n@{} wrote: {}",
-            author.as_word(),
-            text::excerpt(body, MAX_QUOTED_CHARS)
+            message.author.as_word(),
+            text::excerpt(&message.body, MAX_QUOTED_CHARS)
         )
     }
 

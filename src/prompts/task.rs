@@ -1,13 +1,21 @@
-//! What the board tells a member: of a task to do, to review or to unblock, or of finished ones.
+//! The prompts from a task board: a task to do, to review or to unblock, or the results of tasks.
 
 use super::commands::CommandPrompts;
-use super::job::{CUT_OFF, escape, quote};
+use super::passages::{CUT_OFF, goal_and_role, push_section};
+use super::tags::{escape, quote_messages};
 use crate::board::{BlockCause, MAX_ATTEMPTS, Task};
 use crate::protocol::agent::turn::NO_REPLY;
 use crate::protocol::team::task::{Duty, TaskState};
 use crate::protocol::team::{Branch, Script};
 use crate::protocol::text::{excerpt, inert_line};
-use crate::protocol::{Channel, Conversation, Entry, Member};
+use crate::protocol::{Channel, Conversation, Entry, Handle, Member};
+
+const MAX_CONFLICTS: usize = 100;
+
+const HONESTY: &str =
+    "If you cannot finish it, block is an honest way out; never say done for work that is not.";
+const WARNING_TITLE: &str = "A warning, which you may act on or not:";
+const CONFLICTS_TITLE: &str = "These files have conflicts, with what has landed as the first side. Keep what both sides mean. Where git could mark nothing, your side is in a file that ends in -side, which you must remove:";
 
 /// The worktree that has been made ready for a task.
 #[derive(Clone, Debug)]
@@ -17,7 +25,7 @@ pub struct Workplace {
     pub check: Script,
     /// The project's notes that the member's program does not read by itself.
     pub unread_notes: Vec<&'static str>,
-    /// It has earlier work on the task.
+    /// The worktree has earlier work on the task.
     pub is_resumed: bool,
     pub conflicts: Vec<String>,
     pub setup_failure: Option<String>,
@@ -31,355 +39,300 @@ pub struct TaskBrief {
     pub duty: Duty,
     /// The task, and the text that it was added with. A report of results has none.
     pub task: Option<(Task, String)>,
-    /// The tasks before it, or those whose results are reported.
+    /// The tasks that this one depends on, or those whose results are reported.
     pub others: Vec<Task>,
     pub workplace: Option<Workplace>,
-    /// How many more of them did not fit.
+    /// How many tasks did not fit in `others`.
     pub left_out: usize,
     /// What members have said in the task's thread.
     pub thread: Vec<Entry>,
-    /// It has the tools of `desk mcp`, and its last words are posted.
+    /// The member has the tools of `desk mcp`, and its last words are posted.
     pub is_headless: bool,
     /// An earlier try at this prompt was cut off.
     pub is_retry: bool,
 }
 
-/// Teaches the board to any member. `command` is how it adds a task.
-pub(super) fn lesson(channel: &Channel, member: &Member, add: &str) -> String {
-    let mut lesson = format!(
-        "Real work goes on the task board: {add}. desk hands each task to an idle member, and wakes \
-         you once all of yours are finished, so do not poll or mention anyone about them."
+pub(super) fn render(prompts: &CommandPrompts, brief: &TaskBrief) -> String {
+    let writer = TaskPromptWriter { prompts, brief };
+    let mut prompt = format!(
+        "[desk] [#{}] {} — you are @{}.",
+        brief.channel.name,
+        writer.subject(),
+        brief.member.handle
     );
-    if channel.lead().is_none_or(|lead| lead == member) {
-        lesson += " Split a goal only into parts that are independent, or order them with `after`; \
-                   a small job is best done whole. Give each a brief that stands on its own.";
+    for (number, step) in (1..).zip(writer.steps()) {
+        prompt += &format!("\n{number}) {step}");
     }
-    lesson
+    for line in goal_and_role(&brief.channel, &brief.member) {
+        prompt += &format!("\n{line}");
+    }
+
+    let results = list_results(brief);
+    let Some((task, text)) = &brief.task else {
+        push_section(&mut prompt, "Their results:", &results);
+        return prompt;
+    };
+    push_section(&mut prompt, "The tasks before it reported:", &results);
+    push_quoted(&mut prompt, "The task:", Some(text));
+    let thread = quote_messages(&brief.thread);
+    push_section(&mut prompt, "Said in its thread:", &thread);
+
+    match brief.duty {
+        Duty::Review => push_quoted(&mut prompt, "Its summary:", task.summary.as_ref()),
+        Duty::Question => {
+            let reason = task.block.as_ref().map(|block| &block.text);
+            push_quoted(&mut prompt, "Why it is blocked:", reason);
+        }
+        _ => push_quoted(&mut prompt, "What happened last:", task.setback.as_ref()),
+    }
+    if brief.duty == Duty::Work
+        && let Some(worktree) = &brief.workplace
+    {
+        push_worktree_problems(&mut prompt, worktree);
+        push_quoted(&mut prompt, WARNING_TITLE, task.warning.as_ref());
+    }
+    prompt
 }
 
+/// The text to add to the running turn of a task's holder, if the task has a warning.
+pub fn warning_in_turn(task: &Task) -> Option<String> {
+    let warning = in_task_tags(task.warning.as_ref()?);
+    Some(format!(
+        "[desk] {WARNING_TITLE}\n{warning}\nThen go on with {}.",
+        task.id
+    ))
+}
+
+/// Writes the subject and the numbered steps of a prompt.
 struct TaskPromptWriter<'a> {
     prompts: &'a CommandPrompts,
     brief: &'a TaskBrief,
 }
 
 impl TaskPromptWriter<'_> {
-    /// The way to give an order. `arguments` are those before `--as`, and `text` the ones after it.
-    fn how(&self, verb: &str, arguments: &str, text: &str) -> String {
-        let TaskBrief {
-            channel,
-            member,
-            is_headless,
-            ..
-        } = self.brief;
-        let command = self
-            .prompts
-            .task_command(verb, &channel.name, arguments, &member.handle);
-        let command = format!("{command} {text}");
-        match is_headless {
-            true => format!(
-                "call the desk tool task_{verb}, or run: {}",
-                command.trim_end()
-            ),
-            false => format!("run: {}", command.trim_end()),
+    fn subject(&self) -> String {
+        match (&self.brief.duty, &self.brief.task) {
+            (Duty::Work, Some((task, _))) => format!("Task {} is yours", task.id),
+            (Duty::Review, Some((task, _))) => format!("Task {} needs your review", task.id),
+            (Duty::Question, Some((task, _))) => format!("Task {} is blocked", task.id),
+            _ => "Your tasks are finished".into(),
         }
     }
 
-    fn work(&self, task: &Task) -> Vec<String> {
+    fn steps(&self) -> Vec<String> {
+        let brief = self.brief;
+        let mut steps = match (&brief.duty, &brief.task) {
+            (Duty::Work, Some((task, _))) => self.work_steps(task),
+            (Duty::Review, Some((task, _))) => self.review_steps(task),
+            (Duty::Question, Some((task, _))) => self.blocked_steps(task),
+            _ => self.result_steps(),
+        };
+        if brief.is_headless && matches!(brief.duty, Duty::Work | Duty::Review) {
+            steps.push(format!("After that, answer only {NO_REPLY}."));
+        }
+        if brief.is_retry {
+            steps.push(CUT_OFF.into());
+        }
+        steps
+    }
+
+    /// Says how to run `desk tasks VERB`. `arguments` go before `--as`, and `trailing` after it.
+    fn how_to(&self, verb: &str, arguments: &str, trailing: &str) -> String {
+        let channel = &self.brief.channel.name;
+        let member = &self.brief.member.handle;
+        let start = self.prompts.task_command(verb, channel, arguments, member);
+        let command = format!("{start} {trailing}");
+        let command = command.trim_end();
+        if self.brief.is_headless {
+            format!("call the desk tool task_{verb}, or run: {command}")
+        } else {
+            format!("run: {command}")
+        }
+    }
+
+    fn post_command(&self, conversation: &Conversation) -> String {
+        self.prompts
+            .post_command(conversation, &self.brief.member.handle)
+    }
+
+    fn work_steps(&self, task: &Task) -> Vec<String> {
         let id = task.id.to_string();
-        let mut lines = vec![
-            format!("Do the task below. When it is complete, {}", self.how("done", &id, "'SUMMARY'")),
-            format!("If you cannot go on without an answer, {}", self.how("block", &id, "'QUESTION'")),
-            format!("For further work that you find, {}", self.how("add", "", "'TITLE'")),
+        let done = self.how_to("done", &id, "'SUMMARY'");
+        let block = self.how_to("block", &id, "'QUESTION'");
+        let add = self.how_to("add", "", "'TITLE'");
+        let mut steps = vec![
+            format!("Do the task below. When it is complete, {done}"),
+            format!("If you cannot go on without an answer, {block}"),
+            format!("For further work that you find, {add}"),
             "Use done or block before this turn ends, since the end of a turn is not done. The summary \
              is all that later tasks learn of your work. desk tells the task's author, so mention nobody."
                 .into(),
         ];
-        if let Some(Workplace {
-            dir,
-            target,
-            check,
-            is_resumed,
-            unread_notes,
-            ..
-        }) = &self.brief.workplace
-        {
-            let earlier = if *is_resumed {
-                ", and the work on this task so far as uncommitted changes"
-            } else {
-                ""
-            };
-            let place = format!(
-                "Work in {}, which has the newest {target}{earlier}.",
-                inert_line(&dir.to_string_lossy())
-            );
-            lines.push(if task.spec.no_code { format!("{place} This task is to change no files, and no change would land.") } else { format!(
-                "{place} Do not commit, merge or switch branches. After done, desk lands your changes as one commit, \
-                 with the summary as its message, if this passes: {}",
-                excerpt(check.as_str(), 500)
-            ) });
-            if !unread_notes.is_empty() {
-                let notes = unread_notes.join(" and ");
-                lines.push(format!("First read the project's rules there, in {notes}."));
+
+        if let Some(worktree) = &self.brief.workplace {
+            steps.push(where_to_work(worktree, task));
+            if !worktree.unread_notes.is_empty() {
+                let notes = worktree.unread_notes.join(" and ");
+                steps.push(format!("First read the project's rules there, in {notes}."));
             }
         }
+
         if task.cue.as_ref().is_some_and(|cue| cue.is_reminder) {
-            lines.push(format!(
-                "This is your one reminder: your last turn ended with neither. {HONEST}"
+            steps.push(format!(
+                "This is your one reminder: your last turn ended with neither. {HONESTY}"
             ));
         } else if task.attempts > 0 {
-            lines.push(format!(
-                "This is attempt {} of {MAX_ATTEMPTS}. {HONEST}",
-                task.attempts + 1
+            let attempt = task.attempts + 1;
+            steps.push(format!(
+                "This is attempt {attempt} of {MAX_ATTEMPTS}. {HONESTY}"
             ));
         }
-        lines
+        steps
     }
 
-    fn review(&self, task: &Task) -> Vec<String> {
-        let holder = task
-            .holder
-            .as_ref()
-            .map(ToString::to_string)
-            .unwrap_or_default();
-        let change = task.snapshot.as_ref().map(|_| {
-            let option = if self.brief.is_headless {
-                " (with diff)"
-            } else {
-                ""
-            };
-            let place = &self.brief.workplace;
-            let place = place
-                .as_ref()
-                .map_or("", |_| " Your worktree has it as uncommitted changes.");
-            format!(
-                " It has passed the check.{place} To see the change{option}, {}",
-                self.how("show", &format!("{} --diff", task.id), "")
-            )
-        });
+    fn review_steps(&self, task: &Task) -> Vec<String> {
+        let id = task.id.to_string();
+        let holder = task.holder.as_ref().map_or("", Handle::as_str);
+        let mut request = format!(
+            "Review what @{holder} has done for the task below. Check the work itself, and do not change it."
+        );
+        if task.snapshot.is_some() {
+            request += " It has passed the check.";
+            if self.brief.workplace.is_some() {
+                request += " Your worktree has it as uncommitted changes.";
+            }
+            request += " To see the change";
+            if self.brief.is_headless {
+                request += " (with diff)";
+            }
+            request += ", ";
+            request += &self.how_to("show", &format!("{id} --diff"), "");
+        }
+
+        let approve = self.how_to("review", &format!("{id} --approve"), "");
+        let reject = self.how_to("review", &id, "--reject 'WHY'");
         vec![
-            format!(
-                "Review what @{holder} has done for the task below. Check the work itself, and do not change it.{}",
-                change.unwrap_or_default()
-            ),
-            format!(
-                "If it is good, {}",
-                self.how("review", &format!("{} --approve", task.id), "")
-            ),
-            format!(
-                "If it is not, {}",
-                self.how("review", &task.id.to_string(), "--reject 'WHY'")
-            ),
+            request,
+            format!("If it is good, {approve}"),
+            format!("If it is not, {reject}"),
             "Give one of these verdicts before this turn ends.".into(),
         ]
     }
 
-    fn question(&self, task: &Task) -> Vec<String> {
-        let (
-            TaskBrief {
-                channel,
-                member,
-                is_headless,
-                ..
-            },
-            id,
-        ) = (self.brief, task.id.to_string());
-        let is_asked = task.awaited().any(|asked| *asked == member.handle);
-        let thread = Conversation::new(&channel.name, task.file());
-        let reply = match is_headless {
-            true => "Your last words in this turn are posted as your reply".into(),
-            false => format!(
-                "Reply with: {} 'ANSWER'. Post it once",
-                self.prompts.post_command(&thread, &member.handle)
-            ),
-        };
-        let first = match task.block.as_ref().map(|block| block.cause) {
-            Some(BlockCause::Question) if is_asked => format!(
-                "The task below is blocked by a question for you. {reply}, and the work then goes on. If only \
-                 the operator can answer, do not reply{}.",
-                if *is_headless { format!(", but answer only {NO_REPLY}") } else { String::new() },
-            ),
-            Some(BlockCause::Dependency) => format!(
-                "Your task below cannot start. To choose anew what it comes after, {}",
-                self.how("set", &format!("{id} --after ID"), "(or --after none)")
-            ),
+    fn blocked_steps(&self, task: &Task) -> Vec<String> {
+        let id = task.id;
+        let is_asked = task
+            .awaited()
+            .any(|asked| *asked == self.brief.member.handle);
+        let first_step = match task.block.as_ref().map(|block| block.cause) {
+            Some(BlockCause::Question) if is_asked => self.how_to_answer(task),
+            Some(BlockCause::Dependency) => {
+                let reorder = self.how_to("set", &format!("{id} --after ID"), "(or --after none)");
+                format!("Your task below cannot start. To choose anew what it comes after, {reorder}")
+            }
             _ => "Your task below is blocked, and another has been asked to move it. You need not act.".into(),
         };
-        vec![
-            first,
-            format!(
-                "If it is no longer wanted, {}",
-                self.how("set", &format!("{id} --cancel"), "")
-            ),
-        ]
+
+        let cancel = self.how_to("set", &format!("{id} --cancel"), "");
+        vec![first_step, format!("If it is no longer wanted, {cancel}")]
     }
 
-    fn results(&self) -> Vec<String> {
-        let TaskBrief {
-            channel,
-            member,
-            is_headless,
-            ..
-        } = self.brief;
-        let root = Conversation::root(&channel.name);
-        let how = match is_headless {
-            true => "Your last words in this turn are posted in the channel".into(),
-            false => {
-                format!(
-                    "Post with: {} 'TEXT'",
-                    self.prompts.post_command(&root, &member.handle)
-                )
-            }
-        };
-        vec![
-            format!(
-                "All the tasks that you added are finished. Tell whoever asked for the work how it stands. {how}"
-            ),
-            format!(
-                "Only if the goal needs more, {}",
-                self.how("add", "", "'TITLE'")
-            ),
-        ]
-    }
-}
-
-const HONEST: &str =
-    "If you cannot finish it, block is an honest way out; never say done for work that is not.";
-
-fn result(
-    Task {
-        id,
-        spec,
-        state,
-        holder,
-        summary,
-        ..
-    }: &Task,
-) -> String {
-    let by = holder
-        .as_ref()
-        .map(|holder| format!(" by=\"{holder}\""))
-        .unwrap_or_default();
-    let summary = summary
-        .as_deref()
-        .filter(|_| *state != TaskState::Cancelled)
-        .unwrap_or_default();
-    let text = escape(format!("{}\n{summary}", spec.title).trim_end());
-    format!("<task id=\"{id}\" state=\"{state}\"{by}>\n{text}\n</task>")
-}
-
-pub(super) fn render(prompts: &CommandPrompts, brief: &TaskBrief) -> String {
-    let (
-        TaskBrief {
-            channel,
-            member,
-            duty,
-            task,
-            others,
-            left_out,
-            ..
-        },
-        writer,
-    ) = (brief, TaskPromptWriter { prompts, brief });
-    let own = task.as_ref().map(|(task, _)| task);
-    let (subject, mut lines) = match (duty, own) {
-        (Duty::Work, Some(task)) => (format!("Task {} is yours", task.id), writer.work(task)),
-        (Duty::Review, Some(task)) => (
-            format!("Task {} needs your review", task.id),
-            writer.review(task),
-        ),
-        (Duty::Question, Some(task)) => (
-            format!("Task {} is blocked", task.id),
-            writer.question(task),
-        ),
-        _ => ("Your tasks are finished".into(), writer.results()),
-    };
-    if brief.is_headless && matches!(duty, Duty::Work | Duty::Review) {
-        lines.push(format!("After that, answer only {NO_REPLY}."));
-    }
-    lines.extend(brief.is_retry.then(|| CUT_OFF.into()));
-    let mut prompt = format!(
-        "[desk] [#{}] {subject} — you are @{}.",
-        channel.name, member.handle
-    );
-    for (number, line) in (1..).zip(lines) {
-        prompt += &format!("\n{number}) {line}");
-    }
-    for (label, text) in [
-        ("Goal", Some(&channel.goal)),
-        ("Your role here", member.role.as_ref()),
-    ] {
-        prompt.extend(
-            text.filter(|text| !text.is_empty())
-                .map(|text| format!("\n{label}: {text}")),
-        );
-    }
-    let mut section = |title: &str, text: String| {
-        if !text.is_empty() {
-            prompt += &format!("\n\n{title}\n{}", text.trim_end());
+    fn how_to_answer(&self, task: &Task) -> String {
+        let news = "The task below is blocked by a question for you.";
+        if self.brief.is_headless {
+            return format!(
+                "{news} Your last words in this turn are posted as your reply, and the work then goes on. \
+                 If only the operator can answer, do not reply, but answer only {NO_REPLY}."
+            );
         }
-    };
-    let mut results = Vec::from_iter(others.iter().map(result));
-    results.extend(
-        (*left_out > 0)
-            .then(|| format!("{left_out} more are not shown; desk tasks show has each.")),
-    );
-    section(
-        if own.is_some() {
-            "The tasks before it reported:"
+        let post = self.post_command(&Conversation::new(&self.brief.channel.name, task.file()));
+        format!(
+            "{news} Reply with: {post} 'ANSWER'. Post it once, and the work then goes on. \
+             If only the operator can answer, do not reply."
+        )
+    }
+
+    fn result_steps(&self) -> Vec<String> {
+        let how_to_post = if self.brief.is_headless {
+            "Your last words in this turn are posted in the channel".into()
         } else {
-            "Their results:"
-        },
-        results.join("\n"),
-    );
-    let Some((task, text)) = task else {
-        return prompt;
+            let post = self.post_command(&Conversation::root(&self.brief.channel.name));
+            format!("Post with: {post} 'TEXT'")
+        };
+        let add = self.how_to("add", "", "'TITLE'");
+        vec![
+            format!(
+                "All the tasks that you added are finished. Tell whoever asked for the work how it stands. {how_to_post}"
+            ),
+            format!("Only if the goal needs more, {add}"),
+        ]
+    }
+}
+
+fn where_to_work(worktree: &Workplace, task: &Task) -> String {
+    let dir = inert_line(&worktree.dir.to_string_lossy());
+    let mut text = format!("Work in {dir}, which has the newest {}", worktree.target);
+    if worktree.is_resumed {
+        text += ", and the work on this task so far as uncommitted changes";
+    }
+
+    if task.spec.no_code {
+        return format!("{text}. This task is to change no files, and no change would land.");
+    }
+    let check = excerpt(worktree.check.as_str(), 500);
+    format!(
+        "{text}. Do not commit, merge or switch branches. After done, desk lands your changes as one commit, \
+         with the summary as its message, if this passes: {check}"
+    )
+}
+
+fn push_worktree_problems(prompt: &mut String, worktree: &Workplace) {
+    let shown = worktree.conflicts.len().min(MAX_CONFLICTS);
+    let files = worktree.conflicts[..shown].join("\n");
+    if !files.is_empty() {
+        push_quoted(prompt, CONFLICTS_TITLE, Some(&files));
+    }
+    let failure = worktree.setup_failure.as_ref();
+    push_quoted(prompt, "The worktree's set-up has failed:", failure);
+}
+
+fn list_results(brief: &TaskBrief) -> String {
+    let mut results: Vec<String> = brief.others.iter().map(quote_result).collect();
+    if brief.left_out > 0 {
+        let count = brief.left_out;
+        results.push(format!(
+            "{count} more are not shown; desk tasks show has each."
+        ));
+    }
+    results.join("\n")
+}
+
+fn quote_result(task: &Task) -> String {
+    let by = match &task.holder {
+        Some(holder) => format!(" by=\"{holder}\""),
+        None => String::new(),
     };
-    section("The task:", tagged(Some(text)));
-    section(
-        "Said in its thread:",
-        brief.thread.iter().map(quote).collect(),
-    );
-    match duty {
-        Duty::Review => section("Its summary:", tagged(task.summary.as_ref())),
-        Duty::Question => section(
-            "Why it is blocked:",
-            tagged(task.block.as_ref().map(|block| &block.text)),
-        ),
-        _ => section("What happened last:", tagged(task.setback.as_ref())),
-    }
-    if let Some(Workplace {
-        conflicts,
-        setup_failure,
-        ..
-    }) = brief.workplace.as_ref().filter(|_| *duty == Duty::Work)
+    let mut text = task.spec.title.to_string();
+    if task.state != TaskState::Cancelled
+        && let Some(summary) = &task.summary
     {
-        let files =
-            Some(conflicts[..conflicts.len().min(100)].join("\n")).filter(|it| !it.is_empty());
-        section(
-            "These files have conflicts, with what has landed as the first side. Keep what both sides mean. Where git could mark nothing, your side is in a file that ends in -side, which you must remove:",
-            tagged(files.as_ref()),
-        );
-        section(
-            "The worktree's set-up has failed:",
-            tagged(setup_failure.as_ref()),
-        );
-        section(WARNING, tagged(task.warning.as_ref()));
+        text += &format!("\n{summary}");
     }
-    prompt
+    format!(
+        "<task id=\"{}\" state=\"{}\"{by}>\n{}\n</task>",
+        task.id,
+        task.state,
+        escape(text.trim_end())
+    )
 }
 
-const WARNING: &str = "A warning, which you may act on or not:";
-
-fn tagged(text: Option<&String>) -> String {
-    text.map(|it| format!("<task>\n{}\n</task>", escape(it)))
-        .unwrap_or_default()
+/// Appends a section that quotes `text`, if there is one.
+fn push_quoted(prompt: &mut String, title: &str, text: Option<&String>) {
+    if let Some(text) = text {
+        push_section(prompt, title, &in_task_tags(text));
+    }
 }
 
-/// The text that joins the turn of a task's holder, if the task has a warning.
-pub fn warning_in_turn(task: &Task) -> Option<String> {
-    let warning = tagged(Some(task.warning.as_ref()?));
-    Some(format!(
-        "[desk] {WARNING}\n{warning}\nThen go on with {}.",
-        task.id
-    ))
+fn in_task_tags(text: &str) -> String {
+    format!("<task>\n{}\n</task>", escape(text))
 }

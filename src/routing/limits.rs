@@ -1,4 +1,4 @@
-//! Which limit holds a hand-off, and which budget holds a job.
+//! Decides whether a limit holds back a hand-off, and whether a budget holds back a job.
 
 use jiff::civil::Date;
 
@@ -6,38 +6,36 @@ use crate::protocol::channel::limits::{Budget, Limit, Usd};
 use crate::protocol::session::queue::BudgetHold;
 use crate::protocol::{Channel, ChannelName, Routing, SessionName};
 
-/// This is posted in channels that others may read, so it names no path of this machine.
+/// This command is posted in channels that others may read, so it names no path on this machine.
 const EDIT_SETTINGS: &str = r#"${EDITOR:-vi} "${DESK_HOME:-$HOME/.config/desk}/settings.json""#;
 
-/// Where a round stands as one more hand-off comes. Counts start again when a person continues it.
+/// A round's counts at the moment of a new hand-off. They restart when a person continues the round.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct RoundCounts {
     /// How many relays lie between the round's first message and this hand-off.
     pub hop: u32,
     pub wake_ups: u32,
-    /// How many relays the round has made in this channel, and how many of them to this recipient.
+    /// How many relays the round has made in this channel.
     pub answers: u32,
+    /// How many of those relays went to this recipient.
     pub own: u32,
     /// The hand-off is made by the round's first message, which cannot be part of a loop.
     pub is_opening: bool,
-    /// The hand-off is no relay: a supervisor is woken only to look on.
+    /// The hand-off only lets a supervisor watch, and so is not a relay.
     pub is_supervision: bool,
 }
 
 impl RoundCounts {
-    pub fn limit(
-        self,
-        Channel {
-            routing, limits, ..
-        }: &Channel,
-    ) -> Option<Limit> {
+    /// The limit that the hand-off would exceed, if any.
+    pub fn limit(self, channel: &Channel) -> Option<Limit> {
+        let limits = &channel.limits;
         let is_reached = |count: u32, limit: u32| limit > 0 && count >= limit;
-        let is_team = *routing == Routing::Lead && !self.is_supervision;
-        if is_team && is_reached(self.hop.saturating_sub(1), limits.max_hops) {
+        let is_team_relay = channel.routing == Routing::Lead && !self.is_supervision;
+        if is_team_relay && is_reached(self.hop.saturating_sub(1), limits.max_hops) {
             Some(Limit::Hops(limits.max_hops))
-        } else if is_team && is_reached(self.answers, limits.max_answers) {
+        } else if is_team_relay && is_reached(self.answers, limits.max_answers) {
             Some(Limit::Answers(limits.max_answers))
-        } else if is_team && is_reached(self.own, limits.max_per_agent) {
+        } else if is_team_relay && is_reached(self.own, limits.max_per_agent) {
             Some(Limit::PerAgent(limits.max_per_agent))
         } else if !self.is_opening && is_reached(self.wake_ups, limits.loop_limit) {
             Some(Limit::Loop(limits.loop_limit))
@@ -56,67 +54,83 @@ pub struct Charges {
     pub is_unpriced: bool,
 }
 
-/// One budget, as it stands for one agent's job.
+/// A budget and today's charges against it, for the job that an agent is about to start.
 #[derive(Clone, Copy, Debug)]
 pub struct Account<'a> {
     pub budget: Budget,
     pub charges: Charges,
+    /// The budget is for all channels together, and not for `channel` alone.
     pub is_of_home: bool,
     pub channel: &'a ChannelName,
     pub agent: &'a SessionName,
     pub day: Date,
 }
 
+/// The two places in which a budget can be set.
+struct BudgetSetting {
+    /// The flag of `desk channels set`, for a channel's budget.
+    flag: &'static str,
+    /// The key in `settings.json`, for the home's budget.
+    key: &'static str,
+}
+
+const TOKEN_BUDGET: BudgetSetting = BudgetSetting {
+    flag: "--budget-tokens",
+    key: "budgetTokens",
+};
+
+const DOLLAR_BUDGET: BudgetSetting = BudgetSetting {
+    flag: "--budget-usd",
+    key: "budgetUsd",
+};
+
 impl Account<'_> {
+    /// Says why the job must wait, if the budget does not allow it.
     pub fn hold(self) -> Option<BudgetHold> {
-        let Self {
-            budget: Budget { tokens, usd },
-            charges,
-            channel,
-            agent,
-            day,
-            ..
-        } = self;
-        let owner = if self.is_of_home {
+        let Budget { tokens, usd } = self.budget;
+        let has_token_budget = tokens > 0;
+        let has_dollar_budget = usd > Usd(0);
+
+        if has_token_budget && self.charges.tokens >= tokens {
+            let reason = format!("{} has spent today's token budget of {tokens}", self.owner());
+            return Some(self.make_hold(&tokens.to_string(), reason, &TOKEN_BUDGET));
+        }
+        if has_dollar_budget && self.charges.cost >= usd {
+            let reason = format!("{} has spent today's budget of {usd}", self.owner());
+            return Some(self.make_hold(&format!("${}", usd.0), reason, &DOLLAR_BUDGET));
+        }
+        if has_dollar_budget && !has_token_budget && self.charges.is_unpriced {
+            let reason = format!(
+                "{} reports no cost in dollars, so {} needs a token budget to bound it",
+                self.agent,
+                self.owner()
+            );
+            return Some(self.make_hold(self.agent.as_str(), reason, &TOKEN_BUDGET));
+        }
+        None
+    }
+
+    fn owner(self) -> String {
+        if self.is_of_home {
             "the home".into()
         } else {
-            format!("#{channel}")
-        };
-        let hold = |cause: String, reason: String, (flag, key): (&str, &str)| {
-            let (reason, command) = if self.is_of_home {
-                (
-                    format!("{reason} (see {key} in settings.json)"),
-                    EDIT_SETTINGS.into(),
-                )
-            } else {
-                (reason, format!("desk channels set {channel} {flag} N"))
-            };
-            let cause = format!("budget {owner} {day} {cause}");
-            BudgetHold {
-                channel: channel.clone(),
-                cause,
-                reason,
-                command,
-            }
-        };
-        let by_tokens = ("--budget-tokens", "budgetTokens");
-        if (1..=charges.tokens).contains(&tokens) {
-            let reason = format!("{owner} has spent today's token budget of {tokens}");
-            Some(hold(tokens.to_string(), reason, by_tokens))
-        } else if (Usd(1)..=charges.cost).contains(&usd) {
-            let reason = format!("{owner} has spent today's budget of {usd}");
-            Some(hold(
-                format!("${}", usd.0),
-                reason,
-                ("--budget-usd", "budgetUsd"),
-            ))
-        } else if usd > Usd(0) && tokens == 0 && charges.is_unpriced {
-            let reason = format!(
-                "{agent} reports no cost in dollars, so {owner} needs a token budget to bound it"
-            );
-            Some(hold(agent.to_string(), reason, by_tokens))
+            format!("#{}", self.channel)
+        }
+    }
+
+    /// `detail` tells this hold's cause from the others that the budget can have on the same day.
+    fn make_hold(self, detail: &str, mut reason: String, setting: &BudgetSetting) -> BudgetHold {
+        let command = if self.is_of_home {
+            reason += &format!(" (see {} in settings.json)", setting.key);
+            EDIT_SETTINGS.into()
         } else {
-            None
+            format!("desk channels set {} {} N", self.channel, setting.flag)
+        };
+        BudgetHold {
+            channel: self.channel.clone(),
+            cause: format!("budget {} {} {detail}", self.owner(), self.day),
+            reason,
+            command,
         }
     }
 }

@@ -6,7 +6,7 @@ pub mod warnings;
 use crate::protocol::message::mention;
 use crate::protocol::{Author, Channel, FileName, Handle, Member, Message, Routing};
 
-/// Where in a channel a message stands.
+/// What kind of post a message is, which decides who gets it without a mention.
 #[derive(Clone, Copy, Debug)]
 pub enum Position<'a> {
     Root,
@@ -30,7 +30,7 @@ impl<'a> Position<'a> {
     }
 }
 
-/// The routing port.
+/// Chooses the recipients of a message. An embedding program can replace this.
 pub trait Router: Send + Sync {
     /// The members that `message` addresses, whether or not they can be woken.
     fn route<'a>(
@@ -57,47 +57,82 @@ impl Router for Mentions {
         if author.is_desk() {
             return Vec::new();
         }
-        let mentioned = mention::find(&message.body)
-            .into_iter()
-            .map(|mention| mention.handle);
-        // A script that posts as the operator still means "no agent" by @human.
-        let mentioned: Vec<Handle> = mentioned
-            .filter(|h| h.is_human() || !author.is(h))
-            .collect();
-        let to_all = mentioned
-            .iter()
-            .any(|handle| channel.means_everyone(handle));
-        let narrowed = mentioned
-            .iter()
-            .any(|h| h.is_human() || channel.member(h).is_some());
-        let from_session = channel
-            .members
-            .iter()
-            .any(|m| author.is(&m.handle) && m.has_session());
-        let lead = channel.lead().filter(|_| !from_session);
+        let addressing = Addressing::of(channel, message);
+        let mut recipients = Vec::new();
+        for member in &channel.members {
+            if author.is(&member.handle) {
+                continue;
+            }
+            if member.supervisor
+                || addressing.mentioned.contains(&member.handle)
+                || addressing.implies(member, position)
+            {
+                recipients.push(member);
+            }
+        }
+        recipients
+    }
+}
 
-        let implied = |member: &Member| match (position, channel.routing) {
-            (_, Routing::Direct) => true,
-            (Position::Reply { parent_author }, _) => {
+/// What a message's mentions and its author say about its recipients.
+struct Addressing<'a> {
+    routing: Routing,
+    mentioned: Vec<Handle>,
+    mentions_everyone: bool,
+    /// The message mentions a member or the operator, and not only unknown handles.
+    mentions_member: bool,
+    is_from_session: bool,
+    lead: Option<&'a Member>,
+}
+
+impl<'a> Addressing<'a> {
+    fn of(channel: &'a Channel, message: &Message) -> Self {
+        let author = &message.author;
+        // An author's mention of itself is ignored, except that a script which posts as the
+        // operator still means "no agent" by @human.
+        let mentioned: Vec<Handle> = mention::find(&message.body)
+            .into_iter()
+            .map(|mention| mention.handle)
+            .filter(|handle| handle.is_human() || !author.is(handle))
+            .collect();
+
+        Self {
+            routing: channel.routing,
+            mentions_everyone: mentioned
+                .iter()
+                .any(|handle| channel.means_everyone(handle)),
+            mentions_member: mentioned
+                .iter()
+                .any(|handle| handle.is_human() || channel.member(handle).is_some()),
+            is_from_session: channel
+                .members
+                .iter()
+                .any(|member| author.is(&member.handle) && member.has_session()),
+            lead: channel.lead(),
+            mentioned,
+        }
+    }
+
+    /// Whether the message is for a member that it does not mention by name.
+    fn implies(&self, member: &Member, position: Position<'_>) -> bool {
+        if self.routing == Routing::Direct {
+            return true;
+        }
+        match position {
+            Position::Reply { parent_author } => {
                 parent_author.is_some_and(|parent| parent.is(&member.handle))
             }
-            (Position::Answer { asker, is_reply }, _) => {
-                asker.is_some_and(|asker| asker.is(&member.handle))
-                    || (to_all && !is_reply && member.is_agent())
+            Position::Answer { asker, is_reply } => {
+                let is_asker = asker.is_some_and(|asker| asker.is(&member.handle));
+                is_asker || (self.mentions_everyone && !is_reply && member.is_agent())
             }
-            (Position::Root, _) if to_all => member.is_agent(),
-            (Position::Root, _) if narrowed => false,
-            (Position::Root, Routing::Everyone) => member.is_agent(),
-            (Position::Root, Routing::Lead) => {
-                lead.is_some_and(|lead| lead.handle == member.handle)
+            Position::Root if self.mentions_everyone => member.is_agent(),
+            Position::Root if self.mentions_member => false,
+            Position::Root if self.routing == Routing::Everyone => member.is_agent(),
+            Position::Root => {
+                let is_lead = self.lead.is_some_and(|lead| lead.handle == member.handle);
+                is_lead && !self.is_from_session
             }
-        };
-        let others = channel
-            .members
-            .iter()
-            .filter(|member| !author.is(&member.handle));
-        others
-            .filter(|m| m.supervisor || mentioned.contains(&m.handle) || implied(m))
-            .collect()
+        }
     }
 }

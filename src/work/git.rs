@@ -15,7 +15,7 @@ use crate::protocol::text;
 use crate::{Error, Result};
 
 /// With these settings git runs no hook or helper, leaves nothing in the background, and syncs
-/// what it commits.
+/// what it commits, so that a snapshot survives a power cut.
 const SETTINGS: [&str; 11] = [
     "core.hooksPath=/dev/null",
     "core.fsmonitor=false",

@@ -32,7 +32,8 @@ const TAIL_LINES: usize = 60;
 /// How much of a failed run's output is searched for something that the sandbox refused.
 const SEARCHED_BYTES: u64 = 256 * 1024;
 
-/// Masking starts this far before an excerpt, to catch a secret that spans its start.
+/// Masking starts this far before an excerpt, to catch a secret that spans its start. No secret is
+/// longer than this.
 const MASKED_MARGIN: u64 = 64 * 1024;
 
 /// The time limit for desk's own commands, such as the one that packs an agent's commits.

@@ -10,6 +10,7 @@ use crate::board::{Board, BoardTransaction, LandingOutcome, Task};
 use crate::environment::Environment;
 use crate::error::Kind;
 use crate::fs::ids;
+use crate::protocol::api::wire::Conditions;
 use crate::protocol::team::Oid;
 use crate::protocol::team::task::TaskState;
 use crate::protocol::{Body, Conversation, Handle};
@@ -151,7 +152,7 @@ impl TeamRepo {
         let body = text.parse::<Body>()?;
         let mut transaction = self.store.begin(&root.channel)?;
         let note = ids::message(None, &Handle::desk(), &body)?;
-        transaction.append(&root, &note, Attempt::First, &Default::default())?;
+        transaction.append(&root, &note, Attempt::First, &Conditions::default())?;
         transaction.commit()
     }
 }
