@@ -28,12 +28,12 @@ impl FromStr for ChannelName {
 
     fn from_str(text: &str) -> Result<Self> {
         let name = text.strip_prefix('#').unwrap_or(text);
-        let valid = name.len() <= MAX_NAME
+        let is_valid = name.len() <= MAX_NAME
             && name.starts_with(|c: char| c.is_ascii_lowercase())
             && name
                 .bytes()
                 .all(|b| matches!(b, b'a'..=b'z' | b'0'..=b'9' | b'-'));
-        if valid {
+        if is_valid {
             return Ok(Self(name.to_owned()));
         }
         let rule = "use a lowercase letter, then lowercase letters, digits and hyphens";
@@ -45,7 +45,7 @@ impl FromStr for ChannelName {
     }
 }
 
-/// A member's name in one channel. Compared without case.
+/// A member's name in one channel. Comparisons ignore case.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(try_from = "String")]
 pub struct Handle(String);
@@ -92,7 +92,8 @@ impl Handle {
         Self(self.0.to_ascii_lowercase())
     }
 
-    /// `Lead Dev` becomes `lead-dev`. `None` if that gives no valid handle.
+    /// Makes a handle of any text, so that `Lead Dev` becomes `lead-dev`. Returns `None` if the
+    /// result is not valid.
     pub fn slug(text: &str) -> Option<Self> {
         let words = text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
         let slug = words
@@ -116,10 +117,10 @@ impl FromStr for Handle {
 
     fn from_str(text: &str) -> Result<Self> {
         let name = text.strip_prefix('@').unwrap_or(text);
-        let valid = name.len() <= MAX_NAME
+        let is_valid = name.len() <= MAX_NAME
             && name.starts_with(|c: char| c.is_ascii_alphabetic())
             && name.chars().all(Self::is_inner_char);
-        if valid {
+        if is_valid {
             return Ok(Self(name.to_owned()));
         }
         let rule = "use an ASCII letter, then letters, digits, _ and -";
@@ -176,26 +177,29 @@ impl SessionName {
 
     /// Stands for another host's session in our records. Nothing is ever queued under it.
     pub fn elsewhere(member: &Handle, host: &HostName) -> Self {
-        Self(format!(
-            "{:.width$}.{host}",
-            member.lowercase().as_str(),
-            width = MAX_NAME - HostName::MAX_LEN - 1
-        ))
+        let member = member.lowercase();
+        let max_len = MAX_NAME - HostName::MAX_LEN - 1;
+        Self(format!("{:.max_len$}.{host}", member.as_str()))
     }
 
     pub fn is_assistant(&self) -> bool {
         *self == Self::assistant()
     }
 
-    /// Whether they would be one file on a disk that ignores case, as a Mac's does.
+    /// Whether two names would be one file on a disk that ignores case, as a Mac's does.
     pub fn is_same_but_for_case(&self, other: &Self) -> bool {
         text::fold_case(&self.0) == text::fold_case(&other.0)
     }
 
-    /// Whether a user who types one may mean the other, as with `lead-dev` and `Lead Dev`.
+    /// Whether a user who types one name may mean the other, as with `lead-dev` and `Lead Dev`.
     pub fn resembles(&self, other: &Self) -> bool {
-        self == other
-            || Handle::slug(&self.0).is_some_and(|slug| Some(slug) == Handle::slug(&other.0))
+        if self == other {
+            return true;
+        }
+        let Some(slug) = Handle::slug(&self.0) else {
+            return false;
+        };
+        Handle::slug(&other.0) == Some(slug)
     }
 }
 
@@ -204,13 +208,13 @@ impl FromStr for SessionName {
 
     fn from_str(text: &str) -> Result<Self> {
         let name = text.strip_prefix('@').unwrap_or(text);
-        let valid = name.len() <= MAX_NAME
+        let is_valid = name.len() <= MAX_NAME
             && name.starts_with(char::is_alphanumeric)
             && !name.ends_with(' ')
             && name
                 .chars()
                 .all(|c| c.is_alphanumeric() || " _-.".contains(c));
-        if valid {
+        if is_valid {
             return Ok(Self(name.to_owned()));
         }
         let rule = "use a letter or digit, then letters, digits, spaces, _, - and .";
@@ -236,10 +240,10 @@ impl FromStr for HostName {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        let valid =
+        let is_valid =
             (1..=Self::MAX_LEN).contains(&text.len()) && text.chars().all(Handle::is_inner_char);
         let rule = format_args!("use up to {} ASCII letters, digits, _ and -", Self::MAX_LEN);
-        if valid {
+        if is_valid {
             Ok(Self(text.to_owned()))
         } else {
             Err(invalid("a host's name", text, rule))
@@ -265,7 +269,7 @@ impl MessageId {
     }
 
     pub fn digest(&self) -> u64 {
-        super::text::digest(self.0.as_bytes())
+        text::digest(self.0.as_bytes())
     }
 
     /// The part that sorts by time, in ids of the usual form.
@@ -273,6 +277,7 @@ impl MessageId {
         self.0.get(.."msg-YYYYMMDD-HHMMSS".len()).unwrap_or(&self.0)
     }
 
+    /// Whether the id has the usual form, which starts with a time.
     pub fn tells_time(&self) -> bool {
         DateTime::strptime("msg-%Y%m%d-%H%M%S", self.stamp()).is_ok()
     }

@@ -39,10 +39,11 @@ macro_rules! checked {
 
             fn from_str(text: &str) -> $crate::Result<Self> {
                 let test: fn(&str) -> bool = $test;
-                (test(text) && !text.contains('\0')).then(|| Self(text.into())).ok_or_else(|| {
-                    let text = $crate::protocol::text::excerpt(text, 80);
-                    $crate::Error::refused(format!("\"{text}\" is not {}", $what))
-                })
+                if test(text) && !text.contains('\0') {
+                    return Ok(Self(text.into()));
+                }
+                let text = $crate::protocol::text::excerpt(text, 80);
+                Err($crate::Error::refused(format!("\"{text}\" is not {}", $what)))
             }
         }
     };

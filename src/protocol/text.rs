@@ -9,7 +9,8 @@ use super::string_type::string_type;
 use crate::error::Kind;
 use crate::{Error, Result};
 
-/// Control characters, and the overrides that reorder what a reader sees.
+/// Whether a terminal would act on a character: it is a control character, or it overrides the
+/// direction of text.
 pub fn is_active(c: char) -> bool {
     (c.is_control() && c != '\n' && c != '\t')
         || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
@@ -20,32 +21,28 @@ pub fn inert(text: &str) -> Cow<'_, str> {
     if !text.contains(is_active) {
         return Cow::Borrowed(text);
     }
-    let picture = |c: char| match u32::from(c) {
-        code @ 0..0x20 => char::from_u32(0x2400 + code),
-        _ => None,
-    };
-    let shown = |c| {
-        if is_active(c) {
-            picture(c).unwrap_or('\u{fffd}')
-        } else {
-            c
-        }
-    };
-    text.chars().map(shown).collect()
+    text.chars().map(inert_char).collect()
+}
+
+fn inert_char(c: char) -> char {
+    if !is_active(c) {
+        return c;
+    }
+    // Unicode has a picture for each ASCII control character, from U+2400 on.
+    match u32::from(c) {
+        code @ 0..0x20 => char::from_u32(0x2400 + code).unwrap_or(char::REPLACEMENT_CHARACTER),
+        _ => char::REPLACEMENT_CHARACTER,
+    }
 }
 
 /// Like [`inert`], with line breaks and tabs turned into single spaces.
 pub fn inert_line(text: &str) -> String {
-    let parts = text
+    let parts: Vec<&str> = text
         .split(['\n', '\r', '\t', '\u{2028}', '\u{2029}'])
-        .map(str::trim);
-    inert(
-        &parts
-            .filter(|part| !part.is_empty())
-            .collect::<Vec<_>>()
-            .join(" "),
-    )
-    .into_owned()
+        .map(str::trim)
+        .filter(|part| !part.is_empty())
+        .collect();
+    inert(&parts.join(" ")).into_owned()
 }
 
 /// One inert line of at most `chars` characters.
@@ -64,40 +61,47 @@ pub fn strip_colour(text: &str) -> String {
     let mut pieces = text.split('\x1b');
     let mut plain = pieces.next().unwrap_or_default().to_owned();
     for piece in pieces {
-        let after_code = piece.strip_prefix("(B").or_else(|| {
-            let is_parameter = |c: char| c.is_ascii_digit() || c == ';' || c == ':';
-            piece
-                .strip_prefix('[')?
-                .trim_start_matches(is_parameter)
-                .strip_prefix(['m', 'K'])
-        });
-        if after_code.is_none() {
+        if let Some(rest) = after_colour_code(piece) {
+            plain.push_str(rest);
+        } else {
             plain.push('\x1b');
+            plain.push_str(piece);
         }
-        plain.push_str(after_code.unwrap_or(piece));
     }
     plain
 }
 
-/// Keeps, of each line that a progress bar has redrawn, only what was drawn last.
+/// If the text after an `ESC` starts with the rest of a colour code, returns what follows that.
+fn after_colour_code(text: &str) -> Option<&str> {
+    if let Some(rest) = text.strip_prefix("(B") {
+        return Some(rest);
+    }
+    text.strip_prefix('[')?
+        .trim_start_matches(|c: char| c.is_ascii_digit() || c == ';' || c == ':')
+        .strip_prefix(['m', 'K'])
+}
+
+/// Keeps only the last state of each line that a progress bar has redrawn.
 pub fn last_frames(text: &str) -> String {
-    let last = |line| {
-        str::rsplit(line, '\r')
-            .find(|frame| !frame.trim().is_empty())
-            .unwrap_or_default()
-    };
-    Vec::from_iter(text.split('\n').map(last)).join("\n")
+    let mut lines = Vec::new();
+    for line in text.split('\n') {
+        let last_frame = line.rsplit('\r').find(|frame| !frame.trim().is_empty());
+        lines.push(last_frame.unwrap_or_default());
+    }
+    lines.join("\n")
 }
 
 /// Decodes a text file as editors save it: UTF-8, or whatever its BOM says.
 pub fn decode(bytes: &[u8]) -> Result<Cow<'_, str>> {
-    match encoding_rs::UTF_8.decode(bytes) {
-        (text, _, false) => Ok(text),
-        _ => Err(Error::refused("the text is not valid UTF-8")),
+    let (text, _, has_errors) = encoding_rs::UTF_8.decode(bytes);
+    if has_errors {
+        return Err(Error::refused("the text is not valid UTF-8"));
     }
+    Ok(text)
 }
 
-/// The same for all names that a disk takes for one if it ignores case. `ß` and `ss` are such a pair.
+/// Gives the same result for all names that are one file on a disk that ignores case. `ß` and `ss`
+/// are such a pair.
 pub fn fold_case(name: &str) -> String {
     name.to_uppercase().to_lowercase()
 }
@@ -108,7 +112,7 @@ pub fn digest(bytes: &[u8]) -> u64 {
     bytes.iter().fold(0xcbf2_9ce4_8422_2325, step)
 }
 
-/// One word of a shell command that we show to people and agents.
+/// Quotes text as one word of a shell command that is shown to people and agents.
 pub fn shell_word(text: &str) -> String {
     let text = inert(text).replace('\n', "\u{240a}");
     shlex::try_quote(&text)
@@ -157,12 +161,12 @@ pub fn replies(count: u64) -> String {
 
 /// Turns CRLF into LF and drops blank lines at both ends.
 pub(super) fn normalise(text: &str) -> String {
-    let (Some(first), Some(last)) = (
-        text.find(|c: char| !c.is_whitespace()),
-        text.rfind(|c: char| !c.is_whitespace()),
-    ) else {
+    let is_visible = |c: char| !c.is_whitespace();
+    let Some(first) = text.find(is_visible) else {
         return String::new();
     };
+    let last = text.rfind(is_visible).unwrap_or(first);
+
     let start = text[..first].rfind('\n').map_or(0, |at| at + 1);
     let end = text[last..].find('\n').map_or(text.len(), |at| last + at);
     let kept = &text[start..end];

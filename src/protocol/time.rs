@@ -17,25 +17,36 @@ pub fn stamp(at: DateTime) -> String {
 pub fn with_offset(written: &str) -> Option<Timestamp> {
     let (local, offset) = written.split_at_checked("YYYY-MM-DD HH:MM:SS".len())?;
     if offset.is_empty() {
-        None
-    } else {
-        format!("{local}{}", offset.trim_start()).parse().ok()
+        return None;
     }
+    format!("{local}{}", offset.trim_start()).parse().ok()
 }
 
-/// `30s`, `5m`, `1h30m`, `2d`, or bare seconds.
+/// Parses `30s`, `5m`, `1h30m`, `2d`, or a bare number of seconds.
 pub fn parse_duration(text: &str) -> Result<Duration> {
-    let seconds =
-        |text: &str, unit: f64| Duration::try_from_secs_f64(text.parse::<f64>().ok()? * unit).ok();
-    seconds(text, 1.0)
-        .or_else(|| seconds(text.strip_suffix('d')?, 86_400.0))
-        .or_else(|| text.parse::<SignedDuration>().ok()?.try_into().ok())
-        .ok_or_else(|| {
-            Error::usage(format!(
-                "\"{}\" is not a duration such as 30s or 5m",
-                excerpt(text, 40)
-            ))
-        })
+    if let Some(duration) = parse_multiple(text, 1.0) {
+        return Ok(duration);
+    }
+    // jiff takes no days, since their length depends on the date.
+    if let Some(days) = text.strip_suffix('d')
+        && let Some(duration) = parse_multiple(days, 86_400.0)
+    {
+        return Ok(duration);
+    }
+    if let Ok(signed) = text.parse::<SignedDuration>()
+        && let Ok(duration) = signed.try_into()
+    {
+        return Ok(duration);
+    }
+    Err(Error::usage(format!(
+        "\"{}\" is not a duration such as 30s or 5m",
+        excerpt(text, 40)
+    )))
+}
+
+fn parse_multiple(number: &str, unit_seconds: f64) -> Option<Duration> {
+    let count: f64 = number.parse().ok()?;
+    Duration::try_from_secs_f64(count * unit_seconds).ok()
 }
 
 /// A rough length of time for a person, such as `40 s`, `3 min` or `2 h`.

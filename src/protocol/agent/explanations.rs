@@ -1,4 +1,4 @@
-//! What went wrong with an agent, in the user's language.
+//! Explains the notes, decisions and failures of an agent's turn, in the user's language.
 
 use super::turn::{Decider, Decision, Ending, Note};
 use crate::Error;
@@ -11,7 +11,7 @@ pub enum Language {
     Chinese,
 }
 
-/// Formats one of two texts.
+/// Formats the English or the Chinese text.
 macro_rules! say {
     ($language:expr, $english:literal, $chinese:literal) => {
         match $language {
@@ -24,9 +24,11 @@ macro_rules! say {
 impl Language {
     /// Picks the language from the first of `TA_LANGUAGE` and the locale variables that is set.
     pub fn current() -> Self {
-        let values =
-            ["TA_LANGUAGE", "LC_ALL", "LC_MESSAGES", "LANG"].map(|name| std::env::var(name).ok());
-        match values.into_iter().flatten().find(|value| !value.is_empty()) {
+        let chosen = ["TA_LANGUAGE", "LC_ALL", "LC_MESSAGES", "LANG"]
+            .into_iter()
+            .filter_map(|name| std::env::var(name).ok())
+            .find(|value| !value.is_empty());
+        match chosen {
             Some(value) if value.to_ascii_lowercase().starts_with("zh") => Self::Chinese,
             _ => Self::English,
         }
@@ -81,8 +83,8 @@ impl Language {
             }
             Note::Notice { text } => text.clone(),
             Note::Untrusted { agent, files, .. } => {
-                let files =
-                    Vec::from_iter(files.iter().map(|file| file.to_string_lossy())).join(", ");
+                let names: Vec<_> = files.iter().map(|file| file.to_string_lossy()).collect();
+                let files = names.join(", ");
                 let agent = shell_word(agent.as_str());
                 say!(
                     self,
@@ -108,16 +110,8 @@ impl Language {
         }
     }
 
-    pub fn decision(
-        self,
-        Decision {
-            kind,
-            target,
-            allowed,
-            by,
-        }: &Decision,
-    ) -> String {
-        let why = match by {
+    pub fn decision(self, decision: &Decision) -> String {
+        let why = match decision.by {
             Decider::Human => say!(self, "by the operator", "由操作者决定"),
             Decider::Expiry => say!(self, "the request expired", "请求已过期"),
             Decider::Unattended => say!(self, "nobody to ask", "无人可以询问"),
@@ -125,22 +119,12 @@ impl Language {
             Decider::Rule => say!(self, "always allowed", "已设为始终允许"),
             Decider::Policy(policy) => say!(self, "permissions: {policy}", "权限设置：{policy}"),
         };
-        let target = excerpt(target, 200);
-        match allowed {
-            true => {
-                say!(
-                    self,
-                    "allowed: {kind} {target} ({why})",
-                    "已允许：{kind} {target}（{why}）"
-                )
-            }
-            false => {
-                say!(
-                    self,
-                    "denied: {kind} {target} ({why})",
-                    "已拒绝：{kind} {target}（{why}）"
-                )
-            }
+        let kind = decision.kind;
+        let target = excerpt(&decision.target, 200);
+        if decision.allowed {
+            say!(self, "allowed: {kind} {target} ({why})", "已允许：{kind} {target}（{why}）")
+        } else {
+            say!(self, "denied: {kind} {target} ({why})", "已拒绝：{kind} {target}（{why}）")
         }
     }
 
@@ -155,114 +139,15 @@ impl Language {
         })
     }
 
+    /// Says how a turn of `who` ended.
     pub fn cause(self, who: &str, ending: &Ending) -> String {
-        match ending {
-            Ending::Answered => say!(self, "{who} answered", "{who} 已回答"),
-            Ending::Refusal => say!(self, "{who} refused to answer", "{who} 拒绝回答"),
-            Ending::MaxTokens => {
-                say!(
-                    self,
-                    "{who} reached its token limit; the answer is partial",
-                    "{who} 达到了 token 上限，回答不完整"
-                )
-            }
-            Ending::MaxTurnRequests => say!(
-                self,
-                "{who} reached its limit of model requests; the answer is partial",
-                "{who} 达到了模型请求次数上限，回答不完整"
-            ),
-            Ending::UnknownStop { reason } => {
-                say!(
-                    self,
-                    "{who} stopped for an unknown reason: {reason}",
-                    "{who} 因未知原因停止：{reason}"
-                )
-            }
-            Ending::Cancelled => {
-                say!(
-                    self,
-                    "the turn of {who} was cancelled",
-                    "{who} 的回合已取消"
-                )
-            }
-            Ending::Empty => say!(
-                self,
-                "{who} ended its turn with an empty answer",
-                "{who} 结束了回合，但回答为空"
-            ),
-            Ending::Denied { decision } => {
-                let decision = self.decision(decision);
-                say!(
-                    self,
-                    "{who} needed a permission that was {decision}",
-                    "{who} 所需的权限{decision}"
-                )
-            }
-            Ending::TimedOut { seconds } => say!(
-                self,
-                "{who} timed out after {seconds} s; any answer is partial",
-                "{who} 在 {seconds} 秒后超时，已有的回答不完整"
-            ),
-            Ending::ToolTimedOut { tool, seconds } => say!(
-                self,
-                "{who} timed out after {seconds} s in one tool call: {tool}",
-                "{who} 的一次工具调用在 {seconds} 秒后超时：{tool}"
-            ),
-            Ending::Untrusted { file } => {
-                let file = file.display();
-                say!(
-                    self,
-                    "{who} was not started: its provider would run what {file} names, and that folder is not trusted",
-                    "{who} 未启动：其提供方会运行 {file} 中指定的内容，而该目录尚未被信任"
-                )
-            }
-            Ending::Silent { seconds } => say!(
-                self,
-                "{who} timed out, silent for {seconds} s; any answer is partial",
-                "{who} 已 {seconds} 秒没有响应而超时，已有的回答不完整"
-            ),
-            Ending::Crashed { status, stderr } => {
-                let cause = say!(self, "{who} crashed ({status})", "{who} 已崩溃（{status}）");
-                stderr
-                    .lines()
-                    .fold(cause, |text, line| format!("{text}\n  {line}"))
-            }
-            Ending::SignedOut { provider, .. } => {
-                say!(self, "{provider} is not signed in", "{provider} 尚未登录")
-            }
-            Ending::Failed { message, .. } => {
-                say!(self, "{who} failed: {message}", "{who} 出错：{message}")
-            }
-            Ending::MissingProgram { program } => {
-                say!(
-                    self,
-                    "the program {program} is not installed, or not on PATH",
-                    "找不到程序 {program}：未安装，或不在 PATH 中"
-                )
-            }
-            Ending::MissingNode => say!(
-                self,
-                "Node.js is needed to run this provider, and node or npx is not on PATH",
-                "运行该提供方需要 Node.js，但 PATH 中找不到 node 或 npx"
-            ),
-            Ending::UnknownProvider { provider } => {
-                say!(
-                    self,
-                    "there is no provider {provider}, or it is turned off",
-                    "提供方 {provider} 不存在或已被关闭"
-                )
-            }
-            Ending::UnknownModel { model, provider } => {
-                say!(
-                    self,
-                    "{provider} has no model {model}",
-                    "{provider} 没有模型 {model}"
-                )
-            }
-            Ending::NotRun { message, .. } => message.clone(),
+        match self {
+            Self::English => cause_in_english(who, ending),
+            Self::Chinese => cause_in_chinese(who, ending),
         }
     }
 
+    /// Says what the user can do about an ending. `agent` must be quoted for the shell.
     fn remedy(self, agent: &str, ending: &Ending) -> Option<String> {
         Some(match ending {
             Ending::MaxTokens | Ending::MaxTurnRequests => {
@@ -327,4 +212,65 @@ impl Language {
             _ => return None,
         })
     }
+}
+
+fn cause_in_english(who: &str, ending: &Ending) -> String {
+    match ending {
+        Ending::Answered => format!("{who} answered"),
+        Ending::Refusal => format!("{who} refused to answer"),
+        Ending::MaxTokens => format!("{who} reached its token limit; the answer is partial"),
+        Ending::MaxTurnRequests => format!("{who} reached its limit of model requests; the answer is partial"),
+        Ending::UnknownStop { reason } => format!("{who} stopped for an unknown reason: {reason}"),
+        Ending::Cancelled => format!("the turn of {who} was cancelled"),
+        Ending::Empty => format!("{who} ended its turn with an empty answer"),
+        Ending::Denied { decision } => { let decision = Language::English.decision(decision); format!("{who} needed a permission that was {decision}") },
+        Ending::TimedOut { seconds } => format!("{who} timed out after {seconds} s; any answer is partial"),
+        Ending::ToolTimedOut { tool, seconds } => format!("{who} timed out after {seconds} s in one tool call: {tool}"),
+        Ending::Untrusted { file } => {
+            let file = file.display();
+            format!("{who} was not started: its provider would run what {file} names, and that folder is not trusted")
+        },
+        Ending::Silent { seconds } => format!("{who} timed out, silent for {seconds} s; any answer is partial"),
+        Ending::Crashed { status, stderr } => { let stderr = indented(stderr); format!("{who} crashed ({status}){stderr}") },
+        Ending::SignedOut { provider, .. } => format!("{provider} is not signed in"),
+        Ending::Failed { message, .. } => format!("{who} failed: {message}"),
+        Ending::MissingProgram { program } => format!("the program {program} is not installed, or not on PATH"),
+        Ending::MissingNode => "Node.js is needed to run this provider, and node or npx is not on PATH".into(),
+        Ending::UnknownProvider { provider } => format!("there is no provider {provider}, or it is turned off"),
+        Ending::UnknownModel { model, provider } => format!("{provider} has no model {model}"),
+        Ending::NotRun { message, .. } => message.clone(),
+    }
+}
+
+fn cause_in_chinese(who: &str, ending: &Ending) -> String {
+    match ending {
+        Ending::Answered => format!("{who} 已回答"),
+        Ending::Refusal => format!("{who} 拒绝回答"),
+        Ending::MaxTokens => format!("{who} 达到了 token 上限，回答不完整"),
+        Ending::MaxTurnRequests => format!("{who} 达到了模型请求次数上限，回答不完整"),
+        Ending::UnknownStop { reason } => format!("{who} 因未知原因停止：{reason}"),
+        Ending::Cancelled => format!("{who} 的回合已取消"),
+        Ending::Empty => format!("{who} 结束了回合，但回答为空"),
+        Ending::Denied { decision } => { let decision = Language::Chinese.decision(decision); format!("{who} 所需的权限{decision}") },
+        Ending::TimedOut { seconds } => format!("{who} 在 {seconds} 秒后超时，已有的回答不完整"),
+        Ending::ToolTimedOut { tool, seconds } => format!("{who} 的一次工具调用在 {seconds} 秒后超时：{tool}"),
+        Ending::Untrusted { file } => {
+            let file = file.display();
+            format!("{who} 未启动：其提供方会运行 {file} 中指定的内容，而该目录尚未被信任")
+        },
+        Ending::Silent { seconds } => format!("{who} 已 {seconds} 秒没有响应而超时，已有的回答不完整"),
+        Ending::Crashed { status, stderr } => { let stderr = indented(stderr); format!("{who} 已崩溃（{status}）{stderr}") },
+        Ending::SignedOut { provider, .. } => format!("{provider} 尚未登录"),
+        Ending::Failed { message, .. } => format!("{who} 出错：{message}"),
+        Ending::MissingProgram { program } => format!("找不到程序 {program}：未安装，或不在 PATH 中"),
+        Ending::MissingNode => "运行该提供方需要 Node.js，但 PATH 中找不到 node 或 npx".into(),
+        Ending::UnknownProvider { provider } => format!("提供方 {provider} 不存在或已被关闭"),
+        Ending::UnknownModel { model, provider } => format!("{provider} 没有模型 {model}"),
+        Ending::NotRun { message, .. } => message.clone(),
+    }
+}
+
+/// Puts each line on a new, indented line.
+fn indented(text: &str) -> String {
+    text.lines().flat_map(|line| ["\n  ", line]).collect()
 }

@@ -1,4 +1,4 @@
-//! A session that is reached over ACP.
+//! A headless agent, which desk talks to over ACP: its settings, its permissions and its turns.
 
 pub mod explanations;
 pub(super) mod policy;
@@ -34,7 +34,8 @@ pub struct Agent {
     pub permissions: Option<Policy>,
     pub role: Role,
     pub face: Face,
-    /// What people call it, in any script. It may be empty. In JSON, `title` is its conversation's.
+    /// The display name, which may have any characters, or be empty. In JSON the key `title` is
+    /// taken by the conversation's title.
     #[serde(
         default,
         rename = "displayName",
@@ -43,8 +44,8 @@ pub struct Agent {
     pub title: Line,
     /// The current conversation's number, from 1. Earlier conversations keep their transcripts.
     pub conversation: u32,
-    /// Whether its folder's own hooks and MCP servers may run. A file without this field means yes.
-    #[serde(default = "was_trusted")]
+    /// Whether the hooks and MCP servers of the agent's folder may run. A missing field means yes.
+    #[serde(default = "trusted_by_default")]
     pub trusted: bool,
     /// The requests that are allowed without asking.
     #[serde(default)]
@@ -54,11 +55,11 @@ pub struct Agent {
     pub env_file: Option<PathBuf>,
 }
 
-fn was_trusted() -> bool {
+fn trusted_by_default() -> bool {
     true
 }
 
-/// Whether it is safe as a file name.
+/// Whether a text is safe as a file name.
 fn is_word(text: &str) -> bool {
     let is_safe = |c: char| Handle::is_inner_char(c) || c == '.';
     text.len() <= 80 && text.starts_with(char::is_alphanumeric) && text.chars().all(is_safe)
@@ -78,7 +79,7 @@ checked!(
     is_word
 );
 
-/// What an agent is for. Any number of lines, or none.
+/// The text that says what an agent is for. It may have many lines, or be empty.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "String")]
 pub struct Role(String);
@@ -102,9 +103,8 @@ impl FromStr for Role {
                 "the role is over the limit of 64 KiB",
             ));
         }
-        Ok(Self(
-            text::inert(&text::normalise(&text::strip_colour(text))).into_owned(),
-        ))
+        let plain = text::normalise(&text::strip_colour(text));
+        Ok(Self(text::inert(&plain).into_owned()))
     }
 }
 
@@ -129,7 +129,7 @@ impl fmt::Display for Thinking {
     }
 }
 
-/// A glyph and a colour, by which an agent is known at a glance.
+/// An agent's glyph and colour, as a number from 1 to 16.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "u8")]
 pub struct Face(u8);
@@ -156,17 +156,19 @@ const FACES: [(char, u8); 16] = [
 
 impl Face {
     /// Returns the first of the faces that the fewest agents use.
-    pub fn least_used(worn: &[Self]) -> Self {
-        let wearers = |face: &Self| worn.iter().filter(|other| *other == face).count();
-        (1..=16).map(Self).min_by_key(wearers).unwrap_or(Self(1))
+    pub fn least_used(in_use: &[Self]) -> Self {
+        let users = |face: &Self| in_use.iter().filter(|other| *other == face).count();
+        (1..=16).map(Self).min_by_key(users).unwrap_or(Self(1))
     }
 
     pub fn glyph(self) -> char {
-        FACES[usize::from(self.0 - 1)].0
+        let (glyph, _) = FACES[usize::from(self.0 - 1)];
+        glyph
     }
 
     pub fn colour(self) -> u8 {
-        FACES[usize::from(self.0 - 1)].1
+        let (_, colour) = FACES[usize::from(self.0 - 1)];
+        colour
     }
 }
 
@@ -174,9 +176,9 @@ impl TryFrom<u8> for Face {
     type Error = Error;
 
     fn try_from(number: u8) -> Result<Self> {
-        (1..=16)
-            .contains(&number)
-            .then_some(Self(number))
-            .ok_or_else(|| Error::usage("a face is a number from 1 to 16"))
+        if !(1..=16).contains(&number) {
+            return Err(Error::usage("a face is a number from 1 to 16"));
+        }
+        Ok(Self(number))
     }
 }

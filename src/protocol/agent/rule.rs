@@ -1,4 +1,4 @@
-//! A permission that the operator has granted an agent for good.
+//! A permission that the operator has granted an agent permanently.
 
 use std::path::Path;
 use std::str::FromStr;
@@ -24,12 +24,18 @@ const SHELLS: [&str; 3] = ["sh", "bash", "zsh"];
 pub struct Rule(String);
 string_type!(Rule);
 
-/// The commands that a script runs. Some agents wrap it in `bash -c`.
-fn unwrapped(script: &str) -> Option<Vec<Words>> {
+/// Parses the commands that a script runs. Returns `None` if no rule for commands can cover it.
+fn plain_commands(script: &str) -> Option<Vec<Words>> {
+    // A rule says nothing about a command's input, so it cannot cover a here-document.
+    if script.contains("<<") {
+        return None;
+    }
+
+    // Some agents wrap their script in `bash -c`.
     let commands = shell::commands(script)?;
     if let [only] = commands.as_slice()
-        && let [shell, flag, inner] = only.as_slice()
-        && SHELLS.contains(&shell.trim_start_matches("/usr").trim_start_matches("/bin/"))
+        && let [program, flag, inner] = only.as_slice()
+        && SHELLS.contains(&program.trim_start_matches("/usr").trim_start_matches("/bin/"))
         && matches!(flag.as_str(), "-c" | "-lc")
     {
         return shell::commands(inner);
@@ -37,60 +43,74 @@ fn unwrapped(script: &str) -> Option<Vec<Words>> {
     Some(commands)
 }
 
-/// A rule says nothing of a command's input, so it covers no pipe from a here-document.
-fn plain(script: &str) -> Option<Vec<Words>> {
-    unwrapped(script).filter(|_| !script.contains("<<"))
+/// Parses a script that is one plain command.
+fn single_command(script: &str) -> Option<Words> {
+    let [words] = <[Words; 1]>::try_from(plain_commands(script)?).ok()?;
+    Some(words)
+}
+
+/// Whether a command only changes to `dir`, where the agent is already.
+fn is_cd_to(dir: &Path, words: &Words) -> bool {
+    matches!(words.as_slice(), [program, to] if program == "cd" && dir == to)
 }
 
 impl Rule {
     /// The narrowest rule that allows this request again.
     pub fn remembering(kind: ToolKind, target: &str) -> Result<Self> {
-        match plain(target)
-            .filter(|_| kind == ToolKind::Execute)
-            .as_deref()
+        if kind == ToolKind::Execute
+            && let Some(words) = single_command(target)
+            && let Ok(command) = shlex::try_join(words.iter().map(String::as_str))
+            && let Ok(rule) = command.parse()
         {
-            Some([words]) => shlex::try_join(words.iter().map(String::as_str))
-                .ok()
-                .and_then(|command| command.parse().ok())
-                .map_or_else(|| format!("{kind}: {target}").parse(), Ok),
-            _ => format!("{kind}: {target}").parse(),
+            return Ok(rule);
         }
+        format!("{kind}: {target}").parse()
     }
 
-    fn request(&self) -> Option<(ToolKind, &str)> {
+    /// Returns the kind and the target, if the rule has the form `KIND: TARGET`.
+    fn exact_request(&self) -> Option<(ToolKind, &str)> {
         let (word, target) = self.0.split_once(": ")?;
         let kind = ToolKind::deserialize(serde_json::Value::from(word)).ok()?;
+        // Any unknown word is read as `Other`.
         (kind.to_string() == word).then_some((kind, target))
     }
 
     /// Returns the words of the rule's command, and whether more arguments may follow them.
     pub fn command(&self) -> Option<(Words, bool)> {
-        let start = self.0.strip_suffix(ANY_ARGUMENTS);
-        let [words] = <[Words; 1]>::try_from(plain(start.unwrap_or(&self.0))?).ok()?;
-        Some((words, start.is_some()))
+        match self.0.strip_suffix(ANY_ARGUMENTS) {
+            Some(prefix) => Some((single_command(prefix)?, true)),
+            None => Some((single_command(&self.0)?, false)),
+        }
     }
 
     fn covers(&self, words: &Words) -> bool {
-        self.command().is_some_and(|(own, takes_more)| {
-            if takes_more {
-                words.starts_with(&own)
-            } else {
-                *words == own
-            }
-        })
+        let Some((allowed, takes_more)) = self.command() else {
+            return false;
+        };
+        if takes_more {
+            words.starts_with(&allowed)
+        } else {
+            *words == allowed
+        }
     }
 
     /// Returns whether the rules allow a request. For a script, they must allow every command in
     /// it.
     pub fn allow(rules: &[Self], kind: ToolKind, target: &str, dir: &Path) -> bool {
-        let stays = |words: &Words| matches!(&words[..], [cd, to] if cd == "cd" && dir == to);
-        let is_covered =
-            |words: &Words| stays(words) || rules.iter().any(|rule| rule.covers(words));
-        let commands = plain(target).filter(|_| kind == ToolKind::Execute && !rules.is_empty());
-        rules
+        let request = Some((kind, target));
+        if rules.iter().any(|rule| rule.exact_request() == request) {
+            return true;
+        }
+        if kind != ToolKind::Execute || rules.is_empty() {
+            return false;
+        }
+
+        let Some(commands) = plain_commands(target) else {
+            return false;
+        };
+        commands
             .iter()
-            .any(|rule| rule.request() == Some((kind, target)))
-            || commands.is_some_and(|commands| commands.iter().all(is_covered))
+            .all(|words| is_cd_to(dir, words) || rules.iter().any(|rule| rule.covers(words)))
     }
 }
 
@@ -98,10 +118,11 @@ impl FromStr for Rule {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        let rule = Self(text.to_owned());
         if text.len() > MAX_BYTES {
             return Err(Error::refused("a rule holds 16 KiB at most"));
-        } else if rule.request().is_none() && rule.command().is_none() {
+        }
+        let rule = Self(text.to_owned());
+        if rule.exact_request().is_none() && rule.command().is_none() {
             return Err(Error::refused(format!(
                 "\"{}\" is not one plain command: give each command a rule of its own, with no \
                  variables or redirections, and end it with \" *\" to allow any arguments",

@@ -55,7 +55,7 @@ enum Token<'a> {
     Word(String),
     HereDocument(&'a str),
     /// A redirection of the command's errors that writes no file.
-    Quiet,
+    StderrRedirect,
     Operator,
     LineEnd,
 }
@@ -64,10 +64,10 @@ fn token(input: &str) -> IResult<&str, Token<'_>> {
     let joins_a_word = verify(take_while(|c| !" \t\n;&|".contains(c)), |s: &str| {
         !s.is_empty()
     });
-    let quiet = terminated(alt((tag("2>&1"), tag("2>/dev/null"))), not(joins_a_word));
+    let stderr_redirect = terminated(alt((tag("2>&1"), tag("2>/dev/null"))), not(joins_a_word));
     let operator = alt((tag("&&"), tag("||"), tag("|"), tag(";")));
     let token = alt((
-        value(Token::Quiet, quiet),
+        value(Token::StderrRedirect, stderr_redirect),
         here_document.map(Token::HereDocument),
         value(Token::Operator, operator),
         value(Token::LineEnd, char('\n')),
@@ -76,23 +76,25 @@ fn token(input: &str) -> IResult<&str, Token<'_>> {
     terminated(token, space0).parse(input)
 }
 
-/// What follows the body of a here-document.
+/// Returns what follows the body of a here-document, or `None` if the body never ends.
 fn skip_body<'a>(mut body: &'a str, delimiter: &str) -> Option<&'a str> {
     loop {
         let (line, rest) = body.split_once('\n').unwrap_or((body, ""));
         if line == delimiter {
             return Some(rest);
-        } else if rest.is_empty() {
+        }
+        if rest.is_empty() {
             return None;
         }
         body = rest;
     }
 }
 
-/// Every command that `script` could run. `None` unless all of it is understood.
+/// Lists every command that `script` could run. Returns `None` unless all of it is understood.
 pub fn commands(script: &str) -> Option<Vec<Words>> {
     let mut commands = Vec::new();
     let mut words = Words::new();
+    // The delimiter of a here-document whose body starts on the next line.
     let mut open_document = None;
     let mut rest = script;
     while !rest.trim().is_empty() {
@@ -105,7 +107,7 @@ pub fn commands(script: &str) -> Option<Vec<Words>> {
                 words.push(word);
                 after
             }
-            Token::Quiet => after,
+            Token::StderrRedirect => after,
             Token::HereDocument(_) if open_document.is_some() => return None,
             Token::HereDocument(delimiter) => {
                 open_document = Some(delimiter);

@@ -27,7 +27,7 @@ pub struct Spent {
 }
 
 impl Spent {
-    /// What an agent has spent that is known to have had no turn.
+    /// The sum for an agent that is known to have had no turn.
     pub const NOTHING: Self = Self {
         tokens: Some(0),
         cost: Some(Usd(0)),
@@ -38,15 +38,23 @@ impl Spent {
 
 impl std::iter::Sum for Spent {
     fn sum<I: Iterator<Item = Self>>(all: I) -> Self {
-        let add =
-            |a: Option<u64>, b: Option<u64>| a.zip(b).map(|(a, b)| a.saturating_add(b)).or(a).or(b);
-        // What has no figure at all has had no turn that is known of.
-        all.filter(|it| it.tokens.is_some() || it.cost.is_some())
-            .fold(Self::default(), |sum, it| Self {
-                tokens: add(sum.tokens, it.tokens),
-                cost: add(sum.cost.map(|usd| usd.0), it.cost.map(|usd| usd.0)).map(Usd),
-                tokens_partial: sum.tokens_partial || it.tokens_partial || it.tokens.is_none(),
-                cost_partial: sum.cost_partial || it.cost_partial || it.cost.is_none(),
-            })
+        let mut sum = Self::default();
+        for part in all {
+            // A part with no figure at all has had no known turn, so it hides no spending.
+            if part.tokens.is_none() && part.cost.is_none() {
+                continue;
+            }
+
+            if let Some(tokens) = part.tokens {
+                sum.tokens = Some(sum.tokens.unwrap_or_default().saturating_add(tokens));
+            }
+            if let Some(Usd(cost)) = part.cost {
+                let Usd(so_far) = sum.cost.unwrap_or_default();
+                sum.cost = Some(Usd(so_far.saturating_add(cost)));
+            }
+            sum.tokens_partial |= part.tokens_partial || part.tokens.is_none();
+            sum.cost_partial |= part.cost_partial || part.cost.is_none();
+        }
+        sum
     }
 }

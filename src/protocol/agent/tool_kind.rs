@@ -1,5 +1,7 @@
 //! What a tool call does, as ACP classes it.
 
+use std::fmt;
+
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -16,4 +18,10 @@ pub enum ToolKind {
     #[default]
     #[serde(other)]
     Other,
+}
+
+impl fmt::Display for ToolKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
 }

@@ -148,7 +148,7 @@ pub enum Decider {
     Unattended,
     /// The turn ended first.
     Cancellation,
-    /// The operator has allowed such requests for good.
+    /// The operator has allowed such requests permanently.
     Rule,
     #[serde(untagged)]
     Policy(Policy),
@@ -173,18 +173,18 @@ pub enum Note {
         cause: String,
     },
     NotSteered,
-    /// A warning of the provider's own, which is no part of the answer.
+    /// A warning from the provider, which is not part of the answer.
     Notice {
         text: String,
     },
-    /// These files of its folder are left out, because nobody has trusted it.
+    /// The agent runs without these files, because nobody has trusted its folder.
     Untrusted {
         agent: SessionName,
         files: Vec<PathBuf>,
         /// This is the first turn of the provider's session.
         first: bool,
     },
-    /// One tool call has been running for long.
+    /// One tool call has been running for a long time.
     Stalled {
         tool: String,
         seconds: u64,
@@ -220,10 +220,9 @@ impl Usage {
         self.partial |= later.partial;
         self.context_used = later.context_used.or(self.context_used);
         self.context_size = later.context_size.or(self.context_size);
-        self.cost = later
-            .cost
-            .map(|cost| cost + self.cost.unwrap_or_default())
-            .or(self.cost);
+        if let Some(cost) = later.cost {
+            self.cost = Some(cost + self.cost.unwrap_or_default());
+        }
     }
 }
 
@@ -234,7 +233,7 @@ pub struct TurnResult {
     pub ending: Ending,
     /// The last thing that the agent said. It is partial unless the outcome is `answered`.
     pub answer: String,
-    /// It called a tool after the answer, and then said no more.
+    /// The agent called a tool after the answer, and then said no more.
     #[serde(skip)]
     pub ended_in_tool: bool,
     /// The stop reason exactly as the agent gave it.
@@ -246,10 +245,10 @@ pub struct TurnResult {
 pub const NO_REPLY: &str = "NO_REPLY";
 
 impl TurnResult {
-    /// Whether the answer is only [`NO_REPLY`], however a model has dressed it.
+    /// Whether the answer is only [`NO_REPLY`], apart from punctuation or markdown around it.
     pub fn is_no_reply(&self) -> bool {
-        let is_dressing = |c: char| c.is_whitespace() || "`*_\"'.".contains(c);
-        self.ending == Ending::Answered && self.answer.trim_matches(is_dressing) == NO_REPLY
+        let is_decoration = |c: char| c.is_whitespace() || "`*_\"'.".contains(c);
+        self.ending == Ending::Answered && self.answer.trim_matches(is_decoration) == NO_REPLY
     }
 }
 
@@ -305,7 +304,7 @@ pub enum Ending {
         #[serde(default)]
         class: FailureClass,
     },
-    /// Its folder has a file that the provider would run, and nobody has trusted it.
+    /// The agent's folder is not trusted, and has a file that the provider would run.
     Untrusted {
         file: PathBuf,
     },
@@ -358,7 +357,7 @@ impl Ending {
         }
     }
 
-    /// `None` for a complete answer.
+    /// The kind of error that this ending is reported as, or `None` for a complete answer.
     pub fn error_kind(&self) -> Option<Kind> {
         match self {
             Self::Answered => None,
@@ -382,12 +381,6 @@ impl From<Error> for Ending {
             message: error.message,
             hint: error.hint,
         }
-    }
-}
-
-impl fmt::Display for ToolKind {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(f)
     }
 }
 

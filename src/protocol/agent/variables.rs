@@ -22,7 +22,10 @@ impl Variable {
     fn new(name: &str, value: &str) -> Option<Self> {
         let is_name = name.starts_with(|c: char| !c.is_ascii_digit())
             && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
-        (is_name && !value.contains('\0')).then(|| Self {
+        if !is_name || value.contains('\0') {
+            return None;
+        }
+        Some(Self {
             name: name.into(),
             value: value.into(),
         })
@@ -63,29 +66,31 @@ fn quoted(input: &str) -> IResult<&str, String> {
     terminated(alt((single, double)), (space0, opt(comment))).parse(input)
 }
 
+/// Parses a value without quotes, which ends at a comment or at the end of the line.
+fn unquoted(input: &str) -> IResult<&str, String> {
+    let (rest, mut value) = not_line_ending(input)?;
+    for comment_start in [" #", "\t#"] {
+        if let Some((before, _)) = value.split_once(comment_start) {
+            value = before;
+        }
+    }
+    Ok((rest, value.trim().to_owned()))
+}
+
+/// Parses `NAME=` or `export NAME=`, and returns the name.
+fn left_side(input: &str) -> IResult<&str, &str> {
+    let export = opt((tag("export"), space1));
+    delimited(export, is_not("= \t\n"), (space0, char('='))).parse(input)
+}
+
+/// Parses one assignment, and returns the rest of the input with it.
 fn assignment(input: &str) -> Option<(&str, Variable)> {
-    let mut start = delimited(
-        opt((tag("export"), space1)),
-        is_not("= \t\n"),
-        (space0, char('=')),
-    );
-    let (rest, name) = start.parse(input).map_err(|_: nom::Err<()>| ()).ok()?;
-    let (rest, value) = if rest
-        .trim_start_matches([' ', '\t'])
-        .starts_with(['"', '\''])
-    {
-        preceded(space0, quoted).parse(rest).ok()?
+    let (rest, name) = left_side(input).ok()?;
+    let value_start = rest.trim_start_matches([' ', '\t']);
+    let (rest, value) = if value_start.starts_with(['"', '\'']) {
+        quoted(value_start).ok()?
     } else {
-        let (rest, line) = not_line_ending::<_, ()>(rest).ok()?;
-        (
-            rest,
-            line.split(" #")
-                .next()?
-                .split("\t#")
-                .next()?
-                .trim()
-                .to_owned(),
-        )
+        unquoted(rest).ok()?
     };
     let (rest, _) = alt((line_ending::<_, ()>, eof)).parse(rest).ok()?;
     Some((rest, Variable::new(name, &value)?))
@@ -98,13 +103,18 @@ pub fn parse_file(text: &str) -> Result<Vec<Variable>, usize> {
     let mut rest = text.as_str();
     let mut variables = Vec::new();
     loop {
-        let mut gap = (multispace0, many0((comment, multispace0)));
-        rest = gap.parse(rest).map_or(rest, |(rest, _)| rest);
+        let mut blanks_and_comments = (multispace0, many0((comment, multispace0)));
+        if let Ok((after, _)) = blanks_and_comments.parse(rest) {
+            rest = after;
+        }
         if rest.is_empty() {
             return Ok(variables);
         }
-        let line = || text[..text.len() - rest.len()].matches('\n').count() + 1;
-        let (after, variable) = assignment(rest).ok_or_else(line)?;
+
+        let Some((after, variable)) = assignment(rest) else {
+            let parsed = &text[..text.len() - rest.len()];
+            return Err(parsed.matches('\n').count() + 1);
+        };
         variables.push(variable);
         rest = after;
     }

@@ -12,6 +12,7 @@ pub fn is_loopback(host: &str) -> bool {
     host.eq_ignore_ascii_case("localhost") || address.is_ok_and(|address| address.is_loopback())
 }
 
+/// The error for a secret that would be sent to `to` without TLS. `scheme` is the secure alternative.
 pub fn in_clear(what: &str, to: &str, scheme: &str) -> Error {
     Error::refused(format!(
         "{what} would cross the network in clear to {}",

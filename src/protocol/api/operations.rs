@@ -1,7 +1,7 @@
 //! The table of operations. It gives the access rules, the HTTP routes, the MCP tool lists, and
 //! the commands that an agent in a terminal may run unasked.
 
-/// Who may call an operation, from the widest circle to the narrowest.
+/// Who may call an operation, from the most callers to the fewest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Access {
     /// The operator, a session, or a member's token, in that token's channels.
@@ -20,9 +20,9 @@ pub enum Reach {
     Post,
     /// Also over HTTP, with one line of the reply for each message.
     Stream,
-    /// Also over HTTP, through a handler of its own, since it carries more than JSON.
+    /// Also over HTTP, through its own handler, since it carries more than JSON.
     Custom,
-    /// Only where the home is. It is refused if `DESK_API` and `DESK_TOKEN` name another server.
+    /// Only on the machine that has the home. It is refused if `DESK_API` and `DESK_TOKEN` name another server.
     Host,
     /// Always on this machine's home, whatever `DESK_API` names.
     Local,
@@ -43,7 +43,7 @@ pub enum Offered {
 
 #[derive(Clone, Copy, Debug)]
 pub struct OperationRow {
-    /// The name of its type in [`crate::ops`].
+    /// The name of the operation's type in [`crate::ops`].
     pub operation: &'static str,
     pub name: &'static str,
     pub access: Access,
@@ -225,8 +225,10 @@ with_operations!(list_rows);
 
 /// The tools or verbs that are offered in one way, such as [`Offered::ChannelTool`].
 pub fn offered(way: Offered) -> Vec<&'static str> {
-    let all = OPERATIONS.iter().flat_map(|row| row.offered);
-    all.filter(|(its_way, _)| *its_way == way)
-        .map(|(_, word)| *word)
+    OPERATIONS
+        .iter()
+        .flat_map(|row| row.offered)
+        .filter(|(offered, _)| *offered == way)
+        .map(|(_, name)| *name)
         .collect()
 }

@@ -23,7 +23,7 @@ pub enum After {
     Moment(Moment),
 }
 
-/// What comes before the messages.
+/// A part of a streamed reply that is not a message.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Preface {
@@ -32,7 +32,7 @@ pub enum Preface {
         goal: Line,
         members: Vec<Handle>,
     },
-    /// The question has landed.
+    /// The question has been posted.
     Posted(Posted),
     /// Follows a full page, and says how many more messages stay unread.
     Left(u64),
@@ -53,7 +53,7 @@ impl Preface {
         }
     }
 
-    /// What a reader is told of [`Self::Left`].
+    /// The text that a reader is shown for [`Self::Left`].
     pub fn left(count: u64) -> String {
         format!("{count} more unread: this is one page, so ask again for the next")
     }

@@ -27,19 +27,19 @@ pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
     struct WithBody {
         body: String,
     }
+
     let json = text::decode(bytes)?;
-    serde_json::from_str(&json).map_err(|cause| {
-        // serde keeps only an error's text, and a bad body has a kind and a hint too.
-        let body = serde_json::from_str(&json)
-            .ok()
-            .map(|WithBody { body }| body.parse::<Body>());
-        body.and_then(Result::err).unwrap_or_else(|| {
-            Error::refused(format!(
-                "invalid request: {}",
-                text::excerpt(&cause.to_string(), 400)
-            ))
-        })
-    })
+    let cause = match serde_json::from_str(&json) {
+        Ok(request) => return Ok(request),
+        Err(cause) => cause,
+    };
+
+    // serde keeps only an error's text. Parsing a bad body again recovers its kind and its hint.
+    if let Ok(WithBody { body }) = serde_json::from_str(&json) {
+        body.parse::<Body>()?;
+    }
+    let cause = text::excerpt(&cause.to_string(), 400);
+    Err(Error::refused(format!("invalid request: {cause}")))
 }
 
 /// What a caller says about itself.
@@ -49,7 +49,7 @@ pub struct Identity {
     #[serde(rename = "as")]
     pub handle: Option<Handle>,
     pub session_id: Option<SessionName>,
-    /// The caller keeps to the channels that it is a member of, as an agent's tools do.
+    /// The caller is limited to the channels that it is a member of, as an agent's tools are.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub members_only: bool,
 }
@@ -90,7 +90,7 @@ pub struct Conditions {
     pub key: Option<Line>,
     /// Nobody may have posted in the conversation after this message.
     pub if_latest: Option<MessageId>,
-    /// The other hosts that share the channel have no objection.
+    /// The other hosts that share the channel have confirmed these conditions.
     #[serde(skip)]
     pub is_agreed: bool,
 }
@@ -118,13 +118,13 @@ impl Post {
 pub struct Posted {
     pub id: MessageId,
     pub file: FileName,
-    /// The members whose sessions it wakes.
+    /// The members whose sessions the post wakes.
     pub wakes: Vec<Handle>,
-    /// The members for whom a limit is known to hold it.
+    /// The members for whom a limit is known to hold the post back.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub held: Vec<Handle>,
     pub warnings: Vec<String>,
-    /// It is near enough to a limit that the server's decision is worth waiting for.
+    /// The round is near enough to a limit that the server's decision is worth waiting for.
     #[serde(skip)]
     pub may_be_held: bool,
 }

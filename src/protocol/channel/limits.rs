@@ -1,4 +1,4 @@
-//! What keeps agents from waking each other for ever, and from spending without end.
+//! The limits on how often agents may wake each other, and on what they may spend.
 
 use std::fmt;
 use std::str::FromStr;
@@ -24,13 +24,12 @@ pub struct Limits {
 
 impl Default for Limits {
     fn default() -> Self {
-        let budget = Budget::default();
         Self {
             max_hops: 3,
             max_answers: 8,
             max_per_agent: 2,
             loop_limit: 30,
-            budget,
+            budget: Budget::default(),
         }
     }
 }
@@ -60,7 +59,7 @@ pub enum Limit {
 }
 
 impl Limit {
-    /// The flag of `desk channels set` that sets it.
+    /// The flag of `desk channels set` that sets this limit.
     pub fn flag(self) -> Option<&'static str> {
         match self {
             Self::Hops(_) => Some("--max-hops"),
@@ -73,10 +72,8 @@ impl Limit {
 
     /// The command with which a person ends the hold.
     pub fn remedy(self, channel: &ChannelName) -> String {
-        format!(
-            "desk channels continue {channel}{}",
-            if self == Self::Missing { " --drop" } else { "" }
-        )
+        let flag = if self == Self::Missing { " --drop" } else { "" };
+        format!("desk channels continue {channel}{flag}")
     }
 
     /// A clause that says what has happened.
@@ -100,7 +97,10 @@ impl Limit {
 impl fmt::Display for Limit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.event())?;
-        self.flag().map_or(Ok(()), |flag| write!(f, " ({flag})"))
+        if let Some(flag) = self.flag() {
+ write!(f, " ({flag})")?;
+}
+Ok(())
     }
 }
 
@@ -111,7 +111,7 @@ pub struct Usd(pub u64);
 
 impl Usd {
     const MAX_DOLLARS: f64 = 1e9;
-    const UNITS: f64 = 1e6;
+    const UNITS_PER_DOLLAR: f64 = 1e6;
 }
 
 impl TryFrom<f64> for Usd {
@@ -121,16 +121,18 @@ impl TryFrom<f64> for Usd {
         if !(0.0..=Self::MAX_DOLLARS).contains(&dollars) {
             return Err(Error::usage("an amount is from 0 to 1,000,000,000 dollars"));
         }
+        let units = (dollars * Self::UNITS_PER_DOLLAR).round() as u64;
         // A tiny budget must not round to 0, which would turn it off.
-        Ok(Self(
-            ((dollars * Self::UNITS).round() as u64).max(u64::from(dollars > 0.0)),
-        ))
+        if units == 0 && dollars > 0.0 {
+            return Ok(Self(1));
+        }
+        Ok(Self(units))
     }
 }
 
 impl From<Usd> for f64 {
     fn from(Usd(units): Usd) -> Self {
-        units as Self / Usd::UNITS
+        units as Self / Usd::UNITS_PER_DOLLAR
     }
 }
 
@@ -138,16 +140,13 @@ impl FromStr for Usd {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        let dollars: f64 = text
-            .strip_prefix('$')
-            .unwrap_or(text)
-            .parse()
-            .map_err(|_| {
-                Error::usage(format!(
-                    "\"{}\" is not an amount such as 5 or 0.25",
-                    excerpt(text, 40)
-                ))
-            })?;
+        let number = text.strip_prefix('$').unwrap_or(text);
+        let Ok(dollars) = number.parse::<f64>() else {
+            let text = excerpt(text, 40);
+            return Err(Error::usage(format!(
+                "\"{text}\" is not an amount such as 5 or 0.25"
+            )));
+        };
         dollars.try_into()
     }
 }

@@ -1,14 +1,17 @@
-//! `_members/<handle>.md`: `key: value` lines between two rules, then free markdown. Not YAML.
+//! Reads and writes `_members/<handle>.md`.
+//!
+//! The file has `key: value` lines between two `---` rules, and then free markdown. It is not YAML.
 
-use crate::protocol::{Handle, Line, Member, MemberType, RemoteLocation, text};
-use crate::{Error, Result};
 use std::time::Duration;
+
+use crate::protocol::{Handle, Line, Member, MemberType, RemoteLocation, SessionName, text};
+use crate::{Error, Result};
 
 pub const MAX_BYTES: u64 = 256 * 1024;
 
 const MAX_IDLE: &str = "supervisorMaxIdleMinutes";
 
-/// Holds every line as it was, so that a change leaves the others alone.
+/// A member's file. It keeps every line as it was, so that a change leaves the others alone.
 #[derive(Clone, Debug)]
 pub struct Manifest {
     opening: String,
@@ -26,18 +29,22 @@ fn has_key(field: &str, key: &str) -> bool {
     split(field).is_some_and(|(name, _)| name.eq_ignore_ascii_case(key))
 }
 
-fn minutes(word: &str) -> Result<Duration> {
-    let milliseconds = word
-        .parse::<f64>()
-        .ok()
-        .map(|minutes| (minutes * 60_000.0).round());
-    let length = milliseconds.and_then(|count| Duration::try_from_secs_f64(count / 1000.0).ok());
-    length.ok_or_else(|| {
-        Error::refused(format!(
-            "{MAX_IDLE} is \"{}\", and no number",
-            text::excerpt(word, 40)
-        ))
-    })
+fn is_rule(line: &str) -> bool {
+    line.trim() == "---"
+}
+
+/// Parses a number of minutes, and rounds it to a millisecond.
+fn parse_minutes(word: &str) -> Result<Duration> {
+    if let Ok(minutes) = word.parse::<f64>() {
+        let milliseconds = (minutes * 60_000.0).round();
+        if let Ok(duration) = Duration::try_from_secs_f64(milliseconds / 1000.0) {
+            return Ok(duration);
+        }
+    }
+    Err(Error::refused(format!(
+        "{MAX_IDLE} is \"{}\", and no number",
+        text::excerpt(word, 40)
+    )))
 }
 
 impl Manifest {
@@ -63,14 +70,14 @@ impl Manifest {
     pub fn parse(bytes: &[u8]) -> Result<Self> {
         let text = text::decode(bytes)?;
         let lines: Vec<&str> = text.split_inclusive('\n').collect();
-        let is_rule = |line: &&str| line.trim() == "---";
-        let open = lines.iter().position(|line| !line.trim().is_empty());
-        let open = open
-            .filter(|&at| is_rule(&lines[at]))
-            .ok_or_else(|| Error::refused("it does not start with a --- line"))?;
+        let open = match lines.iter().position(|line| !line.trim().is_empty()) {
+            Some(first) if is_rule(lines[first]) => first,
+            _ => return Err(Error::refused("it does not start with a --- line")),
+        };
         let (opening, after) = lines.split_at(open + 1);
-        let close = after.iter().position(is_rule);
-        let close = close.ok_or_else(|| Error::refused("its fields do not end with a --- line"))?;
+        let Some(close) = after.iter().position(|line| is_rule(line)) else {
+            return Err(Error::refused("its fields do not end with a --- line"));
+        };
         Ok(Self {
             opening: opening.concat(),
             fields: after[..close].iter().map(|&line| line.to_owned()).collect(),
@@ -78,9 +85,16 @@ impl Manifest {
         })
     }
 
+    /// Reads a field. An empty one counts as missing.
     fn get(&self, key: &str) -> Option<&str> {
-        let (_, value) = split(self.fields.iter().find(|field| has_key(field, key))?)?;
-        Some(value).filter(|value| !value.is_empty())
+        let field = self.fields.iter().find(|field| has_key(field, key))?;
+        let (_, value) = split(field)?;
+        (!value.is_empty()).then_some(value)
+    }
+
+    fn is_true(&self, key: &str) -> bool {
+        self.word(key)
+            .is_some_and(|word| word.eq_ignore_ascii_case("true") || word.eq_ignore_ascii_case("yes"))
     }
 
     /// Reads a one-word value and strips quotes, which people who expect YAML may add.
@@ -90,6 +104,7 @@ impl Manifest {
             .filter(|word| !word.is_empty())
     }
 
+    /// Replaces a field where it is, or appends it. `None` removes the field.
     fn set(&mut self, key: &str, value: Option<&str>) {
         let ending = if self.opening.ends_with("\r\n") {
             "\r\n"
@@ -106,34 +121,33 @@ impl Manifest {
         }
     }
 
-    /// The file's name decides the handle; a copied manifest may still hold another.
+    /// Reads the member. Its handle comes from the file's name, since a copied manifest may still
+    /// have another in its `name` field.
     pub fn member(&self, handle: Handle) -> Result<Member> {
-        let kind = self
-            .word("type")
-            .map_or(Ok(MemberType::human()), str::parse)?;
-        let session = self.word("session").map(str::parse).transpose()?;
-        let is_set = |key| {
-            self.word(key).is_some_and(|value| {
-                ["true", "yes"]
-                    .iter()
-                    .any(|it| value.eq_ignore_ascii_case(it))
-            })
+        let kind = match self.word("type") {
+            Some(kind) => kind.parse()?,
+            None => MemberType::human(),
         };
-        let host = self
-            .word("fleetHost")
-            .and_then(|host| host.parse().ok())
-            .filter(|_| self.word("session").is_none());
+        let session = self.word("session").map(str::parse).transpose()?;
         Ok(Member {
-            away: host.map(|host| RemoteLocation {
-                host,
-                headless: is_set("headless"),
-            }),
+            away: self.remote_location(),
             role: self.get("role").map(Line::lossy),
             functions: self.get("functions").map(Line::lossy),
-            supervisor: is_set("supervisor"),
-            max_idle: self.word(MAX_IDLE).map(minutes).transpose()?,
+            supervisor: self.is_true("supervisor"),
+            max_idle: self.word(MAX_IDLE).map(parse_minutes).transpose()?,
             joined: Line::lossy(self.word("joined").unwrap_or_default()),
             ..Member::new(handle, kind, session)
+        })
+    }
+
+    /// The other host that has the member's session. A session on this host takes precedence.
+    fn remote_location(&self) -> Option<RemoteLocation> {
+        if self.word("session").is_some() {
+            return None;
+        }
+        Some(RemoteLocation {
+            host: self.word("fleetHost")?.parse().ok()?,
+            headless: self.is_true("headless"),
         })
     }
 
@@ -143,13 +157,15 @@ impl Manifest {
         if old.as_ref().and_then(|old| old.max_idle) != member.max_idle {
             let minutes = member
                 .max_idle
-                .map(|length| (length.as_secs_f64() / 60.0).to_string());
+                .map(|duration| (duration.as_secs_f64() / 60.0).to_string());
             self.set(MAX_IDLE, minutes.as_deref());
         }
-        let old = old.as_ref().map(changeable).unwrap_or_default();
-        for (old, new) in old.into_iter().zip(changeable(member)) {
-            if old != new {
-                self.set(new.0, new.1);
+
+        // If the old member cannot be read, every field is rewritten.
+        let old_fields = old.as_ref().map(changeable_fields).unwrap_or_default();
+        for (key, value) in changeable_fields(member) {
+            if !old_fields.contains(&(key, value)) {
+                self.set(key, value);
             }
         }
     }
@@ -159,25 +175,14 @@ impl Manifest {
     }
 }
 
-fn changeable(member: &Member) -> [(&'static str, Option<&str>); 7] {
+fn changeable_fields(member: &Member) -> [(&'static str, Option<&str>); 7] {
+    let away = member.away.as_ref();
+    let is_headless = away.is_some_and(|away| away.headless);
     [
         ("type", Some(member.kind.as_str())),
-        (
-            "session",
-            member.session.as_ref().map(|session| session.as_str()),
-        ),
-        (
-            "fleetHost",
-            member.away.as_ref().map(|away| away.host.as_str()),
-        ),
-        (
-            "headless",
-            member
-                .away
-                .as_ref()
-                .filter(|away| away.headless)
-                .map(|_| "true"),
-        ),
+        ("session", member.session.as_ref().map(SessionName::as_str)),
+        ("fleetHost", away.map(|away| away.host.as_str())),
+        ("headless", is_headless.then_some("true")),
         ("role", member.role.as_ref().map(Line::as_str)),
         ("functions", member.functions.as_ref().map(Line::as_str)),
         ("supervisor", member.supervisor.then_some("true")),

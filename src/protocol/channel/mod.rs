@@ -14,6 +14,9 @@ use super::string_type::string_type;
 use super::{ChannelName, Handle, HostName, Limits, Line, SessionName};
 use crate::{Error, Result};
 
+/// The handles that people write to mention every agent.
+const EVERYONE: [&str; 4] = ["channel", "all", "everyone", "here"];
+
 /// Who a message with no mention is for.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
@@ -38,7 +41,7 @@ impl fmt::Display for Routing {
     }
 }
 
-/// `human`, or the kind of program behind a member. An open set.
+/// `human`, or the kind of program behind a member. Any word is allowed.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "String")]
 pub struct MemberType(String);
@@ -73,16 +76,13 @@ impl MemberType {
     }
 
     pub fn of_provider(provider: &ProviderName) -> Self {
-        let named = || {
-            provider
-                .as_str()
-                .parse()
-                .ok()
-                .filter(|kind: &Self| !kind.is_human())
-        };
-        Self::of_program(provider.as_str())
-            .or_else(named)
-            .unwrap_or_else(Self::bash)
+        if let Some(known) = Self::of_program(provider.as_str()) {
+            return known;
+        }
+        match provider.as_str().parse::<Self>() {
+            Ok(kind) if !kind.is_human() => kind,
+            _ => Self::bash(),
+        }
     }
 
     pub fn is_human(&self) -> bool {
@@ -94,13 +94,12 @@ impl FromStr for MemberType {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        Handle::slug(text)
-            .map(|slug| Self(slug.to_string()))
-            .ok_or_else(|| {
-                Error::refused(
-                    "a member type is a word such as claude-code, codex-cli, bash or human",
-                )
-            })
+        let Some(slug) = Handle::slug(text) else {
+            return Err(Error::refused(
+                "a member type is a word such as claude-code, codex-cli, bash or human",
+            ));
+        };
+        Ok(Self(slug.to_string()))
     }
 }
 
@@ -123,7 +122,8 @@ pub struct Member {
     pub role: Option<Line>,
     pub functions: Option<Line>,
     pub supervisor: bool,
-    /// On a supervisor, how long others may be silent. On another member, how long it may be.
+    /// How long this member may stay silent before a check-in. On a supervisor, the limit is for
+    /// the other members.
     #[serde(rename = "maxIdleSeconds", default, with = "super::time::seconds")]
     pub max_idle: Option<Duration>,
     pub muted: bool,
@@ -160,15 +160,14 @@ impl Member {
 
     /// Returns the member's session name, or a placeholder if its session is on another host.
     pub fn queue_name(&self) -> Option<SessionName> {
-        self.session.clone().or_else(|| {
-            Some(SessionName::elsewhere(
-                &self.handle,
-                &self.away.as_ref()?.host,
-            ))
-        })
+        if let Some(session) = &self.session {
+            return Some(session.clone());
+        }
+        let away = self.away.as_ref()?;
+        Some(SessionName::elsewhere(&self.handle, &away.host))
     }
 
-    /// Whether it is an agent or a command that the server can wake, and no person or script.
+    /// Whether the member is an agent or a command that a server can wake, unlike a person or a script.
     pub fn is_session(&self) -> bool {
         self.has_session() && self.is_agent()
     }
@@ -179,14 +178,14 @@ impl Member {
 
     /// The session of this home that a message for this member wakes, if any.
     pub fn wakes(&self) -> Option<&SessionName> {
-        self.session.as_ref().filter(|_| self.is_wakeable())
+        if self.is_wakeable() { self.session.as_ref() } else { None }
     }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Channel {
     pub name: ChannelName,
-    /// What people call it, in any script. It may be empty.
+    /// The display name, which may have any characters, or be empty.
     #[serde(default, skip_serializing_if = "Line::is_empty")]
     pub title: Line,
     pub goal: Line,
@@ -201,12 +200,9 @@ impl Channel {
         self.members.iter().find(|member| member.handle == *handle)
     }
 
-    /// Whether a mention is for every agent. People write `@all` for that, unless it is a member.
+    /// Whether a mention such as `@all` is for every agent. It is not if a member has that handle.
     pub fn means_everyone(&self, handle: &Handle) -> bool {
-        ["channel", "all", "everyone", "here"]
-            .iter()
-            .any(|word| handle.is(word))
-            && self.member(handle).is_none()
+        EVERYONE.iter().any(|word| handle.is(word)) && self.member(handle).is_none()
     }
 
     pub fn require_member(&self, handle: &Handle) -> Result<&Member> {
@@ -226,9 +222,11 @@ impl Channel {
             .find(|member| member.session.as_ref() == Some(session))
     }
 
-    /// `None` unless this channel routes to a lead and has one.
+    /// The first member that can be woken, if this channel routes to a lead.
     pub fn lead(&self) -> Option<&Member> {
-        let first = self.members.iter().find(|member| member.is_wakeable());
-        first.filter(|_| self.routing == Routing::Lead)
+        if self.routing != Routing::Lead {
+            return None;
+        }
+        self.members.iter().find(|member| member.is_wakeable())
     }
 }

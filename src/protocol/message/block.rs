@@ -12,8 +12,7 @@ use nom::sequence::{delimited, preceded};
 use nom::{IResult, Parser};
 
 use super::markers;
-use crate::protocol::Handle;
-use crate::protocol::{Author, Message, MessageId, text};
+use crate::protocol::{Author, Handle, Message, MessageId, text};
 
 pub use super::markers::END_MARKER;
 
@@ -43,9 +42,10 @@ pub fn encode(message: &Message) -> String {
 /// The author line that an edit adds to a block with none, so the new body cannot pass for one.
 pub const NO_AUTHOR: &str = "**@unknown** ·\n";
 
-/// What stands between a block's head and its end marker.
+/// Encodes the part of a block between its author or thread line and its end marker.
 pub fn encode_body(body: &str) -> String {
-    // Desk looks for the author in the three lines after the header, so such a line must come later.
+    // Desk looks for the author and the thread in the three lines after the header. A body that
+    // starts like one of those lines must start later.
     let start = markers::trim(body);
     let gap = if start.starts_with("**@") || start.starts_with("**thread**") {
         "\n"
@@ -82,7 +82,7 @@ pub fn header(input: &[u8]) -> Option<MessageId> {
     std::str::from_utf8(id).ok()?.parse().ok()
 }
 
-/// The length of the line, if `input` starts with an end marker line.
+/// If `input` starts with an end marker, returns the length of that line.
 pub fn end_marker(input: &[u8]) -> Option<usize> {
     let (rest, _) = (tag(END_MARKER), line_end).parse(input).ok()?;
     Some(input.len() - rest.len())
@@ -94,26 +94,30 @@ pub fn closing_rule(input: &[u8]) -> usize {
     rule.map_or(0, |(rest, _)| input.len() - rest.len())
 }
 
-/// Returns the length of the rule that ends `input`, or 0 if it is the only rule between two
-/// blocks.
+/// The length of the opening rule at the end of `input`. Returns 0 if there is none, or if it is
+/// the only rule between two blocks.
 pub fn opening_rule(input: &[u8]) -> usize {
-    let spare = |rule: &&str| {
-        let before = input.strip_suffix(rule.as_bytes()).unwrap_or_default();
-        let line = before.trim_ascii_end();
-        before.ends_with(b"\n") && (line.ends_with(b"\n---") || line.ends_with(b"## Messages"))
-    };
-    [OPENING_RULE, "\r\n---\r\n\r\n"]
-        .into_iter()
-        .find(spare)
-        .map_or(0, str::len)
+    for rule in [OPENING_RULE, "\r\n---\r\n\r\n"] {
+        let Some(before) = input.strip_suffix(rule.as_bytes()) else {
+            continue;
+        };
+        let text = before.trim_ascii_end();
+        let follows_separator = text.ends_with(b"\n---") || text.ends_with(b"## Messages");
+        if before.ends_with(b"\n") && follows_separator {
+            return rule.len();
+        }
+    }
+    0
 }
 
-/// `**@AUTHOR** · TIME`. Markdown formatters put a blank line before it.
+/// Parses `**@AUTHOR** · TIME`, and returns the rest of the input, the author and the time.
+/// Markdown formatters put a blank line before this line.
 fn author_line(input: &[u8]) -> Option<(&[u8], &[u8], &[u8])> {
     let (rest, line) = preceded(multispace0, rest_of_line).parse(input).ok()?;
-    let separator = (tag("**"), take_till(|b: u8| b.is_ascii_digit()));
-    let name: Parsed<'_, _> = delimited(tag("**@"), take_until("**"), separator).parse(line);
-    name.ok().map(|(time, name)| (rest, name, time))
+    let separator = (tag("**"), take_till(|byte: u8| byte.is_ascii_digit()));
+    let parsed: Parsed<'_, _> = delimited(tag("**@"), take_until("**"), separator).parse(line);
+    let (time, author) = parsed.ok()?;
+    Some((rest, author, time))
 }
 
 /// A block taken apart.
@@ -122,27 +126,29 @@ pub struct BlockParts<'a> {
     time: &'a [u8],
     body: &'a [u8],
     pub has_author: bool,
-    /// Where the thread line is, or would go. The body's place starts at its end.
+    /// Where the thread line is, or would go. The body starts at the end of this range.
     pub thread_line: Range<usize>,
 }
 
 impl<'a> BlockParts<'a> {
     /// `block` runs from the header line up to the end marker.
     ///
-    /// With no author line the text is still somebody's message, so it is kept.
+    /// A block with no author line is still somebody's message, so its author is `unknown`.
     pub fn of(block: &'a [u8]) -> Self {
         let after_header = rest_of_line(block).map_or(block, |(rest, _)| rest);
         let (after_author, author, time) =
             author_line(after_header).unwrap_or((after_header, b"unknown", b""));
         let thread_line = (space0, tag("**thread**:"), rest_of_line).parse(after_author);
         let body = thread_line.map_or(after_author, |(rest, _)| rest);
-        let thread_line = block.len() - after_author.len()..block.len() - body.len();
+
+        let thread_line_start = block.len() - after_author.len();
+        let body_start = block.len() - body.len();
         Self {
             author,
             time,
             body,
             has_author: after_author.len() < after_header.len(),
-            thread_line,
+            thread_line: thread_line_start..body_start,
         }
     }
 
@@ -150,7 +156,7 @@ impl<'a> BlockParts<'a> {
         str::from_utf8(self.author).is_ok_and(|author| handle.is(author))
     }
 
-    /// The caller works out `at`, since the block does not give its zone.
+    /// The caller must fill in `at`, since the block does not give its time zone.
     pub fn into_message(self, id: MessageId) -> Message {
         let time = String::from_utf8_lossy(self.time.trim_ascii());
         Message {

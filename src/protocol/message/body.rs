@@ -1,4 +1,4 @@
-//! What may stand as a message body.
+//! Validates the text of a message.
 
 use std::collections::BTreeSet;
 use std::str::FromStr;
@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{markers, mention};
 use crate::error::Kind;
+use crate::protocol::Handle;
 use crate::protocol::string_type::string_type;
 use crate::protocol::text::{self, normalise};
 use crate::{Error, Result};
@@ -14,7 +15,9 @@ use crate::{Error, Result};
 /// Other readers of the format may break lines at more characters than we do.
 const LINE_BREAKS: [char; 4] = ['\n', '\r', '\u{2028}', '\u{2029}'];
 
+/// The bytes that an abridged body leaves free for its link and its mentions.
 const FOOTER_ROOM: usize = 1400;
+const MAX_FOOTER_MENTIONS: usize = 12;
 
 /// Text that reads back from a block exactly as it is, and cannot end or start one.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -25,47 +28,33 @@ string_type!(Body);
 impl Body {
     pub const MAX_BYTES: usize = 16 * 1024;
 
-    /// How much raw input to read before refusing: colour codes and UTF-16 shrink.
+    /// How much raw input to read before refusing it. Input with colour codes, or in UTF-16, is
+    /// larger than the body that it gives.
     pub const MAX_INPUT_BYTES: usize = 16 * Self::MAX_BYTES;
 
-    /// Makes a body of text that was refused as one. `link` leads to the whole of it.
+    /// Makes a valid body of text that is too long, or that contains a marker. `link` leads to the
+    /// whole text.
     pub fn abridge(whole: &str, link: Option<&str>) -> Result<Self> {
-        let harmless = text::inert(&normalise(&text::strip_colour(whole)))
-            .replace(markers::END_MARKER, "&lt;!-- END_TURN -->");
-        let escape = |line: &str| {
-            if markers::resembles_header(markers::trim(line)) {
-                format!("\\{}", markers::trim(line))
-            } else {
-                line.into()
-            }
-        };
-        let mut body = harmless
-            .split(LINE_BREAKS)
-            .map(escape)
-            .collect::<Vec<_>>()
-            .join("\n");
+        let mut body = escape_markers(whole);
         let mut footer = format!("Whole text: {}", link.unwrap_or("see ta agent export"));
-        if body.len() > Self::MAX_BYTES - FOOTER_ROOM {
-            body.truncate(body.floor_char_boundary(Self::MAX_BYTES - FOOTER_ROOM));
+
+        let room = Self::MAX_BYTES - FOOTER_ROOM;
+        if body.len() > room {
+            body.truncate(body.floor_char_boundary(room));
             body += "…";
             // Members who are mentioned in the part that was cut must still be woken.
-            let handles = |text: &str| {
-                mention::find(text)
-                    .into_iter()
-                    .map(|m| m.handle)
-                    .collect::<BTreeSet<_>>()
-            };
-            footer = handles(whole)
-                .difference(&handles(&body))
-                .take(12)
-                .fold(footer, |text, handle| format!("{text} @{handle}"));
+            let all = mentioned_handles(whole);
+            let kept = mentioned_handles(&body);
+            for handle in all.difference(&kept).take(MAX_FOOTER_MENTIONS) {
+                footer += &format!(" @{handle}");
+            }
         }
-        let has_open_fence = body.lines().filter(|line| line.starts_with("```")).count() % 2 == 1;
-        format!(
-            "{body}{}\n\n{footer}",
-            if has_open_fence { "\n```" } else { "" }
-        )
-        .parse()
+
+        let fences = body.lines().filter(|line| line.starts_with("```")).count();
+        if fences % 2 == 1 {
+            body += "\n```";
+        }
+        format!("{body}\n\n{footer}").parse()
     }
 
     pub fn too_large() -> Error {
@@ -76,6 +65,28 @@ impl Body {
         Error::new(Kind::TooLarge, message)
             .hint("send it as a file: desk channels post CHANNEL --attach FILE \"a short summary\"")
     }
+}
+
+/// Escapes whatever would end a block, start one, or act on a terminal.
+fn escape_markers(raw: &str) -> String {
+    let plain = normalise(&text::strip_colour(raw));
+    let inert = text::inert(&plain).replace(markers::END_MARKER, markers::ESCAPED_END_MARKER);
+
+    let mut lines = Vec::new();
+    for line in inert.split(LINE_BREAKS) {
+        let trimmed = markers::trim(line);
+        if markers::resembles_header(trimmed) {
+            lines.push(format!("\\{trimmed}"));
+        } else {
+            lines.push(line.to_owned());
+        }
+    }
+    lines.join("\n")
+}
+
+fn mentioned_handles(text: &str) -> BTreeSet<Handle> {
+    let mentions = mention::find(text);
+    mentions.into_iter().map(|mention| mention.handle).collect()
 }
 
 impl FromStr for Body {

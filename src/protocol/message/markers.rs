@@ -4,6 +4,9 @@ use crate::protocol::MessageId;
 
 pub const END_MARKER: &str = "<!-- END_TURN -->";
 
+/// Markdown shows this as the end marker, but it ends no block.
+pub(super) const ESCAPED_END_MARKER: &str = "&lt;!-- END_TURN -->";
+
 /// Whether a lenient reader could take this trimmed line for a header.
 pub(super) fn resembles_header(line: &str) -> bool {
     let id = line

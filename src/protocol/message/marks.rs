@@ -76,15 +76,16 @@ impl View {
 }
 
 impl Reaction {
-    /// Whether it is the operator's word that a message has been dealt with.
+    /// Whether the operator says by this reaction that the message has been dealt with.
     pub fn settles(&self) -> bool {
         self.kind != ReactionKind::Seen && self.reactor().is(&Handle::human())
     }
 
     /// Who reacted. Desk leaves the operator's name out.
     pub fn reactor(&self) -> Author {
-        self.author
-            .clone()
-            .unwrap_or_else(|| (&Handle::human()).into())
+        match &self.author {
+            Some(author) => author.clone(),
+            None => Author::from(&Handle::human()),
+        }
     }
 }

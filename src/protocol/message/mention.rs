@@ -4,35 +4,43 @@ use std::ops::Range;
 
 use pulldown_cmark::{CodeBlockKind, Event, Parser, Tag, TagEnd};
 
-use crate::protocol::Handle;
+use super::markers::{END_MARKER, ESCAPED_END_MARKER};
+use crate::protocol::{Handle, text};
 
-/// This leaves room in a body for a comment beside the quote.
+/// This limit leaves room in a body for a comment beside the quote.
 const MAX_QUOTED_BYTES: usize = 12 * 1024;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Mention {
     pub handle: Handle,
-    /// Its bytes in the body, `@` included.
+    /// The mention's bytes in the body, `@` included.
     pub range: Range<usize>,
 }
 
 pub fn find(body: &str) -> Vec<Mention> {
-    sort(body).0
+    classify(body).in_prose
 }
 
-/// Returns what looks like a mention, but stands in code.
+/// Finds what would be a mention if it were not in code.
 pub fn in_code(body: &str) -> Vec<Mention> {
-    sort(body).1
+    classify(body).in_code
 }
 
-/// A text as a markdown quote, in which nobody is mentioned.
-pub fn quote(text: &str) -> String {
-    let mut text = crate::protocol::text::inert(text)
-        .replace(super::block::END_MARKER, "&lt;!-- END_TURN -->");
-    for Mention { range, .. } in find(&text).into_iter().rev() {
-        text.replace_range(range.clone(), &format!("`{}`", &text[range]));
+/// Whether a body mentions this handle.
+pub fn names(body: &str, handle: &Handle) -> bool {
+    find(body).iter().any(|mention| mention.handle == *handle)
+}
+
+/// Formats text as a markdown quote that mentions nobody.
+pub fn quote(original: &str) -> String {
+    let mut escaped = text::inert(original).replace(END_MARKER, ESCAPED_END_MARKER);
+    // Going backwards keeps the earlier ranges valid.
+    for Mention { range, .. } in find(&escaped).into_iter().rev() {
+        let as_code = format!("`{}`", &escaped[range.clone()]);
+        escaped.replace_range(range, &as_code);
     }
-    let mut quoted = format!("> {}", text.replace('\n', "\n> "));
+
+    let mut quoted = format!("> {}", escaped.replace('\n', "\n> "));
     if quoted.len() > MAX_QUOTED_BYTES {
         quoted.truncate(quoted.floor_char_boundary(MAX_QUOTED_BYTES));
         quoted += "…";
@@ -45,45 +53,60 @@ pub fn quote(text: &str) -> String {
     }
 }
 
-/// Sorts the candidates into mentions, and those that stand in code.
-fn sort(body: &str) -> (Vec<Mention>, Vec<Mention>) {
-    let mut all = candidates(body);
-    if all.is_empty() {
-        return (Vec::new(), Vec::new());
+#[derive(Default)]
+struct ClassifiedMentions {
+    in_prose: Vec<Mention>,
+    in_code: Vec<Mention>,
+}
+
+fn classify(body: &str) -> ClassifiedMentions {
+    let mut classified = ClassifiedMentions::default();
+    let candidates = candidates(body);
+    // Most bodies have no candidate, and so need not be parsed as markdown.
+    if candidates.is_empty() {
+        return classified;
     }
+
     let masks = Masks::of(body);
-    let covers = |ranges: &[Range<usize>], mention: &Mention| {
-        ranges
-            .iter()
-            .any(|range| range.contains(&mention.range.start))
-    };
-    all.retain(|mention| !covers(&masks.links, mention));
-    all.into_iter().partition(|mention| {
-        !covers(&masks.code, mention)
-            && (!covers(&masks.indented, mention) || opens_line(body, mention))
-    })
+    for mention in candidates {
+        if is_inside(&masks.links, &mention) {
+            continue;
+        }
+        let is_code = is_inside(&masks.code, &mention)
+            || (is_inside(&masks.indented, &mention) && !opens_line(body, &mention));
+        if is_code {
+            classified.in_code.push(mention);
+        } else {
+            classified.in_prose.push(mention);
+        }
+    }
+    classified
 }
 
-/// Whether a mention starts its line and is followed by words, which a decorator is not.
-fn opens_line(body: &str, Mention { range, .. }: &Mention) -> bool {
-    let before = body[..range.start].rsplit('\n').next().unwrap_or_default();
-    let is_address = |word: &str| word.starts_with('@');
-    before.split_whitespace().all(is_address)
-        && body[range.end..]
-            .chars()
-            .next()
-            .is_none_or(|c| c.is_whitespace() || ":,".contains(c))
+fn is_inside(ranges: &[Range<usize>], mention: &Mention) -> bool {
+    let start = mention.range.start;
+    ranges.iter().any(|range| range.contains(&start))
 }
 
-pub fn names(body: &str, handle: &Handle) -> bool {
-    find(body).iter().any(|mention| mention.handle == *handle)
+/// Whether a mention starts its line as an address does, and unlike a decorator such as `@x.setter`.
+fn opens_line(body: &str, mention: &Mention) -> bool {
+    let before = &body[..mention.range.start];
+    let line_start = before.rsplit('\n').next().unwrap_or_default();
+    let follows_only_mentions = line_start
+        .split_whitespace()
+        .all(|word| word.starts_with('@'));
+
+    let next = body[mention.range.end..].chars().next();
+    follows_only_mentions && next.is_none_or(|c| c.is_whitespace() || ":,".contains(c))
 }
 
+/// Finds each `@handle` that is outside words and bare URLs. This ignores markdown's code and links.
 fn candidates(body: &str) -> Vec<Mention> {
     let mut mentions = Vec::new();
     if !body.contains('@') {
         return mentions;
     }
+
     let mut in_url = false;
     let mut in_word = false;
     let mut has_emphasis = false;
@@ -95,26 +118,31 @@ fn candidates(body: &str) -> Vec<Mention> {
             rest.starts_with("www.")
         };
         in_url = starts_url || (in_url && continues_url(c));
+
         if c == '@' && !in_word && !in_url {
-            let name = &rest[1..];
-            let mut len = name
-                .find(|c| !Handle::is_inner_char(c))
-                .unwrap_or(name.len());
+            let mut name = leading_name(&rest[1..]);
             // In `_@beta_` the underscores are emphasis, and no part of the handle.
             if has_emphasis {
-                len = name[..len].trim_end_matches('_').len();
+                name = name.trim_end_matches('_');
             }
-            if let Ok(handle) = name[..len].parse() {
-                mentions.push(Mention {
-                    handle,
-                    range: at..at + 1 + len,
-                });
+            if let Ok(handle) = name.parse() {
+                let range = at..at + 1 + name.len();
+                mentions.push(Mention { handle, range });
             }
         }
+
         has_emphasis |= c == '_' && !in_word;
         in_word = c.is_ascii_alphanumeric() || (in_word && c == '_');
     }
     mentions
+}
+
+/// The start of `text`, up to the first character that no handle can have.
+fn leading_name(text: &str) -> &str {
+    match text.find(|c| !Handle::is_inner_char(c)) {
+        Some(end) => &text[..end],
+        None => text,
+    }
 }
 
 fn continues_url(c: char) -> bool {
@@ -140,6 +168,8 @@ impl Masks {
             links,
             ..Self::default()
         };
+
+        // A link's destination lies between the end of its label and the end of the link.
         let mut label_end = 0;
         for (event, range) in events {
             match event {

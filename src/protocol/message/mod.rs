@@ -8,23 +8,25 @@ pub mod mention;
 pub mod preamble;
 pub mod receipt;
 
-use jiff::Timestamp;
 use std::fmt;
 use std::str::FromStr;
 
+use jiff::Timestamp;
 use jiff::civil::DateTime;
 use serde::{Deserialize, Serialize};
 
 use super::{Body, ChannelName, Handle, MessageId, text, time};
 use crate::{Error, Result};
 
-/// Who a block says wrote it. Outside writers need not use a valid handle.
+const MAX_AUTHOR_CHARS: usize = 64;
+
+/// The name in a block's author line. Other programs may write one that is not a valid handle.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(from = "String")]
 pub struct Author(String);
 
 impl Author {
-    /// The asker of the wake-ups that a task board makes. No member can have this name.
+    /// The author that is recorded for a task board's prompts. No member can have this name.
     pub fn board() -> Self {
         Self("the task board".into())
     }
@@ -46,32 +48,32 @@ impl Author {
         self.is(&Handle::desk())
     }
 
-    /// Whether its messages count among the operator's unread ones.
+    /// Whether this author's messages count among the operator's unread ones.
     pub fn is_news(&self) -> bool {
         !self.is(&Handle::human()) && !self.is_desk()
     }
 
     /// Returns the name as one word, so that it cannot add instructions to a prompt.
     pub fn as_word(&self) -> String {
-        let keep = |c: char| {
+        let word_char = |c: char| {
             if c.is_alphanumeric() || Handle::is_inner_char(c) {
                 c
             } else {
                 '_'
             }
         };
-        self.0.chars().take(64).map(keep).collect()
+        self.0.chars().take(MAX_AUTHOR_CHARS).map(word_char).collect()
     }
 }
 
 impl From<String> for Author {
     fn from(name: String) -> Self {
-        let plain = name.len() <= 64 && name.chars().all(Handle::is_inner_char);
-        Self(if plain {
-            name
+        let is_plain = name.len() <= MAX_AUTHOR_CHARS && name.chars().all(Handle::is_inner_char);
+        if is_plain {
+            Self(name)
         } else {
-            text::excerpt(&name, 64)
-        })
+            Self(text::excerpt(&name, MAX_AUTHOR_CHARS))
+        }
     }
 }
 
@@ -87,14 +89,14 @@ impl fmt::Display for Author {
     }
 }
 
-/// A finalised block.
+/// A message, as read from a complete block.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Message {
     pub id: MessageId,
     pub author: Author,
-    /// The time as it is written, in the writer's zone. No rule may compare it.
+    /// The time as it is written, in the writer's zone. Zones differ, so never compare these.
     pub timestamp: String,
-    /// That time as an instant, if it is one. Within a file, only position gives the order.
+    /// That time as an instant, if it can be parsed. Within a file, only position gives the order.
     #[serde(default)]
     pub at: Option<Timestamp>,
     pub body: String,
@@ -103,42 +105,39 @@ pub struct Message {
 impl Message {
     /// `now` is an instant, and the writer's local time then.
     pub fn new(id: MessageId, author: &Handle, now: (Timestamp, DateTime), body: &Body) -> Self {
-        let timestamp = time::stamp(now.1);
-        let at = Some(now.0);
+        let (instant, local_time) = now;
         Self {
             id,
             author: author.into(),
-            timestamp,
-            at,
+            timestamp: time::stamp(local_time),
+            at: Some(instant),
             body: body.to_string(),
         }
     }
 
-    /// Whether a member calls the operator in it. What a note calls for is listed in its own right.
+    /// Whether a member mentions the operator in this message. desk's notes do not count, since the
+    /// inbox lists their causes separately.
     pub fn calls_operator(&self) -> bool {
         self.author.is_news() && mention::names(&self.body, &Handle::human())
     }
 
-    /// Whether it mentions a member. A note names many in passing, and is only for one that it starts with.
+    /// Whether the message mentions a member. A note by desk names many members in passing, so only
+    /// its first word counts.
     pub fn is_for(&self, member: &Handle) -> bool {
-        let first_word = || self.body.split(' ').next().unwrap_or_default();
-        mention::names(
-            if self.author.is_desk() {
-                first_word()
-            } else {
-                &self.body
-            },
-            member,
-        )
+        if self.author.is_desk() {
+            let first_word = self.body.split(' ').next().unwrap_or_default();
+            return mention::names(first_word, member);
+        }
+        mention::names(&self.body, member)
     }
 
-    /// Whether it is known to have been written before `limit`.
+    /// Whether the message is known to have been written before `limit`.
     pub fn is_before(&self, limit: Timestamp) -> bool {
         self.at.is_some_and(|at| at < limit)
     }
 }
 
-/// Which of a channel's conversation files.
+/// The name of a conversation's file in its channel's folder.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub enum FileName {
@@ -175,16 +174,17 @@ impl FromStr for FileName {
     type Err = Error;
 
     fn from_str(name: &str) -> Result<Self> {
-        match name
-            .strip_prefix("thread-")
-            .and_then(|rest| rest.strip_suffix(".md"))
-        {
-            Some(parent) => parent.parse().map(Self::Thread),
-            None if name == "root.md" => Ok(Self::Root),
-            None => Err(Error::refused(
-                "a conversation file is root.md or thread-ID.md",
-            )),
+        if name == "root.md" {
+            return Ok(Self::Root);
         }
+        if let Some(rest) = name.strip_prefix("thread-")
+            && let Some(parent) = rest.strip_suffix(".md")
+        {
+            return Ok(Self::Thread(parent.parse()?));
+        }
+        Err(Error::refused(
+            "a conversation file is root.md or thread-ID.md",
+        ))
     }
 }
 
@@ -224,11 +224,10 @@ impl Conversation {
 
     pub fn no_such_message(&self, id: &MessageId) -> Error {
         let channel = &self.channel;
-        let parent = self
-            .file
-            .parent()
-            .map(|parent| format!(" {parent}"))
-            .unwrap_or_default();
+        let parent = match self.file.parent() {
+            Some(parent) => format!(" {parent}"),
+            None => String::new(),
+        };
         Error::not_found(format!("there is no message {id} in {self}")).hint(format!(
             "see the newest ones: desk channels read {channel}{parent} --last 20"
         ))
@@ -244,7 +243,7 @@ impl fmt::Display for Conversation {
     }
 }
 
-/// Where a message stands in its channel.
+/// Identifies a message within its channel.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Place {
     pub file: FileName,
@@ -282,7 +281,7 @@ impl fmt::Display for ReactionKind {
     }
 }
 
-/// A message with its place: the public JSON form.
+/// A message with its conversation and its count of replies. This is the public JSON form.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Entry {
     #[serde(flatten)]
@@ -291,7 +290,7 @@ pub struct Entry {
     pub message: Message,
     pub thread: Option<MessageId>,
     pub replies: u64,
-    /// Its author is waiting, right now, for replies in its thread.
+    /// The author is waiting, right now, for replies in the message's thread.
     #[serde(
         default,
         rename = "awaitsReply",

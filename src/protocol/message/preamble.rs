@@ -1,4 +1,4 @@
-//! What stands in a conversation file before its first block.
+//! Reads and writes the heading and the quote that a conversation file has before its first block.
 
 use std::ops::Range;
 
@@ -8,6 +8,7 @@ use crate::protocol::{Author, ChannelName, Line, Message, MessageId};
 /// The preamble is looked for in this many bytes at the start of a file.
 pub const MAX_BYTES: u64 = 8 * 1024;
 
+const BOM: &[u8] = "\u{feff}".as_bytes();
 const QUOTED_LINES: usize = 6;
 const ORIGIN: &str = "> Original message by **@";
 
@@ -22,7 +23,7 @@ pub fn thread(channel: &ChannelName, parent: &Message) -> String {
     let quote: String = body
         .split('\n')
         .take(QUOTED_LINES)
-        .flat_map(|l| ["> ", l, "\n"])
+        .flat_map(|line| ["> ", line, "\n"])
         .collect();
     format!(
         "# Thread: {id}\n\n{ORIGIN}{author}** in [#{channel} root](root.md):\n{quote}\n## Messages\n"
@@ -42,10 +43,7 @@ fn first_quote(head: &[u8]) -> Option<Range<usize>> {
             break;
         }
         if line.starts_with(b">") {
-            let len = line
-                .iter()
-                .position(|b| b"\r\n".contains(b))
-                .unwrap_or(line.len());
+            let len = memchr::memchr2(b'\r', b'\n', line).unwrap_or(line.len());
             return Some(start..start + len);
         }
         start += line.len();
@@ -58,25 +56,23 @@ pub fn goal(head: &[u8]) -> Line {
     Line::lossy(&String::from_utf8_lossy(quote.unwrap_or_default()))
 }
 
-/// The bytes to replace, and with what, to give root.md this goal.
+/// Returns the edit that gives `root.md` this goal: the bytes to replace, and their replacement.
 pub fn set_goal(head: &[u8], goal: &Line) -> (Range<usize>, String) {
     if let Some(line) = first_quote(head) {
         return (line, format!("> {goal}"));
     }
-    let bom = if head.starts_with("\u{feff}".as_bytes()) {
-        3
-    } else {
-        0
-    };
-    let title = head[bom..]
-        .starts_with(b"# ")
-        .then(|| memchr::memchr(b'\n', head))
-        .flatten();
-    let at = title.map_or(bom, |end| end + 1);
+
+    // The goal goes below the title, or at the top if there is no title.
+    let mut at = if head.starts_with(BOM) { BOM.len() } else { 0 };
+    if head[at..].starts_with(b"# ")
+        && let Some(title_end) = memchr::memchr(b'\n', head)
+    {
+        at = title_end + 1;
+    }
     (at..at, format!("\n> {goal}\n\n"))
 }
 
-/// Who wrote the message that a thread file hangs from.
+/// The author of the message that a thread replies to, as the thread's preamble names it.
 pub fn parent_author(head: &[u8]) -> Option<Author> {
     let line = String::from_utf8_lossy(&head[first_quote(head)?]);
     let (name, _) = line.strip_prefix(ORIGIN)?.split_once("**")?;

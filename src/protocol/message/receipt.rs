@@ -14,9 +14,9 @@ pub enum ReceiptState {
     Delivered,
     Read,
     Answered,
-    /// Nothing more will happen unless its recipient reads the channel.
+    /// Nothing more will happen unless the recipient reads the channel.
     Unsent,
-    /// Neither the queue nor the event ring has it any longer.
+    /// Neither the queue nor the log of recent events has the message any longer.
     Unknown,
 }
 

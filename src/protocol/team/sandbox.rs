@@ -39,7 +39,7 @@ pub enum Confinement {
     Process,
 }
 
-/// A host, or `*.` and a domain. With no port, it stands for the web's two.
+/// A host, or `*.` and a domain. With no port, it allows ports 80 and 443.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct HostPattern {
@@ -59,7 +59,7 @@ impl HostPattern {
         };
         let has_port = match self.port {
             Some(_) => self.port == wanted.port,
-            None => wanted.is_on_the_web(),
+            None => wanted.has_web_port(),
         };
         has_name && has_port
     }
@@ -68,7 +68,7 @@ impl HostPattern {
     #[must_use]
     pub fn as_entry(&self) -> Self {
         let mut entry = self.clone();
-        if self.is_on_the_web() && !self.is_localhost() {
+        if self.has_web_port() && !self.is_localhost() {
             entry.port = None;
         }
         entry
@@ -91,13 +91,13 @@ impl HostPattern {
         matches!(self.name.as_str(), "localhost" | "127.0.0.1" | "[::1]")
     }
 
-    fn is_on_the_web(&self) -> bool {
+    fn has_web_port(&self) -> bool {
         self.port.is_none_or(|port| WEB_PORTS.contains(&port))
     }
 }
 
 fn is_host_name(name: &str) -> bool {
-    if let Some(address) = name.strip_prefix('[').and_then(|it| it.strip_suffix(']')) {
+    if let Some(address) = name.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')) {
         return address.parse::<std::net::Ipv6Addr>().is_ok();
     }
     let is_label = |label: &str| {
@@ -123,6 +123,7 @@ impl FromStr for HostPattern {
             ))
         };
         let (name, port) = match given.rsplit_once(':') {
+            // The colons inside `[::1]` start no port.
             Some((name, port)) if !given.ends_with(']') => {
                 let port: std::num::NonZeroU16 = port.parse().map_err(|_| refusal())?;
                 (name, Some(port.get()))
@@ -188,6 +189,7 @@ impl Network {
     }
 }
 
+/// The form that [`Network`] has in the file.
 #[derive(Serialize, Deserialize)]
 #[serde(untagged, expecting = "expected true, false or a list of hosts")]
 enum NetworkKey {
