@@ -3,7 +3,8 @@
 use std::path::PathBuf;
 
 use super::choices::{self, Choices};
-use super::{change, create, providers};
+use super::create::{self, Naming};
+use super::{change, providers};
 use crate::error::Kind;
 use crate::ops::context::Context;
 use crate::ops::operation::Operation;
@@ -19,9 +20,10 @@ const ASSISTANT_ROLE: &str = "You are Ta. Besides your usual tools you have the 
     goal into tasks instead, wait for them, and report their summaries. Split only what is independent, or order it \
     with after. Reuse agents and channels that fit.";
 
-/// Ta itself, in a new conversation in the current folder unless it is to go on with the last.
+/// Returns Ta itself, and creates it if it is missing.
 pub struct OpenAssistant {
     pub provider: Option<ProviderName>,
+    /// Continue the last conversation. Otherwise a new one starts in the current folder.
     pub goes_on: bool,
 }
 
@@ -29,18 +31,19 @@ impl Operation for OpenAssistant {
     type Reply = NamedAgent;
 
     fn needs_operator(&self, cx: &Context<'_>) -> Result<Option<&'static str>> {
-        let Some(ta) = cx
-            .home
-            .session(&SessionName::assistant())?
-            .and_then(Session::into_agent)
-        else {
+        let session = cx.home.session(&SessionName::assistant())?;
+        let Some(ta) = session.and_then(Session::into_agent) else {
             return Ok(None);
         };
-        let moves = !self.goes_on && find::folder(".".as_ref())? != ta.dir;
-        let gains = (moves && choices::is_privileged(cx.home, &ta.agent)?)
-            || choices::widens_policy(cx.home, &ta.agent, self.provider.as_ref());
-        Ok(gains
-            .then_some("Ta cannot be given wider permissions, or take its own to another folder,"))
+
+        let changes_folder = !self.goes_on && find::folder(".".as_ref())? != ta.dir;
+        let moves_privileges = changes_folder && choices::is_privileged(cx.home, &ta.agent)?;
+        if moves_privileges || choices::widens_policy(cx.home, &ta.agent, self.provider.as_ref()) {
+            return Ok(Some(
+                "Ta cannot be given wider permissions, or take its own to another folder,",
+            ));
+        }
+        Ok(None)
     }
 
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
@@ -51,13 +54,7 @@ impl Operation for OpenAssistant {
             ..Choices::default()
         };
         if cx.home.session(&name)?.is_none() {
-            return create::create_with(
-                cx.home,
-                create::Naming::Assistant,
-                ".".into(),
-                &choices,
-                |_| Ok(()),
-            );
+            return create::create(cx.home, Naming::Assistant, ".".into(), &choices);
         }
         change::change(cx.home, &name, |named| {
             if !self.goes_on {
@@ -69,7 +66,7 @@ impl Operation for OpenAssistant {
     }
 }
 
-/// The most that agents created by a tool may have.
+/// The limits on agents that a model creates: the folder that they stay in, and their widest policy.
 #[derive(Clone, Debug)]
 pub struct AgentLimits {
     pub dir: PathBuf,
@@ -80,7 +77,7 @@ pub struct AgentLimits {
 pub struct Recruit {
     pub bounds: AgentLimits,
     pub name: Option<SessionName>,
-    /// Relative to the folder of the bounds.
+    /// The folder, relative to `bounds.dir`.
     pub dir: Option<PathBuf>,
     pub choices: Choices,
 }
@@ -100,25 +97,16 @@ impl Operation for Recruit {
             return Err(Error::new(Kind::Forbidden, message)
                 .hint("the operator can choose any: ta agent create --dir DIR"));
         }
-        let provider = self
-            .choices
-            .provider
-            .clone()
-            .map_or_else(|| providers::default(cx.home), Ok)?;
-        let permissions = providers::require(cx.home, &provider)?
-            .permissions
-            .max(self.bounds.permissions);
+
+        let provider = providers::chosen_or_default(cx.home, self.choices.provider.as_ref())?;
+        let providers_policy = providers::require(cx.home, &provider)?.permissions;
+        // The greater policy is the stricter one.
+        let permissions = providers_policy.max(self.bounds.permissions);
         let choices = Choices {
             provider: Some(provider),
             permissions: Some(permissions),
             ..self.choices
         };
-        create::create_with(
-            cx.home,
-            create::Naming::Chosen(self.name),
-            dir,
-            &choices,
-            |_| Ok(()),
-        )
+        create::create(cx.home, Naming::Chosen(self.name), dir, &choices)
     }
 }

@@ -15,23 +15,27 @@ use crate::protocol::{NamedAgent, SessionName};
 use crate::store::{EngineFiles, Ledger};
 use crate::{Error, Result};
 
+/// Changes an agent's record under the lock on sessions, and returns the result.
 pub(crate) fn change(
     home: &Home,
     name: &SessionName,
     apply: impl FnOnce(&mut NamedAgent) -> Result<()>,
 ) -> Result<NamedAgent> {
+    // An unknown name fails before anything is locked.
     show::require(home, name)?;
     let _lock = home.lock_sessions()?;
     let mut named = show::require(home, name)?;
-    let dir = named.dir.clone();
+    let old_dir = named.dir.clone();
     apply(&mut named)?;
     // Trust was given to a folder, so it does not follow the agent to another.
-    named.agent.trusted &= named.dir == dir;
+    if named.dir != old_dir {
+        named.agent.trusted = false;
+    }
     home.save_session(&named.clone().into())?;
     Ok(named)
 }
 
-/// The change takes effect with the agent's next turn.
+/// Changes an agent's settings, which take effect with its next turn.
 pub struct SetAgent {
     pub name: SessionName,
     pub choices: Choices,
@@ -42,11 +46,11 @@ impl Operation for SetAgent {
 
     fn needs_operator(&self, cx: &Context<'_>) -> Result<Option<&'static str>> {
         let agent = show::require(cx.home, &self.name)?.agent;
+        if let Some(refusal) = self.choices.needs_operator() {
+            return Ok(Some(refusal));
+        }
         let widens = choices::widens_policy(cx.home, &agent, self.choices.provider.as_ref());
-        Ok(self
-            .choices
-            .needs_operator()
-            .or(widens.then_some("an agent's policy cannot be widened")))
+        Ok(widens.then_some("an agent's policy cannot be widened"))
     }
 
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
@@ -67,8 +71,8 @@ impl Operation for RestartAgent {
 
     fn needs_operator(&self, cx: &Context<'_>) -> Result<Option<&'static str>> {
         let agent = show::require(cx.home, &self.name)?.agent;
-        let carries_off = self.dir.is_some() && choices::is_privileged(cx.home, &agent)?;
-        Ok(carries_off
+        let moves_privileges = self.dir.is_some() && choices::is_privileged(cx.home, &agent)?;
+        Ok(moves_privileges
             .then_some("an agent with permissions or variables of its own cannot be moved"))
     }
 
@@ -76,7 +80,9 @@ impl Operation for RestartAgent {
         let dir = self.dir.map(|dir| find::folder(&dir)).transpose()?;
         let named = change(cx.home, &self.name, |named| {
             named.agent.conversation = named.agent.conversation.saturating_add(1);
-            named.dir = dir.unwrap_or(named.dir.clone());
+            if let Some(dir) = dir {
+ named.dir = dir;
+}
             Ok(())
         })?;
         stop::stop(cx.home, &named)?;
@@ -84,7 +90,7 @@ impl Operation for RestartAgent {
     }
 }
 
-/// The agent's handle changes too, in each channel where it came from the name.
+/// Renames an agent. Its handle changes too, in each channel where that was derived from the name.
 pub struct RenameAgent {
     pub name: SessionName,
     pub new: SessionName,
@@ -96,41 +102,32 @@ impl Operation for RenameAgent {
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
         let Self { name, new } = &self;
         let home = cx.home;
-        create::check_name(home, new, Some(&show::require(home, name)?.name))?;
+        // The names are checked before the lock is taken, and again under it.
+        let named = show::require(home, name)?;
+        create::check_name(home, new, Some(&named.name))?;
         let _lock = home.lock_sessions()?;
         let named = show::require(home, name)?;
         create::check_name(home, new, Some(&named.name))?;
+
         let files = EngineFiles::new(home.clone());
         let ledger = Ledger::open(home)?;
-        if files
+        let has_jobs = files
             .queues(&ledger)?
             .iter()
-            .any(|queue| queue.session == named.name && !queue.records.is_empty())
-        {
-            return Err(
-                Error::refused(format!("{name} has jobs under that name")).hint(format!(
-                    "wait for them, or drop them: desk engine drop {}",
-                    shell_word(named.name.as_str())
-                )),
-            );
+            .any(|queue| queue.session == named.name && !queue.records.is_empty());
+        if has_jobs {
+            let word = shell_word(named.name.as_str());
+            return Err(Error::refused(format!("{name} has jobs under that name"))
+                .hint(format!("wait for them, or drop them: desk engine drop {word}")));
         }
-        let pause = files
-            .pauses()?
-            .into_iter()
-            .find(|pause| pause.session_id == named.name);
-        if let Some(pause) = pause.clone() {
-            files.set_pause(
-                new,
-                Some(Pause {
-                    session_id: new.clone(),
-                    ..pause
-                }),
-            )?;
-        }
+
+        // A pause is copied before the rename and removed after it, so a crash cannot lift it.
+        let was_paused = copy_pause(&files, &named.name, new)?;
         home.rename_session(&named.name, new)?;
-        if pause.is_some() && named.name != *new {
+        if was_paused && named.name != *new {
             files.set_pause(&named.name, None)?;
         }
+
         ledger.rename_session(&named.name, new)?;
         let renamed = NamedAgent {
             name: new.clone(),
@@ -142,4 +139,18 @@ impl Operation for RenameAgent {
         }
         Ok(renamed)
     }
+}
+
+/// Pauses `to` in the same way as `from`. Returns false if `from` is not paused.
+fn copy_pause(files: &EngineFiles, from: &SessionName, to: &SessionName) -> Result<bool> {
+    let pauses = files.pauses()?;
+    let Some(pause) = pauses.into_iter().find(|pause| pause.session_id == *from) else {
+        return Ok(false);
+    };
+    let copy = Pause {
+        session_id: to.clone(),
+        ..pause
+    };
+    files.set_pause(to, Some(copy))?;
+    Ok(true)
 }

@@ -10,7 +10,7 @@ use crate::Result;
 use crate::protocol::NamedAgent;
 use crate::store::{Content, Transcript};
 
-/// After this long, a diff is still right, but may not be the shortest.
+/// The time limit for one diff. A diff that reaches it is still correct, but may not be the shortest.
 const DIFF_DEADLINE: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -36,12 +36,8 @@ pub fn changes(
     mut visit: impl FnMut(FileChange) -> Result<()>,
 ) -> Result<()> {
     transcript.edits(|path, before, now| {
-        let status = match (&before, &now) {
-            (Content::Unreadable, Content::Unreadable) if !path.is_dir() => Alteration::Modified,
-            _ if before == now => return Ok(()),
-            (Content::Absent, _) => Alteration::Added,
-            (_, Content::Absent) => Alteration::Deleted,
-            _ => Alteration::Modified,
+        let Some(status) = status_of(path, &before, &now) else {
+            return Ok(());
         };
         let diff = diff(path.strip_prefix(&named.dir).unwrap_or(path), &before, &now);
         visit(FileChange {
@@ -52,23 +48,35 @@ pub fn changes(
     })
 }
 
-fn diff(path: &Path, before: &Content, now: &Content) -> String {
-    let side = |prefix: &str, content: &Content| match content {
-        Content::Absent => "/dev/null".to_owned(),
-        _ => format!(
-            "{prefix}/{}",
-            path.display().to_string().trim_start_matches('/')
-        ),
-    };
-    let old_name = side("a", before);
-    let new_name = side("b", now);
-    match (before.text(), now.text()) {
-        (Some(old), Some(new)) => {
-            let diff = TextDiff::configure()
-                .timeout(DIFF_DEADLINE)
-                .diff_lines(old, new);
-            format!("--- {old_name}\n+++ {new_name}\n{}", diff.unified_diff())
-        }
-        _ => format!("Files {old_name} and {new_name} are binary or too large to compare\n"),
+/// Returns `None` if the file has not changed.
+fn status_of(path: &Path, before: &Content, now: &Content) -> Option<Alteration> {
+    match (before, now) {
+        // Two versions that cannot be compared are assumed to differ.
+        (Content::Unreadable, Content::Unreadable) if !path.is_dir() => Some(Alteration::Modified),
+        _ if before == now => None,
+        (Content::Absent, _) => Some(Alteration::Added),
+        (_, Content::Absent) => Some(Alteration::Deleted),
+        _ => Some(Alteration::Modified),
     }
+}
+
+fn diff(path: &Path, before: &Content, now: &Content) -> String {
+    let old_name = name_in_diff("a", path, before);
+    let new_name = name_in_diff("b", path, now);
+    let (Some(old), Some(new)) = (before.text(), now.text()) else {
+        return format!("Files {old_name} and {new_name} are binary or too large to compare\n");
+    };
+
+    let diff = TextDiff::configure()
+        .timeout(DIFF_DEADLINE)
+        .diff_lines(old, new);
+    format!("--- {old_name}\n+++ {new_name}\n{}", diff.unified_diff())
+}
+
+fn name_in_diff(prefix: &str, path: &Path, content: &Content) -> String {
+    if *content == Content::Absent {
+        return "/dev/null".into();
+    }
+    let path = path.to_string_lossy();
+    format!("{prefix}/{}", path.trim_start_matches('/'))
 }

@@ -12,7 +12,8 @@ use crate::protocol::text::shell_word;
 use crate::store::read_env_file;
 use crate::{Error, Result};
 
-/// What to choose or change. `Some(None)` goes back to the provider's default.
+/// Changes to an agent's settings. `None` leaves a setting alone, and `Some(None)` restores the
+/// provider's default.
 #[derive(Clone, Debug, Default)]
 pub struct Choices {
     pub provider: Option<ProviderName>,
@@ -35,29 +36,36 @@ impl Choices {
         if let Some(provider) = &self.provider {
             providers::require(home, provider)?;
             // One provider's model means nothing to another.
-            agent.model.take_if(|_| agent.provider != *provider);
+            if agent.provider != *provider {
+                agent.model = None;
+            }
             agent.provider = provider.clone();
         }
-        agent.model = self.model.clone().unwrap_or(agent.model.take());
+        if let Some(model) = &self.model {
+            agent.model = model.clone();
+        }
+        if let Some(role) = &self.role {
+            agent.role = role.clone();
+        }
+        if let Some(title) = &self.title {
+            agent.title = title.clone();
+        }
         agent.thinking = self.thinking.unwrap_or(agent.thinking);
         agent.permissions = self.permissions.or(agent.permissions);
-        agent.role = self.role.clone().unwrap_or(std::mem::take(&mut agent.role));
         agent.face = self.face.unwrap_or(agent.face);
-        agent.title = self
-            .title
-            .clone()
-            .unwrap_or(std::mem::take(&mut agent.title));
         agent.trusted = self.trusted.unwrap_or(agent.trusted);
+
         self.apply_rules(&mut agent.allow)?;
         self.apply_variables(home, agent)
     }
 
-    /// What a session cannot do, if they give the agent more than it had or change what it runs.
+    /// Returns the refusal for a session, if these choices could give the agent more permissions or
+    /// change what it runs.
     pub(crate) fn needs_operator(&self) -> Option<&'static str> {
         let widens = self.permissions.is_some()
             || self.trusted == Some(true)
             || self.env_file.is_some()
-            || !(self.allow.is_empty() && self.env.is_empty() && self.unset_env.is_empty());
+            || !self.allow.is_empty() || !self.env.is_empty() || !self.unset_env.is_empty();
         widens.then_some("trust, variables and permissions cannot be chosen")
     }
 
@@ -79,34 +87,47 @@ impl Choices {
     }
 
     fn apply_variables(&self, home: &Home, agent: &mut Agent) -> Result<()> {
-        if let Some(file) = &self.env_file {
-            let find = |file: &PathBuf| {
+        match &self.env_file {
+            Some(Some(file)) => {
+                // A file that cannot be read should fail now, and not in the agent's next turn.
                 read_env_file(file)?;
-                std::path::absolute(file).map_err(|cause| Error::io("find", file, cause))
-            };
-            agent.env_file = file.as_ref().map(find).transpose()?;
+                let absolute = std::path::absolute(file).map_err(|cause| Error::io("find", file, cause))?;
+                agent.env_file = Some(absolute);
+            }
+            Some(None) => agent.env_file = None,
+            None => {}
         }
+
         if self.env.is_empty() && self.unset_env.is_empty() {
             return Ok(());
         }
         let mut variables = home.variables(&agent.id)?;
         variables.retain(|name, _| !self.unset_env.contains(name));
-        variables.extend(
-            self.env
-                .iter()
-                .map(|it| (it.name.clone(), it.value.clone())),
-        );
+        for variable in &self.env {
+            variables.insert(variable.name.clone(), variable.value.clone());
+        }
         home.save_variables(&agent.id, variables)
     }
 }
 
-/// The policy that an agent's requests are answered by.
+/// The agent's own policy, or else its provider's.
 pub(crate) fn policy(home: &Home, agent: &Agent) -> Policy {
-    let inherited = || Some(providers::require(home, &agent.provider).ok()?.permissions);
-    agent.permissions.or_else(inherited).unwrap_or_default()
+    policy_with(home, agent, &agent.provider)
 }
 
-/// Whether the operator has given the agent something that a session must not copy or carry off.
+/// The policy that an agent would have with this provider.
+fn policy_with(home: &Home, agent: &Agent, provider: &ProviderName) -> Policy {
+    if let Some(own) = agent.permissions {
+        return own;
+    }
+    match providers::require(home, provider) {
+        Ok(provider) => provider.permissions,
+        Err(_) => Policy::default(),
+    }
+}
+
+/// Whether the operator has given the agent something that a session must not copy, or move to
+/// another folder.
 pub(crate) fn is_privileged(home: &Home, agent: &Agent) -> Result<bool> {
     Ok(policy(home, agent) == Policy::Allow
         || !agent.allow.is_empty()
@@ -116,9 +137,6 @@ pub(crate) fn is_privileged(home: &Home, agent: &Agent) -> Result<bool> {
 
 /// Whether another provider would bring the agent a wider policy from the settings.
 pub(crate) fn widens_policy(home: &Home, agent: &Agent, provider: Option<&ProviderName>) -> bool {
-    let with = |provider: &ProviderName| Agent {
-        provider: provider.clone(),
-        ..agent.clone()
-    };
-    provider.is_some_and(|provider| policy(home, &with(provider)) < policy(home, agent))
+    // The lesser policy is the wider one.
+    provider.is_some_and(|provider| policy_with(home, agent, provider) < policy(home, agent))
 }

@@ -19,37 +19,46 @@ const NAMES: [&str; 24] = [
     "umber", "violet", "willow", "yarrow",
 ];
 
-/// Agents and sessions share one namespace, and an agent's name must give it a handle.
+/// Checks a name for an agent, and returns the handle that it gives. Agents and sessions share one
+/// namespace. `own` is the agent's present name, which does not count as taken.
 pub(crate) fn check_name(
     home: &Home,
     name: &SessionName,
     own: Option<&SessionName>,
 ) -> Result<Handle> {
-    let handle = Handle::slug(name.as_str()).filter(|handle| {
-        !handle.is_reserved()
-            && *handle != Handle::ta()
-            && !name.resembles(&SessionName::assistant())
-    });
-    let handle = handle.ok_or_else(|| {
-        Error::refused(format!(
-            "{name} cannot be an agent's name: it is reserved, or gives no handle"
-        ))
-        .hint("start it with an ASCII letter; its --title may be in any script")
-    })?;
+    let handle = match Handle::slug(name.as_str()) {
+        Some(handle) if !is_reserved(name, &handle) => handle,
+        _ => {
+            let message = format!("{name} cannot be an agent's name: it is reserved, or gives no handle");
+            return Err(Error::refused(message)
+                .hint("start it with an ASCII letter; its --title may be in any script"));
+        }
+    };
     find::refuse_lookalike(home, name, true, own)?;
     Ok(handle)
 }
 
+fn is_reserved(name: &SessionName, handle: &Handle) -> bool {
+    handle.is_reserved() || *handle == Handle::ta() || name.resembles(&SessionName::assistant())
+}
+
+/// Picks the first free name of `alder`, `birch`, …, `alder-2`, `birch-2`, and so on.
 fn unused_name(home: &Home) -> Result<SessionName> {
     let taken = home.session_names()?;
-    let numbered = (2..).flat_map(|number| NAMES.map(|name| format!("{name}-{number}")));
-    let mut names = NAMES
-        .map(String::from)
-        .into_iter()
-        .chain(numbered)
-        .filter_map(|name| name.parse().ok());
-    let free = names.find(|name| !taken.iter().any(|taken| taken.resembles(name)));
-    free.ok_or_else(|| Error::failed("no name is free"))
+    let mut round = 1;
+    loop {
+        for word in NAMES {
+            let name: SessionName = if round == 1 {
+                word.parse()?
+            } else {
+                format!("{word}-{round}").parse()?
+            };
+            if !taken.iter().any(|taken| taken.resembles(&name)) {
+                return Ok(name);
+            }
+        }
+        round += 1;
+    }
 }
 
 pub(crate) enum Naming {
@@ -58,7 +67,11 @@ pub(crate) enum Naming {
     Assistant,
 }
 
-/// `prepare` runs before anyone can see the agent.
+pub(super) fn create(home: &Home, naming: Naming, dir: PathBuf, choices: &Choices) -> Result<NamedAgent> {
+    create_with(home, naming, dir, choices, |_| Ok(()))
+}
+
+/// Creates an agent. `prepare` runs before anyone else can see it.
 pub(crate) fn create_with(
     home: &Home,
     naming: Naming,
@@ -67,35 +80,31 @@ pub(crate) fn create_with(
     prepare: impl FnOnce(&NamedAgent) -> Result<()>,
 ) -> Result<NamedAgent> {
     let dir = find::folder(&dir)?;
-    let provider = choices
-        .provider
-        .clone()
-        .map_or_else(|| providers::default(home), Ok)?;
+    let provider = providers::chosen_or_default(home, choices.provider.as_ref())?;
     providers::require(home, &provider)?;
+
     let _lock = home.lock_sessions()?;
-    let (stem, name) = match naming {
-        Naming::Assistant => (Handle::ta(), SessionName::assistant()),
-        Naming::Chosen(name) => {
-            let name = name.map_or_else(|| unused_name(home), Ok)?;
-            (check_name(home, &name, None)?, name)
-        }
+    let name = match &naming {
+        Naming::Assistant => SessionName::assistant(),
+        Naming::Chosen(Some(name)) => name.clone(),
+        Naming::Chosen(None) => unused_name(home)?,
     };
-    let id = format!("{stem}-{}", &ids::hex(1)?[..8]).parse()?;
-    let worn: Vec<Face> = home
-        .agents()?
-        .iter()
-        .map(|named| named.agent.face)
-        .collect();
-    let face = Face::least_used(&worn);
-    let role = Role::default();
+    let handle = match naming {
+        Naming::Assistant => Handle::ta(),
+        Naming::Chosen(_) => check_name(home, &name, None)?,
+    };
+    let id = format!("{handle}-{}", &ids::hex(1)?[..8]).parse()?;
+    let others = home.agents()?;
+    let faces_in_use: Vec<Face> = others.iter().map(|other| other.agent.face).collect();
+
     let mut agent = Agent {
         id,
         provider,
         model: None,
         thinking: None,
         permissions: None,
-        role,
-        face,
+        role: Role::default(),
+        face: Face::least_used(&faces_in_use),
         title: Line::default(),
         conversation: 1,
         trusted: false,
@@ -103,6 +112,7 @@ pub(crate) fn create_with(
         env_file: None,
     };
     choices.apply(home, &mut agent)?;
+
     let named = NamedAgent { name, dir, agent };
     prepare(&named)?;
     home.save_session(&named.clone().into())?;
@@ -110,7 +120,7 @@ pub(crate) fn create_with(
 }
 
 pub struct CreateAgent {
-    /// With none, an unused one is picked.
+    /// With no name, an unused one is picked.
     pub name: Option<SessionName>,
     pub dir: PathBuf,
     pub choices: Choices,
@@ -124,12 +134,6 @@ impl Operation for CreateAgent {
     }
 
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
-        create_with(
-            cx.home,
-            Naming::Chosen(self.name),
-            self.dir,
-            &self.choices,
-            |_| Ok(()),
-        )
+        create(cx.home, Naming::Chosen(self.name), self.dir, &self.choices)
     }
 }

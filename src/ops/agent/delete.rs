@@ -9,7 +9,7 @@ use crate::ops::context::Context;
 use crate::ops::operation::Operation;
 use crate::protocol::{Channel, ChannelName, Handle, Member, NamedAgent, Routing, SessionName};
 
-/// The channels that would be deleted with an agent, because they have no other.
+/// Lists the channels that would be deleted with an agent, because they have no other agent.
 pub struct SoleChannels(pub SessionName);
 
 impl Operation for SoleChannels {
@@ -21,23 +21,24 @@ impl Operation for SoleChannels {
 }
 
 fn sole_channels(cx: &Context<'_>, named: &NamedAgent) -> Result<Vec<ChannelName>> {
-    let has_other = |channel: &Channel| {
-        let counts = |m: &Member| {
-            m.has_session()
-                || (m.is_agent()
-                    && channel.routing == Routing::Everyone
-                    && m.handle != Handle::ta())
-        };
-        channel
-            .members
-            .iter()
-            .any(|member| counts(member) && member.session.as_ref() != Some(&named.name))
-    };
-    Ok(members::channels_of(cx, &named.name)?
-        .into_iter()
-        .filter(|c| !has_other(c) && c.routing != Routing::Direct)
-        .map(|c| c.name)
-        .collect())
+    let mut names = Vec::new();
+    for channel in members::channels_of(cx, &named.name)? {
+        let has_other_agent = channel.members.iter().any(|member| {
+            member.session.as_ref() != Some(&named.name) && keeps_channel_in_use(&channel, member)
+        });
+        if !has_other_agent && channel.routing != Routing::Direct {
+            names.push(channel.name);
+        }
+    }
+    Ok(names)
+}
+
+/// A team needs a member with a session. In other channels a script counts too, but Ta does not.
+fn keeps_channel_in_use(channel: &Channel, member: &Member) -> bool {
+    if member.has_session() {
+        return true;
+    }
+    channel.routing == Routing::Everyone && member.is_agent() && member.handle != Handle::ta()
 }
 
 /// Takes an agent out of its channels, and deletes it. Its transcripts stay.
@@ -62,6 +63,7 @@ impl Operation for DeleteAgent {
         for channel in &destroyed {
             cx.call(DestroyChannel(channel.clone()))?;
         }
+
         for channel in members::channels_of(cx, &named.name)? {
             let member = channel.member_of_session(&named.name);
             let handles = member.iter().map(|member| member.handle.clone()).collect();
@@ -70,10 +72,12 @@ impl Operation for DeleteAgent {
                 handles,
             })?;
         }
+
         engine::forget_session(cx, &named.name)?;
         let lock = cx.home.lock_sessions()?;
         cx.home.retire(&show::require(cx.home, &named.name)?)?;
         drop(lock);
+
         stop::stop(cx.home, &named)?;
         Ok((named, destroyed))
     }

@@ -1,9 +1,11 @@
 //! Copying an agent with its conversation.
 
 use super::choices::{self, Choices};
-use super::{create, show};
+use super::create::{self, Naming};
+use super::show;
 use crate::ops::context::Context;
 use crate::ops::operation::Operation;
+use crate::protocol::agent::Agent;
 use crate::protocol::agent::turn::TurnStep;
 use crate::protocol::agent::variables::Variable;
 use crate::protocol::{NamedAgent, SessionName};
@@ -23,97 +25,116 @@ impl Operation for ForkAgent {
 
     fn needs_operator(&self, cx: &Context<'_>) -> Result<Option<&'static str>> {
         let mut agent = show::living_or_deleted(cx.home, &self.name)?.agent;
-        agent.provider = self.choices.provider.clone().unwrap_or(agent.provider);
+        if let Some(provider) = &self.choices.provider {
+            agent.provider = provider.clone();
+        }
         let copies_privileges = choices::is_privileged(cx.home, &agent)?;
-        let what = "an agent with permissions or variables of its own cannot be forked";
-        Ok(self
-            .choices
-            .needs_operator()
-            .or(copies_privileges.then_some(what)))
+
+        if let Some(refusal) = self.choices.needs_operator() {
+            return Ok(Some(refusal));
+        }
+        Ok(copies_privileges
+            .then_some("an agent with permissions or variables of its own cannot be forked"))
     }
 
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
-        fork(cx.home, self)
+        let home = cx.home;
+        let name = &self.name;
+        let NamedAgent { dir, agent, .. } = show::living_or_deleted(home, name)?;
+        let source = Transcript::find(home, &agent.id, agent.conversation)?;
+        let mut title = None;
+        let mut total = 0;
+        if let Some(source) = &source {
+            title = source.summary()?.title;
+            total = count_turns(source)?;
+        }
+
+        let turns = self.turn.unwrap_or(total);
+        if turns > total {
+            return Err(
+                Error::not_found(format!("{name} has had {total} turns, and no turn {turns}"))
+                    .hint(format!("see them: ta agent export {name}")),
+            );
+        }
+
+        let choices = inherit_settings(home, agent, self.choices)?;
+        create::create_with(home, Naming::Chosen(self.new), dir, &choices, |fork| {
+            let Some(source) = source else {
+                return Ok(());
+            };
+            let copy = Transcript::open(home, &fork.agent.id, 1)?;
+            copy_turns(&source, &copy, turns)?;
+            copy.save_summary(&Summary {
+                title,
+                turns,
+                ..Summary::default()
+            })
+        })
     }
 }
 
-fn fork(
-    home: &Home,
-    ForkAgent {
-        name,
-        new,
-        turn,
-        choices,
-    }: ForkAgent,
-) -> Result<NamedAgent> {
-    let NamedAgent { dir, agent, .. } = show::living_or_deleted(home, &name)?;
-    let source = Transcript::find(home, &agent.id, agent.conversation)?;
-    let summary = source
-        .as_ref()
-        .map(Transcript::summary)
-        .transpose()?
-        .unwrap_or_default();
-    // A turn that was killed has no result, and is in no summary.
-    let mut total = 0;
-    if let Some(source) = &source {
-        source.read(0, |recorded| {
-            total += u64::from(matches!(recorded.step, TurnStep::Prompt { .. }));
-            Ok(())
-        })?;
+/// Counts the prompts in a transcript. Its summary leaves out turns that were killed, since those
+/// have no result.
+fn count_turns(transcript: &Transcript) -> Result<u64> {
+    let mut count = 0;
+    transcript.read(0, |recorded| {
+        if matches!(recorded.step, TurnStep::Prompt { .. }) {
+            count += 1;
+        }
+        Ok(())
+    })?;
+    Ok(count)
+}
+
+fn copy_turns(from: &Transcript, to: &Transcript, count: u64) -> Result<()> {
+    let mut turn = 0;
+    from.read(0, |recorded| {
+        if matches!(recorded.step, TurnStep::Prompt { .. }) {
+            turn += 1;
+        }
+        if turn <= count {
+            to.append(&recorded)?;
+        }
+        Ok(())
+    })?;
+    Ok(())
+}
+
+/// Fills in what `choices` leaves open from the original's settings, except for its face and title.
+fn inherit_settings(home: &Home, original: Agent, choices: Choices) -> Result<Choices> {
+    let provider = choices.provider.unwrap_or(original.provider.clone());
+    // One provider's model means nothing to another.
+    let model = if provider == original.provider {
+        original.model
+    } else {
+        None
+    };
+
+    let mut allow = original.allow;
+    allow.retain(|rule| !choices.disallow.contains(rule));
+    allow.extend(choices.allow);
+
+    let mut env = Vec::new();
+    for (name, value) in home.variables(&original.id)? {
+        if !choices.unset_env.contains(&name) {
+            env.push(Variable { name, value });
+        }
     }
-    let turns = turn.unwrap_or(total);
-    if turns > total {
-        return Err(
-            Error::not_found(format!("{name} has had {total} turns, and no turn {turns}"))
-                .hint(format!("see them: ta agent export {name}")),
-        );
-    }
-    let keeps_provider = choices
-        .provider
-        .as_ref()
-        .is_none_or(|provider| *provider == agent.provider);
-    let kept_rules = agent
-        .allow
-        .into_iter()
-        .filter(|rule| !choices.disallow.contains(rule))
-        .collect();
-    let kept_variables = home.variables(&agent.id)?.into_iter();
-    let kept_variables = kept_variables
-        .filter(|(name, _)| !choices.unset_env.contains(name))
-        .map(|(name, value)| Variable { name, value });
-    let choices = Choices {
-        provider: choices.provider.or(Some(agent.provider)),
-        model: choices
-            .model
-            .or(Some(agent.model.filter(|_| keeps_provider))),
-        thinking: choices.thinking.or(Some(agent.thinking)),
-        permissions: choices.permissions.or(agent.permissions),
-        role: choices.role.or(Some(agent.role)),
+    env.extend(choices.env);
+
+    Ok(Choices {
+        provider: Some(provider),
+        model: choices.model.or(Some(model)),
+        thinking: choices.thinking.or(Some(original.thinking)),
+        permissions: choices.permissions.or(original.permissions),
+        role: choices.role.or(Some(original.role)),
         face: choices.face,
         title: choices.title,
-        trusted: choices.trusted.or(Some(agent.trusted)),
-        allow: [kept_rules, choices.allow].concat(),
+        trusted: choices.trusted.or(Some(original.trusted)),
+        allow,
         disallow: Vec::new(),
-        env: kept_variables.chain(choices.env).collect(),
+        env,
         unset_env: Vec::new(),
-        env_file: choices.env_file.or(Some(agent.env_file)),
-    };
-    create::create_with(home, create::Naming::Chosen(new), dir, &choices, |fork| {
-        let Some(source) = source else { return Ok(()) };
-        let copy = Transcript::open(home, &fork.agent.id, 1)?;
-        let mut begun = 0;
-        source.read(0, |recorded| {
-            begun += u64::from(matches!(recorded.step, TurnStep::Prompt { .. }));
-            if begun <= turns {
-                copy.append(&recorded)
-            } else {
-                Ok(())
-            }
-        })?;
-        copy.save_summary(&Summary {
-            title: summary.title,
-            turns,
-            ..Summary::default()
-        })
+        env_file: choices.env_file.or(Some(original.env_file)),
     })
 }

@@ -11,7 +11,7 @@ use crate::{Error, Result};
 /// Opens a conversation of an agent, even of a deleted one.
 pub struct OpenHistory {
     pub name: SessionName,
-    /// Counted from 1. By default, the latest.
+    /// The conversation's number, from 1. `None` means the latest.
     pub conversation: Option<u32>,
 }
 
@@ -38,41 +38,46 @@ impl Operation for OpenHistory {
 /// One conversation of an agent, for reading.
 pub struct History {
     pub named: NamedAgent,
-    /// `None` if nothing has been said in it.
+    /// There is no transcript until something has been said.
     transcript: Option<Transcript>,
 }
 
 impl History {
     pub fn title(&self) -> Result<Option<Line>> {
-        self.transcript
-            .as_ref()
-            .map_or(Ok(None), |transcript| Ok(transcript.summary()?.title))
+        match &self.transcript {
+ Some(transcript) => Ok(transcript.summary()?.title),
+ None => Ok(None),
+ }
     }
 
     /// The offset of the first step within the last `bytes` bytes.
     pub fn start_of_last(&self, bytes: u64) -> Result<u64> {
-        self.transcript
-            .as_ref()
-            .map_or(Ok(0), |transcript| transcript.start_of_last(bytes))
+        match &self.transcript {
+ Some(transcript) => transcript.start_of_last(bytes),
+ None => Ok(0),
+ }
     }
 
     /// Visits the recorded steps from `offset` on, and returns where they end.
     pub fn read(&self, offset: u64, visit: impl FnMut(Recorded) -> Result<()>) -> Result<u64> {
-        self.transcript
-            .as_ref()
-            .map_or(Ok(offset), |transcript| transcript.read(offset, visit))
+        match &self.transcript {
+ Some(transcript) => transcript.read(offset, visit),
+ None => Ok(offset),
+ }
     }
 
     /// Visits the steps of a turn under way that are not recorded yet.
     pub fn read_live(&self, visit: impl FnMut(Recorded) -> Result<()>) -> Result<()> {
-        self.transcript
-            .as_ref()
-            .map_or(Ok(()), |transcript| transcript.read_shown(visit))
+        match &self.transcript {
+ Some(transcript) => transcript.read_shown(visit),
+ None => Ok(()),
+ }
     }
 
     pub fn changes(&self, visit: impl FnMut(FileChange) -> Result<()>) -> Result<()> {
-        self.transcript.as_ref().map_or(Ok(()), |transcript| {
-            changes::changes(&self.named, transcript, visit)
-        })
+        match &self.transcript {
+ Some(transcript) => changes::changes(&self.named, transcript, visit),
+ None => Ok(()),
+ }
     }
 }

@@ -7,6 +7,7 @@ use crate::ops::operation::Operation;
 use crate::protocol::agent::PermitId;
 use crate::protocol::agent::rule::Rule;
 use crate::protocol::agent::turn::Permit;
+use crate::store::Home;
 use crate::{Error, Result};
 
 pub struct ListPermits;
@@ -23,11 +24,11 @@ impl Operation for ListPermits {
 pub enum PermitAnswer {
     Deny,
     Allow,
-    /// Also allows each later request of that agent that is the same.
+    /// Also allows the same request from that agent in future.
     Always,
 }
 
-/// Returns the request, and the rule that [`PermitAnswer::Always`] has added.
+/// Answers a request. Returns that request, and the rule that [`PermitAnswer::Always`] has added.
 pub struct AnswerPermit {
     pub id: PermitId,
     pub verdict: PermitAnswer,
@@ -37,41 +38,42 @@ impl Operation for AnswerPermit {
     type Reply = (Permit, Option<Rule>);
 
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
-        let not_waiting = || {
-            Error::not_found(format!(
-                "no request {} is waiting: it was answered, or has expired",
-                self.id
-            ))
-            .hint("see those that are: ta permit")
+        let permits = cx.home.permits()?;
+        let Some(permit) = permits.into_iter().find(|permit| permit.id == self.id) else {
+            return Err(not_waiting(&self.id));
         };
-        let permit = cx
-            .home
-            .permits()?
-            .into_iter()
-            .find(|permit| permit.id == self.id);
-        let permit = permit.ok_or_else(not_waiting)?;
-        let mut rule = None;
+
         // The rule is saved first, so that the agent's next request finds it.
+        let mut rule = None;
         if self.verdict == PermitAnswer::Always {
-            let allow = vec![
-                rule.insert(Rule::remembering(permit.kind, &permit.target)?)
-                    .clone(),
-            ];
-            let choices = Choices {
-                allow,
-                ..Choices::default()
-            };
-            change::change(cx.home, &permit.agent, |named| {
-                choices.apply(cx.home, &mut named.agent)
-            })?;
+            rule = Some(save_rule(cx.home, &permit)?);
         }
-        let was_waiting = cx
-            .home
-            .answer_permit(&self.id, self.verdict != PermitAnswer::Deny)?;
-        if was_waiting || rule.is_some() {
-            Ok((permit, rule))
-        } else {
-            Err(not_waiting())
+
+        let is_allowed = self.verdict != PermitAnswer::Deny;
+        let was_waiting = cx.home.answer_permit(&self.id, is_allowed)?;
+        if !was_waiting && rule.is_none() {
+            return Err(not_waiting(&self.id));
         }
+        Ok((permit, rule))
     }
+}
+
+/// Gives the agent a rule that allows this request from now on.
+fn save_rule(home: &Home, permit: &Permit) -> Result<Rule> {
+    let rule = Rule::remembering(permit.kind, &permit.target)?;
+    let choices = Choices {
+        allow: vec![rule.clone()],
+        ..Choices::default()
+    };
+    change::change(home, &permit.agent, |named| {
+        choices.apply(home, &mut named.agent)
+    })?;
+    Ok(rule)
+}
+
+fn not_waiting(id: &PermitId) -> Error {
+    Error::not_found(format!(
+        "no request {id} is waiting: it was answered, or has expired"
+    ))
+    .hint("see those that are: ta permit")
 }

@@ -1,4 +1,4 @@
-//! Which providers and models there are.
+//! Listing providers and their models.
 
 use serde::Serialize;
 
@@ -25,6 +25,7 @@ pub fn require(home: &Home, name: &ProviderName) -> Result<Provider> {
         .map_err(|ending| failure(name, &ending))
 }
 
+/// A provider, as `ta providers` lists it.
 #[derive(Clone, Debug, Serialize)]
 pub struct Offer {
     pub id: ProviderName,
@@ -32,11 +33,12 @@ pub struct Offer {
     pub command: String,
     pub args: Vec<String>,
     pub login: Option<String>,
-    /// Why it would not start, if we can tell.
+    /// Why the provider would not start, if desk can tell.
     pub problem: Option<String>,
 }
 
-/// Those that are installed, or named in the settings. Then the programs that the others lack.
+/// Returns the providers that are installed or named in the settings, and the names of the
+/// programs that the other providers lack.
 pub fn list(home: &Home) -> Result<(Vec<Offer>, Vec<String>)> {
     let settings = home.settings()?;
     let mut offers = Vec::new();
@@ -44,28 +46,7 @@ pub fn list(home: &Home) -> Result<(Vec<Offer>, Vec<String>)> {
     let env = Environment::current(home);
     for name in Provider::names(&settings) {
         match Provider::find(&settings, &name, &env).and_then(Provider::offered) {
-            Ok(provider) => {
-                let problem = provider
-                    .check_command(&provider.extend(env.clone()), ".".as_ref())
-                    .err()
-                    .map(|ending| failure(&name, &ending).message);
-                let Provider {
-                    id,
-                    title,
-                    command,
-                    args,
-                    login,
-                    ..
-                } = provider;
-                offers.push(Offer {
-                    id,
-                    name: title,
-                    command,
-                    args,
-                    login,
-                    problem,
-                });
-            }
+            Ok(provider) => offers.push(describe(&name, provider, &env)),
             Err(Ending::MissingProgram { program }) => absent.push(program),
             Err(ending) => home.report(&failure(&name, &ending)),
         }
@@ -73,76 +54,98 @@ pub fn list(home: &Home) -> Result<(Vec<Offer>, Vec<String>)> {
     Ok((offers, absent))
 }
 
-/// What the operator should know about an agent's folder, if nobody has trusted it.
-pub fn distrust(home: &Home, named: &NamedAgent) -> Result<Option<String>> {
-    let language = Language::current();
-    let name = &named.name;
-    Ok(
-        match AgentPlan::new(
-            home,
-            named.clone(),
-            &home.settings()?,
-            Some(&Environment::current(home)),
-        ) {
-            Ok(AgentPlan {
-                untrusted_files: files,
-                ..
-            }) if !files.is_empty() => Some(language.note(&Note::Untrusted {
-                agent: name.clone(),
-                files,
-                first: true,
-            })),
-            Err(ending @ Ending::Untrusted { .. }) => language
-                .error(name.as_str(), &ending)
-                .map(|error| error.one_line()),
-            _ => None,
-        },
-    )
+fn describe(name: &ProviderName, provider: Provider, env: &Environment) -> Offer {
+    let problem = match provider.check_command(&provider.extend(env.clone()), ".".as_ref()) {
+        Ok(_) => None,
+        Err(ending) => Some(failure(name, &ending).message),
+    };
+    Offer {
+        id: provider.id,
+        name: provider.title,
+        command: provider.command,
+        args: provider.args,
+        login: provider.login,
+        problem,
+    }
 }
 
+/// Warns the operator of what an agent cannot do because nobody has trusted its folder.
+pub fn distrust(home: &Home, named: &NamedAgent) -> Result<Option<String>> {
+    let language = Language::current();
+    let settings = home.settings()?;
+    let env = Environment::current(home);
+
+    match AgentPlan::new(home, named.clone(), &settings, Some(&env)) {
+        Ok(plan) if !plan.untrusted_files.is_empty() => {
+            let note = Note::Untrusted {
+                agent: named.name.clone(),
+                files: plan.untrusted_files,
+                first: true,
+            };
+            Ok(Some(language.note(&note)))
+        }
+        Err(ending @ Ending::Untrusted { .. }) => {
+            let error = language.error(named.name.as_str(), &ending);
+            Ok(error.map(|error| error.one_line()))
+        }
+        _ => Ok(None),
+    }
+}
+
+pub(super) fn chosen_or_default(home: &Home, chosen: Option<&ProviderName>) -> Result<ProviderName> {
+    match chosen {
+        Some(name) => Ok(name.clone()),
+        None => default(home),
+    }
+}
+
+/// The provider that the settings name, or else the first one that works, or else the first one.
 pub fn default(home: &Home) -> Result<ProviderName> {
     if let Some(chosen) = home.settings()?.default_provider {
         return Ok(chosen);
     }
     let (offers, absent) = list(home)?;
-    let best = offers.iter().min_by_key(|offer| offer.problem.is_some());
-    best.map(|offer| offer.id.clone()).ok_or_else(|| {
-        Error::refused("no provider is installed").hint(format!(
-            "install one ({}), or add your own under \"agents\" in settings.json",
-            absent.join(", ")
-        ))
-    })
+    let working = offers.iter().find(|offer| offer.problem.is_none());
+    if let Some(offer) = working.or(offers.first()) {
+        return Ok(offer.id.clone());
+    }
+    Err(Error::refused("no provider is installed").hint(format!(
+        "install one ({}), or add your own under \"agents\" in settings.json",
+        absent.join(", ")
+    )))
 }
 
-/// `default` first. The provider is started only if it has never listed them, or with `refresh`.
+/// Lists a provider's models, with `default` first. The provider is started only if its list is
+/// not cached, or with `refresh`.
 pub async fn models(home: &Home, name: &ProviderName, refresh: bool) -> Result<Vec<Choice>> {
     let provider = require(home, name)?;
-    let mut models = if let Some(cached) = home.models(name).filter(|_| !refresh) {
-        cached
-    } else {
-        let listed = agents::list_models(home, &provider)
-            .await
-            .map_err(|ending| failure(name, &ending))?;
-        home.or_report(home.save_models(name, &listed));
-        listed
+    let mut models = match home.models(name) {
+        Some(cached) if !refresh => cached,
+        _ => fetch_models(home, name, &provider).await?,
     };
-    models.retain(|model| model.id != "default");
-    models.insert(
-        0,
-        Choice {
-            id: "default".into(),
-            name: provider.title,
-        },
-    );
+
+    let default = Choice {
+        id: "default".into(),
+        name: provider.title,
+    };
+    models.retain(|model| model.id != default.id);
+    models.insert(0, default);
+    Ok(models)
+}
+
+async fn fetch_models(home: &Home, name: &ProviderName, provider: &Provider) -> Result<Vec<Choice>> {
+    let listed = agents::list_models(home, provider).await;
+    let models = listed.map_err(|ending| failure(name, &ending))?;
+    home.or_report(home.save_models(name, &models));
     Ok(models)
 }
 
 pub struct ListProviders;
 
 pub struct Providers {
-    /// Those that are installed, or named in the settings.
+    /// The providers that are installed, or named in the settings.
     pub offers: Vec<Offer>,
-    /// The programs that the others lack.
+    /// The programs that the other providers lack.
     pub absent: Vec<String>,
     pub default: Option<ProviderName>,
 }
@@ -161,7 +164,7 @@ impl Operation for ListProviders {
 }
 
 pub struct ListModels {
-    /// With none, those of every provider. One that fails is then reported and left out.
+    /// `None` lists the models of every provider. One that fails is then reported and left out.
     pub provider: Option<ProviderName>,
     pub refresh: bool,
 }
@@ -179,17 +182,23 @@ impl Operation for ListModels {
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
         let names = match &self.provider {
             Some(name) => vec![name.clone()],
-            None => list(cx.home)?.0.into_iter().map(|offer| offer.id).collect(),
+            None => {
+                let (offers, _) = list(cx.home)?;
+                offers.into_iter().map(|offer| offer.id).collect()
+            }
         };
-        let asking = names.iter().map(|name| models(cx.home, name, self.refresh));
-        let listed = crate::runtime::new()?.block_on(futures::future::join_all(asking));
+        let requests = names.iter().map(|name| models(cx.home, name, self.refresh));
+        let replies = crate::runtime::new()?.block_on(futures::future::join_all(requests));
+
         let mut all = Vec::new();
-        for (provider, choices) in names.iter().zip(listed) {
-            match choices {
-                Ok(choices) => all.extend(choices.into_iter().map(|choice| Model {
-                    provider: provider.clone(),
-                    choice,
-                })),
+        for (provider, reply) in names.iter().zip(replies) {
+            match reply {
+                Ok(choices) => {
+                    for choice in choices {
+                        let provider = provider.clone();
+                        all.push(Model { provider, choice });
+                    }
+                }
                 Err(error) if self.provider.is_some() => return Err(error),
                 Err(error) => cx.home.report(&error),
             }

@@ -45,7 +45,7 @@ impl Operation for BeginTurn {
     }
 }
 
-/// Lets what an agent posts next start a round, because a person or a script is asking it directly.
+/// Lets an agent's next post start a new round, because a person or a script is asking it directly.
 /// An agent that asks another renews nothing, or the two could go on for ever.
 pub struct RenewRound(pub SessionName);
 
@@ -74,7 +74,7 @@ pub struct AgentOverview {
     #[serde(flatten)]
     pub named: NamedAgent,
     pub glyph: char,
-    /// The names of its own variables. Their values are never shown.
+    /// The names of the agent's own variables. Their values are never shown.
     pub env: Vec<String>,
     pub state: AgentState,
     /// The channel in which the agent is answering now.
@@ -86,20 +86,24 @@ pub struct AgentOverview {
 
 pub fn overview(home: &Home, named: NamedAgent) -> Result<AgentOverview> {
     let transcript = Transcript::find(home, &named.agent.id, named.agent.conversation)?;
-    let activity =
-        Turns::find(home, &named.agent.id)?.map_or(Ok(Activity::Idle), |turns| turns.activity())?;
+    let activity = match Turns::find(home, &named.agent.id)? {
+        Some(turns) => turns.activity()?,
+        None => Activity::Idle,
+    };
     let (state, channel) = match activity {
         Activity::Idle => (AgentState::Idle, None),
         Activity::Answering(channel) => (AgentState::Answering, channel),
     };
+    let env = home.variables(&named.agent.id)?.into_keys().collect();
+    let summary = match &transcript {
+        Some(transcript) => transcript.summary()?,
+        None => Summary::default(),
+    };
+
     Ok(AgentOverview {
         glyph: named.agent.face.glyph(),
-        env: home.variables(&named.agent.id)?.into_keys().collect(),
-        summary: transcript
-            .as_ref()
-            .map(Transcript::summary)
-            .transpose()?
-            .unwrap_or_default(),
+        env,
+        summary,
         transcript: transcript.map(|transcript| transcript.path()),
         named,
         state,
@@ -128,10 +132,10 @@ pub struct ShowAgent(pub SessionName);
 
 pub struct AgentDetails {
     pub overview: AgentOverview,
-    /// Its own policy, or else its provider's.
+    /// The agent's own policy, or else its provider's.
     pub policy: Policy,
     pub channels: Vec<ChannelName>,
-    /// What it runs without, because nobody has trusted its folder.
+    /// A warning of what the agent runs without, because nobody has trusted its folder.
     pub distrust: Option<String>,
 }
 
@@ -153,6 +157,7 @@ impl Operation for ShowAgent {
     }
 }
 
+/// Like [`require`], but also finds an agent that has been deleted.
 pub(crate) fn living_or_deleted(home: &Home, name: &SessionName) -> Result<NamedAgent> {
     match require(home, name) {
         Err(error) if error.kind == Kind::NotFound => home.retired(name)?.ok_or(error),

@@ -9,47 +9,63 @@ use crate::protocol::NamedAgent;
 use crate::protocol::agent::turn::{Ending, Note, TurnStep};
 use crate::store::{Activity, Home, Steering, Ticket, Transcript, Turns};
 
-const POLL: Duration = Duration::from_millis(20);
+const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
-/// Withdraws an offer that nobody has taken, if we stop waiting.
-struct SteeringOffer<'a>(&'a Turns, Ticket);
+/// Text that waits for a turn to take it. Dropping this withdraws the text, if it is still waiting.
+struct SteeringOffer<'a> {
+    turns: &'a Turns,
+    ticket: Ticket,
+}
+
+impl SteeringOffer<'_> {
+    /// Removes the offer if it is in this state. Returns whether it was.
+    fn remove_if(&self, state: Steering) -> Result<bool> {
+        self.turns.redeem(&self.ticket, state)
+    }
+}
 
 impl Drop for SteeringOffer<'_> {
     fn drop(&mut self) {
-        let _ = self.0.redeem(&self.1, Steering::Offered);
+        let _ = self.remove_if(Steering::Offered);
     }
 }
 
+/// What has become of text that was offered to a turn.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Uptake {
+pub enum SteeringOutcome {
     Injected,
-    /// Its provider cannot be steered.
+    /// The agent's provider cannot be steered.
     Declined,
+    /// The turn ended first.
     TooLate,
 }
 
-/// Offers text to the turn, and waits until that has taken it, or has ended.
-pub async fn offer(turns: &Turns, text: &str) -> Result<Uptake> {
-    let offer = SteeringOffer(turns, turns.offer_steering(text)?);
+fn is_idle(turns: &Turns) -> Result<bool> {
+    Ok(turns.activity()? == Activity::Idle)
+}
+
+/// Offers text to the running turn, and waits until the turn has taken it or has ended.
+pub async fn offer(turns: &Turns, text: &str) -> Result<SteeringOutcome> {
+    let ticket = turns.offer_steering(text)?;
+    let offer = SteeringOffer { turns, ticket };
     loop {
-        let was_idle = turns.activity()? == Activity::Idle;
-        if turns.redeem(&offer.1, Steering::Injected)? {
-            return Ok(Uptake::Injected);
+        // This is read first, because a turn may take the text just before it ends.
+        let was_idle = is_idle(turns)?;
+        if offer.remove_if(Steering::Injected)? {
+            return Ok(SteeringOutcome::Injected);
         }
-        if turns.redeem(&offer.1, Steering::Declined)? {
-            return Ok(Uptake::Declined);
+        if offer.remove_if(Steering::Declined)? {
+            return Ok(SteeringOutcome::Declined);
         }
-        if was_idle
-            && (turns.redeem(&offer.1, Steering::Offered)?
-                || turns.redeem(&offer.1, Steering::Taken)?)
-        {
-            return Ok(Uptake::TooLate);
+        if was_idle && (offer.remove_if(Steering::Offered)? || offer.remove_if(Steering::Taken)?) {
+            return Ok(SteeringOutcome::TooLate);
         }
-        sleep(POLL).await;
+        sleep(POLL_INTERVAL).await;
     }
 }
 
-/// Shows the rest of the turn, up to its result. False if the text still has to be asked.
+/// Adds text to the running turn, and shows the rest of that turn. Returns false if no turn took
+/// the text, so that the caller must send it as a new prompt.
 pub async fn steer(
     home: &Home,
     named: &NamedAgent,
@@ -57,37 +73,54 @@ pub async fn steer(
     show: &mut dyn FnMut(TurnStep),
 ) -> Result<bool> {
     let turns = Turns::open(home, &named.agent.id)?;
-    let is_idle = || turns.activity().map(|activity| activity == Activity::Idle);
-    if is_idle()? {
+    if is_idle(&turns)? {
         return Ok(false);
     }
     let transcript = Transcript::open(home, &named.agent.id, named.agent.conversation)?;
-    let mut offset = transcript.end()?;
-    let uptake = offer(&turns, text).await?;
-    if uptake == Uptake::Declined {
-        show(TurnStep::Note(Note::NotSteered));
+    let offset = transcript.end()?;
+
+    match offer(&turns, text).await? {
+        SteeringOutcome::Injected => {
+            show_rest_of_turn(&turns, &transcript, offset, text, show).await?;
+            Ok(true)
+        }
+        SteeringOutcome::Declined => {
+            show(TurnStep::Note(Note::NotSteered));
+            Ok(false)
+        }
+        SteeringOutcome::TooLate => Ok(false),
     }
-    if uptake != Uptake::Injected {
-        return Ok(false);
-    }
-    let mut is_ours = false;
+}
+
+/// Follows the transcript from `offset`, and shows the steps from our `text` to the turn's result.
+async fn show_rest_of_turn(
+    turns: &Turns,
+    transcript: &Transcript,
+    mut offset: u64,
+    text: &str,
+    show: &mut dyn FnMut(TurnStep),
+) -> Result<()> {
+    let mut has_reached_text = false;
     let mut is_over = false;
     while !is_over {
-        let was_idle = is_idle()?;
+        let was_idle = is_idle(turns)?;
         offset = transcript.read(offset, |recorded| {
-            is_ours |=
-                matches!(&recorded.step, TurnStep::Steer { text: steered } if steered == text);
-            if is_ours && !is_over {
+            if matches!(&recorded.step, TurnStep::Steer { text: steered } if steered == text) {
+                has_reached_text = true;
+            }
+            if has_reached_text && !is_over {
                 is_over = matches!(recorded.step, TurnStep::Result(_));
                 show(recorded.step);
             }
             Ok(())
         })?;
+
+        // A turn that was killed leaves no result.
         if was_idle && !is_over {
             show(TurnStep::Result(Ending::Cancelled.into()));
             break;
         }
-        sleep(POLL).await;
+        sleep(POLL_INTERVAL).await;
     }
-    Ok(true)
+    Ok(())
 }

@@ -13,7 +13,9 @@ use crate::protocol::{NamedAgent, SessionName};
 use crate::store::{Activity, Turns};
 use crate::{Error, Result};
 
-/// The reply is false if the agent was idle.
+const POLL_INTERVAL: Duration = Duration::from_millis(10);
+
+/// Cancels an agent's turn. With `waits`, the reply is false if the agent was idle.
 pub struct StopAgent {
     pub name: SessionName,
     /// Whether to wait until the turn has ended.
@@ -28,21 +30,20 @@ impl Operation for StopAgent {
         if self.waits {
             return stop(cx.home, &named);
         }
-        Turns::open(cx.home, &named.agent.id)?
-            .request_stop()
-            .map(|()| true)
+        Turns::open(cx.home, &named.agent.id)?.request_stop()?;
+        Ok(true)
     }
 }
 
-const STOP_POLL: Duration = Duration::from_millis(10);
-
-/// Cancels the turn that is under way, wherever it runs, and waits for it. False if there was none.
+/// Cancels the running turn, whichever process runs it, and waits for it to end. Returns false if
+/// there was none.
 pub fn stop(home: &Home, named: &NamedAgent) -> Result<bool> {
     let turns = Turns::open(home, &named.agent.id)?;
     if turns.activity()? == Activity::Idle {
         return Ok(false);
     }
     turns.request_stop()?;
+
     let started = Instant::now();
     while turns.is_stop_requested() && turns.activity()? != Activity::Idle {
         if started.elapsed() > CANCEL_GRACE + Duration::from_secs(1) {
@@ -52,7 +53,7 @@ pub fn stop(home: &Home, named: &NamedAgent) -> Result<bool> {
             );
             return Err(Error::new(Kind::TimedOut, message));
         }
-        sleep(STOP_POLL);
+        sleep(POLL_INTERVAL);
     }
     Ok(true)
 }

@@ -1,4 +1,4 @@
-//! Finding what is amiss in channels' files.
+//! Finding and repairing damage in channels' files.
 
 use crate::ops::context::Context;
 use crate::ops::operation::Operation;
@@ -7,9 +7,9 @@ use crate::store::Flaw;
 use crate::{Error, Result};
 
 pub struct CheckChannels {
-    /// With none, all.
+    /// `None` checks every channel.
     pub channel: Option<ChannelName>,
-    /// Also mend what can be mended with no loss.
+    /// Also repair what can be repaired with no loss.
     pub fix: bool,
 }
 
@@ -21,15 +21,16 @@ impl Operation for CheckChannels {
     }
 
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
-        let disk = cx
-            .store
-            .disk()
-            .ok_or_else(|| Error::refused("this store has no files to check"))?;
+        let Some(disk) = cx.store.disk() else {
+            return Err(Error::refused("this store has no files to check"));
+        };
+        let channels = match self.channel {
+            Some(name) => vec![name],
+            None => cx.channels()?,
+        };
+
         let mut flaws = Vec::new();
-        for channel in self
-            .channel
-            .map_or_else(|| cx.channels(), |name| Ok(vec![name]))?
-        {
+        for channel in channels {
             flaws.extend(disk.check(&channel, self.fix)?);
         }
         Ok(flaws)

@@ -16,7 +16,7 @@ pub struct ChannelSummary {
     pub routing: Routing,
     #[serde(flatten)]
     pub limits: Limits,
-    /// How many the main conversation has.
+    /// How many messages the main conversation has.
     pub messages: u64,
     pub agents: usize,
 }
@@ -38,7 +38,7 @@ pub fn summary(cx: &Context<'_>, name: &ChannelName) -> Result<ChannelSummary> {
     })
 }
 
-/// A channel that cannot be read is reported and left out.
+/// Lists the channels. One that cannot be read is reported and left out.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ListChannels {}
 
@@ -54,7 +54,7 @@ impl Operation for ListChannels {
     }
 }
 
-/// Unlike [`ListChannels`], this counts no messages.
+/// Lists only the names, which is faster than [`ListChannels`] because it counts no messages.
 pub struct ChannelNames;
 
 impl Operation for ChannelNames {
@@ -79,7 +79,7 @@ impl Operation for SummariseChannel {
     }
 }
 
-/// A channel with its members.
+/// Returns a channel with its members.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ShowChannel {
     pub channel: ChannelName,

@@ -8,8 +8,8 @@ use crate::ops::context::Context;
 use crate::ops::operation::Operation;
 use crate::protocol::api::wire::EngineAction;
 use crate::protocol::channel::limits::{Budget, Usd};
-use crate::protocol::{ChannelName, Limits, Line, Routing};
-use crate::store::{ChannelChange, change_channel};
+use crate::protocol::{Channel, ChannelName, Limits, Line, Routing};
+use crate::store::change_channel;
 
 pub struct CreateChannel {
     pub channel: ChannelName,
@@ -21,11 +21,10 @@ impl Operation for CreateChannel {
     type Reply = ChannelSummary;
 
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
-        // An earlier channel of this name may have been deleted by hand.
-        if cx
-            .store
-            .channel(&self.channel)
-            .is_err_and(|error| error.kind == Kind::NotFound)
+        // An earlier channel of this name may have been deleted by hand, and its tokens must not
+        // open the new one.
+        if let Err(error) = cx.store.channel(&self.channel)
+            && error.kind == Kind::NotFound
         {
             cx.home.revoke_channel(&self.channel)?;
         }
@@ -34,7 +33,7 @@ impl Operation for CreateChannel {
     }
 }
 
-/// What is not given stays as it is.
+/// Changes a channel's settings. A field that is `None` stays as it is.
 pub struct SetChannel {
     pub channel: ChannelName,
     pub title: Option<Line>,
@@ -43,7 +42,7 @@ pub struct SetChannel {
 }
 
 impl SetChannel {
-    /// It changes nothing.
+    /// Starts a request that changes nothing yet.
     pub fn of(channel: ChannelName) -> Self {
         Self {
             channel,
@@ -54,6 +53,7 @@ impl SetChannel {
     }
 }
 
+/// The settings that only the operator may change.
 #[derive(Default, PartialEq, Eq)]
 pub struct RuleChanges {
     pub routing: Option<Routing>,
@@ -65,6 +65,23 @@ pub struct RuleChanges {
     pub budget_usd: Option<Usd>,
 }
 
+impl RuleChanges {
+    fn apply(&self, channel: &mut Channel) {
+        let old = channel.limits;
+        channel.routing = self.routing.unwrap_or(channel.routing);
+        channel.limits = Limits {
+            max_hops: self.max_hops.unwrap_or(old.max_hops),
+            max_answers: self.max_answers.unwrap_or(old.max_answers),
+            max_per_agent: self.max_per_agent.unwrap_or(old.max_per_agent),
+            loop_limit: self.loop_limit.unwrap_or(old.loop_limit),
+            budget: Budget {
+                tokens: self.budget_tokens.unwrap_or(old.budget.tokens),
+                usd: self.budget_usd.unwrap_or(old.budget.usd),
+            },
+        };
+    }
+}
+
 impl Operation for SetChannel {
     type Reply = ChannelSummary;
 
@@ -73,39 +90,22 @@ impl Operation for SetChannel {
     }
 
     fn needs_operator(&self, _: &Context<'_>) -> Result<Option<&'static str>> {
-        Ok(
-            (self.rules != RuleChanges::default())
-                .then_some("routing and limits cannot be changed"),
-        )
+        let changes_rules = self.rules != RuleChanges::default();
+        Ok(changes_rules.then_some("routing and limits cannot be changed"))
     }
 
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
-        let rules = &self.rules;
-        change_channel(
-            cx.store,
-            &self.channel,
-            |ChannelChange { channel, .. }| {
-                if let Some(title) = &self.title {
-                    channel.title = title.clone();
-                }
-                if let Some(goal) = &self.goal {
-                    channel.goal = goal.clone();
-                }
-                let old = channel.limits;
-                channel.routing = rules.routing.unwrap_or(channel.routing);
-                channel.limits = Limits {
-                    max_hops: rules.max_hops.unwrap_or(old.max_hops),
-                    max_answers: rules.max_answers.unwrap_or(old.max_answers),
-                    max_per_agent: rules.max_per_agent.unwrap_or(old.max_per_agent),
-                    loop_limit: rules.loop_limit.unwrap_or(old.loop_limit),
-                    budget: Budget {
-                        tokens: rules.budget_tokens.unwrap_or(old.budget.tokens),
-                        usd: rules.budget_usd.unwrap_or(old.budget.usd),
-                    },
-                };
-                Ok(())
-            },
-        )?;
+        change_channel(cx.store, &self.channel, |change| {
+            let channel = &mut change.channel;
+            if let Some(title) = &self.title {
+                channel.title = title.clone();
+            }
+            if let Some(goal) = &self.goal {
+                channel.goal = goal.clone();
+            }
+            self.rules.apply(channel);
+            Ok(())
+        })?;
         list::summary(cx, &self.channel)
     }
 }

@@ -1,7 +1,7 @@
 //! Adding, changing and removing members.
 
 use super::newcomer::{
-    Added, Newcomer, ResolvedNewcomer, Traits, check, derived_handles, member_mut,
+    Added, Newcomer, ResolvedNewcomer, Traits, check_member, derived_handles, is_free, member_mut,
 };
 use crate::ops::context::Context;
 use crate::ops::operation::Operation;
@@ -35,19 +35,19 @@ pub(crate) fn add(
     newcomers: &[Newcomer],
     traits: &Traits,
 ) -> Result<Vec<Added>> {
-    let candidates = newcomers
-        .iter()
-        .map(|newcomer| ResolvedNewcomer::new(cx.home, newcomer));
-    let candidates: Vec<ResolvedNewcomer> = candidates.collect::<Result<_>>()?;
+    let mut resolved = Vec::new();
+    for newcomer in newcomers {
+        resolved.push(ResolvedNewcomer::new(cx.home, newcomer)?);
+    }
     change_channel(cx.store, channel, |change| {
-        candidates
+        resolved
             .iter()
-            .map(|candidate| candidate.add(change, traits))
+            .map(|newcomer| newcomer.add(change, traits))
             .collect()
     })
 }
 
-/// What is not given stays as it is.
+/// Changes members. A field that is `None` stays as it is.
 pub struct SetMembers {
     pub channel: ChannelName,
     pub handles: Vec<Handle>,
@@ -68,7 +68,7 @@ impl SetMembers {
         }
     }
 
-    /// `kind` is that of the session that is being bound.
+    /// Changes one member. `kind` is the type of the session that is being bound, if there is one.
     fn apply(
         &self,
         channel: &mut Channel,
@@ -85,10 +85,15 @@ impl SetMembers {
         }
         member.muted = self.muted.unwrap_or(member.muted);
         self.traits.apply(member);
-        member.away.take_if(|_| member.session.is_some());
+        if member.session.is_some() {
+            member.away = None;
+        }
+
         let member = member.clone();
-        keeps_an_agent(channel, had_session)?;
-        check(channel, &member)?;
+        if had_session {
+            require_an_agent(channel)?;
+        }
+        check_member(channel, &member)?;
         Ok(member)
     }
 }
@@ -128,23 +133,22 @@ impl Operation for SetLead {
     }
 
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
-        let Self {
-            channel: name,
-            handle,
-        } = &self;
-        change_channel(cx.store, name, |ChannelChange { channel, .. }| {
-            let member = channel.require_member(handle)?.clone();
-            if !member.has_session() {
-                return Err(
-                    Error::refused(format!("@{handle} has no session, so it cannot lead")).hint(
-                        format!("bind one: desk members set {name} {handle} --session SESSION"),
-                    ),
-                );
+        let name = &self.channel;
+        let handle = &self.handle;
+        change_channel(cx.store, name, |change| {
+            let channel = &mut change.channel;
+            let lead = channel.require_member(handle)?.clone();
+            if !lead.has_session() {
+                let message = format!("@{handle} has no session, so it cannot lead");
+                let hint = format!("bind one: desk members set {name} {handle} --session SESSION");
+                return Err(Error::refused(message).hint(hint));
             }
+
+            // The sort is stable and puts `false` first, so the others keep their order.
             channel
                 .members
                 .sort_by_key(|member| member.handle != *handle);
-            Ok((member, channel.routing))
+            Ok((lead, channel.routing))
         })
     }
 }
@@ -167,138 +171,134 @@ impl Operation for RemoveMembers {
                 "@human is the operator, and stays in every channel",
             ));
         }
-        change_channel(
-            cx.store,
-            &self.channel,
-            |ChannelChange { channel, notes, .. }| {
-                let mut removed = Vec::new();
-                for handle in &self.handles {
-                    let member = channel.require_member(handle)?.clone();
-                    channel.members.retain(|member| member.handle != *handle);
-                    notes.push(format!("@{} left #{}.", member.handle, channel.name).parse()?);
-                    removed.push(member);
-                }
-                keeps_an_agent(channel, removed.iter().any(Member::has_session))?;
-                Ok(removed)
-            },
-        )
+        change_channel(cx.store, &self.channel, |change| {
+            let ChannelChange { channel, notes, .. } = change;
+            let mut removed = Vec::new();
+            for handle in &self.handles {
+                let member = channel.require_member(handle)?.clone();
+                channel.members.retain(|member| member.handle != *handle);
+                notes.push(format!("@{} left #{}.", member.handle, channel.name).parse()?);
+                removed.push(member);
+            }
+
+            if removed.iter().any(Member::has_session) {
+                require_an_agent(channel)?;
+            }
+            Ok(removed)
+        })
     }
 }
 
-/// Fails if a team has no agent left. `lost_one` says that a member with a session has just been
-/// changed or removed.
-fn keeps_an_agent(channel: &Channel, lost_one: bool) -> Result<()> {
-    let name = &channel.name;
-    if lost_one
-        && channel.routing == Routing::Lead
-        && channel.members.iter().all(|m| !m.has_session())
-    {
-        return Err(
-            Error::refused(format!("#{name} is a team, and keeps at least one agent")).hint(
-                format!("add another first, or delete it: desk channels destroy {name}"),
-            ),
-        );
+/// Fails if a team has no agent left.
+fn require_an_agent(channel: &Channel) -> Result<()> {
+    if channel.routing != Routing::Lead || channel.members.iter().any(Member::has_session) {
+        return Ok(());
     }
-    Ok(())
+    let name = &channel.name;
+    let message = format!("#{name} is a team, and keeps at least one agent");
+    let hint = format!("add another first, or delete it: desk channels destroy {name}");
+    Err(Error::refused(message).hint(hint))
 }
 
 /// The channels that a session is a member of.
 pub fn channels_of(cx: &Context<'_>, session: &SessionName) -> Result<Vec<Channel>> {
-    let names = cx.store.channels()?;
-    let channels = names
-        .iter()
-        .filter_map(|name| cx.home.or_report(cx.store.channel(name)));
-    Ok(channels
-        .filter(|channel| channel.member_of_session(session).is_some())
-        .collect())
+    let mut channels = Vec::new();
+    for name in cx.store.channels()? {
+        if let Some(channel) = cx.home.or_report(cx.store.channel(&name))
+            && channel.member_of_session(session).is_some()
+        {
+            channels.push(channel);
+        }
+    }
+    Ok(channels)
 }
 
-/// Leaves the members of a session that is being removed with no session, so that nothing is queued
-/// for them. A later session of that name gets them back.
+/// Unbinds the members of a session that is being removed, so that nothing is queued for them. A
+/// later session of that name gets them back.
 pub(crate) fn unbind(cx: &Context<'_>, session: &SessionName) -> Result<()> {
-    let member_of = |channel: &Channel| {
-        Some((
-            channel.name.clone(),
-            channel.member_of_session(session)?.handle.clone(),
-        ))
-    };
-    let members: Vec<_> = channels_of(cx, session)?
-        .iter()
-        .filter_map(member_of)
-        .collect();
-    if !members.is_empty() {
-        cx.home.keep_memberships(session, members.clone())?;
+    let mut memberships = Vec::new();
+    for channel in channels_of(cx, session)? {
+        if let Some(member) = channel.member_of_session(session) {
+            memberships.push((channel.name.clone(), member.handle.clone()));
+        }
     }
-    members.iter().try_for_each(|(name, handle)| {
-        change_channel(cx.store, name, |ChannelChange { channel, .. }| {
-            member_mut(channel, handle).map(|member| member.session = None)
-        })
-    })
+    if !memberships.is_empty() {
+        cx.home.keep_memberships(session, memberships.clone())?;
+    }
+
+    for (name, handle) in &memberships {
+        change_channel(cx.store, name, |change| {
+            member_mut(&mut change.channel, handle)?.session = None;
+            Ok(())
+        })?;
+    }
+    Ok(())
 }
 
 /// Gives a new session the members that [`unbind`] left, and has it briefed on what it has missed.
 pub(crate) fn bind_again(cx: &Context<'_>, session: &Session) -> Result<()> {
     cx.home.restore_memberships(&session.name, |name, handle| {
-        let Ok(channel) = cx.store.channel(name) else {
-            return;
-        };
-        let Some(member) = channel
-            .member(handle)
-            .filter(|member| !member.has_session())
-        else {
-            return;
-        };
-        cx.home
-            .or_report(cx.store.set_briefed(name, member, false).and_then(|()| {
-                cx.call(SetMembers {
-                    channel: name.clone(),
-                    handles: vec![handle.clone()],
-                    session: Some(Some(session.name.clone())),
-                    muted: None,
-                    traits: Traits::default(),
-                })
-            }));
+        if let Ok(channel) = cx.store.channel(name)
+            && let Some(member) = channel.member(handle)
+            && !member.has_session()
+        {
+            cx.home
+                .or_report(bind_unbriefed(cx, name, member, &session.name));
+        }
     })
 }
 
-/// Follows a session's new name. A handle that came from the old name comes from the new one.
+fn bind_unbriefed(
+    cx: &Context<'_>,
+    channel: &ChannelName,
+    member: &Member,
+    session: &SessionName,
+) -> Result<()> {
+    let is_briefed = false;
+    cx.store.set_briefed(channel, member, is_briefed)?;
+    cx.call(SetMembers {
+        channel: channel.clone(),
+        handles: vec![member.handle.clone()],
+        session: Some(Some(session.clone())),
+        muted: None,
+        traits: Traits::default(),
+    })?;
+    Ok(())
+}
+
+/// Points a member at its session's new name. If its handle was derived from the old name, it gets
+/// one that is derived from the new name.
 pub(crate) fn rebind(
     cx: &Context<'_>,
     channel: &ChannelName,
-    old: &SessionName,
-    new: &SessionName,
+    old_name: &SessionName,
+    new_name: &SessionName,
 ) -> Result<()> {
-    let session = cx.home.session(new)?;
-    change_channel(
-        cx.store,
-        channel,
-        |ChannelChange {
-             channel,
-             notes,
-             renamed,
-         }| {
-            let Some(was) = channel
-                .member_of_session(old)
-                .map(|member| member.handle.clone())
-            else {
-                return Ok(());
-            };
-            let is_free = |handle: &Handle| {
-                *handle == was || (!handle.is_reserved() && channel.member(handle).is_none())
-            };
-            let derived = derived_handles(new, session.as_ref())
+    let session = cx.home.session(new_name)?;
+    change_channel(cx.store, channel, |change| {
+        let channel = &mut change.channel;
+        let Some(member) = channel.member_of_session(old_name) else {
+            return Ok(());
+        };
+        let old_handle = member.handle.clone();
+
+        let mut new_handle = old_handle.clone();
+        if derived_handles(old_name, session.as_ref()).contains(&old_handle)
+            && let Some(handle) = derived_handles(new_name, session.as_ref())
                 .into_iter()
-                .find(is_free);
-            let handle = derived
-                .filter(|_| derived_handles(old, session.as_ref()).contains(&was))
-                .unwrap_or(was.clone());
-            let member = member_mut(channel, &was)?;
-            (member.handle, member.session) = (handle.clone(), Some(new.clone()));
-            if handle != was {
-                notes.push(format!("@{was} is now @{handle}.").parse()?);
-                renamed.push((was, handle));
-            }
-            Ok(())
-        },
-    )
+                .find(|handle| *handle == old_handle || is_free(channel, handle))
+        {
+            new_handle = handle;
+        }
+
+        let member = member_mut(channel, &old_handle)?;
+        member.handle = new_handle.clone();
+        member.session = Some(new_name.clone());
+        if new_handle != old_handle {
+            let note = format!("@{old_handle} is now @{new_handle}.");
+            change.notes.push(note.parse()?);
+            change.renamed.push((old_handle, new_handle));
+        }
+        Ok(())
+    })
 }

@@ -1,10 +1,10 @@
-//! A channel as a list of channels shows it to one member.
+//! What a list of channels shows about one channel, for one member.
 
 use crate::Result;
 use crate::ops::context::Context;
 use crate::ops::operation::Operation;
 use crate::ops::task::overview::TaskCounts;
-use crate::protocol::{Channel, ChannelName, Conversation, FileName, Handle, Message};
+use crate::protocol::{Channel, ChannelName, Conversation, FileName, Handle, Member, Message};
 use crate::store::Spot;
 use crate::store::tasks::Boards;
 
@@ -15,10 +15,11 @@ const RECENT: usize = 20;
 pub struct ChannelOverview {
     pub channel: Channel,
     pub last: Option<Message>,
+    /// The conversations that have recent unread messages.
     pub unread: Vec<FileName>,
     /// A recent unread message mentions the member.
     pub calls: bool,
-    /// Ta has made it or joined it, and the member has never looked.
+    /// Ta has made or joined the channel, and the member has never read it.
     pub is_from_ta: bool,
     pub tasks: TaskCounts,
 }
@@ -35,55 +36,56 @@ impl Operation for SurveyChannel {
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
         let name = &self.0;
         let channel = cx.store.channel(name)?;
-        let recent = cx
-            .store
-            .excerpt(&Conversation::root(name), &Spot::End, 1)?
-            .unwrap_or_default();
-        let mut unread = Vec::new();
-        let mut calls = false;
-        let mut is_from_ta = false;
+        let mut overview = ChannelOverview {
+            channel: channel.clone(),
+            last: last_message(cx, name)?,
+            unread: Vec::new(),
+            calls: false,
+            is_from_ta: false,
+            tasks: TaskCounts::default(),
+        };
+
         if let Ok(me) = cx.member(&channel) {
-            is_from_ta = channel.member(&Handle::ta()).is_some()
-                && cx
-                    .store
-                    .cursor(name, me)?
-                    .last_read(&FileName::Root)
-                    .is_none();
-            cx.store
-                .recent_unread(name, me, RECENT, &mut |file, message| {
-                    // Every task has a thread of notes, which the board shows, and which nobody would ever read.
-                    let is_routine = message.author.is_desk()
-                        && *file != FileName::Root
-                        && !message.is_for(&me.handle);
-                    if is_routine || message.author.is(&me.handle) {
-                        return;
-                    }
-                    calls = calls || message.is_for(&me.handle);
-                    if unread.last() != Some(file) {
-                        unread.push(file.clone());
-                    }
-                })?;
+            if channel.member(&Handle::ta()).is_some() {
+                let cursor = cx.store.cursor(name, me)?;
+                overview.is_from_ta = cursor.last_read(&FileName::Root).is_none();
+            }
+            let mut visit = |file: &FileName, message: &Message| {
+                overview.note_unread(me, file, message);
+            };
+            cx.store.recent_unread(name, me, RECENT, &mut visit)?;
         }
-        let last = recent
-            .entries
-            .into_iter()
-            .next_back()
-            .map(|entry| entry.message);
+
         // A board that cannot be read is in the inbox, and must not hide its channel.
-        let board = Boards::of(cx.store)
-            .and_then(|boards| boards.load(name))
-            .ok()
-            .flatten();
-        let tasks = board
-            .map(|it| TaskCounts::of(&it.board))
-            .unwrap_or_default();
-        Ok(ChannelOverview {
-            channel,
-            last,
-            unread,
-            calls,
-            is_from_ta,
-            tasks,
-        })
+        if let Ok(boards) = Boards::of(cx.store)
+            && let Ok(Some(loaded)) = boards.load(name)
+        {
+            overview.tasks = TaskCounts::of(&loaded.board);
+        }
+        Ok(overview)
     }
+}
+
+impl ChannelOverview {
+    fn note_unread(&mut self, me: &Member, file: &FileName, message: &Message) {
+        // Every task has a thread of notes. The board shows those, so nobody would read them here.
+        let is_task_note =
+            message.author.is_desk() && *file != FileName::Root && !message.is_for(&me.handle);
+        if is_task_note || message.author.is(&me.handle) {
+            return;
+        }
+
+        self.calls = self.calls || message.is_for(&me.handle);
+        if self.unread.last() != Some(file) {
+            self.unread.push(file.clone());
+        }
+    }
+}
+
+fn last_message(cx: &Context<'_>, channel: &ChannelName) -> Result<Option<Message>> {
+    let root = Conversation::root(channel);
+    let Some(mut excerpt) = cx.store.excerpt(&root, &Spot::End, 1)? else {
+        return Ok(None);
+    };
+    Ok(excerpt.entries.pop().map(|entry| entry.message))
 }

@@ -15,13 +15,17 @@ use crate::{Error, Result};
 
 pub const MAX_FOUNDERS: usize = 12;
 
-/// Terminal sessions may be in a team too.
+/// Looks up the sessions to add to a team, without duplicates. They may be agents or terminals.
 fn newcomers(home: &Home, names: &[SessionName]) -> Result<Vec<Newcomer>> {
     let mut found: Vec<SessionName> = Vec::new();
     for name in names {
-        let session = find::session(home, name)?.filter(|session| !session.name.is_assistant());
-        let session = session.ok_or_else(|| Language::current().no_such_agent(name))?;
-        found.extend((!found.contains(&session.name)).then_some(session.name));
+        let session = match find::session(home, name)? {
+            Some(session) if !session.name.is_assistant() => session,
+            _ => return Err(Language::current().no_such_agent(name)),
+        };
+        if !found.contains(&session.name) {
+            found.push(session.name);
+        }
     }
     Ok(found.into_iter().map(Newcomer::Named).collect())
 }
@@ -44,18 +48,22 @@ pub fn is_answering(home: &Home, session: &SessionName, channel: &ChannelName) -
 }
 
 fn describe(cx: &Context<'_>, channel: Channel) -> Result<Team> {
-    let those = |test: &dyn Fn(&SessionName) -> bool| {
-        channel
-            .members
-            .iter()
-            .filter(|m| m.queue_name().as_ref().is_some_and(test))
-            .map(|m| m.handle.clone())
-            .collect()
-    };
+    let mut agents = Vec::new();
+    let mut answering = Vec::new();
+    for member in &channel.members {
+        let Some(session) = member.queue_name() else {
+            continue;
+        };
+        agents.push(member.handle.clone());
+        if is_answering(cx.home, &session, &channel.name) {
+            answering.push(member.handle.clone());
+        }
+    }
+
     Ok(Team {
         lead: channel.lead().map(|lead| lead.handle.clone()),
-        agents: those(&|_| true),
-        answering: those(&|session| is_answering(cx.home, session, &channel.name)),
+        agents,
+        answering,
         messages: cx.store.count(&channel.name)?,
         routing: channel.routing,
         channel: channel.name,
@@ -66,7 +74,7 @@ fn describe(cx: &Context<'_>, channel: Channel) -> Result<Team> {
 pub struct CreateTeam {
     pub channel: ChannelName,
     pub goal: Line,
-    /// The first one leads.
+    /// The first agent leads.
     pub agents: Vec<SessionName>,
 }
 
@@ -95,7 +103,7 @@ impl Operation for CreateTeam {
     }
 }
 
-/// The agents join after the others, so the lead stays.
+/// Adds agents after the present members, so the lead does not change.
 pub struct AddToTeam {
     pub channel: ChannelName,
     pub agents: Vec<SessionName>,
@@ -109,12 +117,8 @@ impl Operation for AddToTeam {
     }
 
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
-        members::add(
-            cx,
-            &self.channel,
-            &newcomers(cx.home, &self.agents)?,
-            &Traits::default(),
-        )
+        let newcomers = newcomers(cx.home, &self.agents)?;
+        members::add(cx, &self.channel, &newcomers, &Traits::default())
     }
 }
 
@@ -125,15 +129,14 @@ impl Operation for ListTeams {
     type Reply = Vec<Team>;
 
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
-        let team = |name: &ChannelName| {
-            cx.store
-                .channel(name)
-                .and_then(|channel| describe(cx, channel))
-        };
-        Ok(cx
-            .channels()?
-            .iter()
-            .filter_map(|name| cx.home.or_report(team(name)))
-            .collect())
+        let mut teams = Vec::new();
+        for name in cx.channels()? {
+            let channel = cx.store.channel(&name);
+            match channel.and_then(|channel| describe(cx, channel)) {
+                Ok(team) => teams.push(team),
+                Err(error) => cx.home.report(&error),
+            }
+        }
+        Ok(teams)
     }
 }
