@@ -1,6 +1,8 @@
 //! What a headless agent is told with each message that it is to answer.
 
-use super::passages::{CUT_OFF, SUPERVISOR_DUTIES, board_guide, goal_and_role, push_section, roster};
+use super::passages::{
+    CUT_OFF, SUPERVISOR_DUTIES, board_guide, goal_and_role, push_section, roster,
+};
 use super::tags::{escape, quote_messages};
 use crate::protocol::agent::turn::NO_REPLY;
 use crate::protocol::message::mention;

@@ -92,7 +92,10 @@ impl Account<'_> {
         let has_dollar_budget = usd > Usd(0);
 
         if has_token_budget && self.charges.tokens >= tokens {
-            let reason = format!("{} has spent today's token budget of {tokens}", self.owner());
+            let reason = format!(
+                "{} has spent today's token budget of {tokens}",
+                self.owner()
+            );
             return Some(self.make_hold(&tokens.to_string(), reason, &TOKEN_BUDGET));
         }
         if has_dollar_budget && self.charges.cost >= usd {

@@ -138,7 +138,8 @@ pub(super) fn with_attachment(repo: &TeamRepo, run: &ShellRun, name: &str) -> St
         return run.report();
     }
 
-    let attached = disk.attach(channel, name, &mut &output[..], true);
+    let may_reuse = true;
+    let attached = disk.attach(channel, name, &mut &output[..], may_reuse);
     let Some(file) = repo.home.or_report(attached) else {
         return run.report();
     };

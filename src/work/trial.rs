@@ -17,21 +17,20 @@ use crate::{Error, Result};
 fn fingerprint(repo: &TeamRepo) -> Result<u64> {
     let file = &repo.team.file;
     let sandbox = repo.sandbox()?;
-    let settings = serde_json::json!([
-        [file.setup, file.check, file.env],
-        [
-            file.readable,
-            file.writable,
-            file.network,
-            sandbox.isolation
-        ],
-        [sandbox.home_files, sandbox.mirror_variables],
-    ]);
+    let commands = (&file.setup, &file.check, &file.env);
+    let access = (
+        &file.readable,
+        &file.writable,
+        &file.network,
+        sandbox.isolation,
+    );
+    let mirrors = (&sandbox.home_files, &sandbox.mirror_variables);
+    let settings = serde_json::json!([commands, access, mirrors]);
     Ok(digest(settings.to_string().as_bytes()))
 }
 
-/// A failed check may have stopped before it used every host, so what it has taught holds only for
-/// its own commit.
+/// A failed check may have stopped before it used every host, so the hosts learned from it count
+/// only for its own commit.
 fn fingerprint_of_failure(fingerprint: u64, commit: &Oid) -> u64 {
     digest(format!("{fingerprint} {commit}").as_bytes())
 }

@@ -81,8 +81,8 @@ impl Operation for RestartAgent {
         let named = change(cx.home, &self.name, |named| {
             named.agent.conversation = named.agent.conversation.saturating_add(1);
             if let Some(dir) = dir {
- named.dir = dir;
-}
+                named.dir = dir;
+            }
             Ok(())
         })?;
         stop::stop(cx.home, &named)?;
@@ -117,8 +117,11 @@ impl Operation for RenameAgent {
             .any(|queue| queue.session == named.name && !queue.records.is_empty());
         if has_jobs {
             let word = shell_word(named.name.as_str());
-            return Err(Error::refused(format!("{name} has jobs under that name"))
-                .hint(format!("wait for them, or drop them: desk engine drop {word}")));
+            return Err(
+                Error::refused(format!("{name} has jobs under that name")).hint(format!(
+                    "wait for them, or drop them: desk engine drop {word}"
+                )),
+            );
         }
 
         // A pause is copied before the rename and removed after it, so a crash cannot lift it.

@@ -65,7 +65,9 @@ impl Choices {
         let widens = self.permissions.is_some()
             || self.trusted == Some(true)
             || self.env_file.is_some()
-            || !self.allow.is_empty() || !self.env.is_empty() || !self.unset_env.is_empty();
+            || !self.allow.is_empty()
+            || !self.env.is_empty()
+            || !self.unset_env.is_empty();
         widens.then_some("trust, variables and permissions cannot be chosen")
     }
 
@@ -91,7 +93,8 @@ impl Choices {
             Some(Some(file)) => {
                 // A file that cannot be read should fail now, and not in the agent's next turn.
                 read_env_file(file)?;
-                let absolute = std::path::absolute(file).map_err(|cause| Error::io("find", file, cause))?;
+                let absolute =
+                    std::path::absolute(file).map_err(|cause| Error::io("find", file, cause))?;
                 agent.env_file = Some(absolute);
             }
             Some(None) => agent.env_file = None,

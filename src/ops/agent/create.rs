@@ -29,12 +29,14 @@ pub(crate) fn check_name(
     let handle = match Handle::slug(name.as_str()) {
         Some(handle) if !is_reserved(name, &handle) => handle,
         _ => {
-            let message = format!("{name} cannot be an agent's name: it is reserved, or gives no handle");
+            let message =
+                format!("{name} cannot be an agent's name: it is reserved, or gives no handle");
             return Err(Error::refused(message)
                 .hint("start it with an ASCII letter; its --title may be in any script"));
         }
     };
-    find::refuse_lookalike(home, name, true, own)?;
+    let is_agent = true;
+    find::refuse_lookalike(home, name, is_agent, own)?;
     Ok(handle)
 }
 
@@ -67,7 +69,12 @@ pub(crate) enum Naming {
     Assistant,
 }
 
-pub(super) fn create(home: &Home, naming: Naming, dir: PathBuf, choices: &Choices) -> Result<NamedAgent> {
+pub(super) fn create(
+    home: &Home,
+    naming: Naming,
+    dir: PathBuf,
+    choices: &Choices,
+) -> Result<NamedAgent> {
     create_with(home, naming, dir, choices, |_| Ok(()))
 }
 

@@ -51,10 +51,10 @@ impl Operation for ForkAgent {
 
         let turns = self.turn.unwrap_or(total);
         if turns > total {
-            return Err(
-                Error::not_found(format!("{name} has had {total} turns, and no turn {turns}"))
-                    .hint(format!("see them: ta agent export {name}")),
-            );
+            return Err(Error::not_found(format!(
+                "{name} has had {total} turns, and no turn {turns}"
+            ))
+            .hint(format!("see them: ta agent export {name}")));
         }
 
         let choices = inherit_settings(home, agent, self.choices)?;

@@ -45,39 +45,39 @@ pub struct History {
 impl History {
     pub fn title(&self) -> Result<Option<Line>> {
         match &self.transcript {
- Some(transcript) => Ok(transcript.summary()?.title),
- None => Ok(None),
- }
+            Some(transcript) => Ok(transcript.summary()?.title),
+            None => Ok(None),
+        }
     }
 
     /// The offset of the first step within the last `bytes` bytes.
     pub fn start_of_last(&self, bytes: u64) -> Result<u64> {
         match &self.transcript {
- Some(transcript) => transcript.start_of_last(bytes),
- None => Ok(0),
- }
+            Some(transcript) => transcript.start_of_last(bytes),
+            None => Ok(0),
+        }
     }
 
     /// Visits the recorded steps from `offset` on, and returns where they end.
     pub fn read(&self, offset: u64, visit: impl FnMut(Recorded) -> Result<()>) -> Result<u64> {
         match &self.transcript {
- Some(transcript) => transcript.read(offset, visit),
- None => Ok(offset),
- }
+            Some(transcript) => transcript.read(offset, visit),
+            None => Ok(offset),
+        }
     }
 
     /// Visits the steps of a turn under way that are not recorded yet.
     pub fn read_live(&self, visit: impl FnMut(Recorded) -> Result<()>) -> Result<()> {
         match &self.transcript {
- Some(transcript) => transcript.read_shown(visit),
- None => Ok(()),
- }
+            Some(transcript) => transcript.read_shown(visit),
+            None => Ok(()),
+        }
     }
 
     pub fn changes(&self, visit: impl FnMut(FileChange) -> Result<()>) -> Result<()> {
         match &self.transcript {
- Some(transcript) => changes::changes(&self.named, transcript, visit),
- None => Ok(()),
- }
+            Some(transcript) => changes::changes(&self.named, transcript, visit),
+            None => Ok(()),
+        }
     }
 }

@@ -92,7 +92,10 @@ pub fn distrust(home: &Home, named: &NamedAgent) -> Result<Option<String>> {
     }
 }
 
-pub(super) fn chosen_or_default(home: &Home, chosen: Option<&ProviderName>) -> Result<ProviderName> {
+pub(super) fn chosen_or_default(
+    home: &Home,
+    chosen: Option<&ProviderName>,
+) -> Result<ProviderName> {
     match chosen {
         Some(name) => Ok(name.clone()),
         None => default(home),
@@ -133,7 +136,11 @@ pub async fn models(home: &Home, name: &ProviderName, refresh: bool) -> Result<V
     Ok(models)
 }
 
-async fn fetch_models(home: &Home, name: &ProviderName, provider: &Provider) -> Result<Vec<Choice>> {
+async fn fetch_models(
+    home: &Home,
+    name: &ProviderName,
+    provider: &Provider,
+) -> Result<Vec<Choice>> {
     let listed = agents::list_models(home, provider).await;
     let models = listed.map_err(|ending| failure(name, &ending))?;
     home.or_report(home.save_models(name, &models));

@@ -6,7 +6,9 @@ use crate::fs::home::Home;
 use crate::ops::session::find;
 use crate::platform::clock;
 use crate::protocol::text::shell_word;
-use crate::protocol::{Channel, ChannelName, Handle, Line, Member, MemberType, Session, SessionName, time};
+use crate::protocol::{
+    Channel, ChannelName, Handle, Line, Member, MemberType, Session, SessionName, time,
+};
 use crate::store::ChannelChange;
 use crate::{Error, Result};
 
@@ -92,17 +94,29 @@ impl ResolvedNewcomer {
     pub(crate) fn new(home: &Home, newcomer: &Newcomer) -> Result<Self> {
         match newcomer {
             Newcomer::Named(name) => match find::session(home, name)? {
-                Some(session) => Ok(Self::with_session(session.name.clone(), Some(session), None)),
+                Some(session) => Ok(Self::with_session(
+                    session.name.clone(),
+                    Some(session),
+                    None,
+                )),
                 None => Ok(Self::without_session(&name.as_str().parse()?)),
             },
             Newcomer::Session { session, handle } => {
                 let registered = home.session(session)?;
-                Ok(Self::with_session(session.clone(), registered, handle.as_ref()))
+                Ok(Self::with_session(
+                    session.clone(),
+                    registered,
+                    handle.as_ref(),
+                ))
             }
         }
     }
 
-    fn with_session(name: SessionName, registered: Option<Session>, handle: Option<&Handle>) -> Self {
+    fn with_session(
+        name: SessionName,
+        registered: Option<Session>,
+        handle: Option<&Handle>,
+    ) -> Self {
         let handles = match handle {
             Some(handle) => vec![handle.lowercase()],
             None => derived_handles(&name, registered.as_ref()),
@@ -155,14 +169,20 @@ impl ResolvedNewcomer {
             && let Some(handle) = self.handles.first()
         {
             if handle.is_reserved() {
-                return Error::refused(format!("@{handle} is reserved")).hint("choose another handle");
+                return Error::refused(format!("@{handle} is reserved"))
+                    .hint("choose another handle");
             }
-            let hint = format!("to bind it: desk members set {channel} {handle} --session {session}");
-            return Error::refused(format!("@{handle} is already a member of #{channel}")).hint(hint);
+            let hint =
+                format!("to bind it: desk members set {channel} {handle} --session {session}");
+            return Error::refused(format!("@{handle} is already a member of #{channel}"))
+                .hint(hint);
         }
 
         let hint = format!("choose one: desk members add {channel} HANDLE --session {session}");
-        Error::refused(format!("session {session} gives no free handle in #{channel}")).hint(hint)
+        Error::refused(format!(
+            "session {session} gives no free handle in #{channel}"
+        ))
+        .hint(hint)
     }
 
     /// Adds the member, or applies `traits` to it if it exists.
@@ -186,7 +206,9 @@ impl ResolvedNewcomer {
         channel.members.push(member.clone());
         check_member(channel, &member)?;
 
-        change.notes.push(join_note(&channel.name, &member).parse()?);
+        change
+            .notes
+            .push(join_note(&channel.name, &member).parse()?);
         Ok(Added {
             member,
             is_new: true,

@@ -50,8 +50,8 @@ impl Operation for SurveyChannel {
                 let cursor = cx.store.cursor(name, me)?;
                 overview.is_from_ta = cursor.last_read(&FileName::Root).is_none();
             }
-            let mut visit = |file: &FileName, message: &Message| {
-                overview.note_unread(me, file, message);
+            let mut visit = |file: &FileName, message: Message| {
+                overview.note_unread(me, file, &message);
             };
             cx.store.recent_unread(name, me, RECENT, &mut visit)?;
         }

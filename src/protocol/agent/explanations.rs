@@ -122,9 +122,17 @@ impl Language {
         let kind = decision.kind;
         let target = excerpt(&decision.target, 200);
         if decision.allowed {
-            say!(self, "allowed: {kind} {target} ({why})", "已允许：{kind} {target}（{why}）")
+            say!(
+                self,
+                "allowed: {kind} {target} ({why})",
+                "已允许：{kind} {target}（{why}）"
+            )
         } else {
-            say!(self, "denied: {kind} {target} ({why})", "已拒绝：{kind} {target}（{why}）")
+            say!(
+                self,
+                "denied: {kind} {target} ({why})",
+                "已拒绝：{kind} {target}（{why}）"
+            )
         }
     }
 
@@ -219,24 +227,46 @@ fn cause_in_english(who: &str, ending: &Ending) -> String {
         Ending::Answered => format!("{who} answered"),
         Ending::Refusal => format!("{who} refused to answer"),
         Ending::MaxTokens => format!("{who} reached its token limit; the answer is partial"),
-        Ending::MaxTurnRequests => format!("{who} reached its limit of model requests; the answer is partial"),
+        Ending::MaxTurnRequests => {
+            format!("{who} reached its limit of model requests; the answer is partial")
+        }
         Ending::UnknownStop { reason } => format!("{who} stopped for an unknown reason: {reason}"),
         Ending::Cancelled => format!("the turn of {who} was cancelled"),
         Ending::Empty => format!("{who} ended its turn with an empty answer"),
-        Ending::Denied { decision } => { let decision = Language::English.decision(decision); format!("{who} needed a permission that was {decision}") },
-        Ending::TimedOut { seconds } => format!("{who} timed out after {seconds} s; any answer is partial"),
-        Ending::ToolTimedOut { tool, seconds } => format!("{who} timed out after {seconds} s in one tool call: {tool}"),
+        Ending::Denied { decision } => {
+            let decision = Language::English.decision(decision);
+            format!("{who} needed a permission that was {decision}")
+        }
+        Ending::TimedOut { seconds } => {
+            format!("{who} timed out after {seconds} s; any answer is partial")
+        }
+        Ending::ToolTimedOut { tool, seconds } => {
+            format!("{who} timed out after {seconds} s in one tool call: {tool}")
+        }
         Ending::Untrusted { file } => {
             let file = file.display();
-            format!("{who} was not started: its provider would run what {file} names, and that folder is not trusted")
-        },
-        Ending::Silent { seconds } => format!("{who} timed out, silent for {seconds} s; any answer is partial"),
-        Ending::Crashed { status, stderr } => { let stderr = indented(stderr); format!("{who} crashed ({status}){stderr}") },
+            format!(
+                "{who} was not started: its provider would run what {file} names, and that folder is not trusted"
+            )
+        }
+        Ending::Silent { seconds } => {
+            format!("{who} timed out, silent for {seconds} s; any answer is partial")
+        }
+        Ending::Crashed { status, stderr } => {
+            let stderr = indented(stderr);
+            format!("{who} crashed ({status}){stderr}")
+        }
         Ending::SignedOut { provider, .. } => format!("{provider} is not signed in"),
         Ending::Failed { message, .. } => format!("{who} failed: {message}"),
-        Ending::MissingProgram { program } => format!("the program {program} is not installed, or not on PATH"),
-        Ending::MissingNode => "Node.js is needed to run this provider, and node or npx is not on PATH".into(),
-        Ending::UnknownProvider { provider } => format!("there is no provider {provider}, or it is turned off"),
+        Ending::MissingProgram { program } => {
+            format!("the program {program} is not installed, or not on PATH")
+        }
+        Ending::MissingNode => {
+            "Node.js is needed to run this provider, and node or npx is not on PATH".into()
+        }
+        Ending::UnknownProvider { provider } => {
+            format!("there is no provider {provider}, or it is turned off")
+        }
         Ending::UnknownModel { model, provider } => format!("{provider} has no model {model}"),
         Ending::NotRun { message, .. } => message.clone(),
     }
@@ -251,18 +281,30 @@ fn cause_in_chinese(who: &str, ending: &Ending) -> String {
         Ending::UnknownStop { reason } => format!("{who} 因未知原因停止：{reason}"),
         Ending::Cancelled => format!("{who} 的回合已取消"),
         Ending::Empty => format!("{who} 结束了回合，但回答为空"),
-        Ending::Denied { decision } => { let decision = Language::Chinese.decision(decision); format!("{who} 所需的权限{decision}") },
+        Ending::Denied { decision } => {
+            let decision = Language::Chinese.decision(decision);
+            format!("{who} 所需的权限{decision}")
+        }
         Ending::TimedOut { seconds } => format!("{who} 在 {seconds} 秒后超时，已有的回答不完整"),
-        Ending::ToolTimedOut { tool, seconds } => format!("{who} 的一次工具调用在 {seconds} 秒后超时：{tool}"),
+        Ending::ToolTimedOut { tool, seconds } => {
+            format!("{who} 的一次工具调用在 {seconds} 秒后超时：{tool}")
+        }
         Ending::Untrusted { file } => {
             let file = file.display();
             format!("{who} 未启动：其提供方会运行 {file} 中指定的内容，而该目录尚未被信任")
-        },
-        Ending::Silent { seconds } => format!("{who} 已 {seconds} 秒没有响应而超时，已有的回答不完整"),
-        Ending::Crashed { status, stderr } => { let stderr = indented(stderr); format!("{who} 已崩溃（{status}）{stderr}") },
+        }
+        Ending::Silent { seconds } => {
+            format!("{who} 已 {seconds} 秒没有响应而超时，已有的回答不完整")
+        }
+        Ending::Crashed { status, stderr } => {
+            let stderr = indented(stderr);
+            format!("{who} 已崩溃（{status}）{stderr}")
+        }
         Ending::SignedOut { provider, .. } => format!("{provider} 尚未登录"),
         Ending::Failed { message, .. } => format!("{who} 出错：{message}"),
-        Ending::MissingProgram { program } => format!("找不到程序 {program}：未安装，或不在 PATH 中"),
+        Ending::MissingProgram { program } => {
+            format!("找不到程序 {program}：未安装，或不在 PATH 中")
+        }
         Ending::MissingNode => "运行该提供方需要 Node.js，但 PATH 中找不到 node 或 npx".into(),
         Ending::UnknownProvider { provider } => format!("提供方 {provider} 不存在或已被关闭"),
         Ending::UnknownModel { model, provider } => format!("{provider} 没有模型 {model}"),

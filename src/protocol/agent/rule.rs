@@ -35,7 +35,11 @@ fn plain_commands(script: &str) -> Option<Vec<Words>> {
     let commands = shell::commands(script)?;
     if let [only] = commands.as_slice()
         && let [program, flag, inner] = only.as_slice()
-        && SHELLS.contains(&program.trim_start_matches("/usr").trim_start_matches("/bin/"))
+        && SHELLS.contains(
+            &program
+                .trim_start_matches("/usr")
+                .trim_start_matches("/bin/"),
+        )
         && matches!(flag.as_str(), "-c" | "-lc")
     {
         return shell::commands(inner);

@@ -98,9 +98,9 @@ impl fmt::Display for Limit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.event())?;
         if let Some(flag) = self.flag() {
- write!(f, " ({flag})")?;
-}
-Ok(())
+            write!(f, " ({flag})")?;
+        }
+        Ok(())
     }
 }
 

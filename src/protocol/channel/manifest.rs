@@ -93,8 +93,9 @@ impl Manifest {
     }
 
     fn is_true(&self, key: &str) -> bool {
-        self.word(key)
-            .is_some_and(|word| word.eq_ignore_ascii_case("true") || word.eq_ignore_ascii_case("yes"))
+        self.word(key).is_some_and(|word| {
+            word.eq_ignore_ascii_case("true") || word.eq_ignore_ascii_case("yes")
+        })
     }
 
     /// Reads a one-word value and strips quotes, which people who expect YAML may add.

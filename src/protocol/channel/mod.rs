@@ -178,7 +178,11 @@ impl Member {
 
     /// The session of this home that a message for this member wakes, if any.
     pub fn wakes(&self) -> Option<&SessionName> {
-        if self.is_wakeable() { self.session.as_ref() } else { None }
+        if self.is_wakeable() {
+            self.session.as_ref()
+        } else {
+            None
+        }
     }
 }
 

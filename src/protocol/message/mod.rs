@@ -62,7 +62,11 @@ impl Author {
                 '_'
             }
         };
-        self.0.chars().take(MAX_AUTHOR_CHARS).map(word_char).collect()
+        self.0
+            .chars()
+            .take(MAX_AUTHOR_CHARS)
+            .map(word_char)
+            .collect()
     }
 }
 
