@@ -24,7 +24,7 @@ impl Operation for ForkAgent {
     type Reply = NamedAgent;
 
     fn needs_operator(&self, cx: &Context<'_>) -> Result<Option<&'static str>> {
-        let mut agent = show::living_or_deleted(cx.home, &self.name)?.agent;
+        let mut agent = show::require_even_if_deleted(cx.home, &self.name)?.agent;
         if let Some(provider) = &self.choices.provider {
             agent.provider = provider.clone();
         }
@@ -40,7 +40,7 @@ impl Operation for ForkAgent {
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
         let home = cx.home;
         let name = &self.name;
-        let NamedAgent { dir, agent, .. } = show::living_or_deleted(home, name)?;
+        let NamedAgent { dir, agent, .. } = show::require_even_if_deleted(home, name)?;
         let source = Transcript::find(home, &agent.id, agent.conversation)?;
         let mut title = None;
         let mut total = 0;

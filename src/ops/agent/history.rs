@@ -20,7 +20,7 @@ impl Operation for OpenHistory {
 
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
         let name = &self.name;
-        let named = show::living_or_deleted(cx.home, name)?;
+        let named = show::require_even_if_deleted(cx.home, name)?;
         let latest = named.agent.conversation;
         let number = self.conversation.unwrap_or(latest);
         if !(1..=latest).contains(&number) {

@@ -56,7 +56,7 @@ pub fn list(home: &Home) -> Result<(Vec<Offer>, Vec<String>)> {
 
 fn describe(name: &ProviderName, provider: Provider, env: &Environment) -> Offer {
     let problem = match provider.check_command(&provider.extend(env.clone()), ".".as_ref()) {
-        Ok(_) => None,
+        Ok(()) => None,
         Err(ending) => Some(failure(name, &ending).message),
     };
     Offer {
@@ -187,12 +187,11 @@ impl Operation for ListModels {
     type Reply = Vec<Model>;
 
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
-        let names = match &self.provider {
-            Some(name) => vec![name.clone()],
-            None => {
-                let (offers, _) = list(cx.home)?;
-                offers.into_iter().map(|offer| offer.id).collect()
-            }
+        let names = if let Some(name) = &self.provider {
+            vec![name.clone()]
+        } else {
+            let (offers, _) = list(cx.home)?;
+            offers.into_iter().map(|offer| offer.id).collect()
         };
         let requests = names.iter().map(|name| models(cx.home, name, self.refresh));
         let replies = crate::runtime::new()?.block_on(futures::future::join_all(requests));

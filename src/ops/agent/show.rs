@@ -158,7 +158,7 @@ impl Operation for ShowAgent {
 }
 
 /// Like [`require`], but also finds an agent that has been deleted.
-pub(crate) fn living_or_deleted(home: &Home, name: &SessionName) -> Result<NamedAgent> {
+pub(crate) fn require_even_if_deleted(home: &Home, name: &SessionName) -> Result<NamedAgent> {
     match require(home, name) {
         Err(error) if error.kind == Kind::NotFound => home.retired(name)?.ok_or(error),
         named => named,
