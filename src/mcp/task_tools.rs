@@ -216,7 +216,11 @@ impl ChannelTools {
             };
             Ok(TaskCommand::Set {
                 id: set.id.parse()?,
-                movement: Move::of_flags([(Move::Release, set.release), (Move::Cancel, set.cancel), (Move::Reopen, set.reopen)])?,
+                movement: Move::of_flags([
+                    (Move::Release, set.release),
+                    (Move::Cancel, set.cancel),
+                    (Move::Reopen, set.reopen),
+                ])?,
                 changes,
             })
         };
