@@ -5,6 +5,14 @@ use super::task::Task;
 use crate::protocol::team::task::{TaskChanges, TaskId, TaskSpec};
 use crate::protocol::{FileName, Handle};
 
+const SNAPSHOT_OPENING: &str = "The work on";
+const REPORT_OPENING: &str = "All";
+
+/// Whether a note only names a snapshot, or sums up tasks that each have a note of their own.
+pub fn is_routine(note: &str) -> bool {
+    note.starts_with(SNAPSHOT_OPENING) || note.starts_with(REPORT_OPENING)
+}
+
 /// The conversation that a step's note is in.
 pub fn file(step: &TaskStep, task: &Task) -> FileName {
     match step.event {
@@ -108,7 +116,10 @@ pub fn text(step: &TaskStep) -> String {
         } => format!("@{by} has finished {task}, and @{reviewer} is to review it:\n\n{summary}"),
         TaskEvent::Finished { summary, .. } => format!("@{by} has done {task}:\n\n{summary}"),
         TaskEvent::Pinned { snapshot } => {
-            format!("The work on {task} is the snapshot {}.", snapshot.short())
+            format!(
+                "{SNAPSHOT_OPENING} {task} is the snapshot {}.",
+                snapshot.short()
+            )
         }
         TaskEvent::Referred { reviewer, why } => format!("@{reviewer} is to review {task}. {why}"),
         TaskEvent::Held { why: Some(why), .. } => format!("{task} cannot go on for now: {why}"),
@@ -123,7 +134,7 @@ pub fn text(step: &TaskStep) -> String {
             format!("{task}, which @{author} added, is finished.")
         }
         TaskEvent::Reported { author, count } => {
-            format!("All {count} tasks that @{author} added are finished.")
+            format!("{REPORT_OPENING} {count} tasks that @{author} added are finished.")
         }
     }
 }

@@ -1,5 +1,6 @@
 //! The one-time introduction to a channel.
 
+use super::MEMBERSHIP;
 use super::commands::{CommandPrompts, ON_STDIN};
 use super::passages::{SUPERVISOR_DUTIES, board_guide, roster};
 use crate::protocol::{Channel, Conversation, Handle, Member};
@@ -13,7 +14,7 @@ pub(super) fn render(
     let name = &channel.name;
     let root = Conversation::root(name);
     let mut lines = vec![format!(
-        "[#{name}] You have joined this desk channel as @{member}. Agents, scripts and the \
+        "[#{name}] You have joined {MEMBERSHIP} @{member}. Agents, scripts and the \
          operator (@human) talk here.\n1) The room"
     )];
     if !channel.goal.is_empty() {

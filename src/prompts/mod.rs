@@ -23,13 +23,11 @@ pub use passages::CUT_OFF;
 pub use renderer::{News, Renderer};
 pub use task::{TaskBrief, Workplace, warning_in_turn};
 
-/// Each of desk's prompts contains one of these, even after a program has wrapped or escaped it.
-const DESK_PHRASES: [&str; 4] = [
-    "[desk]",
-    "[desk channels]",
-    "] New message from",
-    "this desk channel as",
-];
+// A prompt that has no tag is written with one of these, so that it can be recognised as desk's.
+const NEW_MESSAGE: &str = "New message from";
+const MEMBERSHIP: &str = "this desk channel as";
+
+const DESK_TAGS: [&str; 2] = ["[desk]", "[desk channels]"];
 
 /// The prompts that an agent program sends to itself start with one of these.
 const PROGRAM_TAGS: [&str; 2] = ["<task-notification", "<system-reminder"];
@@ -37,9 +35,12 @@ const PROGRAM_TAGS: [&str; 2] = ["<task-notification", "<system-reminder"];
 /// Whether a person typed a terminal's prompt, and neither desk nor the program sent it.
 pub fn is_typed(prompt: &str) -> bool {
     let prompt = prompt.trim();
-    !prompt.is_empty()
-        && !DESK_PHRASES.iter().any(|phrase| prompt.contains(phrase))
-        && !PROGRAM_TAGS.iter().any(|tag| prompt.starts_with(tag))
+    // A program may have wrapped or escaped one of desk's prompts, so a mark may be anywhere in it.
+    let is_from_desk = DESK_TAGS.iter().any(|tag| prompt.contains(tag))
+        || prompt.contains(&format!("] {NEW_MESSAGE}"))
+        || prompt.contains(MEMBERSHIP);
+    let is_from_program = PROGRAM_TAGS.iter().any(|tag| prompt.starts_with(tag));
+    !prompt.is_empty() && !is_from_desk && !is_from_program
 }
 
 /// Makes a plain prompt for a queued item, without reading its channel. Desk's server sends this
@@ -47,8 +48,8 @@ pub fn is_typed(prompt: &str) -> bool {
 pub fn ready_made(item: &Item) -> Option<String> {
     let channel = item.channel()?;
     let news = match item.message_id() {
-        Some(id) => format!("New message from a member ({id}), and perhaps more"),
-        None => "You are in this desk channel as a member".into(),
+        Some(id) => format!("{NEW_MESSAGE} a member ({id}), and perhaps more"),
+        None => format!("You are in {MEMBERSHIP} a member"),
     };
     Some(format!(
         "[#{channel}] {news}. Read: desk channels read {channel}"
@@ -80,7 +81,7 @@ impl Renderer for CommandPrompts {
         }
 
         format!(
-            "[#{channel}] New message from @{author} ({id}) — you are @{member}.\n\
+            "[#{channel}] {NEW_MESSAGE} @{author} ({id}) — you are @{member}.\n\
              1) Read: {read}\n\
              2) {reply} ({ON_STDIN}): {post}\n\
              3) Link files by absolute path. This conversation is {location}",

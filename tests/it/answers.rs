@@ -164,6 +164,10 @@ fn the_result_of_a_background_task_is_posted_where_the_job_was_asked() {
         desk.round(&["--thread", &parent, "@coder test it"]).1,
         ["coder: Started."]
     );
+    wait_until("the status to show the task", || {
+        desk.row("coder")["on"] == "its background work"
+    });
+    assert_eq!(desk.row("coder")["state"], "working");
     desk.touch("work/go");
     wait_until("the result", || {
         desk.bodies(&[&parent]).last().unwrap() == "3 tests failed"

@@ -1,6 +1,6 @@
 //! The shape of the source: imports point down, and front ends only call operations.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use desk::protocol::api::operations::OPERATIONS;
@@ -10,7 +10,7 @@ use crate::support::read;
 
 /// From the top down, as in docs/architecture.md. A module may import only those after it.
 const LAYERS: &str = "bin cli mcp tui markup client server fleet ops ports work transport agents \
-                      programs terminal sandbox environment engine store routing prompts board fs runtime \
+                      programs terminal sandbox environment engine store routing prompts board member_status fs runtime \
                       platform protocol error";
 const FRONT_ENDS: [&str; 5] = ["bin", "cli", "mcp", "tui", "markup"];
 
@@ -128,4 +128,26 @@ fn every_operation_has_an_access_rule() {
     );
     let names: BTreeSet<&str> = OPERATIONS.iter().map(|row| row.name).collect();
     assert_eq!(names.len(), OPERATIONS.len(), "two operations share a name");
+}
+
+/// clap's convention gives each subcommand an `Args`, and each group a `Command`.
+#[test]
+fn no_two_types_have_one_name() {
+    let definition = Regex::new(r"(?m)^(?:pub\S* )?(?:struct|enum|trait|type) (\w+)").unwrap();
+    let mut files_by_name = BTreeMap::<String, Vec<PathBuf>>::new();
+    for Source { path, layer, code } in sources() {
+        // Each system's module, and the stand-in for a missing feature, repeat the names on purpose.
+        if path.ends_with("macos.rs") || path.ends_with("without_nats.rs") {
+            continue;
+        }
+        for found in definition.captures_iter(&code) {
+            if layer == "cli" && ["Args", "Command"].contains(&&found[1]) {
+                continue;
+            }
+            let files = files_by_name.entry(found[1].to_owned()).or_default();
+            files.push(path.clone());
+        }
+    }
+    files_by_name.retain(|_, files| files.len() > 1);
+    assert!(files_by_name.is_empty(), "{files_by_name:#?}");
 }

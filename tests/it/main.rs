@@ -44,6 +44,7 @@ mod members;
 #[cfg(target_os = "linux")]
 mod on_linux;
 mod operator;
+mod pauses;
 mod permissions;
 mod properties;
 mod reading;

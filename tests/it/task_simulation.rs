@@ -1,16 +1,17 @@
-//! Random task graphs on the real board and its chores, with agents that are slow, fail, are killed
+//! Random task graphs on the real board and its scheduler, with agents that are slow, fail, are killed
 //! and leave. The server remembers nothing between two steps, as if it were killed after each.
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 
-use desk::board::next::{Outlook, Sight};
-use desk::board::scheduler::{self, Availability, MemberProbe, PromptProgress};
+use desk::board::turns::{PromptProgress, TurnProbe};
 use desk::board::{
-    Board, BoardCommit, BoardTransaction, MAX_ATTEMPTS, Task, TaskEvent, TaskPrompt, commands,
+    AvailabilityProbe, Board, BoardCommit, BoardTransaction, MAX_ATTEMPTS, MemberStates, Outlook,
+    Task, TaskEvent, commands, reconcile, scheduler,
 };
+use desk::member_status::Availability;
 use desk::protocol::team::task::{
-    Held, Move, TaskChanges, TaskCommand, TaskId, TaskSpec, TaskState,
+    ClaimRef, Move, TaskChanges, TaskCommand, TaskId, TaskSpec, TaskState,
 };
 use desk::protocol::{Channel, Handle, Member, MemberType, Message, MessageId, Routing};
 use jiff::Timestamp;
@@ -36,7 +37,7 @@ struct Agents {
     replies: BTreeMap<MessageId, Message>,
 }
 
-impl MemberProbe for Agents {
+impl AvailabilityProbe for Agents {
     fn availability(&self, member: &Member) -> Availability {
         let is_busy = self
             .prompts
@@ -51,14 +52,12 @@ impl MemberProbe for Agents {
                 Availability::Idle
             })
     }
+}
 
-    fn turn(
-        &self,
-        _: &Task,
-        cue: Option<&TaskPrompt>,
-        member: &Member,
-    ) -> desk::Result<PromptProgress> {
-        let ended = cue.and_then(|cue| self.ended.get(&(cue.note.clone(), member.handle.clone())));
+impl TurnProbe for Agents {
+    fn progress(&self, task: &Task, member: &Member) -> desk::Result<PromptProgress> {
+        let note = task.prompt.as_ref().map(|prompt| prompt.note.clone());
+        let ended = note.and_then(|note| self.ended.get(&(note, member.handle.clone())));
         Ok(ended.cloned().unwrap_or(PromptProgress::Pending))
     }
 }
@@ -160,7 +159,7 @@ impl World {
                 .filter(|it| test(it))
                 .cloned())
         };
-        scheduler::mend(&mut draft, &reply, Default::default()).unwrap();
+        reconcile::run(&mut draft, &reply, Default::default()).unwrap();
         let outcome = decide(&mut draft, &self.agents);
         match (
             draft.finish(format!("msg-{}", self.log.len()).parse().unwrap()),
@@ -230,7 +229,7 @@ impl World {
         is_stormy: bool,
     ) {
         let (held, text) = (
-            Held {
+            ClaimRef {
                 id: Some(id),
                 claim: None,
             },
@@ -316,7 +315,7 @@ impl World {
             11 => drop(
                 self.agents
                     .away
-                    .insert(handle, Availability::Resting("at its limit".into())),
+                    .insert(handle, Availability::BackingOff("at its limit".into())),
             ),
             12..=16 => {
                 self.channel
@@ -360,10 +359,10 @@ impl World {
             .members
             .iter()
             .map(|it| (it.handle.clone(), self.agents.availability(it)));
-        let sight = Sight {
+        let sight = MemberStates {
             is_served: true,
             members: members.collect(),
-            ..Sight::default()
+            ..MemberStates::default()
         };
         let outlook =
             Outlook::new(&self.board, &self.channel, sight, Timestamp::UNIX_EPOCH).unwrap();
@@ -392,7 +391,7 @@ impl World {
             );
             assert!(
                 task.attempts <= MAX_ATTEMPTS
-                    && !outlook.is_moving(vec![task.id], &Handle::human()).unwrap(),
+                    && !outlook.is_moving(&[task.id], &Handle::human()).unwrap(),
                 "{task:?}"
             );
         }

@@ -12,6 +12,7 @@ use tokio::time::{sleep, timeout};
 
 use super::invocation::Invocation;
 use super::output::{BOLD, Mode, Out};
+use crate::board::notes;
 use crate::error::Kind;
 use crate::platform::child::{Group, describe_exit, find_program};
 use crate::platform::signals;
@@ -293,15 +294,13 @@ impl Demo<'_> {
 
 /// Shortens one of desk's notes to a line. Returns `None` for one that adds nothing to the story.
 fn headline(note: &str) -> Option<String> {
-    let (first_line, rest) = note.split_once('\n').unwrap_or((note, ""));
-    // These notes name a snapshot, and say that all tasks are finished.
-    if first_line.starts_with("The work o") || first_line.starts_with("All ") {
+    if notes::is_routine(note) {
         return None;
     }
-
-    // This drops "Its output ends:", which introduces a check's output.
-    let summary = first_line.split(" Its ").next().unwrap_or(first_line);
-    let first_detail = rest.lines().map(str::trim).find(|line| !line.is_empty());
+    let summary = note.lines().next()?;
+    // A question, a summary or a check's output follows an empty line.
+    let (_, details) = note.split_once("\n\n").unwrap_or_default();
+    let first_detail = details.lines().map(str::trim).find(|line| !line.is_empty());
     match first_detail {
         Some(detail) => Some(format!("{summary} {detail}")),
         None => Some(summary.to_owned()),
