@@ -1,8 +1,10 @@
-//! A message's markdown, for a terminal.
+//! Renders a message's markdown as styled rows for a terminal.
+//!
+//! People and agents type globs, patterns and log lines into messages, so the renderer takes care
+//! to hide nothing that was typed.
 
 use std::ops::Range;
-use std::path::{Path, PathBuf};
-use std::sync::LazyLock;
+use std::path::Path;
 
 use anstyle::{AnsiColor, Style};
 use pulldown_cmark::{Event, Options, Parser, Tag, TagEnd, TextMergeWithOffset};
@@ -10,101 +12,23 @@ use regex::Regex;
 use reqwest::Url;
 
 use super::DIM;
+use super::file_links::{FileLink, file_url};
 use crate::protocol::message::mention;
 use crate::protocol::text::inert;
 
 const CODE: Style = AnsiColor::Cyan.on_default();
 
-/// Put before a line such as `[ERROR]: full`, which markdown would hide as a link's definition.
+/// This goes before a line such as `[ERROR]: full`, which markdown would hide as a link's definition.
 const UNHIDE: char = '\u{e000}';
 
-/// The most passes to make. Each finds the definitions whose labels the last pass did not see.
-const UNHIDE_PASSES: usize = 8;
+/// The parser reports one definition for each label, so a repeated label takes several passes.
+const MAX_UNHIDE_PASSES: usize = 8;
 
-fn definitions(body: &str) -> Vec<usize> {
-    Parser::new(body)
-        .reference_definitions()
-        .iter()
-        .map(|(_, link)| link.span.start)
-        .collect()
-}
+/// The number of line breaks that start a new line, and that leave a blank line.
+const LINE_BREAK: usize = 1;
+const PARAGRAPH_BREAK: usize = 2;
 
-/// Returns the body with link definitions made visible, or `None` if some stay hidden.
-fn unhidden(body: &str) -> Option<String> {
-    let mut body = body.to_owned();
-    for _ in 0..UNHIDE_PASSES {
-        let mut starts = definitions(&body);
-        if starts.is_empty() {
-            return Some(body);
-        }
-        starts.sort_unstable();
-        starts.iter().rev().for_each(|&at| body.insert(at, UNHIDE));
-    }
-    None
-}
-
-/// Whether marks of emphasis are part of a name or a glob, as in `__init__` and `a/*.o b/*.d`.
-fn is_literal(body: &str, range: &Range<usize>) -> bool {
-    let before = body[..range.start].chars().next_back();
-    let after = &body[range.end..];
-    let joins = |c: char| c.is_ascii_alphanumeric() || c == '/';
-    body[range.clone()].starts_with("__")
-        || before.is_some_and(|c| joins(c) || c == '.')
-        || after.trim_start_matches('.').starts_with(joins)
-}
-
-/// Splits off a final `:line`, `:line:column`, `:line-line` or `#Lline`, and returns that line.
-fn without_line(target: &str) -> (&str, Option<&str>) {
-    static PLACE: LazyLock<Option<Regex>> =
-        LazyLock::new(|| Regex::new(r"(?::|#L)([0-9]+)(?:[:C][0-9]+)?(?:-L?[0-9]+)?$").ok());
-    let place = target
-        .contains('/')
-        .then(|| PLACE.as_ref()?.captures(target))
-        .flatten();
-    match place.map(|found| found.extract()) {
-        Some((whole, [line])) => (&target[..target.len() - whole.len()], Some(line)),
-        None => (target, None),
-    }
-}
-
-/// The file that a link or a bare word names. Its line becomes the fragment.
-fn file_url(target: &str, channel: &Path) -> Option<Url> {
-    let (path, line) = without_line(target);
-    let path: PathBuf = match path.split_once('/')? {
-        ("", rest) if !rest.is_empty() && !rest.starts_with('/') => path.into(),
-        ("~", rest) => std::env::home_dir()?.join(rest),
-        ("_files", _) => channel.join(path),
-        ("file:", _) => Url::parse(path).ok()?.to_file_path().ok()?,
-        _ => return None,
-    };
-    let mut url = Url::from_file_path(path).ok()?;
-    url.set_fragment(line);
-    Some(url)
-}
-
-/// The files that a message names, each with any line number. `channel` is the folder that `_files/` is in.
-pub fn files(body: &str, channel: &Path) -> Vec<(PathBuf, Option<u32>)> {
-    let page = Page {
-        has_colour: true,
-        tint: &|_| DIM,
-        channel,
-        highlight: None,
-    };
-    let links = page
-        .render(body)
-        .into_iter()
-        .flat_map(|row| row.pieces)
-        .filter_map(|it| it.link);
-    let mut files = Vec::new();
-    for url in links.filter(|url| url.scheme() == "file") {
-        let line = url.fragment().and_then(|line| line.parse().ok());
-        let file = url.to_file_path().ok().map(|path| (path, line));
-        files.extend(file.filter(|file| !files.contains(file)));
-    }
-    files
-}
-
-/// Inert text in one style.
+/// Text in one style, with nothing in it that a terminal would act on.
 #[derive(Clone, Debug)]
 pub struct Piece {
     pub style: Style,
@@ -112,287 +36,393 @@ pub struct Piece {
     pub link: Option<Url>,
 }
 
+/// One line of a message, before it is wrapped.
 #[derive(Clone, Debug, Default)]
 pub struct Row {
     pub margin: String,
-    /// The margin of what does not fit on the first line.
+    /// The margin of the lines that follow if the row is wrapped.
     pub hanging: String,
     pub pieces: Vec<Piece>,
 }
 
 impl Row {
-    /// Any text, with no markdown in it.
-    pub fn all_of(text: &str, style: Style) -> Vec<Self> {
-        let row = |line: &str| Self {
-            pieces: vec![Piece {
-                style,
-                text: line.into(),
-                link: None,
-            }],
-            ..Self::default()
-        };
-        inert(&text.replace("\r\n", "\n"))
-            .split('\n')
-            .map(row)
-            .collect()
+    /// Makes one row of each line, and reads no markdown.
+    pub fn from_plain_text(text: &str) -> Vec<Self> {
+        let text = text.replace("\r\n", "\n");
+        let mut rows = Vec::new();
+        for line in inert(&text).split('\n') {
+            let piece = Piece { style: Style::new(), text: line.into(), link: None };
+            rows.push(Self { pieces: vec![piece], ..Self::default() });
+        }
+        rows
     }
 }
 
+/// The settings with which markdown is rendered.
 pub struct Page<'a> {
     pub has_colour: bool,
-    /// The style of a handle that is mentioned.
+    /// Gives the style of a handle that is mentioned.
     pub tint: &'a dyn Fn(&str) -> Style,
-    /// The folder that `_files/` is in.
+    /// The folder that holds `_files/`.
     pub channel: &'a Path,
     pub highlight: Option<&'a Regex>,
 }
 
-struct Pen<'a> {
+impl Page<'_> {
+    pub fn render(&self, body: &str) -> Vec<Row> {
+        let Some(body) = unhide_definitions(body) else {
+            return Row::from_plain_text(body);
+        };
+
+        // Tables stay as they were typed, which keeps their columns.
+        let options = Options::ENABLE_STRIKETHROUGH | Options::ENABLE_TASKLISTS;
+        let events = Parser::new_ext(&body, options).into_offset_iter();
+        let mut writer = RowWriter::new(self, &body);
+        for (event, range) in TextMergeWithOffset::new(events) {
+            writer.handle_event(event, range);
+        }
+        writer.rows
+    }
+}
+
+/// Returns each file that a message names, once. `channel_dir` is the folder that holds `_files/`.
+pub fn linked_files(body: &str, channel_dir: &Path) -> Vec<FileLink> {
+    let page = Page {
+        has_colour: true,
+        tint: &|_| DIM,
+        channel: channel_dir,
+        highlight: None,
+    };
+    let mut files = Vec::new();
+    for piece in page.render(body).into_iter().flat_map(|row| row.pieces) {
+        if let Some(url) = &piece.link
+            && let Some(file) = FileLink::from_url(url)
+            && !files.contains(&file)
+        {
+            files.push(file);
+        }
+    }
+    files
+}
+
+/// Returns the body with link definitions made visible, or `None` if some stay hidden.
+fn unhide_definitions(body: &str) -> Option<String> {
+    let mut body = body.to_owned();
+    for _ in 0..MAX_UNHIDE_PASSES {
+        let mut starts = definition_starts(&body);
+        if starts.is_empty() {
+            return Some(body);
+        }
+        // Inserting from the end keeps the other offsets valid.
+        starts.sort_unstable();
+        for start in starts.into_iter().rev() {
+            body.insert(start, UNHIDE);
+        }
+    }
+    None
+}
+
+fn definition_starts(body: &str) -> Vec<usize> {
+    let parser = Parser::new(body);
+    let definitions = parser.reference_definitions().iter();
+    definitions.map(|(_, link)| link.span.start).collect()
+}
+
+/// Whether marks of emphasis are part of a name or a glob, as in `__init__` and `a/*.o b/*.d`.
+fn is_literal_emphasis(body: &str, range: &Range<usize>) -> bool {
+    let before = &body[..range.start];
+    let after = &body[range.end..];
+    body[range.clone()].starts_with("__")
+        || before.ends_with(|c| is_path_char(c) || c == '.')
+        || after.trim_start_matches('.').starts_with(is_path_char)
+}
+
+fn is_path_char(c: char) -> bool {
+    c.is_ascii_alphanumeric() || c == '/'
+}
+
+fn web_url(target: &str) -> Option<Url> {
+    Url::parse(target).ok().filter(|url| url.scheme().starts_with("http"))
+}
+
+/// Mentions are not looked for in code.
+#[derive(Clone, Copy)]
+enum InlineKind {
+    Prose,
+    Code,
+}
+
+/// A mention or a file's path within a line.
+struct InlineToken {
+    range: Range<usize>,
+    style: Style,
+    link: Option<Url>,
+}
+
+/// A link whose label is still being collected.
+struct OpenLink {
+    target: String,
+    label: String,
+}
+
+/// Turns the parser's events into rows.
+struct RowWriter<'a> {
     page: &'a Page<'a>,
+    body: &'a str,
     rows: Vec<Row>,
     /// What starts each line, for each quote, item or code block that is open.
     margins: Vec<String>,
     /// For each open list, whether it is numbered.
     lists: Vec<bool>,
     styles: Vec<Style>,
-    /// The open link's target, and its label so far.
-    link: Option<(String, String)>,
-    in_code: bool,
-    /// Line breaks to write before the next text.
-    breaks: usize,
+    link: Option<OpenLink>,
+    is_in_code_block: bool,
+    /// The number of line breaks to write before the next text.
+    pending_breaks: usize,
 }
 
-impl Page<'_> {
-    pub fn render(&self, body: &str) -> Vec<Row> {
-        let Some(body) = &unhidden(body) else {
-            return Row::all_of(body, Style::new());
-        };
-        let (margins, lists, styles) = Default::default();
-        let mut pen = Pen {
-            page: self,
-            rows: Vec::new(),
-            margins,
-            lists,
-            styles,
-            link: None,
-            in_code: false,
-            breaks: 0,
-        };
-        // Tables stay as they were typed, which keeps their columns.
-        let events = Parser::new_ext(
+impl<'a> RowWriter<'a> {
+    fn new(page: &'a Page<'a>, body: &'a str) -> Self {
+        Self {
+            page,
             body,
-            Options::ENABLE_STRIKETHROUGH | Options::ENABLE_TASKLISTS,
-        );
-        TextMergeWithOffset::new(events.into_offset_iter())
-            .for_each(|(event, range)| pen.take(event, body, range));
-        pen.rows
+            rows: Vec::new(),
+            margins: Vec::new(),
+            lists: Vec::new(),
+            styles: Vec::new(),
+            link: None,
+            is_in_code_block: false,
+            pending_breaks: 0,
+        }
     }
-}
 
-impl Pen<'_> {
     fn style(&self) -> Style {
         self.styles.last().copied().unwrap_or_default()
     }
 
-    /// Starts a row if one is due, and then adds text that is inert already.
-    fn put(&mut self, style: Style, text: &str, link: Option<&Url>) {
-        let breaks = std::mem::take(&mut self.breaks);
-        let margin = self.margins.concat();
-        if breaks > 0 || self.rows.is_empty() {
-            let blanks = if self.rows.is_empty() { 0 } else { breaks - 1 };
-            self.rows
-                .extend(std::iter::repeat_n(Row::default(), blanks));
-            self.rows.push(Row {
-                margin: margin.clone(),
-                ..Row::default()
-            });
-        }
-        if let Some(row) = self.rows.last_mut().filter(|_| !text.is_empty()) {
-            row.hanging = margin;
-            row.pieces.push(Piece {
-                style,
-                text: text.into(),
-                link: link.cloned(),
-            });
-        }
+    fn request_breaks(&mut self, count: usize) {
+        self.pending_breaks = self.pending_breaks.max(count);
     }
 
-    fn highlighted(&mut self, style: Style, text: &str, link: Option<&Url>) {
-        let mut done = 0;
-        let hits = self
-            .page
-            .highlight
-            .into_iter()
-            .flat_map(|regex| regex.find_iter(text));
-        for hit in hits.filter(|hit| !hit.is_empty()) {
-            self.put(style, &text[done..hit.start()], link);
-            self.put(style.invert(), hit.as_str(), link);
-            done = hit.end();
-        }
-        self.put(style, &text[done..], link);
-    }
-
-    fn paint(&mut self, style: Style, text: &str) {
-        self.highlighted(style, text, None);
-    }
-
-    fn linked(&mut self, url: &Url, style: Style, label: &str) {
-        self.highlighted(style.underline(), label, Some(url));
-    }
-
-    fn prose(&mut self, style: Style, text: &str, has_mentions: bool) {
-        let mentions = mention::find(text).into_iter().filter(|_| has_mentions);
-        let mut spots: Vec<_> = mentions
-            .map(|m| (m.range, (self.page.tint)(m.handle.as_str()), None))
-            .collect();
-        let mut at = 0;
-        for word in text.split(' ') {
-            let bare = word.trim_start_matches(['(', '"', '\'']);
-            let start = at + word.len() - bare.len();
-            let path = bare.trim_end_matches(['.', ',', ';', ':', ')', '"', '\'', '?', '!']);
-            spots.extend(
-                file_url(path, self.page.channel)
-                    .map(|url| (start..start + path.len(), style, Some(url))),
-            );
-            at += word.len() + 1;
-        }
-        spots.sort_by_key(|(range, ..)| range.start);
-        let mut done = 0;
-        for (range, own, url) in spots {
-            let Some(before) = text.get(done..range.start) else {
-                continue;
-            };
-            self.paint(style, before);
-            done = range.end;
-            match url {
-                Some(url) => self.linked(&url, own, &text[range]),
-                None => self.paint(own, &text[range]),
-            }
-        }
-        self.paint(style, &text[done..]);
-    }
-
-    fn write(&mut self, style: Style, text: &str, is_code: bool) {
-        if let Some((_, label)) = &mut self.link {
-            return label.push_str(&inert(text).replace('\n', " "));
-        }
-        for (number, line) in inert(text).split('\n').enumerate() {
-            self.breaks += usize::from(number > 0);
-            if !line.is_empty() {
-                self.prose(style, line, !is_code);
-            }
-        }
-    }
-
-    /// The target is shown unless the label gives it, so that no label misleads.
-    fn end_link(&mut self) {
-        let Some((target, label)) = self.link.take() else {
-            return;
-        };
-        let web = || {
-            Url::parse(&target)
-                .ok()
-                .filter(|url| url.scheme().starts_with("http"))
-        };
-        match file_url(&target, self.page.channel).or_else(web) {
-            Some(url) => self.linked(&url, self.style(), &label),
-            None => self.paint(self.style(), &label),
-        }
-        if label != target {
-            self.paint(DIM, &format!(" ({target})"));
-        }
-    }
-
-    fn part(&mut self, breaks: usize) {
-        self.breaks = self.breaks.max(breaks);
-    }
-
-    fn take(&mut self, event: Event<'_>, body: &str, range: Range<usize>) {
-        let style = self.style();
+    fn handle_event(&mut self, event: Event<'_>, range: Range<usize>) {
+        let body = self.body;
         let source = &body[range.clone()];
         match event {
-            Event::Start(Tag::Emphasis) | Event::End(TagEnd::Emphasis)
-                if is_literal(body, &range) =>
-            {
-                self.write(style, &source[..1], false);
+            Event::Start(Tag::Emphasis) | Event::End(TagEnd::Emphasis) if is_literal_emphasis(body, &range) => {
+                self.write_prose(&source[..1]);
             }
-            Event::Start(Tag::Strong) | Event::End(TagEnd::Strong) if is_literal(body, &range) => {
-                self.write(style, &source[..2], false);
+            Event::Start(Tag::Strong) | Event::End(TagEnd::Strong) if is_literal_emphasis(body, &range) => {
+                self.write_prose(&source[..2]);
             }
-            Event::Start(Tag::Heading { .. }) => self.styles.push(style.bold().underline()),
-            Event::Start(Tag::Strong) => self.styles.push(style.bold()),
-            Event::Start(Tag::Emphasis) => self.styles.push(style.italic()),
-            Event::Start(Tag::Strikethrough) => self.styles.push(style.strikethrough()),
-            Event::End(TagEnd::Strong | TagEnd::Emphasis | TagEnd::Strikethrough) => {
-                self.styles.pop();
-            }
-            Event::End(TagEnd::Heading(_)) => {
-                self.styles.pop();
-                self.part(2);
-            }
-            Event::Start(tag @ (Tag::BlockQuote(_) | Tag::CodeBlock(_))) => {
-                self.in_code = matches!(tag, Tag::CodeBlock(_));
-                self.margins
-                    .push(if self.in_code { "  " } else { "│ " }.into());
-                self.part(1);
-            }
-            Event::End(TagEnd::BlockQuote(_) | TagEnd::CodeBlock) => {
-                self.in_code = false;
-                self.margins.pop();
-                self.part(2);
-            }
-            Event::Start(Tag::List(first)) => self.lists.push(first.is_some()),
-            Event::End(TagEnd::List(_)) => {
-                self.lists.pop();
-                self.part(if self.lists.is_empty() { 2 } else { 1 });
-            }
-            Event::Start(Tag::Item) => {
-                let number = source
-                    .split_whitespace()
-                    .next()
-                    .filter(|_| self.lists.last() == Some(&true));
-                let bullet = format!("{} ", inert(number.unwrap_or("•")));
-                self.part(1);
-                self.put(Style::new(), &bullet, None);
-                self.margins.push(" ".repeat(bullet.chars().count()));
-            }
-            Event::End(TagEnd::Item) => drop(self.margins.pop()),
-            Event::Start(Tag::Link { dest_url, .. } | Tag::Image { dest_url, .. }) => {
-                self.end_link();
-                self.link = Some((inert(&dest_url).replace('\n', " "), String::new()));
-            }
-            Event::End(TagEnd::Link | TagEnd::Image) => self.end_link(),
-            Event::End(TagEnd::Paragraph | TagEnd::HtmlBlock) => self.part(2),
-            Event::Text(text) if self.in_code => self.write(CODE, &text, true),
-            // Text is shown as typed: in a chat, a backslash is more often part of a pattern than
-            // an escape.
+            Event::Start(tag) => self.start_tag(tag, source),
+            Event::End(tag) => self.end_tag(tag),
+            Event::Text(text) if self.is_in_code_block => self.write_code(&text),
             Event::Text(_) => {
-                let escape = if body[..range.start].ends_with('\\') {
-                    "\\"
-                } else {
-                    ""
-                };
-                self.write(
-                    style,
-                    &format!("{escape}{}", source.replace(UNHIDE, "")),
-                    false,
-                );
+                // Text is shown as typed. In a chat, a backslash is more often part of a pattern
+                // than an escape.
+                let backslash = if body[..range.start].ends_with('\\') { "\\" } else { "" };
+                self.write_prose(&format!("{backslash}{}", source.replace(UNHIDE, "")));
             }
-            Event::Html(text) | Event::InlineHtml(text) => self.write(style, &text, false),
-            // Without colour, the backticks are all that sets it apart.
-            Event::Code(text) if !self.page.has_colour => {
-                self.write(CODE, &format!("`{text}`"), true);
-            }
-            Event::Code(text) => self.write(CODE, &text, true),
-            Event::SoftBreak | Event::HardBreak => self.write(style, "\n", false),
+            Event::Html(text) | Event::InlineHtml(text) => self.write_prose(&text),
+            // Without colour, only the backticks set code apart.
+            Event::Code(text) if !self.page.has_colour => self.write_code(&format!("`{text}`")),
+            Event::Code(text) => self.write_code(&text),
+            Event::SoftBreak | Event::HardBreak => self.write_prose("\n"),
             Event::TaskListMarker(is_done) => {
-                self.put(style, if is_done { "☑ " } else { "☐ " }, None);
+                let checkbox = if is_done { "☑ " } else { "☐ " };
+                self.push_piece(self.style(), checkbox, None);
             }
             Event::Rule => {
-                self.paint(DIM, "────────");
-                self.part(2);
+                self.push_text(DIM, "────────", None);
+                self.request_breaks(PARAGRAPH_BREAK);
             }
             _ => {}
+        }
+    }
+
+    fn start_tag(&mut self, tag: Tag<'_>, source: &str) {
+        let style = self.style();
+        match tag {
+            Tag::Heading { .. } => self.styles.push(style.bold().underline()),
+            Tag::Strong => self.styles.push(style.bold()),
+            Tag::Emphasis => self.styles.push(style.italic()),
+            Tag::Strikethrough => self.styles.push(style.strikethrough()),
+            Tag::BlockQuote(_) => {
+                self.margins.push("│ ".into());
+                self.request_breaks(LINE_BREAK);
+            }
+            Tag::CodeBlock(_) => {
+                self.is_in_code_block = true;
+                self.margins.push("  ".into());
+                self.request_breaks(LINE_BREAK);
+            }
+            Tag::List(first_number) => self.lists.push(first_number.is_some()),
+            Tag::Item => self.start_item(source),
+            Tag::Link { dest_url, .. } | Tag::Image { dest_url, .. } => {
+                self.end_link();
+                self.link = Some(OpenLink {
+                    target: inert(&dest_url).replace('\n', " "),
+                    label: String::new(),
+                });
+            }
+            _ => {}
+        }
+    }
+
+    fn end_tag(&mut self, tag: TagEnd) {
+        match tag {
+            TagEnd::Strong | TagEnd::Emphasis | TagEnd::Strikethrough => {
+                self.styles.pop();
+            }
+            TagEnd::Heading(_) => {
+                self.styles.pop();
+                self.request_breaks(PARAGRAPH_BREAK);
+            }
+            TagEnd::BlockQuote(_) | TagEnd::CodeBlock => {
+                self.is_in_code_block = false;
+                self.margins.pop();
+                self.request_breaks(PARAGRAPH_BREAK);
+            }
+            TagEnd::List(_) => {
+                self.lists.pop();
+                let is_nested = !self.lists.is_empty();
+                self.request_breaks(if is_nested { LINE_BREAK } else { PARAGRAPH_BREAK });
+            }
+            TagEnd::Item => {
+                self.margins.pop();
+            }
+            TagEnd::Link | TagEnd::Image => self.end_link(),
+            TagEnd::Paragraph | TagEnd::HtmlBlock => self.request_breaks(PARAGRAPH_BREAK),
+            _ => {}
+        }
+    }
+
+    /// A numbered item keeps the number that was typed.
+    fn start_item(&mut self, source: &str) {
+        let is_numbered = self.lists.last() == Some(&true);
+        let marker = match source.split_whitespace().next() {
+            Some(number) if is_numbered => number,
+            _ => "•",
+        };
+        let bullet = format!("{} ", inert(marker));
+
+        self.request_breaks(LINE_BREAK);
+        self.push_piece(Style::new(), &bullet, None);
+        self.margins.push(" ".repeat(bullet.chars().count()));
+    }
+
+    /// The target is shown unless it is the label, so that no label misleads.
+    fn end_link(&mut self) {
+        let Some(OpenLink { target, label }) = self.link.take() else {
+            return;
+        };
+        let url = file_url(&target, self.page.channel).or_else(|| web_url(&target));
+        self.push_text(self.style(), &label, url.as_ref());
+        if label != target {
+            self.push_text(DIM, &format!(" ({target})"), None);
+        }
+    }
+
+    fn write_prose(&mut self, text: &str) {
+        self.write(self.style(), text, InlineKind::Prose);
+    }
+
+    fn write_code(&mut self, text: &str) {
+        self.write(CODE, text, InlineKind::Code);
+    }
+
+    /// Writes any text, which may have several lines and control characters.
+    fn write(&mut self, style: Style, text: &str, kind: InlineKind) {
+        let text = inert(text);
+        if let Some(link) = &mut self.link {
+            link.label.push_str(&text.replace('\n', " "));
+            return;
+        }
+        for (index, line) in text.split('\n').enumerate() {
+            if index > 0 {
+                self.pending_breaks += 1;
+            }
+            if !line.is_empty() {
+                self.write_line(style, line, kind);
+            }
+        }
+    }
+
+    /// Writes a line, with its mentions coloured and its paths linked.
+    fn write_line(&mut self, style: Style, line: &str, kind: InlineKind) {
+        let mut tokens = match kind {
+            InlineKind::Prose => self.find_mentions(line),
+            InlineKind::Code => Vec::new(),
+        };
+        tokens.extend(self.find_paths(line, style));
+        tokens.sort_by_key(|token| token.range.start);
+
+        let mut written = 0;
+        for token in tokens {
+            // A token that overlaps the previous one is skipped.
+            let Some(before) = line.get(written..token.range.start) else {
+                continue;
+            };
+            written = token.range.end;
+            self.push_text(style, before, None);
+            self.push_text(token.style, &line[token.range], token.link.as_ref());
+        }
+        self.push_text(style, &line[written..], None);
+    }
+
+    fn find_mentions(&self, line: &str) -> Vec<InlineToken> {
+        let tokens = mention::find(line).into_iter().map(|mention| InlineToken {
+            style: (self.page.tint)(mention.handle.as_str()),
+            range: mention.range,
+            link: None,
+        });
+        tokens.collect()
+    }
+
+    fn find_paths(&self, line: &str, style: Style) -> Vec<InlineToken> {
+        let mut tokens = Vec::new();
+        let mut word_start = 0;
+        for word in line.split(' ') {
+            let unquoted = word.trim_start_matches(['(', '"', '\'']);
+            let path = unquoted.trim_end_matches(['.', ',', ';', ':', ')', '"', '\'', '?', '!']);
+            if let Some(url) = file_url(path, self.page.channel) {
+                let start = word_start + word.len() - unquoted.len();
+                tokens.push(InlineToken { range: start..start + path.len(), style, link: Some(url) });
+            }
+            word_start += word.len() + 1;
+        }
+        tokens
+    }
+
+    /// Adds inert text. It is underlined if it is a link, and inverted where it matches the search.
+    fn push_text(&mut self, style: Style, text: &str, link: Option<&Url>) {
+        let style = if link.is_some() { style.underline() } else { style };
+        let mut written = 0;
+        if let Some(highlight) = self.page.highlight {
+            for hit in highlight.find_iter(text).filter(|hit| !hit.is_empty()) {
+                self.push_piece(style, &text[written..hit.start()], link);
+                self.push_piece(style.invert(), hit.as_str(), link);
+                written = hit.end();
+            }
+        }
+        self.push_piece(style, &text[written..], link);
+    }
+
+    /// Starts a row if one is due, and then adds inert text to the last row.
+    fn push_piece(&mut self, style: Style, text: &str, link: Option<&Url>) {
+        let breaks = std::mem::take(&mut self.pending_breaks);
+        let margin = self.margins.concat();
+        if breaks > 0 || self.rows.is_empty() {
+            let blank_rows = if self.rows.is_empty() { 0 } else { breaks - 1 };
+            self.rows.extend(std::iter::repeat_n(Row::default(), blank_rows));
+            self.rows.push(Row { margin: margin.clone(), ..Row::default() });
+        }
+
+        if !text.is_empty()
+            && let Some(row) = self.rows.last_mut()
+        {
+            row.hanging = margin;
+            row.pieces.push(Piece { style, text: text.into(), link: link.cloned() });
         }
     }
 }
@@ -410,11 +440,8 @@ mod tests {
             "[a](/a.rs#L10)",
             "/a.rs#L10-L20.",
         ] {
-            assert_eq!(
-                files(body, Path::new("/")),
-                [("/a.rs".into(), Some(10))],
-                "{body}"
-            );
+            let expected = FileLink { path: "/a.rs".into(), line: Some(10) };
+            assert_eq!(linked_files(body, Path::new("/")), [expected], "{body}");
         }
     }
 

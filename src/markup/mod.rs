@@ -1,5 +1,6 @@
-//! Text as people see it, for every front end. It writes nothing itself.
+//! Formats text for people to read. Every front end uses this, and it does no output itself.
 
+pub mod file_links;
 pub mod markdown;
 pub mod patch;
 pub mod turns;
@@ -15,14 +16,13 @@ pub const DIM: Style = Style::new().dimmed();
 /// These colours are readable on light and dark themes alike.
 const PALETTE: [u8; 6] = [31, 64, 133, 68, 136, 167];
 
+/// Gives a name the same colour every time, whatever its case.
 pub fn colour_of(name: &str) -> Style {
-    let sum = name.bytes().fold(0_usize, |sum, b| {
-        sum.wrapping_mul(31)
-            .wrapping_add(b.to_ascii_lowercase().into())
-    });
-    Ansi256Color(PALETTE[sum % PALETTE.len()])
-        .on_default()
-        .bold()
+    let mut hash = 0_usize;
+    for byte in name.bytes() {
+        hash = hash.wrapping_mul(31).wrapping_add(byte.to_ascii_lowercase().into());
+    }
+    Ansi256Color(PALETTE[hash % PALETTE.len()]).on_default().bold()
 }
 
 pub fn local_time(at: jiff::Timestamp) -> String {

@@ -10,29 +10,34 @@ use crate::protocol::text::inert;
 /// Exports the history, passing one paragraph at a time to `write`.
 pub fn export(history: &History, mut write: impl FnMut(&str) -> Result<()>) -> Result<()> {
     let name = history.named.name.as_str();
-    let title = history.title()?;
-    write(&format!(
-        "# {name}{}",
-        title.map(|title| format!(": {title}")).unwrap_or_default()
-    ))?;
+    match history.title()? {
+        Some(title) => write(&format!("# {name}: {title}"))?,
+        None => write(&format!("# {name}"))?,
+    }
+
     let mut turn = 0;
-    let paragraph = |recorded| {
-        markdown(name, &recorded, &mut turn)
-            .map_or(Ok(()), |text| write(&format!("\n{}", inert(&text))))
-    };
-    history.read(0, paragraph).map(drop)
+    history.read(0, |recorded| {
+        if matches!(recorded.step, TurnStep::Prompt { .. }) {
+            turn += 1;
+        }
+        if let Some(text) = paragraph(name, turn, &recorded) {
+            write(&format!("\n{}", inert(&text)))?;
+        }
+        Ok(())
+    })?;
+    Ok(())
 }
 
-fn markdown(name: &str, Recorded { at, step, .. }: &Recorded, turn: &mut u64) -> Option<String> {
+/// Returns `None` for a step that the export leaves out.
+fn paragraph(name: &str, turn: u64, recorded: &Recorded) -> Option<String> {
     let language = Language::current();
-    let quoted = |text: &str| format!("> {}", text.trim().replace('\n', "\n> "));
-    *turn += u64::from(matches!(step, TurnStep::Prompt { .. }));
-    Some(match step {
+    let at = recorded.at;
+    Some(match &recorded.step {
         TurnStep::Prompt { text: Some(text) } => {
-            format!("## Turn {turn} · {}\n\n{}", local_time(*at), quoted(text))
+            format!("## Turn {turn} · {}\n\n{}", local_time(at), quoted(text))
         }
         TurnStep::Prompt { text: None } => {
-            format!("## Turn {turn} · {} · started by {name}", local_time(*at))
+            format!("## Turn {turn} · {} · started by {name}", local_time(at))
         }
         TurnStep::Steer { text } => quoted(text),
         TurnStep::Text { text } => text.trim().to_owned(),
@@ -40,11 +45,13 @@ fn markdown(name: &str, Recorded { at, step, .. }: &Recorded, turn: &mut u64) ->
         TurnStep::Tool(tool) => format!("- {tool}"),
         TurnStep::Permission(decision) => format!("- {}", language.decision(decision)),
         TurnStep::Note(note) => format!("*Note:* {}", language.note(note)),
-        TurnStep::Result(result) => {
-            let cause = (result.ending != Ending::Answered)
-                .then(|| language.cause(name, &result.ending))?;
-            format!("**Incomplete:** {cause}")
+        TurnStep::Result(result) if result.ending != Ending::Answered => {
+            format!("**Incomplete:** {}", language.cause(name, &result.ending))
         }
-        TurnStep::ToolStart(_) | TurnStep::Asking(_) => return None,
+        TurnStep::Result(_) | TurnStep::ToolStart(_) | TurnStep::Asking(_) => return None,
     })
+}
+
+fn quoted(text: &str) -> String {
+    format!("> {}", text.trim().replace('\n', "\n> "))
 }

@@ -1,4 +1,7 @@
-//! Keeps track of when the user has been away, and of whether anything happened meanwhile.
+//! Tracks when the user has been away, and whether anything happened meanwhile.
+//!
+//! A change in the home is *news* if the terminal was not focused when it happened, or if the user
+//! then stays idle for long enough. News is summed up in a banner above the key hints.
 
 use std::time::Duration;
 
@@ -9,138 +12,142 @@ use crate::ops::{Recap, ShowRecap};
 use crate::protocol::agent::spending::Spent;
 
 /// A user who has pressed no key for this long is away.
-const ABSENCE: SignedDuration = SignedDuration::from_mins(5);
+const IDLE_TIMEOUT: SignedDuration = SignedDuration::from_mins(5);
+
+/// What the user is looking at, as far as the terminal tells us.
+#[derive(Clone, Copy, PartialEq)]
+pub enum UserFocus {
+    OnRecap,
+    OnOtherPane,
+    OutsideTerminal,
+}
+
+/// Figures that change whenever a task moves, a turn ends or anything is spent.
+#[derive(Clone, Copy, Default, PartialEq)]
+struct ActivityCounts {
+    task_events: u64,
+    spent: Spent,
+    last_turn_at: Option<Timestamp>,
+    /// A job's failure reaches the inbox after its turn ends, but before its agent is idle.
+    answering: usize,
+}
+
+impl ActivityCounts {
+    fn of(snapshot: &ChatSnapshot) -> Self {
+        let channels = snapshot.channels.values();
+        let agents = snapshot.agents.iter();
+        Self {
+            task_events: channels.map(|channel| channel.tasks.events).sum(),
+            spent: snapshot.spent_today(),
+            last_turn_at: agents.filter_map(|agent| agent.summary.last_turn_at).max(),
+            answering: snapshot.status_rows().filter(|row| is_answering(row)).count(),
+        }
+    }
+}
 
 pub struct AwayTracker {
     opened_at: Timestamp,
     pub last_input: Option<Timestamp>,
-    /// Where the recap starts. With none, that is the end of the last visit.
-    since: Option<Timestamp>,
-    /// The recap has news that has not been on the screen, so its start must not move.
+    /// Where the recap starts. `None` means the end of the user's last visit.
+    recap_start: Option<Timestamp>,
+    /// The recap has news that the user has not seen, so its start must not move.
     is_unread: bool,
-    /// What the line above the keys sums up, until the user goes to look at any of it.
+    /// What the banner sums up, until the user goes to look at any of it.
     pub news: Option<Recap>,
-    pulse: Option<Pulse>,
-    /// When the pulse has last changed, unless that has been taken for news already.
+    activity: Option<ActivityCounts>,
+    /// When `activity` last changed, unless that change is already news or has been seen.
     changed_at: Option<Timestamp>,
-}
-
-/// It changes whenever a task moves, a turn ends or anything is spent.
-#[derive(Clone, Copy, Default, PartialEq)]
-struct Pulse {
-    task_events: u64,
-    spent: Spent,
-    last_turn_at: Option<Timestamp>,
-    /// A job's failure reaches the inbox after its turn, and before its agent is idle.
-    answering: usize,
-}
-
-impl Pulse {
-    fn of(snapshot: &ChatSnapshot) -> Self {
-        Self {
-            task_events: snapshot.channels.values().map(|it| it.tasks.events).sum(),
-            spent: snapshot.spent_today(),
-            last_turn_at: snapshot
-                .agents
-                .iter()
-                .filter_map(|it| it.summary.last_turn_at)
-                .max(),
-            answering: snapshot
-                .roll
-                .iter()
-                .filter(|(_, row)| is_answering(row))
-                .count(),
-        }
-    }
 }
 
 impl AwayTracker {
     pub fn new() -> Self {
-        let opened_at = Timestamp::now();
         Self {
-            opened_at,
+            opened_at: Timestamp::now(),
             last_input: None,
-            since: None,
+            recap_start: None,
             is_unread: true,
             news: None,
-            pulse: None,
+            activity: None,
             changed_at: None,
         }
     }
 
-    pub fn lookup(&self, only_news: bool) -> ShowRecap {
+    /// The query for the recap pane.
+    pub fn recap_query(&self) -> ShowRecap {
         ShowRecap {
-            since: self.since,
-            only_news,
+            since: self.recap_start,
+            only_news: false,
         }
     }
 
-    /// A recap that the user has asked for is no news, even if it comes after they have left its pane.
-    pub fn learn(&mut self, recap: Recap) {
-        if recap.is_only_news {
-            self.is_unread = recap.has_news;
-            self.news = Some(recap).filter(|recap| recap.has_news);
+    /// The query for the banner.
+    pub fn news_query(&self) -> ShowRecap {
+        ShowRecap {
+            since: self.recap_start,
+            only_news: true,
         }
     }
 
-    pub fn note_reading(&mut self) {
+    /// Takes the answer to [`Self::news_query`]. A full recap is ignored: the user asked for that
+    /// one, and has left its pane before it came.
+    pub fn set_news(&mut self, recap: Recap) {
+        if !recap.is_only_news {
+            return;
+        }
+        self.is_unread = recap.has_news;
+        self.news = if recap.has_news { Some(recap) } else { None };
+    }
+
+    pub fn mark_read(&mut self) {
         self.is_unread = false;
     }
 
-    fn last_seen(&self) -> Timestamp {
+    fn last_active(&self) -> Timestamp {
         self.last_input.unwrap_or(self.opened_at)
     }
 
-    /// How soon a change since the last key becomes news, if no key comes.
+    /// How soon a change becomes news if no key comes. Returns `None` if nothing has changed since
+    /// the last key.
     pub fn time_to_news(&self, now: Timestamp) -> Option<Duration> {
-        self.changed_at.filter(|at| *at > self.last_seen())?;
-        Some(
-            (ABSENCE - self.last_seen().duration_until(now))
-                .try_into()
-                .unwrap_or_default(),
-        )
+        if self.changed_at? <= self.last_active() {
+            return None;
+        }
+        let idle = self.last_active().duration_until(now);
+        Some(Duration::try_from(IDLE_TIMEOUT - idle).unwrap_or(Duration::ZERO))
     }
 
-    /// Returns whether there may be news. `is_watched` is false if the terminal lacks the focus.
-    pub fn notice(
-        &mut self,
-        snapshot: &ChatSnapshot,
-        is_watched: bool,
-        is_recap_open: bool,
-    ) -> bool {
-        self.notice_at(
-            Pulse::of(snapshot),
-            Timestamp::now(),
-            is_watched,
-            is_recap_open,
-        )
+    pub fn is_news_due(&self, now: Timestamp) -> bool {
+        self.time_to_news(now) == Some(Duration::ZERO)
     }
 
-    fn notice_at(
-        &mut self,
-        pulse: Pulse,
-        now: Timestamp,
-        is_watched: bool,
-        is_recap_open: bool,
-    ) -> bool {
-        let Some(before) = self.pulse.replace(pulse) else {
+    /// Compares a snapshot with the last one. Returns whether there may be news.
+    pub fn observe(&mut self, snapshot: &ChatSnapshot, focus: UserFocus) -> bool {
+        self.observe_at(ActivityCounts::of(snapshot), focus, Timestamp::now())
+    }
+
+    fn observe_at(&mut self, activity: ActivityCounts, focus: UserFocus, now: Timestamp) -> bool {
+        let Some(previous) = self.activity.replace(activity) else {
+            // Anything may have happened since the user's last visit.
             return true;
         };
-        let has_changed = before != pulse;
-        if is_recap_open {
+        let has_changed = previous != activity;
+        if focus == UserFocus::OnRecap {
             self.changed_at = None;
         } else if has_changed {
             self.changed_at = Some(now);
         }
-        let is_missed = has_changed && !is_watched && !is_recap_open;
-        let is_news = is_missed || self.time_to_news(now) == Some(Duration::ZERO);
-        if is_news {
-            self.changed_at = None;
-            if !std::mem::replace(&mut self.is_unread, true) {
-                self.since = Some(self.last_seen());
-            }
+
+        let was_missed = has_changed && focus == UserFocus::OutsideTerminal;
+        if !was_missed && !self.is_news_due(now) {
+            return false;
         }
-        is_news
+
+        self.changed_at = None;
+        if !self.is_unread {
+            self.is_unread = true;
+            self.recap_start = Some(self.last_active());
+        }
+        true
     }
 }
 
@@ -154,15 +161,18 @@ mod tests {
             let mut away = AwayTracker::new();
             let start = away.opened_at;
             let minute = |count| start + SignedDuration::from_mins(count);
-            let moved = Pulse {
+            let focus = UserFocus::OnOtherPane;
+            let moved = ActivityCounts {
                 task_events: 1,
-                ..Pulse::default()
+                ..ActivityCounts::default()
             };
-            away.notice_at(Pulse::default(), start, true, false);
-            assert!(!away.notice_at(moved, minute(2), true, false));
+
+            away.observe_at(ActivityCounts::default(), focus, start);
+            assert!(!away.observe_at(moved, focus, minute(2)));
             assert_eq!(away.time_to_news(minute(2)), Some(Duration::from_secs(180)));
+
             away.last_input = next_key.map(minute);
-            assert_eq!(away.notice_at(moved, minute(60), true, false), is_news);
+            assert_eq!(away.observe_at(moved, focus, minute(60)), is_news);
             assert_eq!(away.time_to_news(minute(60)), None);
         }
     }

@@ -1,4 +1,6 @@
-//! The pieces that panes are made of: headings, lists, windows and fields.
+//! Draws the pieces that panes are made of: headings, lists and text fields.
+//!
+//! The first column of a pane is its gutter, which holds the marker of the selected item.
 
 use ratatui::Frame;
 use ratatui::layout::Constraint::{Fill, Length};
@@ -6,186 +8,230 @@ use ratatui::layout::{Layout, Rect};
 use ratatui::text::{Line, Span};
 use ratatui::widgets::{Block, BorderType, Borders, Padding, Paragraph};
 
-use super::composer::{Composer, Field};
-use super::panes::Focus;
-use super::scroll::{Picker, Window};
-use super::style::{ACCENT, ASIDE, Brush, DIM, Lines, PLAIN, span};
+use super::field::Field;
+use super::focus::Focus;
+use super::format;
+use super::lines::{Lines, span};
+use super::picker::Picker;
+use super::render::RenderContext;
+use super::scroll::VisibleLines;
+use super::style::{ACCENT, BOLD, DECORATION, DIM, PLAIN};
+use crate::protocol::ChannelName;
 
-/// A part of the screen, for the mouse. Later ones lie on top.
+/// A part of the screen that the mouse can point at. Later regions lie on top of earlier ones.
+#[derive(Clone, Copy)]
 pub struct Region {
     pub area: Rect,
     pub focus: Focus,
+    /// The index of the item that is drawn there.
     pub item: Option<usize>,
 }
 
 pub struct Canvas<'a, 'f> {
     pub frame: &'a mut Frame<'f>,
-    pub brush: Brush<'a>,
-    /// The focused part, or `None` while a dialog has the focus.
+    pub cx: RenderContext<'a>,
+    /// This is `None` while a dialog has the focus.
     pub focus: Option<Focus>,
     pub regions: Vec<Region>,
 }
 
 impl<'a> Canvas<'a, '_> {
-    /// Returns the brush for content to the right of a gutter.
-    pub fn brush(&self, area: Rect) -> Brush<'a> {
-        Brush {
-            width: area.width.saturating_sub(2).into(),
-            ..self.brush
+    /// The context for lines that go between the gutter and a margin of one column.
+    pub fn content_context(&self, area: Rect) -> RenderContext<'a> {
+        self.cx.with_width(area.width.saturating_sub(2))
+    }
+
+    /// The context for the lines of [`Self::draw_indented`].
+    pub fn indented_context(&self, area: Rect) -> RenderContext<'a> {
+        self.content_context(area).narrowed_by(1)
+    }
+
+    pub fn has_focus(&self, part: Focus) -> bool {
+        self.focus == Some(part)
+    }
+
+    /// Makes a click in `area` move the focus to `part`.
+    pub fn add_region(&mut self, area: Rect, part: Focus) {
+        self.regions.push(Region {
+            area,
+            focus: part,
+            item: None,
+        });
+    }
+
+    /// The gutter's marker for the selected item of `part`. It is bolder while `part` has the focus.
+    pub fn selection_marker(&self, part: Focus) -> Span<'static> {
+        let is_filtering = part == Focus::Sidebar && self.has_focus(Focus::Filter);
+        if self.has_focus(part) || is_filtering {
+            span("▌", ACCENT.bold())
+        } else {
+            span("▎", ACCENT)
         }
     }
 
-    pub fn ruled(&mut self, area: Rect, side: Borders) -> Rect {
+    /// Draws a border on one side, and returns the rest of the area.
+    pub fn draw_border(&mut self, area: Rect, side: Borders) -> Rect {
         let block = Block::new().borders(side).border_style(DIM);
         self.frame.render_widget(&block, area);
         block.inner(area)
     }
 
-    pub fn line(&mut self, row: Rect, gutter: Span<'_>, line: Line<'_>) {
+    /// Draws a line to the right of an empty gutter.
+    pub fn draw_line(&mut self, row: Rect, line: Line<'_>) {
+        self.draw_with_gutter(row, Span::default(), line);
+    }
+
+    fn draw_with_gutter(&mut self, row: Rect, gutter: Span<'_>, line: Line<'_>) {
         let [left, right] = Layout::horizontal([Length(1), Fill(1)]).areas(row);
         self.frame.render_widget(gutter, left);
         self.frame.render_widget(line, right);
     }
 
-    /// Draws a heading, and returns the rest of the area.
-    pub fn heading(&mut self, area: Rect, left: Vec<Span<'static>>, right: Span<'static>) -> Rect {
+    /// Draws a heading with a rule below it, and returns the rest of the area.
+    pub fn draw_heading(&mut self, area: Rect, left: Vec<Span<'static>>, right: Span<'static>) -> Rect {
         let [top, rest] = Layout::vertical([Length(1), Fill(1)]).areas(area);
-        self.line(top, Span::default(), self.brush(area).spread(left, right));
-        self.ruled(rest, Borders::TOP)
+        let heading = self.content_context(area).justify(left, right);
+        self.draw_line(top, heading);
+        self.draw_border(rest, Borders::TOP)
     }
 
-    pub fn window(
+    /// Draws a heading that has only a title and a subtitle, and returns the rest of the area.
+    pub fn draw_title(&mut self, area: Rect, title: &str, subtitle: &str) -> Rect {
+        let left = vec![span(title, BOLD), subtitle_span(subtitle)];
+        self.draw_heading(area, left, Span::default())
+    }
+
+    /// Draws a heading that names a channel, and returns the rest of the area.
+    pub fn draw_channel_heading(&mut self, area: Rect, name: &ChannelName, subtitle: &str, right: &str) -> Rect {
+        let mut left = vec![span(format!("#{name}"), BOLD)];
+        if let Some(overview) = self.cx.snapshot.channels.get(name) {
+            left.push(format::title_suffix(&overview.channel.title));
+        }
+        left.push(subtitle_span(subtitle));
+        self.draw_heading(area, left, span(right, DIM))
+    }
+
+    /// Draws the lines of items, and makes them clickable. `gutter` gives an item's marker, if any.
+    pub fn draw_items(
         &mut self,
         area: Rect,
-        focus: Focus,
-        window: Window,
-        gutter: impl Fn(usize) -> Span<'static>,
+        part: Focus,
+        lines: VisibleLines,
+        gutter: impl Fn(usize) -> Option<Span<'static>>,
     ) {
-        self.regions.push(Region {
-            area,
-            focus,
-            item: None,
-        });
-        for (row, (item, line)) in area.rows().zip(window) {
-            let is_own = line.style != ASIDE;
+        self.add_region(area, part);
+        for (row, (index, line)) in area.rows().zip(lines) {
+            let item = if line.style == DECORATION { None } else { Some(index) };
             self.regions.push(Region {
                 area: row,
-                focus,
-                item: is_own.then_some(item),
+                focus: part,
+                item,
             });
-            self.line(
-                row,
-                if is_own {
-                    gutter(item)
-                } else {
-                    Span::default()
-                },
-                line,
-            );
+            let marker = item.and_then(&gutter).unwrap_or_default();
+            self.draw_with_gutter(row, marker, line);
         }
     }
 
-    pub fn marker(&self, focus: Focus, chosen: usize) -> impl Fn(usize) -> Span<'static> + use<> {
-        let has_focus = self.focus == Some(focus)
-            || (focus, self.focus) == (Focus::Sidebar, Some(Focus::Filter));
-        move |item| match item == chosen {
-            true if has_focus => span("▌", ACCENT.bold()),
-            true => span("▎", ACCENT),
-            false => Span::default(),
-        }
-    }
-
-    /// The brush for what [`Self::indented`] is to draw.
-    pub fn inner_brush(&self, area: Rect) -> Brush<'a> {
-        Brush {
-            width: area.width.saturating_sub(3).into(),
-            ..self.brush
-        }
-    }
-
-    /// Like [`Self::window`], with a space after the gutter.
-    pub fn indented(
+    /// Like [`Self::draw_items`], but aligned to the bottom of the area.
+    pub fn draw_items_at_bottom(
         &mut self,
         area: Rect,
-        focus: Focus,
-        mut window: Window,
-        chosen: Option<usize>,
+        part: Focus,
+        lines: VisibleLines,
+        gutter: impl Fn(usize) -> Option<Span<'static>>,
     ) {
-        window
-            .iter_mut()
-            .for_each(|(_, line)| line.spans.insert(0, " ".into()));
-        let marker = chosen.map(|chosen| self.marker(focus, chosen));
-        self.window(area, focus, window, |item| {
-            marker.as_ref().map(|it| it(item)).unwrap_or_default()
+        self.add_region(area, part);
+        let [_, bottom] = Layout::vertical([Fill(1), Length(lines.len() as u16)]).areas(area);
+        self.draw_items(bottom, part, lines, gutter);
+    }
+
+    /// Like [`Self::draw_items`], with a marker beside only the selected item.
+    pub fn draw_with_selection(
+        &mut self,
+        area: Rect,
+        part: Focus,
+        lines: VisibleLines,
+        selected: Option<usize>,
+    ) {
+        let marker = self.selection_marker(part);
+        self.draw_items(area, part, lines, |item| {
+            if Some(item) == selected { Some(marker.clone()) } else { None }
         });
     }
 
-    pub fn grouped<K: PartialEq>(
+    /// Like [`Self::draw_with_selection`], with a space after the gutter.
+    pub fn draw_indented(
         &mut self,
-        (area, focus): (Rect, Focus),
-        list: &mut Picker<K>,
-        if_empty: &str,
-        heading: impl Fn(&K) -> Option<Line<'static>>,
-        draw: impl Fn(Brush<'_>, &K) -> Lines,
+        area: Rect,
+        part: Focus,
+        mut lines: VisibleLines,
+        selected: Option<usize>,
     ) {
-        let brush = self.inner_brush(area);
-        let window = list.grouped(area.height.into(), heading, |key| draw(brush, key));
-        self.indented(area, focus, window, Some(list.at));
-        if list.keys.is_empty() {
-            self.frame
-                .render_widget(Paragraph::new(brush.text(" ", if_empty, DIM)), area);
+        for (_, line) in &mut lines {
+            line.spans.insert(0, " ".into());
+        }
+        self.draw_with_selection(area, part, lines, selected);
+    }
+
+    /// Draws a list, or `placeholder` if the list is empty.
+    pub fn draw_list<T>(
+        &mut self,
+        area: Rect,
+        part: Focus,
+        list: &mut Picker<T>,
+        placeholder: &str,
+        render: impl Fn(RenderContext<'_>, &T) -> Lines,
+    ) {
+        self.draw_grouped_list(area, part, list, placeholder, |_| None, render);
+    }
+
+    /// Like [`Self::draw_list`], with a heading above each run of items that share one.
+    pub fn draw_grouped_list<T>(
+        &mut self,
+        area: Rect,
+        part: Focus,
+        list: &mut Picker<T>,
+        placeholder: &str,
+        heading_of: impl Fn(&T) -> Option<Line<'static>>,
+        render: impl Fn(RenderContext<'_>, &T) -> Lines,
+    ) {
+        let cx = self.indented_context(area);
+        let lines = list.visible_lines_with_headings(area.height.into(), heading_of, |item| render(cx, item));
+        self.draw_indented(area, part, lines, Some(list.index));
+        if list.items.is_empty() {
+            let placeholder = Paragraph::new(cx.wrap(" ", placeholder, DIM));
+            self.frame.render_widget(placeholder, area);
         }
     }
 
-    pub fn list<K: PartialEq>(
-        &mut self,
-        area: Rect,
-        focus: Focus,
-        list: &mut Picker<K>,
-        if_empty: &str,
-        draw: impl Fn(Brush<'_>, &K) -> Lines,
-    ) {
-        self.grouped((area, focus), list, if_empty, |_| None, draw);
-    }
-
-    pub fn boxed(&mut self, area: Rect, field: &Field, focus: Focus, note: Option<Span<'static>>) {
-        let has_focus = self.focus == Some(focus);
+    /// Draws a text field in a box, with `note` in its top border.
+    pub fn draw_field(&mut self, area: Rect, part: Focus, field: &Field, note: Option<Span<'static>>) {
+        let has_focus = self.has_focus(part);
+        let title = note.map(Line::from).unwrap_or_default();
         let block = Block::bordered()
             .border_type(BorderType::Rounded)
-            .padding(Padding::horizontal(1));
-        let block = block
             .border_style(if has_focus { ACCENT } else { DIM })
-            .title(Line::from_iter(note).style(PLAIN.not_dim()));
+            .padding(Padding::horizontal(1))
+            .title(title.style(PLAIN.not_dim()));
         self.frame.render_widget(&block, area);
-        field.draw(self.frame, block.inner(area), has_focus);
-        self.regions.push(Region {
-            area,
-            focus,
-            item: None,
-        });
+        if has_focus {
+            field.draw_with_cursor(self.frame, block.inner(area));
+        } else {
+            field.draw(self.frame, block.inner(area));
+        }
+        self.add_region(area, part);
     }
+}
 
-    /// The areas of a conversation and of its composer.
-    pub fn split(area: Rect, composer: &Composer) -> [Rect; 2] {
-        let height =
-            (composer.field.height(area.width.saturating_sub(4)) + 2).min((area.height / 2).max(3));
-        Layout::vertical([Fill(1), Length(height)]).areas(area)
-    }
+/// The dim text that follows a heading's title.
+pub fn subtitle_span(text: &str) -> Span<'static> {
+    span(format!("  {text}"), DIM)
+}
 
-    /// Draws like [`Self::window`], but aligned to the bottom of the area.
-    pub fn settled(
-        &mut self,
-        area: Rect,
-        focus: Focus,
-        window: Window,
-        gutter: impl Fn(usize) -> Span<'static>,
-    ) {
-        self.regions.push(Region {
-            area,
-            focus,
-            item: None,
-        });
-        let [_, used] = Layout::vertical([Fill(1), Length(window.len() as u16)]).areas(area);
-        self.window(used, focus, window, gutter);
-    }
+/// Splits a pane into the area of a conversation and, below it, the area of its composer's box.
+pub fn split_for_composer(area: Rect, field: &Field) -> [Rect; 2] {
+    // The box has a border all around, and one column of padding on each side.
+    let wanted = field.height(area.width.saturating_sub(4)) + 2;
+    let limit = (area.height / 2).max(3);
+    Layout::vertical([Fill(1), Length(wanted.min(limit))]).areas(area)
 }

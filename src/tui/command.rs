@@ -2,17 +2,21 @@
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ChatCommand {
+    /// Moves the selection down, or up if the number is negative.
     Step(isize),
-    Page(isize),
+    /// Scrolls up by whole pages, or down if the number is negative.
+    ScrollPages(isize),
     Top,
     Bottom,
     Open,
     Back,
     Send,
-    Pane(isize),
-    Place(isize),
+    /// Moves the focus to the next part (1) or the previous one (-1).
+    CycleFocus(isize),
+    /// Enters the next channel or agent (1) or the previous one (-1).
+    SwitchConversation(isize),
     Filter,
-    /// From a channel to its board, and back.
+    /// Goes from a channel to its board, or back.
     Board,
     Recap,
     Inbox,
@@ -20,16 +24,16 @@ pub enum ChatCommand {
     Engine,
     Members,
     Unread,
-    /// The thread of a task.
-    Thread,
-    /// The next file of a change, or the one before.
-    File(isize),
+    TaskThread,
+    /// Goes to the next file of a task's diff (1) or the previous one (-1).
+    JumpToFile(isize),
     Menu,
     Help,
     Redraw,
     Suspend,
+    /// Quits, but asks first if that would stop an agent's turn.
     Quit,
-    Leave,
+    ForceQuit,
     Do(Action),
 }
 
@@ -66,7 +70,7 @@ pub enum TaskAction {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum SessionAction {
-    /// Stops and pauses it, or ends its pause.
+    /// Interrupts and pauses the session, or resumes it.
     Pause,
     GoToPane,
 }
@@ -128,11 +132,11 @@ pub enum MessageAction {
     Delete,
 }
 
-/// What only the terminal can do.
+/// Work that needs the terminal itself, and is done before the next frame.
 pub enum TerminalRequest {
     Copy(String),
-    /// A program that takes the terminal until it ends, with its name for a failure.
-    Run(String, Box<std::process::Command>),
+    /// Hands the terminal to a program until it ends. `name` is for the message if it fails.
+    Run { name: String, command: Box<std::process::Command> },
     Suspend,
     Redraw,
 }

@@ -1,4 +1,4 @@
-//! The places that the sidebar lists.
+//! The places that the sidebar lists and the main pane can show.
 
 use crate::ops::{SessionKind, StatusRow};
 use crate::protocol::{ChannelName, Handle, Line, SessionName};
@@ -10,9 +10,11 @@ pub enum Destination {
     Search,
     Stars,
     Engine,
+    /// A saved search, by its name.
     View(Line),
     Channel(ChannelName),
     Board(ChannelName),
+    /// A headless agent.
     Agent(SessionName),
     /// A terminal or a command.
     Session(SessionName),
@@ -20,15 +22,18 @@ pub enum Destination {
 }
 
 impl Destination {
-    pub fn of_member(StatusRow { name, kind, .. }: &StatusRow) -> Option<Self> {
-        match kind {
-            SessionKind::Headless => name
-                .parse()
-                .ok()
-                .filter(|it: &SessionName| !it.is_assistant())
-                .map(Self::Agent),
-            SessionKind::Terminal | SessionKind::Command => name.parse().ok().map(Self::Session),
-            SessionKind::Script => name.parse().ok().map(Self::Script),
+    /// Returns `None` for the assistant, which the chat does not list.
+    pub fn of_member(row: &StatusRow) -> Option<Self> {
+        match row.kind {
+            SessionKind::Headless => {
+                let name: SessionName = row.name.parse().ok()?;
+                if name.is_assistant() {
+                    return None;
+                }
+                Some(Self::Agent(name))
+            }
+            SessionKind::Terminal | SessionKind::Command => row.name.parse().ok().map(Self::Session),
+            SessionKind::Script => row.name.parse().ok().map(Self::Script),
         }
     }
 
@@ -37,5 +42,9 @@ impl Destination {
             Self::Agent(name) | Self::Session(name) => Some(name),
             _ => None,
         }
+    }
+
+    pub fn has_composer(&self) -> bool {
+        matches!(self, Self::Channel(_) | Self::Agent(_))
     }
 }

@@ -1,14 +1,15 @@
 //! The list of all keys.
 
-use super::keys::{self, KeyBinding, Table};
+use super::dialog::Dialog;
+use super::keys::{self, KeyTable};
 
-const COLUMN: usize = 34;
+const COLUMN_WIDTH: usize = 34;
 
 const TYPING: &str = "Typing
 Enter    send                     Alt-Enter, ^J  new line
 @        mention; Tab completes   ↑, when empty  to the messages";
 
-const SECTIONS: [(&str, &[Table]); 11] = [
+const SECTIONS: [(&str, &[KeyTable]); 11] = [
     ("Anywhere (^ is Ctrl)", &[keys::ALWAYS]),
     ("When not typing", &[keys::NOT_TYPING]),
     (
@@ -21,7 +22,7 @@ const SECTIONS: [(&str, &[Table]); 11] = [
             keys::ANY_TASK,
         ],
     ),
-    ("On a task's page", &[keys::REVIEW, keys::CHANGE]),
+    ("On a task's page", &[keys::REVIEW, keys::DIFF]),
     ("On a message", &[keys::MESSAGE]),
     ("In a channel", &[keys::CHANNEL]),
     ("On a member", &[keys::MEMBER, keys::SESSION]),
@@ -29,29 +30,32 @@ const SECTIONS: [(&str, &[Table]); 11] = [
     ("On a terminal", &[keys::TERMINAL, keys::SESSION]),
     (
         "In the inbox",
-        &[keys::INBOX, keys::HOLD, keys::FAILURE, keys::CALL],
+        &[keys::INBOX, keys::HOLD, keys::FAILURE, keys::MENTION],
     ),
     ("In the engine", &[keys::ENGINE]),
 ];
 
-pub fn text() -> String {
-    let section = |(title, tables): (&str, &[Table])| {
-        let bindings = tables
-            .iter()
-            .copied()
-            .flatten()
-            .filter(|it| !it.0.is_empty());
-        let cells =
-            Vec::from_iter(bindings.map(|KeyBinding(keys, label, _)| format!("{keys:8} {label}")));
-        let rows = cells
-            .chunks(2)
-            .map(|pair| String::from_iter(pair.iter().map(|it| format!("{it:COLUMN$}"))));
-        rows.fold(format!("\n\n{title}"), |text, row| {
-            format!("{text}\n{}", row.trim_end())
-        })
-    };
-    SECTIONS
-        .into_iter()
-        .map(section)
-        .fold(TYPING.to_owned(), |all, section| all + &section)
+pub fn dialog() -> Dialog {
+    let mut sections = vec![TYPING.to_owned()];
+    for (title, tables) in SECTIONS {
+        sections.push(section(title, tables));
+    }
+    Dialog::notice("Keys", sections.join("\n\n"))
+}
+
+/// Lists the keys in two columns, below a title.
+fn section(title: &str, tables: &[KeyTable]) -> String {
+    let mut cells = Vec::new();
+    for binding in tables.iter().copied().flatten() {
+        if binding.has_key() {
+            let cell = format!("{:8} {}", binding.keys, binding.label);
+            cells.push(format!("{cell:COLUMN_WIDTH$}"));
+        }
+    }
+
+    let mut lines = vec![title.to_owned()];
+    for row in cells.chunks(2) {
+        lines.push(row.concat().trim_end().to_owned());
+    }
+    lines.join("\n")
 }

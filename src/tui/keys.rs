@@ -3,223 +3,265 @@
 use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 
 use super::command::ChatCommand::{self, Do, Open};
-use super::command::{
-    Action, AgentAction as A, ChannelAction as C, MemberAction as B, MessageAction as M,
-    QueueAction as E, SessionAction as S, TaskAction as T,
-};
+use super::command::{Action, AgentAction, ChannelAction, MemberAction, MessageAction, QueueAction, SessionAction, TaskAction};
 
-/// Its keys, with spaces between them, and what they do. With no keys it is only in the menu.
-pub struct KeyBinding(pub &'static str, pub &'static str, pub ChatCommand);
+pub struct KeyBinding {
+    /// The names of the keys, separated by spaces. A binding with none is only in the menu.
+    pub keys: &'static str,
+    pub label: &'static str,
+    pub command: ChatCommand,
+}
 
 impl KeyBinding {
-    pub fn key(&self) -> &'static str {
-        self.0.split(' ').next().unwrap_or_default()
+    pub fn has_key(&self) -> bool {
+        !self.keys.is_empty()
+    }
+
+    pub fn first_key(&self) -> &'static str {
+        self.keys.split(' ').next().unwrap_or_default()
     }
 }
 
-pub type Table = &'static [KeyBinding];
+pub type KeyTable = &'static [KeyBinding];
 
-pub const ALWAYS: Table = &[
-    KeyBinding("Tab", "next pane", ChatCommand::Pane(1)),
-    KeyBinding("⇧Tab", "previous pane", ChatCommand::Pane(-1)),
-    KeyBinding("Esc", "back", ChatCommand::Back),
-    KeyBinding("^K", "find a channel or member", ChatCommand::Filter),
-    KeyBinding("^N", "next channel or agent", ChatCommand::Place(1)),
-    KeyBinding("^P", "previous one", ChatCommand::Place(-1)),
-    KeyBinding("^T", "task board, and back", ChatCommand::Board),
-    KeyBinding("^R", "while you were away", ChatCommand::Recap),
-    KeyBinding("^G", "inbox", ChatCommand::Inbox),
-    KeyBinding("^F", "search messages", ChatCommand::Search),
-    KeyBinding("^O", "members", ChatCommand::Members),
-    KeyBinding("PgUp", "scroll up", ChatCommand::Page(1)),
-    KeyBinding("PgDn", "scroll down", ChatCommand::Page(-1)),
-    KeyBinding("F1", "keys", ChatCommand::Help),
-    KeyBinding("^L", "redraw", ChatCommand::Redraw),
-    KeyBinding("^Z", "suspend", ChatCommand::Suspend),
-    KeyBinding("^C", "quit", ChatCommand::Quit),
-];
-
-pub const NOT_TYPING: Table = &[
-    KeyBinding("↑ k", "up", ChatCommand::Step(-1)),
-    KeyBinding("↓ j", "down", ChatCommand::Step(1)),
-    KeyBinding("g Home", "first", ChatCommand::Top),
-    KeyBinding("G End", "last", ChatCommand::Bottom),
-    KeyBinding("Space", "menu of actions", ChatCommand::Menu),
-    KeyBinding("b", "task board, and back", ChatCommand::Board),
-    KeyBinding("i", "inbox", ChatCommand::Inbox),
-    KeyBinding("/", "search messages", ChatCommand::Search),
-    KeyBinding("m", "members", ChatCommand::Members),
-    KeyBinding("e", "engine", ChatCommand::Engine),
-    KeyBinding("c", "new channel", Do(Action::NewChannel)),
-    KeyBinding("n", "new agent", Do(Action::NewAgent)),
-    KeyBinding("S", "start the server", Do(Action::Serve)),
-    KeyBinding("X", "stop everyone", Do(Action::StopAll)),
-    KeyBinding("U", "resume everyone", Do(Action::ResumeAll)),
-    KeyBinding("?", "keys", ChatCommand::Help),
-    KeyBinding("q", "quit", ChatCommand::Quit),
-];
-
-pub const COMPOSER: Table = &[KeyBinding("Enter", "send", ChatCommand::Send)];
-
-/// A field above a list that it narrows.
-pub const FINDER: Table = &[
-    KeyBinding("Enter", "open", Open),
-    KeyBinding("↑", "up", ChatCommand::Step(-1)),
-    KeyBinding("↓", "down", ChatCommand::Step(1)),
-];
-
-pub const SEARCH: Table = &[KeyBinding("^S", "save as a view", Do(Action::SaveView))];
-
-pub const VIEW: Table = &[KeyBinding("x", "delete the view", Do(Action::RemoveView))];
-
-pub const SIDEBAR: Table = &[KeyBinding("Enter", "open", Open)];
-
-pub const CHANNEL: Table = &[
-    KeyBinding("a", "add members", Do(Action::Channel(C::AddMembers))),
-    KeyBinding("A", "attach a file", Do(Action::Attach)),
-    KeyBinding(
-        "C",
-        "continue a held round",
-        Do(Action::Channel(C::Continue)),
-    ),
-    KeyBinding("", "set the title", Do(Action::Channel(C::Title))),
-    KeyBinding("", "set the goal", Do(Action::Channel(C::Goal))),
-    KeyBinding("D", "delete the channel", Do(Action::Channel(C::Destroy))),
-];
-
-pub const MESSAGE: Table = &[
-    KeyBinding("Enter t", "thread", Open),
-    KeyBinding("r", "react", Do(Action::Message(M::React))),
-    KeyBinding(">", "quote", Do(Action::Message(M::Quote))),
-    KeyBinding("o", "open its file", Do(Action::Message(M::OpenFile))),
-    KeyBinding("*", "star", Do(Action::Message(M::Star))),
-    KeyBinding("f", "share", Do(Action::Message(M::Share))),
-    KeyBinding("y", "copy", Do(Action::Message(M::Copy))),
-    KeyBinding("s", "status", Do(Action::Message(M::Status))),
-    KeyBinding("E", "edit", Do(Action::Message(M::Edit))),
-    KeyBinding("x", "delete", Do(Action::Message(M::Delete))),
-    KeyBinding("u", "to what is unread", ChatCommand::Unread),
-];
-
-pub const BOARD: Table = &[
-    KeyBinding("Enter", "open", Open),
-    KeyBinding("a", "add", Do(Action::Task(T::Add))),
-];
-
-pub const ANY_TASK: Table = &[KeyBinding("#", "open by id", Do(Action::Task(T::Find)))];
-
-pub const TASK: Table = &[KeyBinding("t", "thread", ChatCommand::Thread)];
-
-pub const UNFINISHED: Table = &[
-    KeyBinding("r", "reassign", Do(Action::Task(T::Reassign))),
-    KeyBinding("x", "cancel", Do(Action::Task(T::Cancel))),
-];
-
-pub const REOPEN: Table = &[KeyBinding("o", "reopen", Do(Action::Task(T::Reopen)))];
-
-pub const REVIEW: Table = &[
-    KeyBinding("A", "approve", Do(Action::Task(T::Approve))),
-    KeyBinding("R", "reject", Do(Action::Task(T::Reject))),
-];
-
-pub const CHANGE: Table = &[
-    KeyBinding("]", "next file", ChatCommand::File(1)),
-    KeyBinding("[", "previous", ChatCommand::File(-1)),
-];
-
-pub const SESSION: Table = &[KeyBinding(
-    "p",
-    "stop/resume",
-    Do(Action::Session(S::Pause)),
-)];
-
-pub const TERMINAL: Table = &[KeyBinding(
-    "Enter",
-    "go to its pane",
-    Do(Action::Session(S::GoToPane)),
-)];
-
-pub const STARS: Table = &[
-    KeyBinding("Enter", "open", Open),
-    KeyBinding("*", "unstar", Do(Action::Message(M::Star))),
-];
-
-pub const MEMBER: Table = &[
-    KeyBinding("M", "mute", Do(Action::Member(B::Mute))),
-    KeyBinding("l", "lead", Do(Action::Member(B::Lead))),
-    KeyBinding("x", "remove", Do(Action::Member(B::Remove))),
-    KeyBinding("r", "restart", Do(Action::Agent(A::Restart))),
-    KeyBinding("Enter", "open", Open),
-];
-
-pub const AGENT: Table = &[
-    KeyBinding("o", "options", Do(Action::Agent(A::Settings))),
-    KeyBinding("s", "end its turn", Do(Action::Agent(A::Stop))),
-    KeyBinding("C", "compact", Do(Action::Agent(A::Compact))),
-    KeyBinding("F", "fork", Do(Action::Agent(A::Fork))),
-    KeyBinding("r", "restart", Do(Action::Agent(A::Restart))),
-    KeyBinding("a", "add to a channel", Do(Action::Agent(A::Join))),
-    KeyBinding("R", "rename", Do(Action::Agent(A::Rename))),
-    KeyBinding("E", "edit its role", Do(Action::Agent(A::Role))),
-    KeyBinding("", "set its title", Do(Action::Agent(A::Title))),
-    KeyBinding("", "choose its face", Do(Action::Agent(A::Face))),
-    KeyBinding("", "move to a folder", Do(Action::Agent(A::Move))),
-    KeyBinding("y", "copy its folder", Do(Action::Agent(A::CopyFolder))),
-    KeyBinding("w", "export the conversation", Do(Action::Agent(A::Export))),
-    KeyBinding("D", "delete the agent", Do(Action::Agent(A::Delete))),
-];
-
-pub const INBOX: Table = &[KeyBinding("Enter", "open or answer", Open)];
-
-pub const HOLD: Table = &[KeyBinding(
-    "C",
-    "continue",
-    Do(Action::Channel(C::Continue)),
-)];
-
-pub const FAILURE: Table = &[KeyBinding("x", "dismiss", Do(Action::Dismiss))];
-
-pub const CALL: Table = &[KeyBinding("r", "react", Do(Action::Message(M::React)))];
-
-pub const ENGINE: Table = &[
-    KeyBinding("p", "pause/resume", Do(Action::Engine(E::Pause))),
-    KeyBinding("d", "deliver now", Do(Action::Engine(E::Deliver))),
-    KeyBinding("x", "drop", Do(Action::Engine(E::Drop))),
-    KeyBinding("I", "mark idle", Do(Action::Engine(E::Idle))),
-    KeyBinding("D", "drain all", Do(Action::Engine(E::Drain))),
-    KeyBinding("B", "rebuild", Do(Action::Engine(E::Rebuild))),
-];
-
-fn name(key: KeyEvent) -> Option<String> {
-    let plain = match (key.code, key.modifiers - KeyModifiers::SHIFT) {
-        (KeyCode::Char(c), KeyModifiers::CONTROL) => {
-            return Some(format!("^{}", c.to_ascii_uppercase()));
-        }
-        (_, modifiers) if !modifiers.is_empty() => return None,
-        (KeyCode::Char(' '), _) => "Space",
-        (KeyCode::Char(c), _) => return Some(c.into()),
-        (KeyCode::Enter, _) if key.modifiers.is_empty() => "Enter",
-        (KeyCode::Tab, _) => "Tab",
-        (KeyCode::BackTab, _) => "⇧Tab",
-        (KeyCode::Esc, _) => "Esc",
-        (KeyCode::Up, _) => "↑",
-        (KeyCode::Down, _) => "↓",
-        (KeyCode::Home, _) => "Home",
-        (KeyCode::End, _) => "End",
-        (KeyCode::PageUp, _) => "PgUp",
-        (KeyCode::PageDown, _) => "PgDn",
-        (KeyCode::F(1), _) => "F1",
-        _ => return None,
-    };
-    Some(plain.into())
+/// Returns the command of the first binding that has this key.
+pub fn find(tables: &[KeyTable], key: KeyEvent) -> Option<ChatCommand> {
+    let pressed = key_name(key)?;
+    let mut bindings = tables.iter().copied().flatten();
+    let binding = bindings.find(|binding| binding.keys.split(' ').any(|name| name == pressed))?;
+    Some(binding.command)
 }
 
-pub fn find(tables: &[Table], key: KeyEvent) -> Option<ChatCommand> {
-    let name = name(key)?;
-    tables
-        .iter()
-        .copied()
-        .flatten()
-        .find(|binding| binding.0.split(' ').any(|key| key == name))
-        .map(|binding| binding.2)
+/// Spells a key as the tables do.
+fn key_name(key: KeyEvent) -> Option<String> {
+    let modifiers = key.modifiers - KeyModifiers::SHIFT;
+    if modifiers == KeyModifiers::CONTROL {
+        let letter = key.code.as_char()?;
+        return Some(format!("^{}", letter.to_ascii_uppercase()));
+    }
+    if !modifiers.is_empty() {
+        return None;
+    }
+
+    let name = match key.code {
+        KeyCode::Char(' ') => "Space",
+        KeyCode::Char(letter) => return Some(letter.into()),
+        // Shift-Enter is a line break.
+        KeyCode::Enter if key.modifiers.is_empty() => "Enter",
+        KeyCode::Tab => "Tab",
+        KeyCode::BackTab => "⇧Tab",
+        KeyCode::Esc => "Esc",
+        KeyCode::Up => "↑",
+        KeyCode::Down => "↓",
+        KeyCode::Home => "Home",
+        KeyCode::End => "End",
+        KeyCode::PageUp => "PgUp",
+        KeyCode::PageDown => "PgDn",
+        KeyCode::F(1) => "F1",
+        _ => return None,
+    };
+    Some(name.into())
+}
+
+pub const ALWAYS: KeyTable = &[
+    bind("Tab", "next pane", ChatCommand::CycleFocus(1)),
+    bind("⇧Tab", "previous pane", ChatCommand::CycleFocus(-1)),
+    bind("Esc", "back", ChatCommand::Back),
+    bind("^K", "find a channel or member", ChatCommand::Filter),
+    bind("^N", "next channel or agent", ChatCommand::SwitchConversation(1)),
+    bind("^P", "previous one", ChatCommand::SwitchConversation(-1)),
+    bind("^T", "task board, and back", ChatCommand::Board),
+    bind("^R", "while you were away", ChatCommand::Recap),
+    bind("^G", "inbox", ChatCommand::Inbox),
+    bind("^F", "search messages", ChatCommand::Search),
+    bind("^O", "members", ChatCommand::Members),
+    bind("PgUp", "scroll up", ChatCommand::ScrollPages(1)),
+    bind("PgDn", "scroll down", ChatCommand::ScrollPages(-1)),
+    bind("F1", "keys", ChatCommand::Help),
+    bind("^L", "redraw", ChatCommand::Redraw),
+    bind("^Z", "suspend", ChatCommand::Suspend),
+    bind("^C", "quit", ChatCommand::Quit),
+];
+
+pub const NOT_TYPING: KeyTable = &[
+    bind("↑ k", "up", ChatCommand::Step(-1)),
+    bind("↓ j", "down", ChatCommand::Step(1)),
+    bind("g Home", "first", ChatCommand::Top),
+    bind("G End", "last", ChatCommand::Bottom),
+    bind("Space", "menu of actions", ChatCommand::Menu),
+    bind("b", "task board, and back", ChatCommand::Board),
+    bind("i", "inbox", ChatCommand::Inbox),
+    bind("/", "search messages", ChatCommand::Search),
+    bind("m", "members", ChatCommand::Members),
+    bind("e", "engine", ChatCommand::Engine),
+    bind("c", "new channel", Do(Action::NewChannel)),
+    bind("n", "new agent", Do(Action::NewAgent)),
+    bind("S", "start the server", Do(Action::Serve)),
+    bind("X", "stop everyone", Do(Action::StopAll)),
+    bind("U", "resume everyone", Do(Action::ResumeAll)),
+    bind("?", "keys", ChatCommand::Help),
+    bind("q", "quit", ChatCommand::Quit),
+];
+
+pub const COMPOSER: KeyTable = &[bind("Enter", "send", ChatCommand::Send)];
+
+/// The keys of a field that narrows the list below it.
+pub const FINDER: KeyTable = &[
+    bind("Enter", "open", Open),
+    bind("↑", "up", ChatCommand::Step(-1)),
+    bind("↓", "down", ChatCommand::Step(1)),
+];
+
+pub const SEARCH: KeyTable = &[bind("^S", "save as a view", Do(Action::SaveView))];
+
+pub const VIEW: KeyTable = &[bind("x", "delete the view", Do(Action::RemoveView))];
+
+pub const SIDEBAR: KeyTable = &[bind("Enter", "open", Open)];
+
+pub const CHANNEL: KeyTable = &[
+    bind("a", "add members", channel(ChannelAction::AddMembers)),
+    bind("A", "attach a file", Do(Action::Attach)),
+    bind(
+        "C",
+        "continue a held round",
+        channel(ChannelAction::Continue),
+    ),
+    bind("", "set the title", channel(ChannelAction::Title)),
+    bind("", "set the goal", channel(ChannelAction::Goal)),
+    bind("D", "delete the channel", channel(ChannelAction::Destroy)),
+];
+
+pub const MESSAGE: KeyTable = &[
+    bind("Enter t", "thread", Open),
+    bind("r", "react", message(MessageAction::React)),
+    bind(">", "quote", message(MessageAction::Quote)),
+    bind("o", "open its file", message(MessageAction::OpenFile)),
+    bind("*", "star", message(MessageAction::Star)),
+    bind("f", "share", message(MessageAction::Share)),
+    bind("y", "copy", message(MessageAction::Copy)),
+    bind("s", "status", message(MessageAction::Status)),
+    bind("E", "edit", message(MessageAction::Edit)),
+    bind("x", "delete", message(MessageAction::Delete)),
+    bind("u", "to what is unread", ChatCommand::Unread),
+];
+
+pub const BOARD: KeyTable = &[
+    bind("Enter", "open", Open),
+    bind("a", "add", task(TaskAction::Add)),
+];
+
+pub const ANY_TASK: KeyTable = &[bind("#", "open by id", task(TaskAction::Find))];
+
+pub const TASK: KeyTable = &[bind("t", "thread", ChatCommand::TaskThread)];
+
+pub const UNFINISHED: KeyTable = &[
+    bind("r", "reassign", task(TaskAction::Reassign)),
+    bind("x", "cancel", task(TaskAction::Cancel)),
+];
+
+pub const REOPEN: KeyTable = &[bind("o", "reopen", task(TaskAction::Reopen))];
+
+pub const REVIEW: KeyTable = &[
+    bind("A", "approve", task(TaskAction::Approve)),
+    bind("R", "reject", task(TaskAction::Reject)),
+];
+
+pub const DIFF: KeyTable = &[
+    bind("]", "next file", ChatCommand::JumpToFile(1)),
+    bind("[", "previous", ChatCommand::JumpToFile(-1)),
+];
+
+pub const SESSION: KeyTable = &[bind(
+    "p",
+    "stop/resume",
+    session(SessionAction::Pause),
+)];
+
+pub const TERMINAL: KeyTable = &[bind(
+    "Enter",
+    "go to its pane",
+    session(SessionAction::GoToPane),
+)];
+
+pub const STARS: KeyTable = &[
+    bind("Enter", "open", Open),
+    bind("*", "unstar", message(MessageAction::Star)),
+];
+
+pub const MEMBER: KeyTable = &[
+    bind("M", "mute", member(MemberAction::Mute)),
+    bind("l", "lead", member(MemberAction::Lead)),
+    bind("x", "remove", member(MemberAction::Remove)),
+    bind("r", "restart", agent(AgentAction::Restart)),
+    bind("Enter", "open", Open),
+];
+
+pub const AGENT: KeyTable = &[
+    bind("o", "options", agent(AgentAction::Settings)),
+    bind("s", "end its turn", agent(AgentAction::Stop)),
+    bind("C", "compact", agent(AgentAction::Compact)),
+    bind("F", "fork", agent(AgentAction::Fork)),
+    bind("r", "restart", agent(AgentAction::Restart)),
+    bind("a", "add to a channel", agent(AgentAction::Join)),
+    bind("R", "rename", agent(AgentAction::Rename)),
+    bind("E", "edit its role", agent(AgentAction::Role)),
+    bind("", "set its title", agent(AgentAction::Title)),
+    bind("", "choose its face", agent(AgentAction::Face)),
+    bind("", "move to a folder", agent(AgentAction::Move)),
+    bind("y", "copy its folder", agent(AgentAction::CopyFolder)),
+    bind("w", "export the conversation", agent(AgentAction::Export)),
+    bind("D", "delete the agent", agent(AgentAction::Delete)),
+];
+
+pub const INBOX: KeyTable = &[bind("Enter", "open or answer", Open)];
+
+pub const HOLD: KeyTable = &[bind(
+    "C",
+    "continue",
+    channel(ChannelAction::Continue),
+)];
+
+pub const FAILURE: KeyTable = &[bind("x", "dismiss", Do(Action::Dismiss))];
+
+pub const MENTION: KeyTable = &[bind("r", "react", message(MessageAction::React))];
+
+pub const ENGINE: KeyTable = &[
+    bind("p", "pause/resume", queue(QueueAction::Pause)),
+    bind("d", "deliver now", queue(QueueAction::Deliver)),
+    bind("x", "drop", queue(QueueAction::Drop)),
+    bind("I", "mark idle", queue(QueueAction::Idle)),
+    bind("D", "drain all", queue(QueueAction::Drain)),
+    bind("B", "rebuild", queue(QueueAction::Rebuild)),
+];
+
+const fn bind(keys: &'static str, label: &'static str, command: ChatCommand) -> KeyBinding {
+    KeyBinding { keys, label, command }
+}
+
+const fn agent(action: AgentAction) -> ChatCommand {
+    Do(Action::Agent(action))
+}
+
+const fn channel(action: ChannelAction) -> ChatCommand {
+    Do(Action::Channel(action))
+}
+
+const fn member(action: MemberAction) -> ChatCommand {
+    Do(Action::Member(action))
+}
+
+const fn message(action: MessageAction) -> ChatCommand {
+    Do(Action::Message(action))
+}
+
+const fn queue(action: QueueAction) -> ChatCommand {
+    Do(Action::Engine(action))
+}
+
+const fn session(action: SessionAction) -> ChatCommand {
+    Do(Action::Session(action))
+}
+
+const fn task(action: TaskAction) -> ChatCommand {
+    Do(Action::Task(action))
 }

@@ -1,6 +1,7 @@
-//! Where everything goes.
+//! Divides the screen among the panes, and draws one frame.
 
 use ratatui::Frame;
+use ratatui::buffer::Buffer;
 use ratatui::layout::Constraint::{Fill, Length};
 use ratatui::layout::{Layout, Rect};
 use ratatui::style::Color;
@@ -10,90 +11,119 @@ use super::app::App;
 use super::canvas::Canvas;
 use super::hints;
 use super::links::Hyperlinks;
-use super::panes::Focus;
-use super::style::Brush;
+use super::render::RenderContext;
 
-const SIDEBAR_WIDTH: u16 = 26;
-/// The least that a pane beside another may have.
-const PANE_WIDTH: u16 = 38;
-/// Below this, code needs the sidebar's room.
-const REVIEW_WIDTH: u16 = 110;
+const MIN_SIDEBAR_WIDTH: u16 = 26;
+const MAX_SIDEBAR_GROWTH: u16 = 8;
+
+/// The least width of a pane that is beside another.
+const MIN_PANE_WIDTH: u16 = 38;
+
+/// On a narrower screen, code needs the sidebar's room. On a wider one, the sidebar grows.
+const WIDE_SCREEN: u16 = 110;
+
+const MAX_HINT_LINES: usize = 5;
 
 pub fn draw(frame: &mut Frame<'_>, app: &mut App) {
-    let focus = app.dialog.is_none().then_some(app.focus);
     let screen = frame.area();
-    let members = app.mentionable();
     let links = Hyperlinks::default();
-    let needs_room = screen.width < REVIEW_WIDTH && app.shows_code();
-    let brush = Brush {
+    let cx = RenderContext {
         snapshot: &app.snapshot,
         has_colour: app.has_colour,
         width: screen.width.into(),
         links: &links,
-        is_offbeat: app.is_offbeat(),
+        is_animation_shifted: app.is_animation_shifted(),
     };
-    let hints = hints::draw(brush, app);
-    let [panes, bottom] =
-        Layout::vertical([Fill(1), Length(hints.len().min(5) as u16)]).areas(screen);
-    frame.render_widget(Paragraph::new(hints), bottom);
 
+    let hints = hints::render(cx, app);
+    let hint_height = hints.len().min(MAX_HINT_LINES) as u16;
+    let [panes_area, hint_area] = Layout::vertical([Fill(1), Length(hint_height)]).areas(screen);
+    frame.render_widget(Paragraph::new(hints), hint_area);
+
+    let [sidebar_area, main_area, side_area] = VisiblePanes::choose(app, screen.width).split(panes_area);
     let mut canvas = Canvas {
         frame,
-        brush,
-        focus,
+        cx,
+        focus: app.dialog.is_none().then_some(app.focus),
         regions: Vec::new(),
     };
-    let [left, middle, right] = columns(panes, app.focus, app.side.is_some(), needs_room);
-    if !left.is_empty() {
-        canvas.sidebar(left, &mut app.sidebar);
+    if !sidebar_area.is_empty() {
+        app.sidebar.draw(&mut canvas, sidebar_area);
     }
-    if !middle.is_empty() {
-        canvas.main(middle, &mut app.main, &members);
+    if !main_area.is_empty() {
+        app.main.draw(&mut canvas, main_area);
     }
-    let overview = app
-        .main
-        .channel()
-        .and_then(|name| app.snapshot.channels.get(name));
-    if let Some((side, overview)) = app
-        .side
-        .as_mut()
-        .zip(overview)
-        .filter(|_| !right.is_empty())
+    if !side_area.is_empty()
+        && let Some(side) = &mut app.side
+        && let Some(channel) = app.main.channel()
+        && let Some(overview) = app.snapshot.channels.get(channel)
     {
-        canvas.side(right, side, &overview.channel);
+        side.draw(&mut canvas, side_area, &overview.channel);
     }
     app.regions = canvas.regions;
-    for x in [left.right().wrapping_sub(1), right.x] {
-        let cell = frame.buffer_mut().cell_mut((x, 1));
-        cell.filter(|cell| cell.symbol() == "│")
-            .map(|cell| cell.set_symbol("┼"));
+
+    join_borders(frame.buffer_mut(), sidebar_area.right().wrapping_sub(1));
+    join_borders(frame.buffer_mut(), side_area.x);
+    if let Some(dialog) = &mut app.dialog {
+        dialog.draw(frame, cx);
     }
-    app.dialog
-        .iter_mut()
-        .for_each(|dialog| dialog.draw(frame, brush));
-    links.write(frame.buffer_mut());
+
+    links.apply(frame.buffer_mut());
     if !app.has_colour {
-        frame
-            .buffer_mut()
-            .content
-            .iter_mut()
-            .for_each(|cell| cell.fg = Color::Reset);
+        for cell in &mut frame.buffer_mut().content {
+            cell.fg = Color::Reset;
+        }
     }
 }
 
-/// The sidebar, the main pane and the side pane. Those without the focus give way when there is no room.
-fn columns(area: Rect, focus: Focus, has_side: bool, needs_room: bool) -> [Rect; 3] {
-    let panes = if has_side { 2 } else { 1 };
-    let shown = match area.width {
-        _ if needs_room && !has_side && !focus.is_in_sidebar() => [false, true, false],
-        width if width >= SIDEBAR_WIDTH + panes * PANE_WIDTH => [true, true, has_side],
-        width if focus.is_in_sidebar() => [true, width >= SIDEBAR_WIDTH + PANE_WIDTH, false],
-        width if width >= 2 * PANE_WIDTH => [false, true, true],
-        _ => [false, !focus.is_beside(), focus.is_beside()],
-    };
-    let sidebar = Length(SIDEBAR_WIDTH + (area.width.saturating_sub(110) / 5).min(8));
-    let sizes = [if shown[1] { sidebar } else { Fill(1) }, Fill(6), Fill(5)];
-    let sizes = sizes.into_iter().zip(shown);
-    Layout::horizontal(sizes.map(|(size, is_shown)| if is_shown { size } else { Length(0) }))
-        .areas(area)
+/// Draws a cross if a vertical border in this column meets the rule below the headings.
+fn join_borders(buffer: &mut Buffer, column: u16) {
+    if let Some(cell) = buffer.cell_mut((column, 1))
+        && cell.symbol() == "│"
+    {
+        cell.set_symbol("┼");
+    }
+}
+
+struct VisiblePanes {
+    sidebar: bool,
+    main: bool,
+    side: bool,
+}
+
+impl VisiblePanes {
+    /// The panes without the focus give way when there is no room for all.
+    fn choose(app: &App, width: u16) -> Self {
+        let has_side = app.side.is_some();
+        let is_in_sidebar = app.focus.is_in_sidebar();
+        let pane_count = if has_side { 2 } else { 1 };
+
+        if width < WIDE_SCREEN && app.shows_code() && !has_side && !is_in_sidebar {
+            Self { sidebar: false, main: true, side: false }
+        } else if width >= MIN_SIDEBAR_WIDTH + pane_count * MIN_PANE_WIDTH {
+            Self { sidebar: true, main: true, side: has_side }
+        } else if is_in_sidebar {
+            Self { sidebar: true, main: width >= MIN_SIDEBAR_WIDTH + MIN_PANE_WIDTH, side: false }
+        } else if width >= 2 * MIN_PANE_WIDTH {
+            Self { sidebar: false, main: true, side: true }
+        } else {
+            Self { sidebar: false, main: !app.focus.is_in_side_pane(), side: app.focus.is_in_side_pane() }
+        }
+    }
+
+    /// Returns the areas of the sidebar, the main pane and the side pane. A hidden one is empty.
+    fn split(&self, area: Rect) -> [Rect; 3] {
+        let hidden = Length(0);
+        let growth = (area.width.saturating_sub(WIDE_SCREEN) / 5).min(MAX_SIDEBAR_GROWTH);
+        let sidebar = if !self.sidebar {
+            hidden
+        } else if self.main {
+            Length(MIN_SIDEBAR_WIDTH + growth)
+        } else {
+            Fill(1)
+        };
+        let main = if self.main { Fill(6) } else { hidden };
+        let side = if self.side { Fill(5) } else { hidden };
+        Layout::horizontal([sidebar, main, side]).areas(area)
+    }
 }

@@ -16,103 +16,97 @@ until:1d        likewise
 
 A \\ before such a word makes it text.";
 
+/// A search shows only so many of the newest hits.
+pub const MAX_HITS: usize = 200;
+
 const FILTERS: [&str; 6] = ["from", "in", "mentions", "has", "since", "until"];
 
+/// Splits a word such as `from:alpha` into the filter's name and its value.
 fn as_filter(word: &str) -> Option<(&str, &str)> {
-    word.split_once(':')
-        .filter(|(name, _)| FILTERS.contains(name))
+    word.split_once(':').filter(|(name, _)| FILTERS.contains(name))
 }
 
-fn is_escapable(word: &str) -> bool {
+/// Whether a word of text would be read as a filter, or as an escaped one.
+fn needs_escape(word: &str) -> bool {
     as_filter(word.trim_start_matches('\\')).is_some()
+}
+
+fn unescape(word: &str) -> &str {
+    match word.strip_prefix('\\') {
+        Some(rest) if needs_escape(rest) => rest,
+        _ => word,
+    }
 }
 
 pub fn parse(typed: &str, me: &Handle) -> Result<Search> {
     let mut search = Search::default();
     let mut words = Vec::new();
-    let member = |name: &str| {
-        if name == "me" {
-            Ok(me.clone())
-        } else {
-            name.parse()
-        }
-    };
     for word in typed.split(' ') {
-        match as_filter(word) {
-            None => words.push(
-                word.strip_prefix('\\')
-                    .filter(|it| is_escapable(it))
-                    .unwrap_or(word),
-            ),
-            // Its value has yet to be typed.
-            Some((_, "")) => {}
-            Some(("from", name)) => search.author = Some(member(name)?),
-            Some(("in", name)) => search.channels.push(name.parse()?),
-            Some(("mentions", name)) => search.mentions = Some(member(name)?),
-            Some(("since", time)) => search.since = Some(moment(time)?),
-            Some(("until", time)) => search.until = Some(moment(time)?),
-            Some((_, what)) if "thread".starts_with(what) => search.has_thread = true,
-            Some(_) => return Err(Error::usage("the only filter with has: is has:thread")),
+        let Some((filter, value)) = as_filter(word) else {
+            words.push(unescape(word));
+            continue;
+        };
+        match filter {
+            // The user has yet to type the value.
+            _ if value.is_empty() => {}
+            "from" => search.author = Some(parse_member(value, me)?),
+            "in" => search.channels.push(value.parse()?),
+            "mentions" => search.mentions = Some(parse_member(value, me)?),
+            "since" => search.since = Some(moment(value)?),
+            "until" => search.until = Some(moment(value)?),
+            "has" if "thread".starts_with(value) => search.has_thread = true,
+            _ => return Err(Error::usage("the only filter with has: is has:thread")),
         }
     }
+
+    // Outer spaces are searched for, unless they may only have set a filter apart.
     let text = words.join(" ");
-    search.query = if text.len() < typed.len() {
-        text.trim().into()
-    } else {
-        text
-    };
+    let is_all_text = text.len() == typed.len();
+    search.query = if is_all_text { text } else { text.trim().into() };
     Ok(search)
 }
 
-/// What to type for a saved view.
-pub fn of_view(
-    ViewFilter {
-        text,
-        author,
-        mentions_me,
-        has_thread,
-    }: &ViewFilter,
-) -> String {
-    let escape = |word: &str| format!("{}{word}", if is_escapable(word) { "\\" } else { "" });
-    let filters = [
-        author
-            .as_ref()
-            .filter(|it| !it.as_str().is_empty())
-            .map(|name| format!("from:@{name}")),
-        mentions_me.then(|| "mentions:me".into()),
-        has_thread.then(|| "has:thread".into()),
-    ];
-    let words = text.iter().flat_map(|text| text.split(' ')).map(escape);
-    Vec::from_iter(filters.into_iter().flatten().chain(words)).join(" ")
+fn parse_member(name: &str, me: &Handle) -> Result<Handle> {
+    if name == "me" { Ok(me.clone()) } else { name.parse() }
+}
+
+/// Returns what the user would type to get a saved view.
+pub fn of_view(filter: &ViewFilter) -> String {
+    let mut words = Vec::new();
+    if let Some(author) = &filter.author
+        && !author.as_str().is_empty()
+    {
+        words.push(format!("from:@{author}"));
+    }
+    if filter.mentions_me {
+        words.push("mentions:me".into());
+    }
+    if filter.has_thread {
+        words.push("has:thread".into());
+    }
+    if let Some(text) = &filter.text {
+        for word in text.split(' ') {
+            let escape = if needs_escape(word) { "\\" } else { "" };
+            words.push(format!("{escape}{word}"));
+        }
+    }
+    words.join(" ")
 }
 
 /// Fails if the search has a filter that a view cannot keep.
 pub fn to_view(typed: &str, me: &Handle) -> Result<ViewFilter> {
-    let Search {
-        query,
-        channels,
-        author,
-        mentions,
-        has_thread,
-        since,
-        until,
-        ..
-    } = parse(typed, me)?;
-    if !channels.is_empty()
-        || since.is_some()
-        || until.is_some()
-        || mentions.iter().any(|it| it != me)
-    {
-        return Err(Error::refused(
-            "a view keeps only text, from:, mentions:me and has:thread",
-        ));
+    let search = parse(typed, me)?;
+    let has_time_filter = search.since.is_some() || search.until.is_some();
+    let mentions_other = search.mentions.as_ref().is_some_and(|member| member != me);
+    if !search.channels.is_empty() || has_time_filter || mentions_other {
+        return Err(Error::refused("a view keeps only text, from:, mentions:me and has:thread"));
     }
-    let text = Some(query).filter(|text| !text.is_empty());
+
     Ok(ViewFilter {
-        text,
-        author: author.as_ref().map(Into::into),
-        mentions_me: mentions.is_some(),
-        has_thread,
+        text: if search.query.is_empty() { None } else { Some(search.query) },
+        author: search.author.as_ref().map(Into::into),
+        mentions_me: search.mentions.is_some(),
+        has_thread: search.has_thread,
     })
 }
 

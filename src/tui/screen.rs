@@ -1,9 +1,8 @@
-//! The terminal: taken over, and given back however we leave.
+//! Takes over the terminal, and restores it however the chat ends.
 
 use std::io::{self, BufWriter, Stdout, Write};
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::process::Command;
 use std::sync::mpsc::Sender;
-use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use ratatui::Terminal;
@@ -19,70 +18,110 @@ use ratatui::crossterm::terminal::{self, EnterAlternateScreen, LeaveAlternateScr
 use super::app::App;
 use super::command::TerminalRequest;
 use super::keyboard::Keyboard;
-use super::layout;
-use super::workers::Update;
+use super::update::Update;
+use super::{handover, layout};
 use crate::platform::{process, signals};
 use crate::{Error, Result};
 
-/// Buttons and the wheel only. crossterm's own switch also reports every movement, which would wake us.
+/// Reports only buttons and the wheel. crossterm's own switch also reports every movement of the
+/// mouse, which would wake us.
 const MOUSE_ON: &str = "\x1b[?1000h\x1b[?1006h";
 const MOUSE_OFF: &str = "\x1b[?1006l\x1b[?1000l";
 
-type Backend = Terminal<CrosstermBackend<BufWriter<Stdout>>>;
+const OUTPUT_BUFFER_BYTES: usize = 64 * 1024;
 
-/// Another program has the terminal, and the thread that draws is waiting for it.
-static IS_LENT: AtomicBool = AtomicBool::new(false);
+type StdoutTerminal = Terminal<CrosstermBackend<BufWriter<Stdout>>>;
 
-/// A key that has ended another program signals us too, and that may be handled a moment later.
-const SIGNAL_LAG: Duration = Duration::from_millis(100);
-
+/// The terminal in full-screen mode. Dropping this restores it.
 pub struct FullScreen {
-    terminal: Backend,
+    terminal: StdoutTerminal,
     keyboard: Keyboard,
 }
 
-pub fn is_lent() -> bool {
-    IS_LENT.load(Ordering::Relaxed)
-}
+impl FullScreen {
+    pub fn enter(updates: Sender<Update>) -> Result<Self> {
+        install_panic_hook(updates.clone());
+        let terminal = take_over_terminal()
+            .inspect_err(|_| restore_terminal())
+            .map_err(terminal_error)?;
+        let keyboard = Keyboard::start(updates).inspect_err(|_| restore_terminal())?;
+        Ok(Self { terminal, keyboard })
+    }
 
-/// Answers a signal to end, from any thread. Ctrl-C in another program is meant for that program.
-pub fn stop(events: &Sender<Update>, is_from_key: bool) {
-    if !(is_from_key && is_lent()) {
-        drop(events.send(Update::Stop));
+    /// Carries out the app's requests to the terminal, and then draws a frame.
+    pub fn show(&mut self, app: &mut App) -> Result<()> {
+        for request in std::mem::take(&mut app.terminal_requests) {
+            self.handle_request(request, app).map_err(terminal_error)?;
+        }
+        self.terminal
+            .draw(|frame| layout::draw(frame, app))
+            .map_err(terminal_error)?;
+        app.mark_visible_messages_read();
+        Ok(())
+    }
+
+    fn handle_request(&mut self, request: TerminalRequest, app: &mut App) -> io::Result<()> {
+        match request {
+            TerminalRequest::Copy(text) => return self.copy_to_clipboard(&text),
+            TerminalRequest::Suspend => {
+                restore_terminal();
+                signals::suspend();
+            }
+            TerminalRequest::Run { name, mut command } => {
+                let _paused = self.keyboard.pause()?;
+                restore_terminal();
+                app.or_show_error(run_program(&name, &mut command));
+            }
+            // A shell may have changed the mode while we were stopped.
+            TerminalRequest::Redraw => terminal::disable_raw_mode()?,
+        }
+        self.terminal = take_over_terminal()?;
+        Ok(())
+    }
+
+    /// Uses the OSC 52 escape sequence.
+    fn copy_to_clipboard(&mut self, text: &str) -> io::Result<()> {
+        let encoded = BASE64_STANDARD.encode(text);
+        write!(self.terminal.backend_mut(), "\x1b]52;c;{encoded}\x07")
     }
 }
 
-/// Answers a SIGTSTP, from any thread. The terminal must be given back before we stop.
-pub fn suspend(events: &Sender<Update>) {
-    if is_lent() {
-        signals::suspend()
-    } else {
-        drop(events.send(Update::Suspend))
+impl Drop for FullScreen {
+    fn drop(&mut self) {
+        // If showing the cursor fails, ratatui tries again and reports the failure on stderr, which
+        // panics once the terminal has hung up.
+        if self.terminal.show_cursor().is_err() {
+            process::silence_stderr();
+        }
+        restore_terminal();
     }
 }
 
-fn failed(cause: io::Error) -> Error {
-    Error::failed(format!("cannot use the terminal: {cause}"))
+/// Makes a panic on any thread restore the terminal before it is reported, and then stop the chat.
+fn install_panic_hook(updates: Sender<Update>) {
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        restore_terminal();
+        report(panic);
+        let _ = updates.send(Update::Stop);
+    }));
 }
 
-fn take_over() -> io::Result<Backend> {
+fn take_over_terminal() -> io::Result<StdoutTerminal> {
     terminal::enable_raw_mode()?;
-    let clear = terminal::Clear(terminal::ClearType::All);
     execute!(
         io::stdout(),
         EnterAlternateScreen,
-        clear,
+        terminal::Clear(terminal::ClearType::All),
         EnableBracketedPaste,
         EnableFocusChange,
         Print(MOUSE_ON)
     )?;
-    Terminal::new(CrosstermBackend::new(BufWriter::with_capacity(
-        64 * 1024,
-        io::stdout(),
-    )))
+    let output = BufWriter::with_capacity(OUTPUT_BUFFER_BYTES, io::stdout());
+    Terminal::new(CrosstermBackend::new(output))
 }
 
-fn give_back() {
+fn restore_terminal() {
     let _ = execute!(
         io::stdout(),
         Print(MOUSE_OFF),
@@ -94,75 +133,14 @@ fn give_back() {
     let _ = terminal::disable_raw_mode();
 }
 
-impl FullScreen {
-    pub fn enter(events: Sender<Update>) -> Result<Self> {
-        let report = std::panic::take_hook();
-        let crashes = events.clone();
-        std::panic::set_hook(Box::new(move |panic| {
-            give_back();
-            report(panic);
-            let _ = crashes.send(Update::Stop);
-        }));
-        let terminal = take_over().inspect_err(|_| give_back()).map_err(failed)?;
-        Ok(Self {
-            terminal,
-            keyboard: Keyboard::start(events).inspect_err(|_| give_back())?,
-        })
-    }
-
-    pub fn show(&mut self, app: &mut App) -> Result<()> {
-        for request in std::mem::take(&mut app.requests) {
-            self.carry_out(request, app).map_err(failed)?;
-        }
-        self.terminal
-            .draw(|frame| layout::draw(frame, app))
-            .map_err(failed)?;
-        app.note_what_is_seen();
-        Ok(())
-    }
-
-    fn carry_out(&mut self, request: TerminalRequest, app: &mut App) -> io::Result<()> {
-        match request {
-            TerminalRequest::Copy(text) => {
-                return write!(
-                    self.terminal.backend_mut(),
-                    "\x1b]52;c;{}\x07",
-                    BASE64_STANDARD.encode(text)
-                );
-            }
-            TerminalRequest::Suspend => {
-                give_back();
-                signals::suspend();
-            }
-            TerminalRequest::Run(name, mut command) => {
-                let _paused = self.keyboard.pause()?;
-                give_back();
-                IS_LENT.store(true, Ordering::Relaxed);
-                let ended = command.status();
-                if !ended.as_ref().is_ok_and(|status| status.success()) {
-                    std::thread::sleep(SIGNAL_LAG);
-                }
-                IS_LENT.store(false, Ordering::Relaxed);
-                app.attempt(match ended {
-                    Ok(status) if status.success() => Ok(()),
-                    Ok(status) => Err(Error::failed(format!("{name} has failed ({status})"))),
-                    Err(cause) => Err(Error::failed(format!("cannot run {name}: {cause}"))),
-                });
-            }
-            // A shell may have changed the mode while we were stopped.
-            TerminalRequest::Redraw => terminal::disable_raw_mode()?,
-        }
-        take_over().map(|canvas| self.terminal = canvas)
+fn run_program(name: &str, command: &mut Command) -> Result<()> {
+    match handover::run_child(command) {
+        Ok(status) if status.success() => Ok(()),
+        Ok(status) => Err(Error::failed(format!("{name} has failed ({status})"))),
+        Err(cause) => Err(Error::failed(format!("cannot run {name}: {cause}"))),
     }
 }
 
-impl Drop for FullScreen {
-    fn drop(&mut self) {
-        // If showing the cursor fails, ratatui tries again and reports the failure on stderr, which
-        // panics once the terminal has hung up.
-        if self.terminal.show_cursor().is_err() {
-            process::silence_stderr();
-        }
-        give_back();
-    }
+fn terminal_error(cause: io::Error) -> Error {
+    Error::failed(format!("cannot use the terminal: {cause}"))
 }

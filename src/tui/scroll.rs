@@ -1,195 +1,184 @@
-//! A window over items of unknown height, which draws only those in view.
+//! Scrolling over items of varying height, which renders only the items in view.
+//!
+//! An item's height is known only once it has been rendered. So the position is kept as the item at
+//! the bottom of the view, and requests to scroll wait until the next frame.
 
 use ratatui::text::Line;
 
-use super::style::{ASIDE, Lines};
+use super::lines::Lines;
 
-/// Each line with the item that it belongs to.
-pub type Window = Vec<(usize, Line<'static>)>;
+/// The lines in view, each with the index of the item that it belongs to.
+pub type VisibleLines = Vec<(usize, Line<'static>)>;
+
+/// Where the bottom of the view is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ScrollAnchor {
+    /// The item on the last visible line.
+    pub item: usize,
+    /// How many of that item's lines are below the view.
+    pub lines_below: usize,
+}
+
+impl ScrollAnchor {
+    fn end_of(item: usize) -> Self {
+        Self {
+            item,
+            lines_below: 0,
+        }
+    }
+}
 
 #[derive(Debug, Default)]
 pub struct Scroll {
-    /// The item on the last line, and how many of its lines lie below. `None` stays at the end.
-    pub foot: Option<(usize, usize)>,
-    /// The lines to scroll up at the next draw, when heights are known.
+    /// `None` follows the end as items are added.
+    pub bottom: Option<ScrollAnchor>,
+    /// How far to scroll up in the next frame. A negative number scrolls down.
     pub lines_up: isize,
+    /// The item to bring into view in the next frame.
     pub reveal: Option<usize>,
-    /// The item to put at the top at the next draw.
+    /// The item to put at the top in the next frame.
     pub top: Option<usize>,
-    /// Once it shows the start, it stays there while items or the height change.
-    pub keeps_top: bool,
-}
-
-struct DrawnItems<F> {
-    count: usize,
-    draw: F,
-}
-
-impl<F: Fn(usize) -> Lines> DrawnItems<F> {
-    fn height(&self, item: usize) -> isize {
-        (self.draw)(item).len().cast_signed()
-    }
-
-    /// Turns any number of lines below an item into a foot.
-    fn foot(&self, mut item: usize, mut below: isize) -> (usize, usize) {
-        while below < 0 && item + 1 < self.count {
-            item += 1;
-            below += self.height(item);
-        }
-        while item > 0 && below >= self.height(item) {
-            below -= self.height(item);
-            item -= 1;
-        }
-        (item, below.max(0).cast_unsigned())
-    }
-
-    fn with_top(&self, item: usize, height: usize) -> (usize, usize) {
-        self.foot(item, self.height(item) - height.cast_signed())
-    }
-
-    fn above(&self, (foot, below): (usize, usize), height: usize) -> Window {
-        let upwards = (0..=foot).rev().flat_map(|item| {
-            (self.draw)(item)
-                .into_iter()
-                .rev()
-                .map(move |line| (item, line))
-        });
-        let mut window: Window = upwards.skip(below).take(height).collect();
-        window.reverse();
-        window
-    }
+    /// A view that shows the start stays there when the items or its height change.
+    sticks_to_top: bool,
 }
 
 impl Scroll {
     pub fn at_top() -> Self {
         Self {
-            foot: Some((0, 0)),
+            bottom: Some(ScrollAnchor::end_of(0)),
             top: Some(0),
-            keeps_top: true,
+            sticks_to_top: true,
             ..Self::default()
         }
     }
 
-    pub fn window(&mut self, count: usize, height: usize, draw: impl Fn(usize) -> Lines) -> Window {
-        let Some(last) = count.checked_sub(1) else {
+    /// Applies the waiting requests, and returns what a view of `height` lines shows of `count` items.
+    pub fn visible_lines(
+        &mut self,
+        count: usize,
+        height: usize,
+        render: impl Fn(usize) -> Lines,
+    ) -> VisibleLines {
+        if count == 0 {
             return Vec::new();
+        }
+        let view = Viewport {
+            last: count - 1,
+            height,
+            render,
         };
-        let items = DrawnItems { count, draw };
-        let from_top = self
-            .top
-            .take()
-            .map(|top| items.with_top(top.min(last), height));
-        let (item, below) = from_top
-            .or(self.foot)
-            .filter(|(item, _)| *item <= last)
-            .unwrap_or((last, 0));
-        let mut foot = items.foot(
-            item,
-            below.cast_signed() + std::mem::take(&mut self.lines_up),
-        );
-        if let Some(wanted) = self.reveal.take().map(|wanted| wanted.min(last)) {
-            if wanted >= foot.0 {
-                foot = (wanted, 0);
-            }
-            let shown = items
-                .above(foot, height)
-                .iter()
-                .filter(|(item, _)| *item == wanted)
-                .count();
-            if shown.cast_signed() < items.height(wanted) {
-                foot = items.with_top(wanted, height);
-            }
+
+        let mut bottom = self.apply_requests(&view);
+        let mut lines = view.lines(bottom);
+        if lines.len() < height {
+            // The view has gone past the start.
+            bottom = view.starting_at(0);
+            lines = view.lines(bottom);
         }
-        let mut window = items.above(foot, height);
-        if window.len() < height {
-            foot = items.with_top(0, height);
-            window = items.above(foot, height);
+
+        let shows_first_item = matches!(lines.first(), Some((0, _)));
+        if self.sticks_to_top && shows_first_item && bottom == view.starting_at(0) {
+            self.top = Some(0);
         }
-        let is_at_top =
-            window.first().is_some_and(|(item, _)| *item == 0) && foot == items.with_top(0, height);
-        self.top = (self.keeps_top && is_at_top).then_some(0);
-        // Items that draw nothing do not count as lying below.
-        let is_at_end = foot.1 == 0 && (foot.0 + 1..count).all(|item| items.height(item) == 0);
-        self.foot = Some(if is_at_end { (last, 0) } else { foot });
-        window
+        if view.is_at_end(bottom) {
+            bottom = ScrollAnchor::end_of(view.last);
+        }
+        self.bottom = Some(bottom);
+        lines
+    }
+
+    fn apply_requests(&mut self, view: &Viewport<impl Fn(usize) -> Lines>) -> ScrollAnchor {
+        let start = match (self.top.take(), self.bottom) {
+            (Some(top), _) => view.starting_at(top.min(view.last)),
+            (None, Some(bottom)) if bottom.item <= view.last => bottom,
+            (None, _) => ScrollAnchor::end_of(view.last),
+        };
+
+        let lines_up = std::mem::take(&mut self.lines_up);
+        let scrolled = view.anchor(start.item, start.lines_below.cast_signed() + lines_up);
+
+        match self.reveal.take() {
+            Some(item) => view.revealing(item.min(view.last), scrolled),
+            None => scrolled,
+        }
     }
 
     pub fn has_more_below(&self, count: usize) -> bool {
-        self.foot
-            .zip(count.checked_sub(1))
-            .is_some_and(|(foot, last)| foot != (last, 0))
+        match self.bottom {
+            Some(bottom) if count > 0 => bottom != ScrollAnchor::end_of(count - 1),
+            _ => false,
+        }
     }
 
-    /// Call after drawing, to go on with whatever is added.
+    /// Makes a view that shows the end follow the items that are added. Call it after each frame.
     pub fn follow_if_at_end(&mut self, count: usize) {
-        self.foot
-            .take_if(|foot| count == 0 || *foot == (count - 1, 0));
-    }
-}
-
-/// A list with one item chosen, which stays chosen while the list changes.
-#[derive(Debug)]
-pub struct Picker<K> {
-    pub keys: Vec<K>,
-    pub at: usize,
-    pub scroll: Scroll,
-}
-
-impl<K> Default for Picker<K> {
-    fn default() -> Self {
-        Self {
-            keys: Vec::new(),
-            at: 0,
-            scroll: Scroll::at_top(),
+        if !self.has_more_below(count) {
+            self.bottom = None;
         }
     }
 }
 
-impl<K: PartialEq> Picker<K> {
-    pub fn chosen(&self) -> Option<&K> {
-        self.keys.get(self.at)
+/// The geometry of one frame: a view of some height, over at least one item.
+struct Viewport<F> {
+    /// The index of the last item.
+    last: usize,
+    height: usize,
+    render: F,
+}
+
+impl<F: Fn(usize) -> Lines> Viewport<F> {
+    fn item_height(&self, item: usize) -> isize {
+        (self.render)(item).len().cast_signed()
     }
 
-    pub fn fill(&mut self, keys: Vec<K>) {
-        let kept = keys.iter().position(|key| Some(key) == self.chosen());
-
-        (self.at, self.keys) = (
-            kept.unwrap_or(self.at.min(keys.len().saturating_sub(1))),
-            keys,
-        );
+    /// Finds the point `lines_up` lines above the end of `item`, which may be in another item.
+    fn anchor(&self, mut item: usize, mut lines_up: isize) -> ScrollAnchor {
+        while lines_up < 0 && item < self.last {
+            item += 1;
+            lines_up += self.item_height(item);
+        }
+        while item > 0 && lines_up >= self.item_height(item) {
+            lines_up -= self.item_height(item);
+            item -= 1;
+        }
+        ScrollAnchor {
+            item,
+            lines_below: lines_up.max(0).cast_unsigned(),
+        }
     }
 
-    pub fn choose(&mut self, at: usize) {
-        self.at = at.min(self.keys.len().saturating_sub(1));
-        self.scroll.reveal = Some(self.at);
+    /// Returns the anchor that puts `item` at the top of the view.
+    fn starting_at(&self, item: usize) -> ScrollAnchor {
+        self.anchor(item, self.item_height(item) - self.height.cast_signed())
     }
 
-    pub fn step(&mut self, by: isize) {
-        self.choose(self.at.saturating_add_signed(by));
+    /// Moves `bottom` just far enough to show all of `item`, or its start if it is too tall.
+    fn revealing(&self, item: usize, mut bottom: ScrollAnchor) -> ScrollAnchor {
+        if item >= bottom.item {
+            bottom = ScrollAnchor::end_of(item);
+        }
+        let lines = self.lines(bottom);
+        let shown = lines.iter().filter(|(owner, _)| *owner == item).count();
+        if shown.cast_signed() < self.item_height(item) {
+            return self.starting_at(item);
+        }
+        bottom
     }
 
-    pub fn window(&mut self, height: usize, draw: impl Fn(usize, &K) -> Lines) -> Window {
-        self.scroll
-            .window(self.keys.len(), height, |at| draw(at, &self.keys[at]))
+    /// Items that have no lines do not count as lying below the view.
+    fn is_at_end(&self, bottom: ScrollAnchor) -> bool {
+        let mut later_items = bottom.item + 1..=self.last;
+        bottom.lines_below == 0 && later_items.all(|item| self.item_height(item) == 0)
     }
 
-    /// Like [`Self::window`], with a heading above each run of items that have the same one.
-    pub fn grouped(
-        &mut self,
-        height: usize,
-        heading: impl Fn(&K) -> Option<Line<'static>>,
-        draw: impl Fn(&K) -> Lines,
-    ) -> Window {
-        self.scroll.window(self.keys.len(), height, |at| {
-            let before = at.checked_sub(1).map(|at| heading(&self.keys[at]));
-            let own = heading(&self.keys[at])
-                .filter(|it| before.iter().flatten().all(|other| other != it));
-            let gap = own.as_ref().and(before).map(|_| Line::default());
-            gap.into_iter()
-                .chain(own)
-                .map(|line| line.style(ASIDE))
-                .chain(draw(&self.keys[at]))
-                .collect()
-        })
+    /// Renders items upwards from `bottom` until the view is full.
+    fn lines(&self, bottom: ScrollAnchor) -> VisibleLines {
+        let upwards = (0..=bottom.item).rev().flat_map(|item| {
+            let lines = (self.render)(item);
+            lines.into_iter().rev().map(move |line| (item, line))
+        });
+        let mut lines: VisibleLines = upwards.skip(bottom.lines_below).take(self.height).collect();
+        lines.reverse();
+        lines
     }
 }

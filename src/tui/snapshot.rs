@@ -1,4 +1,4 @@
-//! What the screen knows of the home, beside the conversation that is open.
+//! What the chat knows about the home, apart from the messages of the open conversation.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
@@ -20,67 +20,74 @@ use crate::protocol::session::presence::MemberState;
 use crate::protocol::session::queue::{EngineEvent, QueueStatus};
 use crate::protocol::{ChannelName, Entry, Member, Session, SessionName};
 
-const EVENTS_KEPT: usize = 50;
+const MAX_ENGINE_EVENTS: usize = 50;
 
-/// No file changes when a terminal does, so terminals are looked at this often.
-const TERMINALS_PACE: Duration = Duration::from_secs(2);
-const SCREEN_PACE: Duration = Duration::from_millis(700);
+/// No file changes when a terminal does, so terminals are polled.
+const TERMINAL_POLL_INTERVAL: Duration = Duration::from_secs(2);
+/// A terminal whose screen is shown is polled more often.
+const VISIBLE_TERMINAL_POLL_INTERVAL: Duration = Duration::from_millis(700);
 
-/// What is on the screen of the things that are too costly to look up otherwise.
+/// The parts of the snapshot that are costly, and so are loaded only while they are on the screen.
 #[derive(Clone, Default)]
-pub struct Shown {
-    pub engine: bool,
+pub struct VisibleParts {
+    /// The engine's queues and events.
+    pub queues: bool,
     pub board: Option<ChannelName>,
     pub terminal: Option<SessionName>,
 }
 
-/// The parts of the snapshot to refresh.
+/// A request to refresh the snapshot. The parts that belong to no channel are always refreshed.
 #[derive(Default)]
 pub struct Refresh {
     pub channels: BTreeSet<ChannelName>,
-    pub everything: bool,
-    /// With none, it is as before.
-    pub shown: Option<Shown>,
-    /// It may be put off, and done together with those that follow.
+    pub all_channels: bool,
+    /// `None` keeps the parts that the last request named.
+    pub visible: Option<VisibleParts>,
+    /// The refresh may be put off, and merged with those that follow.
     pub can_wait: bool,
 }
 
 impl Refresh {
-    pub fn and(mut self, next: Self) -> Self {
+    pub fn merge(&mut self, next: Self) {
         self.channels.extend(next.channels);
-        Self {
-            channels: self.channels,
-            everything: self.everything || next.everything,
-            shown: next.shown.or(self.shown),
-            can_wait: self.can_wait && next.can_wait,
+        self.all_channels |= next.all_channels;
+        self.can_wait &= next.can_wait;
+        if next.visible.is_some() {
+            self.visible = next.visible;
         }
     }
+
+    pub fn covers(&self, channel: &ChannelName) -> bool {
+        self.all_channels || self.channels.contains(channel)
+    }
+}
+
+/// What a terminal showed when it was last polled.
+#[derive(Clone, PartialEq)]
+pub struct PolledScreen {
+    pub session: SessionName,
+    pub rows: Result<Vec<String>>,
 }
 
 #[derive(Clone, Default)]
 pub struct ChatSnapshot {
     channels_dir: PathBuf,
-    shown: Shown,
+    visible: VisibleParts,
     pub channels: BTreeMap<ChannelName, ChannelOverview>,
     pub agents: Vec<AgentOverview>,
     pub sessions: Vec<Session>,
-    /// The rows of `desk status`, by project.
-    pub roll: Vec<(Destination, StatusRow)>,
+    /// The rows of `desk status`, sorted by project.
+    pub statuses: Vec<(Destination, StatusRow)>,
     pub permits: Vec<Permit>,
     pub reactions_version: Option<i64>,
     pub stars: Vec<Starred>,
     pub views: Vec<View>,
-    pub statuses: Vec<QueueStatus>,
-    pub events: Vec<EngineEvent>,
+    pub queues: Vec<QueueStatus>,
+    pub engine_events: Vec<EngineEvent>,
     pub board: Option<BoardOverview>,
-    pub screen: Option<(SessionName, Result<Vec<String>>)>,
-    /// Whether a server is running, or `None` until the first survey.
-    pub is_served: Option<bool>,
-}
-
-/// A script counts as working for as long as it holds a task, whatever it does.
-pub fn is_answering(row: &StatusRow) -> bool {
-    row.condition.state == MemberState::Working && row.kind != SessionKind::Script
+    pub screen: Option<PolledScreen>,
+    /// This is `None` until the first refresh.
+    pub is_server_running: Option<bool>,
 }
 
 impl ChatSnapshot {
@@ -91,153 +98,158 @@ impl ChatSnapshot {
         }
     }
 
-    pub fn update(&mut self, client: &Client, survey: Refresh) {
-        let mut names = survey.channels;
-        if survey.everything {
-            names.extend(std::mem::take(&mut self.channels).into_keys());
-            names.extend(
-                client
-                    .or_report(client.call(ChannelNames))
-                    .unwrap_or_default(),
-            );
+    /// Reports each part that cannot be loaded, and goes on with the others.
+    pub fn refresh(&mut self, client: &Client, request: Refresh) {
+        let mut channels = request.channels;
+        if request.all_channels {
+            channels.extend(std::mem::take(&mut self.channels).into_keys());
+            channels.extend(or_empty(client, client.call(ChannelNames)));
         }
-        for name in names {
-            match client.call(SurveyChannel(name.clone())) {
-                Err(error) if error.kind == Kind::NotFound => drop(self.channels.remove(&name)),
-                overview => self
-                    .channels
-                    .extend(client.or_report(overview).map(|overview| (name, overview))),
-            }
+        for name in channels {
+            self.refresh_channel(client, name);
         }
-        self.agents = client
-            .or_report(client.call(ListAgents))
-            .unwrap_or_default();
-        self.sessions = client
-            .or_report(client.call(ListSessions))
-            .unwrap_or_default();
+
+        self.refresh_lists(client);
+        if let Some(visible) = request.visible {
+            self.visible = visible;
+        }
+        self.refresh_visible_parts(client);
+        client.or_report(self.poll_members(client));
+    }
+
+    fn refresh_channel(&mut self, client: &Client, name: ChannelName) {
+        let result = client.call(SurveyChannel(name.clone()));
+        if matches!(&result, Err(error) if error.kind == Kind::NotFound) {
+            self.channels.remove(&name);
+        } else if let Some(overview) = client.or_report(result) {
+            self.channels.insert(name, overview);
+        }
+    }
+
+    fn refresh_lists(&mut self, client: &Client) {
+        let all_stars = ListStars {
+            channel: None,
+            tag: None,
+        };
+        self.agents = or_empty(client, client.call(ListAgents));
+        self.sessions = or_empty(client, client.call(ListSessions));
         self.sessions.retain(|session| !session.name.is_assistant());
-        self.permits = client
-            .or_report(client.call(ListPermits))
-            .unwrap_or_default();
-        self.reactions_version = client.or_report(client.call(ReactionsVersion)).flatten();
-        self.stars = client
-            .or_report(client.call(ListStars {
-                channel: None,
-                tag: None,
-            }))
-            .unwrap_or_default();
-        self.views = client.or_report(client.call(ListViews)).unwrap_or_default();
-        self.is_served = Some(client.is_served());
-        self.shown = survey.shown.unwrap_or(std::mem::take(&mut self.shown));
-        if self.shown.engine {
-            self.statuses = client
-                .or_report(client.call(ListQueues))
-                .unwrap_or_default();
-            self.events = client
-                .or_report(client.call(ListEvents::All))
-                .unwrap_or_default();
-            self.events
-                .drain(..self.events.len().saturating_sub(EVENTS_KEPT));
-        }
-        let board = self
-            .shown
-            .board
-            .clone()
-            .filter(|name| self.channels.contains_key(name));
-        self.board = board.and_then(|name| client.or_report(client.call(SurveyBoard(name))));
-        client.or_report(self.look_at_members(client));
+        self.permits = or_empty(client, client.call(ListPermits));
+        self.reactions_version = or_empty(client, client.call(ReactionsVersion));
+        self.stars = or_empty(client, client.call(all_stars));
+        self.views = or_empty(client, client.call(ListViews));
+        self.is_server_running = Some(client.is_served());
     }
 
-    /// How soon to call [`Self::look_at_members`], if nothing else happens.
-    pub fn time_to_next_look(&self) -> Duration {
-        match self.shown.terminal {
-            Some(_) => SCREEN_PACE,
-            None if self.sessions.iter().any(|it| it.via.is_terminal()) => TERMINALS_PACE,
-            None => Duration::MAX,
+    fn refresh_visible_parts(&mut self, client: &Client) {
+        if self.visible.queues {
+            self.queues = or_empty(client, client.call(ListQueues));
+            self.engine_events = or_empty(client, client.call(ListEvents::All));
+            let excess = self.engine_events.len().saturating_sub(MAX_ENGINE_EVENTS);
+            self.engine_events.drain(..excess);
+        }
+
+        self.board = None;
+        if let Some(name) = &self.visible.board
+            && self.channels.contains_key(name)
+        {
+            self.board = client.or_report(client.call(SurveyBoard(name.clone())));
         }
     }
 
-    /// Returns whether anything has changed.
-    pub fn look_at_members(&mut self, client: &Client) -> Result<bool> {
-        let screen = self
-            .shown
-            .terminal
-            .clone()
-            .map(|name| (name.clone(), client.call(PeekTerminal(name))));
-        let has_other_screen = std::mem::replace(&mut self.screen, screen) != self.screen;
-        let mut roll = Vec::new();
-        let channels = self
-            .channels
-            .values()
-            .map(|it| it.channel.clone())
-            .collect();
+    /// How soon to call [`Self::poll_members`], if no refresh comes first.
+    pub fn poll_interval(&self) -> Duration {
+        if self.visible.terminal.is_some() {
+            VISIBLE_TERMINAL_POLL_INTERVAL
+        } else if self.sessions.iter().any(|session| session.via.is_terminal()) {
+            TERMINAL_POLL_INTERVAL
+        } else {
+            Duration::MAX
+        }
+    }
+
+    /// Reloads the members' statuses and the visible terminal. Returns whether either has changed.
+    pub fn poll_members(&mut self, client: &Client) -> Result<bool> {
+        let screen = self.visible.terminal.as_ref().map(|session| PolledScreen {
+            session: session.clone(),
+            rows: client.call(PeekTerminal(session.clone())),
+        });
+        let has_screen_changed = screen != self.screen;
+        self.screen = screen;
+
+        let statuses = self.load_statuses(client)?;
+        let has_status_changed = statuses != self.statuses;
+        self.statuses = statuses;
+
+        Ok(has_screen_changed || has_status_changed)
+    }
+
+    fn load_statuses(&self, client: &Client) -> Result<Vec<(Destination, StatusRow)>> {
+        let channels = self.channels.values().map(|overview| overview.channel.clone()).collect();
+
+        let mut statuses = Vec::new();
         for mut row in client.call(SurveyMembers(channels))? {
-            let Some(place) = Destination::of_member(&row) else {
+            let Some(destination) = Destination::of_member(&row) else {
                 continue;
             };
-            // With no server, each look at a terminal is the first.
-            let is_as_before = |old: &&StatusRow| {
-                (old.condition.state, &old.condition.on) == (row.condition.state, &row.condition.on)
-            };
-            if let Some(old) = self
-                .row(&place)
-                .filter(is_as_before)
-                .filter(|_| row.kind == SessionKind::Terminal)
+            // Without a server, nothing else remembers since when a terminal has been in its state.
+            if row.kind == SessionKind::Terminal
+                && let Some(old) = self.status(&destination)
+                && old.condition.state == row.condition.state
+                && old.condition.on == row.condition.on
             {
                 row.condition.since = old.condition.since;
             }
-            roll.push((place, row));
+            statuses.push((destination, row));
         }
-        roll.sort_by_cached_key(|(_, row)| {
-            (
-                row.project.is_none(),
-                row.project.clone(),
-                row.name.to_lowercase(),
-            )
+
+        // Members with no project come last.
+        statuses.sort_by_cached_key(|(_, row)| {
+            (row.project.is_none(), row.project.clone(), row.name.to_lowercase())
         });
-        Ok(std::mem::replace(&mut self.roll, roll) != self.roll || has_other_screen)
+        Ok(statuses)
     }
 
-    pub fn row(&self, place: &Destination) -> Option<&StatusRow> {
-        self.roll
-            .iter()
-            .find(|(it, _)| it == place)
-            .map(|(_, row)| row)
+    pub fn status_rows(&self) -> impl Iterator<Item = &StatusRow> {
+        self.statuses.iter().map(|(_, row)| row)
     }
 
-    pub fn place_of(&self, session: &SessionName) -> Option<&Destination> {
-        self.roll
+    pub fn status(&self, member: &Destination) -> Option<&StatusRow> {
+        let (_, row) = self.statuses.iter().find(|(destination, _)| destination == member)?;
+        Some(row)
+    }
+
+    pub fn destination_of(&self, session: &SessionName) -> Option<&Destination> {
+        self.statuses
             .iter()
-            .map(|(place, _)| place)
-            .find(|place| place.session() == Some(session))
+            .map(|(destination, _)| destination)
+            .find(|destination| destination.session() == Some(session))
     }
 
     pub fn spent_today(&self) -> Spent {
-        self.roll.iter().map(|(_, row)| row.spent).sum()
+        self.status_rows().map(|row| row.spent).sum()
     }
 
-    /// The members that a limit or a budget keeps from answering in a channel.
-    pub fn held_in(&self, channel: &ChannelName) -> impl Iterator<Item = &str> {
-        let is_held = move |row: &&StatusRow| {
-            row.condition.state == MemberState::Held
-                && row.condition.channel.as_ref() == Some(channel)
-        };
-        self.roll
-            .iter()
-            .map(|(_, row)| row)
-            .filter(is_held)
+    /// The names of the members that a limit or a budget keeps from answering in a channel.
+    pub fn held_in(&self, channel: &ChannelName) -> Vec<&str> {
+        self.status_rows()
+            .filter(|row| row.condition.state == MemberState::Held)
+            .filter(|row| row.condition.channel.as_ref() == Some(channel))
             .map(|row| row.name.as_str())
+            .collect()
     }
 
     pub fn is_starred(&self, entry: &Entry) -> bool {
-        let mut addresses = self.stars.iter().map(|it| &it.star.address);
-        addresses.any(|it| it.id == entry.message.id && it.conversation == entry.conversation)
+        self.stars.iter().any(|starred| {
+            let address = &starred.star.address;
+            address.id == entry.message.id && address.conversation == entry.conversation
+        })
     }
 
-    /// The folder that a channel's `_files/` is in.
-    pub fn folder_of(&self, channel: Option<&ChannelName>) -> PathBuf {
-        self.channels_dir
-            .join(channel.map_or("", ChannelName::as_str))
+    /// The folder that holds a channel's `_files/`. With no channel, it is the folder of all channels.
+    pub fn channel_dir(&self, channel: Option<&ChannelName>) -> PathBuf {
+        let name = channel.map_or("", ChannelName::as_str);
+        self.channels_dir.join(name)
     }
 
     pub fn session(&self, name: &SessionName) -> Option<&Session> {
@@ -252,24 +264,51 @@ impl ChatSnapshot {
         self.agent(member.session.as_ref()?)
     }
 
-    pub fn members(&self, channel: &ChannelName) -> &[Member] {
-        self.channels
-            .get(channel)
-            .map_or(&[], |overview| &overview.channel.members)
+    pub fn agent_at(&self, destination: &Destination) -> Option<&AgentOverview> {
+        self.agent(destination.session()?)
     }
 
-    pub fn is_answering(&self, member: &Member, channel: &ChannelName) -> bool {
+    pub fn view(&self, name: &crate::protocol::Line) -> Option<&View> {
+        self.views.iter().find(|view| view.name == *name)
+    }
+
+    pub fn queue(&self, session: &SessionName) -> Option<&QueueStatus> {
+        self.queues.iter().find(|queue| queue.session_id == *session)
+    }
+
+    pub fn members(&self, channel: &ChannelName) -> &[Member] {
+        match self.channels.get(channel) {
+            Some(overview) => &overview.channel.members,
+            None => &[],
+        }
+    }
+
+    pub fn is_answering_in(&self, member: &Member, channel: &ChannelName) -> bool {
         self.agent_of(member)
             .is_some_and(|agent| agent.channel.as_ref() == Some(channel))
     }
 
     /// Describes a channel's activity, such as "alpha, beta answering…".
     pub fn activity(&self, channel: &ChannelName) -> Option<String> {
-        let busy = self
+        let names: Vec<&str> = self
             .members(channel)
             .iter()
-            .filter(|member| self.is_answering(member, channel));
-        let names: Vec<&str> = busy.map(|member| member.handle.as_str()).collect();
-        (!names.is_empty()).then(|| format!("{} answering…", names.join(", ")))
+            .filter(|member| self.is_answering_in(member, channel))
+            .map(|member| member.handle.as_str())
+            .collect();
+        if names.is_empty() {
+            return None;
+        }
+        Some(format!("{} answering…", names.join(", ")))
     }
+}
+
+/// Scripts are left out, because a script counts as working for as long as it holds a task.
+pub fn is_answering(row: &StatusRow) -> bool {
+    row.condition.state == MemberState::Working && row.kind != SessionKind::Script
+}
+
+/// Reports a failure, and returns an empty value in its place.
+fn or_empty<T: Default>(client: &Client, result: Result<T>) -> T {
+    client.or_report(result).unwrap_or_default()
 }

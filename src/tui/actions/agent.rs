@@ -1,10 +1,12 @@
+//! The actions on a headless agent.
+
 use std::fs::File;
 use std::io::Write;
 use std::path::Path;
 
 use super::channel;
-use super::settings::{self, set};
-use super::steps::{path, run, run_if_sure, unless_blank};
+use super::settings::{self, change_agent};
+use super::steps::{confirm_and_run, parse_optional, parse_path, run_and_report};
 use crate::client::Client;
 use crate::markup::turns;
 use crate::ops::{
@@ -15,259 +17,215 @@ use crate::protocol::agent::Face;
 use crate::protocol::{ChannelName, NamedAgent, SessionName};
 use crate::tui::command::{AgentAction, TerminalRequest};
 use crate::tui::destination::Destination;
-use crate::tui::dialog::{Dialog, DialogStep, Done};
+use crate::tui::dialog::{Dialog, FormField, MenuItem, NextStep, WorkOutcome};
+use crate::tui::format;
+use crate::tui::lines::span;
 use crate::tui::snapshot::ChatSnapshot;
-use crate::tui::style::{self, PLAIN, span};
+use crate::tui::style::PLAIN;
 use crate::{Error, Result};
 
+impl AgentAction {
+    pub(super) fn begin(self, named: NamedAgent, client: &Client, snapshot: &ChatSnapshot) -> Result<NextStep> {
+        Ok(match self {
+            Self::Stop => stop(named.name),
+            Self::Restart => confirm_restart(named.name),
+            Self::Delete => confirm_delete(named.name, client)?,
+            Self::CopyFolder => NextStep::Terminal(TerminalRequest::Copy(named.dir.display().to_string())),
+            Self::Settings => NextStep::Show(settings::menu(named, client)?),
+            Self::Compact => NextStep::Show(compact_dialog(named)),
+            Self::Fork => NextStep::Show(fork_form(named.name)),
+            Self::Title => NextStep::Show(title_form(&named)),
+            Self::Role => NextStep::Show(role_form(&named)),
+            Self::Face => NextStep::Show(face_menu(named.name)),
+            Self::Join => NextStep::Show(join_menu(named.name, snapshot)),
+            Self::Rename => NextStep::Show(rename_form(&named)),
+            Self::Move => NextStep::Show(move_form(&named)),
+            Self::Export => NextStep::Show(export_form(named.name)),
+        })
+    }
+}
+
 /// Creates an agent, which joins `channel` if one is given.
-pub fn create(client: &Client, channel: Option<ChannelName>) -> DialogStep {
-    let providers = client.call(ListProviders).ok();
-    let offers = providers.iter().flat_map(|providers| &providers.offers);
-    let installed = offers
-        .map(|offer| offer.id.as_str())
-        .collect::<Vec<_>>()
-        .join(", ");
-    let provider = providers
-        .and_then(|providers| providers.default)
-        .map(|name| name.to_string())
-        .unwrap_or_default();
-    let here = style::folder(&std::env::current_dir().unwrap_or_default());
-    let fields = [
-        ("Name", "", "an unused one"),
-        ("Role", "", "what it is for"),
-        ("Provider", &provider, &installed),
-        ("Folder", &here, ""),
-    ];
-    DialogStep::Show(Dialog::form(
-        "New agent",
-        fields,
-        move |[name, role, provider, dir]| {
-            let choices = Choices {
-                provider: unless_blank(&provider)?,
-                role: unless_blank(&role)?,
-                ..Choices::default()
-            };
-            let name = unless_blank(&name)?;
-            let channel = channel.clone();
-            Ok(DialogStep::Run(Box::new(move |client| {
-                let name = client
-                    .call(CreateAgent {
-                        name,
-                        dir: path(&dir),
-                        choices,
-                    })?
-                    .name;
-                match channel {
-                    Some(channel) => client
-                        .call(AddToTeam {
-                            channel,
-                            agents: vec![name],
-                        })
-                        .map(|_| Done::Quietly),
-                    None => Ok(Done::GoTo(Destination::Agent(name))),
-                }
-            })))
-        },
-    ))
-}
+pub fn create(client: &Client, channel: Option<ChannelName>) -> NextStep {
+    let mut default_provider = String::new();
+    let mut installed = String::new();
+    if let Ok(providers) = client.call(ListProviders) {
+        let ids: Vec<&str> = providers.offers.iter().map(|offer| offer.id.as_str()).collect();
+        installed = ids.join(", ");
+        if let Some(provider) = &providers.default {
+            default_provider = provider.to_string();
+        }
+    }
+    let current_dir = format::folder(&std::env::current_dir().unwrap_or_default());
 
-fn export(client: &Client, name: &SessionName, to: &Path) -> Result<String> {
-    let history = client.call(OpenHistory {
-        name: name.clone(),
-        conversation: None,
-    })?;
-    let failed = |cause| Error::failed(format!("cannot write {}: {cause}", to.display()));
-    let mut file = File::create_new(to).map_err(failed)?;
-    turns::export(&history, |text| writeln!(file, "{text}").map_err(failed))?;
-    Ok(format!("Wrote {}", to.display()))
-}
-
-fn fork(name: SessionName) -> Dialog {
     let fields = [
-        ("Name", "", "an unused one"),
-        ("Turns", "", "how many it keeps; all if empty"),
+        FormField::new("Name").placeholder("an unused one"),
+        FormField::new("Role").placeholder("what it is for"),
+        FormField::new("Provider").text(&default_provider).placeholder(&installed),
+        FormField::new("Folder").text(&current_dir),
     ];
-    Dialog::form(format!("Fork {name}"), fields, move |[new, turns]| {
-        let turn = unless_blank(&turns).map_err(|_| Error::usage("give a number of turns"))?;
-        let fork = ForkAgent {
-            name: name.clone(),
-            new: unless_blank(&new)?,
-            turn,
-            choices: Choices::default(),
+    let form = Dialog::form("New agent", fields, move |[name, role, provider, dir]| {
+        let choices = Choices {
+            provider: parse_optional(&provider)?,
+            role: parse_optional(&role)?,
+            ..Choices::default()
         };
-        Ok(DialogStep::Run(Box::new(|client| {
-            Ok(Done::GoTo(Destination::Agent(client.call(fork)?.name)))
-        })))
+        let create = CreateAgent {
+            name: parse_optional(&name)?,
+            dir: parse_path(&dir),
+            choices,
+        };
+        Ok(create_and_join(create, channel.clone()))
+    });
+    NextStep::Show(form)
+}
+
+fn create_and_join(create: CreateAgent, channel: Option<ChannelName>) -> NextStep {
+    NextStep::run(|client| {
+        let name = client.call(create)?.name;
+        let Some(channel) = channel else {
+            return Ok(WorkOutcome::GoTo(Destination::Agent(name)));
+        };
+        client.call(AddToTeam { channel, agents: vec![name] })?;
+        Ok(WorkOutcome::Nothing)
     })
 }
 
-impl AgentAction {
-    pub(super) fn begin(
-        self,
-        named: NamedAgent,
-        client: &Client,
-        snapshot: &ChatSnapshot,
-    ) -> Result<DialogStep> {
-        let name = named.name.clone();
-        let dialog = match self {
-            Self::Stop => {
-                let news = move |was_busy| {
-                    format!(
-                        "{name} {}",
-                        if was_busy {
-                            "has ended its turn"
-                        } else {
-                            "was idle"
-                        }
-                    )
-                };
-                return Ok(run(move |client| {
-                    client
-                        .call(StopAgent {
-                            name: named.name,
-                            waits: true,
-                        })
-                        .map(news)
-                }));
-            }
-            Self::Settings => settings::menu(named, client)?,
-            Self::Compact => Dialog::confirm(
-                "Compact",
-                format!("Have {name} shorten its own context?"),
-                move || DialogStep::Ask(named.clone().into(), "/compact".into()),
-            ),
-            Self::Fork => fork(name),
-            Self::Title => Dialog::form(
-                name.to_string(),
-                [("Title", named.agent.title.as_str(), "in any script")],
-                move |[title]| {
-                    Ok(set(
-                        &name,
-                        Choices {
-                            title: Some(title.parse()?),
-                            ..Choices::default()
-                        },
-                    ))
-                },
-            ),
-            Self::Restart => {
-                return Ok(run_if_sure(
-                    "Restart",
-                    format!("Begin a new conversation with {name}? The old transcript stays."),
-                    move |client| {
-                        client
-                            .call(RestartAgent {
-                                name: name.clone(),
-                                dir: None,
-                            })
-                            .map(|_| format!("Restarted {name}"))
-                    },
-                ));
-            }
-            Self::Delete => {
-                let doomed = client.call(SoleChannels(name.clone()))?;
-                let also: String = doomed
-                    .iter()
-                    .map(|channel| format!("\n#{channel} has no other agent, and goes too."))
-                    .collect();
-                return Ok(run_if_sure(
-                    "Delete the agent",
-                    format!("Delete {name}? Its transcripts stay.{also}"),
-                    move |client| {
-                        client
-                            .call(DeleteAgent {
-                                name: name.clone(),
-                                doomed: doomed.clone(),
-                            })
-                            .map(|_| format!("Deleted {name}"))
-                    },
-                ));
-            }
-            Self::CopyFolder => {
-                return Ok(DialogStep::Terminal(TerminalRequest::Copy(
-                    named.dir.display().to_string(),
-                )));
-            }
-            Self::Join => {
-                let outside = snapshot
-                    .channels
-                    .iter()
-                    .filter(|(_, overview)| overview.channel.member_of_session(&name).is_none());
-                let options = outside.map(|(channel, _)| {
-                    (vec![span(format!("#{channel}"), PLAIN)], channel.clone())
-                });
-                Dialog::one_of(
-                    format!("Add {name} to"),
-                    options.collect(),
-                    move |channel| Ok(channel::add(channel, vec![name.clone()])),
-                )
-            }
-            Self::Rename => Dialog::form(
-                "Rename",
-                [("Name", named.name.as_str(), "")],
-                move |[new]| {
-                    let old = name.clone();
-                    let new = new.trim().parse()?;
-                    Ok(DialogStep::Run(Box::new(move |client| {
-                        Ok(Done::GoTo(Destination::Agent(
-                            client.call(RenameAgent { name: old, new })?.name,
-                        )))
-                    })))
-                },
-            ),
-            Self::Role => Dialog::form(
-                name.to_string(),
-                [("Role", named.agent.role.as_str(), "what it is for")],
-                move |[role]| {
-                    Ok(set(
-                        &name,
-                        Choices {
-                            role: Some(role.parse()?),
-                            ..Choices::default()
-                        },
-                    ))
-                },
-            ),
-            Self::Face => {
-                let faces = (1..).map_while(|number| Face::try_from(number).ok());
-                let options = faces
-                    .map(|face| (vec![style::badge(face, &name)], face))
-                    .collect();
-                Dialog::one_of("Face", options, move |face| {
-                    Ok(set(
-                        &name,
-                        Choices {
-                            face: Some(face),
-                            ..Choices::default()
-                        },
-                    ))
-                })
-            }
-            Self::Move => Dialog::form(
-                "Move, and begin a new conversation",
-                [("Folder", &style::folder(&named.dir), "")],
-                move |[dir]| {
-                    let name = name.clone();
-                    Ok(run(move |client| {
-                        client
-                            .call(RestartAgent {
-                                name: name.clone(),
-                                dir: Some(path(&dir)),
-                            })
-                            .map(|_| format!("Moved {name}"))
-                    }))
-                },
-            ),
-            Self::Export => Dialog::form(
-                "Export as markdown",
-                [("File", &format!("{name}.md"), "")],
-                move |[file]| {
-                    let name = name.clone();
-                    Ok(run(move |client| export(client, &name, &path(&file))))
-                },
-            ),
-        };
-        Ok(DialogStep::Show(dialog))
+fn stop(name: SessionName) -> NextStep {
+    run_and_report(move |client| {
+        let was_busy = client.call(StopAgent { name: name.clone(), waits: true })?;
+        if was_busy {
+            Ok(format!("{name} has ended its turn"))
+        } else {
+            Ok(format!("{name} was idle"))
+        }
+    })
+}
+
+fn confirm_restart(name: SessionName) -> NextStep {
+    let question = format!("Begin a new conversation with {name}? The old transcript stays.");
+    confirm_and_run("Restart", question, move |client| {
+        client.call(RestartAgent { name: name.clone(), dir: None })?;
+        Ok(format!("Restarted {name}"))
+    })
+}
+
+fn confirm_delete(name: SessionName, client: &Client) -> Result<NextStep> {
+    let sole_channels = client.call(SoleChannels(name.clone()))?;
+    let mut question = vec![format!("Delete {name}? Its transcripts stay.")];
+    for channel in &sole_channels {
+        question.push(format!("#{channel} has no other agent, and goes too."));
     }
+
+    let job = move |client: &Client| {
+        client.call(DeleteAgent { name: name.clone(), doomed: sole_channels })?;
+        Ok(format!("Deleted {name}"))
+    };
+    Ok(confirm_and_run("Delete the agent", question.join("\n"), job))
+}
+
+fn compact_dialog(named: NamedAgent) -> Dialog {
+    let question = format!("Have {} shorten its own context?", named.name);
+    Dialog::confirm("Compact", question, move || NextStep::Ask(Box::new(named.clone()), "/compact".into()))
+}
+
+fn fork_form(name: SessionName) -> Dialog {
+    let fields = [
+        FormField::new("Name").placeholder("an unused one"),
+        FormField::new("Turns").placeholder("how many it keeps; all if empty"),
+    ];
+    Dialog::form(format!("Fork {name}"), fields, move |[new_name, turns]| {
+        let turn = parse_optional(&turns).map_err(|_| Error::usage("give a number of turns"))?;
+        let fork = ForkAgent {
+            name: name.clone(),
+            new: parse_optional(&new_name)?,
+            turn,
+            choices: Choices::default(),
+        };
+        Ok(NextStep::run(|client| {
+            let forked = client.call(fork)?;
+            Ok(WorkOutcome::GoTo(Destination::Agent(forked.name)))
+        }))
+    })
+}
+
+fn title_form(named: &NamedAgent) -> Dialog {
+    let name = named.name.clone();
+    let field = FormField::new("Title").text(named.agent.title.as_str()).placeholder("in any script");
+    Dialog::form(name.to_string(), [field], move |[title]| {
+        let choices = Choices { title: Some(title.parse()?), ..Choices::default() };
+        Ok(change_agent(&name, choices))
+    })
+}
+
+fn role_form(named: &NamedAgent) -> Dialog {
+    let name = named.name.clone();
+    let field = FormField::new("Role").text(named.agent.role.as_str()).placeholder("what it is for");
+    Dialog::form(name.to_string(), [field], move |[role]| {
+        let choices = Choices { role: Some(role.parse()?), ..Choices::default() };
+        Ok(change_agent(&name, choices))
+    })
+}
+
+fn face_menu(name: SessionName) -> Dialog {
+    let faces = (1..).map_while(|number| Face::try_from(number).ok());
+    let items = faces.map(|face| MenuItem { label: vec![format::badge(face, &name)], value: face });
+    Dialog::pick_one("Face", items.collect(), move |face| {
+        let choices = Choices { face: Some(face), ..Choices::default() };
+        Ok(change_agent(&name, choices))
+    })
+}
+
+fn join_menu(name: SessionName, snapshot: &ChatSnapshot) -> Dialog {
+    let mut items = Vec::new();
+    for (channel, overview) in &snapshot.channels {
+        if overview.channel.member_of_session(&name).is_none() {
+            items.push(MenuItem { label: vec![span(format!("#{channel}"), PLAIN)], value: channel.clone() });
+        }
+    }
+    Dialog::pick_one(format!("Add {name} to"), items, move |channel| {
+        Ok(channel::add_members(channel, vec![name.clone()]))
+    })
+}
+
+fn rename_form(named: &NamedAgent) -> Dialog {
+    let name = named.name.clone();
+    let field = FormField::new("Name").text(named.name.as_str());
+    Dialog::form("Rename", [field], move |[new_name]| {
+        let rename = RenameAgent { name: name.clone(), new: new_name.trim().parse()? };
+        Ok(NextStep::run(|client| {
+            let renamed = client.call(rename)?;
+            Ok(WorkOutcome::GoTo(Destination::Agent(renamed.name)))
+        }))
+    })
+}
+
+fn move_form(named: &NamedAgent) -> Dialog {
+    let name = named.name.clone();
+    let current = format::folder(&named.dir);
+    let field = FormField::new("Folder").text(&current);
+    Dialog::form("Move, and begin a new conversation", [field], move |[dir]| {
+        let name = name.clone();
+        Ok(run_and_report(move |client| {
+            client.call(RestartAgent { name: name.clone(), dir: Some(parse_path(&dir)) })?;
+            Ok(format!("Moved {name}"))
+        }))
+    })
+}
+
+fn export_form(name: SessionName) -> Dialog {
+    let suggestion = format!("{name}.md");
+    let field = FormField::new("File").text(&suggestion);
+    Dialog::form("Export as markdown", [field], move |[file]| {
+        let name = name.clone();
+        Ok(run_and_report(move |client| export(client, name, &parse_path(&file))))
+    })
+}
+
+fn export(client: &Client, name: SessionName, path: &Path) -> Result<String> {
+    let history = client.call(OpenHistory { name, conversation: None })?;
+    let write_error = |cause| Error::failed(format!("cannot write {}: {cause}", path.display()));
+    let mut file = File::create_new(path).map_err(write_error)?;
+    turns::export(&history, |text| writeln!(file, "{text}").map_err(write_error))?;
+    Ok(format!("Wrote {}", path.display()))
 }

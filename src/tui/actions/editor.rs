@@ -1,79 +1,82 @@
 //! Opens a file that a message names, in the user's editor.
 
 use std::ffi::OsString;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::Command;
 
+use crate::markup::file_links::FileLink;
 use crate::markup::markdown;
 use crate::tui::command::TerminalRequest;
-use crate::tui::dialog::{Dialog, DialogStep};
-use crate::tui::style::{self, PLAIN, span};
+use crate::tui::dialog::{Dialog, MenuItem, NextStep};
+use crate::tui::format;
+use crate::tui::lines::span;
+use crate::tui::style::{DIM, PLAIN};
 use crate::{Error, Result};
 
-/// The arguments that open a file at a line. The path is absolute, and so is never taken for an option.
-fn arguments(editor: &str, path: PathBuf, line: Option<u32>) -> Vec<OsString> {
-    let Some(line) = line else {
-        return vec![path.into()];
-    };
-    let program = editor
-        .split_whitespace()
-        .next()
-        .and_then(|it| it.rsplit('/').next());
-    let mut with_line = path.clone().into_os_string();
-    with_line.push(format!(":{line}"));
-    match program.unwrap_or_default() {
-        "code" | "codium" | "cursor" => vec!["--goto".into(), with_line],
-        "subl" | "zed" | "hx" => vec![with_line],
-        _ => vec![format!("+{line}").into(), path.into()],
+/// Asks which file to open if the message names several. `channel_dir` holds `_files/`.
+pub fn open_file_of(body: &str, channel_dir: &Path) -> Result<NextStep> {
+    let mut files = markdown::linked_files(body, channel_dir);
+    if files.len() > 1 {
+        let items = files.into_iter().map(menu_item).collect();
+        return Ok(NextStep::Show(Dialog::pick_one("Open", items, open)));
+    }
+    match files.pop() {
+        Some(file) => open(file),
+        None => Err(Error::refused("this message names no file by its full path")),
     }
 }
 
-fn open((path, line): (PathBuf, Option<u32>)) -> Result<DialogStep> {
-    path.metadata()
-        .map_err(|cause| Error::io("open", &path, cause))?;
-    let named = ["VISUAL", "EDITOR"]
-        .into_iter()
-        .filter_map(|name| std::env::var(name).ok());
-    let editor = named
-        .into_iter()
-        .find(|it| !it.trim().is_empty())
-        .unwrap_or("vi".into());
+fn menu_item(file: FileLink) -> MenuItem<FileLink> {
+    let name = file.path.file_name().unwrap_or_default().display();
+    let location = match file.line {
+        Some(line) => format!("{name}:{line}  "),
+        None => format!("{name}  "),
+    };
+    let folder = format::folder(file.path.parent().unwrap_or(&file.path));
+    MenuItem {
+        label: vec![span(location, PLAIN), span(folder, DIM)],
+        value: file,
+    }
+}
+
+fn open(file: FileLink) -> Result<NextStep> {
+    if let Err(cause) = file.path.metadata() {
+        return Err(Error::io("open", &file.path, cause));
+    }
+
     // As for git, the variable is a piece of shell. The path is only ever an argument.
+    let editor = user_editor();
     let mut shell = Command::new("sh");
-    shell
-        .arg("-c")
-        .arg(format!("{editor} \"$@\""))
-        .arg("sh")
-        .args(arguments(&editor, path, line));
-    Ok(DialogStep::Terminal(TerminalRequest::Run(
-        editor,
-        shell.into(),
-    )))
+    shell.arg("-c").arg(format!("{editor} \"$@\"")).arg("sh").args(arguments(&editor, file));
+    Ok(NextStep::Terminal(TerminalRequest::Run { name: editor, command: Box::new(shell) }))
 }
 
-/// `channel` is the folder that `_files/` is in.
-pub fn open_file_of(body: &str, channel: &Path) -> Result<DialogStep> {
-    let mut files = markdown::files(body, channel);
-    if files.len() < 2 {
-        return open(
-            files
-                .pop()
-                .ok_or_else(|| Error::refused("this message names no file by its full path"))?,
-        );
+fn user_editor() -> String {
+    for variable in ["VISUAL", "EDITOR"] {
+        if let Ok(editor) = std::env::var(variable)
+            && !editor.trim().is_empty()
+        {
+            return editor;
+        }
     }
-    let option = |(path, line): (PathBuf, Option<u32>)| {
-        let at = line.map(|line| format!(":{line}")).unwrap_or_default();
-        let name = path.file_name().unwrap_or_default();
-        let folder = path.parent().unwrap_or(&path);
-        let label = vec![
-            span(format!("{}{at}  ", name.display()), PLAIN),
-            span(style::folder(folder), style::DIM),
-        ];
-        (label, (path, line))
+    "vi".into()
+}
+
+/// The arguments that open a file at its line. The path is absolute, so it is never taken for an
+/// option.
+fn arguments(editor: &str, file: FileLink) -> Vec<OsString> {
+    let path = file.path.into_os_string();
+    let Some(line) = file.line else {
+        return vec![path];
     };
-    Ok(DialogStep::Show(Dialog::one_of(
-        "Open",
-        files.into_iter().map(option).collect(),
-        open,
-    )))
+    let mut path_with_line = path.clone();
+    path_with_line.push(format!(":{line}"));
+
+    let program_path = editor.split_whitespace().next().unwrap_or_default();
+    let program = program_path.rsplit('/').next().unwrap_or_default();
+    match program {
+        "code" | "codium" | "cursor" => vec!["--goto".into(), path_with_line],
+        "subl" | "zed" | "hx" => vec![path_with_line],
+        _ => vec![format!("+{line}").into(), path],
+    }
 }

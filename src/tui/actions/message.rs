@@ -1,207 +1,182 @@
+//! The actions on a message.
+
 use std::fs::File;
+use std::path::Path;
 
 use clap::ValueEnum;
 
 use super::editor;
-use super::steps::{path, posted, run, run_if_sure, unless_blank};
+use super::steps::{confirm_and_run, parse_optional, parse_path, post_outcome, run_and_report};
 use crate::ops::{
     Delete, Edit, FileSource, FindReader, MessageStatus, NewFile, PostFiles, React, SetStar, Share,
 };
 use crate::protocol::api::wire::{Conditions, MessageRef};
-use crate::protocol::message::marks::{Reaction, ReactionKind};
+use crate::protocol::message::marks::ReactionKind;
 use crate::protocol::message::mention;
 use crate::protocol::message::receipt::Receipt;
-use crate::protocol::{Conversation, Entry, text};
+use crate::protocol::{ChannelName, Conversation, Entry, text};
 use crate::tui::command::{MessageAction, TerminalRequest};
-use crate::tui::dialog::{Dialog, DialogStep, Done};
+use crate::tui::dialog::{Dialog, FormField, MenuItem, NextStep, WorkOutcome};
+use crate::tui::format;
+use crate::tui::lines::span;
 use crate::tui::snapshot::ChatSnapshot;
-use crate::tui::style::{self, PLAIN, span};
+use crate::tui::style::PLAIN;
 use crate::{Error, Result};
 
-pub fn attach(conversation: Conversation) -> DialogStep {
-    let fields = [
-        ("File", "", "its path"),
-        ("Message", "", "what to say with it"),
-    ];
-    DialogStep::Show(Dialog::form(
-        format!("Attach to {conversation}"),
-        fields,
-        move |[file, text]| {
-            let path = path(&file);
-            // A pipe or a device would never end, or would take the keys.
-            let name = path.file_name().filter(|_| path.is_file());
-            let name = name
-                .ok_or_else(|| Error::not_found(format!("there is no file {}", path.display())))?;
-            let source = File::open(&path).map_err(|cause| Error::io("read", &path, cause))?;
-            let post = PostFiles {
-                conversation: conversation.clone(),
-                text: unless_blank(&text)?,
-                files: vec![NewFile {
-                    name: name.to_string_lossy().into(),
-                    source: FileSource::Open(Box::new(source)),
-                }],
-                join: false,
-                interrupt: false,
-                conditions: Conditions::default(),
-                id: None,
-                after: None,
-            };
-            Ok(DialogStep::Run(Box::new(|client| {
-                client.call(post).map(|it| posted(it, None))
-            })))
-        },
-    ))
-}
-
-fn share(from: MessageRef, snapshot: &ChatSnapshot) -> Dialog {
-    let channels = snapshot.channels.iter();
-    let options = channels.map(|(name, it)| {
-        (
-            vec![
-                span(format!("#{name}"), PLAIN),
-                style::title(&it.channel.title),
-            ],
-            name.clone(),
-        )
-    });
-    Dialog::one_of("Share to", options.collect(), move |to| {
-        let from = from.clone();
-        let field = ("Comment", "", "what to say with it");
-        Ok(DialogStep::Show(Dialog::form(
-            format!("Share to #{to}"),
-            [field],
-            move |[comment]| {
-                let news = format!("Shared to #{to}");
-                let share = Share {
-                    from: from.clone(),
-                    to: to.clone(),
-                    comment: unless_blank(&comment)?,
-                    id: None,
-                    after: None,
-                };
-                Ok(DialogStep::Run(Box::new(|client| {
-                    client.call(share).map(|it| posted(it, Some(news)))
-                })))
-            },
-        )))
-    })
-}
+const MAX_QUOTED_CHARS: usize = 200;
 
 impl MessageAction {
-    pub(super) fn begin(self, entry: Entry, snapshot: &ChatSnapshot) -> Result<DialogStep> {
-        let is_starred = snapshot.is_starred(&entry);
-        let Entry {
-            conversation,
-            message,
-            thread,
-            replies,
-            ..
-        } = entry;
+    pub(super) fn begin(self, entry: Entry, snapshot: &ChatSnapshot) -> Result<NextStep> {
+        let body = &entry.message.body;
         let target = MessageRef {
-            channel: conversation.channel.clone(),
-            thread,
-            id: message.id,
+            channel: entry.conversation.channel.clone(),
+            thread: entry.thread.clone(),
+            id: entry.message.id.clone(),
         };
         Ok(match self {
-            Self::Star => run(move |client| {
-                client.call(SetStar {
-                    target,
-                    note: None,
-                    tag: None,
-                    remove: is_starred,
-                })?;
-                Ok(if is_starred { "Unstarred" } else { "Starred" }.into())
-            }),
-            Self::Quote => DialogStep::Compose(mention::quote(&message.body)),
-            Self::Share => DialogStep::Show(share(target, snapshot)),
-            Self::OpenFile => {
-                editor::open_file_of(&message.body, &snapshot.folder_of(Some(&target.channel)))?
-            }
-            Self::Copy => DialogStep::Terminal(TerminalRequest::Copy(
-                text::inert(&message.body).into_owned(),
-            )),
-            Self::React => {
-                let options = ReactionKind::value_variants()
-                    .iter()
-                    .map(|&kind| (vec![kind.to_string().into()], kind));
-                DialogStep::Show(Dialog::one_of(
-                    "React, or take it back",
-                    options.collect(),
-                    move |kind| Ok(toggle(target.clone(), kind)),
-                ))
-            }
-            Self::Status => DialogStep::Run(Box::new(move |client| {
-                let receipts = client.call(MessageStatus(target.clone()))?;
-                let line = |it: &Receipt| {
-                    format!(
-                        "@{:16} {:10} {}",
-                        it.member.as_str(),
-                        it.state.to_string(),
-                        it.reason.as_deref().unwrap_or_default()
-                    )
-                };
-                let lines: Vec<String> = receipts.iter().map(line).collect();
-                let text = if lines.is_empty() {
-                    "It addresses nobody.".into()
-                } else {
-                    lines.join("\n")
-                };
-                Ok(Done::Show(Dialog::text(target.id.to_string(), text)))
-            })),
-            Self::Edit => DialogStep::Show(Dialog::form(
-                "Edit the message",
-                [("Text", &message.body, "")],
-                move |[body]| {
-                    let edit = Edit {
-                        target: target.clone(),
-                        body: body.parse()?,
-                    };
-                    Ok(run(move |client| {
-                        client.call(edit).map(|_| "Edited".into())
-                    }))
-                },
-            )),
-            Self::Delete => {
-                let also = if replies > 0 {
-                    format!(" and its {}", text::replies(replies))
-                } else {
-                    String::new()
-                };
-                let text = format!(
-                    "Delete this message{also}?\n\n@{}: {}",
-                    message.author,
-                    text::excerpt(&message.body, 200)
-                );
-                let delete = Delete::new(target, replies > 0);
-                run_if_sure("Delete", text, move |client| {
-                    client.call(delete.clone()).map(|_| "Deleted".into())
-                })
-            }
+            Self::Star => toggle_star(target, snapshot.is_starred(&entry)),
+            Self::Quote => NextStep::Compose(mention::quote(body)),
+            Self::Share => NextStep::Show(share_menu(target, snapshot)),
+            Self::OpenFile => editor::open_file_of(body, &snapshot.channel_dir(Some(&target.channel)))?,
+            Self::Copy => NextStep::Terminal(TerminalRequest::Copy(text::inert(body).into_owned())),
+            Self::React => NextStep::Show(reaction_menu(target)),
+            Self::Status => show_receipts(target),
+            Self::Edit => NextStep::Show(edit_form(target, body)),
+            Self::Delete => confirm_delete(target, &entry),
         })
     }
 }
 
-fn toggle(target: MessageRef, kind: ReactionKind) -> DialogStep {
-    DialogStep::Run(Box::new(move |client| {
+pub fn attach(conversation: Conversation) -> NextStep {
+    let title = format!("Attach to {conversation}");
+    let fields = [
+        FormField::new("File").placeholder("its path"),
+        FormField::new("Message").placeholder("what to say with it"),
+    ];
+    let form = Dialog::form(title, fields, move |[path, text]| {
+        let file = open_attachment(&parse_path(&path))?;
+        let post = PostFiles {
+            conversation: conversation.clone(),
+            text: parse_optional(&text)?,
+            files: vec![file],
+            join: false,
+            interrupt: false,
+            conditions: Conditions::default(),
+            id: None,
+            after: None,
+        };
+        Ok(NextStep::run(|client| Ok(post_outcome(client.call(post)?, None))))
+    });
+    NextStep::Show(form)
+}
+
+fn open_attachment(path: &Path) -> Result<NewFile> {
+    // Only a regular file will do. A pipe or a device would never end, or would take the keys.
+    let name = match path.file_name() {
+        Some(name) if path.is_file() => name,
+        _ => return Err(Error::not_found(format!("there is no file {}", path.display()))),
+    };
+    let file = File::open(path).map_err(|cause| Error::io("read", path, cause))?;
+    Ok(NewFile {
+        name: name.to_string_lossy().into(),
+        source: FileSource::Open(Box::new(file)),
+    })
+}
+
+fn toggle_star(target: MessageRef, is_starred: bool) -> NextStep {
+    run_and_report(move |client| {
+        client.call(SetStar { target, note: None, tag: None, remove: is_starred })?;
+        let report = if is_starred { "Unstarred" } else { "Starred" };
+        Ok(report.into())
+    })
+}
+
+fn share_menu(from: MessageRef, snapshot: &ChatSnapshot) -> Dialog {
+    let items = snapshot.channels.iter().map(|(name, overview)| MenuItem {
+        label: vec![span(format!("#{name}"), PLAIN), format::title_suffix(&overview.channel.title)],
+        value: name.clone(),
+    });
+    Dialog::pick_one("Share to", items.collect(), move |to| Ok(NextStep::Show(share_form(from.clone(), to))))
+}
+
+fn share_form(from: MessageRef, to: ChannelName) -> Dialog {
+    let field = FormField::new("Comment").placeholder("what to say with it");
+    Dialog::form(format!("Share to #{to}"), [field], move |[comment]| {
+        let report = format!("Shared to #{to}");
+        let share = Share {
+            from: from.clone(),
+            to: to.clone(),
+            comment: parse_optional(&comment)?,
+            id: None,
+            after: None,
+        };
+        Ok(NextStep::run(|client| Ok(post_outcome(client.call(share)?, Some(report)))))
+    })
+}
+
+fn reaction_menu(target: MessageRef) -> Dialog {
+    let items = ReactionKind::value_variants().iter().map(|&kind| MenuItem {
+        label: vec![kind.to_string().into()],
+        value: kind,
+    });
+    Dialog::pick_one("React, or take it back", items.collect(), move |kind| Ok(toggle_reaction(target.clone(), kind)))
+}
+
+fn toggle_reaction(target: MessageRef, kind: ReactionKind) -> NextStep {
+    NextStep::run(move |client| {
         let reader = client.call(FindReader(target.conversation()))?;
-        let react = React {
-            target,
-            kind: None,
-            remove: false,
-        };
-        let is_own = |reaction: &Reaction| {
-            reaction.kind == kind
-                && reader
-                    .as_ref()
-                    .is_some_and(|(me, _)| reaction.reactor().is(&me.handle))
-        };
-        let remove = client.call(react.clone())?.iter().any(is_own);
-        client
-            .call(React {
-                kind: Some(kind),
-                remove,
-                ..react
-            })
-            .map(|_| Done::Quietly)
-    }))
+        // With no kind, the operation only lists the reactions.
+        let reactions = client.call(React { target: target.clone(), kind: None, remove: false })?;
+        let has_reacted = reader.is_some_and(|(me, _)| {
+            reactions.iter().any(|reaction| reaction.kind == kind && reaction.reactor().is(&me.handle))
+        });
+
+        client.call(React { target, kind: Some(kind), remove: has_reacted })?;
+        Ok(WorkOutcome::Nothing)
+    })
+}
+
+fn show_receipts(target: MessageRef) -> NextStep {
+    NextStep::run(move |client| {
+        let title = target.id.to_string();
+        let receipts = client.call(MessageStatus(target))?;
+        let lines: Vec<String> = receipts.iter().map(describe_receipt).collect();
+        let text = if lines.is_empty() { "It addresses nobody.".into() } else { lines.join("\n") };
+        Ok(WorkOutcome::Show(Dialog::notice(title, text)))
+    })
+}
+
+fn describe_receipt(receipt: &Receipt) -> String {
+    let member = receipt.member.as_str();
+    let state = receipt.state.to_string();
+    let reason = receipt.reason.as_deref().unwrap_or_default();
+    format!("@{member:16} {state:10} {reason}")
+}
+
+fn edit_form(target: MessageRef, body: &str) -> Dialog {
+    let field = FormField::new("Text").text(body);
+    Dialog::form("Edit the message", [field], move |[body]| {
+        let edit = Edit { target: target.clone(), body: body.parse()? };
+        Ok(run_and_report(|client| {
+            client.call(edit)?;
+            Ok("Edited".into())
+        }))
+    })
+}
+
+fn confirm_delete(target: MessageRef, entry: &Entry) -> NextStep {
+    let has_replies = entry.replies > 0;
+    let what = if has_replies {
+        format!("this message and its {}", text::replies(entry.replies))
+    } else {
+        "this message".into()
+    };
+    let excerpt = text::excerpt(&entry.message.body, MAX_QUOTED_CHARS);
+    let question = format!("Delete {what}?\n\n@{}: {excerpt}", entry.message.author);
+
+    let delete = Delete::new(target, has_replies);
+    confirm_and_run("Delete", question, move |client| {
+        client.call(delete)?;
+        Ok("Deleted".into())
+    })
 }

@@ -1,33 +1,34 @@
-//! The operator's actions. Each asks for the input that it needs, and calls one operation.
+//! The operator's actions. Each asks for the input that it needs, and then calls an operation.
 
 mod agent;
 mod channel;
 mod editor;
 mod message;
+mod permit;
+mod queue;
 mod session;
 mod settings;
 mod steps;
 mod task;
 mod view;
 
-pub use self::steps::posted;
-use self::steps::{run, run_if_sure};
-use super::command::{Action, QueueAction};
-use super::dialog::{Dialog, DialogStep};
+pub use self::permit::permit_dialog;
+pub use self::queue::QueueTarget;
+pub use self::steps::post_outcome;
+use self::steps::run_and_report;
+use super::command::Action;
+use super::dialog::NextStep;
 use super::snapshot::ChatSnapshot;
 use crate::Result;
 use crate::client::Client;
-use crate::ops::{AnswerPermit, DismissItems, PermitAnswer, Whom};
-use crate::protocol::agent::turn::Permit;
-use crate::protocol::api::wire::EngineAction;
+use crate::ops::{DismissItems, Whom};
 use crate::protocol::inbox::InboxItem;
-use crate::protocol::session::queue::QueueStatus;
 use crate::protocol::team::task::TaskView;
-use crate::protocol::{ChannelName, Conversation, Entry, Line, Member, NamedAgent, SessionName};
+use crate::protocol::{ChannelName, Conversation, Entry, Line, Member, MessageId, NamedAgent, SessionName};
 
-/// What is selected.
+/// What is selected or open, and so what an action can apply to.
 #[derive(Default)]
-pub struct Subject {
+pub struct ActionTarget {
     pub channel: Option<ChannelName>,
     pub member: Option<Member>,
     pub entry: Option<Entry>,
@@ -35,139 +36,57 @@ pub struct Subject {
     pub session: Option<SessionName>,
     pub conversation: Option<Conversation>,
     pub task: Option<TaskView>,
-    pub item: Option<InboxItem>,
-    /// What is typed into the search field, and the view that it has started from.
+    pub inbox_item: Option<InboxItem>,
+    /// What is typed into the search field.
     pub query: Option<String>,
+    /// The saved view that the search started from.
     pub view: Option<Line>,
-    /// A session, or one of its items.
-    pub queue: Option<(QueueStatus, Option<u64>)>,
+    pub queue: Option<QueueTarget>,
 }
 
 /// Starts an action. Returns `None` if nothing is selected that the action applies to.
-pub fn begin(
-    action: Action,
-    it: Subject,
-    client: &Client,
-    snapshot: &ChatSnapshot,
-) -> Option<Result<DialogStep>> {
-    Some(Ok(match action {
+pub fn begin(action: Action, target: ActionTarget, client: &Client, snapshot: &ChatSnapshot) -> Option<Result<NextStep>> {
+    let next = match action {
         Action::NewChannel => channel::create(snapshot),
-        Action::NewAgent => agent::create(client, it.channel.filter(|_| it.member.is_some())),
-        Action::Serve => run(|client| {
-            client
-                .ensure_lasting_server()
-                .map(|()| "The server is running".into())
-        }),
+        Action::NewAgent => {
+            // An agent that is created from a channel's list of members joins that channel.
+            let channel = if target.member.is_some() { target.channel } else { None };
+            agent::create(client, channel)
+        }
+        Action::Serve => start_server(),
         Action::StopAll => session::stop_all(),
         Action::ResumeAll => session::resume(Whom::All),
-        Action::Attach => message::attach(it.conversation?),
-        Action::SaveView => return Some(view::save(&it.query?, it.view, client)),
-        Action::RemoveView => view::remove(it.view?),
-        Action::Dismiss => {
-            let id = it.item?.id?;
-            run(move |client| {
-                client
-                    .call(DismissItems(vec![id]))
-                    .map(|_| "Dismissed".into())
-            })
-        }
+        Action::Attach => message::attach(target.conversation?),
+        Action::SaveView => return Some(view::save(&target.query?, target.view, client)),
+        Action::RemoveView => view::remove(target.view?),
+        Action::Dismiss => dismiss(target.inbox_item?.id?),
         Action::Task(action) => {
-            action.begin(&snapshot.channels.get(&it.channel?)?.channel, it.task)?
+            let overview = snapshot.channels.get(&target.channel?)?;
+            action.begin(&overview.channel, target.task)?
         }
-        Action::Session(action) => action.begin(it.session?, snapshot)?,
+        Action::Session(action) => action.begin(target.session?, snapshot)?,
         Action::Channel(action) => {
-            action.begin(&snapshot.channels.get(&it.channel?)?.channel, snapshot)
+            let overview = snapshot.channels.get(&target.channel?)?;
+            action.begin(&overview.channel, snapshot)
         }
-        Action::Member(action) => action.begin(it.channel?, it.member?),
-        Action::Message(action) => return Some(action.begin(it.entry?, snapshot)),
-        Action::Agent(action) => return Some(action.begin(it.agent?, client, snapshot)),
-        Action::Engine(action) => action.begin(it.queue)?,
-    }))
+        Action::Member(action) => action.begin(target.channel?, target.member?),
+        Action::Message(action) => return Some(action.begin(target.entry?, snapshot)),
+        Action::Agent(action) => return Some(action.begin(target.agent?, client, snapshot)),
+        Action::Engine(action) => action.begin(target.queue)?,
+    };
+    Some(Ok(next))
 }
 
-impl QueueAction {
-    fn begin(self, queue: Option<(QueueStatus, Option<u64>)>) -> Option<DialogStep> {
-        let act = |action: EngineAction, news: &'static str| {
-            move |client: &Client| client.call(action.clone()).map(|_| news.to_owned())
-        };
-        let chosen = queue.map(|(status, seq)| (status.session_id, status.paused, seq));
-        Some(match (self, chosen) {
-            (Self::Drain, _) => run(act(EngineAction::DrainReadyAll, "Trying every queue now")),
-            (Self::Rebuild, _) => run(act(
-                EngineAction::RebuildEngine,
-                "Rebuilt the engine from its files",
-            )),
-            (_, None) => return None,
-            (Self::Pause, Some((session_id, true, _))) => {
-                run(act(EngineAction::ResumeSession { session_id }, "Resumed"))
-            }
-            (Self::Pause, Some((session_id, ..))) => run(act(
-                EngineAction::PauseSession {
-                    session_id,
-                    reason: None,
-                },
-                "Paused",
-            )),
-            (Self::Deliver, Some((session_id, _, seq))) => run(act(
-                EngineAction::Revert { session_id, seq },
-                "Sending it again",
-            )),
-            (Self::Idle, Some((session_id, ..))) => {
-                run(act(EngineAction::MarkIdle { session_id }, "Marked as idle"))
-            }
-            (Self::Drop, Some((session_id, _, seq))) => {
-                let what = seq.map_or("all that is queued".into(), |seq| format!("item {seq}"));
-                let text =
-                    format!("Drop {what} for {session_id}? The messages stay in their channels.");
-                let action = match seq {
-                    Some(seq) => EngineAction::DropMessage { session_id, seq },
-                    None => EngineAction::DropQueue { session_id },
-                };
-                run_if_sure("Drop", text, act(action, "Dropped"))
-            }
-        })
-    }
+fn start_server() -> NextStep {
+    run_and_report(|client| {
+        client.ensure_lasting_server()?;
+        Ok("The server is running".into())
+    })
 }
 
-/// The answer goes to the request that is shown, whatever the list does meanwhile.
-pub fn permit(
-    Permit {
-        id,
-        agent,
-        kind,
-        target,
-        ..
-    }: Permit,
-) -> Dialog {
-    // A line break is a second command, and must not pass for a line that was too long.
-    let text = target.replace('\n', "␊\n");
-    let answers: (&[_], _) = (
-        &['y', 'a', 'n'],
-        "y allow once · a always allow · n deny · Esc later",
-    );
-    Dialog::question(
-        format!("{agent} asks to {kind}"),
-        text,
-        answers,
-        move |letter| {
-            let verdict = match letter {
-                'y' => PermitAnswer::Allow,
-                'a' => PermitAnswer::Always,
-                _ => PermitAnswer::Deny,
-            };
-            let answer = AnswerPermit {
-                id: id.clone(),
-                verdict,
-            };
-            run(move |client| {
-                Ok(match client.call(answer)? {
-                    (permit, Some(rule)) => format!("{} is always allowed: {rule}", permit.agent),
-                    (permit, None) if verdict == PermitAnswer::Deny => {
-                        format!("Denied {} to {}", permit.agent, permit.kind)
-                    }
-                    (permit, None) => format!("Allowed {} to {}", permit.agent, permit.kind),
-                })
-            })
-        },
-    )
+fn dismiss(id: MessageId) -> NextStep {
+    run_and_report(|client| {
+        client.call(DismissItems(vec![id]))?;
+        Ok("Dismissed".into())
+    })
 }

@@ -1,93 +1,96 @@
+//! The actions on any session: stopping it, resuming it, and going to its terminal.
+
+use std::path::PathBuf;
 use std::process::Command;
 
-use super::steps::run;
-use crate::ops::{Halt, PeekTerminal, ResumeSessions, StopSessions, Whom};
+use super::steps::run_and_report;
+use crate::ops::{PeekTerminal, ResumeSessions, StopSessions, Whom};
 use crate::protocol::session::presence::MemberState;
 use crate::protocol::{Pane, SessionName};
 use crate::tui::command::{SessionAction, TerminalRequest};
-use crate::tui::dialog::{Dialog, DialogStep, Done};
+use crate::tui::dialog::{Dialog, NextStep, WorkOutcome};
 use crate::tui::snapshot::ChatSnapshot;
 
-fn names<'a>(all: impl Iterator<Item = &'a SessionName>) -> String {
-    let names = Vec::from_iter(all.map(SessionName::as_str));
-    if names.is_empty() {
-        "nobody".into()
-    } else {
-        names.join(", ")
-    }
-}
-
-/// `key` is the one that resumes them.
-fn stop(whom: Whom, key: char) -> DialogStep {
-    DialogStep::Run(Box::new(move |client| {
-        let halts = client.call(StopSessions(whom))?;
-        let news = format!(
-            "Stopped {}; {key} resumes",
-            names(halts.iter().map(|it| &it.name))
-        );
-        let doubt = |Halt { name, reason, .. }: &Halt| {
-            Some(format!(
-                ". {name} may still be at work: {}",
-                reason.as_ref()?
-            ))
-        };
-        let doubts = String::from_iter(halts.iter().filter_map(doubt));
-        Ok(if doubts.is_empty() {
-            Done::Say(news)
-        } else {
-            Done::Warn(news + &doubts)
-        })
-    }))
-}
-
-pub fn stop_all() -> DialogStep {
-    let text = "Interrupt every agent and terminal, and pause them until you resume them?";
-    DialogStep::Show(Dialog::confirm("Stop everyone", text.into(), || {
-        stop(Whom::All, 'U')
-    }))
-}
-
-pub fn resume(whom: Whom) -> DialogStep {
-    run(|client| {
-        Ok(format!(
-            "Resumed {}",
-            names(client.call(ResumeSessions(whom))?.iter())
-        ))
-    })
-}
-
-/// From inside the pane's own tmux, its client moves there. Otherwise a client runs here until it detaches.
-fn tmux_to(Pane { socket, pane, .. }: &Pane) -> Command {
-    let own = std::env::var("TMUX").unwrap_or_default();
-    let own = own
-        .rsplitn(3, ',')
-        .nth(2)
-        .and_then(|path| std::fs::canonicalize(path).ok());
-    let mut tmux = Command::new("tmux");
-    if own.is_some() && own == socket.canonicalize().ok() {
-        tmux.arg("switch-client")
-    } else {
-        tmux.env_remove("TMUX").arg("-S").arg(socket).arg("attach")
-    };
-    tmux.args(["-t", pane]);
-    tmux
-}
-
 impl SessionAction {
-    pub(super) fn begin(self, name: SessionName, snapshot: &ChatSnapshot) -> Option<DialogStep> {
-        let state = snapshot.row(snapshot.place_of(&name)?)?.condition.state;
+    /// Returns `None` if the session is unknown, or if the action needs a pane that it lacks.
+    pub(super) fn begin(self, name: SessionName, snapshot: &ChatSnapshot) -> Option<NextStep> {
+        let status = snapshot.status(snapshot.destination_of(&name)?)?;
+        let is_paused = status.condition.state == MemberState::Paused;
         Some(match self {
-            Self::Pause if state == MemberState::Paused => resume(Whom::Named(vec![name])),
+            Self::Pause if is_paused => resume(Whom::Named(vec![name])),
             Self::Pause => stop(Whom::Named(vec![name]), 'p'),
             Self::GoToPane => {
-                let tmux = tmux_to(snapshot.session(&name)?.via.pane()?);
-                // The look fails if the pane is gone, or is another program's by now.
-                DialogStep::Run(Box::new(move |client| {
-                    client
-                        .call(PeekTerminal(name))
-                        .map(|_| Done::Terminal(TerminalRequest::Run("tmux".into(), tmux.into())))
-                }))
+                let pane = snapshot.session(&name)?.via.pane()?;
+                go_to_pane(name, pane)
             }
         })
     }
+}
+
+pub fn stop_all() -> NextStep {
+    let question = "Interrupt every agent and terminal, and pause them until you resume them?";
+    NextStep::Show(Dialog::confirm("Stop everyone", question.into(), || stop(Whom::All, 'U')))
+}
+
+fn stop(whom: Whom, resume_key: char) -> NextStep {
+    NextStep::run(move |client| {
+        let halts = client.call(StopSessions(whom))?;
+        let names = list_names(halts.iter().map(|halt| &halt.name));
+        let report = format!("Stopped {names}; {resume_key} resumes");
+
+        let mut warnings = Vec::new();
+        for halt in &halts {
+            if let Some(reason) = &halt.reason {
+                warnings.push(format!("{} may still be at work: {reason}", halt.name));
+            }
+        }
+        if warnings.is_empty() {
+            return Ok(WorkOutcome::Report(report));
+        }
+        Ok(WorkOutcome::Warn(format!("{report}. {}", warnings.join(". "))))
+    })
+}
+
+pub fn resume(whom: Whom) -> NextStep {
+    run_and_report(|client| {
+        let resumed = client.call(ResumeSessions(whom))?;
+        Ok(format!("Resumed {}", list_names(resumed.iter())))
+    })
+}
+
+fn list_names<'a>(sessions: impl Iterator<Item = &'a SessionName>) -> String {
+    let names: Vec<&str> = sessions.map(SessionName::as_str).collect();
+    if names.is_empty() { "nobody".into() } else { names.join(", ") }
+}
+
+fn go_to_pane(name: SessionName, pane: &Pane) -> NextStep {
+    let request = TerminalRequest::Run { name: "tmux".into(), command: Box::new(tmux_command(pane)) };
+    NextStep::run(|client| {
+        // This fails if the pane is gone, or belongs to another program by now.
+        client.call(PeekTerminal(name))?;
+        Ok(WorkOutcome::Terminal(request))
+    })
+}
+
+/// If we run inside the pane's own tmux server, the command moves our client to the pane.
+/// Otherwise it runs a new client here, until that detaches.
+fn tmux_command(pane: &Pane) -> Command {
+    let own_socket = own_tmux_socket();
+    let is_same_server = own_socket.is_some() && own_socket == pane.socket.canonicalize().ok();
+
+    let mut tmux = Command::new("tmux");
+    if is_same_server {
+        tmux.arg("switch-client");
+    } else {
+        tmux.env_remove("TMUX").arg("-S").arg(&pane.socket).arg("attach");
+    }
+    tmux.args(["-t", &pane.pane]);
+    tmux
+}
+
+/// `$TMUX` holds the server's socket, its process id and a session, separated by commas.
+fn own_tmux_socket() -> Option<PathBuf> {
+    let variable = std::env::var("TMUX").ok()?;
+    let socket = variable.rsplitn(3, ',').nth(2)?;
+    std::fs::canonicalize(socket).ok()
 }

@@ -1,189 +1,174 @@
-//! Choosing an agent's provider, model, thinking level and policy.
+//! The menus that choose an agent's provider, model, thinking level and policy.
 
 use clap::ValueEnum;
 
-use super::steps::run;
+use super::steps::run_and_report;
 use crate::Result;
 use crate::client::Client;
 use crate::ops::{Choices, ListModels, ListProviders, SetAgent, ShowAgent};
 use crate::protocol::agent::{Policy, Thinking};
 use crate::protocol::{Line, NamedAgent, SessionName};
-use crate::tui::dialog::{Dialog, DialogStep, Done};
-use crate::tui::style::{DIM, PLAIN, span};
+use crate::tui::dialog::{Dialog, MenuItem, NextStep, WorkOutcome};
+use crate::tui::lines::span;
+use crate::tui::style::{DIM, PLAIN};
 
 const DEFAULT: &str = "default";
 
 #[derive(Clone, Copy)]
-enum ChannelSetting {
+enum AgentSetting {
     Provider,
     Model,
     Thinking,
     Policy,
 }
 
-pub fn set(name: &SessionName, choices: Choices) -> DialogStep {
+impl AgentSetting {
+    fn label(self) -> &'static str {
+        match self {
+            Self::Provider => "Provider",
+            Self::Model => "Model",
+            Self::Thinking => "Thinking",
+            Self::Policy => "Policy",
+        }
+    }
+}
+
+/// One value that a setting can take.
+struct SettingOption {
+    value: String,
+    description: String,
+    /// The change that sets this value.
+    change: Choices,
+}
+
+pub fn change_agent(name: &SessionName, choices: Choices) -> NextStep {
     let name = name.clone();
-    run(move |client| {
-        client
-            .call(SetAgent {
-                name: name.clone(),
-                choices,
-            })
-            .map(|_| format!("Changed {name}"))
+    run_and_report(move |client| {
+        client.call(SetAgent { name: name.clone(), choices })?;
+        Ok(format!("Changed {name}"))
     })
 }
 
-/// Each option is a value, a few words about it, and the change that it stands for.
-fn choose(
-    title: &str,
-    name: SessionName,
-    now: &str,
-    options: Vec<(String, String, Choices)>,
-) -> Dialog {
-    let at = options.iter().position(|(value, ..)| value == now);
-    let option = |(value, about, choices)| {
-        (
-            vec![span(format!("{value:14} "), PLAIN), span(about, DIM)],
-            choices,
-        )
-    };
-    let options = options.into_iter().map(option).collect();
-    Dialog::one_of(format!("{title} of {name}"), options, move |choices| {
-        Ok(set(&name, choices))
-    })
-    .starting_at(at)
-}
-
-fn providers(client: &Client) -> Result<Vec<(String, String, Choices)>> {
-    let offers = client.call(ListProviders)?.offers.into_iter();
-    Ok(offers
-        .map(|it| {
-            (
-                it.id.to_string(),
-                it.problem.unwrap_or(it.name),
-                Choices {
-                    provider: Some(it.id),
-                    ..Choices::default()
-                },
-            )
-        })
-        .collect())
-}
-
-fn models(client: &Client, named: &NamedAgent) -> Result<Vec<(String, String, Choices)>> {
-    let listed = client.call(ListModels {
-        provider: Some(named.agent.provider.clone()),
-        refresh: false,
-    })?;
-    let listed = listed
-        .into_iter()
-        .map(|it| it.choice)
-        .filter(|it| it.id != DEFAULT);
-    let all = [(None, "the provider's own".into())]
-        .into_iter()
-        .chain(listed.map(|it| (Some(Line::lossy(&it.id)), it.name)));
-    Ok(all
-        .map(|(model, about)| {
-            (
-                or_default(model.as_ref()),
-                about,
-                Choices {
-                    model: Some(model),
-                    ..Choices::default()
-                },
-            )
-        })
-        .collect())
-}
-
-fn levels() -> Vec<(String, String, Choices)> {
-    let all = [None]
-        .into_iter()
-        .chain(Thinking::value_variants().iter().copied().map(Some));
-    all.map(|level| {
-        (
-            or_default(level),
-            String::new(),
-            Choices {
-                thinking: Some(level),
-                ..Choices::default()
-            },
-        )
-    })
-    .collect()
-}
-
-fn policies() -> Vec<(String, String, Choices)> {
-    let about = |policy: &Policy| Some(policy.to_possible_value()?.get_help()?.to_string());
-    let option = |it: &Policy| {
-        (
-            it.to_string(),
-            about(it).unwrap_or_default(),
-            Choices {
-                permissions: Some(*it),
-                ..Choices::default()
-            },
-        )
-    };
-    Policy::value_variants().iter().map(option).collect()
-}
-
-fn or_default(value: Option<impl ToString>) -> String {
-    value.map_or(DEFAULT.into(), |value| value.to_string())
-}
-
+/// Lists the settings with their current values. Picking one opens the menu of its options.
 pub fn menu(named: NamedAgent, client: &Client) -> Result<Dialog> {
     let agent = &named.agent;
     let policy = client.call(ShowAgent(named.name.clone()))?.policy;
     let settings = [
-        (
-            "Provider",
-            agent.provider.to_string(),
-            ChannelSetting::Provider,
-        ),
-        (
-            "Model",
-            or_default(agent.model.as_ref()),
-            ChannelSetting::Model,
-        ),
-        (
-            "Thinking",
-            or_default(agent.thinking),
-            ChannelSetting::Thinking,
-        ),
-        ("Policy", policy.to_string(), ChannelSetting::Policy),
+        (AgentSetting::Provider, agent.provider.to_string()),
+        (AgentSetting::Model, or_default(agent.model.as_ref())),
+        (AgentSetting::Thinking, or_default(agent.thinking)),
+        (AgentSetting::Policy, policy.to_string()),
     ];
-    let options = settings.map(|it| {
-        (
-            vec![span(format!("{:10}", it.0), PLAIN), span(&it.1, DIM)],
-            it,
-        )
+    let items = settings.map(|(setting, current)| MenuItem {
+        label: vec![span(format!("{:10}", setting.label()), PLAIN), span(&current, DIM)],
+        value: (setting, current),
     });
+
+    let title = format!("Options of {}", named.name);
     let client = client.clone();
-    Ok(Dialog::one_of(
-        format!("Options of {}", named.name),
-        options.into(),
-        move |(title, now, setting)| {
-            let named = named.clone();
-            let options = match setting {
-                ChannelSetting::Provider => providers(&client)?,
-                ChannelSetting::Thinking => levels(),
-                ChannelSetting::Policy => policies(),
-                // A provider that has never run is started to be asked.
-                ChannelSetting::Model => {
-                    let meanwhile = format!("Asking {} for its models…", named.agent.provider);
-                    let ask = move |client: &Client| {
-                        Ok(Done::Show(choose(
-                            title,
-                            named.name.clone(),
-                            &now,
-                            models(client, &named)?,
-                        )))
-                    };
-                    return Ok(DialogStep::Fetch(meanwhile, Box::new(ask)));
-                }
-            };
-            Ok(DialogStep::Show(choose(title, named.name, &now, options)))
-        },
-    ))
+    Ok(Dialog::pick_one(title, items.into(), move |(setting, current)| {
+        let options = match setting {
+            AgentSetting::Provider => provider_options(&client)?,
+            AgentSetting::Model => return Ok(fetch_model_menu(named.clone(), current)),
+            AgentSetting::Thinking => thinking_options(),
+            AgentSetting::Policy => policy_options(),
+        };
+        Ok(NextStep::Show(option_menu(setting, named.name.clone(), &current, options)))
+    }))
+}
+
+/// This can be slow, because a provider that has never run must be started to list its models.
+fn fetch_model_menu(named: NamedAgent, current: String) -> NextStep {
+    NextStep::Fetch {
+        status: format!("Asking {} for its models…", named.agent.provider),
+        work: Box::new(move |client| {
+            let options = model_options(client, &named)?;
+            let menu = option_menu(AgentSetting::Model, named.name, &current, options);
+            Ok(WorkOutcome::Show(menu))
+        }),
+    }
+}
+
+fn option_menu(setting: AgentSetting, name: SessionName, current: &str, options: Vec<SettingOption>) -> Dialog {
+    let title = format!("{} of {name}", setting.label());
+    let selected = options.iter().position(|option| option.value == current);
+    let items = options.into_iter().map(|option| MenuItem {
+        label: vec![span(format!("{:14} ", option.value), PLAIN), span(option.description, DIM)],
+        value: option.change,
+    });
+    let menu = Dialog::pick_one(title, items.collect(), move |change| Ok(change_agent(&name, change)));
+    menu.with_selected(selected)
+}
+
+fn provider_options(client: &Client) -> Result<Vec<SettingOption>> {
+    let mut options = Vec::new();
+    for offer in client.call(ListProviders)?.offers {
+        options.push(SettingOption {
+            value: offer.id.to_string(),
+            description: offer.problem.unwrap_or(offer.name),
+            change: Choices { provider: Some(offer.id), ..Choices::default() },
+        });
+    }
+    Ok(options)
+}
+
+fn model_options(client: &Client, named: &NamedAgent) -> Result<Vec<SettingOption>> {
+    let models = client.call(ListModels { provider: Some(named.agent.provider.clone()), refresh: false })?;
+
+    let mut options = vec![model_option(None, "the provider's own".into())];
+    for model in models {
+        let choice = model.choice;
+        if choice.id != DEFAULT {
+            options.push(model_option(Some(Line::lossy(&choice.id)), choice.name));
+        }
+    }
+    Ok(options)
+}
+
+fn model_option(model: Option<Line>, description: String) -> SettingOption {
+    SettingOption {
+        value: or_default(model.as_ref()),
+        description,
+        change: Choices { model: Some(model), ..Choices::default() },
+    }
+}
+
+fn thinking_options() -> Vec<SettingOption> {
+    let mut options = vec![thinking_option(None)];
+    for &level in Thinking::value_variants() {
+        options.push(thinking_option(Some(level)));
+    }
+    options
+}
+
+fn thinking_option(level: Option<Thinking>) -> SettingOption {
+    SettingOption {
+        value: or_default(level),
+        description: String::new(),
+        change: Choices { thinking: Some(level), ..Choices::default() },
+    }
+}
+
+fn policy_options() -> Vec<SettingOption> {
+    let mut options = Vec::new();
+    for &policy in Policy::value_variants() {
+        options.push(SettingOption {
+            value: policy.to_string(),
+            description: policy_help(policy).unwrap_or_default(),
+            change: Choices { permissions: Some(policy), ..Choices::default() },
+        });
+    }
+    options
+}
+
+/// The text that `--help` gives for a policy.
+fn policy_help(policy: Policy) -> Option<String> {
+    Some(policy.to_possible_value()?.get_help()?.to_string())
+}
+
+fn or_default(value: Option<impl ToString>) -> String {
+    match value {
+        Some(value) => value.to_string(),
+        None => DEFAULT.into(),
+    }
 }

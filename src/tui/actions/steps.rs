@@ -1,69 +1,55 @@
-//! The steps that actions are made of.
+//! The steps and the parsing that several actions share.
 
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
-use ratatui::text::Span;
-
 use crate::Result;
 use crate::client::Client;
 use crate::protocol::api::wire::Posted;
-use crate::protocol::{Session, SessionName};
-use crate::tui::dialog::{Dialog, DialogStep, Done};
-use crate::tui::style::{self, DIM, span};
+use crate::tui::dialog::{Dialog, NextStep, WorkOutcome};
 
-/// `work` returns what to tell the operator.
-pub fn run(work: impl FnOnce(&Client) -> Result<String> + Send + 'static) -> DialogStep {
-    DialogStep::Run(Box::new(|client| work(client).map(Done::Say)))
+/// Queues a job, which returns what to tell the user.
+pub fn run_and_report(job: impl FnOnce(&Client) -> Result<String> + Send + 'static) -> NextStep {
+    NextStep::run(|client| job(client).map(WorkOutcome::Report))
 }
 
-/// Tells of a post's warnings, after any `news`.
-pub fn posted(Posted { warnings, .. }: Posted, news: Option<String>) -> Done {
-    if warnings.is_empty() {
-        news.map_or(Done::Quietly, Done::Say)
-    } else {
-        Done::Warn(Vec::from_iter(news.into_iter().chain(warnings)).join("; "))
+/// Like [`run_and_report`], once the user has said yes.
+pub fn confirm_and_run(
+    title: &str,
+    question: String,
+    job: impl FnOnce(&Client) -> Result<String> + Clone + Send + 'static,
+) -> NextStep {
+    NextStep::Show(Dialog::confirm(title, question, move || run_and_report(job.clone())))
+}
+
+/// Tells the user of a post's warnings, after `report` if there is one.
+pub fn post_outcome(posted: Posted, report: Option<String>) -> WorkOutcome {
+    if !posted.warnings.is_empty() {
+        let parts: Vec<String> = report.into_iter().chain(posted.warnings).collect();
+        return WorkOutcome::Warn(parts.join("; "));
+    }
+    match report {
+        Some(report) => WorkOutcome::Report(report),
+        None => WorkOutcome::Nothing,
     }
 }
 
-/// Runs the work after asking for confirmation.
-pub fn run_if_sure(
-    title: &str,
-    text: String,
-    work: impl Fn(&Client) -> Result<String> + Clone + Send + 'static,
-) -> DialogStep {
-    DialogStep::Show(Dialog::confirm(title, text, move || run(work.clone())))
-}
-
-pub fn session_option(session: &Session) -> (Vec<Span<'static>>, SessionName) {
-    let name = match session.clone().into_agent() {
-        Some(named) => style::badge(named.agent.face, &named.name),
-        None => span(format!("◇ {}", session.name), style::BOLD),
-    };
-    (
-        vec![
-            name,
-            span(
-                format!("  {} · {}", session.kind, style::folder(&session.dir)),
-                DIM,
-            ),
-        ],
-        session.name.clone(),
-    )
-}
-
-pub fn unless_blank<T: FromStr>(text: &str) -> Result<Option<T>, T::Err> {
-    Some(text.trim())
-        .filter(|text| !text.is_empty())
-        .map(str::parse)
-        .transpose()
+/// Parses a field's text. Returns `None` if it is blank.
+pub fn parse_optional<T: FromStr>(text: &str) -> Result<Option<T>, T::Err> {
+    let text = text.trim();
+    if text.is_empty() {
+        return Ok(None);
+    }
+    text.parse().map(Some)
 }
 
 /// Parses a typed path and expands `~`, since no shell has done so.
-pub fn path(typed: &str) -> PathBuf {
+pub fn parse_path(typed: &str) -> PathBuf {
     let path = Path::new(typed.trim());
-    path.strip_prefix("~")
-        .ok()
-        .zip(std::env::home_dir())
-        .map_or(path.into(), |(rest, home)| home.join(rest))
+    if let Ok(relative) = path.strip_prefix("~")
+        && let Some(home) = std::env::home_dir()
+    {
+        return home.join(relative);
+    }
+    path.into()
 }

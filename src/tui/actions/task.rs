@@ -1,32 +1,50 @@
-use super::steps::{run, run_if_sure, unless_blank};
+//! The actions on a board and its tasks.
+
+use super::steps::{parse_optional, run_and_report};
 use crate::Result;
-use crate::client::Client;
 use crate::ops::ShowTask;
 use crate::protocol::team::task::{
     Assignee, ChangeTask, Move, TaskChanges, TaskCommand, TaskId, TaskSpec, TaskView,
 };
 use crate::protocol::{Channel, ChannelName, Handle, text};
 use crate::tui::command::TaskAction;
-use crate::tui::dialog::{Dialog, DialogStep, Done};
-use crate::tui::style::{PLAIN, span};
+use crate::tui::dialog::{Dialog, FormField, MenuItem, NextStep, WorkOutcome};
+use crate::tui::lines::span;
+use crate::tui::style::PLAIN;
 
-/// `verb` says what has been done to the task.
-fn give(
-    channel: &ChannelName,
-    order: TaskCommand,
-    verb: &'static str,
-) -> impl Fn(&Client) -> Result<String> + Clone + use<> {
-    let change = ChangeTask::new(channel.clone(), order);
-    move |client| {
-        let TaskView { id, next, .. } = client.call(change.clone())?;
-        Ok(format!(
-            "{verb} {id}{}",
-            next.map(|next| format!(": {next}")).unwrap_or_default()
-        ))
+const MAX_TITLE_CHARS: usize = 40;
+
+impl TaskAction {
+    /// `task` is the task as the user has seen it, so a review applies only to that work. Returns
+    /// `None` if the action needs a task, and none is selected.
+    pub(super) fn begin(self, channel: &Channel, task: Option<TaskView>) -> Option<NextStep> {
+        let name = channel.name.clone();
+        let dialog = match self {
+            Self::Add => add_form(name),
+            Self::Find => find_form(name),
+            Self::Reassign => reassign_menu(channel, &task?),
+            Self::Reject => reject_form(name, &task?),
+            Self::Cancel => {
+                let task = task?;
+                let change = ChangeTask::new(name, move_command(task.id, Move::Cancel));
+                confirm_change("Cancel", &task, change, "Cancelled")
+            }
+            Self::Reopen => {
+                let task = task?;
+                let change = ChangeTask::new(name, move_command(task.id, Move::Reopen));
+                confirm_change("Reopen", &task, change, "Reopened")
+            }
+            Self::Approve => {
+                let task = task?;
+                let command = TaskCommand::Approve { id: task.id, since: Some(task.since) };
+                confirm_change("Approve", &task, ChangeTask::new(name, command), "Approved")
+            }
+        };
+        Some(NextStep::Show(dialog))
     }
 }
 
-fn movement(id: TaskId, movement: Move) -> TaskCommand {
+fn move_command(id: TaskId, movement: Move) -> TaskCommand {
     TaskCommand::Set {
         id,
         movement: Some(movement),
@@ -34,150 +52,100 @@ fn movement(id: TaskId, movement: Move) -> TaskCommand {
     }
 }
 
-fn add(channel: ChannelName) -> Dialog {
-    let fields = [
-        ("Title", "", "what is to be done"),
-        ("Brief", "", "all that its holder needs to know"),
-        ("For", "", "anyone"),
-        ("After", "", "tasks that come first, such as t1 t2"),
-        ("Reviewer", "", "a member, or human"),
-    ];
-    Dialog::form(
-        format!("New task in #{channel}"),
-        fields,
-        move |[title, brief, assignee, after, review]| {
-            let after = after
-                .split([' ', ','])
-                .filter(|it| !it.is_empty())
-                .map(str::parse);
-            let spec = TaskSpec {
-                title: title.parse()?,
-                assignee: assignee.trim().parse::<Assignee>()?.0,
-                after: after.collect::<Result<_>>()?,
-                review: unless_blank(&review)?,
-                ..TaskSpec::default()
-            };
-            let change = ChangeTask::new(
-                channel.clone(),
-                TaskCommand::Add {
-                    spec,
-                    brief: unless_blank(&brief)?,
-                },
-            );
-            Ok(DialogStep::Run(Box::new(|client| {
-                client.call(change).map(|task| Done::Added(task.into()))
-            })))
-        },
-    )
+fn confirm_change(verb: &str, task: &TaskView, change: ChangeTask, past_tense: &'static str) -> Dialog {
+    let question = format!("{verb} {}, \"{}\"?", task.id, task.title);
+    Dialog::confirm(verb, question, move || run_change(change.clone(), past_tense))
 }
 
-/// The board lists only so many tasks of each state.
-fn find(channel: ChannelName) -> Dialog {
-    Dialog::form("Open a task", [("Id", "", "such as t12")], move |[id]| {
+/// Changes a task, and then reports what was done and what happens next.
+fn run_change(change: ChangeTask, past_tense: &'static str) -> NextStep {
+    run_and_report(move |client| {
+        let task = client.call(change)?;
+        Ok(match task.next {
+            Some(next) => format!("{past_tense} {}: {next}", task.id),
+            None => format!("{past_tense} {}", task.id),
+        })
+    })
+}
+
+fn add_form(channel: ChannelName) -> Dialog {
+    let heading = format!("New task in #{channel}");
+    let fields = [
+        FormField::new("Title").placeholder("what is to be done"),
+        FormField::new("Brief").placeholder("all that its holder needs to know"),
+        FormField::new("For").placeholder("anyone"),
+        FormField::new("After").placeholder("tasks that come first, such as t1 t2"),
+        FormField::new("Reviewer").placeholder("a member, or human"),
+    ];
+    Dialog::form(heading, fields, move |[title, brief, assignee, after, reviewer]| {
+        let spec = TaskSpec {
+            title: title.parse()?,
+            assignee: assignee.trim().parse::<Assignee>()?.0,
+            after: parse_task_ids(&after)?,
+            review: parse_optional(&reviewer)?,
+            ..TaskSpec::default()
+        };
+        let brief = parse_optional(&brief)?;
+        let change = ChangeTask::new(channel.clone(), TaskCommand::Add { spec, brief });
+        Ok(NextStep::run(|client| {
+            let task = client.call(change)?;
+            Ok(WorkOutcome::TaskAdded(Box::new(task)))
+        }))
+    })
+}
+
+fn parse_task_ids(typed: &str) -> Result<Vec<TaskId>> {
+    let words = typed.split([' ', ',']).filter(|word| !word.is_empty());
+    words.map(str::parse).collect()
+}
+
+/// Opens a task by its id, because the board lists only so many tasks of each state.
+fn find_form(channel: ChannelName) -> Dialog {
+    let field = FormField::new("Id").placeholder("such as t12");
+    Dialog::form("Open a task", [field], move |[id]| {
         let show = ShowTask {
             channel: channel.clone(),
             id: id.trim().parse()?,
             diff: false,
         };
-        Ok(DialogStep::Run(Box::new(|client| {
-            client.call(show).map(|it| Done::OpenTask(it.task.id))
-        })))
+        Ok(NextStep::run(|client| {
+            let details = client.call(show)?;
+            Ok(WorkOutcome::OpenTask(details.task.id))
+        }))
     })
 }
 
-fn reassign(
-    channel: &Channel,
-    TaskView {
-        id,
-        title,
-        assignee,
-        ..
-    }: TaskView,
-) -> Dialog {
-    let members = channel
-        .members
-        .iter()
-        .map(|it| it.handle.clone())
-        .filter(|it| *it != Handle::ta());
-    let all = Vec::from_iter([None].into_iter().chain(members.map(Some)));
-    let at = all.iter().position(|it| *it == assignee);
-    let options = all
-        .into_iter()
-        .map(Assignee)
-        .map(|it| (vec![span(String::from(it.clone()), PLAIN)], it));
+fn reassign_menu(channel: &Channel, task: &TaskView) -> Dialog {
+    let mut assignees = vec![Assignee(None)];
+    for member in &channel.members {
+        if member.handle != Handle::ta() {
+            assignees.push(Assignee(Some(member.handle.clone())));
+        }
+    }
+    let selected = assignees.iter().position(|assignee| assignee.0 == task.assignee);
+    let items = assignees.into_iter().map(|assignee| MenuItem {
+        label: vec![span(String::from(assignee.clone()), PLAIN)],
+        value: assignee,
+    });
+
+    let id = task.id;
     let name = channel.name.clone();
-    let dialog = Dialog::one_of(
-        format!("Give {id}, \"{}\", to", text::excerpt(&title, 40)),
-        options.collect(),
-        move |assignee| {
-            let changes = TaskChanges {
-                assignee: Some(assignee),
-                ..TaskChanges::default()
-            };
-            Ok(run(give(
-                &name,
-                TaskCommand::Set {
-                    id,
-                    movement: None,
-                    changes,
-                },
-                "Reassigned",
-            )))
-        },
-    );
-    dialog.starting_at(at)
+    let title = format!("Give {id}, \"{}\", to", text::excerpt(&task.title, MAX_TITLE_CHARS));
+    let menu = Dialog::pick_one(title, items.collect(), move |assignee| {
+        let changes = TaskChanges { assignee: Some(assignee), ..TaskChanges::default() };
+        let command = TaskCommand::Set { id, movement: None, changes };
+        Ok(run_change(ChangeTask::new(name.clone(), command), "Reassigned"))
+    });
+    menu.with_selected(selected)
 }
 
-impl TaskAction {
-    /// `task` is as the user has seen it, so a review is only of that work.
-    pub(super) fn begin(self, channel: &Channel, task: Option<TaskView>) -> Option<DialogStep> {
-        let name = channel.name.clone();
-        Some(match (self, task) {
-            (Self::Add, _) => DialogStep::Show(add(name)),
-            (Self::Find, _) => DialogStep::Show(find(name)),
-            (_, None) => return None,
-            (Self::Reassign, Some(task)) => DialogStep::Show(reassign(channel, task)),
-            (Self::Cancel, Some(TaskView { id, title, .. })) => run_if_sure(
-                "Cancel",
-                format!("Cancel {id}, \"{title}\"?"),
-                give(&name, movement(id, Move::Cancel), "Cancelled"),
-            ),
-            (Self::Reopen, Some(TaskView { id, title, .. })) => run_if_sure(
-                "Reopen",
-                format!("Reopen {id}, \"{title}\"?"),
-                give(&name, movement(id, Move::Reopen), "Reopened"),
-            ),
-            (
-                Self::Approve,
-                Some(TaskView {
-                    id, title, since, ..
-                }),
-            ) => {
-                let order = TaskCommand::Approve {
-                    id,
-                    since: Some(since),
-                };
-                run_if_sure(
-                    "Approve",
-                    format!("Approve {id}, \"{title}\"?"),
-                    give(&name, order, "Approved"),
-                )
-            }
-            (Self::Reject, Some(TaskView { id, since, .. })) => DialogStep::Show(Dialog::form(
-                format!("Reject {id}"),
-                [("Why", "", "what its next holder is to mend")],
-                move |[why]| {
-                    Ok(run(give(
-                        &name,
-                        TaskCommand::Reject {
-                            id,
-                            why: why.parse()?,
-                            since: Some(since),
-                        },
-                        "Rejected",
-                    )))
-                },
-            )),
-        })
-    }
+fn reject_form(channel: ChannelName, task: &TaskView) -> Dialog {
+    let id = task.id;
+    let since = Some(task.since);
+    let field = FormField::new("Why").placeholder("what its next holder is to mend");
+    Dialog::form(format!("Reject {id}"), [field], move |[why]| {
+        let why = why.parse()?;
+        let change = ChangeTask::new(channel.clone(), TaskCommand::Reject { id, why, since });
+        Ok(run_change(change, "Rejected"))
+    })
 }

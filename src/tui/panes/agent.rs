@@ -1,160 +1,184 @@
-//! An agent's own conversation, read from its transcript whoever is running the turn.
+//! An agent's own conversation. It is read from the transcript, whoever is running the turn.
 
+use jiff::Timestamp;
+use ratatui::layout::Rect;
 use ratatui::text::{Line, Span};
 
 use crate::Result;
 use crate::client::Client;
-use crate::ops::{DraftTarget, OpenHistory, Recorded};
-use crate::platform::clock;
+use crate::ops::{DraftTarget, History, OpenHistory, Recorded};
 use crate::protocol::agent::explanations::Language;
 use crate::protocol::agent::turn::{Ending, ToolStatus, TurnStep};
 use crate::protocol::{NamedAgent, text};
+use crate::tui::canvas::{self, Canvas, subtitle_span};
 use crate::tui::composer::Composer;
-use crate::tui::scroll::{Scroll, Window};
-use crate::tui::style::{self, BAD, BOLD, Brush, DIM, GOOD, Lines, WARN, span};
+use crate::tui::destination::Destination;
+use crate::tui::focus::Focus;
+use crate::tui::format;
+use crate::tui::lines::{Lines, span};
+use crate::tui::render::RenderContext;
+use crate::tui::scroll::Scroll;
+use crate::tui::style::{self, BAD, BOLD, DIM, GOOD, WARN};
 
 /// How much of the transcript's end is loaded. Earlier turns are available in an export.
 const HISTORY_BYTES: u64 = 2 * 1024 * 1024;
+
+const MAX_THINKING_CHARS: usize = 4000;
+const MAX_TOOL_TARGET_CHARS: usize = 200;
 
 pub struct AgentPane {
     pub named: NamedAgent,
     pub composer: Composer,
     pub scroll: Scroll,
+    /// The steps from the transcript, followed by the live steps of a turn that is running.
     steps: Vec<Recorded>,
-    /// How many of the steps are recorded, and where those end. The others are still coming.
-    recorded: (usize, Option<u64>),
+    /// How many of `steps` are from the transcript.
+    transcript_steps: usize,
+    /// Where to go on reading the transcript. It is `None` until the first read.
+    transcript_offset: Option<u64>,
 }
 
 impl AgentPane {
     pub fn open(client: &Client, named: NamedAgent) -> Self {
-        let composer = Composer::new(
-            client,
-            DraftTarget::Agent(named.agent.id.clone()),
-            &format!("Ask {}", named.name),
-        );
+        let draft_target = DraftTarget::Agent(named.agent.id.clone());
+        let placeholder = format!("Ask {}", named.name);
         Self {
             named,
-            composer,
+            composer: Composer::new(client, draft_target, &placeholder),
             scroll: Scroll::default(),
             steps: Vec::new(),
-            recorded: (0, None),
+            transcript_steps: 0,
+            transcript_offset: None,
         }
     }
 
     pub fn reload(&mut self, client: &Client, named: NamedAgent, is_answering: bool) -> Result<()> {
-        if (&named.agent.id, named.agent.conversation)
-            != (&self.named.agent.id, self.named.agent.conversation)
-        {
-            (self.recorded, self.scroll) = Default::default();
+        let is_same_conversation = named.agent.id == self.named.agent.id
+            && named.agent.conversation == self.named.agent.conversation;
+        if !is_same_conversation {
+            self.transcript_steps = 0;
+            self.transcript_offset = None;
+            self.scroll = Scroll::default();
         }
         self.named = named;
-        self.steps.truncate(self.recorded.0);
+        self.steps.truncate(self.transcript_steps);
+
         let history = client.call(OpenHistory {
             name: self.named.name.clone(),
             conversation: Some(self.named.agent.conversation),
         })?;
-        let start = self
-            .recorded
-            .1
-            .map_or_else(|| history.start_of_last(HISTORY_BYTES), Ok)?;
+        self.read_transcript(&history)?;
+        if is_answering {
+            history.read_live(|recorded| {
+                self.push_live_step(recorded);
+                Ok(())
+            })?;
+        }
+        Ok(())
+    }
+
+    fn read_transcript(&mut self, history: &History) -> Result<()> {
+        let start = match self.transcript_offset {
+            Some(offset) => offset,
+            None => history.start_of_last(HISTORY_BYTES)?,
+        };
         let end = history.read(start, |recorded| {
             self.steps.push(recorded);
             Ok(())
         })?;
-        self.recorded = (self.steps.len(), Some(end));
-        if !is_answering {
-            return Ok(());
-        }
-        history.read_live(|recorded| {
-            match (
-                self.steps[self.recorded.0..]
-                    .last_mut()
-                    .map(|last| &mut last.step),
-                &recorded.step,
-            ) {
-                (Some(TurnStep::Text { text }), TurnStep::Text { text: more })
-                | (Some(TurnStep::Thinking { text }), TurnStep::Thinking { text: more }) => {
-                    *text += more;
-                }
-                _ => self.steps.push(recorded),
+        self.transcript_steps = self.steps.len();
+        self.transcript_offset = Some(end);
+        Ok(())
+    }
+
+    /// Live text comes in chunks, which are joined into one step.
+    fn push_live_step(&mut self, recorded: Recorded) {
+        let live_steps = &mut self.steps[self.transcript_steps..];
+        let previous = live_steps.last_mut().map(|last| &mut last.step);
+        match (previous, &recorded.step) {
+            (Some(TurnStep::Text { text }), TurnStep::Text { text: more })
+            | (Some(TurnStep::Thinking { text }), TurnStep::Thinking { text: more }) => {
+                *text += more;
             }
-            Ok(())
-        })
+            _ => self.steps.push(recorded),
+        }
     }
 
-    pub fn window(&mut self, brush: Brush<'_>, height: usize) -> Window {
-        let window = self.scroll.window(self.steps.len(), height, |at| {
-            draw(brush, &self.named, &self.steps[at])
+    pub fn draw(&mut self, canvas: &mut Canvas<'_, '_>, area: Rect) {
+        let area = self.draw_heading(canvas, area);
+        let [steps_area, composer_area] = canvas::split_for_composer(area, &self.composer.field);
+
+        let cx = canvas.content_context(area);
+        let count = self.steps.len();
+        let lines = self.scroll.visible_lines(count, steps_area.height.into(), |index| {
+            render_step(cx, &self.named, &self.steps[index])
         });
-        self.scroll.follow_if_at_end(self.steps.len());
-        window
+        self.scroll.follow_if_at_end(count);
+        canvas.draw_items_at_bottom(steps_area, Focus::Main, lines, |_| None);
+
+        let note = self.scroll.bottom.map(|_| span(" ↓ more below ", WARN));
+        canvas.draw_field(composer_area, Focus::MainInput, &self.composer.field, note);
+    }
+
+    fn draw_heading(&self, canvas: &mut Canvas<'_, '_>, area: Rect) -> Rect {
+        let named = &self.named;
+        let mut name = format::badge(named.agent.face, &named.name);
+        let mut state = Span::default();
+        let destination = Destination::Agent(named.name.clone());
+        if let Some(status) = canvas.cx.snapshot.status(&destination) {
+            name = canvas.cx.animated_name(&destination, status);
+            state = span(status.condition.state, style::of_member(status.condition.state));
+        }
+
+        let left = vec![name, format::title_suffix(&named.agent.title), subtitle_span(&describe_settings(named))];
+        canvas.draw_heading(area, left, state)
     }
 }
 
-/// Its provider, and whatever else has been chosen for it.
-pub fn about(NamedAgent { agent, dir, .. }: &NamedAgent) -> Span<'static> {
-    let chosen = [
-        Some(agent.provider.to_string()),
-        agent.model.as_ref().map(ToString::to_string),
-        agent.thinking.map(|level| level.to_string()),
-        agent.permissions.map(|policy| policy.to_string()),
-        Some(style::folder(dir)),
-    ];
-    span(
-        format!(
-            "  {}",
-            Vec::from_iter(chosen.into_iter().flatten()).join(" · ")
-        ),
-        DIM,
-    )
+/// Lists the agent's provider, each setting that has been chosen for it, and its folder.
+fn describe_settings(named: &NamedAgent) -> String {
+    let agent = &named.agent;
+    let mut settings = vec![agent.provider.to_string()];
+    settings.extend(agent.model.as_ref().map(ToString::to_string));
+    settings.extend(agent.thinking.map(|level| level.to_string()));
+    settings.extend(agent.permissions.map(|policy| policy.to_string()));
+    settings.push(format::folder(&named.dir));
+    settings.join(" · ")
 }
 
-fn draw(brush: Brush<'_>, named: &NamedAgent, Recorded { at, step, .. }: &Recorded) -> Lines {
+fn render_step(cx: RenderContext<'_>, named: &NamedAgent, recorded: &Recorded) -> Lines {
     let language = Language::current();
-    let aside = |text: String, style| brush.text("  ", &text, style);
-    let asked = |text: Option<&String>| {
-        let title = vec![
-            span("○ asked", BOLD),
-            span(format!("  {}", style::when(clock::local(*at))), DIM),
-        ];
-        let question = text.map(|text| {
-            [
-                vec![Line::default(), title.into()],
-                brush.markdown(None, text, None),
-            ]
-            .concat()
-        });
-        [
-            question.unwrap_or_default(),
-            vec![
-                Line::default(),
-                style::badge(named.agent.face, &named.name).into(),
-            ],
-        ]
-        .concat()
-    };
-    match step {
-        TurnStep::Prompt { text } => asked(text.as_ref()),
-        TurnStep::Steer { text } => asked(Some(text)),
-        TurnStep::Text { text } => brush.markdown(None, text, None),
-        TurnStep::Thinking { text } => aside(text::excerpt(text, 4000), DIM.italic()),
-        TurnStep::ToolStart(tool) => aside(
-            format!("▸ {} {} …", tool.kind, text::excerpt(&tool.target, 200)),
-            GOOD,
-        ),
-        TurnStep::Tool(tool) => aside(
-            format!("▸ {tool}"),
-            if tool.status == ToolStatus::Completed {
-                DIM
-            } else {
-                BAD
-            },
-        ),
-        TurnStep::Permission(decision) => aside(language.decision(decision), DIM),
-        TurnStep::Note(note) => aside(language.note(note), WARN),
+    match &recorded.step {
+        TurnStep::Prompt { text } => render_prompt(cx, named, recorded.at, text.as_deref()),
+        TurnStep::Steer { text } => render_prompt(cx, named, recorded.at, Some(text)),
+        TurnStep::Text { text } => cx.markdown(None, text, None),
+        TurnStep::Thinking { text } => cx.wrap("  ", &text::excerpt(text, MAX_THINKING_CHARS), DIM.italic()),
+        TurnStep::ToolStart(tool) => {
+            let target = text::excerpt(&tool.target, MAX_TOOL_TARGET_CHARS);
+            cx.wrap("  ", &format!("▸ {} {target} …", tool.kind), GOOD)
+        }
+        TurnStep::Tool(tool) => {
+            let style = if tool.status == ToolStatus::Completed { DIM } else { BAD };
+            cx.wrap("  ", &format!("▸ {tool}"), style)
+        }
+        TurnStep::Permission(decision) => cx.wrap("  ", &language.decision(decision), DIM),
+        TurnStep::Note(note) => cx.wrap("  ", &language.note(note), WARN),
         TurnStep::Result(result) if result.ending != Ending::Answered => {
-            aside(language.cause(named.name.as_str(), &result.ending), BAD)
+            cx.wrap("  ", &language.cause(named.name.as_str(), &result.ending), BAD)
         }
         TurnStep::Result(_) | TurnStep::Asking(_) => Vec::new(),
     }
+}
+
+/// Renders a prompt and the header of its answer. A turn that the agent started has no prompt.
+fn render_prompt(cx: RenderContext<'_>, named: &NamedAgent, at: Timestamp, prompt: Option<&str>) -> Lines {
+    let mut lines = Vec::new();
+    if let Some(prompt) = prompt {
+        lines.push(Line::default());
+        lines.push(Line::from(vec![span("○ asked", BOLD), subtitle_span(&format::time_or_date(at))]));
+        lines.extend(cx.markdown(None, prompt, None));
+    }
+    lines.push(Line::default());
+    lines.push(format::badge(named.agent.face, &named.name).into());
+    lines
 }

@@ -1,80 +1,93 @@
-//! A terminal, a command or a script: what it is doing, and what its pane shows.
+//! A terminal, a command or a script: what it is doing and, for a terminal, what its screen shows.
 
-use ratatui::text::Span;
+use ratatui::layout::Rect;
+use ratatui::widgets::Paragraph;
 
 use crate::ops::{SessionKind, StatusRow};
+use crate::tui::canvas::{Canvas, subtitle_span};
 use crate::tui::destination::Destination;
-use crate::tui::style::{self, BAD, Brush, DIM, Lines, PLAIN, clip, span};
+use crate::tui::focus::Focus;
+use crate::tui::format;
+use crate::tui::lines::{Lines, span};
+use crate::tui::render::RenderContext;
+use crate::tui::snapshot::ChatSnapshot;
+use crate::tui::style::{self, BAD, DIM, PLAIN};
 
-/// Its state, and then what it is on.
-pub fn doing(
-    StatusRow {
-        condition, task, ..
-    }: &StatusRow,
-) -> Span<'static> {
-    let state = condition.state;
-    let text = match (task, &condition.channel, &condition.on) {
-        (Some(_), _, Some(on)) | (_, None, Some(on)) => format!("{state} · {on}"),
-        (_, Some(channel), _) => format!("{state} in #{channel}"),
-        (_, None, None) => state.to_string(),
+pub fn draw(canvas: &mut Canvas<'_, '_>, area: Rect, member: &Destination) {
+    let cx = canvas.cx;
+    let Some(status) = cx.snapshot.status(member) else {
+        return;
     };
-    span(text, style::of_doing(state))
+    let state = status.condition.state;
+    let left = vec![cx.animated_name(member, status), subtitle_span(&kind_and_folder(status))];
+    let area = canvas.draw_heading(area, left, span(state, style::of_member(state)));
+
+    let lines = render(cx.with_width(area.width), member, status, area.height.into());
+    canvas.frame.render_widget(Paragraph::new(lines), area);
+    canvas.add_region(area, Focus::Main);
 }
 
-pub fn about(row: &StatusRow) -> Span<'static> {
-    let kind = match row.kind {
+fn kind_and_folder(status: &StatusRow) -> String {
+    let kind = match status.kind {
         SessionKind::Terminal => "terminal",
         SessionKind::Headless => "headless",
         SessionKind::Command => "command",
         SessionKind::Script => "script",
     };
-    let folder = row
-        .dir
-        .as_deref()
-        .map(|dir| format!(" · {}", style::folder(dir)));
-    span(format!("  {kind}{}", folder.unwrap_or_default()), DIM)
+    match &status.dir {
+        Some(dir) => format!("{kind} · {}", format::folder(dir)),
+        None => kind.into(),
+    }
 }
 
-pub fn draw(brush: Brush<'_>, place: &Destination, row: &StatusRow, height: usize) -> Lines {
-    let spent = Some(style::spending(&row.spent)).filter(|it| !it.is_empty());
-    let command = place
-        .session()
-        .and_then(|name| brush.snapshot.session(name))
-        .filter(|_| row.kind == SessionKind::Command);
-    let facts = [
-        row.condition.on.clone(),
-        command.map(|it| format!("it runs: {}", it.via)),
-        (row.queued > 0).then(|| format!("{} queued", row.queued)),
-        spent.map(|spent| format!("{spent} today")),
-    ];
-    let facts = Vec::from_iter(facts.into_iter().flatten()).join(" · ");
-    let mut lines = if facts.is_empty() {
-        Vec::new()
-    } else {
-        brush.text("", &facts, PLAIN)
+fn render(cx: RenderContext<'_>, member: &Destination, status: &StatusRow, height: usize) -> Lines {
+    let mut lines = Vec::new();
+    let facts = facts(cx.snapshot, member, status);
+    if !facts.is_empty() {
+        lines.extend(cx.wrap("", &facts, PLAIN));
+    }
+
+    let Some(screen) = &cx.snapshot.screen else {
+        return lines;
     };
-    match brush
-        .snapshot
-        .screen
-        .as_ref()
-        .filter(|(name, _)| place.session() == Some(name))
-    {
-        Some((_, Ok(rows))) => {
-            lines.push(brush.rule(span("its screen", DIM), DIM));
-            // A prompt or a dialog is at the bottom, so the top gives way.
-            let hidden = rows
-                .len()
-                .saturating_sub(height.saturating_sub(lines.len()));
-            lines.extend(
-                rows[hidden..]
-                    .iter()
-                    .map(|row| clip(vec![span(row.trim_end(), PLAIN)], brush.width)),
-            );
+    if member.session() != Some(&screen.session) {
+        return lines;
+    }
+    match &screen.rows {
+        Ok(rows) => {
+            lines.push(cx.rule(span("its screen", DIM), DIM));
+            // A prompt or a dialog is at the bottom of the screen, so the top gives way.
+            let room = height.saturating_sub(lines.len());
+            let first_shown = rows.len().saturating_sub(room);
+            for row in &rows[first_shown..] {
+                lines.push(cx.clip(vec![span(row.trim_end(), PLAIN)]));
+            }
         }
-        Some((_, Err(error))) if row.condition.on.as_ref() != Some(&error.message) => {
-            lines.extend(brush.text("", &error.one_line(), BAD));
+        Err(error) => {
+            let is_among_facts = status.condition.on.as_ref() == Some(&error.message);
+            if !is_among_facts {
+                lines.extend(cx.wrap("", &error.one_line(), BAD));
+            }
         }
-        _ => {}
     }
     lines
+}
+
+fn facts(snapshot: &ChatSnapshot, member: &Destination, status: &StatusRow) -> String {
+    let mut facts = Vec::new();
+    facts.extend(status.condition.on.clone());
+    if status.kind == SessionKind::Command
+        && let Some(name) = member.session()
+        && let Some(session) = snapshot.session(name)
+    {
+        facts.push(format!("it runs: {}", session.via));
+    }
+    if status.queued > 0 {
+        facts.push(format!("{} queued", status.queued));
+    }
+    let spent = format::spending(&status.spent);
+    if !spent.is_empty() {
+        facts.push(format!("{spent} today"));
+    }
+    facts.join(" · ")
 }

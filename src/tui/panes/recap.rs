@@ -1,5 +1,7 @@
 //! "While you were away": what waits, what has failed, what has landed, and what it has cost.
 
+use ratatui::layout::Constraint::{Fill, Length};
+use ratatui::layout::{Layout, Rect};
 use ratatui::text::{Line, Span};
 
 use crate::ops::{FailedAttempt, Recap};
@@ -7,16 +9,21 @@ use crate::protocol::agent::spending::Spent;
 use crate::protocol::inbox::InboxItem;
 use crate::protocol::team::task::TaskView;
 use crate::protocol::{SessionName, text};
-use crate::tui::scroll::Picker;
-use crate::tui::style::{self, BAD, BOLD, Brush, DIM, GOOD, Lines, PLAIN, WARN, clip, span};
+use crate::tui::canvas::Canvas;
+use crate::tui::focus::Focus;
+use crate::tui::format;
+use crate::tui::lines::{Lines, span};
+use crate::tui::picker::Picker;
+use crate::tui::render::RenderContext;
+use crate::tui::style::{BAD, BOLD, DIM, GOOD, PLAIN, WARN};
 
 const MAX_QUOTED_CHARS: usize = 300;
 
-/// So many rows of a section are shown at first, so that a long one hides no other.
-const FIRST_ROWS: usize = 4;
+/// A long section is folded to this many rows, so that it hides no other.
+const FOLDED_ROWS: usize = 4;
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Section {
+pub enum RecapSection {
     Waiting,
     Failed,
     Landed,
@@ -27,22 +34,21 @@ pub enum Section {
 #[derive(Clone, PartialEq)]
 pub enum RecapRow {
     Waiting(InboxItem),
-
-    Mishap(FailedAttempt),
+    Failed(FailedAttempt),
     Done(TaskView),
-    Spender(SessionName, Spent),
-    /// It stands for so many rows that are folded away.
-    More(Section, usize),
+    Cost(SessionName, Spent),
+    /// Stands for this many rows that are folded away.
+    More(RecapSection, usize),
 }
 
 impl RecapRow {
-    fn section(&self) -> Section {
+    fn section(&self) -> RecapSection {
         match self {
-            Self::Waiting(_) => Section::Waiting,
-            Self::Mishap(_) => Section::Failed,
-            Self::Done(task) if task.commit.is_some() => Section::Landed,
-            Self::Done(_) => Section::Done,
-            Self::Spender(..) => Section::Cost,
+            Self::Waiting(_) => RecapSection::Waiting,
+            Self::Failed(_) => RecapSection::Failed,
+            Self::Done(task) if task.commit.is_some() => RecapSection::Landed,
+            Self::Done(_) => RecapSection::Done,
+            Self::Cost(..) => RecapSection::Cost,
             Self::More(section, _) => *section,
         }
     }
@@ -50,58 +56,86 @@ impl RecapRow {
 
 #[derive(Default)]
 pub struct RecapPane {
-    /// `None` until it has been looked up.
-    pub recap: Option<Recap>,
     pub list: Picker<RecapRow>,
-    unfolded: Vec<Section>,
+    recap: Option<Recap>,
+    unfolded: Vec<RecapSection>,
 }
 
 impl RecapPane {
-    pub fn adopt(&mut self, recap: Recap) {
-        let Recap {
-            done,
-            mishaps,
-            waiting,
-            spent,
-            ..
-        } = recap.clone();
-        let (landed, others): (Vec<_>, Vec<_>) =
-            done.into_iter().partition(|it| it.commit.is_some());
-        let rows = waiting
-            .into_iter()
-            .map(RecapRow::Waiting)
-            .chain(mishaps.into_iter().map(RecapRow::Mishap))
-            .chain(landed.into_iter().chain(others).map(RecapRow::Done))
-            .chain(
-                spent
-                    .into_iter()
-                    .map(|(name, spent)| RecapRow::Spender(name, spent)),
-            );
-        let mut shown = Vec::new();
-        for rows in Vec::from_iter(rows).chunk_by(|a, b| a.section() == b.section()) {
-            let section = rows[0].section();
-            let is_whole = rows.len() <= FIRST_ROWS + 1 || self.unfolded.contains(&section);
-            let (first, rest) = rows.split_at(if is_whole { rows.len() } else { FIRST_ROWS });
-            shown.extend(
-                first
-                    .iter()
-                    .cloned()
-                    .chain((!is_whole).then_some(RecapRow::More(section, rest.len()))),
-            );
-        }
-        self.list.fill(shown);
-        self.recap = Some(recap);
+    pub fn is_loaded(&self) -> bool {
+        self.recap.is_some()
     }
 
-    pub fn unfold(&mut self, section: Section) {
+    pub fn set_recap(&mut self, recap: Recap) {
+        self.recap = Some(recap);
+        self.rebuild_list();
+    }
+
+    pub fn unfold(&mut self, section: RecapSection) {
         self.unfolded.push(section);
-        if let Some(recap) = self.recap.take() {
-            self.adopt(recap);
+        self.rebuild_list();
+    }
+
+    fn rebuild_list(&mut self) {
+        let Some(recap) = &self.recap else {
+            return;
+        };
+        let mut shown = Vec::new();
+        for rows in all_rows(recap).chunk_by(|a, b| a.section() == b.section()) {
+            let section = rows[0].section();
+            // Folding away one row would save no room.
+            if rows.len() <= FOLDED_ROWS + 1 || self.unfolded.contains(&section) {
+                shown.extend_from_slice(rows);
+            } else {
+                shown.extend_from_slice(&rows[..FOLDED_ROWS]);
+                shown.push(RecapRow::More(section, rows.len() - FOLDED_ROWS));
+            }
         }
+        self.list.set_items(shown);
+    }
+
+    pub fn draw(&mut self, canvas: &mut Canvas<'_, '_>, area: Rect) {
+        let since = match &self.recap {
+            Some(recap) => format!("since {}", format::time_or_date(recap.since)),
+            None => String::new(),
+        };
+        let area = canvas.draw_title(area, "While you were away", &since);
+
+        let mut summary = self.recap.as_ref().map(summary).unwrap_or_default();
+        let summary_height = if summary.is_empty() { 0 } else { 2 };
+        let [summary_area, list_area] = Layout::vertical([Length(summary_height), Fill(1)]).areas(area);
+        summary.insert(0, " ".into());
+        let summary = canvas.content_context(area).clip(summary);
+        canvas.draw_line(summary_area, summary);
+
+        let placeholder = if self.is_loaded() { "Nothing has happened, and nothing waits." } else { "Looking…" };
+        canvas.draw_grouped_list(
+            list_area,
+            Focus::Main,
+            &mut self.list,
+            placeholder,
+            |row| Some(heading(row.section())),
+            render_row,
+        );
     }
 }
 
-/// All of it in a few words. It is empty if there is nothing to tell.
+fn all_rows(recap: &Recap) -> Vec<RecapRow> {
+    let mut done = recap.done.clone();
+    // The tasks that have landed come first.
+    done.sort_by_key(|task| task.commit.is_none());
+
+    let mut rows = Vec::new();
+    rows.extend(recap.waiting.iter().cloned().map(RecapRow::Waiting));
+    rows.extend(recap.mishaps.iter().cloned().map(RecapRow::Failed));
+    rows.extend(done.into_iter().map(RecapRow::Done));
+    for (name, spent) in &recap.spent {
+        rows.push(RecapRow::Cost(name.clone(), *spent));
+    }
+    rows
+}
+
+/// Sums up a recap in a few words. The result is empty if there is nothing to tell.
 pub fn summary(recap: &Recap) -> Vec<Span<'static>> {
     let counts = [
         (recap.landed_count, "landed", GOOD),
@@ -109,80 +143,80 @@ pub fn summary(recap: &Recap) -> Vec<Span<'static>> {
         (recap.mishap_count, "failed", BAD),
         (recap.waiting.len(), "for you", WARN),
     ];
-    let counts = counts.into_iter().filter(|(count, ..)| *count > 0);
-    let cost = style::spending(&recap.spent.iter().map(|(_, spent)| *spent).sum());
-    let parts = counts.map(|(count, what, style)| span(format!("{count} {what}"), style.bold()));
-    let parts = parts.chain((!cost.is_empty()).then(|| span(cost, BOLD)));
-    parts
-        .flat_map(|part| [span(" · ", DIM), part])
-        .skip(1)
-        .collect()
+    let mut parts = Vec::new();
+    for (count, label, style) in counts {
+        if count > 0 {
+            parts.push(span(format!("{count} {label}"), style.bold()));
+        }
+    }
+    let total: Spent = recap.spent.iter().map(|(_, spent)| *spent).sum();
+    let cost = format::spending(&total);
+    if !cost.is_empty() {
+        parts.push(span(cost, BOLD));
+    }
+
+    let mut spans = Vec::new();
+    for part in parts {
+        if !spans.is_empty() {
+            spans.push(span(" · ", DIM));
+        }
+        spans.push(part);
+    }
+    spans
 }
 
-pub fn heading(row: &RecapRow) -> Option<Line<'static>> {
-    let (text, style) = match row.section() {
-        Section::Waiting => ("WAITS FOR YOU", WARN),
-        Section::Failed => ("FAILED", BAD),
-        Section::Landed => ("LANDED", GOOD),
-        Section::Done => ("DONE", GOOD),
-        Section::Cost => ("COST", DIM),
+fn heading(section: RecapSection) -> Line<'static> {
+    let (text, style) = match section {
+        RecapSection::Waiting => ("WAITS FOR YOU", WARN),
+        RecapSection::Failed => ("FAILED", BAD),
+        RecapSection::Landed => ("LANDED", GOOD),
+        RecapSection::Done => ("DONE", GOOD),
+        RecapSection::Cost => ("COST", DIM),
     };
-    Some(span(text, style.bold()).into())
+    span(text, style.bold()).into()
 }
 
-pub fn draw(brush: Brush<'_>, row: &RecapRow) -> Lines {
-    let name = |task: &TaskView| {
-        vec![
-            span(format!("{}/{}  ", task.channel, task.id), BOLD),
-            span(&task.title, PLAIN),
-        ]
-    };
+fn render_row(cx: RenderContext<'_>, row: &RecapRow) -> Lines {
     match row {
-        RecapRow::Waiting(item) => {
-            let place = item
-                .channel
-                .as_ref()
-                .map(|name| format!("#{name}  "))
-                .unwrap_or_default();
-            let mut lines = Brush {
-                width: brush.width.saturating_sub(2),
-                ..brush
+        RecapRow::Waiting(item) => render_waiting(cx, item),
+        RecapRow::Failed(attempt) => {
+            let age = span(format::age(attempt.at), DIM);
+            let reason = text::excerpt(&attempt.why, MAX_QUOTED_CHARS);
+            vec![
+                cx.justify(task_label(&attempt.task), age),
+                cx.clip(vec![span(format!("  {reason}"), DIM)]),
+            ]
+        }
+        RecapRow::Done(task) => {
+            let mut label = task_label(task);
+            if let Some(holder) = &task.holder {
+                label.push(span(format!("  @{holder}"), DIM));
             }
-            .text("", &format!("{place}{}", item.what()), PLAIN);
-            let rest = lines
-                .split_off(lines.len().min(1))
-                .into_iter()
-                .flat_map(|line| line.spans);
-            let rest = Vec::from_iter([Span::raw("  ")].into_iter().chain(rest));
-            if rest.len() > 1 {
-                lines.push(clip(rest, brush.width));
-            }
-            lines
+            vec![cx.justify(label, span(format::age(task.since), DIM))]
+        }
+        RecapRow::Cost(name, spent) => {
+            let amount = span(format!("{:>9}  ", format::spending(spent)), BOLD);
+            vec![cx.clip(vec![amount, span(name, PLAIN)])]
         }
         RecapRow::More(_, count) => vec![span(format!("… and {count} more"), DIM).into()],
-        RecapRow::Mishap(FailedAttempt { task, at, why }) => vec![
-            brush.spread(name(task), span(style::age(*at), DIM)),
-            clip(
-                vec![span(
-                    format!("  {}", text::excerpt(why, MAX_QUOTED_CHARS)),
-                    DIM,
-                )],
-                brush.width,
-            ),
-        ],
-        RecapRow::Done(task) => {
-            let by = task.holder.iter().map(|it| span(format!("  @{it}"), DIM));
-            vec![brush.spread(
-                name(task).into_iter().chain(by).collect(),
-                span(style::age(task.since), DIM),
-            )]
-        }
-        RecapRow::Spender(name, spent) => vec![clip(
-            vec![
-                span(format!("{:>9}  ", style::spending(spent)), BOLD),
-                span(name, PLAIN),
-            ],
-            brush.width,
-        )],
     }
+}
+
+fn task_label(task: &TaskView) -> Vec<Span<'static>> {
+    vec![span(format!("{}/{}  ", task.channel, task.id), BOLD), span(&task.title, PLAIN)]
+}
+
+/// Renders an item on at most two lines. The second is indented, and cut if it is too long.
+fn render_waiting(cx: RenderContext<'_>, item: &InboxItem) -> Lines {
+    let text = match &item.channel {
+        Some(name) => format!("#{name}  {}", item.what()),
+        None => item.what().to_owned(),
+    };
+    let mut lines = cx.narrowed_by(2).wrap("", &text, PLAIN);
+    if lines.len() > 1 {
+        let mut second = vec![Span::raw("  ")];
+        second.extend(lines.drain(1..).flat_map(|line| line.spans));
+        lines.push(cx.clip(second));
+    }
+    lines
 }

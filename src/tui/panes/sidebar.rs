@@ -1,60 +1,38 @@
-use ratatui::text::{Line, Span};
+//! The list of destinations on the left, and the field that narrows it.
 
-use super::member;
+use std::path::Path;
+
+use ratatui::layout::Constraint::{Fill, Length};
+use ratatui::layout::{Layout, Rect};
+use ratatui::text::{Line, Span};
+use ratatui::widgets::Borders;
+
 use crate::ops::{ChannelOverview, StatusRow};
 use crate::protocol::session::presence::MemberState;
-use crate::protocol::text;
-use crate::tui::composer::Field;
+use crate::protocol::{ChannelName, Message, text};
+use crate::tui::canvas::Canvas;
 use crate::tui::destination::Destination;
-use crate::tui::scroll::{Picker, Window};
+use crate::tui::field::Field;
+use crate::tui::focus::Focus;
+use crate::tui::format;
+use crate::tui::lines::{Lines, span};
+use crate::tui::picker::Picker;
+use crate::tui::render::RenderContext;
 use crate::tui::snapshot::ChatSnapshot;
-use crate::tui::style::{self, ACCENT, BOLD, Brush, DIM, GOOD, Lines, PLAIN, WARN, clip, span};
+use crate::tui::style::{self, ACCENT, BOLD, DIM, GOOD, PLAIN, WARN};
+
+const LOGO_WIDTH: u16 = 7;
+
+/// A project with a longer path is shown by its last folder.
+const MAX_PROJECT_CHARS: usize = 14;
+
+/// Only this much of a channel's last message is looked at for its preview.
+const PREVIEW_SOURCE_BYTES: usize = 400;
+const MAX_PREVIEW_CHARS: usize = 60;
 
 pub struct Sidebar {
     pub filter: Field,
     pub list: Picker<Destination>,
-}
-
-/// Each place, with the words that find it. An empty one is listed only while it is open.
-fn places(snapshot: &ChatSnapshot, open: Option<&Destination>) -> Vec<(String, Destination)> {
-    let is_listed = |place: &Destination, has_any: bool| has_any || open == Some(place);
-    let mut all = vec![
-        ("recap while you were away".into(), Destination::Recap),
-        ("inbox".into(), Destination::Inbox),
-        ("search".into(), Destination::Search),
-    ];
-    if is_listed(&Destination::Stars, !snapshot.stars.is_empty()) {
-        all.push(("stars".into(), Destination::Stars));
-    }
-    all.push(("engine".into(), Destination::Engine));
-    for (name, ChannelOverview { channel, tasks, .. }) in &snapshot.channels {
-        all.push((
-            format!("{name} {}", channel.title),
-            Destination::Channel(name.clone()),
-        ));
-        let board = Destination::Board(name.clone());
-        if is_listed(&board, tasks.events > 0) {
-            all.push((format!("{name} board {}", channel.title), board));
-        }
-    }
-    for (place, row) in &snapshot.roll {
-        let title = title_of(snapshot, place);
-        all.push((format!("{}{title}", row.name), place.clone()));
-    }
-    all.extend(
-        snapshot
-            .views
-            .iter()
-            .map(|view| (view.name.to_string(), Destination::View(view.name.clone()))),
-    );
-    all
-}
-
-fn title_of(snapshot: &ChatSnapshot, place: &Destination) -> Span<'static> {
-    let agent = place.session().and_then(|name| snapshot.agent(name));
-    agent
-        .map(|it| style::title(&it.named.agent.title))
-        .unwrap_or_default()
 }
 
 impl Sidebar {
@@ -65,210 +43,261 @@ impl Sidebar {
         }
     }
 
-    pub fn fill(&mut self, snapshot: &ChatSnapshot, open: Option<&Destination>) {
-        let wanted = self
-            .filter
-            .text()
-            .trim_start_matches(['#', '@'])
-            .to_lowercase();
-        let mut found = places(snapshot, open);
-        found.retain(|(words, _)| words.to_lowercase().contains(&wanted));
-        // A name that starts with what is typed is the likeliest one to be meant.
-        let best = found
-            .iter()
-            .position(|(words, _)| words.to_lowercase().starts_with(&wanted));
-        let is_new = self.list.keys.is_empty();
-        let before = self.list.at;
-        self.list
-            .fill(found.into_iter().map(|(_, place)| place).collect());
-        let at = best.filter(|_| is_new).unwrap_or(self.list.at);
-        if at != before {
-            self.list.choose(at);
+    /// Lists the destinations that match the filter. `open` is the one in the main pane.
+    pub fn sync(&mut self, snapshot: &ChatSnapshot, open: Option<&Destination>) {
+        let wanted = self.filter.text().trim_start_matches(['#', '@']).to_lowercase();
+        let mut matches = Vec::new();
+        // A name that starts with the typed text is the likeliest one to be meant.
+        let mut best_match = None;
+        for (keywords, destination) in destinations(snapshot, open) {
+            let keywords = keywords.to_lowercase();
+            if best_match.is_none() && keywords.starts_with(&wanted) {
+                best_match = Some(matches.len());
+            }
+            if keywords.contains(&wanted) {
+                matches.push(destination);
+            }
+        }
+
+        let was_empty = self.list.items.is_empty();
+        let old_index = self.list.index;
+        self.list.set_items(matches);
+        let index = match best_match {
+            Some(best) if was_empty => best,
+            _ => self.list.index,
+        };
+        if index != old_index {
+            self.list.select(index);
         }
     }
 
-    pub fn point_at(&mut self, place: &Destination) {
-        if let Some(at) = self
-            .list
-            .keys
-            .iter()
-            .position(|key| key == place)
-            .filter(|at| *at != self.list.at)
+    /// Leaves the view alone if the destination is already selected.
+    pub fn select(&mut self, destination: &Destination) {
+        if let Some(index) = self.list.position(destination)
+            && index != self.list.index
         {
-            self.list.choose(at);
+            self.list.select(index);
         }
     }
 
-    pub fn window(&mut self, brush: Brush<'_>, height: usize) -> Window {
-        let heading = |place: &_| heading(brush, place);
-        let is_finding = !self.filter.is_empty();
-        self.list.grouped(height, heading, |place| {
-            entry(brush, place, is_finding).unwrap_or_else(|| vec![Line::default()])
-        })
+    pub fn draw(&mut self, canvas: &mut Canvas<'_, '_>, area: Rect) {
+        let inner = canvas.draw_border(area, Borders::RIGHT);
+        let [top, rest] = Layout::vertical([Length(1), Fill(1)]).areas(inner);
+        self.draw_filter(canvas, top);
+
+        let list_area = canvas.draw_border(rest, Borders::TOP);
+        let cx = canvas.content_context(list_area);
+        let lines = self.list.visible_lines_with_headings(
+            list_area.height.into(),
+            |destination| heading(cx, destination),
+            |destination| render_entry(cx, destination, &self.filter).unwrap_or_else(|| vec![Line::default()]),
+        );
+        canvas.draw_with_selection(list_area, Focus::Sidebar, lines, Some(self.list.index));
+
+        if self.list.scroll.has_more_below(self.list.items.len()) {
+            let corner = Rect::new(area.right() - 1, area.bottom() - 1, 1, 1);
+            canvas.frame.render_widget(span("↓", BOLD.not_dim()), corner);
+        }
+    }
+
+    fn draw_filter(&self, canvas: &mut Canvas<'_, '_>, area: Rect) {
+        let [logo_area, field_area] = Layout::horizontal([Length(LOGO_WIDTH), Fill(1)]).areas(area);
+        canvas.frame.render_widget(span(" desk", ACCENT.bold()), logo_area);
+        if canvas.has_focus(Focus::Filter) {
+            self.filter.draw_with_cursor(canvas.frame, field_area);
+        } else {
+            self.filter.draw(canvas.frame, field_area);
+        }
+        canvas.add_region(area, Focus::Filter);
     }
 }
 
-fn heading(brush: Brush<'_>, place: &Destination) -> Option<Line<'static>> {
-    let text = match place {
+/// Returns each destination with the words that find it. The stars and the boards are left out
+/// while they are empty, unless they are open.
+fn destinations(snapshot: &ChatSnapshot, open: Option<&Destination>) -> Vec<(String, Destination)> {
+    let mut all = vec![
+        ("recap while you were away".into(), Destination::Recap),
+        ("inbox".into(), Destination::Inbox),
+        ("search".into(), Destination::Search),
+    ];
+    if !snapshot.stars.is_empty() || open == Some(&Destination::Stars) {
+        all.push(("stars".into(), Destination::Stars));
+    }
+    all.push(("engine".into(), Destination::Engine));
+
+    for (name, overview) in &snapshot.channels {
+        let title = &overview.channel.title;
+        all.push((format!("{name} {title}"), Destination::Channel(name.clone())));
+        let board = Destination::Board(name.clone());
+        if overview.tasks.events > 0 || open == Some(&board) {
+            all.push((format!("{name} board {title}"), board));
+        }
+    }
+    for (member, status) in &snapshot.statuses {
+        let title = agent_title(snapshot, member);
+        all.push((format!("{}{title}", status.name), member.clone()));
+    }
+    for view in &snapshot.views {
+        all.push((view.name.to_string(), Destination::View(view.name.clone())));
+    }
+    all
+}
+
+fn agent_title(snapshot: &ChatSnapshot, member: &Destination) -> Span<'static> {
+    match snapshot.agent_at(member) {
+        Some(agent) => format::title_suffix(&agent.named.agent.title),
+        None => Span::default(),
+    }
+}
+
+fn heading(cx: RenderContext<'_>, destination: &Destination) -> Option<Line<'static>> {
+    let text = match destination {
         Destination::Channel(_) | Destination::Board(_) => "CHANNELS".into(),
         Destination::View(_) => "VIEWS".into(),
         Destination::Script(_) => "SCRIPTS".into(),
         Destination::Agent(_) | Destination::Session(_) => {
-            let dir = brush.snapshot.row(place)?.project.as_deref();
-            let whole = dir.map(style::folder).unwrap_or_default();
-            let last = dir
-                .and_then(|dir| dir.file_name())
-                .filter(|_| whole.chars().count() > 14);
-            format!(
-                "AGENTS {}",
-                last.map_or(whole, |last| format!("…/{}", last.display()))
-            )
+            let project = cx.snapshot.status(destination)?.project.as_deref();
+            format!("AGENTS {}", project.map(project_label).unwrap_or_default())
         }
         _ => return None,
     };
-    Some(clip(vec![span(text, DIM)], brush.width))
+    Some(cx.clip(vec![span(text, DIM)]))
 }
 
-/// One line, and another if it is at something.
-fn member(brush: Brush<'_>, place: &Destination, row: &StatusRow) -> Lines {
-    let name = vec![brush.portrait(place, row), title_of(brush.snapshot, place)];
-    let spent = style::spending(&row.spent);
-    let state = row.condition.state;
-    if matches!(
-        state,
-        MemberState::Idle | MemberState::Offline | MemberState::Paused
-    ) {
-        let right = span(
-            format!("{state} {spent}").trim_end(),
-            style::of_doing(state),
-        );
-        if Line::from(name.clone()).width() + right.width() < brush.width {
-            return vec![brush.spread(name, right)];
-        }
+fn project_label(dir: &Path) -> String {
+    let path = format::folder(dir);
+    match dir.file_name() {
+        Some(last) if path.chars().count() > MAX_PROJECT_CHARS => format!("…/{}", last.display()),
+        _ => path,
     }
-    vec![
-        brush.spread(name, span(spent, DIM)),
-        clip(vec!["   ".into(), member::doing(row)], brush.width),
-    ]
 }
 
-fn entry(brush: Brush<'_>, place: &Destination, is_finding: bool) -> Option<Lines> {
-    let snapshot = brush.snapshot;
-    let tool = |name: &str, note| Some(vec![brush.spread(vec![span(name, PLAIN)], note)]);
-    match place {
-        Destination::Recap => {
-            let spent = style::spending(&snapshot.spent_today());
-            tool(
-                "Recap",
-                span(
-                    if spent.is_empty() {
-                        spent
-                    } else {
-                        format!("{spent} today")
-                    },
-                    DIM,
-                ),
-            )
-        }
-        Destination::Inbox if !snapshot.permits.is_empty() => tool(
-            "Inbox",
-            span(format!("{} to allow", snapshot.permits.len()), WARN.bold()),
-        ),
-        Destination::Inbox => tool("Inbox", Span::default()),
-        Destination::Search => tool("Search", Span::default()),
-        Destination::Stars => tool("Stars", span(snapshot.stars.len(), DIM)),
-        Destination::Engine => tool(
-            "Engine",
-            span(
-                if snapshot.is_served == Some(false) {
-                    "down"
-                } else {
-                    ""
-                },
-                WARN,
-            ),
-        ),
-        Destination::View(name) => tool(name.as_str(), Span::default()),
-        Destination::Channel(name) => snapshot
-            .channels
-            .get(name)
-            .map(|overview| channel(brush, overview)),
-        Destination::Board(name) => {
-            let first = snapshot.channels.get(name)?.tasks.counts.first();
-            let count = first
-                .map(|(state, count)| span(format!("{count} {state}"), style::of_task(*state)));
-            tool(
-                &if is_finding {
-                    format!("#{name} board")
-                } else {
-                    "  Board".into()
-                },
-                count.unwrap_or_default(),
-            )
-        }
+/// Returns `None` if the snapshot no longer has the destination.
+fn render_entry(cx: RenderContext<'_>, destination: &Destination, filter: &Field) -> Option<Lines> {
+    let snapshot = cx.snapshot;
+    let (label, note) = match destination {
+        Destination::Channel(name) => return Some(render_channel(cx, snapshot.channels.get(name)?)),
         Destination::Agent(_) | Destination::Session(_) | Destination::Script(_) => {
-            snapshot.row(place).map(|row| member(brush, place, row))
+            return Some(render_member(cx, destination, snapshot.status(destination)?));
         }
+        Destination::Board(name) => (board_label(name, filter), board_note(snapshot.channels.get(name)?)),
+        Destination::View(name) => (name.as_str().into(), Span::default()),
+        Destination::Recap => ("Recap".into(), recap_note(snapshot)),
+        Destination::Inbox => ("Inbox".into(), inbox_note(snapshot)),
+        Destination::Search => ("Search".into(), Span::default()),
+        Destination::Stars => ("Stars".into(), span(snapshot.stars.len(), DIM)),
+        Destination::Engine => ("Engine".into(), engine_note(snapshot)),
+    };
+    Some(vec![cx.justify(vec![span(label, PLAIN)], note)])
+}
+
+/// A board is listed below its channel, unless a filter may have hidden that.
+fn board_label(channel: &ChannelName, filter: &Field) -> String {
+    if filter.is_empty() { "  Board".into() } else { format!("#{channel} board") }
+}
+
+fn board_note(overview: &ChannelOverview) -> Span<'static> {
+    match overview.tasks.counts.first() {
+        Some(&(state, count)) => span(format!("{count} {state}"), style::of_task(state)),
+        None => Span::default(),
     }
 }
 
-fn channel(
-    brush: Brush<'_>,
-    ChannelOverview {
-        channel,
-        last,
-        unread,
-        calls,
-        is_from_ta,
-        ..
-    }: &ChannelOverview,
-) -> Lines {
-    let mut title = vec![span(
-        format!("#{}", channel.name),
-        if unread.is_empty() { PLAIN } else { BOLD },
-    )];
-    title.push(style::title(&channel.title));
-    title.extend(
-        channel
-            .lead()
-            .filter(|_| channel.title.is_empty())
-            .into_iter()
-            .flat_map(|lead| {
-                [
-                    " ".into(),
-                    brush
-                        .name(&channel.name, lead.handle.as_str())
-                        .patch_style(PLAIN.not_bold()),
-                ]
-            }),
-    );
-    let mark = match unread.is_empty() {
-        _ if *is_from_ta => span("new", GOOD.bold()),
-        false if *calls => span("@", WARN.bold()),
-        false => span("●", ACCENT),
-        true => Span::default(),
-    };
-    let last = last.as_ref().map(|message| {
-        let text = text::excerpt(&message.body[..message.body.floor_char_boundary(400)], 60);
-        span(
-            if message.author.is_desk() {
-                text
-            } else {
-                format!("{}: {text}", message.author)
-            },
-            DIM,
-        )
-    });
-    let below = brush
-        .snapshot
-        .activity(&channel.name)
-        .map(|text| span(text, GOOD))
-        .or(last);
+fn recap_note(snapshot: &ChatSnapshot) -> Span<'static> {
+    let spent = format::spending(&snapshot.spent_today());
+    if spent.is_empty() {
+        return Span::default();
+    }
+    span(format!("{spent} today"), DIM)
+}
+
+fn inbox_note(snapshot: &ChatSnapshot) -> Span<'static> {
+    match snapshot.permits.len() {
+        0 => Span::default(),
+        count => span(format!("{count} to allow"), WARN.bold()),
+    }
+}
+
+fn engine_note(snapshot: &ChatSnapshot) -> Span<'static> {
+    match snapshot.is_server_running {
+        Some(false) => span("down", WARN),
+        _ => Span::default(),
+    }
+}
+
+/// A member that is at rest takes one line, if that fits. Any other takes two.
+fn render_member(cx: RenderContext<'_>, member: &Destination, status: &StatusRow) -> Lines {
+    let name = vec![cx.animated_name(member, status), agent_title(cx.snapshot, member)];
+    let spent = format::spending(&status.spent);
+    let state = status.condition.state;
+    let state_style = style::of_member(state);
+
+    if matches!(state, MemberState::Idle | MemberState::Offline | MemberState::Paused) {
+        let right = span(format!("{state} {spent}").trim_end(), state_style);
+        let name_width: usize = name.iter().map(Span::width).sum();
+        if name_width + right.width() < cx.width {
+            return vec![cx.justify(name, right)];
+        }
+    }
     vec![
-        brush.spread(title, mark),
-        clip(
-            vec!["  ".into(), below.unwrap_or(span("no messages", DIM))],
-            brush.width,
-        ),
+        cx.justify(name, span(spent, DIM)),
+        cx.clip(vec!["   ".into(), span(describe_activity(status), state_style)]),
     ]
+}
+
+/// Gives a member's state, and then its task, its channel or whatever else it is busy with.
+fn describe_activity(status: &StatusRow) -> String {
+    let condition = &status.condition;
+    let state = condition.state;
+    if let Some(detail) = &condition.on
+        && (status.task.is_some() || condition.channel.is_none())
+    {
+        format!("{state} · {detail}")
+    } else if let Some(channel) = &condition.channel {
+        format!("{state} in #{channel}")
+    } else {
+        state.to_string()
+    }
+}
+
+fn render_channel(cx: RenderContext<'_>, overview: &ChannelOverview) -> Lines {
+    let channel = &overview.channel;
+    let name_style = if overview.unread.is_empty() { PLAIN } else { BOLD };
+    let mut title = vec![span(format!("#{}", channel.name), name_style), format::title_suffix(&channel.title)];
+    if channel.title.is_empty()
+        && let Some(lead) = channel.lead()
+    {
+        let lead = cx.member_name(&channel.name, lead.handle.as_str());
+        title.extend([" ".into(), lead.patch_style(PLAIN.not_bold())]);
+    }
+
+    let detail = if let Some(activity) = cx.snapshot.activity(&channel.name) {
+        span(activity, GOOD)
+    } else if let Some(message) = &overview.last {
+        span(preview(message), DIM)
+    } else {
+        span("no messages", DIM)
+    };
+    vec![cx.justify(title, unread_mark(overview)), cx.clip(vec!["  ".into(), detail])]
+}
+
+fn unread_mark(overview: &ChannelOverview) -> Span<'static> {
+    if overview.is_from_ta {
+        span("new", GOOD.bold())
+    } else if overview.unread.is_empty() {
+        Span::default()
+    } else if overview.calls {
+        span("@", WARN.bold())
+    } else {
+        span("●", ACCENT)
+    }
+}
+
+fn preview(message: &Message) -> String {
+    let start = &message.body[..message.body.floor_char_boundary(PREVIEW_SOURCE_BYTES)];
+    let excerpt = text::excerpt(start, MAX_PREVIEW_CHARS);
+    if message.author.is_desk() {
+        return excerpt;
+    }
+    format!("{}: {excerpt}", message.author)
 }

@@ -1,0 +1,38 @@
+//! The messages that other threads send to the main thread.
+
+use ratatui::crossterm::event::Event;
+
+use super::composer::UnsentText;
+use super::dialog::WorkOutcome;
+use super::panes::task_page::TaskPage;
+use super::snapshot::ChatSnapshot;
+use crate::ops::{Change, Recap};
+use crate::protocol::Entry;
+use crate::protocol::inbox::InboxItem;
+use crate::{Error, Result};
+
+pub enum Update {
+    Input(Event),
+    /// A channel's files have changed.
+    ChannelChanged(Change),
+    /// A file in the home's state folder has changed.
+    StateChanged,
+    Snapshot(Box<ChatSnapshot>),
+    Inbox(Vec<InboxItem>),
+    SearchResults {
+        query: String,
+        hits: Result<Vec<Entry>>,
+    },
+    Task(Box<TaskPage>),
+    Recap(Box<Recap>),
+    /// Work that had a thread of its own has ended.
+    FetchEnded(Result<WorkOutcome>),
+    /// The oldest job in the queue has ended.
+    JobEnded(Result<WorkOutcome>),
+    /// A turn has ended. Its prompt is included if the agent never received it.
+    TurnEnded(Option<UnsentText>),
+    Suspend,
+    Resumed,
+    Problem(Error),
+    Stop,
+}
