@@ -50,7 +50,10 @@ pub(super) fn file_url(target: &str, channel_dir: &Path) -> Option<Url> {
 }
 
 fn split_off_line(target: &str) -> (&str, Option<&str>) {
-    let Some(found) = LINE_SUFFIX.as_ref().and_then(|regex| regex.captures(target)) else {
+    let Some(found) = LINE_SUFFIX
+        .as_ref()
+        .and_then(|regex| regex.captures(target))
+    else {
         return (target, None);
     };
     let (suffix, [line]) = found.extract();

@@ -51,8 +51,15 @@ impl Row {
         let text = text.replace("\r\n", "\n");
         let mut rows = Vec::new();
         for line in inert(&text).split('\n') {
-            let piece = Piece { style: Style::new(), text: line.into(), link: None };
-            rows.push(Self { pieces: vec![piece], ..Self::default() });
+            let piece = Piece {
+                style: Style::new(),
+                text: line.into(),
+                link: None,
+            };
+            rows.push(Self {
+                pieces: vec![piece],
+                ..Self::default()
+            });
         }
         rows
     }
@@ -142,7 +149,9 @@ fn is_path_char(c: char) -> bool {
 }
 
 fn web_url(target: &str) -> Option<Url> {
-    Url::parse(target).ok().filter(|url| url.scheme().starts_with("http"))
+    Url::parse(target)
+        .ok()
+        .filter(|url| url.scheme().starts_with("http"))
 }
 
 /// Mentions are not looked for in code.
@@ -208,10 +217,14 @@ impl<'a> RowWriter<'a> {
         let body = self.body;
         let source = &body[range.clone()];
         match event {
-            Event::Start(Tag::Emphasis) | Event::End(TagEnd::Emphasis) if is_literal_emphasis(body, &range) => {
+            Event::Start(Tag::Emphasis) | Event::End(TagEnd::Emphasis)
+                if is_literal_emphasis(body, &range) =>
+            {
                 self.write_prose(&source[..1]);
             }
-            Event::Start(Tag::Strong) | Event::End(TagEnd::Strong) if is_literal_emphasis(body, &range) => {
+            Event::Start(Tag::Strong) | Event::End(TagEnd::Strong)
+                if is_literal_emphasis(body, &range) =>
+            {
                 self.write_prose(&source[..2]);
             }
             Event::Start(tag) => self.start_tag(tag, source),
@@ -220,7 +233,11 @@ impl<'a> RowWriter<'a> {
             Event::Text(_) => {
                 // Text is shown as typed. In a chat, a backslash is more often part of a pattern
                 // than an escape.
-                let backslash = if body[..range.start].ends_with('\\') { "\\" } else { "" };
+                let backslash = if body[..range.start].ends_with('\\') {
+                    "\\"
+                } else {
+                    ""
+                };
                 self.write_prose(&format!("{backslash}{}", source.replace(UNHIDE, "")));
             }
             Event::Html(text) | Event::InlineHtml(text) => self.write_prose(&text),
@@ -286,7 +303,11 @@ impl<'a> RowWriter<'a> {
             TagEnd::List(_) => {
                 self.lists.pop();
                 let is_nested = !self.lists.is_empty();
-                self.request_breaks(if is_nested { LINE_BREAK } else { PARAGRAPH_BREAK });
+                self.request_breaks(if is_nested {
+                    LINE_BREAK
+                } else {
+                    PARAGRAPH_BREAK
+                });
             }
             TagEnd::Item => {
                 self.margins.pop();
@@ -387,7 +408,11 @@ impl<'a> RowWriter<'a> {
             let path = unquoted.trim_end_matches(['.', ',', ';', ':', ')', '"', '\'', '?', '!']);
             if let Some(url) = file_url(path, self.page.channel) {
                 let start = word_start + word.len() - unquoted.len();
-                tokens.push(InlineToken { range: start..start + path.len(), style, link: Some(url) });
+                tokens.push(InlineToken {
+                    range: start..start + path.len(),
+                    style,
+                    link: Some(url),
+                });
             }
             word_start += word.len() + 1;
         }
@@ -396,7 +421,11 @@ impl<'a> RowWriter<'a> {
 
     /// Adds inert text. It is underlined if it is a link, and inverted where it matches the search.
     fn push_text(&mut self, style: Style, text: &str, link: Option<&Url>) {
-        let style = if link.is_some() { style.underline() } else { style };
+        let style = if link.is_some() {
+            style.underline()
+        } else {
+            style
+        };
         let mut written = 0;
         if let Some(highlight) = self.page.highlight {
             for hit in highlight.find_iter(text).filter(|hit| !hit.is_empty()) {
@@ -414,15 +443,23 @@ impl<'a> RowWriter<'a> {
         let margin = self.margins.concat();
         if breaks > 0 || self.rows.is_empty() {
             let blank_rows = if self.rows.is_empty() { 0 } else { breaks - 1 };
-            self.rows.extend(std::iter::repeat_n(Row::default(), blank_rows));
-            self.rows.push(Row { margin: margin.clone(), ..Row::default() });
+            self.rows
+                .extend(std::iter::repeat_n(Row::default(), blank_rows));
+            self.rows.push(Row {
+                margin: margin.clone(),
+                ..Row::default()
+            });
         }
 
         if !text.is_empty()
             && let Some(row) = self.rows.last_mut()
         {
             row.hanging = margin;
-            row.pieces.push(Piece { style, text: text.into(), link: link.cloned() });
+            row.pieces.push(Piece {
+                style,
+                text: text.into(),
+                link: link.cloned(),
+            });
         }
     }
 }
@@ -440,7 +477,10 @@ mod tests {
             "[a](/a.rs#L10)",
             "/a.rs#L10-L20.",
         ] {
-            let expected = FileLink { path: "/a.rs".into(), line: Some(10) };
+            let expected = FileLink {
+                path: "/a.rs".into(),
+                line: Some(10),
+            };
             assert_eq!(linked_files(body, Path::new("/")), [expected], "{body}");
         }
     }

@@ -20,9 +20,13 @@ const PALETTE: [u8; 6] = [31, 64, 133, 68, 136, 167];
 pub fn colour_of(name: &str) -> Style {
     let mut hash = 0_usize;
     for byte in name.bytes() {
-        hash = hash.wrapping_mul(31).wrapping_add(byte.to_ascii_lowercase().into());
+        hash = hash
+            .wrapping_mul(31)
+            .wrapping_add(byte.to_ascii_lowercase().into());
     }
-    Ansi256Color(PALETTE[hash % PALETTE.len()]).on_default().bold()
+    Ansi256Color(PALETTE[hash % PALETTE.len()])
+        .on_default()
+        .bold()
 }
 
 pub fn local_time(at: jiff::Timestamp) -> String {

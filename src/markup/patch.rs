@@ -47,7 +47,8 @@ impl PatchFile {
             }
             (" ", Some(number)) => {
                 *next_number = Some(number.saturating_add(1));
-                self.lines.push((PatchLineKind::Context(number), text.into()));
+                self.lines
+                    .push((PatchLineKind::Context(number), text.into()));
             }
             ("-", Some(_)) => {
                 self.removed += 1;
@@ -74,7 +75,10 @@ pub fn parse(patch: &str) -> Vec<PatchFile> {
     // A carriage return stays part of its line, since a reviewer must see it.
     for line in patch.split_terminator('\n') {
         if let Some(paths) = line.strip_prefix("diff --git ") {
-            files.push(PatchFile { name: file_name(paths), ..PatchFile::default() });
+            files.push(PatchFile {
+                name: file_name(paths),
+                ..PatchFile::default()
+            });
             next_number = None;
         } else if let Some(file) = files.last_mut() {
             file.add_line(line, &mut next_number);
@@ -117,7 +121,10 @@ mod tests {
                      @@ -7,2 +9,2 @@ x + y\n keep\n--- old\n+++ new\r\n\
                      diff --git a/old b/设计\nrename from old\nrename to 设计\n";
         let files = parse(patch);
-        let heads: Vec<_> = files.iter().map(|file| (file.name.as_str(), file.added, file.removed)).collect();
+        let heads: Vec<_> = files
+            .iter()
+            .map(|file| (file.name.as_str(), file.added, file.removed))
+            .collect();
         assert_eq!(heads, [("b/a b.sql", 1, 1), ("设计", 0, 0)]);
         let lines = [
             (PatchLineKind::Context(9), "keep"),

@@ -40,7 +40,10 @@ impl ActivityCounts {
             task_events: channels.map(|channel| channel.tasks.events).sum(),
             spent: snapshot.spent_today(),
             last_turn_at: agents.filter_map(|agent| agent.summary.last_turn_at).max(),
-            answering: snapshot.status_rows().filter(|row| is_answering(row)).count(),
+            answering: snapshot
+                .status_rows()
+                .filter(|row| is_answering(row))
+                .count(),
         }
     }
 }

@@ -88,7 +88,12 @@ impl<'a> Canvas<'a, '_> {
     }
 
     /// Draws a heading with a rule below it, and returns the rest of the area.
-    pub fn draw_heading(&mut self, area: Rect, left: Vec<Span<'static>>, right: Span<'static>) -> Rect {
+    pub fn draw_heading(
+        &mut self,
+        area: Rect,
+        left: Vec<Span<'static>>,
+        right: Span<'static>,
+    ) -> Rect {
         let [top, rest] = Layout::vertical([Length(1), Fill(1)]).areas(area);
         let heading = self.content_context(area).justify(left, right);
         self.draw_line(top, heading);
@@ -102,7 +107,13 @@ impl<'a> Canvas<'a, '_> {
     }
 
     /// Draws a heading that names a channel, and returns the rest of the area.
-    pub fn draw_channel_heading(&mut self, area: Rect, name: &ChannelName, subtitle: &str, right: &str) -> Rect {
+    pub fn draw_channel_heading(
+        &mut self,
+        area: Rect,
+        name: &ChannelName,
+        subtitle: &str,
+        right: &str,
+    ) -> Rect {
         let mut left = vec![span(format!("#{name}"), BOLD)];
         if let Some(overview) = self.cx.snapshot.channels.get(name) {
             left.push(format::title_suffix(&overview.channel.title));
@@ -121,7 +132,11 @@ impl<'a> Canvas<'a, '_> {
     ) {
         self.add_region(area, part);
         for (row, (index, line)) in area.rows().zip(lines) {
-            let item = if line.style == DECORATION { None } else { Some(index) };
+            let item = if line.style == DECORATION {
+                None
+            } else {
+                Some(index)
+            };
             self.regions.push(Region {
                 area: row,
                 focus: part,
@@ -155,7 +170,11 @@ impl<'a> Canvas<'a, '_> {
     ) {
         let marker = self.selection_marker(part);
         self.draw_items(area, part, lines, |item| {
-            if Some(item) == selected { Some(marker.clone()) } else { None }
+            if Some(item) == selected {
+                Some(marker.clone())
+            } else {
+                None
+            }
         });
     }
 
@@ -196,7 +215,8 @@ impl<'a> Canvas<'a, '_> {
         render: impl Fn(RenderContext<'_>, &T) -> Lines,
     ) {
         let cx = self.indented_context(area);
-        let lines = list.visible_lines_with_headings(area.height.into(), heading_of, |item| render(cx, item));
+        let lines = list
+            .visible_lines_with_headings(area.height.into(), heading_of, |item| render(cx, item));
         self.draw_indented(area, part, lines, Some(list.index));
         if list.items.is_empty() {
             let placeholder = Paragraph::new(cx.wrap(" ", placeholder, DIM));
@@ -205,7 +225,13 @@ impl<'a> Canvas<'a, '_> {
     }
 
     /// Draws a text field in a box, with `note` in its top border.
-    pub fn draw_field(&mut self, area: Rect, part: Focus, field: &Field, note: Option<Span<'static>>) {
+    pub fn draw_field(
+        &mut self,
+        area: Rect,
+        part: Focus,
+        field: &Field,
+        note: Option<Span<'static>>,
+    ) {
         let has_focus = self.has_focus(part);
         let title = note.map(Line::from).unwrap_or_default();
         let block = Block::bordered()

@@ -136,7 +136,10 @@ pub enum MessageAction {
 pub enum TerminalRequest {
     Copy(String),
     /// Hands the terminal to a program until it ends. `name` is for the message if it fails.
-    Run { name: String, command: Box<std::process::Command> },
+    Run {
+        name: String,
+        command: Box<std::process::Command>,
+    },
     Suspend,
     Redraw,
 }

@@ -54,7 +54,10 @@ impl Composer {
 
         let mut members: Vec<&Member> = members.iter().collect();
         members.sort_by_key(|member| !member.is_agent());
-        let mut names: Vec<String> = members.iter().map(|member| member.handle.to_string()).collect();
+        let mut names: Vec<String> = members
+            .iter()
+            .map(|member| member.handle.to_string())
+            .collect();
         names.push("channel".into());
         names.retain(|name| name.to_ascii_lowercase().starts_with(&typed));
         if names.is_empty() {

@@ -32,7 +32,9 @@ impl Destination {
                 }
                 Some(Self::Agent(name))
             }
-            SessionKind::Terminal | SessionKind::Command => row.name.parse().ok().map(Self::Session),
+            SessionKind::Terminal | SessionKind::Command => {
+                row.name.parse().ok().map(Self::Session)
+            }
             SessionKind::Script => row.name.parse().ok().map(Self::Script),
         }
     }

@@ -119,7 +119,9 @@ impl Field {
         let cursor = self.editor.screen_cursor();
         let (top_row, _) = self.editor.scroll_offset();
         let column = (cursor.col as u16).min(area.width - 1);
-        let row = (cursor.row as u16).saturating_sub(top_row).min(area.height - 1);
+        let row = (cursor.row as u16)
+            .saturating_sub(top_row)
+            .min(area.height - 1);
         frame.set_cursor_position((area.x + column, area.y + row));
     }
 

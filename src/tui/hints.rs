@@ -38,7 +38,10 @@ fn hint_line(cx: RenderContext<'_>, app: &App) -> Line<'static> {
     let alert = span(alert(app).unwrap_or_default(), WARN.bold());
     let mut line = Line::default();
     for (key, label) in hints(app) {
-        let hint = Line::from(vec![span(format!(" {key}"), BOLD), span(format!(" {label} "), DIM)]);
+        let hint = Line::from(vec![
+            span(format!(" {key}"), BOLD),
+            span(format!(" {label} "), DIM),
+        ]);
         if line.width() + hint.width() + alert.width() >= cx.width {
             break;
         }

@@ -3,7 +3,10 @@
 use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 
 use super::command::ChatCommand::{self, Do, Open};
-use super::command::{Action, AgentAction, ChannelAction, MemberAction, MessageAction, QueueAction, SessionAction, TaskAction};
+use super::command::{
+    Action, AgentAction, ChannelAction, MemberAction, MessageAction, QueueAction, SessionAction,
+    TaskAction,
+};
 
 pub struct KeyBinding {
     /// The names of the keys, separated by spaces. A binding with none is only in the menu.
@@ -68,7 +71,11 @@ pub const ALWAYS: KeyTable = &[
     bind("⇧Tab", "previous pane", ChatCommand::CycleFocus(-1)),
     bind("Esc", "back", ChatCommand::Back),
     bind("^K", "find a channel or member", ChatCommand::Filter),
-    bind("^N", "next channel or agent", ChatCommand::SwitchConversation(1)),
+    bind(
+        "^N",
+        "next channel or agent",
+        ChatCommand::SwitchConversation(1),
+    ),
     bind("^P", "previous one", ChatCommand::SwitchConversation(-1)),
     bind("^T", "task board, and back", ChatCommand::Board),
     bind("^R", "while you were away", ChatCommand::Recap),
@@ -171,11 +178,7 @@ pub const DIFF: KeyTable = &[
     bind("[", "previous", ChatCommand::JumpToFile(-1)),
 ];
 
-pub const SESSION: KeyTable = &[bind(
-    "p",
-    "stop/resume",
-    session(SessionAction::Pause),
-)];
+pub const SESSION: KeyTable = &[bind("p", "stop/resume", session(SessionAction::Pause))];
 
 pub const TERMINAL: KeyTable = &[bind(
     "Enter",
@@ -215,11 +218,7 @@ pub const AGENT: KeyTable = &[
 
 pub const INBOX: KeyTable = &[bind("Enter", "open or answer", Open)];
 
-pub const HOLD: KeyTable = &[bind(
-    "C",
-    "continue",
-    channel(ChannelAction::Continue),
-)];
+pub const HOLD: KeyTable = &[bind("C", "continue", channel(ChannelAction::Continue))];
 
 pub const FAILURE: KeyTable = &[bind("x", "dismiss", Do(Action::Dismiss))];
 
@@ -235,7 +234,11 @@ pub const ENGINE: KeyTable = &[
 ];
 
 const fn bind(keys: &'static str, label: &'static str, command: ChatCommand) -> KeyBinding {
-    KeyBinding { keys, label, command }
+    KeyBinding {
+        keys,
+        label,
+        command,
+    }
 }
 
 const fn agent(action: AgentAction) -> ChatCommand {

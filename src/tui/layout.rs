@@ -40,7 +40,8 @@ pub fn draw(frame: &mut Frame<'_>, app: &mut App) {
     let [panes_area, hint_area] = Layout::vertical([Fill(1), Length(hint_height)]).areas(screen);
     frame.render_widget(Paragraph::new(hints), hint_area);
 
-    let [sidebar_area, main_area, side_area] = VisiblePanes::choose(app, screen.width).split(panes_area);
+    let [sidebar_area, main_area, side_area] =
+        VisiblePanes::choose(app, screen.width).split(panes_area);
     let mut canvas = Canvas {
         frame,
         cx,
@@ -99,15 +100,35 @@ impl VisiblePanes {
         let pane_count = if has_side { 2 } else { 1 };
 
         if width < WIDE_SCREEN && app.shows_code() && !has_side && !is_in_sidebar {
-            Self { sidebar: false, main: true, side: false }
+            Self {
+                sidebar: false,
+                main: true,
+                side: false,
+            }
         } else if width >= MIN_SIDEBAR_WIDTH + pane_count * MIN_PANE_WIDTH {
-            Self { sidebar: true, main: true, side: has_side }
+            Self {
+                sidebar: true,
+                main: true,
+                side: has_side,
+            }
         } else if is_in_sidebar {
-            Self { sidebar: true, main: width >= MIN_SIDEBAR_WIDTH + MIN_PANE_WIDTH, side: false }
+            Self {
+                sidebar: true,
+                main: width >= MIN_SIDEBAR_WIDTH + MIN_PANE_WIDTH,
+                side: false,
+            }
         } else if width >= 2 * MIN_PANE_WIDTH {
-            Self { sidebar: false, main: true, side: true }
+            Self {
+                sidebar: false,
+                main: true,
+                side: true,
+            }
         } else {
-            Self { sidebar: false, main: !app.focus.is_in_side_pane(), side: app.focus.is_in_side_pane() }
+            Self {
+                sidebar: false,
+                main: !app.focus.is_in_side_pane(),
+                side: app.focus.is_in_side_pane(),
+            }
         }
     }
 

@@ -68,7 +68,11 @@ pub fn wrap(rows: &[Row], indent: &str, width: usize, links: Option<&Hyperlinks>
         let mut margin = &row.margin;
         loop {
             // Deep nesting must leave room for the text.
-            let prefix: String = indent.chars().chain(margin.chars()).take(width / 2).collect();
+            let prefix: String = indent
+                .chars()
+                .chain(margin.chars())
+                .take(width / 2)
+                .collect();
             let room = width.saturating_sub(prefix.width());
             let (fitting, rest) = remaining.split_at(break_point(remaining, room));
             lines.push(join_graphemes(prefix, fitting));
@@ -92,7 +96,11 @@ fn graphemes_of<'a>(row: &'a Row, links: Option<&Hyperlinks>) -> Vec<StyledGraph
             style = links.mark(style, url);
         }
         for grapheme in piece.text.graphemes(true) {
-            let text = if grapheme == "\t" { TAB_AS_SPACES } else { grapheme };
+            let text = if grapheme == "\t" {
+                TAB_AS_SPACES
+            } else {
+                grapheme
+            };
             graphemes.push(StyledGrapheme { text, style });
         }
     }

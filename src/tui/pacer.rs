@@ -76,12 +76,16 @@ impl FramePacer {
     }
 
     fn record(&mut self, batch: &[Update]) {
-        let has_input = batch.iter().any(|update| matches!(update, Update::Input(_)));
+        let has_input = batch
+            .iter()
+            .any(|update| matches!(update, Update::Input(_)));
         if has_input {
             self.last_input = Some(Instant::now());
         }
 
-        let has_change = batch.iter().any(|update| matches!(update, Update::ChannelChanged(_)));
+        let has_change = batch
+            .iter()
+            .any(|update| matches!(update, Update::ChannelChanged(_)));
         if has_change {
             self.previous_change = self.last_change;
             self.last_change = Some(Instant::now());

@@ -48,7 +48,10 @@ impl<T> Picker<T> {
         height: usize,
         render: impl Fn(usize, &T) -> Lines,
     ) -> VisibleLines {
-        self.scroll.visible_lines(self.items.len(), height, |index| render(index, &self.items[index]))
+        self.scroll
+            .visible_lines(self.items.len(), height, |index| {
+                render(index, &self.items[index])
+            })
     }
 
     /// Like [`Self::visible_lines`], with a heading above each run of items that share one.
@@ -58,22 +61,23 @@ impl<T> Picker<T> {
         heading_of: impl Fn(&T) -> Option<Line<'static>>,
         render: impl Fn(&T) -> Lines,
     ) -> VisibleLines {
-        self.scroll.visible_lines(self.items.len(), height, |index| {
-            let item = &self.items[index];
-            let previous_heading = self.items[..index].last().and_then(&heading_of);
+        self.scroll
+            .visible_lines(self.items.len(), height, |index| {
+                let item = &self.items[index];
+                let previous_heading = self.items[..index].last().and_then(&heading_of);
 
-            let mut lines = Vec::new();
-            if let Some(heading) = heading_of(item)
-                && previous_heading.as_ref() != Some(&heading)
-            {
-                if index > 0 {
-                    lines.push(Line::default().style(DECORATION));
+                let mut lines = Vec::new();
+                if let Some(heading) = heading_of(item)
+                    && previous_heading.as_ref() != Some(&heading)
+                {
+                    if index > 0 {
+                        lines.push(Line::default().style(DECORATION));
+                    }
+                    lines.push(heading.style(DECORATION));
                 }
-                lines.push(heading.style(DECORATION));
-            }
-            lines.extend(render(item));
-            lines
-        })
+                lines.extend(render(item));
+                lines
+            })
     }
 }
 

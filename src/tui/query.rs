@@ -23,7 +23,8 @@ const FILTERS: [&str; 6] = ["from", "in", "mentions", "has", "since", "until"];
 
 /// Splits a word such as `from:alpha` into the filter's name and its value.
 fn as_filter(word: &str) -> Option<(&str, &str)> {
-    word.split_once(':').filter(|(name, _)| FILTERS.contains(name))
+    word.split_once(':')
+        .filter(|(name, _)| FILTERS.contains(name))
 }
 
 /// Whether a word of text would be read as a filter, or as an escaped one.
@@ -62,12 +63,20 @@ pub fn parse(typed: &str, me: &Handle) -> Result<Search> {
     // Outer spaces are searched for, unless they may only have set a filter apart.
     let text = words.join(" ");
     let is_all_text = text.len() == typed.len();
-    search.query = if is_all_text { text } else { text.trim().into() };
+    search.query = if is_all_text {
+        text
+    } else {
+        text.trim().into()
+    };
     Ok(search)
 }
 
 fn parse_member(name: &str, me: &Handle) -> Result<Handle> {
-    if name == "me" { Ok(me.clone()) } else { name.parse() }
+    if name == "me" {
+        Ok(me.clone())
+    } else {
+        name.parse()
+    }
 }
 
 /// Returns what the user would type to get a saved view.
@@ -99,11 +108,17 @@ pub fn to_view(typed: &str, me: &Handle) -> Result<ViewFilter> {
     let has_time_filter = search.since.is_some() || search.until.is_some();
     let mentions_other = search.mentions.as_ref().is_some_and(|member| member != me);
     if !search.channels.is_empty() || has_time_filter || mentions_other {
-        return Err(Error::refused("a view keeps only text, from:, mentions:me and has:thread"));
+        return Err(Error::refused(
+            "a view keeps only text, from:, mentions:me and has:thread",
+        ));
     }
 
     Ok(ViewFilter {
-        text: if search.query.is_empty() { None } else { Some(search.query) },
+        text: if search.query.is_empty() {
+            None
+        } else {
+            Some(search.query)
+        },
         author: search.author.as_ref().map(Into::into),
         mentions_me: search.mentions.is_some(),
         has_thread: search.has_thread,

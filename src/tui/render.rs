@@ -73,7 +73,11 @@ impl RenderContext<'_> {
 
     fn avatar(self, channel: Option<&ChannelName>, name: &str) -> Avatar {
         if let Some(channel) = channel
-            && let Some(member) = self.snapshot.members(channel).iter().find(|member| member.handle.is(name))
+            && let Some(member) = self
+                .snapshot
+                .members(channel)
+                .iter()
+                .find(|member| member.handle.is(name))
             && let Some(agent) = self.snapshot.agent_of(member)
         {
             return Avatar::of_agent(agent);

@@ -161,7 +161,11 @@ impl ChatSnapshot {
     pub fn poll_interval(&self) -> Duration {
         if self.visible.terminal.is_some() {
             VISIBLE_TERMINAL_POLL_INTERVAL
-        } else if self.sessions.iter().any(|session| session.via.is_terminal()) {
+        } else if self
+            .sessions
+            .iter()
+            .any(|session| session.via.is_terminal())
+        {
             TERMINAL_POLL_INTERVAL
         } else {
             Duration::MAX
@@ -185,7 +189,11 @@ impl ChatSnapshot {
     }
 
     fn load_statuses(&self, client: &Client) -> Result<Vec<(Destination, StatusRow)>> {
-        let channels = self.channels.values().map(|overview| overview.channel.clone()).collect();
+        let channels = self
+            .channels
+            .values()
+            .map(|overview| overview.channel.clone())
+            .collect();
 
         let mut statuses = Vec::new();
         for mut row in client.call(SurveyMembers(channels))? {
@@ -205,7 +213,11 @@ impl ChatSnapshot {
 
         // Members with no project come last.
         statuses.sort_by_cached_key(|(_, row)| {
-            (row.project.is_none(), row.project.clone(), row.name.to_lowercase())
+            (
+                row.project.is_none(),
+                row.project.clone(),
+                row.name.to_lowercase(),
+            )
         });
         Ok(statuses)
     }
@@ -215,7 +227,10 @@ impl ChatSnapshot {
     }
 
     pub fn status(&self, member: &Destination) -> Option<&StatusRow> {
-        let (_, row) = self.statuses.iter().find(|(destination, _)| destination == member)?;
+        let (_, row) = self
+            .statuses
+            .iter()
+            .find(|(destination, _)| destination == member)?;
         Some(row)
     }
 
@@ -273,7 +288,9 @@ impl ChatSnapshot {
     }
 
     pub fn queue(&self, session: &SessionName) -> Option<&QueueStatus> {
-        self.queues.iter().find(|queue| queue.session_id == *session)
+        self.queues
+            .iter()
+            .find(|queue| queue.session_id == *session)
     }
 
     pub fn members(&self, channel: &ChannelName) -> &[Member] {

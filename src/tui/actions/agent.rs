@@ -25,12 +25,19 @@ use crate::tui::style::PLAIN;
 use crate::{Error, Result};
 
 impl AgentAction {
-    pub(super) fn begin(self, named: NamedAgent, client: &Client, snapshot: &ChatSnapshot) -> Result<NextStep> {
+    pub(super) fn begin(
+        self,
+        named: NamedAgent,
+        client: &Client,
+        snapshot: &ChatSnapshot,
+    ) -> Result<NextStep> {
         Ok(match self {
             Self::Stop => stop(named.name),
             Self::Restart => confirm_restart(named.name),
             Self::Delete => confirm_delete(named.name, client)?,
-            Self::CopyFolder => NextStep::Terminal(TerminalRequest::Copy(named.dir.display().to_string())),
+            Self::CopyFolder => {
+                NextStep::Terminal(TerminalRequest::Copy(named.dir.display().to_string()))
+            }
             Self::Settings => NextStep::Show(settings::menu(named, client)?),
             Self::Compact => NextStep::Show(compact_dialog(named)),
             Self::Fork => NextStep::Show(fork_form(named.name)),
@@ -50,7 +57,11 @@ pub fn create(client: &Client, channel: Option<ChannelName>) -> NextStep {
     let mut default_provider = String::new();
     let mut installed = String::new();
     if let Ok(providers) = client.call(ListProviders) {
-        let ids: Vec<&str> = providers.offers.iter().map(|offer| offer.id.as_str()).collect();
+        let ids: Vec<&str> = providers
+            .offers
+            .iter()
+            .map(|offer| offer.id.as_str())
+            .collect();
         installed = ids.join(", ");
         if let Some(provider) = &providers.default {
             default_provider = provider.to_string();
@@ -61,7 +72,9 @@ pub fn create(client: &Client, channel: Option<ChannelName>) -> NextStep {
     let fields = [
         FormField::new("Name").placeholder("an unused one"),
         FormField::new("Role").placeholder("what it is for"),
-        FormField::new("Provider").text(&default_provider).placeholder(&installed),
+        FormField::new("Provider")
+            .text(&default_provider)
+            .placeholder(&installed),
         FormField::new("Folder").text(&current_dir),
     ];
     let form = Dialog::form("New agent", fields, move |[name, role, provider, dir]| {
@@ -86,14 +99,20 @@ fn create_and_join(create: CreateAgent, channel: Option<ChannelName>) -> NextSte
         let Some(channel) = channel else {
             return Ok(WorkOutcome::GoTo(Destination::Agent(name)));
         };
-        client.call(AddToTeam { channel, agents: vec![name] })?;
+        client.call(AddToTeam {
+            channel,
+            agents: vec![name],
+        })?;
         Ok(WorkOutcome::Nothing)
     })
 }
 
 fn stop(name: SessionName) -> NextStep {
     run_and_report(move |client| {
-        let was_busy = client.call(StopAgent { name: name.clone(), waits: true })?;
+        let was_busy = client.call(StopAgent {
+            name: name.clone(),
+            waits: true,
+        })?;
         if was_busy {
             Ok(format!("{name} has ended its turn"))
         } else {
@@ -105,7 +124,10 @@ fn stop(name: SessionName) -> NextStep {
 fn confirm_restart(name: SessionName) -> NextStep {
     let question = format!("Begin a new conversation with {name}? The old transcript stays.");
     confirm_and_run("Restart", question, move |client| {
-        client.call(RestartAgent { name: name.clone(), dir: None })?;
+        client.call(RestartAgent {
+            name: name.clone(),
+            dir: None,
+        })?;
         Ok(format!("Restarted {name}"))
     })
 }
@@ -118,15 +140,24 @@ fn confirm_delete(name: SessionName, client: &Client) -> Result<NextStep> {
     }
 
     let job = move |client: &Client| {
-        client.call(DeleteAgent { name: name.clone(), doomed: sole_channels })?;
+        client.call(DeleteAgent {
+            name: name.clone(),
+            doomed: sole_channels,
+        })?;
         Ok(format!("Deleted {name}"))
     };
-    Ok(confirm_and_run("Delete the agent", question.join("\n"), job))
+    Ok(confirm_and_run(
+        "Delete the agent",
+        question.join("\n"),
+        job,
+    ))
 }
 
 fn compact_dialog(named: NamedAgent) -> Dialog {
     let question = format!("Have {} shorten its own context?", named.name);
-    Dialog::confirm("Compact", question, move || NextStep::Ask(Box::new(named.clone()), "/compact".into()))
+    Dialog::confirm("Compact", question, move || {
+        NextStep::Ask(Box::new(named.clone()), "/compact".into())
+    })
 }
 
 fn fork_form(name: SessionName) -> Dialog {
@@ -151,27 +182,43 @@ fn fork_form(name: SessionName) -> Dialog {
 
 fn title_form(named: &NamedAgent) -> Dialog {
     let name = named.name.clone();
-    let field = FormField::new("Title").text(named.agent.title.as_str()).placeholder("in any script");
+    let field = FormField::new("Title")
+        .text(named.agent.title.as_str())
+        .placeholder("in any script");
     Dialog::form(name.to_string(), [field], move |[title]| {
-        let choices = Choices { title: Some(title.parse()?), ..Choices::default() };
+        let choices = Choices {
+            title: Some(title.parse()?),
+            ..Choices::default()
+        };
         Ok(change_agent(&name, choices))
     })
 }
 
 fn role_form(named: &NamedAgent) -> Dialog {
     let name = named.name.clone();
-    let field = FormField::new("Role").text(named.agent.role.as_str()).placeholder("what it is for");
+    let field = FormField::new("Role")
+        .text(named.agent.role.as_str())
+        .placeholder("what it is for");
     Dialog::form(name.to_string(), [field], move |[role]| {
-        let choices = Choices { role: Some(role.parse()?), ..Choices::default() };
+        let choices = Choices {
+            role: Some(role.parse()?),
+            ..Choices::default()
+        };
         Ok(change_agent(&name, choices))
     })
 }
 
 fn face_menu(name: SessionName) -> Dialog {
     let faces = (1..).map_while(|number| Face::try_from(number).ok());
-    let items = faces.map(|face| MenuItem { label: vec![format::badge(face, &name)], value: face });
+    let items = faces.map(|face| MenuItem {
+        label: vec![format::badge(face, &name)],
+        value: face,
+    });
     Dialog::pick_one("Face", items.collect(), move |face| {
-        let choices = Choices { face: Some(face), ..Choices::default() };
+        let choices = Choices {
+            face: Some(face),
+            ..Choices::default()
+        };
         Ok(change_agent(&name, choices))
     })
 }
@@ -180,7 +227,10 @@ fn join_menu(name: SessionName, snapshot: &ChatSnapshot) -> Dialog {
     let mut items = Vec::new();
     for (channel, overview) in &snapshot.channels {
         if overview.channel.member_of_session(&name).is_none() {
-            items.push(MenuItem { label: vec![span(format!("#{channel}"), PLAIN)], value: channel.clone() });
+            items.push(MenuItem {
+                label: vec![span(format!("#{channel}"), PLAIN)],
+                value: channel.clone(),
+            });
         }
     }
     Dialog::pick_one(format!("Add {name} to"), items, move |channel| {
@@ -192,7 +242,10 @@ fn rename_form(named: &NamedAgent) -> Dialog {
     let name = named.name.clone();
     let field = FormField::new("Name").text(named.name.as_str());
     Dialog::form("Rename", [field], move |[new_name]| {
-        let rename = RenameAgent { name: name.clone(), new: new_name.trim().parse()? };
+        let rename = RenameAgent {
+            name: name.clone(),
+            new: new_name.trim().parse()?,
+        };
         Ok(NextStep::run(|client| {
             let renamed = client.call(rename)?;
             Ok(WorkOutcome::GoTo(Destination::Agent(renamed.name)))
@@ -204,13 +257,20 @@ fn move_form(named: &NamedAgent) -> Dialog {
     let name = named.name.clone();
     let current = format::folder(&named.dir);
     let field = FormField::new("Folder").text(&current);
-    Dialog::form("Move, and begin a new conversation", [field], move |[dir]| {
-        let name = name.clone();
-        Ok(run_and_report(move |client| {
-            client.call(RestartAgent { name: name.clone(), dir: Some(parse_path(&dir)) })?;
-            Ok(format!("Moved {name}"))
-        }))
-    })
+    Dialog::form(
+        "Move, and begin a new conversation",
+        [field],
+        move |[dir]| {
+            let name = name.clone();
+            Ok(run_and_report(move |client| {
+                client.call(RestartAgent {
+                    name: name.clone(),
+                    dir: Some(parse_path(&dir)),
+                })?;
+                Ok(format!("Moved {name}"))
+            }))
+        },
+    )
 }
 
 fn export_form(name: SessionName) -> Dialog {
@@ -218,14 +278,21 @@ fn export_form(name: SessionName) -> Dialog {
     let field = FormField::new("File").text(&suggestion);
     Dialog::form("Export as markdown", [field], move |[file]| {
         let name = name.clone();
-        Ok(run_and_report(move |client| export(client, name, &parse_path(&file))))
+        Ok(run_and_report(move |client| {
+            export(client, name, &parse_path(&file))
+        }))
     })
 }
 
 fn export(client: &Client, name: SessionName, path: &Path) -> Result<String> {
-    let history = client.call(OpenHistory { name, conversation: None })?;
+    let history = client.call(OpenHistory {
+        name,
+        conversation: None,
+    })?;
     let write_error = |cause| Error::failed(format!("cannot write {}: {cause}", path.display()));
     let mut file = File::create_new(path).map_err(write_error)?;
-    turns::export(&history, |text| writeln!(file, "{text}").map_err(write_error))?;
+    turns::export(&history, |text| {
+        writeln!(file, "{text}").map_err(write_error)
+    })?;
     Ok(format!("Wrote {}", path.display()))
 }

@@ -64,9 +64,17 @@ fn create_with(name: ChannelName, goal: Line, agents: Vec<SessionName>) -> NextS
     NextStep::run(move |client| {
         let channel = name.clone();
         if agents.is_empty() {
-            client.call(CreateChannel { channel, goal, routing: Routing::Everyone })?;
+            client.call(CreateChannel {
+                channel,
+                goal,
+                routing: Routing::Everyone,
+            })?;
         } else {
-            client.call(CreateTeam { channel, goal, agents })?;
+            client.call(CreateTeam {
+                channel,
+                goal,
+                agents,
+            })?;
         }
         Ok(WorkOutcome::GoTo(Destination::Channel(name)))
     })
@@ -107,7 +115,10 @@ fn add_members_dialog(channel: &Channel, snapshot: &ChatSnapshot) -> Dialog {
 
 pub fn add_members(channel: ChannelName, sessions: Vec<SessionName>) -> NextStep {
     run_and_report(move |client| {
-        let added = client.call(AddToTeam { channel: channel.clone(), agents: sessions })?;
+        let added = client.call(AddToTeam {
+            channel: channel.clone(),
+            agents: sessions,
+        })?;
         let handles: Vec<Handle> = added.into_iter().map(|added| added.member.handle).collect();
         Ok(format!("Added {} to #{channel}", Handle::list(&handles)))
     })
@@ -115,8 +126,15 @@ pub fn add_members(channel: ChannelName, sessions: Vec<SessionName>) -> NextStep
 
 fn continue_held_round(name: ChannelName) -> NextStep {
     NextStep::run(move |client| {
-        let holds = client.call(ReleaseHolds { channel: name.clone(), verdict: Release::Continue })?;
-        let mut members: Vec<_> = holds.into_iter().filter(|hold| !hold.is_passed_over).map(|hold| hold.member).collect();
+        let holds = client.call(ReleaseHolds {
+            channel: name.clone(),
+            verdict: Release::Continue,
+        })?;
+        let mut members: Vec<_> = holds
+            .into_iter()
+            .filter(|hold| !hold.is_passed_over)
+            .map(|hold| hold.member)
+            .collect();
         members.sort();
         members.dedup();
         if members.is_empty() {
@@ -125,13 +143,18 @@ fn continue_held_round(name: ChannelName) -> NextStep {
         }
 
         client.ensure_server(None)?;
-        Ok(WorkOutcome::Report(format!("Handed to {}", Handle::list(&members))))
+        Ok(WorkOutcome::Report(format!(
+            "Handed to {}",
+            Handle::list(&members)
+        )))
     })
 }
 
 fn title_form(channel: &Channel) -> Dialog {
     let name = channel.name.clone();
-    let field = FormField::new("Title").text(channel.title.as_str()).placeholder("in any script");
+    let field = FormField::new("Title")
+        .text(channel.title.as_str())
+        .placeholder("in any script");
     Dialog::form(format!("#{name}"), [field], move |[title]| {
         let mut change = SetChannel::of(name.clone());
         change.title = Some(title.parse()?);
@@ -168,7 +191,11 @@ fn toggle_mute(channel: ChannelName, member: Member) -> NextStep {
     let handle = member.handle;
     let should_mute = !member.muted;
     run_and_report(move |client| {
-        client.call(SetMembers::muting(channel, vec![handle.clone()], should_mute))?;
+        client.call(SetMembers::muting(
+            channel,
+            vec![handle.clone()],
+            should_mute,
+        ))?;
         let verb = if should_mute { "Muted" } else { "Unmuted" };
         Ok(format!("{verb} @{handle}"))
     })
@@ -176,7 +203,10 @@ fn toggle_mute(channel: ChannelName, member: Member) -> NextStep {
 
 fn make_lead(channel: ChannelName, handle: Handle) -> NextStep {
     run_and_report(move |client| {
-        let (_, routing) = client.call(SetLead { channel: channel.clone(), handle: handle.clone() })?;
+        let (_, routing) = client.call(SetLead {
+            channel: channel.clone(),
+            handle: handle.clone(),
+        })?;
         Ok(match routing {
             Routing::Lead => format!("@{handle} leads #{channel}"),
             Routing::Everyone | Routing::Direct => format!(
@@ -189,7 +219,10 @@ fn make_lead(channel: ChannelName, handle: Handle) -> NextStep {
 fn confirm_remove(channel: ChannelName, handle: Handle) -> NextStep {
     let question = format!("Remove @{handle} from #{channel}?");
     confirm_and_run("Remove", question, move |client| {
-        client.call(RemoveMembers { channel, handles: vec![handle.clone()] })?;
+        client.call(RemoveMembers {
+            channel,
+            handles: vec![handle.clone()],
+        })?;
         Ok(format!("Removed @{handle}"))
     })
 }

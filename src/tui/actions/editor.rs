@@ -22,7 +22,9 @@ pub fn open_file_of(body: &str, channel_dir: &Path) -> Result<NextStep> {
     }
     match files.pop() {
         Some(file) => open(file),
-        None => Err(Error::refused("this message names no file by its full path")),
+        None => Err(Error::refused(
+            "this message names no file by its full path",
+        )),
     }
 }
 
@@ -47,8 +49,15 @@ fn open(file: FileLink) -> Result<NextStep> {
     // As for git, the variable is a piece of shell. The path is only ever an argument.
     let editor = user_editor();
     let mut shell = Command::new("sh");
-    shell.arg("-c").arg(format!("{editor} \"$@\"")).arg("sh").args(arguments(&editor, file));
-    Ok(NextStep::Terminal(TerminalRequest::Run { name: editor, command: Box::new(shell) }))
+    shell
+        .arg("-c")
+        .arg(format!("{editor} \"$@\""))
+        .arg("sh")
+        .args(arguments(&editor, file));
+    Ok(NextStep::Terminal(TerminalRequest::Run {
+        name: editor,
+        command: Box::new(shell),
+    }))
 }
 
 fn user_editor() -> String {

@@ -37,7 +37,9 @@ impl MessageAction {
             Self::Star => toggle_star(target, snapshot.is_starred(&entry)),
             Self::Quote => NextStep::Compose(mention::quote(body)),
             Self::Share => NextStep::Show(share_menu(target, snapshot)),
-            Self::OpenFile => editor::open_file_of(body, &snapshot.channel_dir(Some(&target.channel)))?,
+            Self::OpenFile => {
+                editor::open_file_of(body, &snapshot.channel_dir(Some(&target.channel)))?
+            }
             Self::Copy => NextStep::Terminal(TerminalRequest::Copy(text::inert(body).into_owned())),
             Self::React => NextStep::Show(reaction_menu(target)),
             Self::Status => show_receipts(target),
@@ -65,7 +67,9 @@ pub fn attach(conversation: Conversation) -> NextStep {
             id: None,
             after: None,
         };
-        Ok(NextStep::run(|client| Ok(post_outcome(client.call(post)?, None))))
+        Ok(NextStep::run(|client| {
+            Ok(post_outcome(client.call(post)?, None))
+        }))
     });
     NextStep::Show(form)
 }
@@ -74,7 +78,12 @@ fn open_attachment(path: &Path) -> Result<NewFile> {
     // Only a regular file will do. A pipe or a device would never end, or would take the keys.
     let name = match path.file_name() {
         Some(name) if path.is_file() => name,
-        _ => return Err(Error::not_found(format!("there is no file {}", path.display()))),
+        _ => {
+            return Err(Error::not_found(format!(
+                "there is no file {}",
+                path.display()
+            )));
+        }
     };
     let file = File::open(path).map_err(|cause| Error::io("read", path, cause))?;
     Ok(NewFile {
@@ -85,7 +94,12 @@ fn open_attachment(path: &Path) -> Result<NewFile> {
 
 fn toggle_star(target: MessageRef, is_starred: bool) -> NextStep {
     run_and_report(move |client| {
-        client.call(SetStar { target, note: None, tag: None, remove: is_starred })?;
+        client.call(SetStar {
+            target,
+            note: None,
+            tag: None,
+            remove: is_starred,
+        })?;
         let report = if is_starred { "Unstarred" } else { "Starred" };
         Ok(report.into())
     })
@@ -93,10 +107,15 @@ fn toggle_star(target: MessageRef, is_starred: bool) -> NextStep {
 
 fn share_menu(from: MessageRef, snapshot: &ChatSnapshot) -> Dialog {
     let items = snapshot.channels.iter().map(|(name, overview)| MenuItem {
-        label: vec![span(format!("#{name}"), PLAIN), format::title_suffix(&overview.channel.title)],
+        label: vec![
+            span(format!("#{name}"), PLAIN),
+            format::title_suffix(&overview.channel.title),
+        ],
         value: name.clone(),
     });
-    Dialog::pick_one("Share to", items.collect(), move |to| Ok(NextStep::Show(share_form(from.clone(), to))))
+    Dialog::pick_one("Share to", items.collect(), move |to| {
+        Ok(NextStep::Show(share_form(from.clone(), to)))
+    })
 }
 
 fn share_form(from: MessageRef, to: ChannelName) -> Dialog {
@@ -110,7 +129,9 @@ fn share_form(from: MessageRef, to: ChannelName) -> Dialog {
             id: None,
             after: None,
         };
-        Ok(NextStep::run(|client| Ok(post_outcome(client.call(share)?, Some(report)))))
+        Ok(NextStep::run(|client| {
+            Ok(post_outcome(client.call(share)?, Some(report)))
+        }))
     })
 }
 
@@ -119,19 +140,31 @@ fn reaction_menu(target: MessageRef) -> Dialog {
         label: vec![kind.to_string().into()],
         value: kind,
     });
-    Dialog::pick_one("React, or take it back", items.collect(), move |kind| Ok(toggle_reaction(target.clone(), kind)))
+    Dialog::pick_one("React, or take it back", items.collect(), move |kind| {
+        Ok(toggle_reaction(target.clone(), kind))
+    })
 }
 
 fn toggle_reaction(target: MessageRef, kind: ReactionKind) -> NextStep {
     NextStep::run(move |client| {
         let reader = client.call(FindReader(target.conversation()))?;
         // With no kind, the operation only lists the reactions.
-        let reactions = client.call(React { target: target.clone(), kind: None, remove: false })?;
+        let reactions = client.call(React {
+            target: target.clone(),
+            kind: None,
+            remove: false,
+        })?;
         let has_reacted = reader.is_some_and(|(me, _)| {
-            reactions.iter().any(|reaction| reaction.kind == kind && reaction.reactor().is(&me.handle))
+            reactions
+                .iter()
+                .any(|reaction| reaction.kind == kind && reaction.reactor().is(&me.handle))
         });
 
-        client.call(React { target, kind: Some(kind), remove: has_reacted })?;
+        client.call(React {
+            target,
+            kind: Some(kind),
+            remove: has_reacted,
+        })?;
         Ok(WorkOutcome::Nothing)
     })
 }
@@ -141,7 +174,11 @@ fn show_receipts(target: MessageRef) -> NextStep {
         let title = target.id.to_string();
         let receipts = client.call(MessageStatus(target))?;
         let lines: Vec<String> = receipts.iter().map(describe_receipt).collect();
-        let text = if lines.is_empty() { "It addresses nobody.".into() } else { lines.join("\n") };
+        let text = if lines.is_empty() {
+            "It addresses nobody.".into()
+        } else {
+            lines.join("\n")
+        };
         Ok(WorkOutcome::Show(Dialog::notice(title, text)))
     })
 }
@@ -156,7 +193,10 @@ fn describe_receipt(receipt: &Receipt) -> String {
 fn edit_form(target: MessageRef, body: &str) -> Dialog {
     let field = FormField::new("Text").text(body);
     Dialog::form("Edit the message", [field], move |[body]| {
-        let edit = Edit { target: target.clone(), body: body.parse()? };
+        let edit = Edit {
+            target: target.clone(),
+            body: body.parse()?,
+        };
         Ok(run_and_report(|client| {
             client.call(edit)?;
             Ok("Edited".into())

@@ -24,7 +24,9 @@ use crate::client::Client;
 use crate::ops::{DismissItems, Whom};
 use crate::protocol::inbox::InboxItem;
 use crate::protocol::team::task::TaskView;
-use crate::protocol::{ChannelName, Conversation, Entry, Line, Member, MessageId, NamedAgent, SessionName};
+use crate::protocol::{
+    ChannelName, Conversation, Entry, Line, Member, MessageId, NamedAgent, SessionName,
+};
 
 /// What is selected or open, and so what an action can apply to.
 #[derive(Default)]
@@ -45,12 +47,21 @@ pub struct ActionTarget {
 }
 
 /// Starts an action. Returns `None` if nothing is selected that the action applies to.
-pub fn begin(action: Action, target: ActionTarget, client: &Client, snapshot: &ChatSnapshot) -> Option<Result<NextStep>> {
+pub fn begin(
+    action: Action,
+    target: ActionTarget,
+    client: &Client,
+    snapshot: &ChatSnapshot,
+) -> Option<Result<NextStep>> {
     let next = match action {
         Action::NewChannel => channel::create(snapshot),
         Action::NewAgent => {
             // An agent that is created from a channel's list of members joins that channel.
-            let channel = if target.member.is_some() { target.channel } else { None };
+            let channel = if target.member.is_some() {
+                target.channel
+            } else {
+                None
+            };
             agent::create(client, channel)
         }
         Action::Serve => start_server(),

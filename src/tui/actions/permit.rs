@@ -23,7 +23,10 @@ pub fn permit_dialog(permit: &Permit) -> Dialog {
             'a' => PermitAnswer::Always,
             _ => PermitAnswer::Deny,
         };
-        send_answer(AnswerPermit { id: id.clone(), verdict })
+        send_answer(AnswerPermit {
+            id: id.clone(),
+            verdict,
+        })
     })
 }
 

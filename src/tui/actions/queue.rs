@@ -18,11 +18,17 @@ impl QueueAction {
     pub(super) fn begin(self, target: Option<QueueTarget>) -> Option<NextStep> {
         Some(match self {
             Self::Drain => run(EngineAction::DrainReadyAll, "Trying every queue now"),
-            Self::Rebuild => run(EngineAction::RebuildEngine, "Rebuilt the engine from its files"),
+            Self::Rebuild => run(
+                EngineAction::RebuildEngine,
+                "Rebuilt the engine from its files",
+            ),
             Self::Pause => toggle_pause(target?),
             Self::Deliver => {
                 let target = target?;
-                let action = EngineAction::Revert { session_id: target.session, seq: target.seq };
+                let action = EngineAction::Revert {
+                    session_id: target.session,
+                    seq: target.seq,
+                };
                 run(action, "Sending it again")
             }
             Self::Idle => {
@@ -46,7 +52,10 @@ fn toggle_pause(target: QueueTarget) -> NextStep {
     if target.is_paused {
         return run(EngineAction::ResumeSession { session_id }, "Resumed");
     }
-    let pause = EngineAction::PauseSession { session_id, reason: None };
+    let pause = EngineAction::PauseSession {
+        session_id,
+        reason: None,
+    };
     run(pause, "Paused")
 }
 

@@ -29,7 +29,9 @@ impl SessionAction {
 
 pub fn stop_all() -> NextStep {
     let question = "Interrupt every agent and terminal, and pause them until you resume them?";
-    NextStep::Show(Dialog::confirm("Stop everyone", question.into(), || stop(Whom::All, 'U')))
+    NextStep::Show(Dialog::confirm("Stop everyone", question.into(), || {
+        stop(Whom::All, 'U')
+    }))
 }
 
 fn stop(whom: Whom, resume_key: char) -> NextStep {
@@ -47,7 +49,10 @@ fn stop(whom: Whom, resume_key: char) -> NextStep {
         if warnings.is_empty() {
             return Ok(WorkOutcome::Report(report));
         }
-        Ok(WorkOutcome::Warn(format!("{report}. {}", warnings.join(". "))))
+        Ok(WorkOutcome::Warn(format!(
+            "{report}. {}",
+            warnings.join(". ")
+        )))
     })
 }
 
@@ -60,11 +65,18 @@ pub fn resume(whom: Whom) -> NextStep {
 
 fn list_names<'a>(sessions: impl Iterator<Item = &'a SessionName>) -> String {
     let names: Vec<&str> = sessions.map(SessionName::as_str).collect();
-    if names.is_empty() { "nobody".into() } else { names.join(", ") }
+    if names.is_empty() {
+        "nobody".into()
+    } else {
+        names.join(", ")
+    }
 }
 
 fn go_to_pane(name: SessionName, pane: &Pane) -> NextStep {
-    let request = TerminalRequest::Run { name: "tmux".into(), command: Box::new(tmux_command(pane)) };
+    let request = TerminalRequest::Run {
+        name: "tmux".into(),
+        command: Box::new(tmux_command(pane)),
+    };
     NextStep::run(|client| {
         // This fails if the pane is gone, or belongs to another program by now.
         client.call(PeekTerminal(name))?;
@@ -82,7 +94,10 @@ fn tmux_command(pane: &Pane) -> Command {
     if is_same_server {
         tmux.arg("switch-client");
     } else {
-        tmux.env_remove("TMUX").arg("-S").arg(&pane.socket).arg("attach");
+        tmux.env_remove("TMUX")
+            .arg("-S")
+            .arg(&pane.socket)
+            .arg("attach");
     }
     tmux.args(["-t", &pane.pane]);
     tmux

@@ -44,7 +44,10 @@ struct SettingOption {
 pub fn change_agent(name: &SessionName, choices: Choices) -> NextStep {
     let name = name.clone();
     run_and_report(move |client| {
-        client.call(SetAgent { name: name.clone(), choices })?;
+        client.call(SetAgent {
+            name: name.clone(),
+            choices,
+        })?;
         Ok(format!("Changed {name}"))
     })
 }
@@ -60,21 +63,33 @@ pub fn menu(named: NamedAgent, client: &Client) -> Result<Dialog> {
         (AgentSetting::Policy, policy.to_string()),
     ];
     let items = settings.map(|(setting, current)| MenuItem {
-        label: vec![span(format!("{:10}", setting.label()), PLAIN), span(&current, DIM)],
+        label: vec![
+            span(format!("{:10}", setting.label()), PLAIN),
+            span(&current, DIM),
+        ],
         value: (setting, current),
     });
 
     let title = format!("Options of {}", named.name);
     let client = client.clone();
-    Ok(Dialog::pick_one(title, items.into(), move |(setting, current)| {
-        let options = match setting {
-            AgentSetting::Provider => provider_options(&client)?,
-            AgentSetting::Model => return Ok(fetch_model_menu(named.clone(), current)),
-            AgentSetting::Thinking => thinking_options(),
-            AgentSetting::Policy => policy_options(),
-        };
-        Ok(NextStep::Show(option_menu(setting, named.name.clone(), &current, options)))
-    }))
+    Ok(Dialog::pick_one(
+        title,
+        items.into(),
+        move |(setting, current)| {
+            let options = match setting {
+                AgentSetting::Provider => provider_options(&client)?,
+                AgentSetting::Model => return Ok(fetch_model_menu(named.clone(), current)),
+                AgentSetting::Thinking => thinking_options(),
+                AgentSetting::Policy => policy_options(),
+            };
+            Ok(NextStep::Show(option_menu(
+                setting,
+                named.name.clone(),
+                &current,
+                options,
+            )))
+        },
+    ))
 }
 
 /// This can be slow, because a provider that has never run must be started to list its models.
@@ -89,14 +104,24 @@ fn fetch_model_menu(named: NamedAgent, current: String) -> NextStep {
     }
 }
 
-fn option_menu(setting: AgentSetting, name: SessionName, current: &str, options: Vec<SettingOption>) -> Dialog {
+fn option_menu(
+    setting: AgentSetting,
+    name: SessionName,
+    current: &str,
+    options: Vec<SettingOption>,
+) -> Dialog {
     let title = format!("{} of {name}", setting.label());
     let selected = options.iter().position(|option| option.value == current);
     let items = options.into_iter().map(|option| MenuItem {
-        label: vec![span(format!("{:14} ", option.value), PLAIN), span(option.description, DIM)],
+        label: vec![
+            span(format!("{:14} ", option.value), PLAIN),
+            span(option.description, DIM),
+        ],
         value: option.change,
     });
-    let menu = Dialog::pick_one(title, items.collect(), move |change| Ok(change_agent(&name, change)));
+    let menu = Dialog::pick_one(title, items.collect(), move |change| {
+        Ok(change_agent(&name, change))
+    });
     menu.with_selected(selected)
 }
 
@@ -106,14 +131,20 @@ fn provider_options(client: &Client) -> Result<Vec<SettingOption>> {
         options.push(SettingOption {
             value: offer.id.to_string(),
             description: offer.problem.unwrap_or(offer.name),
-            change: Choices { provider: Some(offer.id), ..Choices::default() },
+            change: Choices {
+                provider: Some(offer.id),
+                ..Choices::default()
+            },
         });
     }
     Ok(options)
 }
 
 fn model_options(client: &Client, named: &NamedAgent) -> Result<Vec<SettingOption>> {
-    let models = client.call(ListModels { provider: Some(named.agent.provider.clone()), refresh: false })?;
+    let models = client.call(ListModels {
+        provider: Some(named.agent.provider.clone()),
+        refresh: false,
+    })?;
 
     let mut options = vec![model_option(None, "the provider's own".into())];
     for model in models {
@@ -129,7 +160,10 @@ fn model_option(model: Option<Line>, description: String) -> SettingOption {
     SettingOption {
         value: or_default(model.as_ref()),
         description,
-        change: Choices { model: Some(model), ..Choices::default() },
+        change: Choices {
+            model: Some(model),
+            ..Choices::default()
+        },
     }
 }
 
@@ -145,7 +179,10 @@ fn thinking_option(level: Option<Thinking>) -> SettingOption {
     SettingOption {
         value: or_default(level),
         description: String::new(),
-        change: Choices { thinking: Some(level), ..Choices::default() },
+        change: Choices {
+            thinking: Some(level),
+            ..Choices::default()
+        },
     }
 }
 
@@ -155,7 +192,10 @@ fn policy_options() -> Vec<SettingOption> {
         options.push(SettingOption {
             value: policy.to_string(),
             description: policy_help(policy).unwrap_or_default(),
-            change: Choices { permissions: Some(policy), ..Choices::default() },
+            change: Choices {
+                permissions: Some(policy),
+                ..Choices::default()
+            },
         });
     }
     options

@@ -19,7 +19,9 @@ pub fn confirm_and_run(
     question: String,
     job: impl FnOnce(&Client) -> Result<String> + Clone + Send + 'static,
 ) -> NextStep {
-    NextStep::Show(Dialog::confirm(title, question, move || run_and_report(job.clone())))
+    NextStep::Show(Dialog::confirm(title, question, move || {
+        run_and_report(job.clone())
+    }))
 }
 
 /// Tells the user of a post's warnings, after `report` if there is one.

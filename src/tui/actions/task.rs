@@ -36,7 +36,10 @@ impl TaskAction {
             }
             Self::Approve => {
                 let task = task?;
-                let command = TaskCommand::Approve { id: task.id, since: Some(task.since) };
+                let command = TaskCommand::Approve {
+                    id: task.id,
+                    since: Some(task.since),
+                };
                 confirm_change("Approve", &task, ChangeTask::new(name, command), "Approved")
             }
         };
@@ -52,9 +55,16 @@ fn move_command(id: TaskId, movement: Move) -> TaskCommand {
     }
 }
 
-fn confirm_change(verb: &str, task: &TaskView, change: ChangeTask, past_tense: &'static str) -> Dialog {
+fn confirm_change(
+    verb: &str,
+    task: &TaskView,
+    change: ChangeTask,
+    past_tense: &'static str,
+) -> Dialog {
     let question = format!("{verb} {}, \"{}\"?", task.id, task.title);
-    Dialog::confirm(verb, question, move || run_change(change.clone(), past_tense))
+    Dialog::confirm(verb, question, move || {
+        run_change(change.clone(), past_tense)
+    })
 }
 
 /// Changes a task, and then reports what was done and what happens next.
@@ -77,21 +87,25 @@ fn add_form(channel: ChannelName) -> Dialog {
         FormField::new("After").placeholder("tasks that come first, such as t1 t2"),
         FormField::new("Reviewer").placeholder("a member, or human"),
     ];
-    Dialog::form(heading, fields, move |[title, brief, assignee, after, reviewer]| {
-        let spec = TaskSpec {
-            title: title.parse()?,
-            assignee: assignee.trim().parse::<Assignee>()?.0,
-            after: parse_task_ids(&after)?,
-            review: parse_optional(&reviewer)?,
-            ..TaskSpec::default()
-        };
-        let brief = parse_optional(&brief)?;
-        let change = ChangeTask::new(channel.clone(), TaskCommand::Add { spec, brief });
-        Ok(NextStep::run(|client| {
-            let task = client.call(change)?;
-            Ok(WorkOutcome::TaskAdded(Box::new(task)))
-        }))
-    })
+    Dialog::form(
+        heading,
+        fields,
+        move |[title, brief, assignee, after, reviewer]| {
+            let spec = TaskSpec {
+                title: title.parse()?,
+                assignee: assignee.trim().parse::<Assignee>()?.0,
+                after: parse_task_ids(&after)?,
+                review: parse_optional(&reviewer)?,
+                ..TaskSpec::default()
+            };
+            let brief = parse_optional(&brief)?;
+            let change = ChangeTask::new(channel.clone(), TaskCommand::Add { spec, brief });
+            Ok(NextStep::run(|client| {
+                let task = client.call(change)?;
+                Ok(WorkOutcome::TaskAdded(Box::new(task)))
+            }))
+        },
+    )
 }
 
 fn parse_task_ids(typed: &str) -> Result<Vec<TaskId>> {
@@ -122,7 +136,9 @@ fn reassign_menu(channel: &Channel, task: &TaskView) -> Dialog {
             assignees.push(Assignee(Some(member.handle.clone())));
         }
     }
-    let selected = assignees.iter().position(|assignee| assignee.0 == task.assignee);
+    let selected = assignees
+        .iter()
+        .position(|assignee| assignee.0 == task.assignee);
     let items = assignees.into_iter().map(|assignee| MenuItem {
         label: vec![span(String::from(assignee.clone()), PLAIN)],
         value: assignee,
@@ -130,11 +146,24 @@ fn reassign_menu(channel: &Channel, task: &TaskView) -> Dialog {
 
     let id = task.id;
     let name = channel.name.clone();
-    let title = format!("Give {id}, \"{}\", to", text::excerpt(&task.title, MAX_TITLE_CHARS));
+    let title = format!(
+        "Give {id}, \"{}\", to",
+        text::excerpt(&task.title, MAX_TITLE_CHARS)
+    );
     let menu = Dialog::pick_one(title, items.collect(), move |assignee| {
-        let changes = TaskChanges { assignee: Some(assignee), ..TaskChanges::default() };
-        let command = TaskCommand::Set { id, movement: None, changes };
-        Ok(run_change(ChangeTask::new(name.clone(), command), "Reassigned"))
+        let changes = TaskChanges {
+            assignee: Some(assignee),
+            ..TaskChanges::default()
+        };
+        let command = TaskCommand::Set {
+            id,
+            movement: None,
+            changes,
+        };
+        Ok(run_change(
+            ChangeTask::new(name.clone(), command),
+            "Reassigned",
+        ))
     });
     menu.with_selected(selected)
 }

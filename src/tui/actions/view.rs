@@ -20,7 +20,10 @@ pub fn save(typed: &str, started_from: Option<Line>, client: &Client) -> Result<
         .text(started_from.as_ref().map_or("", Line::as_str))
         .placeholder("a view of this name is replaced");
     let form = Dialog::form("Save as a view", [field], move |[name]| {
-        let save = SaveView { name: name.trim().parse()?, filter: filter.clone() };
+        let save = SaveView {
+            name: name.trim().parse()?,
+            filter: filter.clone(),
+        };
         Ok(run_and_report(|client| {
             let view = client.call(save)?;
             Ok(format!("Saved the view {}", view.name))

@@ -12,7 +12,9 @@ impl App {
     pub fn local_bindings(&self) -> Vec<KeyTable> {
         match self.focus {
             Focus::Filter => vec![keys::FINDER],
-            Focus::MainInput if matches!(self.main, MainPane::Search(_)) => vec![keys::FINDER, keys::SEARCH],
+            Focus::MainInput if matches!(self.main, MainPane::Search(_)) => {
+                vec![keys::FINDER, keys::SEARCH]
+            }
             Focus::MainInput | Focus::SideInput => vec![keys::COMPOSER],
             Focus::Sidebar => self.sidebar_bindings(),
             Focus::Side if matches!(self.side, Some(SidePane::Members(_))) => {
@@ -38,7 +40,9 @@ impl App {
             MainPane::Channel(_) => vec![keys::MESSAGE, keys::CHANNEL],
             MainPane::Board(board) => board.bindings(),
             MainPane::Agent(_) => vec![keys::SESSION, keys::AGENT],
-            MainPane::Member(_) if self.visible_terminal().is_some() => vec![keys::TERMINAL, keys::SESSION],
+            MainPane::Member(_) if self.visible_terminal().is_some() => {
+                vec![keys::TERMINAL, keys::SESSION]
+            }
             MainPane::Member(Destination::Session(_)) => vec![keys::SESSION],
             MainPane::Inbox(_) | MainPane::Recap(_) => self.inbox_bindings(),
             MainPane::Stars(_) => vec![keys::STARS],

@@ -102,16 +102,21 @@ impl App {
     }
 
     fn action_menu(&self) -> Dialog {
-        let general = keys::NOT_TYPING.iter().filter(|binding| match binding.command {
-            ChatCommand::Do(Action::Serve) => self.snapshot.is_server_running != Some(true),
-            ChatCommand::Do(_) | ChatCommand::Board => true,
-            _ => false,
-        });
+        let general = keys::NOT_TYPING
+            .iter()
+            .filter(|binding| match binding.command {
+                ChatCommand::Do(Action::Serve) => self.snapshot.is_server_running != Some(true),
+                ChatCommand::Do(_) | ChatCommand::Board => true,
+                _ => false,
+            });
 
         let mut items = Vec::new();
         for binding in self.local_bindings().into_iter().flatten().chain(general) {
             items.push(MenuItem {
-                label: vec![span(format!("{:26}", binding.label), PLAIN), span(binding.first_key(), DIM)],
+                label: vec![
+                    span(format!("{:26}", binding.label), PLAIN),
+                    span(binding.first_key(), DIM),
+                ],
                 value: binding.command,
             });
         }
@@ -174,7 +179,12 @@ impl App {
         {
             self.show_flash("That runs when this turn has ended", WARN);
         }
-        if self.workers.questions.send(AgentQuestion { named, ask }).is_ok() {
+        if self
+            .workers
+            .questions
+            .send(AgentQuestion { named, ask })
+            .is_ok()
+        {
             self.open_turns += 1;
         }
         Ok(())
@@ -183,5 +193,7 @@ impl App {
 
 fn confirm_quit() -> Dialog {
     let text = "An agent is still answering what you asked it here. Stop it, and quit?";
-    Dialog::confirm("Quit", text.into(), || NextStep::Command(ChatCommand::ForceQuit))
+    Dialog::confirm("Quit", text.into(), || {
+        NextStep::Command(ChatCommand::ForceQuit)
+    })
 }

@@ -41,7 +41,11 @@ impl App {
     fn handle_key(&mut self, key: KeyEvent) {
         let global_command = keys::find(&[keys::ALWAYS], key);
 
-        if self.dialog.as_ref().is_some_and(|dialog| dialog.is_tentative) {
+        if self
+            .dialog
+            .as_ref()
+            .is_some_and(|dialog| dialog.is_tentative)
+        {
             if key.code == KeyCode::Backspace {
                 self.dialog = None;
                 return;
@@ -102,7 +106,8 @@ impl App {
             return false;
         }
         let members = self.members().to_vec();
-        self.composer().is_some_and(|composer| composer.handle_completion_key(key, &members))
+        self.composer()
+            .is_some_and(|composer| composer.handle_completion_key(key, &members))
     }
 
     fn focused_field(&mut self) -> Option<&mut Field> {
@@ -127,8 +132,13 @@ impl App {
         }
 
         if !self.is_typing() && self.composer().is_some() {
-            let is_in_thread = self.focus == Focus::Side && matches!(self.side, Some(SidePane::Thread(_)));
-            self.focus = if is_in_thread { Focus::SideInput } else { Focus::MainInput };
+            let is_in_thread =
+                self.focus == Focus::Side && matches!(self.side, Some(SidePane::Thread(_)));
+            self.focus = if is_in_thread {
+                Focus::SideInput
+            } else {
+                Focus::MainInput
+            };
         }
         let Some(field) = self.focused_field() else {
             return Ok(());

@@ -78,7 +78,12 @@ pub struct App {
 }
 
 impl App {
-    pub fn new(client: Client, workers: Workers, first: Option<Destination>, has_colour: bool) -> Self {
+    pub fn new(
+        client: Client,
+        workers: Workers,
+        first: Option<Destination>,
+        has_colour: bool,
+    ) -> Self {
         let mut app = Self {
             snapshot: ChatSnapshot::new(&client),
             sidebar: Sidebar::new(),

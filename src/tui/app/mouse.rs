@@ -21,7 +21,10 @@ impl App {
     }
 
     fn region_at(&self, position: Position) -> Option<Region> {
-        self.regions.iter().rfind(|region| region.area.contains(position)).copied()
+        self.regions
+            .iter()
+            .rfind(|region| region.area.contains(position))
+            .copied()
     }
 
     /// Over a part that cannot scroll, the wheel acts as a click.

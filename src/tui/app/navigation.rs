@@ -19,7 +19,10 @@ use crate::tui::workers::BackgroundQuery;
 impl App {
     /// Shows a destination, and moves the focus to it.
     pub(super) fn enter(&mut self, destination: Destination) {
-        let shows_news = matches!(destination, Destination::Recap | Destination::Inbox | Destination::Board(_));
+        let shows_news = matches!(
+            destination,
+            Destination::Recap | Destination::Inbox | Destination::Board(_)
+        );
         if shows_news && self.away.news.is_some() {
             self.away.news = None;
             self.away.mark_read();
@@ -94,9 +97,11 @@ impl App {
         let list = &self.sidebar.list;
         let all = list.items.iter();
         let next = if direction > 0 {
-            all.skip(list.index + 1).find(|destination| destination.has_composer())
+            all.skip(list.index + 1)
+                .find(|destination| destination.has_composer())
         } else {
-            all.take(list.index).rfind(|destination| destination.has_composer())
+            all.take(list.index)
+                .rfind(|destination| destination.has_composer())
         };
         if let Some(destination) = next {
             self.enter(destination.clone());
@@ -105,7 +110,12 @@ impl App {
 
     /// With no channel open, this goes to the board that has had the most events.
     pub(super) fn toggle_board(&mut self) {
-        let Some(name) = self.main.channel().or_else(|| self.busiest_board()).cloned() else {
+        let Some(name) = self
+            .main
+            .channel()
+            .or_else(|| self.busiest_board())
+            .cloned()
+        else {
             return;
         };
         if matches!(self.main, MainPane::Board(_)) {
@@ -169,7 +179,9 @@ impl App {
     pub(super) fn focus_order(&self) -> Vec<Focus> {
         let mut order = vec![Focus::Sidebar];
         match self.main {
-            MainPane::Channel(_) | MainPane::Agent(_) => order.extend([Focus::Main, Focus::MainInput]),
+            MainPane::Channel(_) | MainPane::Agent(_) => {
+                order.extend([Focus::Main, Focus::MainInput]);
+            }
             MainPane::Search(_) => order.push(Focus::MainInput),
             _ => order.push(Focus::Main),
         }
@@ -187,12 +199,19 @@ impl App {
         if self.focus == Focus::Filter || order.contains(&self.focus) {
             return;
         }
-        self.focus = if order.contains(&Focus::MainInput) { Focus::MainInput } else { Focus::Main };
+        self.focus = if order.contains(&Focus::MainInput) {
+            Focus::MainInput
+        } else {
+            Focus::Main
+        };
     }
 
     pub(super) fn cycle_focus(&mut self, direction: isize) {
         let order = self.focus_order();
-        let current = order.iter().position(|part| *part == self.focus).unwrap_or(0);
+        let current = order
+            .iter()
+            .position(|part| *part == self.focus)
+            .unwrap_or(0);
         let next = (current + order.len()).saturating_add_signed(direction) % order.len();
         self.move_focus(order[next]);
     }

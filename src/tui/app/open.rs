@@ -65,7 +65,9 @@ impl App {
         };
         match pane.list.selected().cloned() {
             Some(RecapRow::Done(task)) => self.open_task(task.channel, task.id),
-            Some(RecapRow::Failed(attempt)) => self.open_task(attempt.task.channel, attempt.task.id),
+            Some(RecapRow::Failed(attempt)) => {
+                self.open_task(attempt.task.channel, attempt.task.id);
+            }
             Some(RecapRow::Cost(name, _)) => self.open_session(&name),
             Some(RecapRow::More(section, _)) => pane.unfold(section),
             Some(RecapRow::Waiting(_)) | None => {}
@@ -88,7 +90,9 @@ impl App {
         } else if let Some(channel) = item.channel {
             self.enter(Destination::Channel(channel));
         } else {
-            let member = item.session_id.and_then(|name| self.snapshot.destination_of(&name));
+            let member = item
+                .session_id
+                .and_then(|name| self.snapshot.destination_of(&name));
             self.enter(member.cloned().unwrap_or(Destination::Engine));
         }
     }
@@ -97,7 +101,10 @@ impl App {
         if item.kind != InboxKind::Permission {
             return None;
         }
-        self.snapshot.permits.iter().find(|permit| permit.id.as_str() == item.cause)
+        self.snapshot
+            .permits
+            .iter()
+            .find(|permit| permit.id.as_str() == item.cause)
     }
 
     /// Shows a message in its own conversation.

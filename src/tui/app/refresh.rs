@@ -118,7 +118,8 @@ impl App {
     fn reload_feeds(&mut self, refresh: Option<&Refresh>) -> Result<()> {
         let is_user_elsewhere = !self.is_terminal_focused;
         for feed in self.feeds() {
-            let has_changed = refresh.is_some_and(|refresh| refresh.covers(&feed.conversation.channel));
+            let has_changed =
+                refresh.is_some_and(|refresh| refresh.covers(&feed.conversation.channel));
             if has_changed || feed.should_load_more() {
                 feed.reload()?;
                 if is_user_elsewhere {
@@ -209,7 +210,10 @@ impl App {
             return;
         }
         for pane in [Focus::Main, Focus::Side] {
-            let shows_items = self.regions.iter().any(|region| region.focus == pane && region.item.is_some());
+            let shows_items = self
+                .regions
+                .iter()
+                .any(|region| region.focus == pane && region.item.is_some());
             if shows_items && let Some(mark) = self.feed_at(pane).and_then(Feed::take_read_mark) {
                 self.queue_read_mark(mark);
             }

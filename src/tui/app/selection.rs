@@ -73,7 +73,11 @@ impl App {
         } else if let Some(feed) = self.focused_feed() {
             let is_within_feed = feed.step(by);
             if !is_within_feed {
-                let composer = if self.focus == Focus::Side { Focus::SideInput } else { Focus::MainInput };
+                let composer = if self.focus == Focus::Side {
+                    Focus::SideInput
+                } else {
+                    Focus::MainInput
+                };
                 self.move_focus(composer);
             }
         } else if let Some(scroll) = self.scroll_at(self.focus) {
@@ -82,8 +86,14 @@ impl App {
     }
 
     pub(super) fn scroll_pages(&mut self, pages_up: isize) {
-        let main_regions = self.regions.iter().filter(|region| region.focus == Focus::Main);
-        let height = main_regions.map(|region| region.area.height).max().unwrap_or(FALLBACK_PANE_HEIGHT);
+        let main_regions = self
+            .regions
+            .iter()
+            .filter(|region| region.focus == Focus::Main);
+        let height = main_regions
+            .map(|region| region.area.height)
+            .max()
+            .unwrap_or(FALLBACK_PANE_HEIGHT);
         let page_lines = height.saturating_sub(PAGE_OVERLAP).max(1) as isize;
         if let Some(scroll) = self.scroll_at(self.focus) {
             scroll.lines_up += pages_up * page_lines;

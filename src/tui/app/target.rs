@@ -23,18 +23,27 @@ impl App {
             Some(SidePane::Members(list)) if self.focus == Focus::Side => {
                 self.add_member(&mut target, list.selected());
             }
-            Some(SidePane::Thread(feed)) if self.focus == Focus::Side => add_message(&mut target, feed),
+            Some(SidePane::Thread(feed)) if self.focus == Focus::Side => {
+                add_message(&mut target, feed);
+            }
             _ => self.add_main_selection(&mut target),
         }
         target
     }
 
     fn add_member(&self, target: &mut ActionTarget, handle: Option<&Handle>) {
-        let Some(member) = self.members().iter().find(|member| Some(&member.handle) == handle) else {
+        let Some(member) = self
+            .members()
+            .iter()
+            .find(|member| Some(&member.handle) == handle)
+        else {
             return;
         };
         target.member = Some(member.clone());
-        target.agent = self.snapshot.agent_of(member).map(|agent| agent.named.clone());
+        target.agent = self
+            .snapshot
+            .agent_of(member)
+            .map(|agent| agent.named.clone());
         target.session = member.session.clone();
     }
 
@@ -53,7 +62,9 @@ impl App {
                 target.view = search.view.clone();
             }
             MainPane::Stars(list) => target.entry = list.selected().cloned(),
-            MainPane::Engine(list) => target.queue = list.selected().and_then(|row| self.queue_target(row)),
+            MainPane::Engine(list) => {
+                target.queue = list.selected().and_then(|row| self.queue_target(row));
+            }
             MainPane::Inbox(_) | MainPane::Recap(_) => {
                 if let Some(item) = self.selected_inbox_item() {
                     target.channel = item.channel.clone();

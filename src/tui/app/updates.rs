@@ -136,7 +136,9 @@ impl App {
             Destination::Board(name) if !self.snapshot.channels.contains_key(name) => {
                 self.handle_missing_channel();
             }
-            Destination::Session(_) | Destination::Script(_) if self.snapshot.status(&open).is_none() => {
+            Destination::Session(_) | Destination::Script(_)
+                if self.snapshot.status(&open).is_none() =>
+            {
                 self.close_gone_pane("That member");
             }
             _ => {}

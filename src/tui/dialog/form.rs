@@ -5,7 +5,6 @@ use ratatui::crossterm::event::KeyEvent;
 use ratatui::layout::Constraint::{Fill, Length};
 use ratatui::layout::{Layout, Position, Rect};
 
-use super::{NextStep, OnAnswer};
 use crate::Result;
 use crate::tui::field::{self, Field};
 use crate::tui::lines::span;
@@ -36,7 +35,10 @@ impl<'a> FormField<'a> {
 
     /// Sets what the field shows while it is empty.
     pub fn placeholder(self, placeholder: &'a str) -> Self {
-        Self { placeholder, ..self }
+        Self {
+            placeholder,
+            ..self
+        }
     }
 }
 
@@ -47,16 +49,17 @@ struct FormRow {
     area: Rect,
 }
 
-pub struct FormDialog {
+/// `R` is what an answer leads to. Its default means that nothing follows.
+pub struct FormDialog<R> {
     rows: Vec<FormRow>,
     focused: usize,
-    on_submit: OnAnswer<Vec<String>>,
+    on_submit: Box<dyn Fn(Vec<String>) -> Result<R> + Send>,
 }
 
-impl FormDialog {
+impl<R: Default + 'static> FormDialog<R> {
     pub fn new<const N: usize>(
         fields: [FormField<'_>; N],
-        on_submit: impl Fn([String; N]) -> Result<NextStep> + Send + 'static,
+        on_submit: impl Fn([String; N]) -> Result<R> + Send + 'static,
     ) -> Self {
         let rows = fields.map(|field| FormRow {
             label: field.label,
@@ -68,7 +71,7 @@ impl FormDialog {
             focused: 0,
             on_submit: Box::new(move |texts| match texts.try_into() {
                 Ok(texts) => on_submit(texts),
-                Err(_) => Ok(NextStep::Nothing),
+                Err(_) => Ok(R::default()),
             }),
         }
     }
@@ -78,7 +81,7 @@ impl FormDialog {
     }
 
     /// Returns the callback's result if the key submits the form.
-    pub fn handle_key(&mut self, key: KeyEvent) -> Option<Result<NextStep>> {
+    pub fn handle_key(&mut self, key: KeyEvent) -> Option<Result<R>> {
         if field::is_submit(key) {
             let texts = self.rows.iter().map(|row| row.field.text()).collect();
             return Some((self.on_submit)(texts));
@@ -90,7 +93,9 @@ impl FormDialog {
     /// Moves to the next field, or to the previous one if `direction` is negative. It wraps around.
     pub fn step(&mut self, direction: isize) {
         let next = self.focused.cast_signed() + direction.signum();
-        self.focused = next.rem_euclid(self.rows.len().cast_signed()).cast_unsigned();
+        self.focused = next
+            .rem_euclid(self.rows.len().cast_signed())
+            .cast_unsigned();
     }
 
     pub fn click(&mut self, position: Position) {
@@ -109,7 +114,9 @@ impl FormDialog {
 
     fn row_heights(&self, width: u16) -> impl Iterator<Item = u16> {
         let field_width = width.saturating_sub(LABEL_WIDTH);
-        self.rows.iter().map(move |row| row.field.height(field_width))
+        self.rows
+            .iter()
+            .map(move |row| row.field.height(field_width))
     }
 
     /// Draws the form, and returns the hint that lists its keys.

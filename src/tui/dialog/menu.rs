@@ -6,7 +6,6 @@ use ratatui::layout::Constraint::{Fill, Length};
 use ratatui::layout::{Layout, Position, Rect};
 use ratatui::text::{Line, Span};
 
-use super::{NextStep, OnAnswer};
 use crate::Result;
 use crate::tui::field::{self, Field};
 use crate::tui::lines::span;
@@ -21,7 +20,9 @@ pub struct MenuItem<T> {
 }
 
 /// An item is identified by its index in `labels`.
-pub struct MenuDialog {
+///
+/// `R` is what an answer leads to. Its default means that nothing follows.
+pub struct MenuDialog<R> {
     filter: Field,
     labels: Vec<Vec<Span<'static>>>,
     /// The items that match the filter.
@@ -30,15 +31,18 @@ pub struct MenuDialog {
     ticked: Option<Vec<usize>>,
     /// Where each line was last drawn, and its position in `matches`.
     drawn_rows: Vec<(Rect, usize)>,
-    on_pick: OnAnswer<Vec<usize>>,
+    on_pick: Box<dyn Fn(Vec<usize>) -> Result<R> + Send>,
 }
 
-impl MenuDialog {
+impl<R: Default + 'static> MenuDialog<R> {
     pub fn multiple<T: Clone + Send + 'static>(
         items: Vec<MenuItem<T>>,
-        on_pick: impl Fn(Vec<T>) -> Result<NextStep> + Send + 'static,
+        on_pick: impl Fn(Vec<T>) -> Result<R> + Send + 'static,
     ) -> Self {
-        let (labels, values): (Vec<_>, Vec<T>) = items.into_iter().map(|item| (item.label, item.value)).unzip();
+        let (labels, values): (Vec<_>, Vec<T>) = items
+            .into_iter()
+            .map(|item| (item.label, item.value))
+            .unzip();
         Self {
             filter: Field::new("", "Type to narrow"),
             matches: Picker::new((0..labels.len()).collect()),
@@ -54,11 +58,11 @@ impl MenuDialog {
 
     pub fn single<T: Clone + Send + 'static>(
         items: Vec<MenuItem<T>>,
-        on_pick: impl Fn(T) -> Result<NextStep> + Send + 'static,
+        on_pick: impl Fn(T) -> Result<R> + Send + 'static,
     ) -> Self {
         let mut menu = Self::multiple(items, move |mut picked| match picked.pop() {
             Some(value) => on_pick(value),
-            None => Ok(NextStep::Nothing),
+            None => Ok(R::default()),
         });
         menu.ticked = None;
         menu
@@ -73,7 +77,7 @@ impl MenuDialog {
     }
 
     /// Returns the callback's result if the key answers the dialog.
-    pub fn handle_key(&mut self, key: KeyEvent) -> Option<Result<NextStep>> {
+    pub fn handle_key(&mut self, key: KeyEvent) -> Option<Result<R>> {
         if field::is_submit(key) {
             return self.submit();
         }
@@ -87,8 +91,11 @@ impl MenuDialog {
     }
 
     /// Returns the callback's result if the click answers the dialog.
-    pub fn click(&mut self, position: Position) -> Option<Result<NextStep>> {
-        let &(_, index) = self.drawn_rows.iter().find(|(area, _)| area.contains(position))?;
+    pub fn click(&mut self, position: Position) -> Option<Result<R>> {
+        let &(_, index) = self
+            .drawn_rows
+            .iter()
+            .find(|(area, _)| area.contains(position))?;
         self.select(index);
         if self.ticked.is_none() {
             return self.submit();
@@ -103,7 +110,7 @@ impl MenuDialog {
         Ok(())
     }
 
-    fn submit(&self) -> Option<Result<NextStep>> {
+    fn submit(&self) -> Option<Result<R>> {
         let picked = match &self.ticked {
             Some(ticked) => ticked.clone(),
             None => vec![*self.matches.selected()?],
@@ -140,21 +147,28 @@ impl MenuDialog {
     }
 
     /// Draws the menu, and returns the hint that lists its keys.
-    pub fn draw(&mut self, frame: &mut Frame<'_>, cx: RenderContext<'_>, area: Rect) -> &'static str {
+    pub fn draw(
+        &mut self,
+        frame: &mut Frame<'_>,
+        cx: RenderContext<'_>,
+        area: Rect,
+    ) -> &'static str {
         let [filter_area, list_area] = Layout::vertical([Length(1), Fill(1)]).areas(area);
         self.filter.draw_with_cursor(frame, filter_area);
 
         let selected = self.matches.index;
-        let lines = self.matches.visible_lines(list_area.height.into(), |index, &item| {
-            let pointer = if index == selected { "❯ " } else { "  " };
-            let style = if index == selected { BOLD } else { PLAIN };
-            let mut spans = vec![span(pointer, ACCENT.bold())];
-            if let Some(ticked) = &self.ticked {
-                spans.push(checkbox(ticked, item));
-            }
-            spans.extend_from_slice(&self.labels[item]);
-            vec![cx.clip(spans).patch_style(style)]
-        });
+        let lines = self
+            .matches
+            .visible_lines(list_area.height.into(), |index, &item| {
+                let pointer = if index == selected { "❯ " } else { "  " };
+                let style = if index == selected { BOLD } else { PLAIN };
+                let mut spans = vec![span(pointer, ACCENT.bold())];
+                if let Some(ticked) = &self.ticked {
+                    spans.push(checkbox(ticked, item));
+                }
+                spans.extend_from_slice(&self.labels[item]);
+                vec![cx.clip(spans).patch_style(style)]
+            });
 
         self.drawn_rows.clear();
         for (row, (index, line)) in list_area.rows().zip(lines) {

@@ -40,13 +40,18 @@ const NARROW_MARGINS: u16 = 12;
 const PAGE_ROWS: isize = 10;
 
 /// What the chat does after an action has begun, or a dialog has been answered.
+#[derive(Default)]
 pub enum NextStep {
+    #[default]
     Nothing,
     Show(Dialog),
     /// Queues a job.
     Run(Work),
     /// Runs work that may take minutes, and shows `status` meanwhile.
-    Fetch { status: String, work: Work },
+    Fetch {
+        status: String,
+        work: Work,
+    },
     /// Sends a prompt to an agent.
     Ask(Box<NamedAgent>, String),
     /// Adds a paragraph to the message that is being written.
@@ -76,12 +81,10 @@ pub enum WorkOutcome {
     Terminal(TerminalRequest),
 }
 
-type OnAnswer<T> = Box<dyn Fn(T) -> Result<NextStep> + Send>;
-
 enum DialogBody {
-    Form(FormDialog),
-    Menu(Box<MenuDialog>),
-    Notice(NoticeDialog),
+    Form(FormDialog<NextStep>),
+    Menu(Box<MenuDialog<NextStep>>),
+    Notice(NoticeDialog<NextStep>),
 }
 
 pub struct Dialog {
@@ -278,7 +281,12 @@ impl Dialog {
     }
 
     /// Draws the body, and returns the hint that lists its keys.
-    fn draw_body(&mut self, frame: &mut Frame<'_>, cx: RenderContext<'_>, area: Rect) -> &'static str {
+    fn draw_body(
+        &mut self,
+        frame: &mut Frame<'_>,
+        cx: RenderContext<'_>,
+        area: Rect,
+    ) -> &'static str {
         match &mut self.body {
             DialogBody::Form(form) => form.draw(frame, area),
             DialogBody::Menu(menu) => menu.draw(frame, cx, area),
@@ -300,7 +308,13 @@ fn rows_moved_by(key: KeyEvent) -> Option<isize> {
 /// Clears the box's area and a margin on each side. A wide character beside the box would cover its
 /// border, and on a narrow screen the few letters left there are only noise.
 fn clear_around(frame: &mut Frame<'_>, area: Rect, spare_columns: u16) {
-    let margin = if spare_columns <= NARROW_MARGINS { spare_columns } else { 1 };
-    let cleared = area.outer(Margin::new(margin, 0)).intersection(frame.area());
+    let margin = if spare_columns <= NARROW_MARGINS {
+        spare_columns
+    } else {
+        1
+    };
+    let cleared = area
+        .outer(Margin::new(margin, 0))
+        .intersection(frame.area());
     frame.render_widget(Clear, cleared);
 }

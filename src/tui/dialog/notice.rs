@@ -6,7 +6,6 @@ use ratatui::Frame;
 use ratatui::crossterm::event::{KeyEvent, KeyModifiers};
 use ratatui::layout::Rect;
 
-use super::NextStep;
 use crate::tui::field;
 use crate::tui::render::RenderContext;
 use crate::tui::style::PLAIN;
@@ -20,21 +19,22 @@ pub struct AnswerKeys {
     pub hint: &'static str,
 }
 
-struct NoticeQuestion {
+struct NoticeQuestion<R> {
     keys: AnswerKeys,
-    on_answer: Box<dyn Fn(char) -> NextStep + Send>,
+    on_answer: Box<dyn Fn(char) -> R + Send>,
 }
 
-pub struct NoticeDialog {
+/// `R` is what an answer leads to. Its default means that nothing follows.
+pub struct NoticeDialog<R> {
     text: String,
     top_line: usize,
     /// The end of the text has been on the screen. Until then, the user cannot agree to it.
     is_read: bool,
-    question: Option<NoticeQuestion>,
+    question: Option<NoticeQuestion<R>>,
     last_letter_at: Option<Instant>,
 }
 
-impl NoticeDialog {
+impl<R: Default + 'static> NoticeDialog<R> {
     pub fn new(text: String) -> Self {
         Self {
             text,
@@ -48,7 +48,7 @@ impl NoticeDialog {
     pub fn with_question(
         text: String,
         keys: AnswerKeys,
-        on_answer: impl Fn(char) -> NextStep + Send + 'static,
+        on_answer: impl Fn(char) -> R + Send + 'static,
     ) -> Self {
         let on_answer = Box::new(on_answer);
         Self {
@@ -58,13 +58,15 @@ impl NoticeDialog {
     }
 
     /// Returns `None` while the dialog stays open.
-    pub fn handle_key(&mut self, key: KeyEvent) -> Option<NextStep> {
+    pub fn handle_key(&mut self, key: KeyEvent) -> Option<R> {
         if self.question.is_none() && field::is_submit(key) {
-            return Some(NextStep::Nothing);
+            return Some(R::default());
         }
         let letter = key.code.as_char()?;
 
-        let is_mid_word = self.last_letter_at.is_some_and(|at| at.elapsed() <= TYPING_GAP);
+        let is_mid_word = self
+            .last_letter_at
+            .is_some_and(|at| at.elapsed() <= TYPING_GAP);
         if let Some(question) = &self.question
             && question.keys.letters.contains(&letter)
             && key.modifiers == KeyModifiers::NONE
@@ -94,7 +96,12 @@ impl NoticeDialog {
     }
 
     /// Draws the text, and returns the hint that lists the dialog's keys.
-    pub fn draw(&mut self, frame: &mut Frame<'_>, cx: RenderContext<'_>, area: Rect) -> &'static str {
+    pub fn draw(
+        &mut self,
+        frame: &mut Frame<'_>,
+        cx: RenderContext<'_>,
+        area: Rect,
+    ) -> &'static str {
         let lines = cx.wrap("", &self.text, PLAIN);
         let max_top_line = lines.len().saturating_sub(area.height.into());
         self.top_line = self.top_line.min(max_top_line);

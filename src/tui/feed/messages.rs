@@ -22,7 +22,8 @@ impl Feed {
         let entry = &self.excerpt.entries[index];
         let previous = self.excerpt.entries[..index].last();
         let divider = self.divider(cx, previous, entry);
-        let starts_group = divider.is_some() || !previous.is_some_and(|previous| is_same_group(previous, entry));
+        let starts_group =
+            divider.is_some() || !previous.is_some_and(|previous| is_same_group(previous, entry));
 
         let mut lines = Vec::new();
         if starts_group && previous.is_some() {
@@ -120,7 +121,9 @@ fn is_same_group(previous: &Entry, entry: &Entry) -> bool {
         return false;
     }
     match (local_time(previous), local_time(entry)) {
-        (Some(earlier), Some(later)) => later.duration_since(earlier).as_secs() <= GROUP_GAP_SECONDS,
+        (Some(earlier), Some(later)) => {
+            later.duration_since(earlier).as_secs() <= GROUP_GAP_SECONDS
+        }
         _ => true,
     }
 }

@@ -112,10 +112,15 @@ impl Feed {
     fn load_around_view(&mut self) -> Result<()> {
         if let Some(bottom) = self.scroll.bottom.take() {
             let upwards = self.excerpt.entries.iter().take(bottom.item + 1).rev();
-            let candidates: Vec<MessageId> = upwards.take(2).map(|entry| entry.message.id.clone()).collect();
+            let candidates: Vec<MessageId> = upwards
+                .take(2)
+                .map(|entry| entry.message.id.clone())
+                .collect();
             for id in candidates {
                 if self.load(&Spot::At(id.clone()))? {
-                    self.scroll.bottom = self.position(&id).map(|item| ScrollAnchor { item, ..bottom });
+                    self.scroll.bottom = self
+                        .position(&id)
+                        .map(|item| ScrollAnchor { item, ..bottom });
                     return Ok(());
                 }
             }

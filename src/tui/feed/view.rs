@@ -23,7 +23,13 @@ const MAX_VISIBLE_COMPLETIONS: usize = 8;
 
 impl Feed {
     /// `pane` is [`Focus::Main`] or [`Focus::Side`].
-    pub fn draw(&mut self, canvas: &mut Canvas<'_, '_>, area: Rect, pane: Focus, members: &[Member]) {
+    pub fn draw(
+        &mut self,
+        canvas: &mut Canvas<'_, '_>,
+        area: Rect,
+        pane: Focus,
+        members: &[Member],
+    ) {
         let [messages_area, composer_area] = canvas::split_for_composer(area, &self.composer.field);
         self.draw_messages(canvas, messages_area, pane);
 
@@ -80,7 +86,12 @@ impl Feed {
         }
     }
 
-    fn scroll_once(&mut self, cx: RenderContext<'_>, height: usize, lines_up: isize) -> VisibleLines {
+    fn scroll_once(
+        &mut self,
+        cx: RenderContext<'_>,
+        height: usize,
+        lines_up: isize,
+    ) -> VisibleLines {
         let count = self.excerpt.entries.len();
         // Rendering borrows all of `self`, so the scroll state is moved out meanwhile.
         let mut scroll = std::mem::take(&mut self.scroll);
@@ -122,7 +133,11 @@ impl Feed {
         }
 
         // A letter is a command only once the focus is on the messages.
-        let first_key = if canvas.has_focus(pane) { "" } else { "↑, then " };
+        let first_key = if canvas.has_focus(pane) {
+            ""
+        } else {
+            "↑, then "
+        };
         if pane == Focus::Main {
             let snapshot = canvas.cx.snapshot;
             if let Some(activity) = snapshot.activity(&self.conversation.channel) {
@@ -141,12 +156,21 @@ impl Feed {
     }
 
     /// Draws the completions over the bottom of `area`.
-    fn draw_completions(&self, canvas: &mut Canvas<'_, '_>, area: Rect, completions: &MentionCompletions) {
+    fn draw_completions(
+        &self,
+        canvas: &mut Canvas<'_, '_>,
+        area: Rect,
+        completions: &MentionCompletions,
+    ) {
         let first = (completions.selected + 1).saturating_sub(MAX_VISIBLE_COMPLETIONS);
         let names = completions.names.iter().enumerate();
         let mut lines = Vec::new();
         for (index, name) in names.skip(first).take(MAX_VISIBLE_COMPLETIONS) {
-            let pointer = if index == completions.selected { "❯ " } else { "  " };
+            let pointer = if index == completions.selected {
+                "❯ "
+            } else {
+                "  "
+            };
             let name = canvas.cx.member_name(&self.conversation.channel, name);
             lines.push(Line::from(vec![span(pointer, ACCENT.bold()), name]));
         }
@@ -158,6 +182,8 @@ impl Feed {
             .title(span("─ Tab completes ", DIM))
             .padding(Padding::left(1));
         canvas.frame.render_widget(Clear, popup);
-        canvas.frame.render_widget(Paragraph::new(lines).block(block), popup);
+        canvas
+            .frame
+            .render_widget(Paragraph::new(lines).block(block), popup);
     }
 }

@@ -110,9 +110,11 @@ impl AgentPane {
 
         let cx = canvas.content_context(area);
         let count = self.steps.len();
-        let lines = self.scroll.visible_lines(count, steps_area.height.into(), |index| {
-            render_step(cx, &self.named, &self.steps[index])
-        });
+        let lines = self
+            .scroll
+            .visible_lines(count, steps_area.height.into(), |index| {
+                render_step(cx, &self.named, &self.steps[index])
+            });
         self.scroll.follow_if_at_end(count);
         canvas.draw_items_at_bottom(steps_area, Focus::Main, lines, |_| None);
 
@@ -127,10 +129,17 @@ impl AgentPane {
         let destination = Destination::Agent(named.name.clone());
         if let Some(status) = canvas.cx.snapshot.status(&destination) {
             name = canvas.cx.animated_name(&destination, status);
-            state = span(status.condition.state, style::of_member(status.condition.state));
+            state = span(
+                status.condition.state,
+                style::of_member(status.condition.state),
+            );
         }
 
-        let left = vec![name, format::title_suffix(&named.agent.title), subtitle_span(&describe_settings(named))];
+        let left = vec![
+            name,
+            format::title_suffix(&named.agent.title),
+            subtitle_span(&describe_settings(named)),
+        ];
         canvas.draw_heading(area, left, state)
     }
 }
@@ -152,30 +161,46 @@ fn render_step(cx: RenderContext<'_>, named: &NamedAgent, recorded: &Recorded) -
         TurnStep::Prompt { text } => render_prompt(cx, named, recorded.at, text.as_deref()),
         TurnStep::Steer { text } => render_prompt(cx, named, recorded.at, Some(text)),
         TurnStep::Text { text } => cx.markdown(None, text, None),
-        TurnStep::Thinking { text } => cx.wrap("  ", &text::excerpt(text, MAX_THINKING_CHARS), DIM.italic()),
+        TurnStep::Thinking { text } => {
+            cx.wrap("  ", &text::excerpt(text, MAX_THINKING_CHARS), DIM.italic())
+        }
         TurnStep::ToolStart(tool) => {
             let target = text::excerpt(&tool.target, MAX_TOOL_TARGET_CHARS);
             cx.wrap("  ", &format!("▸ {} {target} …", tool.kind), GOOD)
         }
         TurnStep::Tool(tool) => {
-            let style = if tool.status == ToolStatus::Completed { DIM } else { BAD };
+            let style = if tool.status == ToolStatus::Completed {
+                DIM
+            } else {
+                BAD
+            };
             cx.wrap("  ", &format!("▸ {tool}"), style)
         }
         TurnStep::Permission(decision) => cx.wrap("  ", &language.decision(decision), DIM),
         TurnStep::Note(note) => cx.wrap("  ", &language.note(note), WARN),
-        TurnStep::Result(result) if result.ending != Ending::Answered => {
-            cx.wrap("  ", &language.cause(named.name.as_str(), &result.ending), BAD)
-        }
+        TurnStep::Result(result) if result.ending != Ending::Answered => cx.wrap(
+            "  ",
+            &language.cause(named.name.as_str(), &result.ending),
+            BAD,
+        ),
         TurnStep::Result(_) | TurnStep::Asking(_) => Vec::new(),
     }
 }
 
 /// Renders a prompt and the header of its answer. A turn that the agent started has no prompt.
-fn render_prompt(cx: RenderContext<'_>, named: &NamedAgent, at: Timestamp, prompt: Option<&str>) -> Lines {
+fn render_prompt(
+    cx: RenderContext<'_>,
+    named: &NamedAgent,
+    at: Timestamp,
+    prompt: Option<&str>,
+) -> Lines {
     let mut lines = Vec::new();
     if let Some(prompt) = prompt {
         lines.push(Line::default());
-        lines.push(Line::from(vec![span("○ asked", BOLD), subtitle_span(&format::time_or_date(at))]));
+        lines.push(Line::from(vec![
+            span("○ asked", BOLD),
+            subtitle_span(&format::time_or_date(at)),
+        ]));
         lines.extend(cx.markdown(None, prompt, None));
     }
     lines.push(Line::default());

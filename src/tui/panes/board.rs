@@ -45,7 +45,10 @@ impl BoardPane {
     pub fn set_overview(&mut self, overview: BoardOverview) -> bool {
         let old_index = self.list.index;
         self.list.set_items(task_ids(&overview));
-        if let Some(id) = self.select_when_listed.take_if(|id| self.list.items.contains(id)) {
+        if let Some(id) = self
+            .select_when_listed
+            .take_if(|id| self.list.items.contains(id))
+        {
             self.select(id);
         } else if self.list.index != old_index {
             // The selected task has moved, so the view follows it.
@@ -158,8 +161,16 @@ fn find_card(overview: &BoardOverview, id: TaskId) -> Option<&TaskCard> {
 /// The heading of the group that a task is in.
 fn state_heading(overview: &BoardOverview, id: TaskId) -> Option<Line<'static>> {
     let state = find_card(overview, id)?.task.state;
-    let &(_, total) = overview.tally.counts.iter().find(|(counted, _)| *counted == state)?;
-    let shown = overview.cards.iter().filter(|card| card.task.state == state).count();
+    let &(_, total) = overview
+        .tally
+        .counts
+        .iter()
+        .find(|(counted, _)| *counted == state)?;
+    let shown = overview
+        .cards
+        .iter()
+        .filter(|card| card.task.state == state)
+        .count();
 
     let name = if state == TaskState::Landing {
         "LANDING QUEUE".into()
@@ -173,7 +184,10 @@ fn state_heading(overview: &BoardOverview, id: TaskId) -> Option<Line<'static>> 
     } else {
         format!("  the first {shown} of {total}")
     };
-    Some(Line::from(vec![span(name, style::of_task(state).bold()), span(count, DIM)]))
+    Some(Line::from(vec![
+        span(name, style::of_task(state).bold()),
+        span(count, DIM),
+    ]))
 }
 
 fn render_task(cx: RenderContext<'_>, overview: &BoardOverview, id: TaskId) -> Lines {

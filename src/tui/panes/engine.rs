@@ -27,9 +27,15 @@ pub struct EngineRow {
 pub fn rows(snapshot: &ChatSnapshot) -> Vec<EngineRow> {
     let mut rows = Vec::new();
     for queue in &snapshot.queues {
-        rows.push(EngineRow { session: queue.session_id.clone(), seq: None });
+        rows.push(EngineRow {
+            session: queue.session_id.clone(),
+            seq: None,
+        });
         for item in &queue.items {
-            rows.push(EngineRow { session: queue.session_id.clone(), seq: Some(item.record.seq) });
+            rows.push(EngineRow {
+                session: queue.session_id.clone(),
+                seq: Some(item.record.seq),
+            });
         }
     }
     rows
@@ -46,7 +52,13 @@ pub fn draw(canvas: &mut Canvas<'_, '_>, area: Rect, list: &mut Picker<EngineRow
     let area = canvas.draw_heading(area, title, server);
 
     let [list_area, events_area] = Layout::vertical([Fill(2), Fill(1)]).areas(area);
-    canvas.draw_list(list_area, Focus::Main, list, "There are no sessions.", render_row);
+    canvas.draw_list(
+        list_area,
+        Focus::Main,
+        list,
+        "There are no sessions.",
+        render_row,
+    );
 
     let events_area = canvas.draw_border(events_area, Borders::TOP);
     let events = &cx.snapshot.engine_events;
@@ -60,7 +72,10 @@ fn render_row(cx: RenderContext<'_>, row: &EngineRow) -> Lines {
     let Some(queue) = cx.snapshot.queue(&row.session) else {
         return vec![Line::default()];
     };
-    let item = queue.items.iter().find(|item| Some(item.record.seq) == row.seq);
+    let item = queue
+        .items
+        .iter()
+        .find(|item| Some(item.record.seq) == row.seq);
     let (line, reason) = match item {
         Some(item) => (render_item(cx, item), &item.reason),
         None => (render_queue(cx, queue), &queue.reason),
@@ -75,7 +90,10 @@ fn render_row(cx: RenderContext<'_>, row: &EngineRow) -> Lines {
 
 fn render_queue(cx: RenderContext<'_>, queue: &QueueStatus) -> Line<'static> {
     let name = span(format!("{:16} ", queue.session_id.as_str()), BOLD);
-    let state = span(format!("{:14}", queue.state.to_string()), style::of_queue(queue.state));
+    let state = span(
+        format!("{:14}", queue.state.to_string()),
+        style::of_queue(queue.state),
+    );
     let count_style = if queue.queued > 0 { PLAIN } else { DIM };
     let count = span(format!("{} queued", queue.queued), count_style);
     let last_delivery = match queue.last_delivery_at {
@@ -92,7 +110,7 @@ fn render_item(cx: RenderContext<'_>, item: &Pending) -> Line<'static> {
         None => String::new(),
     };
     let description = format!("  {:>4}  {}{channel}  ", record.seq, record.item.kind());
-    let left = vec![span(description, PLAIN), span(&item.state, DIM)];
+    let left = vec![span(description, PLAIN), span(item.state, DIM)];
     cx.justify(left, span(format::time_or_date(record.queued_at), DIM))
 }
 

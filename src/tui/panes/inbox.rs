@@ -33,7 +33,12 @@ pub struct InboxPane {
 impl InboxPane {
     /// Permission requests are taken from the snapshot, so they need not wait for the items.
     pub fn sync(&mut self, snapshot: &ChatSnapshot) {
-        let mut rows: Vec<InboxRow> = snapshot.permits.iter().cloned().map(InboxRow::Permit).collect();
+        let mut rows: Vec<InboxRow> = snapshot
+            .permits
+            .iter()
+            .cloned()
+            .map(InboxRow::Permit)
+            .collect();
         for item in self.items.iter().flatten() {
             if item.kind != InboxKind::Permission {
                 rows.push(InboxRow::Other(item.clone()));
@@ -44,11 +49,21 @@ impl InboxPane {
 
     pub fn draw(&mut self, canvas: &mut Canvas<'_, '_>, area: Rect) {
         let area = canvas.draw_title(area, "Inbox", "what is waiting for you");
-        let placeholder = if self.items.is_some() { "Nothing is waiting." } else { "Looking…" };
-        canvas.draw_list(area, Focus::Main, &mut self.list, placeholder, |cx, row| match row {
-            InboxRow::Permit(permit) => render_permit(cx, permit),
-            InboxRow::Other(item) => render_item(cx, item),
-        });
+        let placeholder = if self.items.is_some() {
+            "Nothing is waiting."
+        } else {
+            "Looking…"
+        };
+        canvas.draw_list(
+            area,
+            Focus::Main,
+            &mut self.list,
+            placeholder,
+            |cx, row| match row {
+                InboxRow::Permit(permit) => render_permit(cx, permit),
+                InboxRow::Other(item) => render_item(cx, item),
+            },
+        );
     }
 }
 
@@ -80,7 +95,9 @@ fn render_row(cx: RenderContext<'_>, kind: InboxKind, title: &str, detail: &str)
 
 fn style_of(kind: InboxKind) -> Style {
     match kind {
-        InboxKind::Permission | InboxKind::Dialog | InboxKind::Hold | InboxKind::Task => WARN.bold(),
+        InboxKind::Permission | InboxKind::Dialog | InboxKind::Hold | InboxKind::Task => {
+            WARN.bold()
+        }
         InboxKind::Mention | InboxKind::Reply | InboxKind::Result => ACCENT.bold(),
         InboxKind::Unfinished
         | InboxKind::Delivery

@@ -19,10 +19,18 @@ pub fn draw(canvas: &mut Canvas<'_, '_>, area: Rect, member: &Destination) {
         return;
     };
     let state = status.condition.state;
-    let left = vec![cx.animated_name(member, status), subtitle_span(&kind_and_folder(status))];
+    let left = vec![
+        cx.animated_name(member, status),
+        subtitle_span(&kind_and_folder(status)),
+    ];
     let area = canvas.draw_heading(area, left, span(state, style::of_member(state)));
 
-    let lines = render(cx.with_width(area.width), member, status, area.height.into());
+    let lines = render(
+        cx.with_width(area.width),
+        member,
+        status,
+        area.height.into(),
+    );
     canvas.frame.render_widget(Paragraph::new(lines), area);
     canvas.add_region(area, Focus::Main);
 }

@@ -22,7 +22,9 @@ pub fn rows(members: &[Member]) -> Vec<Handle> {
 }
 
 pub fn draw(canvas: &mut Canvas<'_, '_>, area: Rect, list: &mut Picker<Handle>, channel: &Channel) {
-    canvas.draw_list(area, Focus::Side, list, "", |cx, handle| render_member(cx, channel, handle));
+    canvas.draw_list(area, Focus::Side, list, "", |cx, handle| {
+        render_member(cx, channel, handle)
+    });
 }
 
 fn render_member(cx: RenderContext<'_>, channel: &Channel, handle: &Handle) -> Lines {
@@ -38,7 +40,11 @@ fn render_member(cx: RenderContext<'_>, channel: &Channel, handle: &Handle) -> L
         name.push(span(" lead", WARN));
     }
 
-    let kind = if handle.is_human() { "the operator" } else { member.kind.as_str() };
+    let kind = if handle.is_human() {
+        "the operator"
+    } else {
+        member.kind.as_str()
+    };
     let description = match role_of(cx.snapshot, member) {
         Some(role) => format!("  {kind} · {role}"),
         None => format!("  {kind}"),

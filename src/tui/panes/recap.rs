@@ -103,12 +103,17 @@ impl RecapPane {
 
         let mut summary = self.recap.as_ref().map(summary).unwrap_or_default();
         let summary_height = if summary.is_empty() { 0 } else { 2 };
-        let [summary_area, list_area] = Layout::vertical([Length(summary_height), Fill(1)]).areas(area);
+        let [summary_area, list_area] =
+            Layout::vertical([Length(summary_height), Fill(1)]).areas(area);
         summary.insert(0, " ".into());
         let summary = canvas.content_context(area).clip(summary);
         canvas.draw_line(summary_area, summary);
 
-        let placeholder = if self.is_loaded() { "Nothing has happened, and nothing waits." } else { "Looking…" };
+        let placeholder = if self.is_loaded() {
+            "Nothing has happened, and nothing waits."
+        } else {
+            "Looking…"
+        };
         canvas.draw_grouped_list(
             list_area,
             Focus::Main,
@@ -203,7 +208,10 @@ fn render_row(cx: RenderContext<'_>, row: &RecapRow) -> Lines {
 }
 
 fn task_label(task: &TaskView) -> Vec<Span<'static>> {
-    vec![span(format!("{}/{}  ", task.channel, task.id), BOLD), span(&task.title, PLAIN)]
+    vec![
+        span(format!("{}/{}  ", task.channel, task.id), BOLD),
+        span(&task.title, PLAIN),
+    ]
 }
 
 /// Renders an item on at most two lines. The second is indented, and cut if it is too long.

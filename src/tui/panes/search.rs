@@ -34,7 +34,9 @@ pub struct SearchPane {
 
 impl SearchPane {
     pub fn new(view: Option<&View>) -> Self {
-        let typed = view.map(|view| query::of_view(&view.filter)).unwrap_or_default();
+        let typed = view
+            .map(|view| query::of_view(&view.filter))
+            .unwrap_or_default();
         Self {
             query: Field::new(&typed, "Search every channel"),
             hits: Picker::default(),
@@ -60,7 +62,11 @@ impl SearchPane {
 
     /// Returns `None` while the hits are those of an earlier query.
     pub fn selected_hit(&self) -> Option<&Entry> {
-        if self.is_stale { None } else { self.hits.selected() }
+        if self.is_stale {
+            None
+        } else {
+            self.hits.selected()
+        }
     }
 
     pub fn draw(&mut self, canvas: &mut Canvas<'_, '_>, area: Rect) {
@@ -77,9 +83,13 @@ impl SearchPane {
 
         let placeholder = self.placeholder().to_owned();
         let highlight = self.highlight.as_ref();
-        canvas.draw_list(hits_area, Focus::MainInput, &mut self.hits, &placeholder, |cx, hit| {
-            render_hit(cx, hit, highlight)
-        });
+        canvas.draw_list(
+            hits_area,
+            Focus::MainInput,
+            &mut self.hits,
+            &placeholder,
+            |cx, hit| render_hit(cx, hit, highlight),
+        );
     }
 
     /// The text that is shown while there are no hits.
@@ -117,7 +127,14 @@ pub fn render_hit(cx: RenderContext<'_>, entry: &Entry, highlight: Option<&Regex
     let mut lines = vec![cx.justify(vec![author, span(location, DIM)], span(time, DIM))];
 
     let body = cx.markdown(Some(channel), &message.body, highlight);
-    let first_match = highlight.and_then(|regex| body.iter().position(|line| regex.is_match(&line.to_string())));
-    lines.extend(body.into_iter().skip(first_match.unwrap_or(0)).take(BODY_LINES_PER_HIT));
+    let first_match = highlight.and_then(|regex| {
+        body.iter()
+            .position(|line| regex.is_match(&line.to_string()))
+    });
+    lines.extend(
+        body.into_iter()
+            .skip(first_match.unwrap_or(0))
+            .take(BODY_LINES_PER_HIT),
+    );
     lines
 }

@@ -45,7 +45,11 @@ impl Sidebar {
 
     /// Lists the destinations that match the filter. `open` is the one in the main pane.
     pub fn sync(&mut self, snapshot: &ChatSnapshot, open: Option<&Destination>) {
-        let wanted = self.filter.text().trim_start_matches(['#', '@']).to_lowercase();
+        let wanted = self
+            .filter
+            .text()
+            .trim_start_matches(['#', '@'])
+            .to_lowercase();
         let mut matches = Vec::new();
         // A name that starts with the typed text is the likeliest one to be meant.
         let mut best_match = None;
@@ -90,19 +94,25 @@ impl Sidebar {
         let lines = self.list.visible_lines_with_headings(
             list_area.height.into(),
             |destination| heading(cx, destination),
-            |destination| render_entry(cx, destination, &self.filter).unwrap_or_else(|| vec![Line::default()]),
+            |destination| {
+                render_entry(cx, destination, &self.filter).unwrap_or_else(|| vec![Line::default()])
+            },
         );
         canvas.draw_with_selection(list_area, Focus::Sidebar, lines, Some(self.list.index));
 
         if self.list.scroll.has_more_below(self.list.items.len()) {
             let corner = Rect::new(area.right() - 1, area.bottom() - 1, 1, 1);
-            canvas.frame.render_widget(span("↓", BOLD.not_dim()), corner);
+            canvas
+                .frame
+                .render_widget(span("↓", BOLD.not_dim()), corner);
         }
     }
 
     fn draw_filter(&self, canvas: &mut Canvas<'_, '_>, area: Rect) {
         let [logo_area, field_area] = Layout::horizontal([Length(LOGO_WIDTH), Fill(1)]).areas(area);
-        canvas.frame.render_widget(span(" desk", ACCENT.bold()), logo_area);
+        canvas
+            .frame
+            .render_widget(span(" desk", ACCENT.bold()), logo_area);
         if canvas.has_focus(Focus::Filter) {
             self.filter.draw_with_cursor(canvas.frame, field_area);
         } else {
@@ -127,7 +137,10 @@ fn destinations(snapshot: &ChatSnapshot, open: Option<&Destination>) -> Vec<(Str
 
     for (name, overview) in &snapshot.channels {
         let title = &overview.channel.title;
-        all.push((format!("{name} {title}"), Destination::Channel(name.clone())));
+        all.push((
+            format!("{name} {title}"),
+            Destination::Channel(name.clone()),
+        ));
         let board = Destination::Board(name.clone());
         if overview.tasks.events > 0 || open == Some(&board) {
             all.push((format!("{name} board {title}"), board));
@@ -176,11 +189,20 @@ fn project_label(dir: &Path) -> String {
 fn render_entry(cx: RenderContext<'_>, destination: &Destination, filter: &Field) -> Option<Lines> {
     let snapshot = cx.snapshot;
     let (label, note) = match destination {
-        Destination::Channel(name) => return Some(render_channel(cx, snapshot.channels.get(name)?)),
-        Destination::Agent(_) | Destination::Session(_) | Destination::Script(_) => {
-            return Some(render_member(cx, destination, snapshot.status(destination)?));
+        Destination::Channel(name) => {
+            return Some(render_channel(cx, snapshot.channels.get(name)?));
         }
-        Destination::Board(name) => (board_label(name, filter), board_note(snapshot.channels.get(name)?)),
+        Destination::Agent(_) | Destination::Session(_) | Destination::Script(_) => {
+            return Some(render_member(
+                cx,
+                destination,
+                snapshot.status(destination)?,
+            ));
+        }
+        Destination::Board(name) => (
+            board_label(name, filter),
+            board_note(snapshot.channels.get(name)?),
+        ),
         Destination::View(name) => (name.as_str().into(), Span::default()),
         Destination::Recap => ("Recap".into(), recap_note(snapshot)),
         Destination::Inbox => ("Inbox".into(), inbox_note(snapshot)),
@@ -193,7 +215,11 @@ fn render_entry(cx: RenderContext<'_>, destination: &Destination, filter: &Field
 
 /// A board is listed below its channel, unless a filter may have hidden that.
 fn board_label(channel: &ChannelName, filter: &Field) -> String {
-    if filter.is_empty() { "  Board".into() } else { format!("#{channel} board") }
+    if filter.is_empty() {
+        "  Board".into()
+    } else {
+        format!("#{channel} board")
+    }
 }
 
 fn board_note(overview: &ChannelOverview) -> Span<'static> {
@@ -227,12 +253,18 @@ fn engine_note(snapshot: &ChatSnapshot) -> Span<'static> {
 
 /// A member that is at rest takes one line, if that fits. Any other takes two.
 fn render_member(cx: RenderContext<'_>, member: &Destination, status: &StatusRow) -> Lines {
-    let name = vec![cx.animated_name(member, status), agent_title(cx.snapshot, member)];
+    let name = vec![
+        cx.animated_name(member, status),
+        agent_title(cx.snapshot, member),
+    ];
     let spent = format::spending(&status.spent);
     let state = status.condition.state;
     let state_style = style::of_member(state);
 
-    if matches!(state, MemberState::Idle | MemberState::Offline | MemberState::Paused) {
+    if matches!(
+        state,
+        MemberState::Idle | MemberState::Offline | MemberState::Paused
+    ) {
         let right = span(format!("{state} {spent}").trim_end(), state_style);
         let name_width: usize = name.iter().map(Span::width).sum();
         if name_width + right.width() < cx.width {
@@ -241,7 +273,10 @@ fn render_member(cx: RenderContext<'_>, member: &Destination, status: &StatusRow
     }
     vec![
         cx.justify(name, span(spent, DIM)),
-        cx.clip(vec!["   ".into(), span(describe_activity(status), state_style)]),
+        cx.clip(vec![
+            "   ".into(),
+            span(describe_activity(status), state_style),
+        ]),
     ]
 }
 
@@ -262,8 +297,15 @@ fn describe_activity(status: &StatusRow) -> String {
 
 fn render_channel(cx: RenderContext<'_>, overview: &ChannelOverview) -> Lines {
     let channel = &overview.channel;
-    let name_style = if overview.unread.is_empty() { PLAIN } else { BOLD };
-    let mut title = vec![span(format!("#{}", channel.name), name_style), format::title_suffix(&channel.title)];
+    let name_style = if overview.unread.is_empty() {
+        PLAIN
+    } else {
+        BOLD
+    };
+    let mut title = vec![
+        span(format!("#{}", channel.name), name_style),
+        format::title_suffix(&channel.title),
+    ];
     if channel.title.is_empty()
         && let Some(lead) = channel.lead()
     {
@@ -278,7 +320,10 @@ fn render_channel(cx: RenderContext<'_>, overview: &ChannelOverview) -> Lines {
     } else {
         span("no messages", DIM)
     };
-    vec![cx.justify(title, unread_mark(overview)), cx.clip(vec!["  ".into(), detail])]
+    vec![
+        cx.justify(title, unread_mark(overview)),
+        cx.clip(vec!["  ".into(), detail]),
+    ]
 }
 
 fn unread_mark(overview: &ChannelOverview) -> Span<'static> {

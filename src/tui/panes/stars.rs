@@ -14,7 +14,9 @@ use crate::tui::style::WARN;
 
 pub fn rows(snapshot: &ChatSnapshot) -> Vec<Entry> {
     let newest_first = snapshot.stars.iter().rev();
-    newest_first.map(|starred| starred.message.clone()).collect()
+    newest_first
+        .map(|starred| starred.message.clone())
+        .collect()
 }
 
 pub fn draw(canvas: &mut Canvas<'_, '_>, area: Rect, list: &mut Picker<Entry>) {
@@ -26,7 +28,12 @@ pub fn draw(canvas: &mut Canvas<'_, '_>, area: Rect, list: &mut Picker<Entry>) {
 /// Renders a message like a search hit, followed by its star's tag and note.
 fn render_starred(cx: RenderContext<'_>, entry: &Entry) -> Lines {
     let mut lines = search::render_hit(cx, entry, None);
-    let Some(starred) = cx.snapshot.stars.iter().find(|starred| starred.message == *entry) else {
+    let Some(starred) = cx
+        .snapshot
+        .stars
+        .iter()
+        .find(|starred| starred.message == *entry)
+    else {
         return lines;
     };
 

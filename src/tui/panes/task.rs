@@ -67,7 +67,9 @@ impl TaskPane {
     }
 
     pub fn has_diff(&self) -> bool {
-        self.page.as_ref().is_some_and(|page| page.file_starts().next().is_some())
+        self.page
+            .as_ref()
+            .is_some_and(|page| page.file_starts().next().is_some())
     }
 
     /// Goes to the diff's next file, or to the previous one if `direction` is negative. Before the
@@ -89,7 +91,11 @@ impl TaskPane {
         let lines = self.visible_lines(canvas.indented_context(body_area), body_area.height.into());
 
         let part_count = self.page.as_ref().map_or(0, TaskPage::part_count);
-        let more = if self.scroll.has_more_below(part_count) { "↓ more below" } else { "" };
+        let more = if self.scroll.has_more_below(part_count) {
+            "↓ more below"
+        } else {
+            ""
+        };
         canvas.draw_heading(area, self.title(channel), span(more, DIM));
         canvas.draw_indented(body_area, Focus::Main, lines, None);
     }
@@ -110,7 +116,11 @@ impl TaskPane {
         let Some(page) = &self.page else {
             return vec![(0, span("Looking…", DIM).into())];
         };
-        let lines = self.scroll.visible_lines(page.part_count(), height, |index| page.render_part(cx, index));
+        let lines = self
+            .scroll
+            .visible_lines(page.part_count(), height, |index| {
+                page.render_part(cx, index)
+            });
         self.top_part = lines.first().map_or(0, |(index, _)| *index);
         lines
     }

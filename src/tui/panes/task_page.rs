@@ -59,7 +59,10 @@ impl FileSummary {
     }
 
     fn line_counts(&self) -> Vec<Span<'static>> {
-        vec![span(format!("  +{}", self.added), GOOD), span(format!(" -{} ", self.removed), BAD)]
+        vec![
+            span(format!("  +{}", self.added), GOOD),
+            span(format!(" -{} ", self.removed), BAD),
+        ]
     }
 }
 
@@ -103,7 +106,8 @@ impl TaskPage {
 
     /// The indexes of the parts at which each file's diff starts.
     pub fn file_starts(&self) -> impl DoubleEndedIterator<Item = usize> {
-        (0..self.parts.len()).filter(|&index| matches!(self.parts[index], TaskPagePart::FileHeader(_)))
+        (0..self.parts.len())
+            .filter(|&index| matches!(self.parts[index], TaskPagePart::FileHeader(_)))
     }
 
     pub fn render_part(&self, cx: RenderContext<'_>, index: usize) -> Lines {
@@ -126,7 +130,9 @@ impl TaskPage {
             TaskPagePart::DiffLine(kind, text) => render_diff_line(cx, *kind, text),
             TaskPagePart::History(entry) => {
                 let time = format!("{:>TIME_WIDTH$}", format::time_or_date(entry.at));
-                let lines = cx.narrowed_by(TIME_WIDTH).markdown(channel, &entry.text, None);
+                let lines = cx
+                    .narrowed_by(TIME_WIDTH)
+                    .markdown(channel, &entry.text, None);
                 with_label(span(time, DIM), lines)
             }
         }
@@ -233,7 +239,10 @@ fn render_diff_line(cx: RenderContext<'_>, kind: PatchLineKind, text: &str) -> L
 
 /// Adds spans to the last line, or below it if they do not fit.
 fn with_suffix(mut lines: Lines, suffix: Vec<Span<'static>>, width: usize) -> Lines {
-    let suffix: Line<'static> = suffix.into_iter().map(|span| span.patch_style(PLAIN.not_bold())).collect();
+    let suffix: Line<'static> = suffix
+        .into_iter()
+        .map(|span| span.patch_style(PLAIN.not_bold()))
+        .collect();
     match lines.last_mut() {
         Some(last) if last.width() + suffix.width() <= width => last.extend(suffix),
         _ => lines.push(suffix),

@@ -8,9 +8,9 @@ use crate::Result;
 use crate::client::Client;
 use crate::ops::{ListInbox, ShowRecap, ShowTask};
 use crate::protocol::Entry;
+use crate::tui::pacer::WORKER_COOLDOWN;
 use crate::tui::panes::task_page::TaskPage;
 use crate::tui::query::{self, MAX_HITS};
-use crate::tui::pacer::WORKER_COOLDOWN;
 use crate::tui::update::Update;
 
 pub enum BackgroundQuery {

@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 
 use crate::client::Client;
 use crate::tui::handover;
-use crate::tui::snapshot::{ChatSnapshot, Refresh};
 use crate::tui::pacer::WORKER_COOLDOWN;
+use crate::tui::snapshot::{ChatSnapshot, Refresh};
 use crate::tui::update::Update;
 
 /// How long a refresh that can wait is put off. A refresh is costly, since it reads every unread
