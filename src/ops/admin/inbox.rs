@@ -69,7 +69,7 @@ fn replies(
 fn mentions(entries: &[Entry], reactions: &Reactions<'_>) -> Result<Vec<InboxItem>> {
     let mut open = Vec::new();
     let mut threads_with_reply = HashSet::new();
-    let mut last_mentions: HashMap<String, Timestamp> = HashMap::new();
+    let mut last_mentions: HashMap<String, Option<Timestamp>> = HashMap::new();
 
     for conversation in entries.chunk_by(|a, b| a.conversation == b.conversation) {
         let mut has_operator_posted = false;
