@@ -1,4 +1,8 @@
-//! A remembered place in a conversation, and how it is found again after the file has changed.
+//! A remembered place in a conversation, and what its reader has passed on the way there.
+//!
+//! An offset is not enough, because editors and git move, remove and insert blocks. So a reader's
+//! bookmark also has a trail of the ids before it. In a long conversation, the trail refers to the
+//! log in [`super::arrivals`] for the rest. [`super::extent`] uses them to find the place again.
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -8,10 +12,12 @@ use super::scanner::{Scanner, Span};
 use crate::Result;
 use crate::protocol::{FileName, MessageId};
 use crate::store::channel::folder::Folder;
-use crate::store::delivery::seen;
 
-/// How many of the blocks before it a reader's bookmark knows.
-const TRAIL_BLOCKS: usize = 16;
+/// How many of the blocks just before it a reader's bookmark knows.
+pub(super) const TRAIL_BLOCKS: usize = 16;
+
+/// A trail also takes ids from earlier bookmarks, until it has this many.
+const MAX_TRAIL_IDS: usize = 3 * TRAIL_BLOCKS + 1;
 
 /// A remembered block. Rewrites move blocks, so the offset is checked on use.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -22,69 +28,122 @@ pub struct Bookmark {
     trail: Option<Trail>,
 }
 
-/// What came before a block. It marks the place if another program takes the block away.
+/// What came before a bookmark's block. It marks the place if another program removes the block.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 struct Trail {
     /// Hashes of the ids, nearest first.
     ids: Vec<u64>,
-    /// No block that its reader has passed was written later than this.
+    /// No block that the reader has passed was written later than this.
     latest: Option<Timestamp>,
-    /// Every block that its reader has passed, once there are too many for `ids`.
+    /// Every block that the reader has passed, once there are too many for `ids`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     passed: Option<Passed>,
-    /// The file that it was made in. Another may have other blocks of the same length before it.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    file: Option<u64>,
-    /// Blocks that its reader had passed were once away, and so may yet come back behind it.
+    /// The [`Scanner::identity`] of the file. A file that replaces it may have the same block at
+    /// the same offset, but other blocks before it.
+    #[serde(default, rename = "file", skip_serializing_if = "Option::is_none")]
+    file_identity: Option<u64>,
+    /// Whether a block that the reader had passed has ever gone missing. Such a block may come back
+    /// after the bookmark, and must not be shown again.
     #[serde(default, rename = "wary", skip_serializing_if = "std::ops::Not::not")]
-    is_wary: bool,
+    has_lost_blocks: bool,
 }
 
 impl Trail {
-    /// Whether `ids` has every block that its reader has passed.
-    fn is_whole(&self) -> bool {
+    /// Whether `ids` lists every block that the reader has passed.
+    fn is_complete(&self) -> bool {
         self.ids.len() < TRAIL_BLOCKS
     }
 
-    fn with_time(self, at: Option<Timestamp>) -> Self {
-        // A time in the future is wrong, and would hide what is posted until then.
-        let second = at
-            .max(self.latest)
-            .map(|at| at.min(Timestamp::now()).as_second());
-        Self {
-            latest: second.and_then(|second| Timestamp::from_second(second).ok()),
-            ..self
+    fn add_id(&mut self, id_hash: u64) {
+        if !self.ids.contains(&id_hash) && self.ids.len() < MAX_TRAIL_IDS {
+            self.ids.push(id_hash);
         }
+    }
+
+    /// Adds the nearest ids from each part of `progress`.
+    fn add_ids(&mut self, progress: &ReadProgress) {
+        for origin in &progress.origins {
+            self.add_id(origin.id.digest());
+            for &id_hash in origin.trail_ids().iter().take(TRAIL_BLOCKS) {
+                self.add_id(id_hash);
+            }
+        }
+        for &id_hash in progress.id_hashes.iter().take(TRAIL_BLOCKS) {
+            self.add_id(id_hash);
+        }
+    }
+
+    /// Raises `latest` to `time`, in whole seconds.
+    fn raise_latest(&mut self, time: Option<Timestamp>) {
+        let Some(latest) = time.max(self.latest) else {
+            return;
+        };
+        // A time in the future is wrong, and would hide what is posted until then.
+        let latest = latest.min(Timestamp::now());
+        self.latest = Timestamp::from_second(latest.as_second()).ok();
     }
 }
 
 /// What a reader has passed on its way to a new bookmark.
-#[derive(Default)]
-pub(crate) struct Passage {
-    /// The bookmarks that it has come from. Their blocks may be away just now.
-    pub formers: Vec<Bookmark>,
-    /// The hashes of the ids that it has passed since, and the latest of their times.
-    pub ids: Vec<u64>,
+pub(crate) struct ReadProgress {
+    /// The bookmarks that the reader started from. Their blocks may be missing from the file.
+    pub origins: Vec<Bookmark>,
+    /// The hashes of the ids that the reader has passed since.
+    pub id_hashes: Vec<u64>,
+    /// The latest time among those blocks.
     pub latest: Option<Timestamp>,
 }
 
-/// How far a bookmark reaches in the file as it is now.
-#[derive(Default)]
-pub(crate) struct Extent {
-    pub past: u64,
-    /// The blocks before there that its reader has never passed, since a merge or an editor has
-    /// put them in.
-    pub inserted: Vec<Span>,
+impl ReadProgress {
+    pub fn starting_at(origins: Vec<Bookmark>) -> Self {
+        Self {
+            origins,
+            id_hashes: Vec::new(),
+            latest: None,
+        }
+    }
+
+    /// Records all that the reader has passed in terms of the file's arrival log.
+    fn into_passed(
+        self,
+        folder: &Folder,
+        file: &FileName,
+        scanner: &mut Scanner,
+    ) -> Option<Passed> {
+        if let Ok(log) = ArrivalLog::open(folder, file, scanner)
+            && let Ok(passed) = look_up_passed(&log, &self.origins, self.id_hashes)
+        {
+            return Some(passed);
+        }
+        // With no log, the older record stands. After a merge it repeats messages, but hides none.
+        self.origins
+            .iter()
+            .rev()
+            .find_map(Bookmark::passed)
+            .cloned()
+    }
 }
 
-impl Extent {
-    pub fn covers(&self, span: &Span) -> bool {
-        span.start < self.past
-            && self
-                .inserted
-                .binary_search_by_key(&span.start, |it| it.start)
-                .is_err()
+/// Looks up all that `origins` had passed, and the blocks with `id_hashes`, in the log.
+fn look_up_passed(
+    log: &ArrivalLog,
+    origins: &[Bookmark],
+    mut id_hashes: Vec<u64>,
+) -> Result<Passed> {
+    let mut earlier = Vec::new();
+    for origin in origins {
+        if let Some(passed) = origin.passed()
+            && log.owns(passed)
+        {
+            earlier.push(passed.clone());
+        } else if origin.has_complete_trail() {
+            id_hashes.extend(origin.trail_ids());
+            id_hashes.push(origin.id.digest());
+        } else {
+            earlier.push(log.up_to(origin.id.digest())?);
+        }
     }
+    log.union(&earlier, id_hashes)
 }
 
 impl From<Span> for Bookmark {
@@ -94,6 +153,7 @@ impl From<Span> for Bookmark {
 }
 
 impl Bookmark {
+    /// Makes a bookmark with no trail.
     pub fn bare(offset: u64, id: MessageId) -> Self {
         Self {
             offset,
@@ -102,15 +162,17 @@ impl Bookmark {
         }
     }
 
-    /// A bookmark that knows the blocks just before it.
-    pub(crate) fn near(scanner: &mut Scanner, span: Span) -> Result<Self> {
+    /// Makes a bookmark that knows the blocks just before it. This writes nothing.
+    pub(crate) fn with_trail(scanner: &mut Scanner, span: Span) -> Result<Self> {
+        // At the end of the file, the present time is a safe bound, and spares parsing the blocks.
         let is_last = scanner.next(span.end)?.is_none();
-        let mut ids = Vec::new();
         let mut latest = if is_last {
             Some(Timestamp::now())
         } else {
             scanner.message(&span)?.at
         };
+
+        let mut ids = Vec::new();
         let mut before = span.start;
         while ids.len() < TRAIL_BLOCKS
             && let Some(earlier) = scanner.previous(before)?
@@ -121,268 +183,136 @@ impl Bookmark {
                 latest = latest.max(scanner.message(&earlier)?.at);
             }
         }
-        let trail = Trail {
+
+        let mut trail = Trail {
             ids,
             latest: None,
             passed: None,
-            file: Some(scanner.identity()),
-            is_wary: false,
-        }
-        .with_time(latest);
+            file_identity: Some(scanner.identity()),
+            has_lost_blocks: false,
+        };
+        trail.raise_latest(latest);
         Ok(Self {
+            offset: span.start,
+            id: span.id,
             trail: Some(trail),
-            ..span.into()
         })
     }
 
-    /// A bookmark that outlasts any change to its file. All before it counts as passed.
+    /// Makes a bookmark that outlasts any change to its file. All before it counts as passed.
     pub(crate) fn lasting(
         folder: &Folder,
         file: &FileName,
         scanner: &mut Scanner,
         span: Span,
     ) -> Result<Self> {
-        let mut mark = Self::near(scanner, span)?;
-        if let Some(trail) = mark.trail.as_mut().filter(|trail| !trail.is_whole()) {
-            trail.passed = ArrivalLog::of(folder, file, scanner)
-                .and_then(|it| it.up_to(mark.id.digest()))
-                .ok();
+        let mut bookmark = Self::with_trail(scanner, span)?;
+        if let Some(trail) = &mut bookmark.trail
+            && !trail.is_complete()
+            && let Ok(log) = ArrivalLog::open(folder, file, scanner)
+        {
+            trail.passed = log.up_to(bookmark.id.digest()).ok();
         }
-        Ok(mark)
+        Ok(bookmark)
     }
 
-    /// A lasting bookmark on a file's last block.
-    pub(crate) fn at_end(
-        folder: &Folder,
-        file: &FileName,
-        scanner: &mut Scanner,
-    ) -> Result<Option<Self>> {
-        scanner
-            .last()?
-            .map(|span| Self::lasting(folder, file, scanner, span))
-            .transpose()
-    }
-
-    /// A lasting bookmark for a reader that has passed every block up to `span`.
+    /// Makes a lasting bookmark for a reader that has passed every block up to `span`.
     pub(crate) fn reached(
         folder: &Folder,
         file: &FileName,
         scanner: &mut Scanner,
         span: Span,
-        passage: Passage,
+        progress: ReadProgress,
     ) -> Result<Self> {
-        Ok(Self::near(scanner, span)?.having_passed(folder, file, scanner, passage, true))
+        let mut bookmark = Self::with_trail(scanner, span)?;
+        bookmark.add_progress(folder, file, scanner, progress);
+        Ok(bookmark)
     }
 
-    /// Adds to what its reader has passed. `is_complete` if that is now all before the bookmark.
-    pub(crate) fn having_passed(
-        mut self,
+    /// Adds to what the reader has passed, when blocks before the bookmark may still be unread.
+    pub(crate) fn add_partial_progress(
+        &mut self,
         folder: &Folder,
         file: &FileName,
         scanner: &mut Scanner,
-        Passage {
-            formers,
-            mut ids,
-            latest,
-        }: Passage,
-        is_complete: bool,
-    ) -> Self {
-        let Some(mut trail) = self.trail.take() else {
-            return self;
-        };
-        let former_ids = formers.iter().flat_map(|former| {
-            let near = former.ids().iter().take(TRAIL_BLOCKS).copied();
-            [former.id.digest()].into_iter().chain(near)
-        });
-        for id in former_ids.chain(ids.iter().take(TRAIL_BLOCKS).copied()) {
-            if !trail.ids.contains(&id) && trail.ids.len() <= 3 * TRAIL_BLOCKS {
-                trail.ids.push(id);
-            }
-        }
-        let mut is_away = |former: &Self| {
-            former.is_in_place(scanner) != Ok(true) && matches!(scanner.find(&former.id), Ok(None))
-        };
-        trail.is_wary |= formers
-            .iter()
-            .any(|former| former.is_wary() || is_away(former));
-        let earlier = formers
-            .iter()
-            .filter_map(|former| former.trail.as_ref()?.latest)
-            .max();
-        trail = trail.with_time(latest.max(earlier));
-        if !trail.is_whole() {
-            let mut join = |log: ArrivalLog| {
-                let mut known = Vec::new();
-                for former in &formers {
-                    match former.passed().filter(|passed| log.owns(passed)) {
-                        Some(passed) => known.push(passed.clone()),
-                        None if former.is_whole() => {
-                            ids.extend(former.ids().iter().chain([&former.id.digest()]));
-                        }
-                        None => known.push(log.up_to(former.id.digest())?),
-                    }
-                }
-                log.join(&Vec::from_iter(&known), std::mem::take(&mut ids))
-            };
-            // With no log, the older record stands. After a merge it repeats messages, and hides none.
-            let older = || formers.iter().rev().find_map(Self::passed).cloned();
-            trail.passed = ArrivalLog::of(folder, file, scanner)
-                .and_then(&mut join)
-                .ok()
-                .or_else(older);
-        }
-        if let Some(passed) = trail.passed.as_mut().filter(|_| !is_complete) {
+        progress: ReadProgress,
+    ) {
+        self.add_progress(folder, file, scanner, progress);
+        if let Some(trail) = &mut self.trail
+            && let Some(passed) = &mut trail.passed
+        {
             passed.edition = None;
         }
-        Self {
-            trail: Some(trail),
-            ..self
+    }
+
+    fn add_progress(
+        &mut self,
+        folder: &Folder,
+        file: &FileName,
+        scanner: &mut Scanner,
+        progress: ReadProgress,
+    ) {
+        let Some(trail) = &mut self.trail else {
+            return;
+        };
+        trail.add_ids(&progress);
+
+        let origins = &progress.origins;
+        trail.has_lost_blocks |= origins
+            .iter()
+            .any(|origin| origin.has_lost_blocks() || origin.is_missing(scanner));
+
+        let latest_of_origins = origins.iter().filter_map(Self::latest).max();
+        trail.raise_latest(progress.latest.max(latest_of_origins));
+
+        if !trail.is_complete() {
+            trail.passed = progress.into_passed(folder, file, scanner);
         }
     }
 
-    fn ids(&self) -> &[u64] {
-        self.trail.as_ref().map_or(&[], |trail| &trail.ids)
-    }
-
-    fn passed(&self) -> Option<&Passed> {
-        self.trail.as_ref()?.passed.as_ref()
-    }
-
-    fn is_wary(&self) -> bool {
-        self.trail.as_ref().is_some_and(|trail| trail.is_wary)
-    }
-
-    fn is_whole(&self) -> bool {
-        self.trail.as_ref().is_some_and(Trail::is_whole)
-    }
-
-    /// The hashes of all that its reader has passed, sorted. `None` if they are not known.
-    fn all_ids(&self, folder: &Folder, file: &FileName) -> Option<Vec<u64>> {
-        let mut ids = if self.is_whole() {
-            Vec::new()
-        } else {
-            self.passed()?.ids(folder, file)?
-        };
-        ids.extend(self.ids().iter().chain([&self.id.digest()]));
-        ids.sort();
-        Some(ids)
-    }
-
-    /// Whether its block is where it was, in the same file. Then nothing has been put in before it.
+    /// Whether the block is where it was, in the same file. If so, nothing was inserted before it.
     pub(crate) fn is_in_place(&self, scanner: &mut Scanner) -> Result<bool> {
-        let file = self.trail.as_ref().and_then(|trail| trail.file);
-        Ok(file.is_none_or(|file| file == scanner.identity())
-            && scanner
-                .at(self.offset)?
-                .is_some_and(|span| span.id == self.id))
+        if let Some(trail) = &self.trail
+            && let Some(identity) = trail.file_identity
+            && identity != scanner.identity()
+        {
+            return Ok(false);
+        }
+        let span = scanner.at(self.offset)?;
+        Ok(span.is_some_and(|span| span.id == self.id))
     }
 
-    /// Whether a block after `from` has a time at which its reader could have passed it.
-    fn has_older_after(&self, scanner: &mut Scanner, mut from: u64) -> Result<bool> {
-        let latest = self.trail.as_ref().and_then(|trail| trail.latest);
-        let now = Timestamp::now();
-        while let Some(span) = scanner.next(from)? {
-            let at = scanner.message(&span)?.at;
-            if at <= latest || at > Some(now) {
-                return Ok(true);
-            }
-            from = span.end;
-        }
-        Ok(false)
+    /// Whether the block is known to be nowhere in the file.
+    fn is_missing(&self, scanner: &mut Scanner) -> bool {
+        self.is_in_place(scanner) != Ok(true) && matches!(scanner.find(&self.id), Ok(None))
     }
 
-    /// What its reader has passed. Blocks may have been put in before it, or moved behind it.
-    pub(crate) fn extent(
-        &self,
-        folder: &Folder,
-        file: &FileName,
-        scanner: &mut Scanner,
-    ) -> Result<Extent> {
-        let mut extent = Extent {
-            past: self.past(folder, file, scanner)?,
-            inserted: Vec::new(),
-        };
-        let is_unchanged = |scanner: &mut Scanner, passed| {
-            ArrivalLog::of(folder, file, scanner).is_ok_and(|log| log.is_unchanged_for(passed))
-        };
-        let is_whole_before =
-            self.is_in_place(scanner)? || self.passed().is_some_and(|it| is_unchanged(scanner, it));
-        if is_whole_before && !(self.is_wary() && self.has_older_after(scanner, extent.past)?) {
-            return Ok(extent);
-        }
-        let Some(ids) = self.all_ids(folder, file) else {
-            return Ok(extent);
-        };
-        let mut from = 0;
-        while let Some(span) = scanner.next(from)? {
-            from = span.end;
-            match ids.binary_search(&span.id.digest()) {
-                Ok(_) => extent.past = extent.past.max(span.end),
-                Err(_) => extent.inserted.push(span),
-            }
-        }
-        extent.inserted.retain(|span| span.start < extent.past);
-        Ok(extent)
+    pub(super) fn has_trail(&self) -> bool {
+        self.trail.is_some()
     }
 
-    /// The offset just past all that came up to the bookmark.
-    pub(crate) fn past(
-        &self,
-        folder: &Folder,
-        file: &FileName,
-        scanner: &mut Scanner,
-    ) -> Result<u64> {
-        if let Some(span) = scanner.at(self.offset)?.filter(|span| span.id == self.id) {
-            return Ok(span.end);
-        }
-        if let Some(span) = scanner.find(&self.id)? {
-            return Ok(span.end);
-        }
-        // The block is deleted, or the file is an older version, or an editor is amid a save.
-        let arrived = self
-            .all_ids(folder, file)
-            .or_else(|| seen::up_to(folder, file, &self.id));
-        let trail = self.ids();
-        let came_before = |span: &Span| {
-            let id = span.id.digest();
-            trail.contains(&id)
-                || arrived
-                    .as_ref()
-                    .is_some_and(|ids| ids.binary_search(&id).is_ok())
-        };
-        let known = scanner.last_where(came_before)?;
-        // Between a former bookmark and the trail's own blocks, there are some that it does not know.
-        let is_near = |span: &Span| {
-            trail
-                .iter()
-                .take(TRAIL_BLOCKS)
-                .any(|id| *id == span.id.digest())
-        };
+    pub(super) fn has_complete_trail(&self) -> bool {
+        self.trail.as_ref().is_some_and(Trail::is_complete)
+    }
 
-        let is_exact = arrived.is_some() || known.as_ref().is_some_and(is_near);
-        let from = known.map_or(0, |span| span.end);
-        if is_exact {
-            Ok(from)
-        } else {
-            self.past_older(scanner, from)
+    pub(super) fn has_lost_blocks(&self) -> bool {
+        self.trail
+            .as_ref()
+            .is_some_and(|trail| trail.has_lost_blocks)
+    }
+
+    pub(super) fn trail_ids(&self) -> &[u64] {
+        match &self.trail {
+            Some(trail) => &trail.ids,
+            None => &[],
         }
     }
 
-    /// With no known block left, only times can tell. In doubt, a block is shown again.
-    fn past_older(&self, scanner: &mut Scanner, mut from: u64) -> Result<u64> {
-        while let Some(span) = scanner.next(from)? {
-            let is_older = match &self.trail {
-                Some(Trail { latest, .. }) => {
-                    let at = scanner.message(&span)?.at;
-                    at < *latest || (at == *latest && span.start < self.offset)
-                }
-                None => span.id.stamp() < self.id.stamp(),
-            };
-            if !is_older {
-                break;
-            }
-            from = span.end;
-        }
-        Ok(from)
+    pub(super) fn latest(&self) -> Option<Timestamp> {
+        self.trail.as_ref()?.latest
+    }
+
+    pub(super) fn passed(&self) -> Option<&Passed> {
+        self.trail.as_ref()?.passed.as_ref()
     }
 }

@@ -1,29 +1,30 @@
-//! Finds what is amiss in a channel's files, by file and line.
+//! Finds what is wrong in a channel's files, by file and line.
 
 use std::collections::HashSet;
+use std::ops::Range;
 use std::path::PathBuf;
 
 use serde::Serialize;
 
-use super::scanner::Scanner;
-use super::threads;
+use super::scanner::{Scanner, Span};
+use super::threads::{self, ReplyCounter};
 use crate::Result;
 use crate::protocol::message::block;
 use crate::protocol::{ChannelName, FileName, MessageId, text};
 use crate::store::Disk;
-use crate::store::channel::folder::Folder;
-use crate::store::channel::folder::SETTINGS;
+use crate::store::channel::folder::{Folder, SETTINGS};
 use crate::store::channel::members;
 use crate::store::host::server_lock;
 
-const COUNTING_STEP: u64 = 128 * 1024;
+/// How much of a file is read at once to count its lines.
+const COUNTING_STEP_BYTES: u64 = 128 * 1024;
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Flaw {
     pub file: PathBuf,
     pub line: u64,
     pub problem: String,
-    /// Whether mending it loses nothing.
+    /// Whether it can be fixed without losing anything.
     pub fixable: bool,
     pub fixed: bool,
 }
@@ -40,136 +41,186 @@ impl Flaw {
     }
 }
 
-/// Gives line numbers to offsets that come in order.
-#[derive(Default)]
-struct LineCounter {
-    offset: u64,
-    breaks: u64,
+/// A conversation file that is being checked. It gives line numbers to offsets that come in order.
+struct CheckedFile {
+    scanner: Scanner,
+    counted_to: u64,
+    newlines: u64,
 }
 
-impl LineCounter {
-    fn flaw(&mut self, scanner: &mut Scanner, at: u64, problem: String) -> Result<Flaw> {
-        while self.offset < at {
-            let end = at.min(self.offset + COUNTING_STEP);
-            self.breaks +=
-                memchr::memchr_iter(b'\n', scanner.bytes(self.offset..end)?).count() as u64;
-            self.offset = end;
+impl CheckedFile {
+    fn new(scanner: Scanner) -> Self {
+        Self {
+            scanner,
+            counted_to: 0,
+            newlines: 0,
         }
-        Ok(Flaw::new(scanner.path().into(), self.breaks + 1, problem))
+    }
+
+    fn flaw_at(&mut self, offset: u64, problem: String) -> Result<Flaw> {
+        while self.counted_to < offset {
+            let end = offset.min(self.counted_to + COUNTING_STEP_BYTES);
+            let bytes = self.scanner.bytes(self.counted_to..end)?;
+            self.newlines += memchr::memchr_iter(b'\n', bytes).count() as u64;
+            self.counted_to = end;
+        }
+        let path = self.scanner.path().into();
+        Ok(Flaw::new(path, self.newlines + 1, problem))
     }
 }
 
-#[derive(Default)]
-struct Findings {
+/// Checks one channel, and collects what it finds.
+struct ChannelChecker<'a> {
+    folder: &'a Folder,
+    /// Whether a server is running, and will refresh the thread lines that are marked as stale.
+    leaves_marked_lines: bool,
+    replies: ReplyCounter,
     flaws: Vec<Flaw>,
-    stale: HashSet<MessageId>,
-    /// A server is running, and will refresh the thread lines that are marked for it.
-    trusts_marks: bool,
+    /// The messages whose thread lines are wrong.
+    stale_parents: HashSet<MessageId>,
+    has_unreadable_file: bool,
 }
 
-impl Findings {
-    /// Returns the file's ids.
-    fn scan(
-        &mut self,
-        folder: &Folder,
-        file: &FileName,
-        scanner: &mut Scanner,
-    ) -> Result<HashSet<MessageId>> {
-        let mut ids = HashSet::new();
-        let mut lines = LineCounter::default();
-        let mut from = 0;
-        let mut replies = threads::Counter::default();
-        loop {
-            let span = scanner.next(from)?;
-            let gap_end = span.as_ref().map_or(scanner.end(), |span| span.start);
-            while let Some((at, id)) = scanner.header_in(from..gap_end)? {
-                self.flaws.push(lines.flaw(
-                    scanner,
-                    at,
-                    format!("{id} is unfinished: it has no end marker"),
-                )?);
-                from = at + 1;
-            }
-            let Some(span) = span else { return Ok(ids) };
-            from = span.end;
-            if !ids.insert(span.id.clone()) {
-                self.flaws.push(lines.flaw(
-                    scanner,
-                    span.start,
-                    format!("the id {} is repeated", span.id),
-                )?);
-            } else if *file == FileName::Root {
-                let count = replies.count(folder, &span.id)?;
-                let range = scanner.thread_line(&span)?;
-                let wanted = block::encode_thread_line(&span.id, count);
-                if scanner.bytes(range.clone())?.trim_ascii() != wanted.trim_end().as_bytes()
-                    && !(self.trusts_marks && threads::is_marked_stale(folder, &span.id)?)
-                {
-                    let problem = format!(
-                        "the thread line is stale: {} has {}",
-                        span.id,
-                        text::replies(count)
-                    );
-                    self.flaws.push(Flaw {
-                        fixable: true,
-                        ..lines.flaw(scanner, range.start, problem)?
-                    });
-                    self.stale.insert(span.id);
+impl ChannelChecker<'_> {
+    fn check_conversations(&mut self) -> Result<()> {
+        // root.md is listed first, so its ids are known when the threads are checked.
+        let mut root_ids = None;
+        for file in self.folder.files()? {
+            let ids = match self.folder.read(&file) {
+                Ok(Some(scanner)) => Some(self.check_blocks(&file, CheckedFile::new(scanner))?),
+                Ok(None) => None,
+                Err(error) => {
+                    self.add_file_flaw(&file.to_string(), error.one_line());
+                    self.has_unreadable_file = true;
+                    continue;
                 }
+            };
+
+            let Some(parent) = file.parent() else {
+                root_ids = ids;
+                continue;
+            };
+            if let Some(root_ids) = &root_ids
+                && !root_ids.contains(parent)
+            {
+                let problem = format!("its parent {parent} is not in root.md");
+                self.add_file_flaw(&file.to_string(), problem);
             }
         }
+        Ok(())
+    }
+
+    /// Checks each block of a file. Returns their ids.
+    fn check_blocks(
+        &mut self,
+        name: &FileName,
+        mut file: CheckedFile,
+    ) -> Result<HashSet<MessageId>> {
+        let mut ids = HashSet::new();
+        let mut from = 0;
+        while let Some(span) = file.scanner.next(from)? {
+            self.check_gap(&mut file, from..span.start)?;
+            from = span.end;
+
+            if !ids.insert(span.id.clone()) {
+                let problem = format!("the id {} is repeated", span.id);
+                self.flaws.push(file.flaw_at(span.start, problem)?);
+            } else if *name == FileName::Root {
+                self.check_thread_line(&mut file, span)?;
+            }
+        }
+
+        let end = file.scanner.end();
+        self.check_gap(&mut file, from..end)?;
+        Ok(ids)
+    }
+
+    /// Checks the text between two finalised blocks, where any header is of an unfinished one.
+    fn check_gap(&mut self, file: &mut CheckedFile, gap: Range<u64>) -> Result<()> {
+        let mut from = gap.start;
+        while let Some((start, id)) = file.scanner.header_in(from..gap.end)? {
+            let problem = format!("{id} is unfinished: it has no end marker");
+            self.flaws.push(file.flaw_at(start, problem)?);
+            from = start + 1;
+        }
+        Ok(())
+    }
+
+    fn check_thread_line(&mut self, root: &mut CheckedFile, span: Span) -> Result<()> {
+        let count = self.replies.count(self.folder, &span.id)?;
+        let line = root.scanner.thread_line(&span)?;
+        let expected = block::encode_thread_line(&span.id, count);
+        if root.scanner.bytes(line.clone())?.trim_ascii() == expected.trim_end().as_bytes() {
+            return Ok(());
+        }
+        if self.leaves_marked_lines && threads::is_marked_stale(self.folder, &span.id)? {
+            return Ok(());
+        }
+
+        let replies = text::replies(count);
+        let problem = format!("the thread line is stale: {} has {replies}", span.id);
+        let mut flaw = root.flaw_at(line.start, problem)?;
+        flaw.fixable = true;
+        self.flaws.push(flaw);
+        self.stale_parents.insert(span.id);
+        Ok(())
+    }
+
+    fn fix_thread_lines(&mut self, disk: &Disk) -> Result<()> {
+        // A thread that cannot be read counts as empty, and its line is all that still tells of it.
+        if self.has_unreadable_file || self.stale_parents.is_empty() {
+            return Ok(());
+        }
+        let locked = disk.lock(&self.folder.name)?;
+        threads::write_lines(&locked, std::mem::take(&mut self.stale_parents))?;
+        for flaw in &mut self.flaws {
+            flaw.fixed = flaw.fixable;
+        }
+        Ok(())
+    }
+
+    fn check_manifests(&mut self) -> Result<()> {
+        for manifest in members::damaged_manifests(self.folder)? {
+            let problem = format!("bad manifest: {}", manifest.cause);
+            self.flaws
+                .push(Flaw::new(manifest.path, manifest.line, problem));
+        }
+        Ok(())
+    }
+
+    fn check_settings(&mut self) {
+        if let Err(error) = self.folder.require_valid_settings() {
+            self.add_file_flaw(SETTINGS, error.one_line());
+        }
+    }
+
+    /// Adds a flaw of a whole file.
+    fn add_file_flaw(&mut self, name: &str, problem: String) {
+        let path = self.folder.dir.path_of(name);
+        self.flaws.push(Flaw::new(path, 1, problem));
     }
 }
 
 impl Disk {
+    /// Lists a channel's flaws. With `fix`, it also rewrites the thread lines that are stale.
     pub fn check(&self, channel: &ChannelName, fix: bool) -> Result<Vec<Flaw>> {
         let folder = self.open(channel)?;
-        let mut findings = Findings::default();
-        let mut parents = None;
-        findings.trusts_marks =
-            !fix && matches!(server_lock::live_server(self.home()), Ok(Some(_)));
-        let mut is_all_readable = true;
-        for file in folder.files()? {
-            let whole = |problem| Flaw::new(folder.dir.path_of(&file.to_string()), 1, problem);
-            let ids = match folder.read(&file) {
-                Ok(scanner) => scanner
-                    .map(|mut scanner| findings.scan(&folder, &file, &mut scanner))
-                    .transpose()?,
-                Err(error) => {
-                    findings.flaws.push(whole(error.one_line()));
-                    is_all_readable = false;
-                    continue;
-                }
-            };
-            match file.parent() {
-                None => parents = ids,
-                Some(parent) if parents.as_ref().is_some_and(|ids| !ids.contains(parent)) => {
-                    findings
-                        .flaws
-                        .push(whole(format!("its parent {parent} is not in root.md")));
-                }
-                Some(_) => {}
-            }
+        let mut checker = ChannelChecker {
+            folder: &folder,
+            leaves_marked_lines: !fix
+                && matches!(server_lock::live_server(self.home()), Ok(Some(_))),
+            replies: ReplyCounter::default(),
+            flaws: Vec::new(),
+            stale_parents: HashSet::new(),
+            has_unreadable_file: false,
+        };
+
+        checker.check_conversations()?;
+        if fix {
+            checker.fix_thread_lines(self)?;
         }
-        // A thread that cannot be read counts as empty, and its line is all that still tells of it.
-        if fix && is_all_readable && !findings.stale.is_empty() {
-            threads::write_lines(&*self.lock(channel)?, findings.stale)?;
-            findings
-                .flaws
-                .iter_mut()
-                .for_each(|flaw| flaw.fixed = flaw.fixable);
-        }
-        let manifests = members::damage(&folder)?.into_iter();
-        findings
-            .flaws
-            .extend(manifests.map(|(file, line, cause)| {
-                Flaw::new(file, line, format!("bad manifest: {cause}"))
-            }));
-        if let Err(error) = folder.sound_settings() {
-            findings
-                .flaws
-                .push(Flaw::new(folder.dir.path_of(SETTINGS), 1, error.one_line()));
-        }
-        Ok(findings.flaws)
+        checker.check_manifests()?;
+        checker.check_settings();
+        Ok(checker.flaws)
     }
 }

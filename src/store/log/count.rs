@@ -5,10 +5,12 @@ use std::os::unix::fs::MetadataExt;
 use serde::{Deserialize, Serialize};
 
 use super::bookmark::Bookmark;
+use super::scanner::Scanner;
 use crate::Result;
 use crate::fs::json::{self, Versioned};
 use crate::protocol::ChannelName;
 use crate::store::channel::disk::Disk;
+use crate::store::channel::folder::Folder;
 
 const DIR: &str = "_cache";
 const FILE: &str = "count.json";
@@ -16,46 +18,63 @@ const FILE: &str = "count.json";
 /// Counting this much is quicker than writing the cache.
 const UNCACHED_BYTES: u64 = 256 * 1024;
 
+/// How many messages root.md has, up to and including one block.
 #[derive(Serialize, Deserialize)]
-struct Count {
+struct CachedCount {
     inode: u64,
     through: Bookmark,
     messages: u64,
 }
 
-impl Versioned for Count {}
+impl Versioned for CachedCount {}
+
+/// How many messages root.md has before an offset.
+#[derive(Default)]
+struct PartialCount {
+    offset: u64,
+    messages: u64,
+}
+
+/// Returns what the cache knows of `root`. That is nothing if the file has been rewritten since.
+fn read_cache(folder: &Folder, root: &mut Scanner) -> Result<PartialCount> {
+    if root.end() > UNCACHED_BYTES
+        && let Ok(Some(dir)) = folder.dir.dir(DIR)
+        && let Some(cached) = json::read_cache::<CachedCount>(&dir, FILE)
+        && let Some(span) = root.at(cached.through.offset)?
+        && cached.inode == root.metadata().ino()
+        && cached.through.id == span.id
+    {
+        return Ok(PartialCount {
+            offset: span.end,
+            messages: cached.messages,
+        });
+    }
+    Ok(PartialCount::default())
+}
+
+fn write_cache(folder: &Folder, count: &CachedCount) -> Result<()> {
+    json::write(&folder.dir.ensure_dir(DIR)?, FILE, count)
+}
 
 impl Disk {
-    /// Finalised messages in the main conversation.
+    /// Counts the finalised messages in the main conversation.
     pub fn count(&self, channel: &ChannelName) -> Result<u64> {
         self.drop_replaced_files(channel);
         let folder = self.open(channel)?;
         let mut root = folder.root()?;
-        let inode = root.metadata().ino();
-        let mut from = 0;
-        let mut messages = 0;
-        if root.end() > UNCACHED_BYTES
-            && let Ok(Some(dir)) = folder.dir.dir(DIR)
-            && let Some(cached) = json::read_cache::<Count>(&dir, FILE)
-            && let Some(span) = root.at(cached.through.offset)?
-            && (cached.inode, &cached.through.id) == (inode, &span.id)
-        {
-            (from, messages) = (span.end, cached.messages);
-        }
-        messages = messages.saturating_add(root.count(from)?);
-        if root.end() > from + UNCACHED_BYTES
+        let cached = read_cache(&folder, &mut root)?;
+        let messages = cached.messages.saturating_add(root.count(cached.offset)?);
+
+        if root.end() > cached.offset + UNCACHED_BYTES
             && let Some(last) = root.last()?
         {
-            let count = Count {
-                inode,
+            let count = CachedCount {
+                inode: root.metadata().ino(),
                 through: last.into(),
                 messages,
             };
             // A home that we cannot write is just counted again next time.
-            let _ = folder
-                .dir
-                .ensure_dir(DIR)
-                .and_then(|dir| json::write(&dir, FILE, &count));
+            let _ = write_cache(&folder, &count);
         }
         Ok(messages)
     }

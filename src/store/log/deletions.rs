@@ -15,34 +15,40 @@ const FILE: &str = "_deleted.v1";
 /// At this size, the older half is forgotten. No retry or queued message is that far behind.
 const MAX_BYTES: usize = 512 * 1024;
 
-fn hash(file: &FileName, id: &MessageId) -> [u8; 8] {
+const HASH_BYTES: usize = 8;
+
+fn hash(file: &FileName, id: &MessageId) -> [u8; HASH_BYTES] {
     text::digest(format!("{file} {id}").as_bytes()).to_le_bytes()
 }
 
 fn read(folder: &Folder) -> Result<Vec<u8>> {
-    Ok(folder
-        .dir
-        .read(FILE, 16 * MAX_BYTES as u64)?
-        .unwrap_or_default())
+    // Deleting a long thread can take the file well past `MAX_BYTES`.
+    let bytes = folder.dir.read(FILE, 16 * MAX_BYTES as u64)?;
+    Ok(bytes.unwrap_or_default())
 }
 
 /// Call this before the messages are deleted. The caller holds the channel's lock.
 pub fn note(folder: &Folder, places: &[Place]) -> Result<()> {
     let old = read(folder)?;
     if old.len() > MAX_BYTES {
-        folder.dir.write(FILE, &old[old.len() / 16 * 8..])?;
+        let forgotten_count = old.len() / HASH_BYTES / 2;
+        folder
+            .dir
+            .write(FILE, &old[forgotten_count * HASH_BYTES..])?;
     }
+
     let hashes: Vec<u8> = places
         .iter()
         .flat_map(|place| hash(&place.file, &place.id))
         .collect();
-    let written = folder
-        .dir
-        .open_or_create(FILE, OpenMode::Append)?
-        .write_all(&hashes);
-    written.map_err(|cause| folder.dir.error("write", FILE, cause))
+    let mut file = folder.dir.open_or_create(FILE, OpenMode::Append)?;
+    file.write_all(&hashes)
+        .map_err(|cause| folder.dir.error("write", FILE, cause))
 }
 
+/// Whether desk has deleted this message.
 pub fn has(folder: &Folder, file: &FileName, id: &MessageId) -> Result<bool> {
-    Ok(read(folder)?.as_chunks().0.contains(&hash(file, id)))
+    let bytes = read(folder)?;
+    let (hashes, _) = bytes.as_chunks();
+    Ok(hashes.contains(&hash(file, id)))
 }

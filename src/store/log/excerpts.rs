@@ -1,14 +1,16 @@
-//! A stretch of a conversation around one place, for a reader that scrolls.
+//! Reads a few messages of a conversation: those around one place, or the newest unread ones.
 
-use super::reading::Entries;
+use super::reading::EntryReader;
 use crate::Result;
 use crate::protocol::{ChannelName, Conversation, Entry, FileName, Member, Message, MessageId};
 use crate::store::Disk;
 use crate::store::channel::cursor::Pass;
 use crate::store::channel::cursors;
 
+/// How many threads the index is asked for. It may add as many again in which members have written.
 const RECENT_THREADS: usize = 100;
 
+/// The place that an excerpt is centred on.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Spot {
     Start,
@@ -24,37 +26,43 @@ pub struct Excerpt {
 }
 
 impl Disk {
-    /// Up to `reach` messages on either side. `None` if the message at `spot` is gone.
+    /// Reads up to `reach` messages on either side of `spot`. Returns `None` if that message is gone.
     pub fn excerpt(
         &self,
-        Conversation { channel, file }: &Conversation,
+        conversation: &Conversation,
         spot: &Spot,
         reach: usize,
     ) -> Result<Option<Excerpt>> {
-        let folder = self.open(channel)?;
-        let Some(mut scanner) = folder.read(file)? else {
+        let folder = self.open(&conversation.channel)?;
+        let Some(mut scanner) = folder.read(&conversation.file)? else {
             return Ok(Some(Excerpt::default()));
         };
-        let middle = match spot {
-            Spot::Start => Some(0),
-            Spot::At(id) => scanner.find(id)?.map(|span| span.start),
-            Spot::End => Some(scanner.end()),
+        let mut start = match spot {
+            Spot::Start => 0,
+            Spot::At(id) => match scanner.find(id)? {
+                Some(span) => span.start,
+                None => return Ok(None),
+            },
+            Spot::End => scanner.end(),
         };
-        let Some(mut start) = middle else {
-            return Ok(None);
-        };
-        let mut wanted = reach;
-        while wanted < 2 * reach
+
+        let mut earlier_count = 0;
+        while earlier_count < reach
             && let Some(span) = scanner.previous(start)?
         {
-            (start, wanted) = (span.start, wanted + 1);
+            start = span.start;
+            earlier_count += 1;
         }
         let has_earlier = scanner.previous(start)?.is_some();
-        let mut reader = Entries::new(&folder, file);
+
+        let max_entries = earlier_count + 1 + reach;
+        let mut reader = EntryReader::new(&folder, &conversation.file);
         let mut entries = Vec::new();
         let mut next = scanner.next(start)?;
-        while let Some(span) = next.take_if(|_| entries.len() < wanted + 1) {
-            entries.push(reader.at(&mut scanner, &span)?);
+        while entries.len() < max_entries
+            && let Some(span) = next
+        {
+            entries.push(reader.read(&mut scanner, &span)?);
             next = scanner.next(span.end)?;
         }
         Ok(Some(Excerpt {
@@ -75,16 +83,21 @@ impl Disk {
     ) -> Result<()> {
         let folder = self.open(channel)?;
         let cursor = cursors::load(&folder, member)?;
-        let mut files = folder.newest_past(&cursor, Pass::Read, RECENT_THREADS)?;
-        if files.len() > 2 * RECENT_THREADS + 1 {
-            files.drain(1..files.len() - 2 * RECENT_THREADS);
+        let mut files = folder.newest_files_past(&cursor, Pass::Read, RECENT_THREADS)?;
+
+        // Without the index, every file is listed. Keep root.md, which is first, and the newest threads.
+        let max_threads = 2 * RECENT_THREADS;
+        if files.len() > 1 + max_threads {
+            files.drain(1..files.len() - max_threads);
         }
+
         folder.each_of(files, |file, mut scanner| {
-            let (mut before, (read, _)) =
-                (scanner.end(), cursor.offsets(&folder, &file, &mut scanner)?);
+            let mut before = scanner.end();
+            let offsets = cursor.offsets(&folder, &file, &mut scanner)?;
             for _ in 0..depth {
-                let Some(span) = scanner.previous(before)?.filter(|span| span.start >= read) else {
-                    break;
+                let span = match scanner.previous(before)? {
+                    Some(span) if span.start >= offsets.read => span,
+                    _ => break,
                 };
                 before = span.start;
                 let message = scanner.message(&span)?;

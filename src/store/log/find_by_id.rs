@@ -4,15 +4,45 @@ use std::ops::Range;
 
 use memchr::memmem::Finder;
 
-use super::scanner::{FIRST_READ, LARGEST_READ, Scanner, Span};
+use super::scanner::{Scanner, Span};
+use super::window::{FIRST_READ, LARGEST_READ};
 use crate::Result;
 use crate::protocol::MessageId;
 
-/// How far out of their order in time blocks may stand, and still be found at once.
-const SLACK: u64 = 64 * 1024;
+/// A block may be this far from its place in the order of time, and still be found quickly.
+const SLACK_BYTES: u64 = 64 * 1024;
 
 impl Scanner {
-    /// The last block with this id that starts in `range`.
+    /// Finds the last block with this id, even if that takes a search of the whole file.
+    pub fn find(&mut self, id: &MessageId) -> Result<Option<Span>> {
+        if id.tells_time()
+            && let Some(span) = self.find_quickly(id)?
+        {
+            return Ok(Some(span));
+        }
+        self.find_in(id, 0..self.end())
+    }
+
+    /// Searches near the file's end, and where the time in the id suggests. If the id holds no
+    /// time, the whole file is searched.
+    pub fn find_quickly(&mut self, id: &MessageId) -> Result<Option<Span>> {
+        let tail_start = self.end().saturating_sub(SLACK_BYTES);
+        if !id.tells_time() || tail_start == 0 {
+            return self.find_in(id, 0..self.end());
+        }
+        if let Some(span) = self.find_in(id, tail_start..self.end())? {
+            return Ok(Some(span));
+        }
+
+        // Many blocks may share the id's time, so both ends of their run are found.
+        let first = self.bisect(|other| other.stamp() < id.stamp())?;
+        let last = self.bisect(|other| other.stamp() <= id.stamp())?;
+        let start = first.saturating_sub(SLACK_BYTES);
+        let end = tail_start.min(last + SLACK_BYTES);
+        self.find_in(id, start..end)
+    }
+
+    /// Finds the last block with this id that starts in `range`.
     fn find_in(&mut self, id: &MessageId, range: Range<u64>) -> Result<Option<Span>> {
         let header = format!("### {id}");
         let finder = Finder::new(&header);
@@ -23,11 +53,15 @@ impl Scanner {
             let bytes = self.exact_bytes(from..to + header.len() as u64)?;
             let hits: Vec<usize> = finder.find_iter(bytes).collect();
             for hit in hits.into_iter().rev() {
-                if let Some(span) = self.at(from + hit as u64)?.filter(|span| span.id == *id) {
+                if let Some(span) = self.at(from + hit as u64)?
+                    && span.id == *id
+                {
                     return Ok(Some(span));
                 }
             }
-            (to, step) = (from, LARGEST_READ.min(step * 2));
+
+            to = from;
+            step = LARGEST_READ.min(step * 2);
         }
         Ok(None)
     }
@@ -38,6 +72,7 @@ impl Scanner {
         let mut high = self.end();
         while high - low > FIRST_READ {
             let middle = low.midpoint(high);
+            // Load a little first, or the search for a header would read far ahead.
             self.exact_bytes(middle..middle + FIRST_READ / 4)?;
             match self.header_in(middle..high)? {
                 Some((_, id)) if is_before(&id) => low = middle,
@@ -45,29 +80,5 @@ impl Scanner {
             }
         }
         Ok(low)
-    }
-
-    /// Searches near the file's end, and where the time in the id suggests. If the id holds no
-    /// time, the whole file is searched.
-    pub fn find_quickly(&mut self, id: &MessageId) -> Result<Option<Span>> {
-        let tail = if id.tells_time() {
-            self.end().saturating_sub(SLACK)
-        } else {
-            0
-        };
-        let recent = self.find_in(id, tail..self.end())?;
-        if recent.is_some() || tail == 0 {
-            return Ok(recent);
-        }
-        let first = self.bisect(|other| other.stamp() < id.stamp())?;
-        let last = self.bisect(|other| other.stamp() <= id.stamp())?;
-        self.find_in(id, first.saturating_sub(SLACK)..tail.min(last + SLACK))
-    }
-
-    pub fn find(&mut self, id: &MessageId) -> Result<Option<Span>> {
-        match self.find_quickly(id)? {
-            None if id.tells_time() => self.find_in(id, 0..self.end()),
-            found => Ok(found),
-        }
     }
 }

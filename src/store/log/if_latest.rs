@@ -8,28 +8,37 @@ use crate::{Error, Result};
 
 /// Fails if anybody has posted after `latest`. Notes do not count, so a join causes no conflict.
 pub fn require_latest(folder: &Folder, to: &Conversation, latest: &MessageId) -> Result<()> {
-    let mut newer = 0;
-    if let Some(mut scanner) = folder.read(&to.file)? {
-        let from = scanner.find(latest)?.map(|span| span.end);
-        let from = from.or((to.file.parent() == Some(latest)).then_some(0));
-        scanner.each(
-            from.ok_or_else(|| to.no_such_message(latest))?,
-            |scanner, span| {
-                newer += u64::from(!scanner.message(&span)?.author.is_desk());
-                Ok(())
-            },
-        )?;
-    } else if to.file.parent() != Some(latest) {
-        return Err(to.no_such_message(latest));
+    let newer = count_newer(folder, to, latest)?;
+    if newer == 0 {
+        return Ok(());
     }
-    match newer {
-        0 => Ok(()),
-        _ => Err(Error::new(
-            Kind::Conflict,
-            format!("nothing was posted: {latest} is not the latest in {to} ({newer} newer)"),
-        )
-        .hint("read what you missed, then post with the newest id")),
-    }
+    let message = format!("nothing was posted: {latest} is not the latest in {to} ({newer} newer)");
+    Err(Error::new(Kind::Conflict, message)
+        .hint("read what you missed, then post with the newest id"))
+}
+
+/// Counts the messages after `id` that are not desk's notes. In a thread, `id` may be the parent's.
+fn count_newer(folder: &Folder, conversation: &Conversation, id: &MessageId) -> Result<u64> {
+    let is_parent = conversation.file.parent() == Some(id);
+    let mut scanner = match folder.read(&conversation.file)? {
+        Some(scanner) => scanner,
+        None if is_parent => return Ok(0),
+        None => return Err(conversation.no_such_message(id)),
+    };
+    let from = match scanner.find(id)? {
+        Some(span) => span.end,
+        None if is_parent => 0,
+        None => return Err(conversation.no_such_message(id)),
+    };
+
+    let mut count = 0;
+    scanner.each(from, |scanner, span| {
+        if !scanner.message(&span)?.author.is_desk() {
+            count += 1;
+        }
+        Ok(())
+    })?;
+    Ok(count)
 }
 
 impl Disk {

@@ -1,87 +1,136 @@
-//! Appending, editing and deleting one message. Writers hold the channel's lock.
+//! Finds, appends, edits and deletes one message. A caller that writes holds the channel's lock.
 
 use std::io::{self, Write};
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use super::rewrite::{self, Splice};
 use super::scanner::{Scanner, Span};
-use super::threads;
-use super::{deletions, zones};
+use super::{deletions, threads, zones};
 use crate::error::Kind;
 use crate::fs::dir::OpenMode;
 use crate::fs::group_sync;
-use crate::protocol::Handle;
-use crate::protocol::Place;
 use crate::protocol::message::block;
-use crate::protocol::{Body, Conversation, Entry, FileName, Message, MessageId};
+use crate::protocol::{Body, Conversation, Entry, FileName, Handle, Message, MessageId, Place};
 use crate::store::channel::cursors;
 use crate::store::channel::folder::Folder;
 use crate::store::delivery::seen;
 use crate::store::port::Attempt;
 use crate::{Error, Result};
 
-/// Enough to hold a rule and the line before it.
-const RULE_CONTEXT: u64 = 32;
+/// This many bytes are enough to hold a rule and the line before it.
+const RULE_CONTEXT_BYTES: u64 = 32;
 
-const WRITER_PATIENCE: Duration = Duration::from_millis(100);
+/// How long a post waits for an outside writer to finish its block.
+const OUTSIDE_WRITER_TIMEOUT: Duration = Duration::from_millis(100);
+const POLL_INTERVAL: Duration = Duration::from_micros(200);
 
-/// A block that is in the file, but not yet certain to survive a power cut.
-#[must_use]
-pub struct Written {
-    /// `None` if it was synced as it was written.
-    file: Option<Scanner>,
-    id: MessageId,
-}
-
-fn may_have_landed(error: Error, id: &MessageId) -> Error {
-    Error {
-        kind: Kind::Unsynced,
-        ..error
-    }
-    .hint(format!(
-        "the post may have landed: look for {id} before you send it again"
-    ))
-}
-
-impl Written {
-    pub fn sync(self) -> Result<()> {
-        let Some(file) = self.file else { return Ok(()) };
-        let failed = |cause| may_have_landed(Error::io("sync", file.path(), cause), &self.id);
-        group_sync::sync(file.file(), file.metadata()).map_err(failed)
-    }
-}
-
+/// Finds a message. `search` is [`Scanner::find`] or [`Scanner::find_quickly`].
 pub fn find(
     folder: &Folder,
     file: &FileName,
     id: &MessageId,
-    look: fn(&mut Scanner, &MessageId) -> Result<Option<Span>>,
+    search: fn(&mut Scanner, &MessageId) -> Result<Option<Span>>,
 ) -> Result<Option<Entry>> {
     let Some(mut scanner) = folder.read(file)? else {
         return Ok(None);
     };
-    let Some(span) = look(&mut scanner, id)? else {
+    let Some(span) = search(&mut scanner, id)? else {
         return Ok(None);
     };
-    let replies = if *file == FileName::Root {
-        threads::count(folder, id)?
-    } else {
-        0
+
+    let replies = match file {
+        FileName::Root => threads::count_replies(folder, id)?,
+        FileName::Thread(_) => 0,
     };
-    Ok(Some(Entry::new(
-        Conversation::new(&folder.name, file.clone()),
-        scanner.message(&span)?,
-        replies,
-    )))
+    let conversation = Conversation::new(&folder.name, file.clone());
+    let message = scanner.message(&span)?;
+    Ok(Some(Entry::new(conversation, message, replies)))
 }
 
+/// Opens a file and finds a message's block in it. Fails if there is no such message.
 fn locate(folder: &Folder, file: &FileName, id: &MessageId) -> Result<(Scanner, Span)> {
-    let missing = || Conversation::new(&folder.name, file.clone()).no_such_message(id);
-    let mut scanner = folder.read(file)?.ok_or_else(missing)?;
-    let span = scanner.find(id)?.ok_or_else(missing)?;
-    Ok((scanner, span))
+    if let Some(mut scanner) = folder.read(file)?
+        && let Some(span) = scanner.find(id)?
+    {
+        return Ok((scanner, span));
+    }
+    Err(Conversation::new(&folder.name, file.clone()).no_such_message(id))
 }
 
+pub fn last_id(folder: &Folder, file: &FileName) -> Result<Option<MessageId>> {
+    let Some(mut scanner) = folder.read(file)? else {
+        return Ok(None);
+    };
+    Ok(scanner.last()?.map(|span| span.id))
+}
+
+/// Whether the message `id` is in the file. The search goes backwards, and stops at `after`.
+pub fn has_after(
+    folder: &Folder,
+    file: &FileName,
+    id: &MessageId,
+    after: Option<&MessageId>,
+) -> Result<bool> {
+    match folder.read(file)? {
+        Some(mut scanner) => scanner.has_after(id, after),
+        None => Ok(false),
+    }
+}
+
+/// Finds the first message by `author`. If the message `after` is there, only later ones count.
+pub fn first_by(
+    folder: &Folder,
+    file: &FileName,
+    after: Option<&MessageId>,
+    author: &Handle,
+) -> Result<Option<MessageId>> {
+    let Some(mut scanner) = folder.read(file)? else {
+        return Ok(None);
+    };
+    let mut from = 0;
+    if let Some(after) = after
+        && let Some(span) = scanner.find(after)?
+    {
+        from = span.end;
+    }
+
+    while let Some(span) = scanner.next(from)? {
+        if scanner.parts(&span)?.is_by(author) {
+            return Ok(Some(span.id));
+        }
+        from = span.end;
+    }
+    Ok(None)
+}
+
+/// A block that is in the file, but not yet certain to survive a power cut.
+#[must_use]
+pub struct Written {
+    /// The file that has yet to be synced, or `None` if there is nothing left to sync.
+    unsynced: Option<Scanner>,
+    id: MessageId,
+}
+
+impl Written {
+    pub fn sync(self) -> Result<()> {
+        let Some(scanner) = self.unsynced else {
+            return Ok(());
+        };
+        group_sync::sync(scanner.file(), scanner.metadata())
+            .map_err(|cause| may_have_landed(Error::io("sync", scanner.path(), cause), &self.id))
+    }
+}
+
+/// Turns the failure of a sync into an error that warns against posting twice.
+fn may_have_landed(mut error: Error, id: &MessageId) -> Error {
+    error.kind = Kind::Unsynced;
+    error.hint(format!(
+        "the post may have landed: look for {id} before you send it again"
+    ))
+}
+
+/// Appends a message. The caller syncs the result, which it may do after releasing the lock.
 pub fn append(
     folder: &Folder,
     file: &FileName,
@@ -89,144 +138,167 @@ pub fn append(
     attempt: Attempt<'_>,
 ) -> Result<Written> {
     let id = message.id.clone();
+    // A late retry must not bring back a message that has been deleted since.
     if matches!(attempt, Attempt::Repeat { .. }) && deletions::has(folder, file, &id)? {
-        return Ok(Written { file: None, id });
+        return Ok(Written { unsynced: None, id });
     }
     zones::note_messages(folder, std::slice::from_ref(message));
-    let unsynced = match file.parent() {
-        Some(parent) if start_thread(folder, parent, message)? => None,
-        _ => Some(append_block(folder, file, message, attempt)?),
+
+    let unsynced = if let Some(parent) = file.parent()
+        && start_thread(folder, parent, message)?
+    {
+        None
+    } else {
+        Some(append_block(folder, file, message, attempt)?)
     };
-    if let FileName::Thread(parent) = file {
+
+    if let Some(parent) = file.parent() {
         // The reply has landed, and the thread line is only a cache.
         folder.home.or_report(threads::refresh_line(folder, parent));
     }
-    Ok(Written { file: unsynced, id })
+    Ok(Written { unsynced, id })
 }
 
-/// Creates a thread with its first reply. Returns false if the thread already exists.
-fn start_thread(folder: &Folder, parent: &MessageId, first: &Message) -> Result<bool> {
-    if folder
-        .dir
-        .has(&FileName::Thread(parent.clone()).to_string())?
-    {
+/// Creates a thread with its first reply, and syncs it. Returns false if the thread already exists.
+fn start_thread(folder: &Folder, parent: &MessageId, first_reply: &Message) -> Result<bool> {
+    let thread = FileName::Thread(parent.clone());
+    if folder.dir.has(&thread.to_string())? {
         return Ok(false);
     }
+
     let (mut root, span) = locate(folder, &FileName::Root, parent)?;
-    let is_new = threads::create(folder, &root.message(&span)?, first)?;
+    let is_new = threads::create(folder, &root.message(&span)?, first_reply)?;
     folder
         .dir
         .sync()
-        .map(|()| is_new)
-        .map_err(|error| may_have_landed(error, &first.id))
+        .map_err(|error| may_have_landed(error, &first_reply.id))?;
+    Ok(is_new)
 }
 
+/// Appends a block, unless an earlier attempt has. Returns the file, which has yet to be synced.
 fn append_block(
     folder: &Folder,
     file: &FileName,
     message: &Message,
     attempt: Attempt<'_>,
 ) -> Result<Scanner> {
-    let missing = || {
-        folder
-            .dir
-            .error("write", &file.to_string(), io::ErrorKind::NotFound)
+    let Some(mut scanner) = folder.scanner(file, OpenMode::Append)? else {
+        let name = file.to_string();
+        return Err(folder.dir.error("write", &name, io::ErrorKind::NotFound));
     };
-    let mut scanner = folder
-        .scanner(file, OpenMode::Append)?
-        .ok_or_else(missing)?;
     if let Attempt::Repeat { after } = attempt
         && scanner.has_after(&message.id, after)?
     {
         return Ok(scanner);
     }
+
     let_outside_writer_finish(&mut scanner)?;
-    write_once(&scanner, block::encode(message).as_bytes()).map(|()| scanner)
+    write_once(&scanner, block::encode(message).as_bytes())?;
+    Ok(scanner)
 }
 
+/// Waits a moment if the file ends in an unfinished block that was written just now.
+///
 /// bash writes a block line by line, and a post in between would cut it off. Waiting makes that
-/// rare; only a writer that uses one write is safe.
+/// rare. Only a writer that uses one write is safe.
 pub fn let_outside_writer_finish(scanner: &mut Scanner) -> Result<()> {
     let started = Instant::now();
     loop {
-        let finished = scanner.last()?.map_or(0, |span| span.end);
-        let age = scanner
-            .metadata()
-            .modified()
-            .ok()
-            .and_then(|at| at.elapsed().ok());
-        let is_writing = age.unwrap_or_default().max(started.elapsed()) < WRITER_PATIENCE;
-        if !is_writing || scanner.header_in(finished..scanner.end())?.is_none() {
+        let finalised_end = scanner.finalised_end()?;
+        let file_age = scanner.age().unwrap_or_default();
+        if file_age.max(started.elapsed()) >= OUTSIDE_WRITER_TIMEOUT {
             return Ok(());
         }
-        std::thread::sleep(Duration::from_micros(200));
+        let unfinished = scanner.header_in(finalised_end..scanner.end())?;
+        if unfinished.is_none() {
+            return Ok(());
+        }
+
+        std::thread::sleep(POLL_INTERVAL);
         scanner.refresh()?;
     }
 }
 
-/// One write, so that the block cannot interleave with an outside writer's.
+/// Appends a block in one write, so that it cannot interleave with an outside writer's.
 pub fn write_once(scanner: &Scanner, block: &[u8]) -> Result<()> {
-    let mut file = scanner.file();
-    let cause = match file.write(block) {
-        Ok(count) if count == block.len() => return Ok(()),
-        Ok(count) => {
-            let only_ours = file
-                .metadata()
-                .is_ok_and(|m| m.len() == scanner.end() + count as u64);
-            let undone = only_ours && file.set_len(scanner.end()).is_ok();
-            let marker_end = block.len() - block::CLOSING_RULE.len() - 1;
-            if !undone && count >= marker_end {
-                return Ok(());
-            }
-            io::ErrorKind::StorageFull.into()
-        }
-        Err(cause) => cause,
+    let written = match scanner.file().write(block) {
+        Ok(written) => written,
+        Err(cause) => return Err(nothing_posted(scanner, cause)),
     };
+    if written == block.len() {
+        return Ok(());
+    }
+
+    // The disk is full. If what we wrote has to stay and has its end marker, readers will see the
+    // message, so the post has landed.
+    let is_undone = undo_partial_write(scanner, written);
+    let marker_end = block.len() - block::CLOSING_RULE.len() - 1;
+    if !is_undone && written >= marker_end {
+        return Ok(());
+    }
+    Err(nothing_posted(scanner, io::ErrorKind::StorageFull.into()))
+}
+
+/// Cuts off the bytes that we wrote, unless someone else has appended too. Returns whether it did.
+fn undo_partial_write(scanner: &Scanner, written: usize) -> bool {
+    let file = scanner.file();
+    let expected_len = scanner.end() + written as u64;
+    let is_only_ours = file
+        .metadata()
+        .is_ok_and(|metadata| metadata.len() == expected_len);
+    is_only_ours && file.set_len(scanner.end()).is_ok()
+}
+
+fn nothing_posted(scanner: &Scanner, cause: io::Error) -> Error {
     let mut error = Error::io("write", scanner.path(), cause);
     error.message += "; nothing was posted";
-    Err(error)
+    error
 }
 
 pub fn edit(folder: &Folder, file: &FileName, id: &MessageId, body: &Body) -> Result<()> {
     let (mut scanner, span) = locate(folder, file, id)?;
     let before = scanner.message(&span)?;
     seen::keep_addressing(folder, file, &before)?;
-    let line = scanner.thread_line(&span)?;
-    let text = block::encode_body(body.as_str());
-    let splice = if block::BlockParts::of(scanner.block_bytes(&span)?).has_author {
-        Splice {
-            range: line.end..span.marker,
-            text,
-        }
-    } else {
-        let kept = String::from_utf8_lossy(scanner.bytes(line.clone())?);
-        Splice {
-            text: format!("{}{kept}{text}", block::NO_AUTHOR),
-            range: line.start..span.marker,
-        }
-    };
+
+    let splice = body_splice(&mut scanner, &span, body)?;
     rewrite::apply(folder, file, &mut scanner, vec![splice])?;
+
     if *file == FileName::Root {
         let after = Message {
             body: body.to_string(),
             ..before.clone()
         };
-        folder
-            .home
-            .or_report(threads::requote(folder, &before, &after));
+        let requoted = threads::requote(folder, &before, &after);
+        folder.home.or_report(requoted);
     }
     Ok(())
 }
 
-/// The message at `file`, and with it each reply that a delete would take.
+/// Returns the splice that gives a block a new body.
+fn body_splice(scanner: &mut Scanner, span: &Span, body: &Body) -> Result<Splice> {
+    let thread_line = scanner.thread_line(span)?;
+    let body = block::encode_body(body.as_str());
+    if scanner.parts(span)?.has_author {
+        return Ok(Splice {
+            range: thread_line.end..span.marker,
+            text: body,
+        });
+    }
+
+    // A block with no author's line gets one, so that the new body cannot pass for that line.
+    let thread_text = String::from_utf8_lossy(scanner.bytes(thread_line.clone())?);
+    Ok(Splice {
+        range: thread_line.start..span.marker,
+        text: format!("{}{thread_text}{body}", block::NO_AUTHOR),
+    })
+}
+
+/// Lists a message, and each reply that would be deleted with it.
 pub fn with_replies(folder: &Folder, file: &FileName, id: &MessageId) -> Result<Vec<Place>> {
     let mut places = vec![Place::new(file, id)];
     let thread = FileName::Thread(id.clone());
-    if let Some(mut scanner) = folder
-        .read(&thread)
-        .ok()
-        .flatten()
-        .filter(|_| *file == FileName::Root)
+    if let Ok(Some(mut scanner)) = folder.read(&thread)
+        && *file == FileName::Root
     {
         scanner.each(0, |_, span| {
             places.push(Place::new(&thread, &span.id));
@@ -238,75 +310,57 @@ pub fn with_replies(folder: &Folder, file: &FileName, id: &MessageId) -> Result<
 
 /// Deletes a message, and its thread if it has one.
 pub fn delete(folder: &Folder, file: &FileName, id: &MessageId) -> Result<()> {
-    cut(folder, file, id, &with_replies(folder, file, id)?)?;
+    let deleted = with_replies(folder, file, id)?;
+    cut(folder, file, id, &deleted)?;
     if *file == FileName::Root {
-        threads::remove(folder, id)
-    } else {
-        Ok(())
+        threads::remove(folder, id)?;
     }
+    Ok(())
 }
 
-/// Deletes one block. `doomed` is all that goes with it, itself included.
-pub fn cut(folder: &Folder, file: &FileName, id: &MessageId, doomed: &[Place]) -> Result<()> {
+/// Deletes one block. `deleted` is recorded as deleted, and must include that block's message.
+pub fn cut(folder: &Folder, file: &FileName, id: &MessageId, deleted: &[Place]) -> Result<()> {
     let (mut scanner, span) = locate(folder, file, id)?;
-    deletions::note(folder, doomed)?;
-    let before = scanner.bytes(span.start.saturating_sub(RULE_CONTEXT)..span.start)?;
-    let start = span.start - block::opening_rule(before) as u64;
-    let end =
-        span.end + block::closing_rule(scanner.bytes(span.end..span.end + RULE_CONTEXT)?) as u64;
+    deletions::note(folder, deleted)?;
+
+    let block = range_with_rules(&mut scanner, &span)?;
+    let mut splices = vec![Splice::removing(block.clone())];
+
+    // With this block gone, a stray end marker after it would finalise an unfinished block before it.
     let previous = scanner.previous(span.start)?;
-    let mut cuts = Vec::from_iter(Some(start..end));
-    // With this block gone, a stray marker after it would finish a half block before it.
-    if scanner
-        .header_in(previous.as_ref().map_or(0, |previous| previous.end)..span.start)?
-        .is_some()
-    {
-        let mut from = end;
-        let next = scanner
-            .header_in(end..scanner.end())?
-            .map_or(scanner.end(), |(at, _)| at);
-        while let Some(stray) = scanner.marker_in(from..next)? {
-            from = stray.end;
-            cuts.push(stray);
-        }
+    let previous_end = previous.as_ref().map_or(0, |previous| previous.end);
+    if scanner.header_in(previous_end..span.start)?.is_some() {
+        let markers = stray_markers(&mut scanner, block.end)?;
+        splices.extend(markers.into_iter().map(Splice::removing));
     }
+
     if let Some(previous) = previous {
         cursors::step_back(folder, file, &mut scanner, id, &previous)?;
     }
-    let splices = cuts.into_iter().map(|range| Splice {
-        range,
-        text: String::new(),
-    });
-    rewrite::apply(folder, file, &mut scanner, splices.collect())?;
+    rewrite::apply(folder, file, &mut scanner, splices)?;
+
     if let Some(parent) = file.parent() {
         folder.home.or_report(threads::refresh_line(folder, parent));
     }
     Ok(())
 }
 
-pub fn last_id(folder: &Folder, file: &FileName) -> Result<Option<MessageId>> {
-    let Some(mut scanner) = folder.read(file)? else {
-        return Ok(None);
-    };
-    Ok(scanner.last()?.map(|span| span.id))
+/// Returns a block's range, with the horizontal rules that frame it.
+fn range_with_rules(scanner: &mut Scanner, span: &Span) -> Result<Range<u64>> {
+    let before = scanner.bytes(span.start.saturating_sub(RULE_CONTEXT_BYTES)..span.start)?;
+    let start = span.start - block::opening_rule(before) as u64;
+    let after = scanner.bytes(span.end..span.end + RULE_CONTEXT_BYTES)?;
+    let end = span.end + block::closing_rule(after) as u64;
+    Ok(start..end)
 }
 
-pub fn first_by(
-    folder: &Folder,
-    file: &FileName,
-    after: Option<&MessageId>,
-    author: &Handle,
-) -> Result<Option<MessageId>> {
-    let Some(mut scanner) = folder.read(file)? else {
-        return Ok(None);
-    };
-    let start = after.map(|id| scanner.find(id)).transpose()?.flatten();
-    let mut from = start.map_or(0, |span| span.end);
-    while let Some(span) = scanner.next(from)? {
-        if block::BlockParts::of(scanner.block_bytes(&span)?).is_by(author) {
-            return Ok(Some(span.id));
-        }
-        from = span.end;
+/// Lists the end markers between `from` and the next header.
+fn stray_markers(scanner: &mut Scanner, mut from: u64) -> Result<Vec<Range<u64>>> {
+    let next_header = scanner.header_or_end(from..scanner.end())?;
+    let mut markers = Vec::new();
+    while let Some(marker) = scanner.marker_in(from..next_header)? {
+        from = marker.end;
+        markers.push(marker);
     }
-    Ok(None)
+    Ok(markers)
 }

@@ -1,7 +1,7 @@
 //! Posts that land only once under a key, which is recorded in `_keys/`.
 //!
-//! A key holds for ever, so none is pruned. Each starts as a file of its own, and is later packed into
-//! one of 256 files, a line for each.
+//! A key holds for ever, so none is pruned. Its record starts as a loose file of its own. Later it
+//! becomes a line in one of 256 packs.
 
 use std::cmp::Reverse;
 use std::io::Write;
@@ -21,8 +21,10 @@ use crate::store::channel::folder::Folder;
 use crate::store::port::Attempt;
 use crate::{Error, Result};
 
-pub(super) const KEYS: &str = "_keys";
-const MAX_LOOSE: usize = 256;
+pub(super) const KEYS_DIR: &str = "_keys";
+const MAX_LOOSE_RECORDS: usize = 256;
+
+/// Only this many packs are written at once, so that posts do not wait long for the lock.
 const PACKS_AT_ONCE: usize = 32;
 
 /// The record of a used key. It is written before its message, so no crash lets a key be used
@@ -43,135 +45,133 @@ struct KeyRecord {
 impl Versioned for KeyRecord {}
 
 /// Hashes the parts of a post that a retry under the same key must repeat.
-pub fn content_digest(file: &FileName, Message { author, body, .. }: &Message) -> u64 {
+pub fn content_digest(file: &FileName, message: &Message) -> u64 {
+    let Message { author, body, .. } = message;
     text::digest(format!("{file}\n{author}\n{body}").as_bytes())
 }
 
 pub fn key_is_taken(key: &Line, by: &MessageId) -> Error {
-    Error::new(
-        Kind::Conflict,
-        format!("the key \"{key}\" belongs to another message, {by}"),
-    )
-    .hint("a retry needs the same author, thread, body and attachments; else choose a new key")
+    let message = format!("the key \"{key}\" belongs to another message, {by}");
+    Error::new(Kind::Conflict, message)
+        .hint("a retry needs the same author, thread, body and attachments; else choose a new key")
 }
 
-fn claim_name(key: &Line) -> String {
+fn loose_name(key: &Line) -> String {
     format!("{:016x}.json", text::digest(key.as_str().as_bytes()))
 }
 
-fn save(folder: &Folder, claim: &KeyRecord) -> Result<()> {
-    json::write(
-        &folder.dir.ensure_dir(KEYS)?,
-        &claim_name(&claim.key),
-        claim,
-    )
+/// A record goes into the pack for the first two hex digits of its name.
+fn pack_name(loose_name: &str) -> String {
+    format!("v1.{loose_name:.2}.jsonl")
 }
 
-/// The pack of the record with this name.
-fn pack_name(claim: &str) -> String {
-    format!("v1.{claim:.2}.jsonl")
-}
-
-fn packed(dir: &Dir, name: &str) -> Result<Vec<KeyRecord>> {
-    let bytes = dir.read(name, json::MAX_BYTES)?.unwrap_or_default();
-    Ok(bytes
-        .split(|byte| *byte == b'\n')
-        .filter_map(|it| serde_json::from_slice(it).ok())
-        .collect())
-}
-
-fn find(folder: &Folder, key: &Line) -> Result<Option<KeyRecord>> {
-    let (Some(dir), name) = (folder.dir.dir(KEYS)?, claim_name(key)) else {
-        return Ok(None);
-    };
-    match json::read(&folder.home, &dir, &name)? {
-        None => Ok(packed(&dir, &pack_name(&name))?
-            .into_iter()
-            .find(|it| it.key == *key)),
-        loose => Ok(loose),
-    }
-}
-
+/// The files named for a message are those of [`super::answer_ids`].
 fn is_loose(name: &str) -> bool {
     name.ends_with(".json") && !name.starts_with("msg-")
 }
 
-pub fn has_many_loose(folder: &Folder) -> Result<bool> {
-    let Some(dir) = folder.dir.dir(KEYS)? else {
-        return Ok(false);
-    };
-    Ok(dir.names()?.iter().filter(|name| is_loose(name)).count() > MAX_LOOSE)
+fn save(folder: &Folder, record: &KeyRecord) -> Result<()> {
+    let dir = folder.dir.ensure_dir(KEYS_DIR)?;
+    json::write(&dir, &loose_name(&record.key), record)
 }
 
-/// Packs some of the loose records, few enough that posts do not wait long. The caller holds the
-/// channel's lock.
+fn read_pack(dir: &Dir, name: &str) -> Result<Vec<KeyRecord>> {
+    let bytes = dir.read(name, json::MAX_BYTES)?.unwrap_or_default();
+    let lines = bytes.split(|byte| *byte == b'\n');
+    let records = lines.filter_map(|line| serde_json::from_slice(line).ok());
+    Ok(records.collect())
+}
+
+fn find(folder: &Folder, key: &Line) -> Result<Option<KeyRecord>> {
+    let Some(dir) = folder.dir.dir(KEYS_DIR)? else {
+        return Ok(None);
+    };
+    let name = loose_name(key);
+    if let Some(record) = json::read(&folder.home, &dir, &name)? {
+        return Ok(Some(record));
+    }
+    let pack = read_pack(&dir, &pack_name(&name))?;
+    Ok(pack.into_iter().find(|record| record.key == *key))
+}
+
+pub fn needs_packing(folder: &Folder) -> Result<bool> {
+    let Some(dir) = folder.dir.dir(KEYS_DIR)? else {
+        return Ok(false);
+    };
+    let loose_count = dir.names()?.iter().filter(|name| is_loose(name)).count();
+    Ok(loose_count > MAX_LOOSE_RECORDS)
+}
+
+/// Packs the largest groups of loose records. The caller holds the channel's lock.
 pub fn pack(folder: &Folder) -> Result<()> {
-    let dir = folder.dir.ensure_dir(KEYS)?;
+    let dir = folder.dir.ensure_dir(KEYS_DIR)?;
     let mut names = dir.names()?;
     names.retain(|name| is_loose(name));
+
     let mut groups: Vec<_> = names
         .chunk_by(|a, b| pack_name(a) == pack_name(b))
         .collect();
     groups.sort_by_key(|group| Reverse(group.len()));
     for group in groups.into_iter().take(PACKS_AT_ONCE) {
-        let mut lines = b"\n".to_vec();
-        let mut spent = Vec::new();
-        let pack = pack_name(&group[0]);
-        for name in group {
-            if let Some(record) = json::read_cache::<KeyRecord>(&dir, name).filter(|it| it.landed) {
-                lines.extend(serde_json::to_vec(&record).unwrap_or_default());
-                lines.push(b'\n');
-                spent.push(name);
-            }
-        }
-        let mut file = dir.open_or_create(&pack, OpenMode::Append)?;
-        let written = file
-            .write_all(&lines)
-            .and_then(|()| system::sync_in_order(&file));
-        written
-            .map_err(|cause| dir.error("write", &pack, cause))
-            .and_then(|()| dir.sync())?;
-        spent.into_iter().try_for_each(|name| dir.remove(name))?;
+        pack_group(&dir, group)?;
     }
     Ok(())
 }
 
-fn has(
-    folder: &Folder,
-    file: &FileName,
-    id: &MessageId,
-    after: Option<&MessageId>,
-) -> Result<bool> {
-    folder
-        .read(file)?
-        .map_or(Ok(false), |mut scanner| scanner.has_after(id, after))
+/// Moves loose records into the pack that they share. Those whose posts have not landed stay loose.
+fn pack_group(dir: &Dir, loose_names: &[String]) -> Result<()> {
+    // The first newline ends any line that a crash has left half written.
+    let mut lines = b"\n".to_vec();
+    let mut packed_names = Vec::new();
+    for name in loose_names {
+        if let Some(record) = json::read_cache::<KeyRecord>(dir, name)
+            && record.landed
+        {
+            lines.extend(serde_json::to_vec(&record).unwrap_or_default());
+            lines.push(b'\n');
+            packed_names.push(name);
+        }
+    }
+
+    let pack = pack_name(&loose_names[0]);
+    let failed = |cause| dir.error("write", &pack, cause);
+    let mut file = dir.open_or_create(&pack, OpenMode::Append)?;
+    file.write_all(&lines).map_err(failed)?;
+    system::sync_in_order(&file).map_err(failed)?;
+    dir.sync()?;
+
+    for name in packed_names {
+        dir.remove(name)?;
+    }
+    Ok(())
 }
 
 impl Disk {
-    /// Each key that has been used here, with its content's digest and its message.
+    /// Lists each key that has been used here, with its content's digest and its message's id.
     pub fn keys(&self, channel: &ChannelName) -> Result<Vec<(Line, u64, MessageId)>> {
-        let Some(dir) = self.open(channel)?.dir.dir(KEYS)? else {
+        let Some(dir) = self.open(channel)?.dir.dir(KEYS_DIR)? else {
             return Ok(Vec::new());
         };
-        let mut claims = Vec::new();
+        let mut records = Vec::new();
         for name in dir.names()? {
             if name.ends_with(".jsonl") {
-                claims.extend(packed(&dir, &name)?)
-            } else {
-                claims.extend(json::read_cache::<KeyRecord>(&dir, &name))
+                records.extend(read_pack(&dir, &name)?);
+            } else if let Some(record) = json::read_cache(&dir, &name) {
+                records.push(record);
             }
         }
-        Ok(claims
+        Ok(records
             .into_iter()
-            .map(|claim| (claim.key, claim.digest, claim.id))
+            .map(|record| (record.key, record.digest, record.id))
             .collect())
     }
 }
 
 /// What is left to do for a post whose conditions hold.
 pub enum Admitted {
-    /// An earlier try under its key has landed, with this id.
+    /// An earlier try under the same key has landed, with this id.
     Landed(MessageId),
+    /// The message is to be appended with this id, unless that is found after `after`.
     New {
         id: MessageId,
         after: Option<MessageId>,
@@ -184,29 +184,48 @@ pub fn admit(
     to: &Conversation,
     message: &Message,
     attempt: Attempt<'_>,
-    Conditions { key, if_latest, .. }: &Conditions,
+    conditions: &Conditions,
 ) -> Result<Admitted> {
-    let old = key
-        .as_ref()
-        .map(|key| find(folder, key))
-        .transpose()?
-        .flatten();
-    let digest = content_digest(&to.file, message);
-    let (id, after) = match (old, attempt) {
-        (Some(old), _) if old.digest != digest || Some(&old.key) != key.as_ref() => {
-            return Err(key_is_taken(&old.key, &old.id));
-        }
-        (Some(old), _) if old.landed => return Ok(Admitted::Landed(old.id)),
-        (Some(old), _) => (old.id, old.after),
-        (None, Attempt::Repeat { after }) => (message.id.clone(), after.cloned()),
-        (None, Attempt::First) => (message.id.clone(), messages::last_id(folder, &to.file)?),
+    let admitted = if let Some(key) = &conditions.key
+        && let Some(record) = find(folder, key)?
+    {
+        admit_retry(record, key, &to.file, message)?
+    } else {
+        let after = match attempt {
+            Attempt::Repeat { after } => after.cloned(),
+            Attempt::First => messages::last_id(folder, &to.file)?,
+        };
+        let id = message.id.clone();
+        Admitted::New { id, after }
     };
-    if let Some(latest) = if_latest
-        && !has(folder, &to.file, &id, after.as_ref())?
+
+    // If an earlier try got as far as its append, the condition held then.
+    if let Admitted::New { id, after } = &admitted
+        && let Some(latest) = &conditions.if_latest
+        && !messages::has_after(folder, &to.file, id, after.as_ref())?
     {
         require_latest(folder, to, latest)?;
     }
-    Ok(Admitted::New { id, after })
+    Ok(admitted)
+}
+
+/// Admits a post under a key that has a record, if it repeats the first try.
+fn admit_retry(
+    record: KeyRecord,
+    key: &Line,
+    file: &FileName,
+    message: &Message,
+) -> Result<Admitted> {
+    if record.key != *key || record.digest != content_digest(file, message) {
+        return Err(key_is_taken(&record.key, &record.id));
+    }
+    if record.landed {
+        return Ok(Admitted::Landed(record.id));
+    }
+    Ok(Admitted::New {
+        id: record.id,
+        after: record.after,
+    })
 }
 
 /// Appends and syncs a message that [`admit`] has let through, and records its key.
@@ -214,36 +233,26 @@ pub fn append(
     folder: &Folder,
     file: &FileName,
     message: &Message,
-    after: Option<MessageId>,
+    after: Option<&MessageId>,
     key: Option<&Line>,
 ) -> Result<()> {
-    let record = key.map(|key| KeyRecord {
+    let attempt = Attempt::Repeat { after };
+    let Some(key) = key else {
+        return messages::append(folder, file, message, attempt)?.sync();
+    };
+
+    let mut record = KeyRecord {
         key: key.clone(),
         digest: content_digest(file, message),
         id: message.id.clone(),
-        after: after.clone(),
+        after: after.cloned(),
         landed: false,
-    });
-    if let Some(record) = &record {
-        save(folder, record)?;
-    }
-    messages::append(
-        folder,
-        file,
-        message,
-        Attempt::Repeat {
-            after: after.as_ref(),
-        },
-    )?
-    .sync()?;
-    if let Some(record) = record {
-        folder.home.or_report(save(
-            folder,
-            &KeyRecord {
-                landed: true,
-                ..record
-            },
-        ));
-    }
+    };
+    save(folder, &record)?;
+    messages::append(folder, file, message, attempt)?.sync()?;
+
+    // The post has succeeded even if this fails, and a retry then finds the message by its id.
+    record.landed = true;
+    folder.home.or_report(save(folder, &record));
     Ok(())
 }

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use super::bookmark::Bookmark;
 use super::scanner::{Scanner, Span};
-use super::threads;
+use super::threads::ReplyCounter;
 use crate::Result;
 use crate::protocol::{Conversation, Entry, FileName, MessageId};
 use crate::store::channel::cursor::Cursor;
@@ -22,79 +22,80 @@ pub enum Since {
     Time(Timestamp),
 }
 
+/// Which of a conversation's messages are read. The default is all of them.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Filter {
     pub since: Option<Since>,
+    /// Of the messages that pass `since`, only this many of the newest are read.
     pub last: Option<u64>,
 }
 
 impl Filter {
-    fn admits(&self, scanner: &mut Scanner, span: &Span) -> Result<bool> {
+    fn is_recent_enough(&self, scanner: &mut Scanner, span: &Span) -> Result<bool> {
         match self.since {
-            Some(Since::Time(at)) => Ok(!scanner.message(span)?.is_before(at)),
+            Some(Since::Time(time)) => Ok(!scanner.message(span)?.is_before(time)),
             _ => Ok(true),
         }
     }
 
-    /// The offset from which blocks are to be read.
+    /// Returns the offset from which blocks are to be read.
     fn start(&self, conversation: &Conversation, scanner: &mut Scanner) -> Result<u64> {
-        let floor = match &self.since {
-            Some(Since::Id(id)) => {
-                scanner
-                    .find(id)?
-                    .ok_or_else(|| conversation.no_such_message(id))?
-                    .end
-            }
-            _ => 0,
-        };
+        let mut earliest = 0;
+        if let Some(Since::Id(id)) = &self.since {
+            let Some(span) = scanner.find(id)? else {
+                return Err(conversation.no_such_message(id));
+            };
+            earliest = span.end;
+        }
         let Some(mut wanted) = self.last else {
-            return Ok(floor);
+            return Ok(earliest);
         };
+
         let mut start = scanner.end();
         while wanted > 0
-            && let Some(span) = scanner.previous(start)?.filter(|span| span.start >= floor)
+            && let Some(span) = scanner.previous(start)?
+            && span.start >= earliest
         {
-            wanted -= u64::from(self.admits(scanner, &span)?);
+            if self.is_recent_enough(scanner, &span)? {
+                wanted -= 1;
+            }
             start = span.start;
         }
         Ok(start)
     }
 }
 
-/// Turns the blocks of one file into entries.
-pub(crate) struct Entries<F> {
+/// Turns the blocks of one file into entries. It may own its [`Folder`], or borrow it.
+pub(crate) struct EntryReader<F> {
     folder: F,
     conversation: Conversation,
-    replies: threads::Counter,
-    questions: Vec<MessageId>,
+    replies: ReplyCounter,
+    open_questions: Vec<MessageId>,
 }
 
-impl<F: Borrow<Folder>> Entries<F> {
+impl<F: Borrow<Folder>> EntryReader<F> {
     pub fn new(folder: F, file: &FileName) -> Self {
         let conversation = Conversation::new(&folder.borrow().name, file.clone());
-        let questions = if *file == FileName::Root {
-            questions::open_ids(folder.borrow())
-        } else {
-            Vec::new()
+        let open_questions = match file {
+            FileName::Root => questions::open_ids(folder.borrow()),
+            FileName::Thread(_) => Vec::new(),
         };
         Self {
             folder,
             conversation,
-            replies: threads::Counter::default(),
-            questions,
+            replies: ReplyCounter::default(),
+            open_questions,
         }
     }
 
-    pub fn at(&mut self, scanner: &mut Scanner, span: &Span) -> Result<Entry> {
+    pub fn read(&mut self, scanner: &mut Scanner, span: &Span) -> Result<Entry> {
         let replies = match self.conversation.file {
             FileName::Root => self.replies.count(self.folder.borrow(), &span.id)?,
             FileName::Thread(_) => 0,
         };
-        let entry = Entry::new(self.conversation.clone(), scanner.message(span)?, replies);
-        Ok(Entry {
-            awaits_reply: self.questions.contains(&span.id),
-            ..entry
-        })
+        let mut entry = Entry::new(self.conversation.clone(), scanner.message(span)?, replies);
+        entry.awaits_reply = self.open_questions.contains(&span.id);
+        Ok(entry)
     }
 }
 
@@ -112,25 +113,27 @@ impl Disk {
         let Some(mut scanner) = folder.read(file)? else {
             return Ok(());
         };
-        let mut entries = Entries::new(&folder, file);
+
+        let mut entries = EntryReader::new(&folder, file);
         let start = filter.start(conversation, &mut scanner)?;
         scanner.each(start, |scanner, span| {
-            if filter.admits(scanner, &span)? {
-                visit(entries.at(scanner, &span)?)
-            } else {
-                Ok(())
+            if filter.is_recent_enough(scanner, &span)? {
+                visit(entries.read(scanner, &span)?)?;
             }
+            Ok(())
         })?;
+
         let Some(last) = scanner.last()? else {
             return Ok(());
         };
-        // Only a follower comes with a bookmark. Other readers write nothing.
-        let mark = if cursor.files.contains_key(file) {
+        // A lasting bookmark may write to the arrival log. Only a reader that follows the
+        // conversation needs one, and only such a reader comes with a bookmark.
+        let bookmark = if cursor.read.contains_key(file) {
             Bookmark::lasting(&folder, file, &mut scanner, last)?
         } else {
-            Bookmark::near(&mut scanner, last)?
+            Bookmark::with_trail(&mut scanner, last)?
         };
-        cursor.files.insert(file.clone(), mark);
+        cursor.read.insert(file.clone(), bookmark);
         Ok(())
     }
 }

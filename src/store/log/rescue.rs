@@ -1,14 +1,14 @@
 //! Rescues blocks that land in a file after we have replaced it.
 //!
 //! An outside writer takes no lock, so it may append to the old inode during or after a rewrite.
-//! A hard link in `_late/` keeps that inode reachable, and its name records how much of it is
-//! accounted for.
+//! A hard link in `_late/` keeps that inode reachable, and the link's name records how much of it
+//! is accounted for.
 
 use std::fs::File;
 use std::io::Write;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::{Duration, UNIX_EPOCH};
 
 use super::scanner::{Scanner, Span};
 use crate::fs::dir::{Dir, OpenMode};
@@ -25,62 +25,66 @@ const DIR: &str = "_late";
 const GRACE: Duration = Duration::from_secs(2);
 
 /// A replaced file is kept this long if the system cannot tell whether a writer has it open.
-const BLIND_GRACE: Duration = Duration::from_secs(600);
+const GRACE_IF_WRITERS_UNKNOWN: Duration = Duration::from_secs(600);
 
-/// How far from the end a block that was carried just before a crash can be.
+/// A block that was rescued just before a crash is at most this far from the end of its file.
 const RECENT_BYTES: u64 = 4 * 1024 * 1024;
 
-/// A hard link to a replaced file, named `v1.<nonce>.<from>.<len>.<file>`.
-struct KeptFile {
+/// A hard link to a replaced file, named `v1.<nonce>.<rescued_to>.<seen_len>.<file>`.
+struct ReplacedFile {
     nonce: String,
-    /// Blocks that start here or later have not been carried.
-    from: u64,
-    /// The old file's length when we last looked.
-    len: u64,
+    /// Blocks that start here or later have not been copied to the current file.
+    rescued_to: u64,
+    /// The replaced file's length when we last looked.
+    seen_len: u64,
     file: FileName,
 }
 
-impl KeptFile {
-    fn parse(name: &str) -> Option<Self> {
-        let mut fields = name.strip_prefix("v1.")?.splitn(4, '.');
+impl ReplacedFile {
+    fn parse(link_name: &str) -> Option<Self> {
+        let mut fields = link_name.strip_prefix("v1.")?.splitn(4, '.');
         Some(Self {
             nonce: fields.next()?.to_owned(),
-            from: fields.next()?.parse().ok()?,
-            len: fields.next()?.parse().ok()?,
+            rescued_to: fields.next()?.parse().ok()?,
+            seen_len: fields.next()?.parse().ok()?,
             file: fields.next()?.parse().ok()?,
         })
     }
 
-    fn name(&self) -> String {
-        format!("v1.{}.{}.{}.{}", self.nonce, self.from, self.len, self.file)
+    fn link_name(&self) -> String {
+        format!(
+            "v1.{}.{}.{}.{}",
+            self.nonce, self.rescued_to, self.seen_len, self.file
+        )
+    }
+
+    fn mark_empty(&mut self) {
+        self.rescued_to = 0;
+        self.seen_len = 0;
     }
 }
 
-fn links(folder: &Folder) -> Result<Option<(Dir, Vec<KeptFile>)>> {
+fn list(dir: &Dir) -> Result<Vec<ReplacedFile>> {
+    let names = dir.names()?;
+    let links = names.iter().filter_map(|name| ReplacedFile::parse(name));
+    Ok(links.collect())
+}
+
+pub fn has_replaced_files(folder: &Folder) -> Result<bool> {
+    match folder.dir.dir(DIR)? {
+        Some(dir) => Ok(!list(&dir)?.is_empty()),
+        None => Ok(false),
+    }
+}
+
+/// Whether any replaced file has been written since we last looked.
+pub fn has_late_writes(folder: &Folder) -> Result<bool> {
     let Some(dir) = folder.dir.dir(DIR)? else {
-        return Ok(None);
-    };
-    let links = dir
-        .names()?
-        .iter()
-        .filter_map(|name| KeptFile::parse(name))
-        .collect();
-    Ok(Some((dir, links)))
-}
-
-pub fn has_links(folder: &Folder) -> Result<bool> {
-    Ok(links(folder)?.is_some_and(|(_, links)| !links.is_empty()))
-}
-
-/// Whether any replaced file has grown.
-pub fn has_bytes(folder: &Folder) -> Result<bool> {
-    let Some((dir, links)) = links(folder)? else {
         return Ok(false);
     };
-    for link in links {
-        if dir
-            .stat(&link.name())?
-            .is_some_and(|stat| stat.st_size.unsigned_abs() != link.len)
+    for replaced in list(&dir)? {
+        if let Some(stat) = dir.stat(&replaced.link_name())?
+            && stat.st_size.unsigned_abs() != replaced.seen_len
         {
             return Ok(true);
         }
@@ -88,154 +92,181 @@ pub fn has_bytes(folder: &Folder) -> Result<bool> {
     Ok(false)
 }
 
-/// Call just before `old` is replaced by a copy of what it could see.
+/// Keeps `old` reachable. Call this just before it is replaced by a copy of what it could see.
 pub fn keep(folder: &Folder, file: &FileName, old: &mut Scanner) -> Result<()> {
-    // Use the last block's end, not the file's length: a large write can be seen half done.
-    let from = old.last()?.map_or(0, |span| span.end);
-    let link = KeptFile {
+    // This is not the file's length, because a large write can be seen half done.
+    let rescued_to = old.finalised_end()?;
+    let replaced = ReplacedFile {
         nonce: ids::hex(1)?,
-        from,
-        len: old.end(),
+        rescued_to,
+        seen_len: old.end(),
         file: file.clone(),
     };
+
     let dir = folder.dir.ensure_dir(DIR)?;
-    let name = file.to_string();
-    folder.dir.link(&name, &dir, &link.name())?;
-    if dir.still_names(&link.name(), old.file())? {
+    let link_name = replaced.link_name();
+    folder.dir.link(&file.to_string(), &dir, &link_name)?;
+    if dir.still_names(&link_name, old.file())? {
         return Ok(());
     }
-    dir.remove(&link.name())?;
-    Err(Error::failed(format!(
+
+    dir.remove(&link_name)?;
+    let message = format!(
         "another program replaced {} meanwhile",
         old.path().display()
-    ))
-    .hint("run the command again"))
+    );
+    Err(Error::failed(message).hint("run the command again"))
 }
 
-/// Copies rescued blocks into the current files, and removes the links to replaced files that
-/// nobody can write any more. The caller holds the channel's lock.
-pub fn carry(folder: &Folder) -> Result<()> {
-    let Some((dir, links)) = links(folder)? else {
+/// Copies late blocks into the current files, and removes the replaced files that nobody can write
+/// any more. The caller holds the channel's lock.
+pub fn collect(folder: &Folder) -> Result<()> {
+    let Some(dir) = folder.dir.dir(DIR)? else {
         return Ok(());
     };
-    links
-        .into_iter()
-        .try_for_each(|link| carry_one(folder, &dir, link))
+    for replaced in list(&dir)? {
+        collect_one(folder, &dir, replaced)?;
+    }
+    Ok(())
 }
 
-fn carry_one(folder: &Folder, dir: &Dir, mut link: KeptFile) -> Result<()> {
-    let name = link.name();
-    let Some(file) = dir.open(&name, OpenMode::Read)? else {
+fn collect_one(folder: &Folder, dir: &Dir, mut replaced: ReplacedFile) -> Result<()> {
+    let link_name = replaced.link_name();
+    let Some(file) = dir.open(&link_name, OpenMode::Read)? else {
         return Ok(());
     };
-    // The link is not needed if the rewrite was killed before its rename, or the thread was
-    // deleted.
-    let current_name = link.file.to_string();
+
+    // The link is not needed if the rewrite was killed before its rename, or the thread was deleted.
+    let current_name = replaced.file.to_string();
     if folder.dir.still_names(&current_name, &file)? || !folder.dir.has(&current_name)? {
-        return dir.remove(&name);
+        return dir.remove(&link_name);
     }
+
     // Check for writers before reading the length, so that no write can be missed in between.
-    let abandoned = is_abandoned(&file, &dir.path_of(&name));
-    let mut old = Scanner::new(file, dir.path_of(&name))?;
-    if old.end() < link.len {
+    let path = dir.path_of(&link_name);
+    let is_abandoned = is_abandoned(&file, &path);
+    let mut old = Scanner::new(file, path)?;
+    if old.end() < replaced.seen_len {
         // A crash came between emptying the file and renaming its link.
-        (link.from, link.len) = (0, 0);
+        replaced.mark_empty();
     }
-    if old.end() > link.len {
-        let mut blocks = Vec::new();
-        old.each(link.from, |_, span| {
-            blocks.push(span);
-            Ok(())
-        })?;
-        append_missing(folder, &link.file, &mut old, &blocks, link.len)?;
-        link.from = blocks.last().map_or(link.from, |span| span.end);
-        link.len = old.end();
-        return dir.rename(&name, &link.name());
+    if old.end() > replaced.seen_len {
+        rescue_late_blocks(folder, &mut replaced, &mut old)?;
+        return dir.rename(&link_name, &replaced.link_name());
     }
+
+    // The file cannot be emptied while we have it open.
     drop(old);
-    if abandoned {
-        dir.remove(&name)
+    if is_abandoned {
+        dir.remove(&link_name)
     } else {
-        empty(dir, &name, link)
+        empty(dir, &link_name, replaced)
     }
 }
 
-/// Frees a replaced file's space, and with it any text that was deleted. The link stays a little
-/// longer, for a writer that has looked the file up but not yet opened it.
-fn empty(dir: &Dir, name: &str, link: KeptFile) -> Result<()> {
-    let Some(file) = dir
-        .open(name, OpenMode::Update)
-        .ok()
-        .flatten()
-        .filter(|_| link.len > 0)
-    else {
-        return Ok(());
-    };
-    // A second link may be the user's backup.
-    let is_spent = || {
-        file.metadata()
-            .is_ok_and(|it| (it.len(), it.nlink()) == (link.len, 1))
-    };
-    match system::while_alone(&file, || is_spent() && file.set_len(0).is_ok()) {
-        Some(true) => dir.rename(
-            name,
-            &KeptFile {
-                from: 0,
-                len: 0,
-                ..link
-            }
-            .name(),
-        ),
-        _ => Ok(()),
+/// Copies what is new in `old` to the current file, and records that in `replaced`.
+fn rescue_late_blocks(
+    folder: &Folder,
+    replaced: &mut ReplacedFile,
+    old: &mut Scanner,
+) -> Result<()> {
+    let mut blocks = Vec::new();
+    old.each(replaced.rescued_to, |_, span| {
+        blocks.push(span);
+        Ok(())
+    })?;
+    append_missing(folder, replaced, old, &blocks)?;
+
+    if let Some(last) = blocks.last() {
+        replaced.rescued_to = last.end;
     }
+    replaced.seen_len = old.end();
+    Ok(())
 }
 
-/// Appends the `blocks` that the current file lacks. An unfinished block that started after `known`
+/// Appends the `blocks` that the current file lacks, and syncs it. A new block that is unfinished
 /// is copied too, as its writer left it.
 fn append_missing(
     folder: &Folder,
-    file: &FileName,
+    replaced: &ReplacedFile,
     old: &mut Scanner,
     blocks: &[Span],
-    known: u64,
 ) -> Result<()> {
-    let Some(mut current) = folder.scanner(file, OpenMode::Append)? else {
+    let Some(mut current) = folder.scanner(&replaced.file, OpenMode::Append)? else {
         return Ok(());
     };
-    let mut present = Vec::new();
-    let horizon = current.end().saturating_sub(RECENT_BYTES);
-    current.each(horizon, |_, span| {
-        present.push(span.id);
+    let mut recent_ids = Vec::new();
+    let recent_start = current.end().saturating_sub(RECENT_BYTES);
+    current.each(recent_start, |_, span| {
+        recent_ids.push(span.id);
         Ok(())
     })?;
+
     let failed = |cause| Error::io("write", current.path(), cause);
-    for span in blocks.iter().filter(|span| !present.contains(&span.id)) {
+    for span in blocks {
+        if recent_ids.contains(&span.id) {
+            continue;
+        }
         let block = old.bytes(span.start..span.end)?.trim_ascii_end();
         let framed = [
             OPENING_RULE.as_bytes(),
             block,
             b"\n",
             CLOSING_RULE.as_bytes(),
-        ]
-        .concat();
-        current.file().write_all(&framed).map_err(failed)?;
+        ];
+        current.file().write_all(&framed.concat()).map_err(failed)?;
     }
-    let tail = blocks.last().map_or(known, |span| span.end);
-    if let Some((start, _)) = old.header_in(tail..old.end())? {
-        let half = [OPENING_RULE.as_bytes(), old.bytes(start..old.end())?].concat();
-        current.file().write_all(&half).map_err(failed)?;
+
+    let tail_start = blocks.last().map_or(replaced.seen_len, |span| span.end);
+    if let Some((start, _)) = old.header_in(tail_start..old.end())? {
+        let unfinished = [OPENING_RULE.as_bytes(), old.bytes(start..old.end())?].concat();
+        current.file().write_all(&unfinished).map_err(failed)?;
     }
     current.file().sync_data().map_err(failed)
 }
 
+/// Frees a replaced file's space, and with it any text that was deleted. The link stays a little
+/// longer, for a writer that has looked the file up but not yet opened it.
+fn empty(dir: &Dir, link_name: &str, mut replaced: ReplacedFile) -> Result<()> {
+    let Ok(Some(file)) = dir.open(link_name, OpenMode::Update) else {
+        return Ok(());
+    };
+    if replaced.seen_len == 0 {
+        return Ok(());
+    }
+
+    let was_emptied = system::while_alone(&file, || truncate_if_spent(&file, replaced.seen_len));
+    if was_emptied == Some(true) {
+        replaced.mark_empty();
+        dir.rename(link_name, &replaced.link_name())?;
+    }
+    Ok(())
+}
+
+/// Empties a file, unless it has grown or has a second link, which may be the user's backup.
+/// Returns whether it did.
+fn truncate_if_spent(file: &File, seen_len: u64) -> bool {
+    let Ok(metadata) = file.metadata() else {
+        return false;
+    };
+    metadata.len() == seen_len && metadata.nlink() == 1 && file.set_len(0).is_ok()
+}
+
+/// Whether nobody will write to a replaced file any more.
 fn is_abandoned(file: &File, path: &Path) -> bool {
-    // Linking, replacing and writing all set the change time.
-    let changed = file
-        .metadata()
-        .map(|m| UNIX_EPOCH + Duration::from_secs(m.ctime().unsigned_abs() + 1));
-    let quiet = changed
-        .ok()
-        .and_then(|at| SystemTime::now().duration_since(at).ok());
-    let quiet = quiet.unwrap_or_default();
-    quiet > GRACE && system::has_writers(file, path).map_or(quiet > BLIND_GRACE, |writers| !writers)
+    let idle_time = time_since_change(file).unwrap_or_default();
+    if idle_time <= GRACE {
+        return false;
+    }
+    match system::has_writers(file, path) {
+        Some(has_writers) => !has_writers,
+        None => idle_time > GRACE_IF_WRITERS_UNKNOWN,
+    }
+}
+
+/// Linking, replacing and writing all set a file's change time, which is rounded up here.
+fn time_since_change(file: &File) -> Option<Duration> {
+    let seconds = file.metadata().ok()?.ctime().unsigned_abs() + 1;
+    let changed = UNIX_EPOCH + Duration::from_secs(seconds);
+    changed.elapsed().ok()
 }

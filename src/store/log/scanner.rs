@@ -1,33 +1,33 @@
-//! Finds finalised blocks in a conversation file, from either end, in bounded memory.
+//! Finds the blocks in a conversation file, from either end, in bounded memory.
+//!
+//! A block is one message. It starts with a header line, and is finalised by an end marker's line.
+//! A header with no marker belongs to a writer that is still at work or was killed, and is skipped.
 
-use jiff::{SignedDuration, Timestamp};
 use std::fs::{File, Metadata};
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
-use std::time::UNIX_EPOCH;
+use std::time::{Duration, UNIX_EPOCH};
 
+use jiff::{SignedDuration, Timestamp};
 use memchr::memmem::{Finder, FinderRev};
 
-use super::zones::Zones;
+use super::window::FileWindow;
+use super::zone_table::ZoneTable;
 use crate::platform::clock;
 use crate::protocol::message::block::{self, BlockParts, END_MARKER, HEADER_START, LOOKAHEAD};
 use crate::protocol::message::preamble;
-use crate::protocol::{Message, MessageId};
+use crate::protocol::{Message, MessageId, text};
 use crate::{Error, Result};
 
-/// Reads start small, for the tail, and double while a scan goes on.
-pub const FIRST_READ: u64 = 8 * 1024;
-pub const LARGEST_READ: u64 = 128 * 1024;
-
-/// An outside writer can ignore the body limit. Past this, the rest stays in the file.
+/// An outside writer can ignore the limit on bodies. Past this size, the rest of a block is not read.
 const MAX_BLOCK_BYTES: u64 = 1024 * 1024;
 
-/// How many blocks are searched for the moment at which the clocks went back, and how far writers'
-/// times may be out of order without that.
-const LOOK_BACK: usize = 256;
+/// How many blocks are searched for the moment at which the clocks went back.
+const LOOK_BACK_BLOCKS: usize = 256;
+
+/// How far writers' times may be out of order when the clocks have not gone back.
 const CLOCK_SLACK: SignedDuration = SignedDuration::from_secs(60);
 
 const BOM: &[u8] = "\u{feff}".as_bytes();
@@ -52,206 +52,147 @@ pub struct Span {
 /// Reads blocks from a file, up to the length that the file had when it was opened or refreshed.
 #[derive(Debug)]
 pub struct Scanner {
-    file: File,
-    path: PathBuf,
+    window: FileWindow,
     metadata: Metadata,
-    len: u64,
-    window: Vec<u8>,
-    window_start: u64,
-    read_size: u64,
-    zones: Zones,
+    zones: ZoneTable,
 }
 
+/// Refuses a file in an encoding that would hide all its blocks from us.
+fn check_encoding(file: &File, path: &Path) -> Result<()> {
+    let mut start = [0; 256];
+    file.read_at(&mut start, 0)
+        .map_err(|cause| Error::io("read", path, cause))?;
+
+    let how = if matches!(start, [0xff, 0xfe, ..] | [0xfe, 0xff, ..]) {
+        "as UTF-16"
+    } else if start.contains(&b'\r') && !start.contains(&b'\n') {
+        "with CR line endings"
+    } else {
+        return Ok(());
+    };
+    Err(Error::refused(format!("{} is saved {how}", path.display()))
+        .hint("save it as UTF-8, with LF or CRLF line endings"))
+}
+
+/// Returns the earlier and the later instant that a message's time can mean in our own zone. They
+/// differ only in the hour that is repeated when the clocks go back.
+fn local_instants(message: &Message) -> Option<(Timestamp, Timestamp)> {
+    clock::instants(message.timestamp.parse().ok()?)
+}
+
+/// The file and its bytes.
 impl Scanner {
     pub fn new(file: File, path: PathBuf) -> Result<Self> {
-        let failed = |cause| Error::io("read", &path, cause);
-        let metadata = file.metadata().map_err(failed)?;
-        let mut first = [0; 256];
-        file.read_at(&mut first, 0).map_err(failed)?;
-        let misfit = match first {
-            [0xff, 0xfe, ..] | [0xfe, 0xff, ..] => Some("as UTF-16"),
-            _ if first.contains(&b'\r') && !first.contains(&b'\n') => Some("with CR line endings"),
-            _ => None,
-        };
-        if let Some(how) = misfit {
-            return Err(Error::refused(format!("{} is saved {how}", path.display()))
-                .hint("save it as UTF-8, with LF or CRLF line endings"));
-        }
-        let len = metadata.len();
-        let window = Vec::new();
+        let metadata = file
+            .metadata()
+            .map_err(|cause| Error::io("read", &path, cause))?;
+        check_encoding(&file, &path)?;
         Ok(Self {
-            file,
-            path,
+            window: FileWindow::new(file, path, metadata.len()),
             metadata,
-            len,
-            window,
-            window_start: 0,
-            read_size: FIRST_READ,
-            zones: Zones::default(),
+            zones: ZoneTable::default(),
         })
     }
 
-    /// Takes in what has been appended since.
+    /// Takes in what has been appended since the file was opened.
     pub fn refresh(&mut self) -> Result<()> {
         self.metadata = self
-            .file
+            .file()
             .metadata()
-            .map_err(|cause| Error::io("read", &self.path, cause))?;
-        self.len = self.metadata.len();
-        self.window.clear();
+            .map_err(|cause| Error::io("read", self.path(), cause))?;
+        self.window.reset(self.metadata.len());
         Ok(())
     }
 
     pub fn file(&self) -> &File {
-        &self.file
+        self.window.file()
     }
 
     pub fn path(&self) -> &Path {
-        &self.path
+        self.window.path()
     }
 
     pub fn metadata(&self) -> &Metadata {
         &self.metadata
     }
 
-    /// Tells this file from one that has replaced it, even under the same inode. It is never 0.
+    /// Returns how long ago the file was last written, unless that seems to be in the future.
+    pub fn age(&self) -> Option<Duration> {
+        self.metadata.modified().ok()?.elapsed().ok()
+    }
+
+    /// Returns a number that tells this file from one that has replaced it, even under the same
+    /// inode. It is never 0.
     pub fn identity(&self) -> u64 {
-        let born = self
-            .metadata
-            .created()
-            .ok()
-            .and_then(|at| at.duration_since(UNIX_EPOCH).ok());
-        let words = [
-            self.metadata.ino(),
-            born.map_or(0, |it| it.as_nanos() as u64),
-        ];
-        crate::protocol::text::digest(words.map(u64::to_le_bytes).as_flattened()) | 1
+        let created = self.metadata.created().unwrap_or(UNIX_EPOCH);
+        let since_epoch = created.duration_since(UNIX_EPOCH).unwrap_or_default();
+        let words = [self.metadata.ino(), since_epoch.as_nanos() as u64];
+        text::digest(words.map(u64::to_le_bytes).as_flattened()) | 1
     }
 
     pub fn end(&self) -> u64 {
-        self.len
-    }
-
-    fn window_end(&self) -> u64 {
-        self.window_start + self.window.len() as u64
-    }
-
-    fn covers(&self, range: &Range<u64>) -> bool {
-        self.window_start <= range.start && range.end.min(self.len) <= self.window_end()
-    }
-
-    /// Reads a little more on both sides, so that judging a line at the edge needs no new read.
-    fn load(&mut self, range: Range<u64>) -> Result<()> {
-        let start = range.start.saturating_sub(LOOKAHEAD).min(self.len);
-        let end = range.end.saturating_add(LOOKAHEAD).min(self.len);
-        self.window.resize((end - start) as usize, 0);
-        self.window_start = start;
-        self.read_size = LARGEST_READ.min(self.read_size * 2);
-        let mut filled = 0;
-        while filled < self.window.len() {
-            let read = self
-                .file
-                .read_at(&mut self.window[filled..], start + filled as u64);
-            match read.map_err(|cause| Error::io("read", &self.path, cause))? {
-                // An editor truncated the file under us.
-                0 => {
-                    self.window.truncate(filled);
-                    self.len = self.window_end();
-                }
-                count => filled += count,
-            }
-        }
-        Ok(())
-    }
-
-    /// The part of `range` that is in the window.
-    fn loaded(&self, range: Range<u64>) -> &[u8] {
-        let index =
-            |at: u64| (at.clamp(self.window_start, self.window_end()) - self.window_start) as usize;
-        self.window
-            .get(index(range.start)..index(range.end))
-            .unwrap_or_default()
+        self.window.file_len()
     }
 
     /// Returns the bytes in `range`, or fewer if the file ends first.
     pub fn bytes(&mut self, range: Range<u64>) -> Result<&[u8]> {
-        if !self.covers(&range) {
-            self.load(range.start..range.end.max(range.start.saturating_add(self.read_size)))?;
-        }
-        Ok(self.loaded(range))
+        self.window.bytes(range)
     }
 
     /// Like [`Self::bytes`], without reading ahead.
     pub fn exact_bytes(&mut self, range: Range<u64>) -> Result<&[u8]> {
-        if !self.covers(&range) {
-            self.load(range.clone())?;
-        }
-        Ok(self.loaded(range))
+        self.window.exact_bytes(range)
     }
 
+    /// Returns enough of the file's start to hold its preamble.
     pub fn head(&mut self) -> Result<&[u8]> {
         self.bytes(0..preamble::MAX_BYTES)
     }
+}
 
-    fn search(&mut self, needle: &Finder<'_>, mut from: u64, to: u64) -> Result<Option<u64>> {
-        let width = needle.needle().len() as u64;
-        while from.saturating_add(width) <= to.min(self.len) {
-            self.bytes(from..from + width)?;
-            if let Some(index) = needle.find(self.loaded(from..to)) {
-                return Ok(Some(from + index as u64));
-            }
-            from = (self.window_end().min(to) + 1)
-                .saturating_sub(width)
-                .max(from + 1);
-        }
-        Ok(None)
-    }
-
-    fn search_backward(&mut self, needle: &FinderRev<'_>, before: u64) -> Result<Option<u64>> {
-        let width = needle.needle().len() as u64;
-        let mut to = before.min(self.len);
-        while to >= width {
-            if !self.covers(&(to - width..to)) {
-                self.load(to.saturating_sub(self.read_size)..to)?;
-            }
-            if let Some(index) = needle.rfind(self.loaded(self.window_start..to)) {
-                return Ok(Some(self.window_start + index as u64));
-            }
-            to = (self.window_start + width - 1).min(to - 1);
-        }
-        Ok(None)
-    }
-
-    /// The bytes from `at` on, if a line starts there.
-    fn line_at(&mut self, at: u64) -> Result<Option<&[u8]>> {
-        let behind = at.min(BOM.len() as u64);
-        let bytes = self.bytes(at - behind..at.saturating_add(LOOKAHEAD))?;
-        let Some((before, line)) = bytes.split_at_checked(behind as usize) else {
+/// Finding blocks.
+impl Scanner {
+    /// Returns the bytes from `offset` on, if a line starts there.
+    fn line_at(&mut self, offset: u64) -> Result<Option<&[u8]>> {
+        let context = offset.min(BOM.len() as u64);
+        let bytes = self.bytes(offset - context..offset.saturating_add(LOOKAHEAD))?;
+        let Some((before, line)) = bytes.split_at_checked(context as usize) else {
             return Ok(None);
         };
-        Ok((at == 0 || before.ends_with(b"\n") || before == BOM && at == behind).then_some(line))
+
+        let is_first_line = offset == 0 || (offset == BOM.len() as u64 && before == BOM);
+        let starts_line = is_first_line || before.ends_with(b"\n");
+        Ok(starts_line.then_some(line))
     }
 
-    fn header_at(&mut self, at: u64) -> Result<Option<MessageId>> {
-        Ok(self.line_at(at)?.and_then(block::header))
+    fn header_at(&mut self, offset: u64) -> Result<Option<MessageId>> {
+        Ok(self.line_at(offset)?.and_then(block::header))
     }
 
-    /// The first header line in `range`, finalised or not.
+    /// Returns the offset and the id of the first header in `range`, finalised or not.
     pub fn header_in(&mut self, range: Range<u64>) -> Result<Option<(u64, MessageId)>> {
         let mut from = range.start;
-        while let Some(at) = self.search(&HEADERS, from, range.end)? {
-            if let Some(id) = self.header_at(at)? {
-                return Ok(Some((at, id)));
+        while let Some(start) = self.window.find(&HEADERS, from..range.end)? {
+            if let Some(id) = self.header_at(start)? {
+                return Ok(Some((start, id)));
             }
-            from = at + 1;
+            from = start + 1;
         }
         Ok(None)
     }
 
-    /// The first end marker's line in `range`.
+    /// Returns the offset of the first header in `range`, or the range's end if it has none.
+    pub fn header_or_end(&mut self, range: Range<u64>) -> Result<u64> {
+        match self.header_in(range.clone())? {
+            Some((start, _)) => Ok(start),
+            None => Ok(range.end),
+        }
+    }
+
+    /// Returns the first end marker's line in `range`.
     pub fn marker_in(&mut self, range: Range<u64>) -> Result<Option<Range<u64>>> {
         let mut from = range.start;
-        while let Some(marker) = self.search(&MARKERS, from, range.end)? {
+        while let Some(marker) = self.window.find(&MARKERS, from..range.end)? {
             if let Some(len) = self.line_at(marker)?.and_then(block::end_marker) {
                 return Ok(Some(marker..marker + len as u64));
             }
@@ -260,62 +201,72 @@ impl Scanner {
         Ok(None)
     }
 
-    /// The block whose header is at `start`, if its end marker lies before `limit`.
-    fn closed(&mut self, start: u64, id: MessageId, limit: u64) -> Result<Option<Span>> {
-        Ok(self.marker_in(start..limit)?.map(|line| Span {
+    /// Returns the block whose header is at `start`, if an end marker follows before `limit`.
+    fn finalised(&mut self, start: u64, id: MessageId, limit: u64) -> Result<Option<Span>> {
+        let Some(marker_line) = self.marker_in(start..limit)? else {
+            return Ok(None);
+        };
+        Ok(Some(Span {
             id,
             start,
-            marker: line.start,
-            end: line.end,
+            marker: marker_line.start,
+            end: marker_line.end,
         }))
     }
 
-    /// The first finalised block that starts at or after `from`.
+    /// Returns the first finalised block that starts at or after `from`.
     pub fn next(&mut self, from: u64) -> Result<Option<Span>> {
-        let Some((start, id)) = self.header_in(from..self.len)? else {
+        let Some((start, id)) = self.header_in(from..self.end())? else {
             return Ok(None);
         };
-        let Some(mut span) = self.closed(start, id, self.len)? else {
+        let Some(mut span) = self.finalised(start, id, self.end())? else {
             return Ok(None);
         };
         // The marker belongs to the last header before it. Earlier ones were never finished.
         while let Some((start, id)) = self.header_in(span.start + 1..span.marker)? {
-            (span.start, span.id) = (start, id);
+            span.start = start;
+            span.id = id;
         }
         Ok(Some(span))
     }
 
-    /// The last finalised block before `before`, which is the file's end or a block's start.
+    /// Returns the last finalised block before `before`, which is the file's end or a block's start.
     pub fn previous(&mut self, before: u64) -> Result<Option<Span>> {
-        let mut from = before;
-        let mut limit = before;
-        while let Some(start) = self.search_backward(&HEADERS_BACKWARD, from)? {
-            from = start;
-            if let Some(id) = self.header_at(start)? {
-                if let Some(span) = self.closed(start, id, limit)? {
-                    return Ok(Some(span));
-                }
-                limit = start;
+        let mut search_end = before;
+        let mut next_header = before;
+        while let Some(start) = self.window.rfind(&HEADERS_BACKWARD, search_end)? {
+            search_end = start;
+            let Some(id) = self.header_at(start)? else {
+                continue;
+            };
+            if let Some(span) = self.finalised(start, id, next_header)? {
+                return Ok(Some(span));
             }
+            next_header = start;
         }
         Ok(None)
     }
 
     pub fn last(&mut self) -> Result<Option<Span>> {
-        self.previous(self.len)
+        self.previous(self.end())
     }
 
-    /// The finalised block whose header is exactly at `offset`.
+    /// Returns the offset just past the last finalised block, or 0 if there is none.
+    pub fn finalised_end(&mut self) -> Result<u64> {
+        Ok(self.last()?.map_or(0, |span| span.end))
+    }
+
+    /// Returns the finalised block whose header is exactly at `offset`.
     pub fn at(&mut self, offset: u64) -> Result<Option<Span>> {
-        if offset >= self.len || self.header_at(offset)?.is_none() {
+        if offset >= self.end() || self.header_at(offset)?.is_none() {
             return Ok(None);
         }
         Ok(self.next(offset)?.filter(|span| span.start == offset))
     }
 
-    /// The last finalised block that `wanted` accepts.
+    /// Returns the last finalised block that `wanted` accepts.
     pub fn last_where(&mut self, mut wanted: impl FnMut(&Span) -> bool) -> Result<Option<Span>> {
-        let mut before = self.len;
+        let mut before = self.end();
         while let Some(span) = self.previous(before)? {
             if wanted(&span) {
                 return Ok(Some(span));
@@ -325,11 +276,10 @@ impl Scanner {
         Ok(None)
     }
 
-    /// Whether the message `id` is there. The search stops at `after`.
+    /// Whether the message `id` is there. The search goes backwards, and stops at `after`.
     pub fn has_after(&mut self, id: &MessageId, after: Option<&MessageId>) -> Result<bool> {
-        Ok(self
-            .last_where(|span| span.id == *id || Some(&span.id) == after)?
-            .is_some_and(|span| span.id == *id))
+        let found = self.last_where(|span| span.id == *id || Some(&span.id) == after)?;
+        Ok(found.is_some_and(|span| span.id == *id))
     }
 
     /// Calls `visit` for each finalised block from `from` on.
@@ -345,6 +295,7 @@ impl Scanner {
         Ok(())
     }
 
+    /// Counts the finalised blocks from `from` on.
     pub fn count(&mut self, from: u64) -> Result<u64> {
         let mut count = 0;
         self.each(from, |_, _| {
@@ -353,61 +304,83 @@ impl Scanner {
         })?;
         Ok(count)
     }
+}
 
+/// Parsing blocks.
+impl Scanner {
+    /// Returns a block without its end marker.
     pub fn block_bytes(&mut self, span: &Span) -> Result<&[u8]> {
-        self.bytes(span.start..span.marker.min(span.start + MAX_BLOCK_BYTES))
+        let end = span.marker.min(span.start + MAX_BLOCK_BYTES);
+        self.bytes(span.start..end)
     }
 
-    fn parts(&mut self, span: &Span) -> Result<BlockParts<'_>> {
+    pub fn parts(&mut self, span: &Span) -> Result<BlockParts<'_>> {
         self.block_bytes(span).map(BlockParts::of)
+    }
+
+    /// Returns where the block's thread line is, or would go.
+    pub fn thread_line(&mut self, span: &Span) -> Result<Range<u64>> {
+        let line = self.parts(span)?.thread_line;
+        Ok(span.start + line.start as u64..span.start + line.end as u64)
     }
 
     pub fn message(&mut self, span: &Span) -> Result<Message> {
         let mut message = self.parts(span)?.into_message(span.id.clone());
         message.at = match self.known_time(&message) {
+            Some(time) => Some(time),
             None => self.likely_time(span, &message)?,
-            known => known,
         };
         if span.marker - span.start > MAX_BLOCK_BYTES {
-            message.body += &format!("\n\n[cut at 1 MiB; the rest is in {}]", self.path.display());
+            let path = self.path().display();
+            message.body += &format!("\n\n[cut at 1 MiB; the rest is in {path}]");
         }
         Ok(message)
     }
 
-    /// A message's instant, if it is the same for readers in every zone.
+    /// Returns a message's instant, if it is the same for readers in every zone.
     pub fn known_time(&mut self, message: &Message) -> Option<Timestamp> {
+        let channel_path = self.window.path().parent()?;
         self.zones
-            .instant(self.path.parent()?, message.id.as_str(), &message.timestamp)
+            .instant(channel_path, message.id.as_str(), &message.timestamp)
     }
 
-    /// Reads a time in our own zone. In the hour that is repeated, the second pass has begun if
-    /// the times before this block step back.
+    /// Reads a message's time in our own zone.
     fn likely_time(&mut self, span: &Span, message: &Message) -> Result<Option<Timestamp>> {
-        let instants = |message: &Message| message.timestamp.parse().ok().and_then(clock::instants);
-        let Some((first, second)) = instants(message) else {
+        let Some((earlier, later)) = local_instants(message) else {
             return Ok(None);
         };
+        if earlier != later && self.clocks_went_back_before(span, earlier)? {
+            return Ok(Some(later));
+        }
+        Ok(Some(earlier))
+    }
+
+    /// For a block in the hour that is repeated, tells whether the second pass through that hour had
+    /// begun. It had if the times that lead up to the block step back. `time` is the block's time,
+    /// read as in the first pass.
+    fn clocks_went_back_before(&mut self, span: &Span, time: Timestamp) -> Result<bool> {
         let mut before = span.start;
-        let mut next = first;
-        for _ in 0..if first == second { 0 } else { LOOK_BACK } {
+        let mut following_time = time;
+        for _ in 0..LOOK_BACK_BLOCKS {
             let Some(span) = self.previous(before)? else {
                 break;
             };
-            let earlier = self.parts(&span)?.into_message(span.id.clone());
-            let Some((at, _)) = instants(&earlier).filter(|(a, b)| a != b) else {
+            let message = self.parts(&span)?.into_message(span.id.clone());
+            let Some((earlier, later)) = local_instants(&message) else {
                 break;
             };
-            if self.known_time(&earlier).unwrap_or(at).duration_since(next) > CLOCK_SLACK {
-                return Ok(Some(second));
+            if earlier == later {
+                // This block is outside the repeated hour.
+                break;
             }
-            (before, next) = (span.start, at);
-        }
-        Ok(Some(first))
-    }
 
-    /// Where the block's thread line is, or would go.
-    pub fn thread_line(&mut self, span: &Span) -> Result<Range<u64>> {
-        let Range { start, end } = self.parts(span)?.thread_line;
-        Ok(span.start + start as u64..span.start + end as u64)
+            let time = self.known_time(&message).unwrap_or(earlier);
+            if time.duration_since(following_time) > CLOCK_SLACK {
+                return Ok(true);
+            }
+            before = span.start;
+            following_time = earlier;
+        }
+        Ok(false)
     }
 }
