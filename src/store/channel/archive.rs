@@ -15,23 +15,86 @@ use serde::{Deserialize, Serialize};
 use crate::fs::dir::{Dir, OpenMode};
 use crate::fs::ids;
 use crate::protocol::{FileName, Handle, text};
-use crate::store::Bookmark;
+use crate::store::log::bookmark::Bookmark;
 use crate::{Error, Result};
 
 const BUCKETS: usize = 2048;
-const TABLE_BYTES: usize = (BUCKETS + 1) * 8;
+const OFFSET_BYTES: usize = 8;
+const TABLE_BYTES: usize = (BUCKETS + 1) * OFFSET_BYTES;
 const MAX_BUCKET_BYTES: u64 = 16 * 1024 * 1024;
 
-/// How far a thread has been read, and how far it has been waited through.
-pub type ThreadBookmarks = [Option<Bookmark>; 2];
+/// How far one file has been read, and how far it has been waited through.
+#[derive(Debug, Default)]
+pub struct FileBookmarks {
+    pub read: Option<Bookmark>,
+    pub waited: Option<Bookmark>,
+}
 
+impl FileBookmarks {
+    pub fn is_empty(&self) -> bool {
+        self.read.is_none() && self.waited.is_none()
+    }
+
+    fn decode(json: &str) -> Option<Self> {
+        let (read, waited) = serde_json::from_str(json).ok()?;
+        Some(Self { read, waited })
+    }
+
+    fn encode(&self) -> Result<String> {
+        serde_json::to_string(&[&self.read, &self.waited])
+            .map_err(|cause| Error::failed(cause.to_string()))
+    }
+}
+
+/// A cursor's reference to its archive. It finds no bookmark until it has been opened.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Archive {
     pub nonce: u64,
     /// The archive that this one has replaced, if no bookmark has moved back since.
     pub follows: Option<u64>,
     #[serde(skip)]
-    opened: Option<Arc<(File, OnceLock<Vec<u8>>)>>,
+    opened: Option<Arc<ArchiveFile>>,
+}
+
+#[derive(Debug)]
+struct ArchiveFile {
+    file: File,
+    /// The whole file, once it has been loaded.
+    content: OnceLock<Vec<u8>>,
+}
+
+impl ArchiveFile {
+    /// Reads the whole file, once. One that cannot be read counts as empty.
+    fn load(&self) -> &[u8] {
+        self.content.get_or_init(|| {
+            let mut bytes = Vec::new();
+            match (&self.file).read_to_end(&mut bytes) {
+                Ok(_) => bytes,
+                Err(_) => Vec::new(),
+            }
+        })
+    }
+
+    fn bytes(&self, start: u64, len: usize) -> Option<Vec<u8>> {
+        if let Some(content) = self.content.get() {
+            let rest = content.get(start as usize..)?;
+            return Some(rest.get(..len)?.to_vec());
+        }
+        let mut bytes = vec![0; len];
+        self.file.read_exact_at(&mut bytes, start).ok()?;
+        Some(bytes)
+    }
+
+    fn bucket(&self, index: usize) -> Option<Vec<u8>> {
+        let offsets = self.bytes((index * OFFSET_BYTES) as u64, 2 * OFFSET_BYTES)?;
+        let start = u64::from_le_bytes(*offsets.first_chunk()?);
+        let end = u64::from_le_bytes(*offsets.last_chunk()?);
+        let len = end.checked_sub(start)?;
+        if len > MAX_BUCKET_BYTES {
+            return None;
+        }
+        self.bytes(start, len as usize)
+    }
 }
 
 impl PartialEq for Archive {
@@ -42,64 +105,80 @@ impl PartialEq for Archive {
 
 impl Eq for Archive {}
 
-fn prefix(handle: &Handle) -> String {
+fn name_prefix(handle: &Handle) -> String {
     format!("{}.", handle.lowercase())
 }
 
-fn bucket(name: &str) -> usize {
+fn bucket_index(name: &str) -> usize {
     text::digest(name.as_bytes()) as usize % BUCKETS
 }
 
-fn lines(bytes: &[u8]) -> impl Iterator<Item = (&str, &str)> {
+/// Splits lines into a file's name and its bookmarks' JSON. Damaged lines are skipped.
+fn parse_lines(bytes: &[u8]) -> impl Iterator<Item = (&str, &str)> {
     bytes
         .split(|byte| *byte == b'\n')
         .filter_map(|line| str::from_utf8(line).ok()?.split_once('\t'))
 }
 
-impl Archive {
-    fn name(&self, handle: &Handle) -> String {
-        format!("{}{:x}.v1", prefix(handle), self.nonce)
+/// Whether there are lines, and none of them is damaged.
+fn are_intact(lines: &[u8]) -> bool {
+    let line_count = memchr::memchr_iter(b'\n', lines).count();
+    !lines.is_empty() && parse_lines(lines).count() == line_count
+}
+
+/// Lays out an archive's file. Of two lines with the same name, the later one is kept.
+fn encode_table<'a>(lines: impl Iterator<Item = (&'a str, &'a str)>) -> Vec<u8> {
+    let mut buckets = vec![BTreeMap::new(); BUCKETS];
+    for (name, json) in lines {
+        buckets[bucket_index(name)].insert(name, json);
     }
 
-    /// Returns false if its file is missing. Once open, it outlasts its replacement.
+    let mut bytes = Vec::from((TABLE_BYTES as u64).to_le_bytes());
+    let mut body = String::new();
+    for bucket in buckets {
+        for (name, json) in bucket {
+            body.extend([name, "\t", json, "\n"]);
+        }
+        let bucket_end = (TABLE_BYTES + body.len()) as u64;
+        bytes.extend(bucket_end.to_le_bytes());
+    }
+    bytes.extend(body.into_bytes());
+    bytes
+}
+
+impl Archive {
+    fn name(&self, handle: &Handle) -> String {
+        format!("{}{:x}.v1", name_prefix(handle), self.nonce)
+    }
+
+    /// Returns false if the file is missing. An open archive can be read after it has been replaced.
     pub fn open(&mut self, dir: &Dir, handle: &Handle) -> Result<bool> {
         let file = dir.open(&self.name(handle), OpenMode::Read)?;
-        self.opened = file.map(|file| Arc::new((file, OnceLock::new())));
+        self.opened = file.map(|file| {
+            let content = OnceLock::new();
+            Arc::new(ArchiveFile { file, content })
+        });
         Ok(self.opened.is_some())
     }
 
-    /// Reads all of it, which makes many lookups cheaper.
-    pub fn load(&self) -> Option<&[u8]> {
-        let (file, whole) = &**self.opened.as_ref()?;
-        let read = || {
-            let mut bytes = Vec::new();
-            (&*file)
-                .read_to_end(&mut bytes)
-                .map_or_else(|_| Vec::new(), |_| bytes)
-        };
-        Some(whole.get_or_init(read))
+    /// Reads the whole archive into memory, which makes many lookups cheaper.
+    pub fn preload(&self) {
+        if let Some(opened) = &self.opened {
+            opened.load();
+        }
     }
 
-    fn bytes(&self, start: u64, len: u64) -> Option<Vec<u8>> {
-        let (file, whole) = &**self.opened.as_ref().filter(|_| len <= MAX_BUCKET_BYTES)?;
-        if let Some(whole) = whole.get() {
-            return Some(whole.get(start as usize..)?.get(..len as usize)?.to_vec());
-        }
-        let mut bytes = vec![0; len as usize];
-        file.read_exact_at(&mut bytes, start).ok().map(|()| bytes)
+    /// Returns the lines of all the buckets.
+    fn lines(&self) -> Option<&[u8]> {
+        self.opened.as_ref()?.load().get(TABLE_BYTES..)
     }
 
     /// What cannot be read counts as no bookmark, which repeats messages but hides none.
-    pub fn get(&self, file: &FileName) -> Option<ThreadBookmarks> {
+    pub fn get(&self, file: &FileName) -> Option<FileBookmarks> {
         let name = file.to_string();
-        let bounds = self.bytes(8 * bucket(&name) as u64, 16)?;
-        let [start, end] = bounds.as_chunks().0 else {
-            return None;
-        };
-        let [start, end] = [*start, *end].map(u64::from_le_bytes);
-        let bytes = self.bytes(start, end.checked_sub(start)?)?;
-        let (_, marks) = lines(&bytes).find(|(key, _)| *key == name)?;
-        serde_json::from_str(marks).ok()
+        let bucket = self.opened.as_ref()?.bucket(bucket_index(&name))?;
+        let (_, json) = parse_lines(&bucket).find(|(key, _)| *key == name)?;
+        FileBookmarks::decode(json)
     }
 
     /// Writes a new archive, with all of `old` and these changes.
@@ -107,53 +186,41 @@ impl Archive {
         dir: &Dir,
         handle: &Handle,
         old: Option<&Self>,
-        changes: BTreeMap<FileName, ThreadBookmarks>,
+        changes: BTreeMap<FileName, FileBookmarks>,
     ) -> Result<Self> {
-        let encode = |(file, marks): (FileName, ThreadBookmarks)| {
-            Ok((file.to_string(), serde_json::to_string(&marks)?))
+        let mut encoded = Vec::new();
+        for (file, bookmarks) in changes {
+            encoded.push((file.to_string(), bookmarks.encode()?));
+        }
+        let new_lines = encoded.iter().map(|(name, json)| (name.as_str(), json.as_str()));
+        let old_lines = old.and_then(Self::lines).unwrap_or_default();
+        let bytes = encode_table(parse_lines(old_lines).chain(new_lines));
+
+        // A line that was lost is a bookmark that has moved back.
+        let follows = match old {
+            Some(old) if are_intact(old_lines) => Some(old.nonce),
+            _ => None,
         };
-        let changes: serde_json::Result<Vec<_>> = changes.into_iter().map(encode).collect();
-        let changes = changes.map_err(|cause| Error::failed(cause.to_string()))?;
-        let kept = old
-            .and_then(|old| old.load()?.get(TABLE_BYTES..))
-            .unwrap_or_default();
-        let is_whole =
-            !kept.is_empty() && lines(kept).count() == memchr::memchr_iter(b'\n', kept).count();
-        let all = lines(kept).chain(changes.iter().map(|(name, marks)| (&**name, &**marks)));
-        let mut buckets = vec![BTreeMap::new(); BUCKETS];
-        for (name, marks) in all {
-            buckets[bucket(name)].insert(name, marks);
-        }
-        let mut table = Vec::from((TABLE_BYTES as u64).to_le_bytes());
-        let mut body = String::new();
-        for bucket in buckets {
-            body.extend(
-                bucket
-                    .into_iter()
-                    .flat_map(|(name, marks)| [name, "\t", marks, "\n"]),
-            );
-            table.extend(((TABLE_BYTES + body.len()) as u64).to_le_bytes());
-        }
-        table.extend(body.into_bytes());
         let mut new = Self {
             nonce: ids::number()?,
-            follows: old.filter(|_| is_whole).map(|old| old.nonce),
+            follows,
             opened: None,
         };
-        dir.write(&new.name(handle), &table)?;
-        new.open(dir, handle).map(|_| new)
+        dir.write(&new.name(handle), &bytes)?;
+        new.open(dir, handle)?;
+        Ok(new)
     }
 
     /// Removes a member's archives, except `kept`.
     pub fn remove_others(dir: &Dir, handle: &Handle, kept: Option<&Self>) -> Result<()> {
-        let prefix = prefix(handle);
-        let kept = kept.map(|kept| kept.name(handle));
-        let is_spent = |name: &&String| {
-            name.starts_with(&prefix) && name.ends_with(".v1") && Some(*name) != kept.as_ref()
-        };
-        dir.names()?
-            .iter()
-            .filter(is_spent)
-            .try_for_each(|name| dir.remove(name))
+        let prefix = name_prefix(handle);
+        let kept_name = kept.map(|kept| kept.name(handle));
+        for name in dir.names()? {
+            let is_archive = name.starts_with(&prefix) && name.ends_with(".v1");
+            if is_archive && Some(&name) != kept_name.as_ref() {
+                dir.remove(&name)?;
+            }
+        }
+        Ok(())
     }
 }

@@ -17,6 +17,7 @@ use crate::{Error, Result};
 
 pub(crate) const DIR: &str = "_files";
 const MAX_NAME_CHARS: usize = 56;
+const CHUNK_BYTES: usize = 8192;
 
 /// A stored upload.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -40,30 +41,27 @@ impl Attachment {
     /// Adds a hash of the content to a name, because a host cannot see which names others have
     /// taken.
     pub fn shared_name(name: &str, content: &File) -> io::Result<String> {
-        let ((stem, extension), mark) = (
-            split_extension(name),
-            format!("-{}", &fingerprint(content)?[..12]),
-        );
-        Ok(format!(
-            "{}{mark}{extension}",
-            stem.strip_suffix(&mark).unwrap_or(stem)
-        ))
+        let (stem, extension) = split_extension(name);
+        let suffix = format!("-{}", &sha256_hex(content)?[..12]);
+        let stem = stem.strip_suffix(&suffix).unwrap_or(stem);
+        Ok(format!("{stem}{suffix}{extension}"))
     }
 
-    /// The names of the uploads that a body links.
+    /// Lists the names of the uploads that a body links.
     pub fn linked_in(body: &str) -> impl Iterator<Item = &str> {
         body.split("](_files/")
             .skip(1)
             .filter_map(|rest| Some(rest.split_once(')')?.0))
     }
 
-    /// The markdown that links it from a message.
+    /// Returns the markdown that links the upload from a message.
     pub fn link(&self) -> String {
         format!("[{0}]({DIR}/{0})", self.name)
     }
 }
 
-/// A name that needs no quoting in a path, a link or a shell. Keeps the end, with the extension.
+/// Returns a name that needs no quoting in a path, a link or a shell. A long name keeps its end,
+/// with the extension.
 pub fn safe_name(name: &str) -> String {
     let safe = |c: char| {
         if c.is_alphanumeric() || ".-".contains(c) {
@@ -80,19 +78,19 @@ pub fn safe_name(name: &str) -> String {
     }
 }
 
-fn is_same(a: &File, b: &File) -> io::Result<bool> {
-    let len = a.metadata()?.len();
-    let mut chunks = [[0; 8192]; 2];
-    if len != b.metadata()?.len() {
+fn have_same_content(left: &File, right: &File) -> io::Result<bool> {
+    let len = left.metadata()?.len();
+    if len != right.metadata()?.len() {
         return Ok(false);
     }
-    for at in (0..len).step_by(chunks[0].len()) {
-        let [left, right] = chunks
-            .each_mut()
-            .map(|chunk| &mut chunk[..(len - at).min(8192) as usize]);
-        a.read_exact_at(left, at)?;
-        b.read_exact_at(right, at)?;
-        if left != right {
+
+    let mut left_chunk = [0; CHUNK_BYTES];
+    let mut right_chunk = [0; CHUNK_BYTES];
+    for offset in (0..len).step_by(CHUNK_BYTES) {
+        let count = (len - offset).min(CHUNK_BYTES as u64) as usize;
+        left.read_exact_at(&mut left_chunk[..count], offset)?;
+        right.read_exact_at(&mut right_chunk[..count], offset)?;
+        if left_chunk[..count] != right_chunk[..count] {
             return Ok(false);
         }
     }
@@ -103,18 +101,21 @@ fn split_extension(name: &str) -> (&str, &str) {
     name.split_at(name.find('.').unwrap_or(name.len()))
 }
 
-fn fingerprint(file: &File) -> io::Result<String> {
+fn sha256_hex(file: &File) -> io::Result<String> {
     let mut context = Context::new(&SHA256);
-    let mut chunk = [0; 8192];
-    let mut at = 0;
-    while let count @ 1.. = file.read_at(&mut chunk, at)? {
+    let mut chunk = [0; CHUNK_BYTES];
+    let mut offset = 0;
+    loop {
+        let count = file.read_at(&mut chunk, offset)?;
+        if count == 0 {
+            return Ok(tokens::hex(context.finish()));
+        }
         context.update(&chunk[..count]);
-        at += count as u64;
+        offset += count as u64;
     }
-    Ok(tokens::hex(context.finish()))
 }
 
-/// Whether this names a file in the folder, and none of our own.
+/// Whether `name` stays within the folder, and is not that of a temporary file.
 pub(crate) fn is_plain(name: &str) -> bool {
     (1..=255).contains(&name.len())
         && !name.contains(|c: char| c == '/' || c.is_control())
@@ -126,7 +127,8 @@ impl Home {
         self.channels_path().join(channel.as_str()).join(DIR)
     }
 
-    /// Makes the folder of a channel's attachments, and returns it. `None` if there is no such channel.
+    /// Makes the folder of a channel's attachments, and returns its path. Returns `None` if there
+    /// is no such channel.
     pub fn ensure_attachments(&self, channel: &ChannelName) -> Result<Option<PathBuf>> {
         let Some(channels) = self.dir("channels")? else {
             return Ok(None);
@@ -150,26 +152,29 @@ impl Disk {
     ) -> Result<Attachment> {
         foreign_lease::refuse_if_foreign(self.home())?;
         let dir = self.open(channel)?.dir.ensure_dir(DIR)?;
-        let wanted = safe_name(name);
+        let mut wanted = safe_name(name);
+
         let mut draft = dir.draft()?;
-        let copied = io::copy(&mut content.take(Attachment::MAX_BYTES + 1), draft.file());
-        if copied.map_err(|cause| dir.error("store", &wanted, cause))? > Attachment::MAX_BYTES {
+        let size = io::copy(&mut content.take(Attachment::MAX_BYTES + 1), draft.file())
+            .map_err(|cause| dir.error("store", &wanted, cause))?;
+        if size > Attachment::MAX_BYTES {
             return Err(Attachment::too_large(&wanted));
         }
+
         let is_shared = self.is_shared(channel);
-        let wanted = if is_shared {
-            Attachment::shared_name(&wanted, draft.file()).map_err(|cause| draft.error(cause))?
-        } else {
-            wanted
-        };
+        if is_shared {
+            wanted = Attachment::shared_name(&wanted, draft.file()).map_err(|cause| draft.error(cause))?;
+        }
+        let may_reuse = may_reuse || is_shared;
+
+        // If the name is taken, try `name-2`, `name-3` and so on.
         let (stem, extension) = split_extension(&wanted);
         let mut name = wanted.clone();
         let mut copy = 1;
-        let may_reuse = may_reuse || is_shared;
         while dir.has(&name)? || !draft.create(&name)? {
             if may_reuse
                 && let Ok(Some(old)) = dir.open(&name, OpenMode::Read)
-                && is_same(&old, draft.file()).unwrap_or(false)
+                && have_same_content(&old, draft.file()).unwrap_or(false)
             {
                 return Ok(Attachment {
                     name,
@@ -185,19 +190,22 @@ impl Disk {
     }
 
     pub fn open_attachment(&self, channel: &ChannelName, name: &str) -> Result<File> {
-        let missing = || Error::not_found(format!("#{channel} has no such attachment"));
-        let dir = self.open(channel)?.dir.dir(DIR)?.filter(|_| is_plain(name));
-        dir.ok_or_else(missing)?
-            .open(name, OpenMode::Read)?
-            .ok_or_else(missing)
+        if let Some(dir) = self.open(channel)?.dir.dir(DIR)?
+            && is_plain(name)
+            && let Some(file) = dir.open(name, OpenMode::Read)?
+        {
+            return Ok(file);
+        }
+        Err(Error::not_found(format!("#{channel} has no such attachment")))
     }
 
-    /// Takes back an upload whose message was refused.
+    /// Removes an upload whose message was refused, unless an earlier message uses it too.
     pub fn discard(&self, channel: &ChannelName, attachment: &Attachment) -> Result<()> {
-        self.open(channel)?
-            .dir
-            .dir(DIR)?
-            .filter(|_| attachment.is_new)
-            .map_or(Ok(()), |dir| dir.remove(&attachment.name))
+        if let Some(dir) = self.open(channel)?.dir.dir(DIR)?
+            && attachment.is_new
+        {
+            dir.remove(&attachment.name)?;
+        }
+        Ok(())
     }
 }

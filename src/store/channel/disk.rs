@@ -3,17 +3,16 @@
 use std::ops::Deref;
 
 use super::folder::Folder;
-use super::{cursors, members};
+pub(crate) use super::locks::{BriefLock, lock_name};
+use super::{cursors, locks, members};
 use crate::Result;
-use crate::fs::lock::Lock;
-use crate::platform::signals::DeferredStop;
 use crate::protocol::ChannelName;
 use crate::store::Home;
 use crate::store::delivery::adoption;
 use crate::store::delivery::sweep::Settled;
-use crate::store::host::foreign_lease;
 use crate::store::log::rescue;
 
+/// The store that keeps channels as markdown files in a home.
 #[derive(Clone, Debug)]
 pub struct Disk {
     home: Home,
@@ -41,30 +40,6 @@ impl Deref for Locked {
     }
 }
 
-/// A lock that is held for a moment. Ctrl-Z waits until then, or it would stop all who want the lock.
-#[derive(Debug)]
-pub(crate) struct BriefLock {
-    _lock: Lock,
-    _deferral: DeferredStop,
-}
-
-/// Takes `channels/.locks/<name>.flock`, unless Desk's own server is writing here.
-pub(crate) fn lock_name(home: &Home, name: &str) -> Result<BriefLock> {
-    foreign_lease::refuse_if_foreign(home)?;
-    let dir = home.ensure_dir("channels")?.ensure_dir(LOCKS)?;
-    let _lock = Lock::take_telling(&dir, &lock_file(name), &|delay| home.report(delay))?;
-    Ok(BriefLock {
-        _lock,
-        _deferral: DeferredStop::new(),
-    })
-}
-
-pub(crate) const LOCKS: &str = ".locks";
-
-fn lock_file(name: &str) -> String {
-    format!("{name}.flock")
-}
-
 impl Disk {
     pub fn new(home: Home) -> Self {
         Self {
@@ -81,54 +56,49 @@ impl Disk {
         Folder::open(&self.home, channel)
     }
 
-    /// Locks and opens a channel, then adopts it if needed and carries over any rescued blocks.
+    /// Locks and opens a channel, then adopts it if needed and rescues any late blocks.
     pub(crate) fn lock(&self, channel: &ChannelName) -> Result<Locked> {
         // A mistyped name must not leave a lock file behind.
-        if !self
-            .home
-            .channels_path()
-            .join(LOCKS)
-            .join(lock_file(channel.as_str()))
-            .exists()
-        {
+        if !locks::has_lock_file(&self.home, channel.as_str()) {
             self.open(channel)?;
         }
         let lock = lock_name(&self.home, channel.as_str())?;
         let folder = self.open(channel)?;
+
         if !adoption::is_adopted(&folder)? {
             let members = members::load(&folder, &folder.settings()?)?;
             cursors::start_at_joining(&folder, &members)?;
             adoption::adopt(&folder, &members)?;
         }
-        rescue::carry(&folder)?;
+        rescue::collect(&folder)?;
         Ok(Locked {
             folder,
             _lock: lock,
         })
     }
 
-    /// Opens a channel for the server. It locks only to adopt the channel or carry over rescued
-    /// blocks.
+    /// Opens a channel for the server. It locks only to adopt the channel or to rescue late blocks.
     pub(crate) fn open_settled(&self, channel: &ChannelName) -> Result<Folder> {
         let folder = self.open(channel)?;
-        if adoption::is_adopted(&folder)? && !rescue::has_bytes(&folder)? {
+        if adoption::is_adopted(&folder)? && !rescue::has_late_writes(&folder)? {
             return Ok(folder);
         }
         Ok(self.lock(channel)?.folder)
     }
 
-    /// Runs `look`, and if it finds nothing, again after carrying over rescued blocks. Just after a
-    /// rewrite, an outside writer's block may be only in the replaced file, and treating it as
-    /// deleted would drop its delivery.
-    pub(crate) fn look_twice<T>(
+    /// Runs `find`, and if it finds nothing, again after rescuing late blocks. Just after a rewrite,
+    /// an outside writer's block may be only in the replaced file, and treating it as deleted would
+    /// drop its delivery.
+    pub(crate) fn find_or_rescue<T>(
         &self,
         channel: &ChannelName,
-        look: impl Fn(&Folder) -> Result<Option<T>>,
+        find: impl Fn(&Folder) -> Result<Option<T>>,
     ) -> Result<Option<T>> {
         let folder = self.open(channel)?;
-        match look(&folder)? {
-            None if rescue::has_links(&folder)? => look(&self.open_settled(channel)?),
-            found => Ok(found),
+        let found = find(&folder)?;
+        if found.is_none() && rescue::has_replaced_files(&folder)? {
+            return find(&self.open_settled(channel)?);
         }
+        Ok(found)
     }
 }

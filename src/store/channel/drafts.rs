@@ -35,23 +35,24 @@ struct DraftFile {
 impl Versioned for DraftFile {}
 
 impl Home {
+    /// Returns the saved draft, which is empty if there is none.
     pub fn draft(&self, to: &DraftTarget) -> Result<String> {
-        let stored = self
-            .dir(DIR)?
-            .map(|dir| json::read::<DraftFile>(self, &dir, &to.file_name()));
-        Ok(stored.transpose()?.flatten().unwrap_or_default().text)
+        let Some(dir) = self.dir(DIR)? else {
+            return Ok(String::new());
+        };
+        let stored: Option<DraftFile> = json::read(self, &dir, &to.file_name())?;
+        Ok(stored.unwrap_or_default().text)
     }
 
+    /// Saves a draft, or removes it if `text` is empty.
     pub fn save_draft(&self, to: &DraftTarget, text: &str) -> Result<()> {
-        match text {
-            "" => self
-                .dir(DIR)?
-                .map_or(Ok(()), |dir| dir.remove(&to.file_name())),
-            _ => json::write(
-                &self.ensure_dir(DIR)?,
-                &to.file_name(),
-                &DraftFile { text: text.into() },
-            ),
+        if !text.is_empty() {
+            let draft = DraftFile { text: text.into() };
+            return json::write(&self.ensure_dir(DIR)?, &to.file_name(), &draft);
+        }
+        match self.dir(DIR)? {
+            Some(dir) => dir.remove(&to.file_name()),
+            None => Ok(()),
         }
     }
 }

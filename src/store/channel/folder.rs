@@ -6,22 +6,25 @@ use std::time::{Duration, Instant};
 use serde::{Deserialize, Serialize};
 
 use crate::fs::dir::{Dir, OpenMode};
-use crate::fs::json::Loaded;
-use crate::fs::json::{self, Versioned};
+use crate::fs::json::{self, Loaded, Versioned};
 use crate::fs::signature::Signature;
-use crate::protocol::Line;
-use crate::protocol::{ChannelName, FileName, Handle, Limits, Routing};
+use crate::protocol::{ChannelName, FileName, Handle, Limits, Line, Routing};
 use crate::store::Home;
 use crate::store::log::scanner::Scanner;
 use crate::{Error, Result};
 
 pub const SETTINGS: &str = "_channel.json";
 const DAMAGE_HINT: &str = "the channel wakes nobody until you mend or remove that file";
-const SAVE_PATIENCE: Duration = Duration::from_millis(500);
-const MAX_PLAIN_ENTRIES: usize = 64;
-const MAX_PLAIN_BYTES: u64 = 16 * 1024;
 
-/// What we know of a channel that Desk's files have no place for.
+/// How long an editor or git may take to put back a root.md that it has removed.
+const SAVE_TIMEOUT: Duration = Duration::from_millis(500);
+const POLL_INTERVAL: Duration = Duration::from_millis(1);
+
+/// A folder is crowded if it has more entries than this, or if its listing takes more bytes.
+const CROWDED_ENTRIES: usize = 64;
+const CROWDED_BYTES: u64 = 16 * 1024;
+
+/// The settings of a channel that Desk's files have no place for.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct ChannelSettings {
@@ -37,7 +40,7 @@ pub struct ChannelSettings {
 impl Versioned for ChannelSettings {
     const VERSION: u32 = 2;
 
-    /// In version 1, 0 hops was the strictest limit. Now it is none, so the strictest is kept.
+    /// In version 1, 0 hops was the strictest limit. Now 0 means no limit, so it becomes 1.
     fn upgrade(mut self, version: u32) -> Self {
         if version == 1 {
             self.limits.max_hops = self.limits.max_hops.max(1);
@@ -54,7 +57,7 @@ pub struct Folder {
 }
 
 impl Folder {
-    /// `None` unless there is such a folder, with a root.md.
+    /// Returns `None` unless there is such a folder, with a root.md.
     pub fn find(home: &Home, name: &ChannelName) -> Result<Option<Self>> {
         let Some(channels) = home.dir("channels")? else {
             return Ok(None);
@@ -71,30 +74,39 @@ impl Folder {
 
     pub fn open(home: &Home, name: &ChannelName) -> Result<Self> {
         let path = home.channels_path().join(name.as_str());
-        patiently(&path, || Self::find(home, name))?.ok_or_else(|| no_such_channel(home, name))
+        let found = retry_during_save(&path, || Self::find(home, name))?;
+        found.ok_or_else(|| no_such_channel(home, name))
     }
 
-    pub fn scanner(&self, file: &FileName, access: OpenMode) -> Result<Option<Scanner>> {
+    /// Opens a conversation file. Returns `None` if there is none.
+    pub fn scanner(&self, file: &FileName, mode: OpenMode) -> Result<Option<Scanner>> {
         let name = file.to_string();
-        let open = || {
-            let opened = self.dir.open(&name, access)?;
-            opened
-                .map(|opened| Scanner::new(opened, self.dir.path_of(&name)))
-                .transpose()
+        let scanner = match file {
+            FileName::Root => retry_during_save(self.dir.path(), || self.open_scanner(&name, mode))?,
+            FileName::Thread(_) => self.open_scanner(&name, mode)?,
         };
-        match if *file == FileName::Root {
-            patiently(self.dir.path(), open)?
-        } else {
-            open()?
-        } {
-            // We may have opened a file just as a rewrite replaced it and emptied it.
-            Some(empty) if empty.end() == 0 => open(),
-            found => Ok(found),
+
+        // We may have opened a file just as a rewrite replaced it and emptied it.
+        if scanner.as_ref().is_some_and(|scanner| scanner.end() == 0) {
+            return self.open_scanner(&name, mode);
         }
+        Ok(scanner)
+    }
+
+    fn open_scanner(&self, name: &str, mode: OpenMode) -> Result<Option<Scanner>> {
+        let Some(file) = self.dir.open(name, mode)? else {
+            return Ok(None);
+        };
+        Scanner::new(file, self.dir.path_of(name)).map(Some)
     }
 
     pub fn read(&self, file: &FileName) -> Result<Option<Scanner>> {
         self.scanner(file, OpenMode::Read)
+    }
+
+    /// Like [`Self::read`], but a file that cannot be opened is reported, and counts as missing.
+    pub fn read_or_report(&self, file: &FileName) -> Option<Scanner> {
+        self.home.or_report(self.read(file))?
     }
 
     pub fn root(&self) -> Result<Scanner> {
@@ -105,12 +117,8 @@ impl Folder {
     /// Lists the conversation files: root.md first, then the threads in order of their parents'
     /// ids.
     pub fn files(&self) -> Result<Vec<FileName>> {
-        Ok(self
-            .dir
-            .names()?
-            .iter()
-            .filter_map(|name| name.parse().ok())
-            .collect())
+        let names = self.dir.names()?;
+        Ok(names.iter().filter_map(|name| name.parse().ok()).collect())
     }
 
     /// Visits every conversation file. One that cannot be read is reported and passed over.
@@ -125,7 +133,7 @@ impl Folder {
         mut visit: impl FnMut(FileName, Scanner) -> Result<()>,
     ) -> Result<()> {
         for file in files {
-            if let Some(scanner) = self.home.or_report(self.read(&file)).flatten() {
+            if let Some(scanner) = self.read_or_report(&file) {
                 visit(file, scanner)?;
             }
         }
@@ -133,47 +141,43 @@ impl Folder {
     }
 
     /// The defaults stand in for a damaged file, so that reading and posting go on. Whatever wakes
-    /// or spends must ask for [`Self::sound_settings`] first.
+    /// or spends must call [`Self::require_valid_settings`] first.
     pub fn settings(&self) -> Result<ChannelSettings> {
-        match self
-            .dir
-            .read(SETTINGS, json::MAX_BYTES)?
-            .as_deref()
-            .map(json::parse)
-        {
-            None => Ok(ChannelSettings::default()),
-            Some(Loaded::Sound(settings)) => Ok(settings),
-            Some(Loaded::Newer(version)) => Err(json::newer(&self.dir, SETTINGS, version)),
-            Some(Loaded::Damaged(cause)) => {
-                self.home
-                    .report(&json::damaged(&self.dir, SETTINGS, &cause).hint(DAMAGE_HINT));
+        let Some(bytes) = self.dir.read(SETTINGS, json::MAX_BYTES)? else {
+            return Ok(ChannelSettings::default());
+        };
+        match json::parse(&bytes) {
+            Loaded::Valid(settings) => Ok(settings),
+            Loaded::Newer(version) => Err(json::newer(&self.dir, SETTINGS, version)),
+            Loaded::Damaged(cause) => {
+                let problem = json::damaged(&self.dir, SETTINGS, &cause);
+                self.home.report(&problem.hint(DAMAGE_HINT));
                 Ok(ChannelSettings::default())
             }
         }
     }
 
-    pub fn sound_settings(&self) -> Result<()> {
-        let settings = json::read_strictly::<ChannelSettings>(&self.dir, SETTINGS);
-        settings.map(drop).map_err(|error| error.hint(DAMAGE_HINT))
+    pub fn require_valid_settings(&self) -> Result<()> {
+        json::read_strictly::<ChannelSettings>(&self.dir, SETTINGS)
+            .map_err(|error| error.hint(DAMAGE_HINT))?;
+        Ok(())
     }
 
-    /// Whether it has so many threads that opening them all would be felt.
+    /// Whether the channel has so many threads that opening them all would be slow.
     pub fn is_crowded(&self) -> Result<bool> {
-        // Listing even the start of a large folder is slow. If the size misleads, the index is just used sooner.
-        let is_large = self
-            .dir
-            .as_file()
-            .metadata()
-            .is_ok_and(|it| it.len() > MAX_PLAIN_BYTES);
-        Ok(is_large || self.dir.has_more_than(MAX_PLAIN_ENTRIES)?)
+        // Listing even the start of a large folder is slow, so its size is checked first. If the
+        // size misleads, the index is just used sooner.
+        let metadata = self.dir.as_file().metadata();
+        if metadata.is_ok_and(|metadata| metadata.len() > CROWDED_BYTES) {
+            return Ok(true);
+        }
+        self.dir.has_more_than(CROWDED_ENTRIES)
     }
 
-    /// A hash of what the system says of a file. Every write changes it. `None` if there is no file.
+    /// Returns a file's signature, which every write changes, or `None` if there is no file.
     pub fn signature(&self, file: &FileName) -> Option<Signature> {
-        self.dir
-            .stat(&file.to_string())
-            .ok()?
-            .map(|stat| Signature::of(&stat))
+        let stat = self.dir.stat(&file.to_string()).ok()??;
+        Some(Signature::of(&stat))
     }
 
     pub fn save_settings(&self, settings: &ChannelSettings) -> Result<()> {
@@ -183,25 +187,28 @@ impl Folder {
 
 /// git and some editors save a file by removing it first. So a root.md that is missing from a folder
 /// that has only just changed is waited for.
-fn patiently<T>(folder: &Path, look: impl Fn() -> Result<Option<T>>) -> Result<Option<T>> {
+fn retry_during_save<T>(folder: &Path, find: impl Fn() -> Result<Option<T>>) -> Result<Option<T>> {
     let started = Instant::now();
     loop {
-        let age = || folder.metadata().ok()?.modified().ok()?.elapsed().ok();
-        match look()? {
-            None if age().is_some_and(|age| age.max(started.elapsed()) < SAVE_PATIENCE) => {
-                std::thread::sleep(Duration::from_millis(1));
-            }
-            found => return Ok(found),
+        if let Some(found) = find()? {
+            return Ok(Some(found));
         }
+        let Some(age) = time_since_change(folder) else {
+            return Ok(None);
+        };
+        if age.max(started.elapsed()) >= SAVE_TIMEOUT {
+            return Ok(None);
+        }
+        std::thread::sleep(POLL_INTERVAL);
     }
 }
 
+fn time_since_change(path: &Path) -> Option<Duration> {
+    path.metadata().ok()?.modified().ok()?.elapsed().ok()
+}
+
 fn no_such_channel(home: &Home, name: &ChannelName) -> Error {
-    Error::not_found(format!(
-        "there is no channel #{name} in {}",
-        home.path().display()
-    ))
-    .hint(format!(
-        "see desk channels list, or create it: desk channels create {name}"
-    ))
+    let home = home.path().display();
+    let hint = format!("see desk channels list, or create it: desk channels create {name}");
+    Error::not_found(format!("there is no channel #{name} in {home}")).hint(hint)
 }

@@ -24,7 +24,7 @@ _tasks.jsonl
 ";
 
 impl Home {
-    /// A file that is there stays as it is.
+    /// Writes the file unless there is one, which the user may have changed.
     pub fn ensure_gitignore(&self) -> Result<()> {
         let channels = self.ensure_dir("channels")?;
         if channels.has(FILE)? {

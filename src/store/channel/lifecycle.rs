@@ -1,7 +1,8 @@
 //! Creating and destroying channels.
 
 use super::cursor::Cursor;
-use super::disk::{Disk, LOCKS, lock_name};
+use super::disk::Disk;
+use super::locks::{LOCKS, lock_name};
 use super::folder::{ChannelSettings, Folder};
 use super::{cursors, members};
 use crate::fs::dir::OpenMode;
@@ -13,26 +14,25 @@ use crate::store::delivery::queues::EngineFiles;
 use crate::store::log::zones;
 use crate::{Error, Result};
 
-/// The name of the empty file that tells a destroyed channel from one that is away.
+/// Names the empty file that tells a destroyed channel from one that is only missing for now.
 fn destroyed_mark(name: &ChannelName) -> String {
     format!("{name}.destroyed")
 }
 
 impl Disk {
-    /// The channel appears whole or not at all.
+    /// Builds the channel under a hidden name and renames it, so it appears whole or not at all.
     pub fn create_channel(&self, name: &ChannelName, goal: &Line, routing: Routing) -> Result<()> {
         let _lock = lock_name(self.home(), name.as_str())?;
         let channels = self.home().ensure_dir("channels")?;
         if Folder::find(self.home(), name)?.is_some() {
-            return Err(
-                Error::refused(format!("#{name} already exists")).hint(format!(
-                    "to change it: desk channels set {name} --goal TEXT"
-                )),
-            );
+            let hint = format!("to change it: desk channels set {name} --goal TEXT");
+            return Err(Error::refused(format!("#{name} already exists")).hint(hint));
         }
+
         self.home().ensure_gitignore()?;
         self.forget_records(name);
         channels.ensure_dir(LOCKS)?.remove(&destroyed_mark(name))?;
+
         let partial = format!(".creating-{name}");
         channels.remove(&partial)?;
         let dir = channels.ensure_dir(&partial)?;
@@ -41,64 +41,68 @@ impl Disk {
             name: name.clone(),
             dir,
         };
-        let created =
-            fill(&folder, goal, routing).and_then(|()| channels.rename(&partial, name.as_str()));
-        if created.is_err() {
+        let created = write_first_files(&folder, goal, routing)
+            .and_then(|()| channels.rename(&partial, name.as_str()));
+        if let Err(error) = created {
             let _ = channels.remove(&partial);
+            return Err(error);
         }
-        created.and_then(|()| channels.sync())
+        channels.sync()
     }
 
-    /// Whether a channel that is missing may come back, as after `git stash`. One that the caller
-    /// has never seen must have left its folder.
+    /// Whether a channel that is missing may come back, as after `git stash`. If the caller has never
+    /// seen the channel, at least its folder must be there.
     pub fn may_return(&self, name: &ChannelName, was_seen: bool) -> bool {
         let channels = self.home().channels_path();
-        !channels.join(LOCKS).join(destroyed_mark(name)).exists()
-            && (was_seen || channels.join(name.as_str()).is_dir())
+        if channels.join(LOCKS).join(destroyed_mark(name)).exists() {
+            return false;
+        }
+        was_seen || channels.join(name.as_str()).is_dir()
     }
 
+    /// Forgets what is recorded about a channel outside its folder.
     fn forget_records(&self, name: &ChannelName) {
-        self.home().forget_rounds(name);
-        self.home()
-            .or_report(EngineFiles::new(self.home().clone()).forget_waits(name, None));
+        let home = self.home();
+        home.forget_rounds(name);
+        home.or_report(EngineFiles::new(home.clone()).forget_waits(name, None));
     }
 
+    /// Renames the channel before it is emptied, so it disappears whole or not at all.
     pub fn destroy_channel(&self, name: &ChannelName) -> Result<()> {
         self.open(name)?;
         if self.is_shared(name) {
-            return Err(Error::refused(format!(
-                "#{name} is shared with other hosts, which would bring it back"
-            ))
-            .hint(format!(
-                "first stop the server, and start it with: desk serve --unshare {name}"
-            )));
+            let problem = format!("#{name} is shared with other hosts, which would bring it back");
+            let hint = format!("first stop the server, and start it with: desk serve --unshare {name}");
+            return Err(Error::refused(problem).hint(hint));
         }
+
         let _lock = lock_name(self.home(), name.as_str())?;
         let channels = self.home().ensure_dir("channels")?;
-        let doomed = format!(".destroying-{name}");
-        channels.remove(&doomed)?;
+        let hidden = format!(".destroying-{name}");
+        channels.remove(&hidden)?;
         channels
             .ensure_dir(LOCKS)?
             .open_or_create(&destroyed_mark(name), OpenMode::Update)?;
-        channels.rename(name.as_str(), &doomed)?;
+        channels.rename(name.as_str(), &hidden)?;
         channels.sync()?;
+
         self.forget_records(name);
-        // The server may be adding a file of its own just as we empty the folder.
+        // The server may be adding a file of its own just as we empty the folder, so we try twice.
         channels
-            .remove(&doomed)
-            .or_else(|_| channels.remove(&doomed))
+            .remove(&hidden)
+            .or_else(|_| channels.remove(&hidden))
     }
 }
 
-fn fill(folder: &Folder, goal: &Line, routing: Routing) -> Result<()> {
+fn write_first_files(folder: &Folder, goal: &Line, routing: Routing) -> Result<()> {
     let joined = Line::lossy(&time::stamp(clock::local_time()));
     let human = Member {
         joined,
         ..Member::new(Handle::human(), MemberType::human(), None)
     };
-    folder
-        .dir
-        .write("root.md", preamble::root(&folder.name, goal).as_bytes())?;
+
+    let preamble = preamble::root(&folder.name, goal);
+    folder.dir.write("root.md", preamble.as_bytes())?;
     folder.save_settings(&ChannelSettings {
         routing,
         ..ChannelSettings::default()

@@ -1,13 +1,14 @@
-//! Desk's global files: `reactions.json`, `featured.json` and `views.json`.
+//! Marks: the items of Desk's global files `reactions.json`, `featured.json` and `views.json`.
 
 use std::fs::File;
+use std::io;
 use std::os::unix::fs::{FileExt, MetadataExt};
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use super::disk::{LOCKS, lock_name};
+use super::locks::{LOCKS, lock_name};
 use crate::fs::dir::{Dir, OpenMode};
 use crate::fs::home::Home;
 use crate::fs::json::{self, Loaded, Versioned};
@@ -54,141 +55,183 @@ struct MarkFile {
 
 impl Versioned for MarkFile {}
 
-/// The offset just past the last item, in a file that ends with its list.
+/// Returns the offset just past the last item, in a file that ends with its list.
 pub(crate) fn end_of_items(bytes: &[u8]) -> Option<usize> {
     let list = bytes.trim_ascii_end().strip_suffix(b"}")?.trim_ascii_end();
     Some(list.strip_suffix(b"]")?.trim_ascii_end().len())
 }
 
-/// The items in the rest of a file, from just past one of its items.
+/// Parses the items in the rest of a file, from just past one of its items.
 pub(crate) fn items_after(rest: &[u8]) -> Option<Items> {
-    match json::parse(&[b"{\"items\": [0", rest].concat()) {
-        Loaded::Sound(MarkFile { items }) => Some(items.into_iter().skip(1).collect()),
+    // A dummy item stands for all that came before.
+    let whole = [b"{\"items\": [0", rest].concat();
+    match json::parse(&whole) {
+        Loaded::Valid(MarkFile { items }) => Some(items.into_iter().skip(1).collect()),
         _ => None,
     }
 }
 
+/// Encodes an item with the indentation that it has in the file.
 fn encode(item: &impl Serialize) -> Result<Box<RawValue>> {
-    let indented = serde_json::to_string_pretty(item).map(|text| text.replace('\n', "\n    "));
-    indented
-        .and_then(RawValue::from_string)
-        .map_err(|cause| Error::failed(cause.to_string()))
+    let failed = |cause: serde_json::Error| Error::failed(cause.to_string());
+    let text = serde_json::to_string_pretty(item).map_err(failed)?;
+    RawValue::from_string(text.replace('\n', "\n    ")).map_err(failed)
 }
 
-/// While an item is added in place, this file has the inode and the offset at which that began.
-fn undo_file(channels: &Dir, name: &str) -> Result<File> {
-    channels
-        .ensure_dir(LOCKS)?
-        .open_or_create(&format!("{name}.undo"), OpenMode::Update)
+/// Records an append while it is under way, so that one which a power cut has torn can be undone.
+///
+/// The file has two words: the inode of the file that is appended to, and where its items ended.
+struct UndoLog(File);
+
+impl UndoLog {
+    fn open(channels: &Dir, name: &str) -> Result<Self> {
+        let locks = channels.ensure_dir(LOCKS)?;
+        let file = locks.open_or_create(&format!("{name}.undo"), OpenMode::Update)?;
+        Ok(Self(file))
+    }
+
+    fn begin(&self, inode: u64, items_end: u64) -> io::Result<()> {
+        let words = [inode, items_end].map(u64::to_le_bytes);
+        self.0.write_all_at(words.as_flattened(), 0)?;
+        system::sync_in_order(&self.0)
+    }
+
+    fn clear(&self) -> io::Result<()> {
+        self.0.write_all_at(&[0; 16], 0)
+    }
+
+    /// If an append to `file` has begun and not ended, this cuts it off.
+    fn roll_back(&self, file: &File) -> io::Result<()> {
+        // A log that has never been written reads as zeros, which match no file.
+        let mut words = [[0; 8]; 2];
+        let _ = self.0.read_exact_at(words.as_flattened_mut(), 0);
+        let [inode, items_end] = words.map(u64::from_le_bytes);
+
+        if let Ok(metadata) = file.metadata()
+            && metadata.ino() == inode
+            && metadata.len() > items_end
+        {
+            file.set_len(items_end)?;
+            file.write_all_at(CLOSING, items_end)?;
+            file.sync_data()?;
+        }
+        Ok(())
+    }
 }
 
-/// Takes back an addition that a power cut has torn. The caller holds the lock.
-fn undo(channels: &Dir, name: &str) -> Result<()> {
-    let record = undo_file(channels, name)?;
-    let mut words = [[0; 8]; 2];
+/// Undoes an append that was torn. The caller holds the file's lock.
+fn undo_torn_append(channels: &Dir, name: &str) -> Result<()> {
+    let undo_log = UndoLog::open(channels, name)?;
     let Some(file) = channels.open(name, OpenMode::Update)? else {
         return Ok(());
     };
-    let _ = record.read_exact_at(words.as_flattened_mut(), 0);
-    let [inode, end] = words.map(u64::from_le_bytes);
-    if file
-        .metadata()
-        .is_ok_and(|it| it.ino() == inode && it.len() > end)
-    {
-        let mended = file
-            .set_len(end)
-            .and_then(|()| file.write_all_at(CLOSING, end));
-        mended
-            .and_then(|()| file.sync_data())
-            .map_err(|cause| channels.error("write", name, cause))?;
-    }
-    Ok(())
+    undo_log
+        .roll_back(&file)
+        .map_err(|cause| channels.error("write", name, cause))
+}
+
+/// Whether a file has our own layout, with its last item ending at `items_end`.
+fn has_usual_layout(file: &File, items_end: u64) -> bool {
+    has_bytes_at(file, OPENING, 0)
+        && has_bytes_at(file, b"}", items_end.saturating_sub(1))
+        && has_bytes_at(file, CLOSING, items_end)
+}
+
+fn has_bytes_at(file: &File, wanted: &[u8], offset: u64) -> bool {
+    let mut found = vec![0; wanted.len()];
+    file.read_exact_at(&mut found, offset).is_ok() && found == wanted
 }
 
 impl Home {
     pub(crate) fn mark_signature(&self, name: &str) -> Option<Signature> {
-        self.dir("channels")
-            .ok()??
-            .stat(name)
-            .ok()?
-            .map(|stat| Signature::of(&stat))
+        let channels = self.dir("channels").ok()??;
+        let stat = channels.stat(name).ok()??;
+        Some(Signature::of(&stat))
     }
 
     pub(crate) fn mark_bytes(&self, name: &str) -> Result<Vec<u8>> {
-        let bytes = self
-            .dir("channels")?
-            .map(|dir| dir.read(name, json::MAX_BYTES))
-            .transpose()?;
-        Ok(bytes.flatten().unwrap_or_default())
-    }
-
-    pub(crate) fn mark_items(&self, name: &str, access: LockState) -> Result<Items> {
-        let Some(dir) = self.dir("channels")? else {
+        let Some(channels) = self.dir("channels")? else {
             return Ok(Vec::new());
         };
-        if let Ok(stored) = json::read_strictly::<MarkFile>(&dir, name) {
-            return Ok(stored.unwrap_or_default().items);
-        }
-        // An item may be half added, by a writer that is at it now or by one that a power cut ended.
-        let lock = (access == LockState::Unlocked)
-            .then(|| lock_name(self, name))
-            .transpose();
-        if lock.is_ok() && json::read_strictly::<MarkFile>(&dir, name).is_err() {
-            undo(&dir, name)?;
-        }
-        Ok(json::read::<MarkFile>(self, &dir, name)?
-            .unwrap_or_default()
-            .items)
+        Ok(channels.read(name, json::MAX_BYTES)?.unwrap_or_default())
     }
 
-    /// An item that cannot be understood is reported.
-    pub(crate) fn mark<T: MarkItem>(&self, number: u64, item: &RawValue) -> Option<T> {
-        let unusable = |cause| {
-            Error::failed(format!(
-                "item {number} of {} is passed over: {cause}",
-                T::FILE
-            ))
+    /// Reads a file's items as text. A torn append is undone first, if the lock can be had.
+    pub(crate) fn mark_items(&self, name: &str, lock_state: LockState) -> Result<Items> {
+        let Some(channels) = self.dir("channels")? else {
+            return Ok(Vec::new());
         };
-        self.or_report(serde_json::from_str(item.get()).map_err(unusable))
+        if let Ok(stored) = json::read_strictly::<MarkFile>(&channels, name) {
+            return Ok(stored.unwrap_or_default().items);
+        }
+
+        // An item may be half added, by a writer that is at it now or by one that a power cut ended.
+        let lock = match lock_state {
+            LockState::Locked => None,
+            LockState::Unlocked => lock_name(self, name).ok(),
+        };
+        let is_locked = lock_state == LockState::Locked || lock.is_some();
+        if is_locked && json::read_strictly::<MarkFile>(&channels, name).is_err() {
+            undo_torn_append(&channels, name)?;
+        }
+
+        let stored: Option<MarkFile> = json::read(self, &channels, name)?;
+        Ok(stored.unwrap_or_default().items)
+    }
+
+    /// Parses the item with this number, which counts from 1. One that cannot be parsed is reported.
+    pub(crate) fn parse_mark<T: MarkItem>(&self, number: u64, item: &RawValue) -> Option<T> {
+        let parsed = serde_json::from_str(item.get()).map_err(|cause| {
+            let file = T::FILE;
+            Error::failed(format!("item {number} of {file} is passed over: {cause}"))
+        });
+        self.or_report(parsed)
     }
 
     pub fn marks<T: MarkItem>(&self) -> Result<Vec<T>> {
-        self.marks_with(LockState::Unlocked)
+        self.load_marks(LockState::Unlocked)
     }
 
-    pub(super) fn marks_with<T: MarkItem>(&self, access: LockState) -> Result<Vec<T>> {
-        let items = self.mark_items(T::FILE, access)?;
-        Ok((1..)
-            .zip(&items)
-            .filter_map(|(number, item)| self.mark(number, item))
+    pub(super) fn load_marks<T: MarkItem>(&self, lock_state: LockState) -> Result<Vec<T>> {
+        let items = self.mark_items(T::FILE, lock_state)?;
+        let numbered = (1..).zip(&items);
+        Ok(numbered
+            .filter_map(|(number, item)| self.parse_mark(number, item))
             .collect())
     }
 
-    /// Puts `new` in the place of the items that `is_it` picks. Returns whether there were any.
+    /// Removes the items that `is_replaced` picks, and adds `new`. Returns whether it removed any.
     pub fn replace_mark<T: MarkItem>(
         &self,
-        is_it: impl Fn(&T) -> bool,
+        is_replaced: impl Fn(&T) -> bool,
         new: Option<&T>,
     ) -> Result<bool> {
         let _lock = lock_name(self, T::FILE)?;
-        self.rewrite_marks(is_it, new)
+        self.rewrite_marks(is_replaced, new)
     }
 
     /// Like [`Self::replace_mark`], for a caller that holds the lock.
     pub(super) fn rewrite_marks<T: MarkItem>(
         &self,
-        is_it: impl Fn(&T) -> bool,
+        is_replaced: impl Fn(&T) -> bool,
         new: Option<&T>,
     ) -> Result<bool> {
         let mut items = self.mark_items(T::FILE, LockState::Locked)?;
-        let before = items.len();
-        items.retain(|item| !serde_json::from_str(item.get()).is_ok_and(|item| is_it(&item)));
-        let existed = items.len() < before;
-        items.extend(new.map(encode).transpose()?);
-        json::write(&self.ensure_dir("channels")?, T::FILE, &MarkFile { items }).map(|()| existed)
+        let old_count = items.len();
+        items.retain(|item| match serde_json::from_str(item.get()) {
+            Ok(mark) => !is_replaced(&mark),
+            Err(_) => true,
+        });
+        let removed_any = items.len() < old_count;
+
+        if let Some(new) = new {
+            items.push(encode(new)?);
+        }
+        json::write(&self.ensure_dir("channels")?, T::FILE, &MarkFile { items })?;
+        Ok(removed_any)
     }
 
-    /// Adds an item without copying the file, which the caller has locked and found sound. Returns
+    /// Adds an item without copying the file, which the caller has locked and found valid. Returns
     /// false if the file is not laid out for that.
     pub(super) fn append_mark<T: MarkItem>(&self, new: &T) -> Result<bool> {
         let channels = self.ensure_dir("channels")?;
@@ -197,28 +240,24 @@ impl Home {
             return Ok(false);
         };
         let metadata = file.metadata().map_err(failed)?;
-        let end = metadata.len().saturating_sub(CLOSING.len() as u64);
-        let has = |wanted: &[u8], at| {
-            let mut found = vec![0; wanted.len()];
-            file.read_exact_at(&mut found, at).is_ok() && found == wanted
-        };
-        if !(has(OPENING, 0) && has(b"}", end.saturating_sub(1)) && has(CLOSING, end)) {
+        let items_end = metadata.len().saturating_sub(CLOSING.len() as u64);
+        if !has_usual_layout(&file, items_end) {
             return Ok(false);
         }
-        let record = undo_file(&channels, T::FILE)?;
-        let text = format!(",\n    {}", encode(new)?);
-        let undone_at = [metadata.ino(), end].map(u64::to_le_bytes);
-        let noted = record.write_all_at(undone_at.as_flattened(), 0);
-        noted
-            .and_then(|()| system::sync_in_order(&record))
-            .map_err(failed)?;
-        let written = file.write_all_at(&[text.as_bytes(), CLOSING].concat(), end);
-        let written = written.and_then(|()| file.sync_data()).map_err(failed);
-        if written.is_err() {
-            undo(&channels, T::FILE)?;
+
+        let undo_log = UndoLog::open(&channels, T::FILE)?;
+        let item = format!(",\n    {}", encode(new)?);
+        undo_log.begin(metadata.ino(), items_end).map_err(failed)?;
+
+        let written = file
+            .write_all_at(&[item.as_bytes(), CLOSING].concat(), items_end)
+            .and_then(|()| file.sync_data());
+        if let Err(cause) = written {
+            undo_torn_append(&channels, T::FILE)?;
+            let _ = undo_log.clear();
+            return Err(failed(cause));
         }
-        written
-            .and(record.write_all_at(&[0; 16], 0).map_err(failed))
-            .map(|()| true)
+        undo_log.clear().map_err(failed)?;
+        Ok(true)
     }
 }

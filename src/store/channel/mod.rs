@@ -9,6 +9,7 @@ pub mod drafts;
 pub mod folder;
 mod git;
 pub mod lifecycle;
+pub(crate) mod locks;
 pub mod marks;
 pub mod members;
 pub mod questions;

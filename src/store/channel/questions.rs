@@ -14,6 +14,7 @@ use crate::store::Disk;
 
 const DIR: &str = "_asks";
 
+/// Who waits for whom, as a question's file records it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Waiter {
     /// The headless agent that can do nothing else meanwhile.
@@ -23,6 +24,7 @@ pub struct Waiter {
 
 impl Versioned for Waiter {}
 
+/// Keeps a question open until it is dropped.
 pub struct OpenQuestion {
     dir: Dir,
     id: MessageId,
@@ -40,22 +42,17 @@ impl Drop for OpenQuestion {
 
 /// Returns whether the author is still waiting. A killed author leaves the file, but not its lock.
 pub(crate) fn is_open(folder: &Folder, id: &MessageId) -> bool {
-    folder
-        .dir
-        .dir(DIR)
-        .ok()
-        .flatten()
-        .is_some_and(|dir| Lock::is_held(&dir, id.as_str()) == Ok(true))
+    match folder.dir.dir(DIR) {
+        Ok(Some(dir)) => Lock::is_held(&dir, id.as_str()) == Ok(true),
+        _ => false,
+    }
 }
 
 pub(crate) fn open_ids(folder: &Folder) -> Vec<MessageId> {
-    let names = folder
-        .dir
-        .dir(DIR)
-        .ok()
-        .flatten()
-        .and_then(|dir| dir.names().ok())
-        .unwrap_or_default();
+    let Ok(Some(dir)) = folder.dir.dir(DIR) else {
+        return Vec::new();
+    };
+    let names = dir.names().unwrap_or_default();
     names
         .iter()
         .filter_map(|name| name.parse().ok())
@@ -68,12 +65,13 @@ impl Disk {
         &self,
         channel: &ChannelName,
         id: &MessageId,
-        question: &Waiter,
+        waiter: &Waiter,
     ) -> Result<OpenQuestion> {
         let dir = self.open(channel)?.dir.ensure_dir(DIR)?;
         let lock = Lock::try_take(&dir, id.as_str())?;
-        if let Some(mut file) = lock.as_ref().map(Lock::file) {
-            let bytes = json::encode(question)?;
+        if let Some(lock) = &lock {
+            let bytes = json::encode(waiter)?;
+            let mut file = lock.file();
             file.set_len(0)
                 .and_then(|()| file.write_all(&bytes))
                 .map_err(|cause| dir.error("write", id.as_str(), cause))?;

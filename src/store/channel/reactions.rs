@@ -3,7 +3,7 @@
 use std::cell::OnceCell;
 use std::collections::HashMap;
 
-use super::disk::lock_name;
+use super::locks::lock_name;
 use super::marks::{LockState, MarkItem};
 use crate::Result;
 use crate::fs::home::Home;
@@ -13,103 +13,120 @@ use crate::store::index::Index;
 /// Parsing this much is quicker than opening the index.
 const SMALL_BYTES: u64 = 32 * 1024;
 
+type ReactionsByMessage = HashMap<Address, Vec<Reaction>>;
+
 /// The home's reactions. Nothing is read until one is asked for.
 pub struct Reactions<'a> {
     home: &'a Home,
-    access: LockState,
+    lock_state: LockState,
     index: OnceCell<Option<Index>>,
-    loaded: OnceCell<Result<HashMap<Address, Vec<Reaction>>>>,
+    /// The whole file, which is loaded only if the index does not serve.
+    loaded: OnceCell<Result<ReactionsByMessage>>,
 }
 
 impl<'a> Reactions<'a> {
     pub fn new(home: &'a Home) -> Self {
         Self {
             home,
-            access: LockState::Unlocked,
+            lock_state: LockState::Unlocked,
             index: OnceCell::new(),
             loaded: OnceCell::new(),
         }
     }
 
     fn index(&self) -> Option<&Index> {
-        let open = || {
-            self.home
-                .mark_signature(Reaction::FILE)
-                .filter(|file| file.size > SMALL_BYTES)?;
-            Index::open(self.home).filter(|it| it.refresh_reactions(self.home, self.access).is_ok())
-        };
-        self.index.get_or_init(open).as_ref()
+        self.index.get_or_init(|| self.open_index()).as_ref()
     }
 
-    /// Runs `work`, whose many lookups then share one reading of the index.
+    /// Returns `None` if the file is small, or the index cannot be brought up to date.
+    fn open_index(&self) -> Option<Index> {
+        if self.home.mark_signature(Reaction::FILE)?.size <= SMALL_BYTES {
+            return None;
+        }
+        let index = Index::open(self.home)?;
+        index.refresh_reactions(self.home, self.lock_state).ok()?;
+        Some(index)
+    }
+
+    fn load(&self) -> Result<ReactionsByMessage> {
+        let mut by_message = ReactionsByMessage::new();
+        for reaction in self.home.load_marks::<Reaction>(self.lock_state)? {
+            let address = reaction.address.clone();
+            by_message.entry(address).or_default().push(reaction);
+        }
+        Ok(by_message)
+    }
+
+    /// Runs `work`, whose many lookups then share one snapshot of the index. If the snapshot fails,
+    /// `work` may run a second time.
     pub fn at_once(&self, work: &mut dyn FnMut()) {
-        let run = |index: &Index| {
-            index.snapshot(|| {
+        if let Some(index) = self.index() {
+            let outcome = index.snapshot(|| {
                 work();
                 Ok(())
-            })
-        };
-        if !matches!(self.index().map(run), Some(Ok(()))) {
-            work();
+            });
+            if outcome.is_ok() {
+                return;
+            }
         }
+        work();
     }
 
+    /// Lists the reactions to one message.
     pub fn of(&self, address: &Address) -> Result<Vec<Reaction>> {
-        if let Some(Ok(found)) = self.index().map(|index| index.reactions(address)) {
+        if let Some(index) = self.index()
+            && let Ok(found) = index.reactions(address)
+        {
             return Ok(found);
         }
-        let load = || {
-            let mut all: HashMap<Address, Vec<Reaction>> = HashMap::new();
-            for reaction in self.home.marks_with::<Reaction>(self.access)? {
-                all.entry(reaction.address.clone())
-                    .or_default()
-                    .push(reaction);
-            }
-            Ok(all)
-        };
-        let all = self
-            .loaded
-            .get_or_init(load)
-            .as_ref()
-            .map_err(Clone::clone)?;
-        Ok(all.get(address).cloned().unwrap_or_default())
+        match self.loaded.get_or_init(|| self.load()) {
+            Ok(by_message) => Ok(by_message.get(address).cloned().unwrap_or_default()),
+            Err(error) => Err(error.clone()),
+        }
     }
+}
+
+/// Whether two reactions are of one kind, to one message, and by one member.
+fn is_same(a: &Reaction, b: &Reaction) -> bool {
+    a.address == b.address
+        && a.kind == b.kind
+        && a.reactor().as_str().eq_ignore_ascii_case(b.reactor().as_str())
 }
 
 impl Home {
     /// Adds a reaction, or takes it away. Returns all that its message has afterwards.
     pub fn set_reaction(&self, new: Reaction, is_wanted: bool) -> Result<Vec<Reaction>> {
         let _lock = lock_name(self, Reaction::FILE)?;
-        let is_it = |old: &Reaction| {
-            (&old.address, old.kind) == (&new.address, new.kind)
-                && old
-                    .reactor()
-                    .as_str()
-                    .eq_ignore_ascii_case(new.reactor().as_str())
-        };
         let reactions = Reactions {
-            access: LockState::Locked,
+            lock_state: LockState::Locked,
             ..Reactions::new(self)
         };
         let mut all = reactions.of(&new.address)?;
-        let before = self.mark_signature(Reaction::FILE);
-        match (all.iter().any(is_it), is_wanted) {
-            (true, false) => {
-                self.rewrite_marks(is_it, None)?;
-                all.retain(|old| !is_it(old));
-            }
-            (false, true) => {
-                if before.is_none_or(|file| file.size <= SMALL_BYTES) || !self.append_mark(&new)? {
-                    self.rewrite_marks(is_it, Some(&new))?;
-                }
-                // If this fails, the next reader finds the index behind, and mends it.
-                let _ = reactions
-                    .index()
-                    .map(|index| index.note_reaction(self, before, &new));
-                all.push(new);
-            }
-            _ => {}
+        let exists = all.iter().any(|old| is_same(old, &new));
+
+        if exists && !is_wanted {
+            self.rewrite_marks(|old| is_same(old, &new), None)?;
+            all.retain(|old| !is_same(old, &new));
+        } else if !exists && is_wanted {
+            self.add_reaction(&new, reactions.index())?;
+            all.push(new);
         }
         Ok(all)
+    }
+
+    /// The caller holds the file's lock.
+    fn add_reaction(&self, new: &Reaction, index: Option<&Index>) -> Result<()> {
+        let before = self.mark_signature(Reaction::FILE);
+        let is_large = before.is_some_and(|signature| signature.size > SMALL_BYTES);
+        let is_appended = is_large && self.append_mark(new)?;
+        if !is_appended {
+            self.rewrite_marks(|old| is_same(old, new), Some(new))?;
+        }
+
+        if let Some(index) = index {
+            // If this fails, the next reader finds the index behind, and refreshes it.
+            let _ = index.note_reaction(self, before, new);
+        }
+        Ok(())
     }
 }

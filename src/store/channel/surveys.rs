@@ -1,5 +1,6 @@
 //! Questions about whole channels. The index narrows them down where it can, and the rest is scanned.
 
+use std::collections::HashMap;
 use std::sync::LazyLock;
 
 use regex::bytes::{Regex, RegexBuilder};
@@ -8,87 +9,106 @@ use super::disk::Disk;
 use super::folder::Folder;
 use super::{cursors, members};
 use crate::Result;
-use crate::protocol::{ChannelName, Conversation, Entry, Handle, Message};
-use crate::store::index::{Checked, Clues, Need};
-use crate::store::log::hits::Hits;
-use crate::store::{Attention, generic};
+use crate::protocol::{ChannelName, Conversation, Entry, Handle};
+use crate::store::index::{CheckedIndex, Clues, Need};
+use crate::store::log::matches::{MergedMatches, SearchedFile};
+use crate::store::port::IsNews;
+use crate::store::queries::{self, Attention};
+
+/// Matches the block of every message that mentions the operator or is by the operator.
+static OPERATOR_PREFILTER: LazyLock<Option<Regex>> = LazyLock::new(|| {
+    let pattern = RegexBuilder::new("@human").case_insensitive(true).build();
+    pattern.ok()
+});
 
 impl Disk {
-    pub(crate) fn hits<'a>(
+    /// Finds the messages in these channels that pass `is_match`, newest first.
+    pub(crate) fn search<'a>(
         &'a self,
         channels: &[ChannelName],
         clues: Clues<'a>,
-        admits: &'a dyn Fn(&Entry) -> bool,
-    ) -> Result<Hits<'a>> {
-        let folders = channels
+        is_match: &'a dyn Fn(&Entry) -> bool,
+    ) -> Result<MergedMatches<'a>> {
+        let folders: Vec<Folder> = channels
             .iter()
             .map(|name| self.open(name))
-            .collect::<Result<Vec<_>>>()?;
-        let need = clues.need();
-        let checked = need.and_then(|need| Checked::of(&Vec::from_iter(&folders), need));
-        let mut narrowed = checked
-            .map(|checked| checked.narrow(clues))
-            .unwrap_or_default();
-        let mut sources = Vec::new();
-        for folder in &folders {
-            let files = match narrowed.remove(&folder.name) {
-                Some(files) => files,
-                None => folder
-                    .files()?
-                    .into_iter()
-                    .map(|file| (file, None))
-                    .collect(),
-            };
-            let name = &folder.name;
-            sources.extend(
-                files
-                    .into_iter()
-                    .map(|(file, at)| (Conversation::new(name, file), at)),
-            );
+            .collect::<Result<_>>()?;
+
+        let mut narrowed = HashMap::new();
+        if let Some(need) = clues.need()
+            && let Some(index) = CheckedIndex::open(&folders, need)
+        {
+            narrowed = index.narrow(clues);
         }
-        Ok(Hits::new(self, sources, clues.sieve, admits))
+
+        let mut files = Vec::new();
+        for folder in &folders {
+            if let Some(candidates) = narrowed.remove(&folder.name) {
+                for (file, ranges) in candidates {
+                    files.push(SearchedFile::new(Conversation::new(&folder.name, file), ranges));
+                }
+            } else {
+                for file in folder.files()? {
+                    files.push(SearchedFile::new(Conversation::new(&folder.name, file), None));
+                }
+            }
+        }
+        Ok(MergedMatches::new(self, files, clues.sieve, is_match))
     }
 
-    /// Every message that mentions the operator or is by the operator, and perhaps others.
+    /// Finds what each of these channels has for the operator.
+    pub(crate) fn survey(&self, channels: &[ChannelName], is_news: IsNews<'_>) -> Vec<Result<Attention>> {
+        let folders: Vec<Result<Folder>> = channels.iter().map(|name| self.open(name)).collect();
+        let opened = folders.iter().filter_map(|folder| folder.as_ref().ok());
+        let mut index = CheckedIndex::open(opened, Need::Outline);
+        if let Some(index) = &mut index {
+            index.check_reactions(self.home());
+        }
+
+        folders
+            .into_iter()
+            .map(|folder| self.survey_one(&folder?, index.as_ref(), is_news))
+            .collect()
+    }
+
+    fn survey_one(
+        &self,
+        folder: &Folder,
+        index: Option<&CheckedIndex>,
+        is_news: IsNews<'_>,
+    ) -> Result<Attention> {
+        // Loading every channel's members would take longer than all the rest.
+        let cursor = cursors::stored(folder, &Handle::human())?;
+        let indexed_calls = index.and_then(|index| index.calls(folder));
+        let indexed_unread = match (index, &cursor) {
+            (Some(index), Some(cursor)) => index.count_news(folder, cursor, is_news),
+            _ => None,
+        };
+
+        let routing = folder.settings()?.routing;
+        let calls = match indexed_calls {
+            Some(calls) => calls,
+            None => self.scan_calls(folder)?,
+        };
+        let unread = match indexed_unread {
+            Some(count) => count,
+            None => queries::count_news(self, &members::load_channel(folder)?, is_news)?,
+        };
+        Ok(Attention {
+            routing,
+            calls,
+            unread,
+        })
+    }
+
+    /// Lists every message that mentions the operator or is by the operator, and perhaps others.
     fn scan_calls(&self, folder: &Folder) -> Result<Vec<Entry>> {
-        static SIEVE: LazyLock<Option<Regex>> = LazyLock::new(|| {
-            RegexBuilder::new("@human")
-                .case_insensitive(true)
-                .build()
-                .ok()
-        });
+        let prefilter = OPERATOR_PREFILTER.as_ref();
         let mut calls = Vec::new();
         for file in folder.files()?.into_iter().rev() {
-            let source = (Conversation::new(&folder.name, file), None);
-            calls.extend(Hits::new(self, vec![source], SIEVE.as_ref(), &|_| true));
+            let file = SearchedFile::new(Conversation::new(&folder.name, file), None);
+            calls.extend(MergedMatches::new(self, vec![file], prefilter, &|_| true));
         }
         Ok(calls)
-    }
-
-    pub(crate) fn survey(
-        &self,
-        channels: &[ChannelName],
-        counts: &dyn Fn(&Message, bool) -> bool,
-    ) -> Vec<Result<Attention>> {
-        let folders = Vec::from_iter(channels.iter().map(|name| self.open(name)));
-        let checked = Checked::of(&Vec::from_iter(folders.iter().flatten()), Need::Outline);
-        let for_calls = checked.as_ref().filter(|it| it.has_reactions(self.home()));
-        let survey = |folder: Result<Folder>| {
-            let folder = folder?;
-            // Loading every channel's members would take longer than all the rest.
-            let cursor = cursors::stored(&folder, &Handle::human())?;
-            let calls = for_calls.and_then(|checked| checked.calls(&folder));
-            let unread = checked
-                .as_ref()
-                .zip(cursor)
-                .and_then(|(it, cursor)| it.count_news(&folder, &cursor, counts));
-            let scan = || generic::news(self, &members::load_channel(&folder)?, counts);
-            Ok(Attention {
-                routing: folder.settings()?.routing,
-                calls: calls.map_or_else(|| self.scan_calls(&folder), Ok)?,
-                unread: unread.map_or_else(scan, Ok)?,
-            })
-        };
-        folders.into_iter().map(survey).collect()
     }
 }

@@ -6,35 +6,36 @@ use super::disk::Disk;
 use crate::Result;
 use crate::fs::lock;
 use crate::protocol::ChannelName;
-use crate::store::log::post_keys;
-use crate::store::log::{rescue, threads};
+use crate::store::log::{post_keys, rescue, threads};
 
 impl Disk {
+    /// Packs key records, refreshes thread lines, and removes leftover files. It locks the channel
+    /// only if there is something to do.
     pub fn tidy(&self, channel: &ChannelName) -> Result<()> {
         let folder = self.open(channel)?;
-        if post_keys::has_many_loose(&folder)? {
-            post_keys::pack(&*self.lock(channel)?)?;
+        if post_keys::needs_packing(&folder)? {
+            let locked = self.lock(channel)?;
+            post_keys::pack(&locked)?;
         }
-        if !threads::has_stale_lines(&folder)?
-            && !rescue::has_links(&folder)?
-            && !folder.dir.has_drafts()?
-        {
+
+        let has_work = threads::has_stale_lines(&folder)?
+            || rescue::has_replaced_files(&folder)?
+            || folder.dir.has_drafts()?;
+        if !has_work {
             return Ok(());
         }
         let locked = self.lock(channel)?;
         locked.dir.remove_drafts()?;
         threads::refresh_stale_lines(&locked)?;
-        rescue::carry(&locked)
+        rescue::collect(&locked)
     }
 
-    /// Lets go of replaced files, in a home that has no server to do it.
+    /// Removes replaced files, in a home that has no server to do it.
     pub fn drop_replaced_files(&self, channel: &ChannelName) {
-        if self
-            .open(channel)
-            .and_then(|folder| rescue::has_links(&folder))
-            == Ok(true)
+        if let Ok(folder) = self.open(channel)
+            && rescue::has_replaced_files(&folder) == Ok(true)
         {
-            // Taking the lock does it. A reader need not be able to.
+            // Taking the lock removes them. That may fail, since a reader needs no write access.
             let _ = lock::until(Some(Instant::now()), || self.lock(channel));
         }
     }

@@ -31,6 +31,7 @@ impl<'a> DiskTransaction<'a> {
         })
     }
 
+    /// Checks a post's conditions, and writes nothing.
     fn admit(
         &self,
         to: &Conversation,
@@ -47,17 +48,6 @@ impl<'a> DiskTransaction<'a> {
                 .hint("start the server, then try again: desk serve --detach"));
         }
         post_keys::admit(&self.folder, to, message, attempt, conditions)
-    }
-
-    fn note_revision(&self, at: &Conversation, id: &MessageId, is_delete: bool) -> Result<()> {
-        revisions::note(
-            &self.folder,
-            Revision {
-                file: at.file.clone(),
-                id: id.clone(),
-                is_delete,
-            },
-        )
     }
 }
 
@@ -77,7 +67,8 @@ impl Transaction for DiskTransaction<'_> {
         attempt: Attempt<'_>,
         conditions: &Conditions,
     ) -> Result<()> {
-        self.admit(to, message, attempt, conditions).map(drop)
+        self.admit(to, message, attempt, conditions)?;
+        Ok(())
     }
 
     fn append(
@@ -88,10 +79,11 @@ impl Transaction for DiskTransaction<'_> {
         conditions: &Conditions,
     ) -> Result<MessageId> {
         if *conditions == Conditions::default() {
-            self.unsynced
-                .push(messages::append(&self.folder, &to.file, message, attempt)?);
+            let written = messages::append(&self.folder, &to.file, message, attempt)?;
+            self.unsynced.push(written);
             return Ok(message.id.clone());
         }
+
         match self.admit(to, message, attempt, conditions)? {
             Admitted::Landed(id) => Ok(id),
             Admitted::New { id, after } => {
@@ -99,33 +91,39 @@ impl Transaction for DiskTransaction<'_> {
                     id,
                     ..message.clone()
                 };
-                post_keys::append(
-                    &self.folder,
-                    &to.file,
-                    &message,
-                    after,
-                    conditions.key.as_ref(),
-                )?;
+                let key = conditions.key.as_ref();
+                post_keys::append(&self.folder, &to.file, &message, after.as_ref(), key)?;
                 Ok(message.id)
             }
         }
     }
 
     fn edit(&mut self, at: &Conversation, id: &MessageId, body: &Body) -> Result<()> {
-        self.note_revision(at, id, false)?;
+        let revision = Revision {
+            file: at.file.clone(),
+            id: id.clone(),
+            is_delete: false,
+        };
+        revisions::note(&self.folder, revision)?;
         messages::edit(&self.folder, &at.file, id, body)
     }
 
     fn delete(&mut self, at: &Conversation, id: &MessageId) -> Result<()> {
         // Other hosts delete only the replies that we have seen, so each is named.
         for Place { file, id } in messages::with_replies(&self.folder, &at.file, id)? {
-            self.note_revision(&Conversation::new(&at.channel, file), &id, true)?;
+            let revision = Revision {
+                file,
+                id,
+                is_delete: true,
+            };
+            revisions::note(&self.folder, revision)?;
         }
         messages::delete(&self.folder, &at.file, id)
     }
 
     fn save(&mut self, change: &ChannelChange) -> Result<()> {
-        roster::save(&self.folder, &members::load_channel(&self.folder)?, change)
+        let before = members::load_channel(&self.folder)?;
+        roster::save(&self.folder, &before, change)
     }
 
     fn save_cursor(&mut self, member: &Member, cursor: &Cursor) -> Result<()> {
@@ -134,9 +132,13 @@ impl Transaction for DiskTransaction<'_> {
 
     fn commit(self: Box<Self>) -> Result<()> {
         // A file that this transaction replaced could not be emptied while it had that open.
-        self.folder.home.or_report(rescue::carry(&self.folder));
+        self.folder.home.or_report(rescue::collect(&self.folder));
+
         // Syncing outside the lock lets concurrent posts share one flush.
         drop(self.folder);
-        self.unsynced.into_iter().try_for_each(Written::sync)
+        for written in self.unsynced {
+            written.sync()?;
+        }
+        Ok(())
     }
 }

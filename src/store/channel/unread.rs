@@ -10,199 +10,13 @@ use super::cursor::{Cursor, Extents, Pass};
 use super::folder::Folder;
 use crate::Result;
 use crate::protocol::{FileName, MessageId};
-use crate::store::Bookmark;
-use crate::store::log::bookmark::Passage;
-use crate::store::log::reading::Entries;
+use crate::store::log::bookmark::{Bookmark, ReadProgress};
+use crate::store::log::reading::EntryReader;
 use crate::store::log::scanner::{Scanner, Span};
-use crate::store::queries::VisitUnread;
+use crate::store::port::VisitUnread;
 
 /// Only this many files stay open, since there can be thousands. Others are reopened as needed.
-const OPEN_FILES: usize = 4;
-
-/// A file with something unread.
-struct UnreadFile {
-    file: FileName,
-    scanner: Option<Scanner>,
-    /// The file's last message when the walk began. Stopping there lets a slow reader finish.
-    last: MessageId,
-}
-
-/// The time of a file's next message, and the file's index. The main conversation is first, so it
-/// wins a tie.
-type NextMessage = (Option<Timestamp>, usize);
-
-struct Walk<'a> {
-    folder: &'a Folder,
-    cursor: &'a mut Cursor,
-    pass: Pass,
-    heads: BinaryHeap<Reverse<NextMessage>>,
-}
-
-impl Walk<'_> {
-    /// The bookmarks that the pass goes on from, with the farthest last.
-    fn formers(&self, file: &FileName, extents: &Extents) -> Vec<Bookmark> {
-        let [read, waited] = self.cursor.marks(file);
-        let mut marks = [read, waited.filter(|_| self.pass == Pass::Wait)];
-        if extents.read.past > extents.waited.past {
-            marks.reverse();
-        }
-        marks.into_iter().flatten().collect()
-    }
-
-    /// Moves the bookmark to `taken`. With none, and all before `complete` passed, it goes there.
-    fn mark(
-        &mut self,
-        file: &FileName,
-        scanner: &mut Scanner,
-        taken: Option<Span>,
-        passage: Passage,
-        complete: Option<u64>,
-    ) -> Result<()> {
-        let own = match passage
-            .formers
-            .last()
-            .filter(|_| taken.is_none())
-            .zip(complete)
-        {
-            Some((former, _)) if former.is_in_place(scanner)? && passage.ids.is_empty() => {
-                return Ok(());
-            }
-            Some((former, end)) => match scanner.find(&former.id)? {
-                Some(span) if span.end < end => {
-                    let before = scanner.next(end)?.map_or(scanner.end(), |next| next.start);
-                    scanner.previous(before)?
-                }
-                found => found,
-            },
-            None => taken,
-        };
-        let mark = match (own, passage.formers.last().cloned()) {
-            (Some(span), _) => Bookmark::reached(self.folder, file, scanner, span, passage)?,
-            (None, Some(former)) if !passage.ids.is_empty() => {
-                former.having_passed(self.folder, file, scanner, passage, false)
-            }
-            (None, _) => return Ok(()),
-        };
-        self.cursor.bookmarks(self.pass).insert(file.clone(), mark);
-        Ok(())
-    }
-
-    fn sources(&mut self, only: Option<&FileName>) -> Result<Vec<UnreadFile>> {
-        let folder = self.folder;
-        let mut sources = Vec::new();
-        let files = if only.is_none() {
-            folder.files_past(self.cursor, self.pass)?
-        } else {
-            Vec::new()
-        };
-        let mut enter = |file: FileName, mut scanner: Scanner| {
-            let extents = self.cursor.extents(folder, &file, &mut scanner)?;
-            let Some(first) = extents.first(self.pass, &mut scanner)? else {
-                // A bookmark whose block has moved would cost every later reader a search.
-                let passage = Passage {
-                    formers: self.formers(&file, &extents),
-                    ..Passage::default()
-                };
-                return self.mark(
-                    &file,
-                    &mut scanner,
-                    None,
-                    passage,
-                    Some(extents.resume(self.pass)),
-                );
-            };
-            self.heads
-                .push(Reverse((scanner.message(&first)?.at, sources.len())));
-            let last = scanner.last()?.unwrap_or(first).id;
-            let scanner = (sources.len() < OPEN_FILES).then_some(scanner);
-            sources.push(UnreadFile {
-                file,
-                scanner,
-                last,
-            });
-            Ok(())
-        };
-        match only {
-            Some(file) => folder
-                .read(file)?
-                .map_or(Ok(()), |it| enter(file.clone(), it))?,
-            None => folder.each_of(files, enter)?,
-        }
-        Ok(sources)
-    }
-
-    /// Visits a source's messages until another has an older one.
-    fn run(
-        &mut self,
-        number: usize,
-        source: &mut UnreadFile,
-        visit: VisitUnread<'_>,
-    ) -> Result<ControlFlow<()>> {
-        let (
-            UnreadFile {
-                file,
-                scanner,
-                last,
-            },
-            mut reopened,
-        ) = (source, None);
-        if scanner.is_none() {
-            reopened = self.folder.read(file)?;
-        }
-        let Some(scanner) = scanner.as_mut().or(reopened.as_mut()) else {
-            return Ok(ControlFlow::Continue(()));
-        };
-        let extents = self.cursor.extents(self.folder, file, scanner)?;
-        let mut passage = Passage {
-            formers: self.formers(file, &extents),
-            ..Passage::default()
-        };
-        let mut entries = Entries::new(self.folder, file);
-        let mut taken = None;
-        for span in extents.inserted(self.pass) {
-            if visit(entries.at(scanner, span)?, extents.waited.covers(span))?.is_break() {
-                return self
-                    .mark(file, scanner, None, passage, None)
-                    .map(ControlFlow::Break);
-            }
-            passage.ids.push(span.id.digest());
-        }
-        let mut from = extents.resume(self.pass);
-        let mut flow = ControlFlow::Continue(());
-        while let Some(span) = scanner.next(from)? {
-            let entry = entries.at(scanner, &span)?;
-            let at = entry.message.at;
-            if self
-                .heads
-                .peek()
-                .is_some_and(|Reverse((time, other))| (*time, *other) < (at, number))
-            {
-                self.heads.push(Reverse((at, number)));
-                break;
-            }
-            flow = visit(entry, extents.waited.covers(&span))?;
-            if flow.is_break() {
-                break;
-            }
-            (from, passage.latest) = (span.end, passage.latest.max(at));
-            passage.ids.push(span.id.digest());
-            // An id may appear twice, so stop at `last` only if the file has grown since.
-            if taken.insert(span).id == *last && scanner.last()?.is_none_or(|end| end.id != *last) {
-                break;
-            }
-        }
-        self.mark(file, scanner, taken, passage, Some(from))
-            .map(|()| flow)
-    }
-
-    fn all(mut self, only: Option<&FileName>, visit: VisitUnread<'_>) -> Result<()> {
-        let mut sources = self.sources(only)?;
-        while let Some(Reverse((_, number))) = self.heads.pop()
-            && self.run(number, &mut sources[number], visit)?.is_continue()
-        {}
-        Ok(())
-    }
-}
+const MAX_OPEN_FILES: usize = 4;
 
 /// Visits what lies after `cursor`, in one file or in all, and moves it past what `visit` takes.
 pub fn walk(
@@ -212,11 +26,251 @@ pub fn walk(
     pass: Pass,
     visit: VisitUnread<'_>,
 ) -> Result<()> {
-    Walk {
+    let mut walk = UnreadWalk {
         folder,
         cursor,
         pass,
-        heads: BinaryHeap::new(),
+        queue: BinaryHeap::new(),
+    };
+    let mut unread = walk.find_unread_files(only)?;
+
+    while let Some(Reverse(next)) = walk.queue.pop() {
+        let file = &unread.files[next.file_index];
+        let flow = if let Some(scanner) = unread.scanners.get_mut(next.file_index) {
+            walk.visit_file(file, scanner, visit)?
+        } else if let Some(mut scanner) = folder.read(&file.name)? {
+            walk.visit_file(file, &mut scanner, visit)?
+        } else {
+            continue;
+        };
+        if flow.is_break() {
+            break;
+        }
     }
-    .all(only, visit)
+    Ok(())
+}
+
+/// A file with something unread.
+struct UnreadFile {
+    index: usize,
+    name: FileName,
+    /// The file's last message when the walk began. Stopping there lets a slow reader finish.
+    last_id: MessageId,
+}
+
+impl UnreadFile {
+    /// Whether the walk stops after this block, although the file goes on.
+    fn ends_at(&self, span: &Span, scanner: &mut Scanner) -> Result<bool> {
+        if span.id != self.last_id {
+            return Ok(false);
+        }
+        // An id may appear twice, so the walk stops here only if the file has grown since.
+        Ok(scanner.last()?.is_none_or(|last| last.id != self.last_id))
+    }
+}
+
+#[derive(Default)]
+struct UnreadFiles {
+    files: Vec<UnreadFile>,
+    /// The first few of `files`, opened.
+    scanners: Vec<Scanner>,
+}
+
+/// A file's next unread message. The main conversation has the lowest index, so it wins a tie.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct NextUnread {
+    time: Option<Timestamp>,
+    file_index: usize,
+}
+
+struct UnreadWalk<'a> {
+    folder: &'a Folder,
+    cursor: &'a mut Cursor,
+    pass: Pass,
+    /// Each file's next message, with the oldest on top.
+    queue: BinaryHeap<Reverse<NextUnread>>,
+}
+
+impl UnreadWalk<'_> {
+    fn find_unread_files(&mut self, only: Option<&FileName>) -> Result<UnreadFiles> {
+        let folder = self.folder;
+        let mut unread = UnreadFiles::default();
+        if let Some(name) = only {
+            if let Some(scanner) = folder.read(name)? {
+                self.enqueue_if_unread(&mut unread, name.clone(), scanner)?;
+            }
+        } else {
+            let names = folder.files_past(self.cursor, self.pass)?;
+            folder.each_of(names, |name, scanner| {
+                self.enqueue_if_unread(&mut unread, name, scanner)
+            })?;
+        }
+        Ok(unread)
+    }
+
+    fn enqueue_if_unread(
+        &mut self,
+        unread: &mut UnreadFiles,
+        name: FileName,
+        mut scanner: Scanner,
+    ) -> Result<()> {
+        let extents = self.cursor.extents(self.folder, &name, &mut scanner)?;
+        let Some(first) = extents.first_unread(self.pass, &mut scanner)? else {
+            // A bookmark whose block has moved would cost every later reader a search.
+            let progress = self.start_progress(&name, &extents);
+            let end = extents.resume_offset(self.pass);
+            return self.renew_bookmark(&name, &mut scanner, end, progress);
+        };
+
+        let index = unread.files.len();
+        self.queue.push(Reverse(NextUnread {
+            time: scanner.message(&first)?.at,
+            file_index: index,
+        }));
+        let last_id = scanner.last()?.unwrap_or(first).id;
+        unread.files.push(UnreadFile {
+            index,
+            name,
+            last_id,
+        });
+        if index < MAX_OPEN_FILES {
+            unread.scanners.push(scanner);
+        }
+        Ok(())
+    }
+
+    /// Visits a file's messages until another file has an older one, and moves the file's bookmark.
+    fn visit_file(
+        &mut self,
+        file: &UnreadFile,
+        scanner: &mut Scanner,
+        visit: VisitUnread<'_>,
+    ) -> Result<ControlFlow<()>> {
+        let extents = self.cursor.extents(self.folder, &file.name, scanner)?;
+        let mut progress = self.start_progress(&file.name, &extents);
+        let mut entries = EntryReader::new(self.folder, &file.name);
+
+        // Blocks that were inserted before the bookmark come first.
+        for span in extents.inserted(self.pass) {
+            let entry = entries.read(scanner, span)?;
+            if visit(entry, extents.waited.covers(span))?.is_break() {
+                self.record_partial_progress(&file.name, scanner, progress);
+                return Ok(ControlFlow::Break(()));
+            }
+            progress.id_hashes.push(span.id.digest());
+        }
+
+        let mut from = extents.resume_offset(self.pass);
+        let mut last_taken = None;
+        let mut flow = ControlFlow::Continue(());
+        while let Some(span) = scanner.next(from)? {
+            let entry = entries.read(scanner, &span)?;
+            let next = NextUnread {
+                time: entry.message.at,
+                file_index: file.index,
+            };
+            if self.queue.peek().is_some_and(|Reverse(other)| *other < next) {
+                self.queue.push(Reverse(next));
+                break;
+            }
+            flow = visit(entry, extents.waited.covers(&span))?;
+            if flow.is_break() {
+                break;
+            }
+
+            from = span.end;
+            progress.latest = progress.latest.max(next.time);
+            progress.id_hashes.push(span.id.digest());
+            let is_last = file.ends_at(&span, scanner)?;
+            last_taken = Some(span);
+            if is_last {
+                break;
+            }
+        }
+
+        match last_taken {
+            Some(span) => self.move_bookmark(&file.name, scanner, span, progress)?,
+            None => self.renew_bookmark(&file.name, scanner, from, progress)?,
+        }
+        Ok(flow)
+    }
+
+    /// Starts from the bookmarks that this pass goes on from, with the farthest last.
+    fn start_progress(&self, file: &FileName, extents: &Extents) -> ReadProgress {
+        let bookmarks = self.cursor.bookmarks(file);
+        let mut origins = Vec::new();
+        origins.extend(bookmarks.read);
+        if self.pass == Pass::Wait {
+            origins.extend(bookmarks.waited);
+        }
+        if extents.read.end > extents.waited.end {
+            origins.reverse();
+        }
+        ReadProgress::starting_at(origins)
+    }
+
+    /// Puts the bookmark on `span`. The reader has passed every block up to there.
+    fn move_bookmark(
+        &mut self,
+        file: &FileName,
+        scanner: &mut Scanner,
+        span: Span,
+        progress: ReadProgress,
+    ) -> Result<()> {
+        let bookmark = Bookmark::reached(self.folder, file, scanner, span, progress)?;
+        self.cursor.set(self.pass, file, bookmark);
+        Ok(())
+    }
+
+    /// Updates the bookmark of a reader that has passed every block before `end`, and none after
+    /// it. The bookmark's block may have moved, or the reader may have passed inserted blocks.
+    fn renew_bookmark(
+        &mut self,
+        file: &FileName,
+        scanner: &mut Scanner,
+        end: u64,
+        progress: ReadProgress,
+    ) -> Result<()> {
+        let Some(origin) = progress.origins.last() else {
+            return Ok(());
+        };
+        if origin.is_in_place(scanner)? && progress.id_hashes.is_empty() {
+            return Ok(());
+        }
+
+        let place = match scanner.find(&origin.id)? {
+            // Blocks that the reader had passed have been moved to after the bookmark's.
+            Some(span) if span.end < end => last_block_before(scanner, end)?,
+            found => found,
+        };
+        if let Some(span) = place {
+            return self.move_bookmark(file, scanner, span, progress);
+        }
+        self.record_partial_progress(file, scanner, progress);
+        Ok(())
+    }
+
+    /// Leaves the bookmark where it is, and adds the inserted blocks that the reader has passed.
+    fn record_partial_progress(
+        &mut self,
+        file: &FileName,
+        scanner: &mut Scanner,
+        progress: ReadProgress,
+    ) {
+        if !progress.id_hashes.is_empty()
+            && let Some(mut bookmark) = progress.origins.last().cloned()
+        {
+            bookmark.add_partial_progress(self.folder, file, scanner, progress);
+            self.cursor.set(self.pass, file, bookmark);
+        }
+    }
+}
+
+/// Returns the last block before `end`, which need not be where a block starts.
+fn last_block_before(scanner: &mut Scanner, end: u64) -> Result<Option<Span>> {
+    let before = match scanner.next(end)? {
+        Some(next) => next.start,
+        None => scanner.end(),
+    };
+    scanner.previous(before)
 }

@@ -3,8 +3,8 @@
 //! Each folder is watched by itself, and announced only once its watch is in place. A recursive
 //! watch adds new folders after announcing them, and misses what is written in between.
 //!
-//! Where events are not exact, they only bring a look forward. One recursive watch serves there,
-//! since each watch costs descriptors, and a regular look finds what it has missed.
+//! On a system whose events are not exact, they only make a change known sooner. One recursive watch
+//! serves there, since each watch costs descriptors, and a regular sweep finds what it has missed.
 
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
@@ -15,167 +15,187 @@ use notify::{
     Config, ErrorKind, Event, EventKindMask, RecommendedWatcher, RecursiveMode, Watcher as _,
 };
 
-use super::disk::LOCKS;
+use super::locks::LOCKS;
 use crate::Error;
 use crate::platform::system::HAS_EXACT_FILE_EVENTS;
 use crate::protocol::{ChannelName, Conversation};
 use crate::store::Home;
-use crate::store::index::{BARRIERS, Hint};
+use crate::store::index::{BARRIERS, IndexHint};
 use crate::store::port::{Change, OnChange, Watch};
 
-/// How often to say "look everywhere" while the system gives no events.
-const POLL: Duration = Duration::from_millis(500);
+/// How often [`Change::Everything`] is reported while the system gives no events.
+const POLL_INTERVAL: Duration = Duration::from_millis(500);
 
-/// How often to look everywhere while the system gives events that are not exact.
+/// How often [`Change::Everything`] is reported while the system gives events that are not exact.
 pub const SWEEP: Duration = Duration::from_secs(3);
 
 /// How often watches are renewed, in case a folder was swapped unseen.
-const RENEW: Duration = Duration::from_secs(30);
+const RENEW_INTERVAL: Duration = Duration::from_secs(30);
 
-enum Signal {
+enum WatcherInput {
     Event(notify::Result<Event>),
     Stop,
 }
 
-struct StopOnDrop(Sender<Signal>);
+struct StopOnDrop(Sender<WatcherInput>);
 
 impl Drop for StopOnDrop {
     fn drop(&mut self) {
-        let _ = self.0.send(Signal::Stop);
+        let _ = self.0.send(WatcherInput::Stop);
     }
 }
 
-struct Watcher {
+struct ChannelWatcher {
     home: Home,
+    /// The real path of `channels/`, as events name it.
     root: PathBuf,
     only: Option<ChannelName>,
-    is_exact: bool,
+    has_exact_events: bool,
     /// `None` once the system has refused a watch.
     system: Option<RecommendedWatcher>,
     on_change: OnChange,
-    /// Whoever keeps the index hears of threads and barriers, in the order of their events.
-    keeper: Option<Sender<Hint>>,
+    /// The indexer hears of threads and barriers, in the order of their events.
+    indexer: Option<Sender<IndexHint>>,
 }
 
-/// Watches are in place when this returns.
+/// Watches one channel, or all. The watches are in place when this returns.
 pub fn start(
     home: &Home,
     only: Option<ChannelName>,
     on_change: OnChange,
-    keeper: Option<Sender<Hint>>,
+    indexer: Option<Sender<IndexHint>>,
 ) -> Watch {
-    start_as(HAS_EXACT_FILE_EVENTS, home, only, on_change, keeper)
+    let mut watcher = ChannelWatcher::new(home, on_change);
+    watcher.only = only;
+    watcher.indexer = indexer;
+    watcher.spawn()
 }
 
-fn start_as(
-    is_exact: bool,
-    home: &Home,
-    only: Option<ChannelName>,
-    on_change: OnChange,
-    keeper: Option<Sender<Hint>>,
-) -> Watch {
-    let (signals, inbox) = mpsc::channel();
-    let events = signals.clone();
-    let forward = move |event| drop(events.send(Signal::Event(event)));
-    // The default mask includes opening a file, so our own reads would wake us.
-    let config = Config::default()
-        .with_event_kinds(EventKindMask::CORE)
-        .with_follow_symlinks(false);
-    let root = home
-        .channels_path()
-        .canonicalize()
-        .unwrap_or_else(|_| home.channels_path());
-    let mut watcher = Watcher {
-        home: home.clone(),
-        root,
-        only,
-        is_exact,
-        system: None,
-        on_change,
-        keeper,
-    };
-    match RecommendedWatcher::new(forward, config) {
-        Ok(system) => watcher.system = Some(system),
-        Err(cause) => watcher.give_up(&cause),
+impl ChannelWatcher {
+    fn new(home: &Home, on_change: OnChange) -> Self {
+        let path = home.channels_path();
+        Self {
+            home: home.clone(),
+            root: path.canonicalize().unwrap_or(path),
+            only: None,
+            has_exact_events: HAS_EXACT_FILE_EVENTS,
+            system: None,
+            on_change,
+            indexer: None,
+        }
     }
-    watcher.watch_all();
-    let spawned = thread::Builder::new()
-        .name("watch".into())
-        .spawn(move || watcher.run(&inbox));
-    home.or_report(spawned.map_err(|cause| Error::io("watch", home.path(), cause)));
-    Box::new(StopOnDrop(signals))
-}
 
-impl Watcher {
-    fn run(&mut self, inbox: &Receiver<Signal>) {
-        let mut renewed = Instant::now();
+    /// Puts the watches in place, and starts the thread that handles their events.
+    fn spawn(mut self) -> Watch {
+        let (sender, inbox) = mpsc::channel();
+        let event_sender = sender.clone();
+        let forward = move |event| {
+            let _ = event_sender.send(WatcherInput::Event(event));
+        };
+        // The default mask includes opening a file, so our own reads would wake us.
+        let config = Config::default()
+            .with_event_kinds(EventKindMask::CORE)
+            .with_follow_symlinks(false);
+        match RecommendedWatcher::new(forward, config) {
+            Ok(system) => self.system = Some(system),
+            Err(cause) => self.fall_back_to_polling(&cause),
+        }
+        self.watch_all();
+
+        let home = self.home.clone();
+        let spawned = thread::Builder::new()
+            .name("watch".into())
+            .spawn(move || self.run(&inbox));
+        if let Err(cause) = spawned {
+            home.report(&Error::io("watch", home.path(), cause));
+        }
+        Box::new(StopOnDrop(sender))
+    }
+
+    fn run(&mut self, inbox: &Receiver<WatcherInput>) {
+        let mut renewed_at = Instant::now();
         loop {
-            let period = match (&self.system, self.is_exact) {
-                (None, _) => POLL,
-                (Some(_), false) => SWEEP,
-                (Some(_), true) => RENEW,
-            };
-            let may_have_missed = match inbox.recv_timeout(period.saturating_sub(renewed.elapsed()))
-            {
-                Ok(Signal::Event(Ok(event))) if !event.need_rescan() => {
-                    event.paths.iter().for_each(|path| self.changed(path));
+            let sweep_interval = self.sweep_interval();
+            let interval = sweep_interval.unwrap_or(RENEW_INTERVAL);
+            let timeout = interval.saturating_sub(renewed_at.elapsed());
+
+            let may_have_missed = match inbox.recv_timeout(timeout) {
+                Ok(WatcherInput::Event(Ok(event))) if !event.need_rescan() => {
+                    for path in &event.paths {
+                        self.report_path(path);
+                    }
                     continue;
                 }
-                Ok(Signal::Event(_)) => true,
-                Err(RecvTimeoutError::Timeout) => period != RENEW,
-                Ok(Signal::Stop) | Err(RecvTimeoutError::Disconnected) => return,
+                Ok(WatcherInput::Event(_)) => true,
+                Err(RecvTimeoutError::Timeout) => sweep_interval.is_some(),
+                Ok(WatcherInput::Stop) | Err(RecvTimeoutError::Disconnected) => return,
             };
+
             self.watch_all();
-            renewed = Instant::now();
+            renewed_at = Instant::now();
             if may_have_missed {
-                self.tell_keeper(Hint::Doubt(None));
+                self.tell_indexer(IndexHint::EventsLost);
                 (self.on_change)(Change::Everything);
             }
         }
     }
 
-    fn tell_keeper(&self, hint: Hint) {
-        let _ = self.keeper.as_ref().map(|keeper| keeper.send(hint));
+    /// Returns how often everything must be looked at, or `None` if the events can be trusted.
+    fn sweep_interval(&self) -> Option<Duration> {
+        if self.system.is_none() {
+            Some(POLL_INTERVAL)
+        } else if self.has_exact_events {
+            None
+        } else {
+            Some(SWEEP)
+        }
     }
 
-    fn barriers(&self) -> PathBuf {
-        self.root.join(LOCKS).join(BARRIERS)
+    fn tell_indexer(&self, hint: IndexHint) {
+        if let Some(indexer) = &self.indexer {
+            let _ = indexer.send(hint);
+        }
     }
 
-    fn give_up(&mut self, cause: &notify::Error) {
+    fn fall_back_to_polling(&mut self, cause: &notify::Error) {
         self.system = None;
         let problem = Error::failed(format!("cannot watch {}: {cause}", self.root.display()));
-        self.home.report(
-            &problem.hint("looking twice a second instead; on Linux, raise fs.inotify's limits"),
-        );
+        let hint = "looking twice a second instead; on Linux, raise fs.inotify's limits";
+        self.home.report(&problem.hint(hint));
     }
 
     fn watch(&mut self, path: &Path) {
-        let depth = match self.is_exact {
-            true => RecursiveMode::NonRecursive,
-            false if path == self.root => RecursiveMode::Recursive,
-            false => return,
+        let mode = if self.has_exact_events {
+            RecursiveMode::NonRecursive
+        } else if path == self.root {
+            RecursiveMode::Recursive
+        } else {
+            return;
         };
-        let is_folder = || {
-            path.symlink_metadata()
-                .is_ok_and(|metadata| metadata.is_dir())
+        let Some(system) = &mut self.system else {
+            return;
         };
-        if let Some(system) = &mut self.system
-            && is_folder()
-            && let Err(cause) = system.watch(path, depth)
+        if !path.symlink_metadata().is_ok_and(|metadata| metadata.is_dir()) {
+            return;
+        }
+
+        if let Err(cause) = system.watch(path, mode)
             && matches!(
                 cause.kind,
                 ErrorKind::MaxFilesWatch | ErrorKind::WatchStartFailed
             )
         {
-            self.give_up(&cause);
+            self.fall_back_to_polling(&cause);
         }
     }
 
-    fn wanted(&self, name: &str) -> Option<ChannelName> {
-        name.parse()
-            .ok()
-            .filter(|name| self.only.as_ref().is_none_or(|only| only == name))
+    /// Returns the channel that has this folder name, if it is one that we watch.
+    fn watched_channel(&self, folder_name: &str) -> Option<ChannelName> {
+        let channel: ChannelName = folder_name.parse().ok()?;
+        match &self.only {
+            Some(only) if *only != channel => None,
+            _ => Some(channel),
+        }
     }
 
     fn watch_channel(&mut self, channel: &ChannelName) {
@@ -185,51 +205,67 @@ impl Watcher {
     }
 
     fn watch_all(&mut self) {
-        self.watch(&self.root.clone());
-        if self.keeper.is_some() {
-            self.watch(&self.barriers());
+        let root = self.root.clone();
+        self.watch(&root);
+        if self.indexer.is_some() {
+            self.watch(&root.join(LOCKS).join(BARRIERS));
         }
-        for entry in self.root.read_dir().into_iter().flatten().flatten() {
-            if let Some(channel) = self.wanted(&entry.file_name().to_string_lossy()) {
+
+        let Ok(entries) = root.read_dir() else {
+            return;
+        };
+        for entry in entries.flatten() {
+            if let Some(channel) = self.watched_channel(&entry.file_name().to_string_lossy()) {
                 self.watch_channel(&channel);
             }
         }
     }
 
-    fn changed(&mut self, path: &Path) {
+    /// Reports the change that an event at `path` stands for, if any.
+    fn report_path(&mut self, path: &Path) {
         let Ok(relative) = path.strip_prefix(&self.root) else {
             return;
         };
-        let mut names = relative
+        let names: Vec<&str> = relative
             .iter()
-            .map(|name| name.to_str().unwrap_or_default());
-        let first = names.next().unwrap_or_default();
-        if first == LOCKS {
-            let barrier = names.nth(1).filter(|_| path.exists());
-            return barrier
-                .into_iter()
-                .for_each(|name| self.tell_keeper(Hint::Barrier(name.into())));
+            .map(|name| name.to_str().unwrap_or_default())
+            .collect();
+
+        match names[..] {
+            // The removal of a barrier is an event too, and needs no answer.
+            [LOCKS, _, barrier, ..] if path.exists() => {
+                self.tell_indexer(IndexHint::Barrier(barrier.into()));
+            }
+            [] | [LOCKS, ..] => {}
+            [folder_name, ..] => {
+                if let Some(channel) = self.watched_channel(folder_name) {
+                    self.report_in_channel(channel, &names[1..]);
+                }
+            }
         }
-        let Some(channel) = self.wanted(first) else {
-            return;
-        };
-        let change = match (names.next(), names.next()) {
-            (None, _) | (Some("_members"), None) => {
+    }
+
+    /// `names` is the event's path within the channel's folder.
+    fn report_in_channel(&mut self, channel: ChannelName, names: &[&str]) {
+        let change = match names {
+            // The folder may be new, so it is watched before it is announced.
+            [] | ["_members"] => {
                 self.watch_channel(&channel);
-                self.tell_keeper(Hint::Doubt(Some(channel.clone())));
+                self.tell_indexer(IndexHint::FolderChanged(channel.clone()));
                 Change::Channel(channel)
             }
-            (Some("_members" | "_channel.json"), _) => Change::Members(channel),
-            (Some(name), _) => match name.parse() {
-                Ok(file) => Change::Conversation(Conversation { channel, file }),
-                Err(_) => return,
-            },
+            ["_members" | "_channel.json", ..] => Change::Members(channel),
+            [name, ..] => {
+                let Ok(file) = name.parse() else {
+                    return;
+                };
+                let conversation = Conversation { channel, file };
+                if conversation.file.parent().is_some() {
+                    self.tell_indexer(IndexHint::ThreadChanged(conversation.clone()));
+                }
+                Change::Conversation(conversation)
+            }
         };
-        if let Change::Conversation(thread) = &change
-            && thread.file.parent().is_some()
-        {
-            self.tell_keeper(Hint::Thread(thread.clone()));
-        }
         (self.on_change)(change);
     }
 }
@@ -246,26 +282,20 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let home = Home::new(folder.path(), Arc::new(|problem| panic!("{problem}"))).unwrap();
         let ops = home.ensure_dir("channels/ops").unwrap();
-        let (tell, changes) = mpsc::channel();
-        let _watch = start_as(
-            false,
-            &home,
-            None,
-            Box::new(move |it| drop(tell.send(it))),
-            None,
-        );
+        let (sender, changes) = mpsc::channel();
+        let on_change = Box::new(move |change| drop(sender.send(change)));
+        let mut watcher = ChannelWatcher::new(&home, on_change);
+        watcher.has_exact_events = false;
+        let _watch = watcher.spawn();
+
         let root = Change::Conversation(Conversation::root(&"ops".parse().unwrap()));
         let started = Instant::now();
         let mut heard = Vec::new();
         while !(heard.contains(&root) && heard.contains(&Change::Everything)) {
-            assert!(started.elapsed() < RENEW, "{:?}", heard.last());
+            assert!(started.elapsed() < RENEW_INTERVAL, "{:?}", heard.last());
             fs::write(ops.path_of("root.md"), "").unwrap();
-            heard.extend(
-                changes
-                    .recv_timeout(RENEW)
-                    .into_iter()
-                    .chain(changes.try_iter()),
-            );
+            heard.extend(changes.recv_timeout(RENEW_INTERVAL));
+            heard.extend(changes.try_iter());
         }
     }
 }
