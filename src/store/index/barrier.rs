@@ -10,19 +10,23 @@ use crate::fs::dir::{Dir, OpenMode};
 use crate::fs::home::Home;
 use crate::fs::ids;
 use crate::fs::lock::Lock;
-use crate::store::channel::disk::LOCKS;
+use crate::store::channel::locks::LOCKS;
 
-/// It is in `channels/.locks/`, where a sandbox may write too.
+/// The folder is in `channels/.locks/`, where a sandbox may write too.
 pub const DIR: &str = "barriers";
 
 /// Each barrier is a link to this file, since a link is much cheaper than a new file.
 const ORIGIN: &str = "barrier";
 
-const KEEPER_LOCK: &str = "keeper.flock";
+/// The names of the server's own barriers start with this.
+const OWN_PREFIX: &str = "own-";
+
+/// The server holds this lock for as long as it keeps the index up to date.
+const INDEXER_LOCK: &str = "keeper.flock";
 
 /// After this long the server is taken to be busy or stopped, and the reader looks for itself.
-const PATIENCE: Duration = Duration::from_millis(100);
-const NAP: Duration = Duration::from_micros(20);
+const TIMEOUT: Duration = Duration::from_millis(100);
+const MIN_POLL_INTERVAL: Duration = Duration::from_micros(20);
 
 pub(super) struct Barriers {
     locks: Dir,
@@ -30,37 +34,36 @@ pub(super) struct Barriers {
 }
 
 impl Barriers {
+    /// Opens the folder of barriers, and creates what is missing.
     pub fn create(home: &Home) -> Option<Self> {
         let locks = home.ensure_dir("channels").ok()?.ensure_dir(LOCKS).ok()?;
         locks.open_or_create(ORIGIN, OpenMode::Update).ok()?;
-        Some(Self {
-            dir: locks.ensure_dir(DIR).ok()?,
-            locks,
-        })
+        let dir = locks.ensure_dir(DIR).ok()?;
+        Some(Self { locks, dir })
     }
 
-    pub fn raise(&self) -> Option<String> {
-        let name = ids::hex(1).ok()?;
-        self.locks
-            .link(ORIGIN, &self.dir, &name)
-            .ok()?
-            .then_some(name)
+    fn open(home: &Home) -> Option<Self> {
+        let locks = home.dir("channels").ok()??.dir(LOCKS).ok()??;
+        let dir = locks.dir(DIR).ok()??;
+        Some(Self { locks, dir })
     }
 
-    /// The server's own barrier, which shows whether file events work. It replaces any earlier one.
+    /// Adds a barrier, and returns its name.
+    fn raise(&self, prefix: &str) -> Option<String> {
+        let name = format!("{prefix}{}", ids::hex(1).ok()?);
+        let is_linked = self.locks.link(ORIGIN, &self.dir, &name).ok()?;
+        is_linked.then_some(name)
+    }
+
+    /// Raises the server's own barrier, which shows whether file events work. It replaces any
+    /// earlier one.
     pub fn raise_own(&self) -> Option<String> {
-        const PREFIX: &str = "own-";
-        self.dir
-            .names()
-            .ok()?
-            .iter()
-            .filter(|it| it.starts_with(PREFIX))
-            .for_each(|it| self.lower(it));
-        let name = format!("{PREFIX}{}", ids::hex(1).ok()?);
-        self.locks
-            .link(ORIGIN, &self.dir, &name)
-            .ok()?
-            .then_some(name)
+        for name in self.dir.names().ok()? {
+            if name.starts_with(OWN_PREFIX) {
+                self.lower(&name);
+            }
+        }
+        self.raise(OWN_PREFIX)
     }
 
     pub fn lower(&self, name: &str) {
@@ -68,35 +71,36 @@ impl Barriers {
     }
 }
 
-/// Shows readers that a server keeps the index, until the lock is dropped.
-pub(super) fn announce(home: &Home) -> Option<Lock> {
-    Lock::try_take(&database::ensure_dir(home)?, KEEPER_LOCK).ok()?
+/// Shows readers that an indexer is running, until the lock is dropped.
+pub(super) fn announce_indexer(home: &Home) -> Option<Lock> {
+    let dir = database::ensure_dir(home)?;
+    Lock::try_take(&dir, INDEXER_LOCK).ok()?
 }
 
-pub(super) fn is_kept(home: &Home) -> bool {
-    database::dir(home).is_some_and(|dir| Lock::is_held(&dir, KEEPER_LOCK) == Ok(true))
+pub(super) fn has_indexer(home: &Home) -> bool {
+    database::dir(home).is_some_and(|dir| Lock::is_held(&dir, INDEXER_LOCK) == Ok(true))
 }
 
-/// Returns true once the server has indexed all that was written before this call.
-pub(super) fn pass(home: &Home) -> bool {
-    let raise = || {
-        let locks = home.dir("channels").ok()??.dir(LOCKS).ok()??;
-        let barriers = Barriers {
-            dir: locks.dir(DIR).ok()??,
-            locks,
-        };
-        barriers.raise().map(|name| (barriers, name))
-    };
-    let Some((barriers, name)) = is_kept(home).then(raise).flatten() else {
+/// Returns true once the server has indexed all that was written before this call. Returns false if
+/// there is no server, or it does not answer in time.
+pub(super) fn wait_for_indexer(home: &Home) -> bool {
+    if !has_indexer(home) {
+        return false;
+    }
+    let Some(barriers) = Barriers::open(home) else {
         return false;
     };
+    let Some(name) = barriers.raise("") else {
+        return false;
+    };
+
     let started = Instant::now();
     while barriers.dir.has(&name) != Ok(false) {
-        if started.elapsed() > PATIENCE {
+        if started.elapsed() > TIMEOUT {
             barriers.lower(&name);
             return false;
         }
-        std::thread::sleep(NAP.max(started.elapsed() / 8));
+        std::thread::sleep(MIN_POLL_INTERVAL.max(started.elapsed() / 8));
     }
     true
 }

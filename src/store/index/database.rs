@@ -24,6 +24,7 @@ const DESIGN: Design = Design {
 #[derive(Debug)]
 pub struct Index {
     database: Database,
+    /// Tells whether another process has replaced the file since we opened it.
     inode: u64,
 }
 
@@ -48,21 +49,25 @@ pub(super) fn dir(home: &Home) -> Option<Dir> {
 }
 
 impl Index {
-    /// Opens the index, or makes an empty one. `None` if neither can be done, as in a sandbox.
+    /// Opens the index, or makes an empty one. Returns `None` if neither works, as in a sandbox.
     pub fn open(home: &Home) -> Option<Self> {
         let folder = path(home);
         if let Some(index) = Database::connect(&folder, &DESIGN).ok().and_then(Self::new) {
             match index.version() {
                 Ok(version) if version == DESIGN.version => {
                     // Fresh memory costs more than reading a page again.
-                    return index.batch("PRAGMA cache_size = 64").ok().map(|()| index);
+                    index.batch("PRAGMA cache_size = 64").ok()?;
+                    return Some(index);
                 }
+                // Another version of desk has made it.
                 Ok(1..) => index.discard(),
-                // If it is damaged, dropping it discards it.
+                // It has no tables yet, or is damaged. A damaged index is discarded when dropped.
                 Ok(0) | Err(_) => {}
             }
         }
-        Self::new(Database::create(&ensure_dir(home)?, &DESIGN).ok()?)
+
+        let database = Database::create(&ensure_dir(home)?, &DESIGN).ok()?;
+        Self::new(database)
     }
 
     fn new(database: Database) -> Option<Self> {
@@ -77,7 +82,7 @@ impl Index {
         !self.is_damaged() && self.is_in_place()
     }
 
-    /// A transaction that outgrows the cache writes its pages many times.
+    /// Enlarges the cache, because a transaction that outgrows it writes its pages many times.
     pub(super) fn prepare_to_write(&self) -> Result<()> {
         self.batch("PRAGMA cache_size = 500")
     }

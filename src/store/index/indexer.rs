@@ -1,4 +1,4 @@
-//! The server's thread that keeps the index in step, so that readers need not look at every thread.
+//! The server's thread that keeps the index up to date, so that readers need not look at every thread.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
@@ -7,7 +7,8 @@ use std::time::{Duration, Instant};
 use super::barrier::{self, Barriers};
 use super::checked::{self, FILES_AT_ONCE};
 use super::database::Index;
-use super::outline::Witness;
+use super::chunks::ChangeDetection;
+use super::hint::IndexHint;
 use crate::fs::lock::Lock;
 use crate::platform::system::HAS_EXACT_FILE_EVENTS;
 use crate::protocol::{ChannelName, Conversation, FileName};
@@ -17,69 +18,81 @@ use crate::store::channel::watch;
 use crate::store::{Disk, OnChange, Storage, Watch};
 use crate::{Result, runtime};
 
-/// How often main conversations are looked at. One is indexed once it has been quiet for that long.
-const LOOK: Duration = Duration::from_secs(2);
+/// How often main conversations are polled. One is indexed once it has been quiet for that long.
+const POLL_INTERVAL: Duration = Duration::from_secs(2);
 
-/// How often small channels are looked at, to see whether they have grown.
-const LISTING: Duration = Duration::from_secs(30);
+/// How often all channels are listed, to see whether a small one has grown.
+const LISTING_INTERVAL: Duration = Duration::from_secs(30);
 
-/// How often every thread is looked at, for what file events have missed.
-const SWEEP: Duration = Duration::from_secs(300);
+/// How often every thread is compared with the index, for what file events have missed.
+const SWEEP_INTERVAL: Duration = Duration::from_secs(300);
 
-pub enum Hint {
-    Thread(Conversation),
-    /// A channel's folder may have been replaced. With none, events may have been lost.
-    Doubt(Option<ChannelName>),
-    Barrier(String),
+impl Disk {
+    /// Like `watch`, and keeps the index up to date for as long as the watch lasts.
+    pub fn watch_and_index(&self, on_change: OnChange) -> Watch {
+        let home = self.home();
+        // A barrier proves nothing unless events come in order, so there each reader checks the index.
+        if !HAS_EXACT_FILE_EVENTS {
+            return watch::start(home, None, on_change, None);
+        }
+
+        // The folder of barriers must exist before it can be watched.
+        Barriers::create(home);
+        let (hints, inbox) = mpsc::channel();
+        let watch = watch::start(home, None, on_change, Some(hints));
+
+        let disk = self.clone();
+        let spawned = runtime::spawn_thread("index", move || Indexer::new(disk).run(&inbox));
+        home.or_report(spawned);
+        watch
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum PollDepth {
+    /// Only what is new or has changed is queued.
+    Changes,
+    /// Every large channel is compared with the index again.
+    Sweep,
+}
+
+/// A channel that waits to be indexed.
+struct BacklogEntry {
+    channel: ChannelName,
+    /// The files that are left, or `None` until the channel has been compared with the index.
+    files: Option<Vec<FileName>>,
 }
 
 struct Indexer {
     disk: Disk,
-    /// It is opened with the first large channel, and the lock shows readers that it is kept.
-    index: Option<(Index, Lock)>,
-    /// The crowded channels whose threads are all indexed, apart from those in `changed`.
-    kept: HashSet<ChannelName>,
-    changed: BTreeMap<ChannelName, BTreeSet<FileName>>,
-    /// The channels that are being compared, with the files that are still to be indexed.
-    backlog: Vec<(ChannelName, Option<Vec<FileName>>)>,
-    /// The signature of each main conversation at the last look.
-    roots: HashMap<ChannelName, i64>,
-    /// The chunk after which text may be missing.
+    /// The index is opened once there is a large channel.
+    index: Option<Index>,
+    /// Shows readers that an indexer is running. It is held while `index` is open.
+    announcement: Option<Lock>,
+    /// The channels whose threads are all indexed, apart from those in `changed_threads`.
+    followed: HashSet<ChannelName>,
+    changed_threads: BTreeMap<ChannelName, BTreeSet<FileName>>,
+    backlog: Vec<BacklogEntry>,
+    /// The signature of each large channel's root.md at the last poll.
+    root_signatures: HashMap<ChannelName, i64>,
+    /// The chunk after which text may be missing, or `None` if there is no text to index.
     text_after: Option<i64>,
-    /// A barrier of our own has come back, so file events work.
+    /// Whether `own_barrier` has come back as an event, which shows that file events work.
     has_events: bool,
     own_barrier: Option<String>,
     next_listing: Instant,
 }
 
-impl Disk {
-    /// Like `watch`, and keeps the index for as long as the watch lasts.
-    pub fn watch_and_index(&self, on_change: OnChange) -> Watch {
-        // A barrier proves nothing unless events come in order, so there each reader checks the index.
-        if !HAS_EXACT_FILE_EVENTS {
-            return watch::start(self.home(), None, on_change, None);
-        }
-        let ((hints, inbox), disk) = (mpsc::channel(), self.clone());
-        Barriers::create(self.home());
-        let watch = watch::start(self.home(), None, on_change, Some(hints));
-        self.home()
-            .or_report(runtime::spawn_thread("index", move || {
-                Indexer::new(disk).run(&inbox);
-            }));
-        watch
-    }
-}
-
 impl Indexer {
     fn new(disk: Disk) -> Self {
-        let (kept, changed, backlog, roots) = Default::default();
         Self {
             disk,
             index: None,
-            kept,
-            changed,
-            backlog,
-            roots,
+            announcement: None,
+            followed: HashSet::new(),
+            changed_threads: BTreeMap::new(),
+            backlog: Vec::new(),
+            root_signatures: HashMap::new(),
             text_after: None,
             has_events: false,
             own_barrier: None,
@@ -87,210 +100,281 @@ impl Indexer {
         }
     }
 
-    fn run(mut self, inbox: &Receiver<Hint>) {
-        let mut next_look = Instant::now();
-        let mut next_sweep = Instant::now() + SWEEP;
-        let mut rest = Duration::ZERO;
+    /// Forgets everything and closes the index, so readers stop trusting it until the next poll.
+    fn reset(&mut self) {
+        *self = Self::new(self.disk.clone());
+    }
+
+    fn run(mut self, inbox: &Receiver<IndexHint>) {
+        let mut next_poll = Instant::now();
+        let mut next_sweep = Instant::now() + SWEEP_INTERVAL;
+        let mut timeout = Duration::ZERO;
         loop {
-            match inbox.recv_timeout(rest) {
-                Ok(hint) => {
-                    self.hear(hint);
-                    inbox.try_iter().for_each(|hint| self.hear(hint));
+            match inbox.recv_timeout(timeout) {
+                Ok(first) => {
+                    self.handle(first);
+                    for hint in inbox.try_iter() {
+                        self.handle(hint);
+                    }
                 }
                 Err(RecvTimeoutError::Timeout) => {}
                 Err(RecvTimeoutError::Disconnected) => break,
             }
-            let started = Instant::now();
-            if next_look <= started {
-                let is_sweep = next_sweep <= started;
-                next_look = started + LOOK;
-                next_sweep = if is_sweep {
-                    started + SWEEP
-                } else {
-                    next_sweep
-                };
-                self.attempt(|keeper| keeper.look(is_sweep));
+
+            let now = Instant::now();
+            if next_poll <= now {
+                next_poll = now + POLL_INTERVAL;
+                let mut depth = PollDepth::Changes;
+                if next_sweep <= now {
+                    next_sweep = now + SWEEP_INTERVAL;
+                    depth = PollDepth::Sweep;
+                }
+                self.reset_on_error(|indexer| indexer.poll(depth));
             }
+
             // Readers wait for barriers, so the work is done in short steps.
-            let has_more = self.attempt(Self::step) == Some(true);
-            rest = if has_more {
+            let has_more = self.reset_on_error(Self::step) == Some(true);
+            timeout = if has_more {
                 Duration::ZERO
             } else {
-                next_look.saturating_duration_since(Instant::now())
+                next_poll.saturating_duration_since(Instant::now())
             };
         }
-        self.index.inspect(|(index, _)| index.tidy());
-    }
 
-    /// After a failure nothing is vouched for, and the next look starts afresh.
-    fn attempt<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Option<T> {
-        let done = work(self)
-            .inspect_err(|error| tracing::info!("the index waits: {error}"))
-            .ok();
-        if done.is_none() {
-            *self = Self::new(self.disk.clone());
+        if let Some(index) = &self.index {
+            index.tidy();
         }
-        done
     }
 
-    fn hear(&mut self, hint: Hint) {
+    fn reset_on_error<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Option<T> {
+        match work(self) {
+            Ok(value) => Some(value),
+            Err(error) => {
+                tracing::info!("the index waits: {error}");
+                self.reset();
+                None
+            }
+        }
+    }
+
+    fn handle(&mut self, hint: IndexHint) {
         match hint {
-            Hint::Thread(Conversation { channel, file }) => {
-                if self.kept.contains(&channel) || self.backlog.iter().any(|it| it.0 == channel) {
-                    self.changed.entry(channel).or_default().insert(file);
+            IndexHint::ThreadChanged(Conversation { channel, file }) => {
+                if self.followed.contains(&channel) || self.is_in_backlog(&channel) {
+                    self.changed_threads.entry(channel).or_default().insert(file);
                 }
             }
-            Hint::Doubt(None) => *self = Self::new(self.disk.clone()),
-            Hint::Doubt(Some(channel)) => drop(self.attempt(|keeper| keeper.disown(&channel))),
-            Hint::Barrier(name) => {
-                self.has_events |= self.own_barrier.as_ref() == Some(&name);
-                let is_in_step = self.attempt(Self::catch_up).is_some();
-                let has_index = self
-                    .index
-                    .as_ref()
-                    .is_some_and(|(index, _)| index.is_current());
-                if let Some(barriers) =
-                    Barriers::create(self.disk.home()).filter(|_| is_in_step && has_index)
-                {
-                    barriers.lower(&name);
-                }
+            IndexHint::FolderChanged(channel) => {
+                self.reset_on_error(|indexer| indexer.unfollow(&channel));
             }
+            IndexHint::EventsLost => self.reset(),
+            IndexHint::Barrier(name) => self.answer_barrier(&name),
         }
     }
 
-    fn disown(&mut self, channel: &ChannelName) -> Result<()> {
-        self.backlog.retain(|(name, _)| name != channel);
-        if let (true, Some((index, _))) = (self.kept.remove(channel), &self.index) {
+    /// Indexes all that came before a barrier, and lowers it. After a failure the barrier stays, so
+    /// its reader times out and checks the files itself.
+    fn answer_barrier(&mut self, name: &str) {
+        if self.own_barrier.as_deref() == Some(name) {
+            self.has_events = true;
+        }
+        let is_caught_up = self.reset_on_error(Self::index_changed_threads).is_some();
+        let has_index = self.index.as_ref().is_some_and(Index::is_current);
+
+        if let Some(barriers) = Barriers::create(self.disk.home())
+            && is_caught_up
+            && has_index
+        {
+            barriers.lower(name);
+        }
+    }
+
+    fn is_in_backlog(&self, channel: &ChannelName) -> bool {
+        self.backlog.iter().any(|entry| entry.channel == *channel)
+    }
+
+    fn unfollow(&mut self, channel: &ChannelName) -> Result<()> {
+        self.backlog.retain(|entry| entry.channel != *channel);
+        let was_followed = self.followed.remove(channel);
+        if was_followed && let Some(index) = &self.index {
             index.run("DELETE FROM kept WHERE channel = ?", [channel])?;
         }
         Ok(())
     }
 
-    fn catch_up(&mut self) -> Result<()> {
-        let Some((index, _)) = &self.index else {
+    fn index_changed_threads(&mut self) -> Result<()> {
+        let Some(index) = &self.index else {
             return Ok(());
         };
-        for (channel, files) in std::mem::take(&mut self.changed) {
-            let folder = Folder::find(self.disk.home(), &channel)?;
-            match folder {
-                Some(folder) => {
-                    drop(index.refresh_all(
-                        &folder,
-                        &Vec::from_iter(files),
-                        Witness::FileEvents,
-                    )?);
-                }
-                None => drop(self.changed.insert(channel, files)),
+        let mut missing_channels = Vec::new();
+        for (channel, threads) in std::mem::take(&mut self.changed_threads) {
+            if let Some(folder) = Folder::find(self.disk.home(), &channel)? {
+                let threads: Vec<FileName> = threads.into_iter().collect();
+                index.refresh_all(&folder, &threads, ChangeDetection::FileEvents)?;
+            } else {
+                missing_channels.push(channel);
             }
         }
-        // Its root.md is away, so its threads cannot be indexed.
-        std::mem::take(&mut self.changed)
-            .keys()
-            .try_for_each(|channel| self.disown(channel))
+
+        // While a channel's root.md is missing, its threads cannot be indexed.
+        for channel in &missing_channels {
+            self.unfollow(channel)?;
+        }
+        Ok(())
     }
 
-    fn open(&mut self) -> Result<()> {
+    /// Opens the index, unless it cannot be used or another indexer has it.
+    fn open_index(&mut self) -> Result<()> {
         let home = self.disk.home();
         let Some(index) = Index::open(home) else {
             return Ok(());
         };
-        // What the last server vouched for must be forgotten before readers trust this one.
+        // The channels that the last server followed must be forgotten before readers trust this one.
         index.run("DELETE FROM kept", [])?;
-        self.index = barrier::announce(home).map(|lock| (index, lock));
+
+        self.announcement = barrier::announce_indexer(home);
+        if self.announcement.is_some() {
+            self.index = Some(index);
+        }
         self.own_barrier = Barriers::create(home).and_then(|barriers| barriers.raise_own());
         Ok(())
     }
 
-    fn look(&mut self, is_sweep: bool) -> Result<()> {
-        if self
-            .index
-            .as_ref()
-            .is_some_and(|(index, _)| !index.is_current())
-        {
-            *self = Self::new(self.disk.clone());
+    /// Queues the work that file events do not tell of.
+    fn poll(&mut self, depth: PollDepth) -> Result<()> {
+        if self.index.as_ref().is_some_and(|index| !index.is_current()) {
+            self.reset();
         }
-        let home = self.disk.home().clone();
-        let lists = is_sweep || self.next_listing <= Instant::now();
-        let names = if lists {
-            self.disk.channels()?
+
+        let lists_all = depth == PollDepth::Sweep || self.next_listing <= Instant::now();
+        let channels = if lists_all {
+            self.list_channels()?
         } else {
-            self.roots.keys().cloned().collect()
+            self.root_signatures.keys().cloned().collect()
         };
-        if lists {
-            self.next_listing = Instant::now() + LISTING;
-            self.roots.retain(|name, _| names.contains(name));
-        }
-        for name in &names {
-            let Ok(Some(folder)) = Folder::find(&home, name) else {
+        for channel in &channels {
+            let Some(folder) = self.open_if_large(channel) else {
                 continue;
             };
-            let is_kept = self.kept.contains(name);
-            if !(is_kept || checked::is_large(&folder) || folder.is_crowded() == Ok(true)) {
-                continue;
+            if self.index.is_none() {
+                self.open_index()?;
             }
             if self.index.is_none() {
-                self.open()?;
-            }
-            let Some((index, _)) = &self.index else {
                 return Ok(());
-            };
-            let root = folder.signature(&FileName::Root).map_or(0, |it| it.hash);
-            let is_quiet = self
-                .roots
-                .insert(name.clone(), root)
-                .is_none_or(|last| last == root);
-            if self.backlog.iter().any(|(waiting, _)| waiting == name) {
-                continue;
-            } else if is_sweep || (!is_kept && (is_quiet || self.has_events)) {
-                self.backlog.push((name.clone(), None));
-            } else if is_quiet && !index.has_root(&folder)? {
-                self.backlog
-                    .push((name.clone(), Some(vec![FileName::Root])));
             }
+            self.queue_channel(&folder, depth)?;
         }
-        self.catch_up()?;
-        if let Some((index, _)) = &self.index {
-            if lists {
-                index.keep_only(&names)?;
-                self.kept.retain(|name| names.contains(name));
-                self.backlog.retain(|(name, _)| names.contains(name));
-            }
-            // A file that cannot be used is reported by whoever asks for it.
-            let _ = index.refresh_reactions(&home, LockState::Unlocked);
-            self.text_after.get_or_insert(0);
+        self.index_changed_threads()?;
+
+        let Some(index) = &self.index else {
+            return Ok(());
+        };
+        if lists_all {
+            index.keep_only(&channels)?;
+            self.followed.retain(|channel| channels.contains(channel));
+            self.backlog.retain(|entry| channels.contains(&entry.channel));
+        }
+        // A reactions file that cannot be used is reported by whoever asks for it.
+        let _ = index.refresh_reactions(self.disk.home(), LockState::Unlocked);
+        self.text_after.get_or_insert(0);
+        Ok(())
+    }
+
+    fn list_channels(&mut self) -> Result<Vec<ChannelName>> {
+        let channels = self.disk.channels()?;
+        self.next_listing = Instant::now() + LISTING_INTERVAL;
+        self.root_signatures.retain(|channel, _| channels.contains(channel));
+        Ok(channels)
+    }
+
+    /// Opens a channel that is worth indexing.
+    fn open_if_large(&self, channel: &ChannelName) -> Option<Folder> {
+        let folder = Folder::find(self.disk.home(), channel).ok()??;
+        let is_large = self.followed.contains(channel)
+            || checked::has_large_root(&folder)
+            || folder.is_crowded() == Ok(true);
+        is_large.then_some(folder)
+    }
+
+    /// Adds a channel, or only its root.md, to the backlog if it needs indexing.
+    fn queue_channel(&mut self, folder: &Folder, depth: PollDepth) -> Result<()> {
+        let channel = &folder.name;
+        let signature = folder.signature(&FileName::Root).map_or(0, |root| root.hash);
+        let last_signature = self.root_signatures.insert(channel.clone(), signature);
+        let is_quiet = last_signature.is_none_or(|last| last == signature);
+        if self.is_in_backlog(channel) {
+            return Ok(());
+        }
+
+        let wants_following = !self.followed.contains(channel) && (is_quiet || self.has_events);
+        let files = if depth == PollDepth::Sweep || wants_following {
+            None
+        } else if is_quiet
+            && let Some(index) = &self.index
+            && !index.has_current_root(folder)?
+        {
+            Some(vec![FileName::Root])
+        } else {
+            return Ok(());
+        };
+        self.backlog.push(BacklogEntry {
+            channel: channel.clone(),
+            files,
+        });
+        Ok(())
+    }
+
+    /// Does a little of the work that is waiting. Returns whether there may be more.
+    fn step(&mut self) -> Result<bool> {
+        if let Some(entry) = self.backlog.pop() {
+            self.index_some_files(entry)?;
+            return Ok(true);
+        }
+        self.index_some_text()
+    }
+
+    /// Indexes one batch of a channel's files. After the last batch, the channel is followed.
+    fn index_some_files(&mut self, entry: BacklogEntry) -> Result<()> {
+        let Some(index) = &self.index else {
+            return Ok(());
+        };
+        let channel = entry.channel;
+        let Some(folder) = Folder::find(self.disk.home(), &channel)? else {
+            return Ok(());
+        };
+        let mut files = match entry.files {
+            Some(files) => files,
+            None => index.changed_files(&folder)?.into_iter().collect(),
+        };
+
+        let batch = files.split_off(files.len().saturating_sub(FILES_AT_ONCE));
+        if !batch.is_empty() {
+            // Readers check a main conversation by its signature alone.
+            index.refresh_all(&folder, &batch, ChangeDetection::Signature)?;
+        }
+
+        if !files.is_empty() {
+            let files = Some(files);
+            self.backlog.push(BacklogEntry { channel, files });
+        } else if self.has_events && self.followed.insert(channel.clone()) {
+            index.run("REPLACE INTO kept VALUES (?)", [channel])?;
         }
         Ok(())
     }
 
-    /// Does a little of the work that is waiting. Returns whether there is more.
-    fn step(&mut self) -> Result<bool> {
-        let (Some((index, _)), home) = (&self.index, self.disk.home()) else {
+    /// Indexes the text of one batch of chunks. Returns whether there may be more.
+    fn index_some_text(&mut self) -> Result<bool> {
+        let (Some(index), Some(after)) = (&self.index, self.text_after) else {
             return Ok(false);
         };
-        let Some((channel, files)) = self.backlog.pop() else {
-            let Some(after) = self.text_after else {
-                return Ok(false);
-            };
-            self.text_after = index.add_text(home, after)?;
-            if self.text_after.is_none() && after > 0 {
-                index.tidy();
-            }
-            return Ok(self.text_after.is_some());
-        };
-        let Some(folder) = Folder::find(home, &channel)? else {
+        self.text_after = index.add_text(self.disk.home(), after)?;
+        if self.text_after.is_some() {
             return Ok(true);
-        };
-        let mut files = files.map_or_else(|| index.compare(&folder).map(Vec::from_iter), Ok)?;
-        let batch = files.split_off(files.len().saturating_sub(FILES_AT_ONCE));
-        if !batch.is_empty() {
-            // Readers check a main conversation by its signature alone.
-            index.refresh_all(&folder, &batch, Witness::Nobody)?;
         }
-        if !files.is_empty() {
-            self.backlog.push((channel, Some(files)));
-        } else if self.has_events && self.kept.insert(channel.clone()) {
-            index.run("REPLACE INTO kept VALUES (?)", [channel])?;
+        let has_written = after > 0;
+        if has_written {
+            index.tidy();
         }
-        Ok(true)
+        Ok(false)
     }
 }

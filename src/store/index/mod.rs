@@ -6,15 +6,18 @@
 mod barrier;
 mod calls;
 mod checked;
+mod chunks;
 mod database;
+mod hint;
 mod indexer;
-mod outline;
+mod open_calls;
 mod reactions;
 mod text;
 mod threads;
+mod time;
 
 pub(crate) use barrier::DIR as BARRIERS;
-pub use checked::{Checked, Need};
+pub use checked::{CheckedIndex, Need};
 pub(crate) use database::{Index, path};
-pub(crate) use indexer::Hint;
-pub use text::{Clues, Stretches};
+pub(crate) use hint::IndexHint;
+pub use text::{CandidateRanges, Clues};

@@ -1,54 +1,65 @@
-//! Which stretches of which files may hold a text.
+//! Indexes the trigrams of messages, and finds the parts of files that a search must read.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::Range;
 
 use jiff::Timestamp;
 use regex::bytes::Regex;
-use rusqlite::params;
+use rusqlite::{Row, params};
 
-use super::checked::{Checked, Effort, Need};
+use super::checked::{CheckedIndex, Need, TimeBudget};
 use super::database::Index;
-use super::outline::hash;
+use super::chunks::content_hash;
 use crate::Result;
 use crate::fs::home::Home;
 use crate::protocol::{ChannelName, FileName};
 use crate::store::channel::folder::Folder;
+use crate::store::log::scanner::Scanner;
 
 const CHUNKS_AT_ONCE: usize = 512;
 
 /// More trigrams than this narrow a search no further.
 const MAX_TRIGRAMS: usize = 24;
 
-/// What is known of every message that a search admits. A store may skip those that do not fit.
+/// What is known of every message that a search matches. A store may skip those that do not fit.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Clues<'a> {
     /// The body holds this text, whatever its case.
     pub text: Option<&'a str>,
     /// The stored bytes match this.
     pub sieve: Option<&'a Regex>,
-    /// It is not known to be older than this.
+    /// The message is not known to be older than this.
     pub since: Option<Timestamp>,
 }
 
 impl Clues<'_> {
-    /// What they need of the index. `None` if it cannot help.
+    /// Returns what a search with these clues needs of the index, or `None` if that cannot help.
     pub(crate) fn need(self) -> Option<Need> {
-        self.text
-            .and_then(query)
-            .map(|_| Need::Text)
-            .or(self.since.map(|_| Need::Outline))
+        if self.text.and_then(trigram_query).is_some() {
+            Some(Need::Text)
+        } else if self.since.is_some() {
+            Some(Need::Outline)
+        } else {
+            None
+        }
     }
 }
 
-/// The parts of a file that are worth reading, in order, for as long as it has this signature.
+/// The parts of a file that may have a match, in order, for as long as it has this signature.
 #[derive(Clone, Debug, Default)]
-pub struct Stretches {
+pub struct CandidateRanges {
     pub signature: i64,
     pub ranges: Vec<Range<u64>>,
 }
 
-impl Stretches {
+impl CandidateRanges {
+    fn new(signature: i64) -> Self {
+        Self {
+            signature,
+            ranges: Vec::new(),
+        }
+    }
+
     /// Neighbours are joined as they come, so a search that hits everything stays small.
     fn add(&mut self, range: Range<u64>) {
         match self.ranges.last_mut() {
@@ -60,12 +71,18 @@ impl Stretches {
     fn sort(&mut self) {
         let mut ranges = std::mem::take(&mut self.ranges);
         ranges.sort_unstable_by_key(|range| range.start);
-        ranges.into_iter().for_each(|range| self.add(range));
+        for range in ranges {
+            self.add(range);
+        }
     }
 }
 
-/// Maps letters that differ only in case to one letter. SQLite's own folding knows fewer than a search.
-fn fold(letter: char) -> char {
+/// The files of one channel that may have a match. A file with no ranges is to be read whole.
+type CandidateFiles = BTreeMap<FileName, Option<CandidateRanges>>;
+
+/// Maps letters that differ only in case to one letter. SQLite's own folding knows fewer such
+/// letters than a search does.
+fn fold_case(letter: char) -> char {
     match letter {
         '\0' => ' ',
         _ if letter.is_ascii() => letter.to_ascii_uppercase(),
@@ -77,137 +94,203 @@ fn fold(letter: char) -> char {
     }
 }
 
-/// A query for the chunks that have the trigrams of `text`. `None` if it has none.
-fn query(text: &str) -> Option<String> {
-    let letters: Vec<char> = text.chars().map(fold).collect();
+/// Builds a full-text query for the trigrams of `text`. Returns `None` if it is too short to have any.
+fn trigram_query(text: &str) -> Option<String> {
+    let letters: Vec<char> = text.chars().map(fold_case).collect();
     let step = letters.len().div_ceil(MAX_TRIGRAMS).max(1);
-    let quote =
-        |trigram: &[char]| format!("\"{}\"", String::from_iter(trigram).replace('"', "\"\""));
     let trigrams: BTreeSet<String> = letters.windows(3).step_by(step).map(quote).collect();
-    (!trigrams.is_empty()).then(|| Vec::from_iter(trigrams).join(" "))
+    if trigrams.is_empty() {
+        return None;
+    }
+    let terms: Vec<String> = trigrams.into_iter().collect();
+    Some(terms.join(" "))
 }
 
-/// A chunk's file, that file's signature, and the chunk's start and end.
-type Located = (ChannelName, FileName, i64, u64, u64);
+fn quote(trigram: &[char]) -> String {
+    let text: String = trigram.iter().collect();
+    format!("\"{}\"", text.replace('"', "\"\""))
+}
+
+/// A chunk whose text has yet to be indexed.
+struct UnindexedChunk {
+    id: i64,
+    channel: ChannelName,
+    file: FileName,
+    range: Range<u64>,
+    hash: i64,
+}
+
+impl TryFrom<&Row<'_>> for UnindexedChunk {
+    type Error = rusqlite::Error;
+
+    fn try_from(row: &Row<'_>) -> rusqlite::Result<Self> {
+        Ok(Self {
+            id: row.get(0)?,
+            channel: row.get(1)?,
+            file: row.get(2)?,
+            range: row.get(3)?..row.get(4)?,
+            hash: row.get(5)?,
+        })
+    }
+}
+
+impl UnindexedChunk {
+    fn is_in_same_file(&self, other: &Self) -> bool {
+        self.channel == other.channel && self.file == other.file
+    }
+
+    fn open_file(&self, home: &Home) -> Option<Scanner> {
+        let folder = Folder::find(home, &self.channel).ok()??;
+        folder.read(&self.file).ok()?
+    }
+}
+
+/// A chunk that may have a match.
+struct CandidateChunk {
+    channel: ChannelName,
+    file: FileName,
+    file_signature: i64,
+    range: Range<u64>,
+}
+
+impl TryFrom<&Row<'_>> for CandidateChunk {
+    type Error = rusqlite::Error;
+
+    fn try_from(row: &Row<'_>) -> rusqlite::Result<Self> {
+        Ok(Self {
+            channel: row.get(0)?,
+            file: row.get(1)?,
+            file_signature: row.get(2)?,
+            range: row.get(3)?..row.get(4)?,
+        })
+    }
+}
+
+/// Builds a query for [`CandidateChunk`]s. Its first parameter is the earliest second that is wanted.
+fn select_candidates(source: &str, condition: &str) -> String {
+    format!(
+        "SELECT channel, name, signature, start, end FROM {source} CROSS JOIN files f ON f.id = c.file
+         WHERE latest >= ? AND {condition}"
+    )
+}
 
 impl Index {
-    /// Indexes the text of some chunks after `after`, and returns the last of them.
+    /// Indexes the text of some chunks after the chunk `after`. Returns the id of the last of them,
+    /// or `None` if there were none.
     pub(super) fn add_text(&self, home: &Home, after: i64) -> Result<Option<i64>> {
-        let sql = "SELECT c.id, channel, name, start, end, hash FROM chunks c JOIN files f ON f.id = c.file
-                   WHERE NOT has_text AND c.id > ? ORDER BY c.id LIMIT ?";
-        if !self.exists(
-            "SELECT 1 FROM chunks WHERE NOT has_text AND id > ?",
-            [after],
-        )? {
+        // Mostly there is nothing to do, and finding that out needs no write lock.
+        let sql = "SELECT 1 FROM chunks WHERE NOT has_text AND id > ?";
+        if !self.exists(sql, [after])? {
             return Ok(None);
         }
+
         self.prepare_to_write()?;
         self.transaction(|| {
-            let chunks: Vec<(i64, ChannelName, FileName, u64, u64, i64)> =
-                self.rows(sql, params![after, CHUNKS_AT_ONCE])?;
-            for run in chunks.chunk_by(|a, b| (&a.1, &a.2) == (&b.1, &b.2)) {
-                let (_, channel, file, ..) = &run[0];
-                let folder = Folder::find(home, channel).ok().flatten();
-                let Some(Ok(Some(mut scanner))) = folder.map(|it| it.read(file)) else {
+            let sql = "SELECT c.id, channel, name, start, end, hash FROM chunks c JOIN files f ON f.id = c.file
+                       WHERE NOT has_text AND c.id > ? ORDER BY c.id LIMIT ?";
+            let chunks: Vec<UnindexedChunk> = self.rows(sql, params![after, CHUNKS_AT_ONCE])?;
+            for in_one_file in chunks.chunk_by(UnindexedChunk::is_in_same_file) {
+                let Some(mut scanner) = in_one_file[0].open_file(home) else {
                     continue;
                 };
-                for &(chunk, _, _, start, end, known) in run {
-                    let mut bodies = String::new();
-                    let mut from = start;
-                    while let Some(span) = scanner.next(from)?.filter(|span| span.end <= end) {
-                        bodies.extend(scanner.message(&span)?.body.chars().map(fold).chain(['\n']));
-                        from = span.end;
-                    }
-                    // A chunk that has changed is left for the next refresh of its file.
-                    if hash(&mut scanner, start..end)? == known {
-                        self.run(
-                            "INSERT INTO text (rowid, bodies) VALUES (?, ?)",
-                            params![chunk, bodies],
-                        )?;
-                        self.run("UPDATE chunks SET has_text = 1 WHERE id = ?", [chunk])?;
-                    }
+                for chunk in in_one_file {
+                    self.add_chunk_text(&mut scanner, chunk)?;
                 }
             }
-            Ok(chunks.last().map(|(chunk, ..)| *chunk))
+            Ok(chunks.last().map(|chunk| chunk.id))
         })
     }
 
-    /// Returns whether there was much to do. A little is quicker to scan.
-    pub(super) fn add_all_text(&self, home: &Home, effort: &Effort<'_>) -> Result<bool> {
-        let (total,) = self
-            .row("SELECT count(*) FROM chunks WHERE NOT has_text", [])?
-            .unwrap_or((0,));
-        let mut last = Some(0);
-        let mut done = 0;
-        while let Some(after) =
-            last.filter(|_| total > CHUNKS_AT_ONCE && effort.goes_on(done, total))
+    fn add_chunk_text(&self, scanner: &mut Scanner, chunk: &UnindexedChunk) -> Result<()> {
+        let mut bodies = String::new();
+        let mut from = chunk.range.start;
+        while let Some(span) = scanner.next(from)?
+            && span.end <= chunk.range.end
         {
-            (last, done) = (self.add_text(home, after)?, done + CHUNKS_AT_ONCE);
+            let message = scanner.message(&span)?;
+            bodies.extend(message.body.chars().map(fold_case));
+            bodies.push('\n');
+            from = span.end;
+        }
+
+        // A chunk that has changed is left for the next refresh of its file.
+        if content_hash(scanner, &chunk.range)? != chunk.hash {
+            return Ok(());
+        }
+        let sql = "INSERT INTO text (rowid, bodies) VALUES (?, ?)";
+        self.run(sql, params![chunk.id, bodies])?;
+        self.run("UPDATE chunks SET has_text = 1 WHERE id = ?", [chunk.id])?;
+        Ok(())
+    }
+
+    /// Indexes the missing text until the time is up. Returns whether it indexed any.
+    pub(super) fn add_all_text(&self, home: &Home, budget: &TimeBudget<'_>) -> Result<bool> {
+        let sql = "SELECT count(*) FROM chunks WHERE NOT has_text";
+        let (total,): (usize,) = self.row(sql, [])?.unwrap_or_default();
+        if total <= CHUNKS_AT_ONCE {
+            // A little text is quicker to scan.
+            return Ok(false);
+        }
+
+        let mut last_indexed = Some(0);
+        let mut done = 0;
+        while let Some(after) = last_indexed
+            && budget.may_continue(done, total)
+        {
+            last_indexed = self.add_text(home, after)?;
+            done += CHUNKS_AT_ONCE;
         }
         Ok(done > 0)
     }
 
-    /// Hands over each chunk that may fit the clues. Returns whether they narrow anything.
-    fn candidates(&self, clues: Clues<'_>, mut take: impl FnMut(Located)) -> Result<bool> {
-        let select = |source: &str, condition: &str| {
-            format!(
-                "SELECT channel, name, signature, start, end FROM {source} CROSS JOIN files f ON f.id = c.file
-                 WHERE latest >= ? AND {condition}"
-            )
-        };
+    /// Visits each chunk that may fit the clues.
+    fn each_candidate(&self, clues: Clues<'_>, mut visit: impl FnMut(CandidateChunk)) -> Result<()> {
         let since = clues.since.map_or(i64::MIN, Timestamp::as_second);
-        match (clues.text.and_then(query), clues.since) {
-            (None, None) => return Ok(false),
-            (None, Some(_)) => self.each(&select("chunks c", "1"), [since], take)?,
-            (Some(query), _) => self.snapshot(|| {
-                let matching = select(
-                    "text CROSS JOIN chunks c ON c.id = text.rowid",
-                    "text MATCH ?",
-                );
-                self.each(&matching, params![since, query], &mut take)?;
-                let unindexed = select("chunks c INDEXED BY chunks_without_text", "NOT has_text");
-                self.each(&unindexed, [since], &mut take)
-            })?,
-        }
-        Ok(true)
+        let Some(query) = clues.text.and_then(trigram_query) else {
+            return self.each(&select_candidates("chunks c", "1"), [since], visit);
+        };
+
+        let matching = select_candidates("text CROSS JOIN chunks c ON c.id = text.rowid", "text MATCH ?");
+        // A chunk whose text is not indexed may hold anything.
+        let unindexed = select_candidates("chunks c INDEXED BY chunks_without_text", "NOT has_text");
+        self.snapshot(|| {
+            self.each(&matching, params![since, query], &mut visit)?;
+            self.each(&unindexed, [since], &mut visit)
+        })
     }
 }
 
-impl Checked {
-    /// For each channel that the index covers, the files that may fit the clues, and where. A file
-    /// with no stretches is to be read whole.
-    pub(crate) fn narrow(
-        &self,
-        clues: Clues<'_>,
-    ) -> HashMap<ChannelName, BTreeMap<FileName, Option<Stretches>>> {
-        let whole =
-            |files: &BTreeSet<FileName>| files.iter().map(|file| (file.clone(), None)).collect();
-        let mut channels: HashMap<_, BTreeMap<_, _>> = self
-            .stale
-            .iter()
-            .map(|(channel, files)| (channel.clone(), whole(files)))
-            .collect();
-        let add = |(channel, file, signature, start, end): Located| {
-            let fresh = || {
-                Some(Stretches {
-                    signature,
-                    ranges: Vec::new(),
-                })
+impl CheckedIndex {
+    /// Finds the files that may fit the clues, and where. A channel that the result leaves out is to
+    /// be read whole.
+    pub(crate) fn narrow(&self, clues: Clues<'_>) -> HashMap<ChannelName, CandidateFiles> {
+        // The index may be wrong about a stale file, so all of that is read.
+        let mut channels: HashMap<ChannelName, CandidateFiles> = HashMap::new();
+        for (channel, stale) in &self.stale {
+            let files = stale.iter().map(|file| (file.clone(), None)).collect();
+            channels.insert(channel.clone(), files);
+        }
+
+        let outcome = self.index.each_candidate(clues, |chunk| {
+            let Some(files) = channels.get_mut(&chunk.channel) else {
+                return;
             };
-            if let Some(files) = channels.get_mut(&channel)
-                && let Some(stretches) = files.entry(file).or_insert_with(fresh)
-            {
-                stretches.add(start..end);
+            let candidates = files
+                .entry(chunk.file)
+                .or_insert_with(|| Some(CandidateRanges::new(chunk.file_signature)));
+            if let Some(candidates) = candidates {
+                candidates.add(chunk.range);
             }
-        };
-        let Ok(true) = self.index.candidates(clues, add) else {
+        });
+        if outcome.is_err() {
             return HashMap::new();
-        };
-        channels
-            .values_mut()
-            .flat_map(BTreeMap::values_mut)
-            .flatten()
-            .for_each(Stretches::sort);
+        }
+
+        for files in channels.values_mut() {
+            for candidates in files.values_mut().flatten() {
+                candidates.sort();
+            }
+        }
         channels
     }
 }
@@ -217,14 +300,14 @@ mod tests {
     use super::*;
 
     #[test]
-    fn stretches_are_joined_as_they_come_and_end_up_in_order() {
-        let mut stretches = Stretches::default();
-        [20..30, 30..40, 60..70, 0..10, 10..20]
-            .into_iter()
-            .for_each(|range| stretches.add(range));
-        assert_eq!(stretches.ranges, [20..40, 60..70, 0..20]);
-        stretches.sort();
-        assert_eq!(stretches.ranges, [0..40, 60..70]);
+    fn ranges_are_joined_as_they_come_and_end_up_in_order() {
+        let mut candidates = CandidateRanges::default();
+        for range in [20..30, 30..40, 60..70, 0..10, 10..20] {
+            candidates.add(range);
+        }
+        assert_eq!(candidates.ranges, [20..40, 60..70, 0..20]);
+        candidates.sort();
+        assert_eq!(candidates.ranges, [0..40, 60..70]);
     }
 
     #[test]
@@ -232,15 +315,10 @@ mod tests {
         let has_case = |c: &char| !c.to_lowercase().eq([*c]) || !c.to_uppercase().eq([*c]);
         let letters: String = ('\0'..=char::MAX).filter(has_case).collect();
         for letter in letters.chars() {
-            for other in regex::Regex::new(&format!("(?i){letter}"))
-                .unwrap()
-                .find_iter(&letters)
-            {
-                assert_eq!(
-                    other.as_str().chars().map(fold).next(),
-                    Some(fold(letter)),
-                    "{letter}"
-                );
+            let pattern = regex::Regex::new(&format!("(?i){letter}")).unwrap();
+            for other in pattern.find_iter(&letters) {
+                let folded = other.as_str().chars().map(fold_case).next();
+                assert_eq!(folded, Some(fold_case(letter)), "{letter}");
             }
         }
     }
