@@ -16,7 +16,11 @@ use crate::{Error, Result};
 const MAX_LOG_BYTES: u64 = 1024 * 1024;
 
 const CREATE_TRIES: usize = 8;
+
+/// A file under this size is read with one call.
 const SMALL_FILE_BYTES: usize = 1024;
+
+/// The temporary name of a [`PendingFile`] starts with this.
 const DRAFT_PREFIX: &str = ".draft-";
 
 #[derive(Clone, Copy, Debug)]
@@ -36,6 +40,14 @@ impl OpenMode {
             Self::Update => OFlags::RDWR,
         }
     }
+
+    /// Returns the word that an error uses for what could not be done.
+    fn verb(self) -> &'static str {
+        match self {
+            Self::Read => "read",
+            Self::Append | Self::Update => "write",
+        }
+    }
 }
 
 #[derive(Debug)]
@@ -52,26 +64,31 @@ fn unless_missing<T>(result: rustix::io::Result<T>) -> rustix::io::Result<Option
 }
 
 impl Dir {
-    /// Links in `path` itself are followed: the user chose it.
+    /// Opens a folder, if it exists. Links in `path` itself are followed, because the user chose it.
     pub fn at(path: &Path) -> Result<Option<Self>> {
         let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC;
-        let fd = unless_missing(sys::open(path, flags, Mode::empty()));
-        let fd = fd.map_err(|cause| Error::io("open", path, cause))?;
+        let fd = unless_missing(sys::open(path, flags, Mode::empty()))
+            .map_err(|cause| Error::io("open", path, cause))?;
         Ok(fd.map(|fd| Self {
             handle: fd.into(),
             path: path.to_owned(),
         }))
     }
 
+    /// Like [`Self::at`], but creates the folder and its parents, durably, if they are missing.
     pub fn ensure_at(path: &Path) -> Result<Self> {
         if let Some(dir) = Self::at(path)? {
             return Ok(dir);
         }
-        let created = DirBuilder::new().recursive(true).mode(0o700).create(path);
-        created.map_err(|cause| Error::io("create", path, cause))?;
-        for above in path.ancestors().skip(1).take(3) {
+        DirBuilder::new()
+            .recursive(true)
+            .mode(0o700)
+            .create(path)
+            .map_err(|cause| Error::io("create", path, cause))?;
+
+        for parent in path.ancestors().skip(1).take(3) {
             // We may be allowed to pass through a folder that we cannot open.
-            let _ = File::open(above).and_then(|above| above.sync_all());
+            let _ = File::open(parent).and_then(|parent| parent.sync_all());
         }
         Self::at(path)?.ok_or_else(|| Error::io("open", path, Errno::NOENT))
     }
@@ -88,6 +105,7 @@ impl Dir {
         &self.handle
     }
 
+    /// Describes a failure to `verb` the entry `name`. If that is a symlink, the error says so.
     pub fn error(&self, verb: &str, name: &str, cause: impl Into<std::io::Error>) -> Error {
         let path = self.path_of(name);
         if path.is_symlink() {
@@ -101,14 +119,15 @@ impl Dir {
     }
 
     fn open_raw(&self, name: &str, flags: OFlags) -> rustix::io::Result<File> {
-        // NONBLOCK, or a planted FIFO would hang the open.
+        // Without NONBLOCK, a planted FIFO would hang the open.
         let flags = flags | OFlags::NOFOLLOW | OFlags::CLOEXEC | OFlags::NONBLOCK;
         sys::openat(&self.handle, name, flags, Mode::RUSR | Mode::WUSR).map(File::from)
     }
 
+    /// Opens a folder in this one, if it exists.
     pub fn dir(&self, name: &str) -> Result<Option<Self>> {
-        let handle = unless_missing(self.open_raw(name, OFlags::RDONLY | OFlags::DIRECTORY));
-        let handle = handle.map_err(|cause| self.error("open", name, cause))?;
+        let handle = unless_missing(self.open_raw(name, OFlags::RDONLY | OFlags::DIRECTORY))
+            .map_err(|cause| self.error("open", name, cause))?;
         Ok(handle.map(|handle| Self {
             handle,
             path: self.path_of(name),
@@ -134,53 +153,51 @@ impl Dir {
             .ok_or_else(|| self.error("open", name, Errno::NOENT))
     }
 
-    /// Refuses anything but a regular file. Returns the file with its size.
-    fn regular(&self, name: &str, file: File) -> Result<(File, u64)> {
-        match file.metadata() {
-            Ok(metadata) if metadata.is_file() => Ok((file, metadata.len())),
-            Ok(_) => Err(Error::refused(format!(
-                "{} is not a file",
-                self.path_of(name).display()
-            ))),
-            Err(cause) => Err(self.error("inspect", name, cause)),
+    /// Returns the size of an open file, and refuses anything but a regular one.
+    fn regular_file_size(&self, name: &str, file: &File) -> Result<u64> {
+        let metadata = file
+            .metadata()
+            .map_err(|cause| self.error("inspect", name, cause))?;
+        if !metadata.is_file() {
+            let path = self.path_of(name);
+            return Err(Error::refused(format!("{} is not a file", path.display())));
         }
+        Ok(metadata.len())
     }
 
-    pub fn open(&self, name: &str, access: OpenMode) -> Result<Option<File>> {
-        Ok(self.open_with_size(name, access)?.map(|(file, _)| file))
+    /// Opens a regular file, if it exists.
+    pub fn open(&self, name: &str, mode: OpenMode) -> Result<Option<File>> {
+        Ok(self.open_with_size(name, mode)?.map(|(file, _)| file))
     }
 
-    fn open_with_size(&self, name: &str, access: OpenMode) -> Result<Option<(File, u64)>> {
-        let verb = if matches!(access, OpenMode::Read) {
-            "read"
-        } else {
-            "write"
+    fn open_with_size(&self, name: &str, mode: OpenMode) -> Result<Option<(File, u64)>> {
+        let file = match self.open_raw(name, mode.flags()) {
+            Ok(file) => file,
+            Err(Errno::NOENT) => return Ok(None),
+            Err(cause) => return Err(self.error(mode.verb(), name, cause)),
         };
-        let file = unless_missing(self.open_raw(name, access.flags()));
-        let file = file.map_err(|cause| self.error(verb, name, cause))?;
-        file.map(|file| self.regular(name, file)).transpose()
+        let size = self.regular_file_size(name, &file)?;
+        Ok(Some((file, size)))
     }
 
-    pub fn open_or_create(&self, name: &str, access: OpenMode) -> Result<File> {
-        let create = || self.open_raw(name, access.flags() | OFlags::CREATE);
-        // On macOS, those who lose a race to create a file are told that it does not exist.
-        let mut tries = std::iter::repeat_with(create).take(CREATE_TRIES);
-        let file = tries
-            .find(|it| !matches!(it, Err(Errno::NOENT)))
-            .unwrap_or(Err(Errno::NOENT));
-        Ok(self
-            .regular(
-                name,
-                file.map_err(|cause| self.error("write", name, cause))?,
-            )?
-            .0)
+    pub fn open_or_create(&self, name: &str, mode: OpenMode) -> Result<File> {
+        let mut tries = 1;
+        let file = loop {
+            match self.open_raw(name, mode.flags() | OFlags::CREATE) {
+                Ok(file) => break file,
+                // On macOS, those who lose a race to create a file are told that it does not exist.
+                Err(Errno::NOENT) if tries < CREATE_TRIES => tries += 1,
+                Err(cause) => return Err(self.error("write", name, cause)),
+            }
+        };
+        self.regular_file_size(name, &file)?;
+        Ok(file)
     }
 
     /// Opens a log for appending. One that has grown large is first moved to `NAME.old`.
     pub fn open_log(&self, name: &str) -> Result<File> {
-        if self
-            .stat(name)?
-            .is_some_and(|stat| stat.st_size.unsigned_abs() > MAX_LOG_BYTES)
+        if let Some(stat) = self.stat(name)?
+            && stat.st_size.unsigned_abs() > MAX_LOG_BYTES
         {
             self.rename(name, &format!("{name}.old"))?;
         }
@@ -204,10 +221,11 @@ impl Dir {
         Ok(Some(bytes))
     }
 
+    /// Starts a file under a temporary name in this folder.
     pub fn draft(&self) -> Result<PendingFile<'_>> {
         let name = format!("{DRAFT_PREFIX}{}", ids::hex(1)?);
-        let file = self.open_raw(&name, OFlags::RDWR | OFlags::CREATE | OFlags::EXCL);
-        let file = file.map_err(|cause| Error::io("write in", &self.path, cause))?;
+        let file = self.open_raw(&name, OFlags::RDWR | OFlags::CREATE | OFlags::EXCL)
+            .map_err(|cause| Error::io("write in", &self.path, cause))?;
         Ok(PendingFile {
             dir: self,
             name,
@@ -224,19 +242,18 @@ impl Dir {
     }
 
     pub fn has_drafts(&self) -> Result<bool> {
-        Ok(self
-            .names()?
-            .iter()
-            .any(|name| name.starts_with(DRAFT_PREFIX)))
+        let names = self.names()?;
+        Ok(names.iter().any(|name| name.starts_with(DRAFT_PREFIX)))
     }
 
     /// Removes the temporary files of killed writers. All writers must be locked out of the folder.
     pub fn remove_drafts(&self) -> Result<()> {
-        let names = self.names()?;
-        names
-            .iter()
-            .filter(|name| name.starts_with(DRAFT_PREFIX))
-            .try_for_each(|n| self.remove(n))
+        for name in self.names()? {
+            if name.starts_with(DRAFT_PREFIX) {
+                self.remove(&name)?;
+            }
+        }
+        Ok(())
     }
 
     /// Lists the folder's entries, sorted. Skips names that are not UTF-8, since we create none.
@@ -245,12 +262,11 @@ impl Dir {
         let mut names = Vec::new();
         for entry in sys::Dir::read_from(&self.handle).map_err(failed)? {
             let entry = entry.map_err(failed)?;
-            let name = entry
-                .file_name()
-                .to_str()
-                .ok()
-                .filter(|name| !matches!(*name, "." | ".."));
-            names.extend(name.map(str::to_owned));
+            if let Ok(name) = entry.file_name().to_str()
+                && !matches!(name, "." | "..")
+            {
+                names.push(name.to_owned());
+            }
         }
         names.sort_unstable();
         Ok(names)
@@ -258,11 +274,9 @@ impl Dir {
 
     /// Whether the folder has more than `count` entries. It is not listed any further.
     pub fn has_more_than(&self, count: usize) -> Result<bool> {
-        let entries = sys::Dir::read_from(&self.handle);
-        Ok(entries
-            .map_err(|cause| Error::io("list", &self.path, cause))?
-            .nth(count)
-            .is_some())
+        let mut entries = sys::Dir::read_from(&self.handle)
+            .map_err(|cause| Error::io("list", &self.path, cause))?;
+        Ok(entries.nth(count).is_some())
     }
 
     pub fn stat(&self, name: &str) -> Result<Option<Stat>> {
@@ -277,9 +291,10 @@ impl Dir {
     /// Whether `name` is still the file that was opened as `file`.
     pub fn still_names(&self, name: &str, file: &File) -> Result<bool> {
         let open = sys::fstat(file).map_err(|cause| self.error("inspect", name, cause))?;
-        Ok(self
-            .stat(name)?
-            .is_some_and(|at| (at.st_dev, at.st_ino) == (open.st_dev, open.st_ino)))
+        let Some(named) = self.stat(name)? else {
+            return Ok(false);
+        };
+        Ok(named.st_dev == open.st_dev && named.st_ino == open.st_ino)
     }
 
     pub fn rename(&self, from: &str, to: &str) -> Result<()> {
@@ -287,7 +302,7 @@ impl Dir {
             .map_err(|cause| self.error("write", to, cause))
     }
 
-    /// Gives a file a second name. False if that name is taken.
+    /// Gives a file a second name. Returns false if that name is taken.
     pub fn link(&self, name: &str, into: &Self, as_name: &str) -> Result<bool> {
         match sys::linkat(&self.handle, name, &into.handle, as_name, AtFlags::empty()) {
             Ok(()) => Ok(true),
@@ -305,16 +320,15 @@ impl Dir {
         if FileType::from_raw_mode(stat.st_mode).is_dir()
             && let Some(inner) = self.dir(name)?
         {
-            inner
-                .names()?
-                .iter()
-                .try_for_each(|name| inner.remove(name))?;
+            for entry in inner.names()? {
+                inner.remove(&entry)?;
+            }
             flags = AtFlags::REMOVEDIR;
         }
-        let removed = unless_missing(sys::unlinkat(&self.handle, name, flags));
-        removed
-            .map(drop)
-            .map_err(|cause| self.error("remove", name, cause))
+        match sys::unlinkat(&self.handle, name, flags) {
+            Ok(()) | Err(Errno::NOENT) => Ok(()),
+            Err(cause) => Err(self.error("remove", name, cause)),
+        }
     }
 
     /// Moves a damaged file out of the way, with its bytes intact. Returns its new name.

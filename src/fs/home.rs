@@ -44,7 +44,8 @@ impl Home {
         }
     }
 
-    /// For a caller with a person watching, who can be kept waiting while the index is built.
+    /// Sets a callback that shows progress. A command that has one waits for the index to be built,
+    /// since a person can see why it is slow.
     #[must_use]
     pub fn with_progress(self, progress: Option<Progress>) -> Self {
         Self { progress, ..self }
@@ -75,7 +76,7 @@ impl Home {
         (self.reporter)(problem);
     }
 
-    /// The value, or `None` after reporting why there is none.
+    /// Returns the value, or `None` after reporting why there is none.
     pub fn or_report<T>(&self, result: Result<T>) -> Option<T> {
         result.inspect_err(|problem| self.report(problem)).ok()
     }

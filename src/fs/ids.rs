@@ -9,30 +9,31 @@ fn no_entropy(cause: getrandom::Error) -> Error {
 }
 
 pub fn message_id() -> Result<MessageId> {
-    Ok(MessageId::new(
-        clock::local_time(),
-        getrandom::u32().map_err(no_entropy)?,
-    ))
+    let time = clock::local_time();
+    let random = getrandom::u32().map_err(no_entropy)?;
+    Ok(MessageId::new(time, random))
 }
 
-/// A message written now, with a new id unless one is given.
+/// Makes a message that is written now, with a new id unless one is given.
 pub fn message(id: Option<MessageId>, author: &Handle, body: &Body) -> Result<Message> {
-    Ok(Message::new(
-        id.map_or_else(message_id, Ok)?,
-        author,
-        clock::now(),
-        body,
-    ))
+    let id = match id {
+        Some(id) => id,
+        None => message_id()?,
+    };
+    Ok(Message::new(id, author, clock::now(), body))
 }
 
-/// `words` times 64 random bits, in hex.
+/// Returns `words` times 64 random bits, in hex.
 pub fn hex(words: usize) -> Result<String> {
-    (0..words)
-        .map(|_| Ok(format!("{:016x}", getrandom::u64().map_err(no_entropy)?)))
-        .collect()
+    let mut text = String::new();
+    for _ in 0..words {
+        let word = getrandom::u64().map_err(no_entropy)?;
+        text += &format!("{word:016x}");
+    }
+    Ok(text)
 }
 
-/// A random number that JSON and SQLite both hold exactly.
+/// Returns a random number of 53 bits, which JSON and SQLite both hold exactly.
 pub fn number() -> Result<u64> {
     Ok(getrandom::u64().map_err(no_entropy)? >> 11)
 }

@@ -23,22 +23,24 @@ pub trait Versioned: Serialize + DeserializeOwned {
 }
 
 #[derive(Serialize)]
-struct Envelope<'a, T> {
+struct WithVersion<'a, T> {
     version: u32,
     #[serde(flatten)]
     content: &'a T,
 }
 
 #[derive(Deserialize)]
-struct Version {
+struct VersionField {
     /// Desk 0.4's queue records have no version field.
     #[serde(default)]
     version: u32,
 }
 
 pub enum Loaded<T> {
-    Sound(T),
+    Valid(T),
+    /// A newer desk has written the file, with this version.
     Newer(u32),
+    /// The file cannot be parsed, for this reason.
     Damaged(String),
 }
 
@@ -47,76 +49,83 @@ pub fn parse<T: Versioned>(bytes: &[u8]) -> Loaded<T> {
         Ok(text) => text,
         Err(error) => return Loaded::Damaged(error.message),
     };
-    let parsed = serde_json::from_str(&text).and_then(|Version { version }| match version {
-        newer if newer > T::VERSION => Ok(Loaded::Newer(newer)),
-        _ => serde_json::from_str(&text).map(|content: T| Loaded::Sound(content.upgrade(version))),
-    });
-    parsed.unwrap_or_else(|cause| Loaded::Damaged(cause.to_string()))
+    let version = match serde_json::from_str(&text) {
+        Ok(VersionField { version }) => version,
+        Err(cause) => return Loaded::Damaged(cause.to_string()),
+    };
+    if version > T::VERSION {
+        return Loaded::Newer(version);
+    }
+    match serde_json::from_str::<T>(&text) {
+        Ok(content) => Loaded::Valid(content.upgrade(version)),
+        Err(cause) => Loaded::Damaged(cause.to_string()),
+    }
 }
 
 /// Reads a JSON file. Returns `None` if it is missing, or was damaged and has been set aside.
 pub fn read<T: Versioned>(home: &Home, dir: &Dir, name: &str) -> Result<Option<T>> {
-    match dir.read(name, MAX_BYTES)?.as_deref().map(parse) {
-        None => Ok(None),
-        Some(Loaded::Sound(content)) => Ok(Some(content)),
-        Some(Loaded::Newer(version)) => Err(newer(dir, name, version)),
-        Some(Loaded::Damaged(cause)) => {
+    let Some(bytes) = dir.read(name, MAX_BYTES)? else {
+        return Ok(None);
+    };
+    match parse(&bytes) {
+        Loaded::Valid(content) => Ok(Some(content)),
+        Loaded::Newer(version) => Err(newer(dir, name, version)),
+        Loaded::Damaged(cause) => {
             quarantine(home, dir, name, &cause);
             Ok(None)
         }
     }
 }
 
-/// Reads a file that holds the operator's orders. A damaged one is an error, and stays for mending.
+/// Reads a file that holds the operator's choices. A damaged one is an error, and stays in place so
+/// that the operator can repair it.
 pub fn read_strictly<T: Versioned>(dir: &Dir, name: &str) -> Result<Option<T>> {
-    match dir.read(name, MAX_BYTES)?.as_deref().map(parse) {
-        None => Ok(None),
-        Some(Loaded::Sound(content)) => Ok(Some(content)),
-        Some(Loaded::Newer(version)) => Err(newer(dir, name, version)),
-        Some(Loaded::Damaged(cause)) => {
-            Err(damaged(dir, name, &cause).hint("mend or remove that file"))
-        }
+    let Some(bytes) = dir.read(name, MAX_BYTES)? else {
+        return Ok(None);
+    };
+    match parse(&bytes) {
+        Loaded::Valid(content) => Ok(Some(content)),
+        Loaded::Newer(version) => Err(newer(dir, name, version)),
+        Loaded::Damaged(cause) => Err(damaged(dir, name, &cause).hint("mend or remove that file")),
     }
 }
 
 pub fn damaged(dir: &Dir, name: &str, cause: &str) -> Error {
-    Error::failed(format!(
-        "{} is damaged: {cause}",
-        dir.path_of(name).display()
-    ))
+    let path = dir.path_of(name);
+    Error::failed(format!("{} is damaged: {cause}", path.display()))
 }
 
 /// Reads a file that can be rebuilt, so an unusable one counts as missing.
 pub fn read_cache<T: Versioned>(dir: &Dir, name: &str) -> Option<T> {
-    match parse(&dir.read(name, MAX_BYTES).ok()??) {
-        Loaded::Sound(content) => Some(content),
+    let bytes = dir.read(name, MAX_BYTES).ok()??;
+    match parse(&bytes) {
+        Loaded::Valid(content) => Some(content),
         Loaded::Newer(_) | Loaded::Damaged(_) => None,
     }
 }
 
 pub fn newer(dir: &Dir, name: &str, version: u32) -> Error {
     let path = dir.path_of(name);
-    Error::refused(format!(
-        "{} has version {version}, from a newer desk",
-        path.display()
-    ))
-    .hint("upgrade desk")
+    let problem = format!("{} has version {version}, from a newer desk", path.display());
+    Error::refused(problem).hint("upgrade desk")
 }
 
+/// Sets a damaged file aside if it can, and reports it.
 pub fn quarantine(home: &Home, dir: &Dir, name: &str, cause: &str) {
-    let problem = damaged(dir, name, cause);
-    home.report(&match dir.set_aside(name) {
-        Ok(aside) => problem.hint(format!("it was set aside as {aside}")),
-        Err(_) => problem.hint("it is ignored until you mend or remove it"),
-    });
+    let hint = match dir.set_aside(name) {
+        Ok(aside) => format!("it was set aside as {aside}"),
+        Err(_) => "it is ignored until you mend or remove it".to_owned(),
+    };
+    home.report(&damaged(dir, name, cause).hint(hint));
 }
 
 pub fn encode<T: Versioned>(content: &T) -> Result<Vec<u8>> {
-    let mut bytes = serde_json::to_vec_pretty(&Envelope {
+    let versioned = WithVersion {
         version: T::VERSION,
         content,
-    })
-    .map_err(|cause| Error::refused(format!("cannot be stored as JSON: {cause}")))?;
+    };
+    let mut bytes = serde_json::to_vec_pretty(&versioned)
+        .map_err(|cause| Error::refused(format!("cannot be stored as JSON: {cause}")))?;
     bytes.push(b'\n');
     if bytes.len() as u64 > MAX_BYTES {
         return Err(Error::refused(

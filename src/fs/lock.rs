@@ -15,29 +15,45 @@ use crate::error::Kind;
 use crate::{Error, Result};
 
 /// How long to wait for a lock. No rewrite takes this long, so only a stopped holder times us out.
-const PATIENCE: Duration = Duration::from_secs(60);
+const MAX_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// Even after the deadline, a holder that is running gets this long.
+const MIN_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// We poll briefly first, because a post holds the lock for less time than a thread takes to start.
-const NAP: Duration = Duration::from_micros(100);
-const NAPS: u32 = 10;
+const POLL_INTERVAL: Duration = Duration::from_micros(100);
+const POLLS: u32 = 10;
 
-/// How long to wait out an [`Lock::is_held`] probe, which takes microseconds unless it is stopped.
-const LOOK_PATIENCE: Duration = Duration::from_secs(2);
-
-/// However late it is, a holder that is running gets this long.
-const LEAST_PATIENCE: Duration = Duration::from_secs(2);
+/// How long to wait out a [`Lock::is_held`] probe, which takes microseconds unless it is stopped.
+const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// A caller that has waited this long is told why.
 const LONG_WAIT: Duration = Duration::from_secs(5);
 
 thread_local!(static DEADLINE: Cell<Option<Instant>> = const { Cell::new(None) });
 
-/// Runs `work`, which waits for no lock for long after the deadline.
+/// Runs `work` with a deadline for the locks that it takes on this thread. Each wait for a lock ends
+/// at the deadline, but lasts at least two seconds.
 pub fn until<T>(deadline: Option<Instant>, work: impl FnOnce() -> T) -> T {
     let outer = DEADLINE.replace(deadline);
     let result = work();
     DEADLINE.set(outer);
     result
+}
+
+/// Returns how long this thread may wait for a lock.
+fn timeout() -> Duration {
+    let Some(deadline) = DEADLINE.get() else {
+        return MAX_TIMEOUT;
+    };
+    let left = deadline.saturating_duration_since(Instant::now());
+    left.clamp(MIN_TIMEOUT, MAX_TIMEOUT)
+}
+
+fn locked_too_long(dir: &Dir, name: &str, waited: Duration) -> Error {
+    let path = dir.path_of(name);
+    let problem = format!("{} has been locked for {} s", path.display(), waited.as_secs());
+    Error::new(Kind::TimedOut, problem).hint("resume or end the stopped desk process that holds it")
 }
 
 /// An exclusive file lock, which is held until it is dropped.
@@ -56,10 +72,11 @@ impl Lock {
         loop {
             if let Some(lock) = Self::try_once(dir, name)? {
                 return Ok(Some(lock));
-            } else if Self::is_held(dir, name)? || started.elapsed() > LOOK_PATIENCE {
+            }
+            if Self::is_held(dir, name)? || started.elapsed() > PROBE_TIMEOUT {
                 return Ok(None);
             }
-            thread::sleep(NAP);
+            thread::sleep(POLL_INTERVAL);
         }
     }
 
@@ -72,11 +89,12 @@ impl Lock {
         }
     }
 
+    /// Waits for the lock. Fails if the holder keeps it too long.
     pub fn take(dir: &Dir, name: &str) -> Result<Self> {
         Self::take_telling(dir, name, &|_| {})
     }
 
-    /// `tell` hears why this is taking long, if it is, while the wait goes on.
+    /// Like [`Self::take`]. If the wait gets long, `tell` is given the reason, and the wait goes on.
     pub fn take_telling(dir: &Dir, name: &str, tell: &dyn Fn(&Error)) -> Result<Self> {
         loop {
             let lock = match Self::try_once(dir, name)? {
@@ -90,46 +108,35 @@ impl Lock {
         }
     }
 
-    /// flock has no timeout, so another thread does the waiting.
     fn wait_for(dir: &Dir, name: &str, tell: &dyn Fn(&Error)) -> Result<Self> {
         let file = dir.open_or_create(name, OpenMode::Update)?;
-        for _ in 0..NAPS {
-            thread::sleep(NAP);
+        for _ in 0..POLLS {
+            thread::sleep(POLL_INTERVAL);
             if FileExt::try_lock_exclusive(&file).is_ok() {
                 return Ok(Self(file));
             }
         }
-        let (granted, grant) = mpsc::channel();
-        thread::Builder::new()
-            .spawn(move || {
-                granted
-                    .send(FileExt::lock_exclusive(&file).map(|()| Self(file)))
-                    .is_ok()
-            })
-            .map_err(|cause| dir.error("lock", name, cause))?;
-        let left = DEADLINE
-            .get()
-            .map(|at| at.saturating_duration_since(Instant::now()));
-        let patience = left.map_or(PATIENCE, |left| left.clamp(LEAST_PATIENCE, PATIENCE));
-        let overdue = |waited: Duration| {
-            let path = dir.path_of(name);
-            let seconds = waited.as_secs();
-            Error::new(
-                Kind::TimedOut,
-                format!("{} has been locked for {seconds} s", path.display()),
-            )
-            .hint("resume or end the stopped desk process that holds it")
+
+        // flock has no timeout, so another thread does the waiting. If we have given up by the time
+        // it gets the lock, the send fails and drops that.
+        let failed = |cause| dir.error("lock", name, cause);
+        let (sender, receiver) = mpsc::channel();
+        let wait = move || {
+            let lock = FileExt::lock_exclusive(&file).map(|()| Self(file));
+            let _ = sender.send(lock);
         };
-        let granted = grant
-            .recv_timeout(patience.min(LONG_WAIT))
-            .or_else(|cause| {
-                let rest = patience.checked_sub(LONG_WAIT).ok_or(cause)?;
-                tell(&overdue(LONG_WAIT));
-                grant.recv_timeout(rest)
-            });
-        granted
-            .map_err(|_| overdue(patience))?
-            .map_err(|cause| dir.error("lock", name, cause))
+        thread::Builder::new().spawn(wait).map_err(failed)?;
+
+        let timeout = timeout();
+        let mut received = receiver.recv_timeout(timeout.min(LONG_WAIT));
+        if received.is_err() && timeout >= LONG_WAIT {
+            tell(&locked_too_long(dir, name, LONG_WAIT));
+            received = receiver.recv_timeout(timeout - LONG_WAIT);
+        }
+        match received {
+            Ok(lock) => lock.map_err(failed),
+            Err(_) => Err(locked_too_long(dir, name, timeout)),
+        }
     }
 
     pub fn file(&self) -> &File {
@@ -143,6 +150,7 @@ impl Lock {
         };
         match FileExt::try_lock_shared(&file) {
             Ok(()) => {
+                // Dropping a `Lock` releases the probe for certain, which closing may not.
                 drop(Self(file));
                 Ok(false)
             }
@@ -166,7 +174,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_look_keeps_nobody_from_taking_the_lock() {
+    fn a_probe_keeps_nobody_from_taking_the_lock() {
         let folder = tempfile::tempdir().unwrap();
         let dir = Dir::ensure_at(folder.path()).unwrap();
         let is_done = AtomicBool::new(false);

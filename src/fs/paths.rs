@@ -2,7 +2,8 @@
 
 use std::path::{Component, Path, PathBuf};
 
-/// The real path, though its end may not exist yet. `None` if that cannot be told.
+/// Returns the real path, although its end may not exist yet. Returns `None` if that cannot be told,
+/// as when the missing part has a `..`.
 pub fn resolve(path: &Path) -> Option<PathBuf> {
     let existing = path
         .ancestors()

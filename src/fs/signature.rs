@@ -9,12 +9,12 @@ use xxhash_rust::xxh3::xxh3_64;
 /// The system stamps a write with a clock that may be this far behind.
 const TICK: SignedDuration = SignedDuration::from_millis(20);
 
-/// The same, on a file system that keeps whole seconds.
+/// Like [`TICK`], on a file system that keeps whole seconds.
 const COARSE_TICK: SignedDuration = SignedDuration::from_secs(2);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Signature {
-    /// A hash of the file's inode, size and times. It is never 0.
+    /// A hash of the file's inode, size and change time. It is always odd, and so never 0.
     pub hash: i64,
     pub size: u64,
     changed: Timestamp,

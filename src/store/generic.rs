@@ -1,35 +1,32 @@
 //! The default answers to [`Store`](super::Store)'s queries, from whole conversations.
 
-use std::ops::ControlFlow;
-
 use jiff::Timestamp;
 
-use super::Store;
 use super::channel::cursor::{Cursor, Pass};
 use super::channel::cursors::Standing;
 use super::log::bookmark::Bookmark;
 use super::log::excerpts::{Excerpt, Spot};
 use super::log::reading::{Filter, Since};
-use super::port::Storage;
+use super::port::{Storage, Visit, VisitUnread, VisitUntil};
 use crate::Result;
-use crate::protocol::{
-    Channel, ChannelName, Conversation, Entry, FileName, Handle, Member, Message, MessageId, Place,
-};
+use crate::protocol::{ChannelName, Conversation, Entry, FileName, Member, MessageId, Place};
 
+/// Loads a conversation's messages, each with its number of replies.
 pub fn entries(storage: &(impl Storage + ?Sized), at: &Conversation) -> Result<Vec<Entry>> {
-    let entry = |message: Message| {
-        let thread = Conversation::new(&at.channel, Some(message.id.clone()));
-        let replies = if at.file == FileName::Root {
-            storage.messages(&thread)?.len()
-        } else {
-            0
-        };
-        Ok(Entry::new(at.clone(), message, replies as u64))
-    };
-    storage.messages(at)?.into_iter().map(entry).collect()
+    let mut entries = Vec::new();
+    for message in storage.messages(at)? {
+        let mut replies = 0;
+        if at.file == FileName::Root {
+            let thread = Conversation::new(&at.channel, Some(message.id.clone()));
+            replies = storage.messages(&thread)?.len() as u64;
+        }
+        entries.push(Entry::new(at.clone(), message, replies));
+    }
+    Ok(entries)
 }
 
-fn bookmark(id: &MessageId) -> Bookmark {
+/// A store that has no files has no offsets, so only the id counts.
+fn bookmark_on(id: &MessageId) -> Bookmark {
     Bookmark::bare(0, id.clone())
 }
 
@@ -37,25 +34,29 @@ fn position(entries: &[Entry], id: &MessageId) -> Option<usize> {
     entries.iter().position(|entry| entry.message.id == *id)
 }
 
-/// How many of the entries a bookmark has passed. If its message is gone, the times decide.
-fn passed(entries: &[Entry], bookmark: Option<&Bookmark>) -> usize {
-    let Some(Bookmark { id, .. }) = bookmark else {
-        return 0;
-    };
-    let older = || {
-        entries
-            .iter()
-            .take_while(|entry| entry.message.id.stamp() < id.stamp())
-            .count()
-    };
-    position(entries, id).map_or_else(older, |at| at + 1)
+/// Counts the entries that a bookmark has passed. If its message is gone, the times decide.
+fn count_passed(entries: &[Entry], bookmark: &Bookmark) -> usize {
+    if let Some(index) = position(entries, &bookmark.id) {
+        return index + 1;
+    }
+    entries
+        .iter()
+        .take_while(|entry| entry.message.id.stamp() < bookmark.id.stamp())
+        .count()
+}
+
+/// Counts the entries of `file` that one of a cursor's bookmarks has passed.
+fn count_passed_by(entries: &[Entry], cursor: &Cursor, pass: Pass, file: &FileName) -> usize {
+    match cursor.bookmark(pass, file) {
+        Some(bookmark) => count_passed(entries, &bookmark),
+        None => 0,
+    }
 }
 
 pub fn cursor_after(at: &Conversation, id: &MessageId) -> Cursor {
-    Cursor {
-        files: [(at.file.clone(), bookmark(id))].into(),
-        ..Cursor::default()
-    }
+    let mut cursor = Cursor::default();
+    cursor.set(Pass::Read, &at.file, bookmark_on(id));
+    cursor
 }
 
 pub fn read(
@@ -63,58 +64,67 @@ pub fn read(
     at: &Conversation,
     filter: &Filter,
     cursor: &mut Cursor,
-    visit: &mut dyn FnMut(Entry) -> Result<()>,
+    visit: Visit<'_>,
 ) -> Result<()> {
     let mut entries = entries(storage, at)?;
-    cursor.files.extend(
-        entries
-            .last()
-            .map(|last| (at.file.clone(), bookmark(&last.message.id))),
-    );
+    if let Some(last) = entries.last() {
+        cursor.set(Pass::Read, &at.file, bookmark_on(&last.message.id));
+    }
+
     match &filter.since {
         Some(Since::Id(id)) => {
-            let at = position(&entries, id).ok_or_else(|| at.no_such_message(id))?;
-            entries.drain(..=at);
+            let index = position(&entries, id).ok_or_else(|| at.no_such_message(id))?;
+            entries.drain(..=index);
         }
-        Some(Since::Time(since)) => {
-            entries.retain(|entry| !entry.message.is_before(*since));
-        }
+        Some(Since::Time(since)) => entries.retain(|entry| !entry.message.is_before(*since)),
         None => {}
     }
-    let skipped = filter
-        .last
-        .map_or(0, |last| entries.len().saturating_sub(last as usize));
-    entries.into_iter().skip(skipped).try_for_each(visit)
+    if let Some(last) = filter.last {
+        let excess = entries.len().saturating_sub(last as usize);
+        entries.drain(..excess);
+    }
+
+    for entry in entries {
+        visit(entry)?;
+    }
+    Ok(())
 }
 
 pub fn newest_first(
     storage: &(impl Storage + ?Sized),
     channels: &[ChannelName],
-    admits: &dyn Fn(&Entry) -> bool,
-    visit: &mut dyn FnMut(Entry) -> Result<ControlFlow<()>>,
+    is_match: &dyn Fn(&Entry) -> bool,
+    visit: VisitUntil<'_>,
 ) -> Result<()> {
-    let mut all = Vec::new();
+    let mut matches = Vec::new();
     for channel in channels {
         for conversation in storage.conversations(channel)? {
-            // A message counts as no newer than the one after it, so that each file keeps its order.
-            let mut earliest = Some(Timestamp::MAX);
-            let start = all.len();
-            for entry in entries(storage, &conversation)?
-                .into_iter()
-                .filter(admits)
-                .rev()
-            {
-                earliest = earliest.min(entry.message.at);
-                all.push((earliest, entry));
-            }
-            all[start..].reverse();
+            let mut entries = entries(storage, &conversation)?;
+            entries.retain(is_match);
+            matches.extend(with_ordered_times(entries));
         }
     }
-    all.sort_by_key(|(at, _)| *at);
-    while let Some((_, entry)) = all.pop()
-        && visit(entry)?.is_continue()
-    {}
+
+    matches.sort_by_key(|(time, _)| *time);
+    for (_, entry) in matches.into_iter().rev() {
+        if visit(entry)?.is_break() {
+            break;
+        }
+    }
     Ok(())
+}
+
+/// Gives each entry a time to sort by. A message counts as no newer than the one after it, so that
+/// each file keeps its order.
+fn with_ordered_times(entries: Vec<Entry>) -> Vec<(Option<Timestamp>, Entry)> {
+    let mut timed = Vec::new();
+    let mut earliest = Some(Timestamp::MAX);
+    for entry in entries.into_iter().rev() {
+        earliest = earliest.min(entry.message.at);
+        timed.push((earliest, entry));
+    }
+    timed.reverse();
+    timed
 }
 
 pub fn excerpt(
@@ -125,19 +135,27 @@ pub fn excerpt(
 ) -> Result<Option<Excerpt>> {
     let entries = entries(storage, at)?;
     let middle = match spot {
-        Spot::Start => Some(0),
-        Spot::At(id) => position(&entries, id),
-        Spot::End => Some(entries.len()),
+        Spot::Start => 0,
+        Spot::At(id) => match position(&entries, id) {
+            Some(index) => index,
+            None => return Ok(None),
+        },
+        Spot::End => entries.len(),
     };
-    Ok(middle.map(|middle| {
-        let start = middle.saturating_sub(reach);
-        let end = middle + reach + 1;
-        Excerpt {
-            has_earlier: start > 0,
-            has_later: end < entries.len(),
-            entries: entries.into_iter().take(end).skip(start).collect(),
-        }
+
+    let start = middle.saturating_sub(reach);
+    let end = middle + reach + 1;
+    Ok(Some(Excerpt {
+        has_earlier: start > 0,
+        has_later: end < entries.len(),
+        entries: entries.into_iter().take(end).skip(start).collect(),
     }))
+}
+
+struct UnreadEntry {
+    sort_time: Option<Timestamp>,
+    entry: Entry,
+    was_waited: bool,
 }
 
 pub fn read_after(
@@ -146,39 +164,53 @@ pub fn read_after(
     only: Option<&FileName>,
     cursor: &mut Cursor,
     pass: Pass,
-    visit: &mut dyn FnMut(Entry, bool) -> Result<ControlFlow<()>>,
+    visit: VisitUnread<'_>,
 ) -> Result<()> {
-    let mut unread = Vec::new();
-    for at in storage.conversations(channel)? {
-        if only.is_some_and(|only| *only != at.file) {
-            continue;
-        }
-        let entries = entries(storage, &at)?;
-        let read = passed(&entries, cursor.mark(Pass::Read, &at.file).as_ref());
-        let waited = passed(&entries, cursor.mark(Pass::Wait, &at.file).as_ref());
-        let start = if pass == Pass::Wait {
-            read.max(waited)
-        } else {
-            read
-        };
-        let numbered = entries.into_iter().enumerate().skip(start);
-        // A message counts as no older than the one before it, so that each file keeps its order.
-        let mut latest = None;
-        for (number, entry) in numbered {
-            latest = latest.max(entry.message.at);
-            unread.push((latest, entry, number < waited));
+    let mut all_unread = Vec::new();
+    for conversation in storage.conversations(channel)? {
+        if only.is_none_or(|only| *only == conversation.file) {
+            all_unread.extend(unread_in(storage, &conversation, cursor, pass)?);
         }
     }
-    unread.sort_by_key(|(at, ..)| *at);
-    for (_, entry, was_waited) in unread {
-        let file = entry.conversation.file.clone();
-        let place = bookmark(&entry.message.id);
-        if visit(entry, was_waited)?.is_break() {
+
+    all_unread.sort_by_key(|unread| unread.sort_time);
+    for unread in all_unread {
+        let file = unread.entry.conversation.file.clone();
+        let bookmark = bookmark_on(&unread.entry.message.id);
+        if visit(unread.entry, unread.was_waited)?.is_break() {
             break;
         }
-        cursor.bookmarks(pass).insert(file, place);
+        cursor.set(pass, &file, bookmark);
     }
     Ok(())
+}
+
+fn unread_in(
+    storage: &(impl Storage + ?Sized),
+    at: &Conversation,
+    cursor: &Cursor,
+    pass: Pass,
+) -> Result<Vec<UnreadEntry>> {
+    let entries = entries(storage, at)?;
+    let read = count_passed_by(&entries, cursor, Pass::Read, &at.file);
+    let waited = count_passed_by(&entries, cursor, Pass::Wait, &at.file);
+    let start = match pass {
+        Pass::Read => read,
+        Pass::Wait => read.max(waited),
+    };
+
+    // A message counts as no older than the one before it, so that each file keeps its order.
+    let mut sort_time = None;
+    let mut unread = Vec::new();
+    for (index, entry) in entries.into_iter().enumerate().skip(start) {
+        sort_time = sort_time.max(entry.message.at);
+        unread.push(UnreadEntry {
+            sort_time,
+            entry,
+            was_waited: index < waited,
+        });
+    }
+    Ok(unread)
 }
 
 pub fn standing(
@@ -189,78 +221,65 @@ pub fn standing(
 ) -> Result<Standing> {
     let entries = entries(storage, at)?;
     let cursor = storage.cursor(&at.channel, member)?;
-    let read = passed(&entries, cursor.mark(Pass::Read, &at.file).as_ref());
-    let waited = passed(&entries, cursor.mark(Pass::Wait, &at.file).as_ref());
+    let read = count_passed_by(&entries, &cursor, Pass::Read, &at.file);
+    let waited = count_passed_by(&entries, &cursor, Pass::Wait, &at.file);
     Ok(match position(&entries, id) {
         None => Standing::Gone,
-        Some(number) if number < read.max(waited) => Standing::Read,
+        Some(index) if index < read.max(waited) => Standing::Read,
         Some(_) => Standing::Unread,
     })
 }
 
-pub fn calls(storage: &(impl Storage + ?Sized), channel: &Channel) -> Result<Vec<Entry>> {
+/// Lists every message, each conversation's newest first and the main conversation last.
+pub fn all_entries_reversed(
+    storage: &(impl Storage + ?Sized),
+    channel: &ChannelName,
+) -> Result<Vec<Entry>> {
     let mut all = Vec::new();
-    for conversation in storage.conversations(&channel.name)?.iter().rev() {
+    for conversation in storage.conversations(channel)?.iter().rev() {
         all.extend(entries(storage, conversation)?.into_iter().rev());
     }
     Ok(all)
 }
 
-pub fn news(
-    store: &(impl Store + ?Sized),
-    channel: &Channel,
-    counts: &dyn Fn(&Message, bool) -> bool,
-) -> Result<u64> {
-    let mut cursor = store.cursor(&channel.name, channel.require_member(&Handle::human())?)?;
-    let mut count = 0;
-    store.read_after(
-        &channel.name,
-        None,
-        &mut cursor,
-        &mut |entry, was_waited| {
-            count += u64::from(counts(&entry.message, was_waited));
-            Ok(ControlFlow::Continue(()))
-        },
-    )?;
-    Ok(count)
-}
-
-pub fn advanced(
+/// Gives `cursor` the bookmarks in which `to` differs from `from`, unless it is already farther.
+pub fn advance(
     storage: &(impl Storage + ?Sized),
     channel: &ChannelName,
-    mut cursor: Cursor,
+    cursor: &mut Cursor,
     from: &Cursor,
     to: &Cursor,
-) -> Result<Cursor> {
-    for (pass, file, new) in to.moves(from) {
+) -> Result<()> {
+    for (pass, file, new) in to.changes_since(from) {
         let entries = entries(storage, &Conversation::new(channel, file.clone()))?;
-        if passed(&entries, Some(new)) > passed(&entries, cursor.mark(pass, file).as_ref()) {
-            cursor.bookmarks(pass).insert(file.clone(), new.clone());
+        if count_passed(&entries, new) > count_passed_by(&entries, cursor, pass, file) {
+            cursor.set(pass, file, new.clone());
         }
     }
-    Ok(cursor)
+    Ok(())
 }
 
-pub fn rewound(
+/// Moves `cursor` back to just before each of these messages.
+pub fn rewind(
     storage: &(impl Storage + ?Sized),
     channel: &ChannelName,
-    mut cursor: Cursor,
+    cursor: &mut Cursor,
     firsts: &[Place],
-) -> Result<Cursor> {
+) -> Result<()> {
     for Place { file, id } in firsts {
         let entries = entries(storage, &Conversation::new(channel, file.clone()))?;
         let Some(first) = position(&entries, id) else {
             continue;
         };
-        let before = entries[..first]
-            .last()
-            .map(|it| (file.clone(), bookmark(&it.message.id)));
         for pass in [Pass::Read, Pass::Wait] {
-            if passed(&entries, cursor.mark(pass, file).as_ref()) > first {
-                cursor.bookmarks(pass).remove(file);
-                cursor.bookmarks(pass).extend(before.clone());
+            if count_passed_by(&entries, cursor, pass, file) <= first {
+                continue;
+            }
+            match entries[..first].last() {
+                Some(previous) => cursor.set(pass, file, bookmark_on(&previous.message.id)),
+                None => cursor.unset(pass, file),
             }
         }
     }
-    Ok(cursor)
+    Ok(())
 }

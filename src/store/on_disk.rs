@@ -16,8 +16,8 @@ use super::ledger::{Alert, Ledger};
 use super::log::excerpts::{Excerpt, Spot};
 use super::log::scanner::Scanner;
 use super::log::{deletions, messages, threads, zones};
-use super::port::{Files, OnChange, Storage, Transaction, Views, Watch};
-use super::queries::{Store, Visit, VisitUnread, VisitUntil};
+use super::port::{Files, IsNews, OnChange, Storage, Transaction, Views, Visit, VisitUnread, VisitUntil, Watch};
+use super::queries::Store;
 use super::{Attention, Bookmark, Clues, Cursor, Filter};
 use crate::Result;
 use crate::protocol::message::marks::View;
@@ -26,55 +26,74 @@ use crate::protocol::{
     MessageId, Place, Routing,
 };
 
+fn conversations_of(channel: &ChannelName, files: Vec<FileName>) -> Vec<Conversation> {
+    files
+        .into_iter()
+        .map(|file| Conversation::new(channel, file))
+        .collect()
+}
+
 impl Storage for Disk {
     fn channels(&self) -> Result<Vec<ChannelName>> {
-        let Some(channels) = self.home().dir("channels")? else {
+        let home = self.home();
+        let Some(dir) = home.dir("channels")? else {
             return Ok(Vec::new());
         };
-        let names = channels.names()?;
-        let candidates = names.iter().filter_map(|name| {
-            let channel = name.parse::<ChannelName>().ok()?;
-            (channel.as_str() == name && !channels.path_of(name).is_file()).then_some(channel)
-        });
-        let is_channel = |name: &ChannelName| {
-            self.home()
-                .or_report(Folder::find(self.home(), name))
-                .flatten()
-                .is_some()
-        };
-        Ok(candidates.filter(is_channel).collect())
+        let mut channels = Vec::new();
+        for name in dir.names()? {
+            let Ok(channel) = name.parse::<ChannelName>() else {
+                continue;
+            };
+            // Parsing normalises a name, and a channel's folder has the normal one.
+            if channel.as_str() != name || dir.path_of(&name).is_file() {
+                continue;
+            }
+            match Folder::find(home, &channel) {
+                Ok(Some(_)) => channels.push(channel),
+                Ok(None) => {}
+                Err(problem) => home.report(&problem),
+            }
+        }
+        Ok(channels)
     }
 
     fn conversations(&self, channel: &ChannelName) -> Result<Vec<Conversation>> {
         let files = self.open(channel)?.files()?;
-        Ok(files
-            .into_iter()
-            .map(|file| Conversation::new(channel, file))
-            .collect())
+        Ok(conversations_of(channel, files))
     }
 
     fn intake(
         &self,
-        Conversation { channel, file }: &Conversation,
+        conversation: &Conversation,
         accept: &mut dyn FnMut(&[Message]) -> Result<()>,
     ) -> Result<()> {
+        let Conversation { channel, file } = conversation;
         let folder = self.open_settled(channel)?;
-        let mut cut_off = Vec::new();
-        let mut accept = |batch: &[Message]| folder.sound_settings().and_then(|()| accept(batch));
-        let count = seen::drain(&folder, file, &mut |id| cut_off.push(id), &mut accept)?;
-        for id in cut_off {
-            let alert = Alert::unfinished(Conversation::new(channel, file.clone()), id);
-            self.home()
-                .or_report(Ledger::open(self.home()).and_then(|ledger| ledger.alert(&alert)));
+        let mut unfinished = Vec::new();
+        let mut accept = |batch: &[Message]| {
+            // Nobody may be woken under the defaults that stand in for damaged settings.
+            folder.require_valid_settings()?;
+            accept(batch)
+        };
+        let count = seen::drain(&folder, file, &mut |id| unfinished.push(id), &mut accept)?;
+
+        for id in unfinished {
+            let alert = Alert::unfinished(conversation.clone(), id);
+            let recorded = Ledger::open(self.home()).and_then(|ledger| ledger.alert(&alert));
+            self.home().or_report(recorded);
         }
         if rosters::are_kept(&folder, file)? {
-            rosters::forget_if_routed(&*self.lock(channel)?, file)?;
+            let locked = self.lock(channel)?;
+            rosters::forget_if_routed(&locked, file)?;
         }
-        match (count, file.parent()) {
-            // The reply may be an outside writer's, who keeps no thread line.
-            (1.., Some(parent)) => threads::mark_stale(&folder, parent),
-            _ => Ok(()),
+
+        // A reply may be from an outside writer, who keeps no thread line.
+        if count > 0
+            && let Some(parent) = file.parent()
+        {
+            threads::mark_stale(&folder, parent)?;
         }
+        Ok(())
     }
 
     fn channel(&self, name: &ChannelName) -> Result<Channel> {
@@ -91,15 +110,11 @@ impl Storage for Disk {
 
     fn messages(&self, at: &Conversation) -> Result<Vec<Message>> {
         let mut messages = Vec::new();
-        self.read(
-            at,
-            &Filter::default(),
-            &mut Cursor::default(),
-            &mut |entry| {
-                messages.push(entry.message);
-                Ok(())
-            },
-        )?;
+        let mut visit = |entry: Entry| {
+            messages.push(entry.message);
+            Ok(())
+        };
+        self.read(at, &Filter::default(), &mut Cursor::default(), &mut visit)?;
         Ok(messages)
     }
 
@@ -134,8 +149,7 @@ impl Store for Disk {
         id: &MessageId,
         after: Option<&MessageId>,
     ) -> Result<bool> {
-        let scanner = self.open(&at.channel)?.read(&at.file)?;
-        scanner.map_or(Ok(false), |mut scanner| scanner.has_after(id, after))
+        messages::has_after(&self.open(&at.channel)?, &at.file, id, after)
     }
 
     fn count(&self, channel: &ChannelName) -> Result<u64> {
@@ -146,30 +160,28 @@ impl Store for Disk {
         &self,
         channels: &[ChannelName],
         clues: Clues<'_>,
-        admits: &dyn Fn(&Entry) -> bool,
+        is_match: &dyn Fn(&Entry) -> bool,
         visit: VisitUntil<'_>,
     ) -> Result<()> {
-        let mut hits = self.hits(channels, clues, admits)?;
-        while let Some(entry) = hits.next()
-            && visit(entry)?.is_continue()
-        {}
+        for entry in self.search(channels, clues, is_match)? {
+            if visit(entry)?.is_break() {
+                break;
+            }
+        }
         Ok(())
     }
 
     fn may_have_reply(&self, channel: &ChannelName, id: &MessageId) -> Result<Vec<Conversation>> {
         let files = self.open(channel)?.files_with(id)?;
-        Ok(files
-            .into_iter()
-            .map(|file| Conversation::new(channel, file))
-            .collect())
+        Ok(conversations_of(channel, files))
     }
 
     fn attention(
         &self,
         channels: &[ChannelName],
-        counts: &dyn Fn(&Message, bool) -> bool,
+        is_news: IsNews<'_>,
     ) -> Vec<Result<Attention>> {
-        self.survey(channels, counts)
+        self.survey(channels, is_news)
     }
 
     fn position(&self, at: &Conversation, id: &MessageId) -> Result<Option<u64>> {
@@ -195,7 +207,11 @@ impl Store for Disk {
     fn was_deleted(&self, at: &Conversation, id: &MessageId) -> bool {
         match self.open(&at.channel) {
             Ok(folder) => deletions::has(&folder, &at.file, id) == Ok(true),
-            Err(_) => !Self::may_return(self, &at.channel, true),
+            Err(_) => {
+                // The message is gone for good if its channel was destroyed.
+                let was_seen = true;
+                !Self::may_return(self, &at.channel, was_seen)
+            }
         }
     }
 
@@ -204,7 +220,7 @@ impl Store for Disk {
     }
 
     fn require_rules(&self, channel: &ChannelName) -> Result<()> {
-        self.open(channel)?.sound_settings()
+        self.open(channel)?.require_valid_settings()
     }
 
     fn mark_read(
@@ -215,10 +231,9 @@ impl Store for Disk {
         to: &Cursor,
     ) -> Result<()> {
         if from == to {
-            Ok(())
-        } else {
-            cursors::advance(&self.open(channel)?, member, from, to)
+            return Ok(());
         }
+        cursors::advance(&self.open(channel)?, member, from, to)
     }
 
     fn mark_unread(&self, channel: &ChannelName, member: &Member, firsts: &[Place]) -> Result<()> {
@@ -250,13 +265,8 @@ impl Store for Disk {
         cursor: &mut Cursor,
         visit: VisitUntil<'_>,
     ) -> Result<()> {
-        unread::walk(
-            &self.open(channel)?,
-            None,
-            cursor,
-            Pass::Wait,
-            &mut |entry, _| visit(entry),
-        )
+        let mut visit = |entry, _was_waited| visit(entry);
+        unread::walk(&self.open(channel)?, None, cursor, Pass::Wait, &mut visit)
     }
 
     fn recent_unread(
@@ -279,10 +289,8 @@ impl Store for Disk {
         if let Some(mut scanner) = folder.read(&at.file)?
             && let Some(span) = scanner.find(id)?
         {
-            cursor.files.insert(
-                at.file.clone(),
-                Bookmark::lasting(&folder, &at.file, &mut scanner, span)?,
-            );
+            let bookmark = Bookmark::lasting(&folder, &at.file, &mut scanner, span)?;
+            cursor.set(Pass::Read, &at.file, bookmark);
         }
         Ok(cursor)
     }
@@ -291,7 +299,8 @@ impl Store for Disk {
         if is_briefed {
             briefed::mark_briefed(&self.open(channel)?, member)
         } else {
-            briefed::forget_briefing(&*self.lock(channel)?, &member.handle)
+            let locked = self.lock(channel)?;
+            briefed::forget_briefing(&locked, &member.handle)
         }
     }
 
@@ -303,36 +312,26 @@ impl Store for Disk {
         Some(self)
     }
 
-    fn locate(&self, Conversation { channel, file }: &Conversation) -> String {
-        let path = self
-            .home()
-            .channels_path()
-            .join(channel.as_str())
-            .join(file.to_string());
+    fn locate(&self, conversation: &Conversation) -> String {
+        let folder = self.home().channels_path().join(conversation.channel.as_str());
+        let path = folder.join(conversation.file.to_string());
         path.display().to_string()
     }
 
     fn message(&self, conversation: &Conversation, id: &MessageId) -> Result<Option<Entry>> {
-        self.look_twice(&conversation.channel, |folder| {
+        self.find_or_rescue(&conversation.channel, |folder| {
             messages::find(folder, &conversation.file, id, Scanner::find)
         })
     }
 
     fn message_at_hand(&self, at: &Conversation, id: &MessageId) -> Result<Option<Entry>> {
-        messages::find(
-            &self.open(&at.channel)?,
-            &at.file,
-            id,
-            Scanner::find_quickly,
-        )
+        let folder = self.open(&at.channel)?;
+        messages::find(&folder, &at.file, id, Scanner::find_quickly)
     }
 
     fn may_have_unseen(&self, channel: &ChannelName) -> Result<Vec<Conversation>> {
         let files = self.settled.sift(&self.open_settled(channel)?)?;
-        Ok(files
-            .into_iter()
-            .map(|file| Conversation::new(channel, file))
-            .collect())
+        Ok(conversations_of(channel, files))
     }
 
     fn has_unseen(&self, at: &Conversation) -> Result<bool> {
@@ -359,14 +358,14 @@ impl Store for Disk {
     }
 
     fn parent_author(&self, channel: &ChannelName, parent: &MessageId) -> Result<Option<Author>> {
-        self.look_twice(channel, |folder| threads::parent_author(folder, parent))
+        self.find_or_rescue(channel, |folder| threads::parent_author(folder, parent))
     }
 
     fn standing(&self, at: &Conversation, member: &Member, id: &MessageId) -> Result<Standing> {
-        let look = |folder: &Folder| cursors::standing(folder, &at.file, &member.handle, id);
-        Ok(self
-            .look_twice(&at.channel, look)?
-            .unwrap_or(Standing::Gone))
+        let standing = self.find_or_rescue(&at.channel, |folder| {
+            cursors::standing(folder, &at.file, &member.handle, id)
+        })?;
+        Ok(standing.unwrap_or(Standing::Gone))
     }
 
     fn has_unread(&self, at: &Conversation, member: &Member) -> Result<bool> {
@@ -374,8 +373,9 @@ impl Store for Disk {
         let Some(mut scanner) = folder.read(&at.file)? else {
             return Ok(false);
         };
-        let extents = cursors::load(&folder, member)?.extents(&folder, &at.file, &mut scanner)?;
-        Ok(extents.first(Pass::Read, &mut scanner)?.is_some())
+        let cursor = cursors::load(&folder, member)?;
+        let extents = cursor.extents(&folder, &at.file, &mut scanner)?;
+        Ok(extents.first_unread(Pass::Read, &mut scanner)?.is_some())
     }
 
     fn needs_briefing(&self, channel: &ChannelName, member: &Member) -> Result<bool> {
@@ -414,7 +414,7 @@ impl Views for Disk {
 
     fn replace(&self, name: &Line, view: Option<&View>) -> Result<()> {
         self.home()
-            .replace_mark(|old: &View| old.is_named(name), view)
-            .map(drop)
+            .replace_mark(|old: &View| old.is_named(name), view)?;
+        Ok(())
     }
 }

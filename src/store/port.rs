@@ -1,6 +1,7 @@
 //! The ports for what is stored: conversations, attachments and saved views.
 
 use std::io::Read;
+use std::ops::ControlFlow;
 
 use super::channel::attachments::Attachment;
 use super::channel::cursor::Cursor;
@@ -13,12 +14,25 @@ use crate::protocol::{
     Routing,
 };
 
+/// A callback that is given each entry.
+pub type Visit<'a> = &'a mut dyn FnMut(Entry) -> Result<()>;
+
+/// Like [`Visit`], but the callback can stop. The entry at which it breaks counts as not taken.
+pub type VisitUntil<'a> = &'a mut dyn FnMut(Entry) -> Result<ControlFlow<()>>;
+
+/// Like [`VisitUntil`]. The flag is set for a message that a `wait` has already passed.
+pub type VisitUnread<'a> = &'a mut dyn FnMut(Entry, bool) -> Result<ControlFlow<()>>;
+
+/// Decides whether an unread message is news to the operator, given whether a `wait` has passed it.
+/// Of the messages that no `wait` has passed, it must accept all that other members wrote.
+pub type IsNews<'a> = &'a dyn Fn(&Message, bool) -> bool;
+
 /// Whether an append may be a repeat.
 #[derive(Clone, Copy, Debug)]
 pub enum Attempt<'a> {
-    /// The id was minted just now.
+    /// The id is new, so the message cannot be there yet.
     First,
-    /// Append only if the id is not there. It cannot stand before `after`.
+    /// The message is appended only if its id is not there. The search for it may stop at `after`.
     Repeat { after: Option<&'a MessageId> },
 }
 
@@ -32,7 +46,7 @@ pub enum Change {
 }
 
 impl Change {
-    /// `None` if it may be anywhere.
+    /// Returns `None` if the change may be in any channel.
     pub fn channel(&self) -> Option<&ChannelName> {
         match self {
             Self::Everything => None,
@@ -60,13 +74,13 @@ pub trait Storage: Send + Sync {
 
     fn destroy(&self, name: &ChannelName) -> Result<()>;
 
-    /// The main conversation first, and then its threads.
+    /// Lists the main conversation first, and then its threads.
     fn conversations(&self, channel: &ChannelName) -> Result<Vec<Conversation>>;
 
-    /// Oldest first. A thread that nobody has started is empty.
+    /// Lists the messages, oldest first. A thread that nobody has started is empty.
     fn messages(&self, conversation: &Conversation) -> Result<Vec<Message>>;
 
-    /// How far a member has read. The default cursor means that nothing is read.
+    /// Returns how far a member has read. The default cursor means that nothing is read.
     fn cursor(&self, channel: &ChannelName, member: &Member) -> Result<Cursor>;
 
     /// Waits until nobody else is writing to the channel. Reading must go on working meanwhile.
@@ -142,7 +156,8 @@ impl From<Channel> for ChannelChange {
 
 /// Where attachments live.
 pub trait Files: Send + Sync {
-    /// Never overwrites. With `may_reuse`, a file with the same name and bytes serves again.
+    /// Stores a file, and never overwrites one. With `may_reuse`, an earlier file with the same name
+    /// and bytes serves again.
     fn attach(
         &self,
         channel: &ChannelName,
@@ -153,10 +168,10 @@ pub trait Files: Send + Sync {
 
     fn content(&self, channel: &ChannelName, name: &str) -> Result<Box<dyn Read + Send>>;
 
-    /// Takes back an attachment whose message was refused.
+    /// Removes an attachment whose message was refused.
     fn discard(&self, channel: &ChannelName, attachment: &Attachment) -> Result<()>;
 
-    /// Where an agent finds a channel's attachments, as prompts show it.
+    /// Returns where an agent finds a channel's attachments, as prompts show it.
     fn folder(&self, channel: &ChannelName) -> String;
 }
 

@@ -11,22 +11,14 @@ use super::generic;
 use super::index::Clues;
 use super::log::excerpts::{Excerpt, Spot};
 use super::log::reading::Filter;
-use super::port::{Attempt, ChannelChange, OnChange, Storage, Watch};
+use super::port::{Attempt, ChannelChange, IsNews, OnChange, Storage, Visit, VisitUnread, VisitUntil, Watch};
 use crate::Result;
 use crate::platform::clock;
-use crate::protocol::Routing;
 use crate::protocol::api::wire::Conditions;
 use crate::protocol::{
     Author, Channel, ChannelName, Conversation, Entry, FileName, Handle, Member, Message,
-    MessageId, Place,
+    MessageId, Place, Routing,
 };
-
-pub type Visit<'a> = &'a mut dyn FnMut(Entry) -> Result<()>;
-
-/// The flag is set for a message that a `wait` has already passed.
-pub type VisitUnread<'a> = &'a mut dyn FnMut(Entry, bool) -> Result<ControlFlow<()>>;
-
-pub type VisitUntil<'a> = &'a mut dyn FnMut(Entry) -> Result<ControlFlow<()>>;
 
 /// What one channel has for the operator.
 #[derive(Debug)]
@@ -35,9 +27,12 @@ pub struct Attention {
     /// At least the calls that are open, and the operator's messages that bear on any call here.
     /// Each conversation's are newest first, and the main conversation's come last.
     pub calls: Vec<Entry>,
+    /// How many unread messages are news to the operator.
     pub unread: u64,
 }
 
+/// The queries on a [`Storage`].
+///
 /// `impl Store for Mine {}` is enough. The defaults read whole conversations, so a large store
 /// overrides those that it can answer faster.
 pub trait Store: Storage {
@@ -53,9 +48,8 @@ pub trait Store: Storage {
     }
 
     fn message(&self, at: &Conversation, id: &MessageId) -> Result<Option<Entry>> {
-        Ok(generic::entries(self, at)?
-            .into_iter()
-            .find(|entry| entry.message.id == *id))
+        let entries = generic::entries(self, at)?;
+        Ok(entries.into_iter().find(|entry| entry.message.id == *id))
     }
 
     /// Like [`Self::message`], but may miss a message that takes long to find.
@@ -67,7 +61,7 @@ pub trait Store: Storage {
         Ok(self.messages(at)?.pop().map(|message| message.id))
     }
 
-    /// Whether the message `id` exists. It cannot stand before `after`.
+    /// Whether the message `id` exists. The search for it may stop at `after`.
     fn has_after(
         &self,
         at: &Conversation,
@@ -77,63 +71,54 @@ pub trait Store: Storage {
         Ok(self.message(at, id)?.is_some())
     }
 
-    /// Who wrote a thread's parent. `None` if there is no such parent.
+    /// Returns who wrote a thread's parent, or `None` if there is no such parent.
     fn parent_author(&self, channel: &ChannelName, parent: &MessageId) -> Result<Option<Author>> {
-        Ok(self
-            .message(&Conversation::root(channel), parent)?
-            .map(|entry| entry.message.author))
+        let entry = self.message(&Conversation::root(channel), parent)?;
+        Ok(entry.map(|entry| entry.message.author))
     }
 
-    /// How many messages the main conversation has.
+    /// Counts the messages in the main conversation.
     fn count(&self, channel: &ChannelName) -> Result<u64> {
         Ok(self.messages(&Conversation::root(channel))?.len() as u64)
     }
 
-    /// Visits the messages in these channels that pass `admits`, newest first.
+    /// Visits the messages in these channels that pass `is_match`, newest first.
     fn newest_first(
         &self,
         channels: &[ChannelName],
         _: Clues<'_>,
-        admits: &dyn Fn(&Entry) -> bool,
+        is_match: &dyn Fn(&Entry) -> bool,
         visit: VisitUntil<'_>,
     ) -> Result<()> {
-        generic::newest_first(self, channels, admits, visit)
+        generic::newest_first(self, channels, is_match, visit)
     }
 
-    /// At least the conversations that hold a reply with this id, in their usual order.
+    /// Lists at least the conversations that hold a reply with this id, in their usual order.
     fn may_have_reply(&self, channel: &ChannelName, _: &MessageId) -> Result<Vec<Conversation>> {
         self.conversations(channel)
     }
 
-    /// What the inbox needs to know of these channels. `counts` says whether an unread message is
-    /// news, given whether a wait has passed it. It must admit all others that members wrote.
-    fn attention(
-        &self,
-        channels: &[ChannelName],
-        counts: &dyn Fn(&Message, bool) -> bool,
-    ) -> Vec<Result<Attention>> {
-        let attention = |name| {
+    /// Finds what the inbox needs to know of each of these channels.
+    fn attention(&self, channels: &[ChannelName], is_news: IsNews<'_>) -> Vec<Result<Attention>> {
+        let attention_of = |name| {
             let channel = self.channel(name)?;
-            let calls = generic::calls(self, &channel)?;
             Ok(Attention {
                 routing: channel.routing,
-                calls,
-                unread: generic::news(self, &channel, counts)?,
+                calls: generic::all_entries_reversed(self, &channel.name)?,
+                unread: count_news(self, &channel, is_news)?,
             })
         };
-        channels.iter().map(attention).collect()
+        channels.iter().map(attention_of).collect()
     }
 
-    /// A number that rises with a message's place in its conversation.
+    /// Returns a number that rises with a message's place in its conversation.
     fn position(&self, at: &Conversation, id: &MessageId) -> Result<Option<u64>> {
-        Ok(self
-            .messages(at)?
-            .iter()
-            .position(|message| message.id == *id)
-            .map(|at| at as u64))
+        let messages = self.messages(at)?;
+        let index = messages.iter().position(|message| message.id == *id);
+        Ok(index.map(|index| index as u64))
     }
 
-    /// The first message by `author` in a conversation, or in what follows `after`.
+    /// Finds the first message by `author` in a conversation, or in what follows `after`.
     fn first_by(
         &self,
         at: &Conversation,
@@ -141,19 +126,18 @@ pub trait Store: Storage {
         author: &Handle,
     ) -> Result<Option<MessageId>> {
         let messages = self.messages(at)?;
-        let start = messages
-            .iter()
-            .position(|it| Some(&it.id) == after)
-            .map_or(0, |at| at + 1);
-        Ok(messages
-            .into_iter()
-            .skip(start)
-            .find(|it| it.author.is(author))
-            .map(|it| it.id))
+        let start = match messages.iter().position(|message| Some(&message.id) == after) {
+            Some(index) => index + 1,
+            None => 0,
+        };
+        let first = messages[start..].iter().find(|message| message.author.is(author));
+        Ok(first.map(|message| message.id.clone()))
     }
 
     fn joined_at(&self, _: &ChannelName, member: &Member) -> Option<Timestamp> {
-        Some(clock::instants(member.joined.as_str().parse().ok()?)?.0)
+        let local_time = member.joined.as_str().parse().ok()?;
+        let (earliest, _) = clock::instants(local_time)?;
+        Some(earliest)
     }
 
     /// Whether a message that is missing was deleted through desk. If not, it may come back.
@@ -171,7 +155,7 @@ pub trait Store: Storage {
         Ok(())
     }
 
-    /// Up to `reach` messages on either side. `None` if the message at `spot` is gone.
+    /// Reads up to `reach` messages on either side of `spot`. Returns `None` if that message is gone.
     fn excerpt(&self, at: &Conversation, spot: &Spot, reach: usize) -> Result<Option<Excerpt>> {
         generic::excerpt(self, at, spot, reach)
     }
@@ -195,9 +179,8 @@ pub trait Store: Storage {
         cursor: &mut Cursor,
         visit: VisitUntil<'_>,
     ) -> Result<()> {
-        generic::read_after(self, channel, None, cursor, Pass::Wait, &mut |entry, _| {
-            visit(entry)
-        })
+        let mut visit = |entry, _was_waited| visit(entry);
+        generic::read_after(self, channel, None, cursor, Pass::Wait, &mut visit)
     }
 
     /// Visits a member's unread messages. A store may leave out all but each conversation's last `depth`.
@@ -209,7 +192,8 @@ pub trait Store: Storage {
         visit: &mut dyn FnMut(&FileName, Message),
     ) -> Result<()> {
         let mut visit = |entry: Entry| visit(&entry.conversation.file, entry.message);
-        self.unread(channel, member, &mut visit).map(drop)
+        self.unread(channel, member, &mut visit)?;
+        Ok(())
     }
 
     /// Visits what a member has not read. Returns the arguments for [`Self::mark_read`].
@@ -237,7 +221,7 @@ pub trait Store: Storage {
         generic::standing(self, at, member, id)
     }
 
-    /// A cursor that is past everything in the channel.
+    /// Returns a cursor that is past everything in the channel.
     fn cursor_at_end(&self, channel: &ChannelName) -> Result<Cursor> {
         let mut cursor = Cursor::default();
         self.read_after(channel, None, &mut cursor, &mut |_, _| {
@@ -246,12 +230,12 @@ pub trait Store: Storage {
         Ok(cursor)
     }
 
-    /// A cursor that is just past one message.
+    /// Returns a cursor that is just past one message.
     fn cursor_after(&self, at: &Conversation, id: &MessageId) -> Result<Cursor> {
         Ok(generic::cursor_after(at, id))
     }
 
-    /// Stores the places in which `to` differs from `from`. A place only moves forward.
+    /// Stores the bookmarks in which `to` differs from `from`. A bookmark only moves forward.
     fn mark_read(
         &self,
         channel: &ChannelName,
@@ -263,7 +247,8 @@ pub trait Store: Storage {
             return Ok(());
         }
         let mut transaction = self.begin(channel)?;
-        let cursor = generic::advanced(self, channel, self.cursor(channel, member)?, from, to)?;
+        let mut cursor = self.cursor(channel, member)?;
+        generic::advance(self, channel, &mut cursor, from, to)?;
         transaction.save_cursor(member, &cursor)?;
         transaction.commit()
     }
@@ -271,7 +256,8 @@ pub trait Store: Storage {
     /// Makes each of these messages unread again, with all that follows it in its conversation.
     fn mark_unread(&self, channel: &ChannelName, member: &Member, firsts: &[Place]) -> Result<()> {
         let mut transaction = self.begin(channel)?;
-        let cursor = generic::rewound(self, channel, self.cursor(channel, member)?, firsts)?;
+        let mut cursor = self.cursor(channel, member)?;
+        generic::rewind(self, channel, &mut cursor, firsts)?;
         transaction.save_cursor(member, &cursor)?;
         transaction.commit()
     }
@@ -283,7 +269,7 @@ pub trait Store: Storage {
         transaction.commit()
     }
 
-    /// Where an agent can find the conversation, as prompts show it.
+    /// Returns where an agent can find the conversation, as prompts show it.
     fn locate(&self, conversation: &Conversation) -> String {
         conversation.to_string()
     }
@@ -293,7 +279,7 @@ pub trait Store: Storage {
         Box::new(())
     }
 
-    /// At least the conversations for which [`Storage::intake`] has something.
+    /// Lists at least the conversations for which [`Storage::intake`] has something.
     fn may_have_unseen(&self, channel: &ChannelName) -> Result<Vec<Conversation>> {
         self.conversations(channel)
     }
@@ -309,8 +295,8 @@ pub trait Store: Storage {
         false
     }
 
-    /// Returns earlier forms of the channel, oldest first, each with how many of `batch` were posted
-    /// by its end. The rest were posted under the present form.
+    /// Returns earlier versions of the channel, oldest first, each with how many of `batch` were
+    /// posted before it changed. The rest were posted under the present version.
     fn rosters(&self, _: &Conversation, _batch: &[&MessageId]) -> Result<Vec<(usize, Channel)>> {
         Ok(Vec::new())
     }
@@ -320,7 +306,7 @@ pub trait Store: Storage {
         Ok(false)
     }
 
-    /// By default, nobody is briefed.
+    /// Whether a member has yet to get its briefing. By default, nobody is briefed.
     fn needs_briefing(&self, _: &ChannelName, _: &Member) -> Result<bool> {
         Ok(false)
     }
@@ -334,11 +320,30 @@ pub trait Store: Storage {
         false
     }
 
-    /// The markdown files, if they are this store. Only they can be checked, be shared with a
+    /// Returns this store as a [`Disk`], if it is one. Only that can be checked, be shared with a
     /// fleet, or record who is waiting for an answer.
     fn disk(&self) -> Option<&Disk> {
         None
     }
+}
+
+/// Counts the operator's unread messages that are news, by reading them all.
+pub(super) fn count_news(
+    store: &(impl Store + ?Sized),
+    channel: &Channel,
+    is_news: IsNews<'_>,
+) -> Result<u64> {
+    let operator = channel.require_member(&Handle::human())?;
+    let mut cursor = store.cursor(&channel.name, operator)?;
+    let mut count = 0;
+    let mut visit = |entry: Entry, was_waited| {
+        if is_news(&entry.message, was_waited) {
+            count += 1;
+        }
+        Ok(ControlFlow::Continue(()))
+    };
+    store.read_after(&channel.name, None, &mut cursor, &mut visit)?;
+    Ok(count)
 }
 
 /// Applies `change` in a transaction. If it fails, nothing is written.
@@ -347,11 +352,13 @@ pub fn change_channel<T>(
     name: &ChannelName,
     change: impl Fn(&mut ChannelChange) -> Result<T>,
 ) -> Result<T> {
-    // A rehearsal comes first, because a transaction adopts a channel that Desk wrote.
-    change(&mut store.channel(name)?.into())?;
+    // A dry run comes first, because beginning a transaction adopts a channel that Desk wrote.
+    change(&mut ChannelChange::from(store.channel(name)?))?;
+
     let mut transaction = store.begin(name)?;
     let mut changed = ChannelChange::from(store.channel(name)?);
     let result = change(&mut changed)?;
     transaction.save(&changed)?;
-    transaction.commit().map(|()| result)
+    transaction.commit()?;
+    Ok(result)
 }
