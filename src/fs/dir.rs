@@ -224,7 +224,8 @@ impl Dir {
     /// Starts a file under a temporary name in this folder.
     pub fn draft(&self) -> Result<PendingFile<'_>> {
         let name = format!("{DRAFT_PREFIX}{}", ids::hex(1)?);
-        let file = self.open_raw(&name, OFlags::RDWR | OFlags::CREATE | OFlags::EXCL)
+        let file = self
+            .open_raw(&name, OFlags::RDWR | OFlags::CREATE | OFlags::EXCL)
             .map_err(|cause| Error::io("write in", &self.path, cause))?;
         Ok(PendingFile {
             dir: self,

@@ -66,7 +66,10 @@ pub fn sync(file: &File, metadata: &Metadata) -> io::Result<()> {
         if !state.is_syncing {
             break;
         }
-        state = shard.sync_ended.wait(state).unwrap_or_else(PoisonError::into_inner);
+        state = shard
+            .sync_ended
+            .wait(state)
+            .unwrap_or_else(PoisonError::into_inner);
     }
     state.is_syncing = true;
     drop(state);

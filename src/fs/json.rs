@@ -106,7 +106,10 @@ pub fn read_cache<T: Versioned>(dir: &Dir, name: &str) -> Option<T> {
 
 pub fn newer(dir: &Dir, name: &str, version: u32) -> Error {
     let path = dir.path_of(name);
-    let problem = format!("{} has version {version}, from a newer desk", path.display());
+    let problem = format!(
+        "{} has version {version}, from a newer desk",
+        path.display()
+    );
     Error::refused(problem).hint("upgrade desk")
 }
 

@@ -52,7 +52,11 @@ fn timeout() -> Duration {
 
 fn locked_too_long(dir: &Dir, name: &str, waited: Duration) -> Error {
     let path = dir.path_of(name);
-    let problem = format!("{} has been locked for {} s", path.display(), waited.as_secs());
+    let problem = format!(
+        "{} has been locked for {} s",
+        path.display(),
+        waited.as_secs()
+    );
     Error::new(Kind::TimedOut, problem).hint("resume or end the stopped desk process that holds it")
 }
 

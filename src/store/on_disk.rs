@@ -16,7 +16,9 @@ use super::ledger::{Alert, Ledger};
 use super::log::excerpts::{Excerpt, Spot};
 use super::log::scanner::Scanner;
 use super::log::{deletions, messages, threads, zones};
-use super::port::{Files, IsNews, OnChange, Storage, Transaction, Views, Visit, VisitUnread, VisitUntil, Watch};
+use super::port::{
+    Files, IsNews, OnChange, Storage, Transaction, Views, Visit, VisitUnread, VisitUntil, Watch,
+};
 use super::queries::Store;
 use super::{Attention, Bookmark, Clues, Cursor, Filter};
 use crate::Result;
@@ -176,11 +178,7 @@ impl Store for Disk {
         Ok(conversations_of(channel, files))
     }
 
-    fn attention(
-        &self,
-        channels: &[ChannelName],
-        is_news: IsNews<'_>,
-    ) -> Vec<Result<Attention>> {
+    fn attention(&self, channels: &[ChannelName], is_news: IsNews<'_>) -> Vec<Result<Attention>> {
         self.survey(channels, is_news)
     }
 
@@ -205,14 +203,12 @@ impl Store for Disk {
     }
 
     fn was_deleted(&self, at: &Conversation, id: &MessageId) -> bool {
-        match self.open(&at.channel) {
-            Ok(folder) => deletions::has(&folder, &at.file, id) == Ok(true),
-            Err(_) => {
-                // The message is gone for good if its channel was destroyed.
-                let was_seen = true;
-                !Self::may_return(self, &at.channel, was_seen)
-            }
-        }
+        let Ok(folder) = self.open(&at.channel) else {
+            // The message is gone for good if its channel was destroyed.
+            let was_seen = true;
+            return !Self::may_return(self, &at.channel, was_seen);
+        };
+        deletions::has(&folder, &at.file, id) == Ok(true)
     }
 
     fn may_return(&self, channel: &ChannelName, was_seen: bool) -> bool {
@@ -313,7 +309,10 @@ impl Store for Disk {
     }
 
     fn locate(&self, conversation: &Conversation) -> String {
-        let folder = self.home().channels_path().join(conversation.channel.as_str());
+        let folder = self
+            .home()
+            .channels_path()
+            .join(conversation.channel.as_str());
         let path = folder.join(conversation.file.to_string());
         path.display().to_string()
     }

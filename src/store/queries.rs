@@ -11,7 +11,9 @@ use super::generic;
 use super::index::Clues;
 use super::log::excerpts::{Excerpt, Spot};
 use super::log::reading::Filter;
-use super::port::{Attempt, ChannelChange, IsNews, OnChange, Storage, Visit, VisitUnread, VisitUntil, Watch};
+use super::port::{
+    Attempt, ChannelChange, IsNews, OnChange, Storage, Visit, VisitUnread, VisitUntil, Watch,
+};
 use crate::Result;
 use crate::platform::clock;
 use crate::protocol::api::wire::Conditions;
@@ -126,11 +128,16 @@ pub trait Store: Storage {
         author: &Handle,
     ) -> Result<Option<MessageId>> {
         let messages = self.messages(at)?;
-        let start = match messages.iter().position(|message| Some(&message.id) == after) {
+        let start = match messages
+            .iter()
+            .position(|message| Some(&message.id) == after)
+        {
             Some(index) => index + 1,
             None => 0,
         };
-        let first = messages[start..].iter().find(|message| message.author.is(author));
+        let first = messages[start..]
+            .iter()
+            .find(|message| message.author.is(author));
         Ok(first.map(|message| message.id.clone()))
     }
 

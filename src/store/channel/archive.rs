@@ -192,7 +192,9 @@ impl Archive {
         for (file, bookmarks) in changes {
             encoded.push((file.to_string(), bookmarks.encode()?));
         }
-        let new_lines = encoded.iter().map(|(name, json)| (name.as_str(), json.as_str()));
+        let new_lines = encoded
+            .iter()
+            .map(|(name, json)| (name.as_str(), json.as_str()));
         let old_lines = old.and_then(Self::lines).unwrap_or_default();
         let bytes = encode_table(parse_lines(old_lines).chain(new_lines));
 

@@ -163,7 +163,8 @@ impl Disk {
 
         let is_shared = self.is_shared(channel);
         if is_shared {
-            wanted = Attachment::shared_name(&wanted, draft.file()).map_err(|cause| draft.error(cause))?;
+            wanted = Attachment::shared_name(&wanted, draft.file())
+                .map_err(|cause| draft.error(cause))?;
         }
         let may_reuse = may_reuse || is_shared;
 
@@ -196,7 +197,9 @@ impl Disk {
         {
             return Ok(file);
         }
-        Err(Error::not_found(format!("#{channel} has no such attachment")))
+        Err(Error::not_found(format!(
+            "#{channel} has no such attachment"
+        )))
     }
 
     /// Removes an upload whose message was refused, unless an earlier message uses it too.

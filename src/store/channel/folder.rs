@@ -82,7 +82,9 @@ impl Folder {
     pub fn scanner(&self, file: &FileName, mode: OpenMode) -> Result<Option<Scanner>> {
         let name = file.to_string();
         let scanner = match file {
-            FileName::Root => retry_during_save(self.dir.path(), || self.open_scanner(&name, mode))?,
+            FileName::Root => {
+                retry_during_save(self.dir.path(), || self.open_scanner(&name, mode))?
+            }
             FileName::Thread(_) => self.open_scanner(&name, mode)?,
         };
 

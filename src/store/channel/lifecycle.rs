@@ -2,8 +2,8 @@
 
 use super::cursor::Cursor;
 use super::disk::Disk;
-use super::locks::{LOCKS, lock_name};
 use super::folder::{ChannelSettings, Folder};
+use super::locks::{LOCKS, lock_name};
 use super::{cursors, members};
 use crate::fs::dir::OpenMode;
 use crate::platform::clock;
@@ -72,7 +72,8 @@ impl Disk {
         self.open(name)?;
         if self.is_shared(name) {
             let problem = format!("#{name} is shared with other hosts, which would bring it back");
-            let hint = format!("first stop the server, and start it with: desk serve --unshare {name}");
+            let hint =
+                format!("first stop the server, and start it with: desk serve --unshare {name}");
             return Err(Error::refused(problem).hint(hint));
         }
 

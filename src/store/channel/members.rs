@@ -24,7 +24,7 @@ struct ManifestName {
 /// What was found in a manifest's file.
 enum ManifestState {
     Missing,
-    Valid(Manifest, Member),
+    Valid(Manifest, Box<Member>),
     Damaged(Error),
 }
 
@@ -52,7 +52,9 @@ fn list(dir: &Dir) -> Result<Vec<ManifestName>> {
 /// Finds the name of a member's manifest, which may differ from the handle in case.
 fn find_name(dir: &Dir, handle: &Handle) -> Result<Option<String>> {
     let files = list(dir)?;
-    let found = files.into_iter().find(|file| file.handle.as_ref() == Ok(handle));
+    let found = files
+        .into_iter()
+        .find(|file| file.handle.as_ref() == Ok(handle));
     Ok(found.map(|file| file.name))
 }
 
@@ -75,7 +77,7 @@ fn read(dir: &Dir, name: &str, handle: &Handle) -> Result<ManifestState> {
         Err(error) => return Err(error),
     };
     match parse(&bytes, handle) {
-        Ok((manifest, member)) => Ok(ManifestState::Valid(manifest, member)),
+        Ok((manifest, member)) => Ok(ManifestState::Valid(manifest, Box::new(member))),
         Err(cause) => Ok(ManifestState::Damaged(cause)),
     }
 }
@@ -108,7 +110,10 @@ pub(crate) fn load(folder: &Folder, settings: &ChannelSettings) -> Result<Vec<Me
     }
 
     members.sort_by_cached_key(|member| {
-        let rank = settings.order.iter().position(|handle| *handle == member.handle);
+        let rank = settings
+            .order
+            .iter()
+            .position(|handle| *handle == member.handle);
         (rank.unwrap_or(usize::MAX), member.joined.to_string())
     });
     Ok(members)
@@ -124,7 +129,7 @@ fn load_one(
 ) -> Result<Option<Member>> {
     let cause = match file.read(dir)? {
         ManifestState::Missing => return Ok(None),
-        ManifestState::Valid(_, member) => return Ok(Some(member)),
+        ManifestState::Valid(_, member) => return Ok(Some(*member)),
         ManifestState::Damaged(cause) => cause,
     };
 
@@ -203,7 +208,7 @@ pub(crate) fn save(folder: &Folder, member: &Member) -> Result<()> {
                 muted: false,
                 ..member.clone()
             };
-            if stored == unmuted {
+            if *stored == unmuted {
                 return Ok(());
             }
             manifest.update(member);

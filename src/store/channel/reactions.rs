@@ -90,7 +90,9 @@ impl<'a> Reactions<'a> {
 fn is_same(a: &Reaction, b: &Reaction) -> bool {
     a.address == b.address
         && a.kind == b.kind
-        && a.reactor().as_str().eq_ignore_ascii_case(b.reactor().as_str())
+        && a.reactor()
+            .as_str()
+            .eq_ignore_ascii_case(b.reactor().as_str())
 }
 
 impl Home {

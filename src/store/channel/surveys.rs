@@ -45,11 +45,17 @@ impl Disk {
         for folder in &folders {
             if let Some(candidates) = narrowed.remove(&folder.name) {
                 for (file, ranges) in candidates {
-                    files.push(SearchedFile::new(Conversation::new(&folder.name, file), ranges));
+                    files.push(SearchedFile::new(
+                        Conversation::new(&folder.name, file),
+                        ranges,
+                    ));
                 }
             } else {
                 for file in folder.files()? {
-                    files.push(SearchedFile::new(Conversation::new(&folder.name, file), None));
+                    files.push(SearchedFile::new(
+                        Conversation::new(&folder.name, file),
+                        None,
+                    ));
                 }
             }
         }
@@ -57,7 +63,11 @@ impl Disk {
     }
 
     /// Finds what each of these channels has for the operator.
-    pub(crate) fn survey(&self, channels: &[ChannelName], is_news: IsNews<'_>) -> Vec<Result<Attention>> {
+    pub(crate) fn survey(
+        &self,
+        channels: &[ChannelName],
+        is_news: IsNews<'_>,
+    ) -> Vec<Result<Attention>> {
         let folders: Vec<Result<Folder>> = channels.iter().map(|name| self.open(name)).collect();
         let opened = folders.iter().filter_map(|folder| folder.as_ref().ok());
         let mut index = CheckedIndex::open(opened, Need::Outline);

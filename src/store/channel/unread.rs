@@ -169,7 +169,11 @@ impl UnreadWalk<'_> {
                 time: entry.message.at,
                 file_index: file.index,
             };
-            if self.queue.peek().is_some_and(|Reverse(other)| *other < next) {
+            if self
+                .queue
+                .peek()
+                .is_some_and(|Reverse(other)| *other < next)
+            {
                 self.queue.push(Reverse(next));
                 break;
             }

@@ -175,7 +175,10 @@ impl ChannelWatcher {
         let Some(system) = &mut self.system else {
             return;
         };
-        if !path.symlink_metadata().is_ok_and(|metadata| metadata.is_dir()) {
+        if !path
+            .symlink_metadata()
+            .is_ok_and(|metadata| metadata.is_dir())
+        {
             return;
         }
 

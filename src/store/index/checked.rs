@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::{Duration, Instant};
 
 use super::barrier;
-use super::database::Index;
 use super::chunks::ChangeDetection;
+use super::database::Index;
 use crate::Result;
 use crate::fs::home::Home;
 use crate::protocol::{ChannelName, FileName};
@@ -146,7 +146,10 @@ impl Index {
 
 impl CheckedIndex {
     /// Returns `None` if all of these channels are quicker to scan, or the index cannot be used.
-    pub(crate) fn open<'a>(folders: impl IntoIterator<Item = &'a Folder>, need: Need) -> Option<Self> {
+    pub(crate) fn open<'a>(
+        folders: impl IntoIterator<Item = &'a Folder>,
+        need: Need,
+    ) -> Option<Self> {
         let mut covered = Vec::new();
         let mut has_crowded = false;
         for folder in folders {
@@ -203,7 +206,10 @@ impl CheckedIndex {
                     return Ok(());
                 }
                 done += batch.len();
-                for file in self.index.refresh_all(folder, batch, ChangeDetection::Signature)? {
+                for file in self
+                    .index
+                    .refresh_all(folder, batch, ChangeDetection::Signature)?
+                {
                     stale.remove(file);
                 }
             }

@@ -133,7 +133,11 @@ fn unchanged_prefix<'a>(scanner: &mut Scanner, chunks: &'a [ChunkRow]) -> Result
 }
 
 impl Index {
-    pub(super) fn file_row(&self, channel: &ChannelName, file: &FileName) -> Result<Option<FileRow>> {
+    pub(super) fn file_row(
+        &self,
+        channel: &ChannelName,
+        file: &FileName,
+    ) -> Result<Option<FileRow>> {
         let sql = "SELECT id, signature FROM files WHERE channel = ? AND name = ?";
         let row = self.row(sql, params![channel, file])?;
         Ok(row.map(|(id, signature)| FileRow { id, signature }))
@@ -183,7 +187,11 @@ impl Index {
 
     /// Indexes a file's chunks. Returns the signature of what was indexed, or `None` if the file's
     /// length has changed meanwhile.
-    fn index_content(&self, file: &IndexedFile<'_>, scanner: &mut Scanner) -> Result<Option<Signature>> {
+    fn index_content(
+        &self,
+        file: &IndexedFile<'_>,
+        scanner: &mut Scanner,
+    ) -> Result<Option<Signature>> {
         let opened_len = scanner.end();
         let signature = Signature::of_file(scanner.file());
         self.update_chunks(file, scanner)?;
@@ -228,7 +236,12 @@ impl Index {
         Ok(())
     }
 
-    fn add_chunk(&self, file: &IndexedFile<'_>, scanner: &mut Scanner, chunk: &ScannedChunk) -> Result<()> {
+    fn add_chunk(
+        &self,
+        file: &IndexedFile<'_>,
+        scanner: &mut Scanner,
+        chunk: &ScannedChunk,
+    ) -> Result<()> {
         let mut messages = Vec::new();
         for span in &chunk.blocks {
             let message = scanner.message(span)?;
@@ -251,12 +264,22 @@ impl Index {
     }
 
     /// Returns the new row's id. schema.sql explains the columns.
-    fn insert_chunk_row(&self, file_id: i64, chunk: &ScannedChunk, messages: &[ChunkMessage]) -> Result<i64> {
+    fn insert_chunk_row(
+        &self,
+        file_id: i64,
+        chunk: &ScannedChunk,
+        messages: &[ChunkMessage],
+    ) -> Result<i64> {
         let mut last = NO_BLOCK;
         let mut news: i64 = 0;
         let mut spoke = None;
         let mut latest = i64::MIN;
-        for ChunkMessage { message, offset, time } in messages {
+        for ChunkMessage {
+            message,
+            offset,
+            time,
+        } in messages
+        {
             last = place_hash(id_hash(&message.id), *offset);
             latest = latest.max(time.upper_bound());
             if message.author.is_news() {
@@ -270,7 +293,10 @@ impl Index {
         let Range { start, end } = chunk.range;
         let sql = "INSERT INTO chunks (file, start, end, hash, last, news, spoke, latest)
                    VALUES (?, ?, ?, ?, ?, ?, ?, ?)";
-        self.insert(sql, params![file_id, start, end, chunk.hash, last, news, spoke, latest])
+        self.insert(
+            sql,
+            params![file_id, start, end, chunk.hash, last, news, spoke, latest],
+        )
     }
 
     /// Sums up a file's chunks in its row, and stamps that with the next value of the clock.

@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 
 use super::barrier::{self, Barriers};
 use super::checked::{self, FILES_AT_ONCE};
-use super::database::Index;
 use super::chunks::ChangeDetection;
+use super::database::Index;
 use super::hint::IndexHint;
 use crate::fs::lock::Lock;
 use crate::platform::system::HAS_EXACT_FILE_EVENTS;
@@ -161,7 +161,10 @@ impl Indexer {
         match hint {
             IndexHint::ThreadChanged(Conversation { channel, file }) => {
                 if self.followed.contains(&channel) || self.is_in_backlog(&channel) {
-                    self.changed_threads.entry(channel).or_default().insert(file);
+                    self.changed_threads
+                        .entry(channel)
+                        .or_default()
+                        .insert(file);
                 }
             }
             IndexHint::FolderChanged(channel) => {
@@ -272,7 +275,8 @@ impl Indexer {
         if lists_all {
             index.keep_only(&channels)?;
             self.followed.retain(|channel| channels.contains(channel));
-            self.backlog.retain(|entry| channels.contains(&entry.channel));
+            self.backlog
+                .retain(|entry| channels.contains(&entry.channel));
         }
         // A reactions file that cannot be used is reported by whoever asks for it.
         let _ = index.refresh_reactions(self.disk.home(), LockState::Unlocked);
@@ -283,7 +287,8 @@ impl Indexer {
     fn list_channels(&mut self) -> Result<Vec<ChannelName>> {
         let channels = self.disk.channels()?;
         self.next_listing = Instant::now() + LISTING_INTERVAL;
-        self.root_signatures.retain(|channel, _| channels.contains(channel));
+        self.root_signatures
+            .retain(|channel, _| channels.contains(channel));
         Ok(channels)
     }
 
@@ -299,7 +304,9 @@ impl Indexer {
     /// Adds a channel, or only its root.md, to the backlog if it needs indexing.
     fn queue_channel(&mut self, folder: &Folder, depth: PollDepth) -> Result<()> {
         let channel = &folder.name;
-        let signature = folder.signature(&FileName::Root).map_or(0, |root| root.hash);
+        let signature = folder
+            .signature(&FileName::Root)
+            .map_or(0, |root| root.hash);
         let last_signature = self.root_signatures.insert(channel.clone(), signature);
         let is_quiet = last_signature.is_none_or(|last| last == signature);
         if self.is_in_backlog(channel) {

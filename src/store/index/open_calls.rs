@@ -161,7 +161,8 @@ impl Index {
         let sql = "SELECT handle, a.file, max(start + offset), message FROM files f
                    CROSS JOIN chunks c ON c.file = f.id CROSS JOIN calls a ON a.chunk = c.id
                    WHERE f.channel = ? AND name = 'root.md' AND start >= ? AND is_answer GROUP BY handle";
-        let rows: Vec<(String, FileName, u64, String)> = self.rows(sql, params![channel, chunk_start])?;
+        let rows: Vec<(String, FileName, u64, String)> =
+            self.rows(sql, params![channel, chunk_start])?;
 
         let mut answers = Vec::new();
         for (handle, file, offset, id) in rows {
@@ -188,7 +189,9 @@ impl CheckedIndex {
         if !self.has_current_reactions || !self.is_current(&folder.name) {
             return None;
         }
-        let found = self.index.snapshot(|| self.index.deciding_messages(&folder.name));
+        let found = self
+            .index
+            .snapshot(|| self.index.deciding_messages(&folder.name));
         let locations: Vec<MessageLocation> = found.ok()?.into_iter().collect();
 
         let mut entries = Vec::new();

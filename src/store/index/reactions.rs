@@ -9,8 +9,8 @@ use super::database::Index;
 use crate::Result;
 use crate::fs::home::Home;
 use crate::fs::signature::Signature;
-use crate::protocol::{ChannelName, Conversation};
 use crate::protocol::message::marks::{Address, Reaction};
+use crate::protocol::{ChannelName, Conversation};
 use crate::store::channel::marks::{self, LockState, MarkItem};
 
 /// The stored signature of a file that is not there. No real signature is even.
@@ -73,7 +73,10 @@ impl Index {
 
     fn save_indexed_prefix(&self, prefix: IndexedPrefix, signature: i64) -> Result<()> {
         let sql = "UPDATE reaction_file SET signature = ?, length = ?, hash = ?, count = ?";
-        self.run(sql, params![signature, prefix.length, prefix.hash, prefix.item_count])?;
+        self.run(
+            sql,
+            params![signature, prefix.length, prefix.hash, prefix.item_count],
+        )?;
         Ok(())
     }
 
@@ -113,7 +116,12 @@ impl Index {
     }
 
     /// Replaces all but the first `kept_count` reactions, and settles the calls that this affects.
-    fn replace_reactions_after(&self, home: &Home, kept_count: u64, items: &[Box<RawValue>]) -> Result<()> {
+    fn replace_reactions_after(
+        &self,
+        home: &Home,
+        kept_count: u64,
+        items: &[Box<RawValue>],
+    ) -> Result<()> {
         let sql = "DELETE FROM reactions WHERE number > ? RETURNING channel, message";
         let mut affected: Vec<(ChannelName, String)> = self.rows(sql, [kept_count])?;
         for (number, item) in (kept_count + 1..).zip(items) {
@@ -141,7 +149,10 @@ impl Index {
         let sql = "INSERT INTO reactions VALUES (coalesce(?, 1 + max(
                        (SELECT count FROM reaction_file), coalesce((SELECT max(number) FROM reactions), 0)
                    )), ?, ?, ?, ?, ?)";
-        self.run(sql, params![number, channel, file, id, reaction.settles(), item])?;
+        self.run(
+            sql,
+            params![number, channel, file, id, reaction.settles(), item],
+        )?;
         Ok(())
     }
 

@@ -8,8 +8,8 @@ use regex::bytes::Regex;
 use rusqlite::{Row, params};
 
 use super::checked::{CheckedIndex, Need, TimeBudget};
-use super::database::Index;
 use super::chunks::content_hash;
+use super::database::Index;
 use crate::Result;
 use crate::fs::home::Home;
 use crate::protocol::{ChannelName, FileName};
@@ -244,15 +244,23 @@ impl Index {
     }
 
     /// Visits each chunk that may fit the clues.
-    fn each_candidate(&self, clues: Clues<'_>, mut visit: impl FnMut(CandidateChunk)) -> Result<()> {
+    fn each_candidate(
+        &self,
+        clues: Clues<'_>,
+        mut visit: impl FnMut(CandidateChunk),
+    ) -> Result<()> {
         let since = clues.since.map_or(i64::MIN, Timestamp::as_second);
         let Some(query) = clues.text.and_then(trigram_query) else {
             return self.each(&select_candidates("chunks c", "1"), [since], visit);
         };
 
-        let matching = select_candidates("text CROSS JOIN chunks c ON c.id = text.rowid", "text MATCH ?");
+        let matching = select_candidates(
+            "text CROSS JOIN chunks c ON c.id = text.rowid",
+            "text MATCH ?",
+        );
         // A chunk whose text is not indexed may hold anything.
-        let unindexed = select_candidates("chunks c INDEXED BY chunks_without_text", "NOT has_text");
+        let unindexed =
+            select_candidates("chunks c INDEXED BY chunks_without_text", "NOT has_text");
         self.snapshot(|| {
             self.each(&matching, params![since, query], &mut visit)?;
             self.each(&unindexed, [since], &mut visit)

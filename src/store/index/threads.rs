@@ -71,7 +71,12 @@ impl Folder {
 
     /// Like [`Self::files_past`], but it may keep only the `limit` threads that have changed last,
     /// and as many more in which members have written.
-    pub fn newest_files_past(&self, cursor: &Cursor, pass: Pass, limit: usize) -> Result<Vec<FileName>> {
+    pub fn newest_files_past(
+        &self,
+        cursor: &Cursor,
+        pass: Pass,
+        limit: usize,
+    ) -> Result<Vec<FileName>> {
         if let Some(checked) = CheckedIndex::open([self], Need::Threads)
             && let Ok(threads) = checked.unread_threads(self, cursor, pass, limit)
         {
@@ -125,21 +130,28 @@ impl CheckedIndex {
             let sql = "DELETE FROM archives WHERE nonce = ? AND pass = ?";
             self.index.run(sql, params![archive.follows, pass as u8])?;
             let sql = "REPLACE INTO archives VALUES (?, ?, ?)";
-            self.index.run(sql, params![archive.nonce, pass as u8, changed])?;
+            self.index
+                .run(sql, params![archive.nonce, pass as u8, changed])?;
             Ok(())
         })
     }
 
     /// Lists the threads that the cursor may not have finished, in the order of their last changes.
     /// Those at the start that its archive has finished are left out, now and for later readers.
-    fn threads_to_compare(&self, folder: &Folder, cursor: &Cursor, pass: Pass) -> Result<Vec<ThreadRow>> {
+    fn threads_to_compare(
+        &self,
+        folder: &Folder,
+        cursor: &Cursor,
+        pass: Pass,
+    ) -> Result<Vec<ThreadRow>> {
         let old_watermark = match &cursor.archive {
             Some(archive) => self.watermark(archive, pass)?,
             None => 0,
         };
         let sql = "SELECT name, changed, last, news FROM files
                    WHERE channel = ? AND changed > ? AND name != 'root.md' ORDER BY changed";
-        let mut threads: Vec<ThreadRow> = self.index.rows(sql, params![folder.name, old_watermark])?;
+        let mut threads: Vec<ThreadRow> =
+            self.index.rows(sql, params![folder.name, old_watermark])?;
         let Some(archive) = &cursor.archive else {
             return Ok(threads);
         };
@@ -200,7 +212,12 @@ impl CheckedIndex {
 
     /// Counts the unread messages that are news to the operator. Returns `None` if the index cannot
     /// tell.
-    pub(crate) fn count_news(&self, folder: &Folder, cursor: &Cursor, is_news: IsNews<'_>) -> Option<u64> {
+    pub(crate) fn count_news(
+        &self,
+        folder: &Folder,
+        cursor: &Cursor,
+        is_news: IsNews<'_>,
+    ) -> Option<u64> {
         if !self.is_current(&folder.name) {
             return None;
         }
@@ -232,7 +249,8 @@ impl CheckedIndex {
     /// Sums the news of all threads but these.
     fn news_in_other_threads(&self, folder: &Folder, excluded: &[FileName]) -> Option<u64> {
         let names = serde_json::to_string(excluded).ok()?;
-        let sql = "SELECT coalesce(sum(news), 0) FROM files INDEXED BY files_by_change WHERE channel = ?
+        let sql =
+            "SELECT coalesce(sum(news), 0) FROM files INDEXED BY files_by_change WHERE channel = ?
                    AND name != 'root.md' AND name NOT IN (SELECT value FROM json_each(?))";
         let (news,) = self.index.row(sql, params![folder.name, names]).ok()??;
         Some(news)
@@ -255,7 +273,9 @@ impl CheckedIndex {
                    WHERE channel = ? AND name = ? AND signature = ? AND start >= ?";
         let signature = Signature::of_file(scanner.file()).map(|signature| signature.hash);
         let past_both = extents.resume_offset(Pass::Wait);
-        let row = self.index.row(sql, params![folder.name, file, signature, past_both])?;
+        let row = self
+            .index
+            .row(sql, params![folder.name, file, signature, past_both])?;
         let (indexed_from, mut count): (Option<u64>, u64) = row.unwrap_or_default();
 
         for span in extents.inserted(Pass::Read) {
