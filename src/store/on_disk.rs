@@ -46,7 +46,7 @@ impl Storage for Disk {
             let Ok(channel) = name.parse::<ChannelName>() else {
                 continue;
             };
-            // Parsing normalises a name, and a channel's folder has the normal one.
+            // Parsing drops a leading `#`, which a channel's folder never has.
             if channel.as_str() != name || dir.path_of(&name).is_file() {
                 continue;
             }

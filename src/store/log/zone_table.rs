@@ -34,7 +34,10 @@ fn file_name(written: &str) -> Option<String> {
     let is_plain = month
         .bytes()
         .all(|byte| byte.is_ascii_digit() || byte == b'-');
-    is_plain.then(|| format!("{FILE_PREFIX}{month}"))
+    if !is_plain {
+        return None;
+    }
+    Some(format!("{FILE_PREFIX}{month}"))
 }
 
 fn key(subject: &str, written: &str) -> u64 {
