@@ -276,6 +276,7 @@ impl World {
             13 => {
                 let session_id = self.names[at].clone();
                 self.pauses = vec![Pause {
+                    cause: Default::default(),
                     session_id,
                     paused_at: self.now.wall,
                     reason: None,
