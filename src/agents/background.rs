@@ -10,81 +10,97 @@ use super::request::LateResults;
 use crate::protocol::ChannelName;
 use crate::protocol::agent::turn::TurnResult;
 
-/// One task in the background.
 struct BackgroundTask {
     /// Where the result goes. `None` if the task was started for someone who asked directly.
     listener: Option<LateResults>,
-    since: Instant,
-    /// Keep a temporary server from stopping under the task, and show that its agent is at work.
+    started_at: Instant,
+    /// These keep a temporary server running until the task ends, and show the agent as working.
     _tokens: Option<[TaskTrackerToken; 2]>,
 }
 
-pub struct Background {
-    /// Tracks the tasks of this agent that a channel is waiting for.
-    own: TaskTracker,
+impl BackgroundTask {
+    fn channel(&self) -> Option<&ChannelName> {
+        self.listener.as_ref().map(|listener| &listener.channel)
+    }
+}
+
+/// One agent's background tasks. When one ends, the agent starts a turn of its own to report it.
+pub struct BackgroundTasks {
+    /// Counts the tasks of this agent that a channel is waiting for.
+    awaited: TaskTracker,
     /// The tasks, oldest first.
     tasks: VecDeque<BackgroundTask>,
     /// The last turn's listener, used for an agent that does not say when it starts a task.
     last_listener: Option<LateResults>,
 }
 
-impl Background {
-    pub fn new(own: TaskTracker) -> Self {
+impl BackgroundTasks {
+    pub fn new(awaited: TaskTracker) -> Self {
         Self {
-            own,
+            awaited,
             tasks: VecDeque::new(),
             last_listener: None,
         }
     }
 
-    /// Call at the end of a turn that was asked for, with the number of tasks that it started.
-    pub fn add(&mut self, listener: Option<&LateResults>, tasks: usize, awaited: &TaskTracker) {
+    /// Call this at the end of a requested turn, with the number of tasks that the turn started.
+    pub fn add(
+        &mut self,
+        listener: Option<&LateResults>,
+        count: usize,
+        host_awaited: &TaskTracker,
+    ) {
         self.last_listener = listener.cloned();
-        for _ in 0..tasks {
-            let _tokens = listener.map(|_| [awaited.token(), self.own.token()]);
+        for _ in 0..count {
             self.tasks.push_back(BackgroundTask {
                 listener: listener.cloned(),
-                since: Instant::now(),
-                _tokens,
+                started_at: Instant::now(),
+                _tokens: listener.map(|_| [host_awaited.token(), self.awaited.token()]),
             });
         }
     }
 
-    /// Whether a task that is younger than `patience` has yet to report.
-    pub fn is_awaited(&mut self, patience: Duration) -> bool {
-        self.tasks.retain(|task| task.since.elapsed() < patience);
+    /// Forgets the tasks that are older than `timeout`. Returns whether a channel waits for another.
+    pub fn is_awaited(&mut self, timeout: Duration) -> bool {
+        self.tasks
+            .retain(|task| task.started_at.elapsed() < timeout);
         self.tasks.iter().any(|task| task.listener.is_some())
     }
 
-    fn first_listener(&self) -> Option<&LateResults> {
-        self.tasks
-            .front()
-            .map_or(self.last_listener.as_ref(), |task| task.listener.as_ref())
+    fn likely_listener(&self) -> Option<&LateResults> {
+        match self.tasks.front() {
+            Some(oldest) => oldest.listener.as_ref(),
+            None => self.last_listener.as_ref(),
+        }
     }
 
     /// The channel that a turn of the agent's own is most likely for.
-    pub fn channel(&self) -> Option<ChannelName> {
-        self.first_listener()
-            .map(|listener| listener.channel.clone())
+    pub fn likely_channel(&self) -> Option<ChannelName> {
+        let listener = self.likely_listener()?;
+        Some(listener.channel.clone())
     }
 
-    /// Passes on a turn that the agent started itself.
-    pub fn report(&mut self, result: TurnResult) {
-        let listeners = || self.tasks.iter().map(|task| task.listener.as_ref());
-        let first = self.first_listener();
-        // We cannot tell which task has ended, and one channel must not get another's result.
-        let is_certain =
-            listeners().all(|other| other.map(|it| &it.channel) == first.map(|it| &it.channel));
-        for listener in first.iter().filter(|_| is_certain) {
-            (listener.post)(Some(&result));
-        }
-        for listener in listeners().flatten().filter(|_| !is_certain) {
-            (listener.post)(None);
+    /// Passes on the result of a turn that the agent started itself.
+    pub fn report(&mut self, result: &TurnResult) {
+        // Nothing tells which task has ended, and one channel must not get another's result.
+        if self.are_for_one_channel() {
+            if let Some(listener) = self.likely_listener() {
+                (listener.post)(Some(result));
+            }
+        } else {
+            for listener in self.tasks.iter().filter_map(|task| task.listener.as_ref()) {
+                (listener.post)(None);
+            }
         }
         self.tasks.pop_front();
     }
 
-    /// The tasks end with the agent's process.
+    fn are_for_one_channel(&self) -> bool {
+        let first = self.tasks.front().and_then(BackgroundTask::channel);
+        self.tasks.iter().all(|task| task.channel() == first)
+    }
+
+    /// Call this when the session is given up, since its tasks end with it.
     pub fn clear(&mut self) {
         self.tasks.clear();
     }

@@ -36,8 +36,8 @@ pub fn phase(update: &Value) -> Option<AgentPhase<'_>> {
     })
 }
 
-/// CodeBuddy streams a call's arguments, and marks when they are whole.
-pub fn has_whole_arguments(update: &Value) -> bool {
+/// CodeBuddy streams a call's arguments, and marks when they are complete.
+pub fn marks_arguments_complete(update: &Value) -> bool {
     *meta(update, "toolArgumentsComplete") == true
 }
 
@@ -47,12 +47,14 @@ pub fn starts_own_turn(update: &Value) -> bool {
     signs.iter().any(|sign| !sign.is_null() && **sign != false)
 }
 
-/// How CodeBuddy, Claude and Codex end a turn that no prompt is waiting for.
+/// CodeBuddy, Claude and Codex each signal the end of a turn that no prompt is waiting for.
 pub fn ends_own_turn(update: &Value) -> bool {
-    update["sessionUpdate"] == "session_end"
-        || (update["sessionUpdate"] == "usage_update"
-            && !update["_meta"]["_claude/origin"].is_null())
-        || update["_meta"]["codex"]["threadStatus"]["type"] == "idle"
+    let kind = &update["sessionUpdate"];
+    let meta = &update["_meta"];
+    let by_codebuddy = kind == "session_end";
+    let by_claude = kind == "usage_update" && !meta["_claude/origin"].is_null();
+    let by_codex = meta["codex"]["threadStatus"]["type"] == "idle";
+    by_codebuddy || by_claude || by_codex
 }
 
 /// Gemini sends no arguments. A call's id starts with its tool, and a shell's title is its command.
@@ -101,25 +103,27 @@ pub fn notice(update: &Value) -> Option<String> {
     if update["_meta"]["claudeCode"]["kind"] == "informational" {
         return update["content"]["text"].as_str().map(str::to_owned);
     }
-    let parts = [&update["title"], &update["description"]].map(Value::as_str);
-    (update["sessionUpdate"] == "notice")
-        .then(|| Vec::from_iter(parts.into_iter().flatten()).join(": "))
+    if update["sessionUpdate"] != "notice" {
+        return None;
+    }
+    let fields = [&update["title"], &update["description"]];
+    let parts: Vec<&str> = fields.into_iter().filter_map(Value::as_str).collect();
+    Some(parts.join(": "))
 }
 
 /// Whether a notice says that one of the user's hooks refused the prompt.
-pub fn tells_of_block(notice: &str) -> bool {
-    [
+pub fn is_hook_refusal_notice(notice: &str) -> bool {
+    const PHRASES: [&str; 4] = [
         "blocked by hook",
         "stopped by hook",
         "hook blocked",
         "hook stopped",
-    ]
-    .iter()
-    .any(|words| notice.contains(words))
+    ];
+    PHRASES.iter().any(|phrase| notice.contains(phrase))
 }
 
 /// Whether an answer is Qwen's report that a hook refused the prompt.
-pub fn is_block(answer: &str) -> bool {
+pub fn is_hook_refusal_answer(answer: &str) -> bool {
     answer.starts_with("✗ **UserPromptSubmit blocked**")
 }
 

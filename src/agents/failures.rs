@@ -25,49 +25,51 @@ pub struct AgentError {
     pub message: String,
 }
 
-/// The error patterns, where a class of `None` means signed out. The first match wins, since a
-/// spent quota is often a 429 too.
-static PATTERNS: LazyLock<Vec<(Option<FailureClass>, Regex)>> = LazyLock::new(|| {
-    let status = |codes: &str| format!(r"(?:^|status:? |http |error: |code\W{{1,3}})(?:{codes})\b");
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum AgentErrorKind {
+    SignedOut,
+    Failure(FailureClass),
+}
+
+/// The first pattern that matches an error gives its kind. The order matters, since a spent quota
+/// is often a 429 too.
+static PATTERNS: LazyLock<Vec<(AgentErrorKind, Regex)>> = LazyLock::new(|| {
+    use AgentErrorKind::{Failure, SignedOut};
+    use FailureClass::{Other, Quota, RateLimit, Unavailable};
+
     let patterns = [
+        (Failure(RateLimit), "quota.{0,80}per.?minute".to_owned()),
         (
-            Some(FailureClass::RateLimit),
-            "quota.{0,80}per.?minute".to_owned(),
-        ),
-        (
-            Some(FailureClass::Quota),
-            format!(
-                "{}|quota|billing|credit balance|usage.limit|account_on_hold",
-                status("402")
+            Failure(Quota),
+            status_or(
+                "402",
+                "quota|billing|credit balance|usage.limit|account_on_hold",
             ),
         ),
         (
-            Some(FailureClass::RateLimit),
-            format!(
-                "{}|rate.?limit|too many requests|resource.exhausted",
-                status("429")
-            ),
+            Failure(RateLimit),
+            status_or("429", "rate.?limit|too many requests|resource.exhausted"),
         ),
+        (SignedOut, status_or("401", SIGNED_OUT_WORDS)),
+        // Gemini gives these the code 500, so they must match before the next pattern does.
+        (Failure(Other), status_or("40[04]", "not.found")),
         (
-            None,
-            format!(
-                "{}|unauthori[sz]ed|authentication.(?:failed|error)|api.key not valid|(?:invalid|incorrect).api.key",
-                status("401")
-            ),
-        ),
-        // Gemini gives these the code 500.
-        (
-            Some(FailureClass::Other),
-            format!("{}|not.found", status("40[04]")),
-        ),
-        (
-            Some(FailureClass::Unavailable),
-            format!(r"{}|server_error|overloaded", status(r"5\d\d")),
+            Failure(Unavailable),
+            status_or(r"5\d\d", "server_error|overloaded"),
         ),
     ];
-    let compile = |(class, pattern)| Some((class, Regex::new(&format!("(?i){pattern}")).ok()?));
-    patterns.into_iter().filter_map(compile).collect()
+    patterns
+        .into_iter()
+        .filter_map(|(kind, pattern)| Some((kind, Regex::new(&format!("(?i){pattern}")).ok()?)))
+        .collect()
 });
+
+const SIGNED_OUT_WORDS: &str = "unauthori[sz]ed|authentication.(?:failed|error)|api.key not valid|(?:invalid|incorrect).api.key";
+
+/// A pattern that matches `words`, or `codes` where an HTTP status would stand.
+fn status_or(codes: &str, words: &str) -> String {
+    format!(r"(?:^|status:? |http |error: |code\W{{1,3}})(?:{codes})\b|{words}")
+}
 
 impl AgentError {
     pub fn saying(message: &str) -> Self {
@@ -78,12 +80,15 @@ impl AgentError {
     }
 
     pub fn is_signed_out(&self) -> bool {
-        self.class().is_none()
+        self.classify() == AgentErrorKind::SignedOut
     }
 
     /// Whether this error would end any turn, whatever its task.
     pub fn is_outage(&self) -> bool {
-        self.class().is_none_or(FailureClass::is_outage)
+        match self.classify() {
+            AgentErrorKind::SignedOut => true,
+            AgentErrorKind::Failure(class) => class.is_outage(),
+        }
     }
 
     /// The agent no longer has the session, as when the process behind an adapter has died.
@@ -91,25 +96,28 @@ impl AgentError {
         self.code == NOT_FOUND || self.message.contains("start a new session")
     }
 
-    fn class(&self) -> Option<FailureClass> {
-        let evidence = format!("{} {} {}", self.code, self.kind, self.message);
+    fn classify(&self) -> AgentErrorKind {
         match self.code {
-            SIGNED_OUT => None,
-            QUOTA => Some(FailureClass::Quota),
-            _ => PATTERNS
-                .iter()
-                .find(|(_, pattern)| pattern.is_match(&evidence))
-                .map_or(Some(FailureClass::Other), |(class, _)| *class),
+            SIGNED_OUT => return AgentErrorKind::SignedOut,
+            QUOTA => return AgentErrorKind::Failure(FailureClass::Quota),
+            _ => {}
         }
+        let evidence = format!("{} {} {}", self.code, self.kind, self.message);
+        for (kind, pattern) in &*PATTERNS {
+            if pattern.is_match(&evidence) {
+                return *kind;
+            }
+        }
+        AgentErrorKind::Failure(FailureClass::Other)
     }
 
     pub fn ending(&self, provider: &Provider) -> Ending {
-        match self.class() {
-            Some(class) => Ending::Failed {
+        match self.classify() {
+            AgentErrorKind::Failure(class) => Ending::Failed {
                 message: excerpt(&self.message, MAX_MESSAGE_CHARS),
                 class,
             },
-            None => Ending::SignedOut {
+            AgentErrorKind::SignedOut => Ending::SignedOut {
                 provider: provider.id.clone(),
                 login: provider.login.clone(),
             },
@@ -123,64 +131,71 @@ mod tests {
 
     #[test]
     fn each_providers_errors_get_their_class() {
-        use FailureClass::*;
+        use AgentErrorKind::{Failure, SignedOut};
+        use FailureClass::{Other, Quota, RateLimit, Unavailable};
+
         for (code, kind, message, class) in [
             (
                 -32603,
                 "rate_limit",
                 "API Error: Request rejected",
-                Some(RateLimit),
+                Failure(RateLimit),
             ),
             (
                 0,
                 "",
                 "exceeded retry limit, last status: 429 Too Many Requests",
-                Some(RateLimit),
+                Failure(RateLimit),
             ),
-            (429, "", "Try again later.", Some(RateLimit)),
+            (429, "", "Try again later.", Failure(RateLimit)),
             (
                 429,
                 "",
                 "Quota exceeded for requests per minute",
-                Some(RateLimit),
+                Failure(RateLimit),
             ),
             (
                 429,
                 "",
                 "You have exhausted your daily quota on this model.",
-                Some(Quota),
+                Failure(Quota),
             ),
             (
                 -32603,
                 "billing_error",
                 "Credit balance is too low",
-                Some(Quota),
+                Failure(Quota),
             ),
-            (-32003, "rate_limit", "Resets at 5pm", Some(Quota)),
-            (0, "", "unexpected status 402 Payment Required", Some(Quota)),
-            (-32000, "", "Authentication required", None),
-            (-32603, "", "Internal error: 401 bad token", None),
-            (400, "", "API key not valid", None),
+            (-32003, "rate_limit", "Resets at 5pm", Failure(Quota)),
+            (
+                0,
+                "",
+                "unexpected status 402 Payment Required",
+                Failure(Quota),
+            ),
+            (-32000, "", "Authentication required", SignedOut),
+            (-32603, "", "Internal error: 401 bad token", SignedOut),
+            (400, "", "API key not valid", SignedOut),
             (
                 0,
                 "",
                 "unexpected status 503 Service Unavailable",
-                Some(Unavailable),
+                Failure(Unavailable),
             ),
-            (500, "", "HTTP 404: no such model", Some(Other)),
+            (500, "", "HTTP 404: no such model", Failure(Other)),
             (
                 -32603,
                 "",
                 "Internal error: the prompt has 429 images",
-                Some(Other),
+                Failure(Other),
             ),
         ] {
-            let refusal = AgentError {
+            let error = AgentError {
                 code,
                 kind: kind.into(),
                 message: message.into(),
             };
-            assert_eq!(refusal.class(), class, "{message}");
+            assert_eq!(error.classify(), class, "{message}");
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Runs agents for one process of ours: a server, or a single command.
+//! Runs agents for one process of desk: a server, or a single command.
 
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
@@ -6,16 +6,15 @@ use std::time::Instant;
 use tokio::sync::{mpsc, watch};
 use tokio_util::task::TaskTracker;
 
-use super::background::Background;
+use super::background::BackgroundTasks;
 use super::host_state::{HostState, RunnerSlot};
 use super::plan::AgentPlan;
 use super::request::{Hosting, QueuedTurn, TurnRequest};
 use super::runner::Runner;
-use crate::protocol::Via;
 use crate::protocol::agent::explanations::Language;
-use crate::protocol::agent::turn::TurnStep;
+use crate::protocol::agent::turn::{Note, TurnStep};
 use crate::protocol::session::queue::Obstacle;
-use crate::protocol::{NamedAgent, Session, SessionName};
+use crate::protocol::{NamedAgent, Session, SessionName, Via};
 use crate::store::{Home, Turns};
 use crate::{Error, Result};
 
@@ -30,7 +29,7 @@ impl AgentHost {
             hosting,
             closing: watch::Sender::new(false),
             slots: Mutex::default(),
-            links: tokio::sync::Mutex::default(),
+            processes: tokio::sync::Mutex::default(),
             runners: TaskTracker::new(),
             awaited_tasks: TaskTracker::new(),
             runtime: tokio::runtime::Handle::current(),
@@ -45,51 +44,47 @@ impl AgentHost {
     ) -> Result<mpsc::UnboundedReceiver<TurnStep>> {
         request.ask.check()?;
         let (listener, steps) = mpsc::unbounded_channel();
+
         let id = &named.agent.id;
         let mut slots = self.0.slots();
-        if slots.get(id).is_none_or(|slot| slot.orders.is_closed()) {
-            slots.insert(id.clone(), self.slot(named)?);
+        if slots.get(id).is_none_or(|slot| slot.queue.is_closed()) {
+            slots.insert(id.clone(), self.start_runner(named)?);
         }
-        if let Some(RunnerSlot {
-            orders, pending, ..
-        }) = slots.get(id)
-        {
-            if !pending.is_empty() {
-                let _ = listener.send(TurnStep::Note(crate::protocol::agent::turn::Note::Waiting));
+        if let Some(slot) = slots.get(id) {
+            if !slot.pending.is_empty() {
+                let _ = listener.send(TurnStep::Note(Note::Waiting));
             }
-            let _ = orders.send(QueuedTurn {
+            let _ = slot.queue.send(QueuedTurn {
                 request,
                 listener,
-                since: Instant::now(),
-                _token: pending.token(),
+                asked_at: Instant::now(),
+                pending: slot.pending.token(),
             });
         }
         Ok(steps)
     }
 
     /// Each agent gets a thread, on which its locks and syncs hold up nobody else.
-    fn slot(&self, named: &NamedAgent) -> Result<RunnerSlot> {
-        let (orders, inbox) = mpsc::unbounded_channel();
+    fn start_runner(&self, named: &NamedAgent) -> Result<RunnerSlot> {
+        let (queue, queued_turns) = mpsc::unbounded_channel();
         let turns = Turns::open(&self.0.home, &named.agent.id)?;
         let background = TaskTracker::new();
-        let runner = Runner::new(
-            self.0.clone(),
-            named.clone(),
-            turns,
-            Background::new(background.clone()),
-        );
+        let tasks = BackgroundTasks::new(background.clone());
+        let runner = Runner::new(self.0.clone(), named.clone(), turns, tasks);
+
         let runtime = self.0.runtime.clone();
         let token = self.0.runners.token();
         let run = move || {
-            runtime.block_on(runner.run(inbox));
+            runtime.block_on(runner.run(queued_turns));
             drop(token);
         };
         let spawned = std::thread::Builder::new().name("agent".into()).spawn(run);
         spawned.map_err(|cause| {
             Error::failed(format!("cannot start a thread for {}: {cause}", named.name))
         })?;
+
         Ok(RunnerSlot {
-            orders,
+            queue,
             pending: TaskTracker::new(),
             background,
         })
@@ -99,10 +94,14 @@ impl AgentHost {
     pub fn obstacle(&self, name: &SessionName) -> Option<Obstacle> {
         let home = &self.0.home;
         let named = home.session(name).ok()?.and_then(Session::into_agent)?;
-        let AgentPlan {
-            provider, launch, ..
-        } = AgentPlan::new(home, named, &home.settings().ok()?, None).ok()?;
-        let missing = provider.check_command(&launch.env, &launch.dir).err()?;
+        let settings = home.settings().ok()?;
+        let plan = AgentPlan::new(home, named, &settings, None).ok()?;
+
+        let launch = &plan.launch;
+        let missing = plan
+            .provider
+            .check_command(&launch.env, &launch.dir)
+            .err()?;
         let cause = Language::current().cause(name.as_str(), &missing);
         Some(Obstacle::Offline(format!(
             "in the server's environment, {cause}"
@@ -124,6 +123,7 @@ impl AgentHost {
             .is_some_and(|slot| !slot.background.is_empty())
     }
 
+    /// Whether any turn is queued or running, or a channel is waiting for a background task.
     pub fn is_busy(&self) -> bool {
         !self.0.awaited_tasks.is_empty()
             || self.0.slots().values().any(|slot| !slot.pending.is_empty())

@@ -6,9 +6,8 @@ use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use tokio::sync::{mpsc, watch};
 use tokio_util::task::TaskTracker;
 
-use super::attach;
-use super::link::Link;
 use super::plan::{AgentPlan, Launch};
+use super::process::AgentProcess;
 use super::request::{Hosting, QueuedTurn};
 use crate::Result;
 use crate::protocol::agent::AgentId;
@@ -16,22 +15,25 @@ use crate::protocol::agent::turn::Ending;
 use crate::runtime::locked;
 use crate::store::{Home, Turns};
 
+/// The host's handle on one agent's runner.
 pub(super) struct RunnerSlot {
-    pub orders: mpsc::UnboundedSender<QueuedTurn>,
-    /// Tracks the requests that are queued or running.
+    pub queue: mpsc::UnboundedSender<QueuedTurn>,
+    /// Counts the requests that are queued or running.
     pub pending: TaskTracker,
-    /// Tracks the work that it has left running, and that a channel is waiting for.
+    /// Counts the agent's background tasks whose results a channel is waiting for.
     pub background: TaskTracker,
 }
 
 pub(super) struct HostState {
     pub home: Home,
     pub hosting: Hosting,
+    /// Becomes true when the host shuts down.
     pub closing: watch::Sender<bool>,
     pub slots: Mutex<HashMap<AgentId, RunnerSlot>>,
-    pub links: tokio::sync::Mutex<HashMap<Launch, Weak<Link>>>,
+    /// The sessions own the processes, so a process ends with its last session.
+    pub processes: tokio::sync::Mutex<HashMap<Launch, Weak<AgentProcess>>>,
     pub runners: TaskTracker,
-    /// Background tasks whose results a channel is waiting for.
+    /// Counts the background tasks of all agents whose results a channel is waiting for.
     pub awaited_tasks: TaskTracker,
     pub runtime: tokio::runtime::Handle,
 }
@@ -41,27 +43,35 @@ impl HostState {
         locked(&self.slots)
     }
 
-    /// Lets a runner end, unless an order has just come.
-    pub fn try_vacate(&self, id: &AgentId, orders: &mpsc::UnboundedReceiver<QueuedTurn>) -> bool {
+    /// Removes a runner's slot, unless a turn has just been queued. Returns whether it did.
+    pub fn try_retire(&self, id: &AgentId, queue: &mpsc::UnboundedReceiver<QueuedTurn>) -> bool {
+        // Turns are queued under this lock, so none can arrive between the check and the removal.
         let mut slots = self.slots();
-        orders.is_empty() && {
-            slots.remove(id);
-            true
+        if !queue.is_empty() {
+            return false;
         }
+        slots.remove(id);
+        true
     }
 
-    /// The running process for this plan, or a new one.
-    pub async fn link(&self, plan: &AgentPlan, turns: &Turns) -> Result<Arc<Link>, Ending> {
-        let mut links = self.links.lock().await;
-        links.retain(|_, link| link.upgrade().is_some_and(|link| link.is_alive()));
-        if let Some(link) = links.get(&plan.launch).and_then(Weak::upgrade) {
-            return Ok(link);
+    /// Returns the running process for this plan, or starts one.
+    pub async fn process_for(
+        &self,
+        plan: &AgentPlan,
+        turns: &Turns,
+    ) -> Result<Arc<AgentProcess>, Ending> {
+        let mut processes = self.processes.lock().await;
+        processes.retain(|_, weak| weak.upgrade().is_some_and(|process| process.is_alive()));
+        if let Some(process) = processes.get(&plan.launch).and_then(Weak::upgrade) {
+            return Ok(process);
         }
+
         if let Some(entrance) = &plan.entrance {
             entrance.open()?;
         }
-        let link = Arc::new(attach::start(&plan.provider, &plan.launch, turns.open_log()?).await?);
-        links.insert(plan.launch.clone(), Arc::downgrade(&link));
-        Ok(link)
+        let log = turns.open_log()?;
+        let process = Arc::new(AgentProcess::start(&plan.provider, &plan.launch, log).await?);
+        processes.insert(plan.launch.clone(), Arc::downgrade(&process));
+        Ok(process)
     }
 }

@@ -15,12 +15,13 @@ const TAIL_BYTES: usize = 2048;
 const TAIL_LINES: usize = 10;
 
 #[derive(Clone)]
-pub struct Log {
+pub struct AgentLog {
     file: Arc<BoundedLog>,
+    /// The last [`TAIL_BYTES`] of stderr.
     tail: Arc<Mutex<Vec<u8>>>,
 }
 
-impl Log {
+impl AgentLog {
     /// `file` must be open for appending and reading.
     pub fn new(file: File) -> Self {
         Self {
@@ -35,10 +36,11 @@ impl Log {
     }
 
     /// Copies until the agent closes its stderr.
-    pub async fn follow(self, mut stderr: impl AsyncRead + Unpin) {
+    pub async fn copy_stderr(self, mut stderr: impl AsyncRead + Unpin) {
         let mut chunk = vec![0; 64 * 1024];
         while let Ok(count @ 1..) = stderr.read(&mut chunk).await {
             self.write(&chunk[..count]);
+
             let mut tail = locked(&self.tail);
             tail.extend_from_slice(&chunk[..count]);
             let excess = tail.len().saturating_sub(TAIL_BYTES);
@@ -46,12 +48,14 @@ impl Log {
         }
     }
 
+    /// The end of stderr, made safe to print.
     pub fn last_lines(&self) -> String {
         let tail = text::strip_colour(&String::from_utf8_lossy(&locked(&self.tail)));
         let lines: Vec<&str> = tail
             .lines()
             .filter(|line| !line.trim().is_empty())
             .collect();
-        text::inert(&lines[lines.len().saturating_sub(TAIL_LINES)..].join("\n")).into_owned()
+        let last_lines = &lines[lines.len().saturating_sub(TAIL_LINES)..];
+        text::inert(&last_lines.join("\n")).into_owned()
     }
 }

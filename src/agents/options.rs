@@ -1,5 +1,9 @@
-//! A session's options (model, thinking, mode), however the agent offers them.
+//! A session's options, such as its model, thinking level and mode.
+//!
+//! Most agents list them as ACP's config options. Older ones list only models and modes, each in a
+//! format and with a method of its own.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use serde::Deserialize;
@@ -12,148 +16,198 @@ pub const MODEL: &str = "model";
 pub const THINKING: &str = "thought_level";
 pub const MODE: &str = "mode";
 
+/// How an agent with no config options lists and sets one option.
+#[derive(Debug)]
+struct LegacyOption {
+    category: &'static str,
+    /// The field of a message that describes the option. The next two are fields of that.
+    group_field: &'static str,
+    current_field: &'static str,
+    choices_field: &'static str,
+    /// The field of a choice that holds its id.
+    id_field: &'static str,
+    set_method: &'static str,
+    set_parameter: &'static str,
+}
+
+static LEGACY_OPTIONS: [LegacyOption; 2] = [
+    LegacyOption {
+        category: MODEL,
+        group_field: "models",
+        current_field: "currentModelId",
+        choices_field: "availableModels",
+        id_field: "modelId",
+        set_method: "session/set_model",
+        set_parameter: "modelId",
+    },
+    LegacyOption {
+        category: MODE,
+        group_field: "modes",
+        current_field: "currentModeId",
+        choices_field: "availableModes",
+        id_field: "id",
+        set_method: "session/set_mode",
+        set_parameter: "modeId",
+    },
+];
+
+#[derive(Clone, Debug, Default)]
+pub struct SessionOptions(Vec<SessionSetting>);
+
+impl SessionOptions {
+    pub fn listed_in(message: &Value) -> Self {
+        let mut options = Self::default();
+        options.learn(message);
+        options
+    }
+
+    /// Takes in whatever options a reply or an update lists.
+    pub fn learn(&mut self, message: &Value) {
+        if let Some(listed) = message["configOptions"].as_array()
+            && !listed.is_empty()
+        {
+            // The list is always whole, so it replaces the config options that were known.
+            self.0.retain(|setting| setting.legacy.is_some());
+            self.0
+                .splice(..0, listed.iter().map(SessionSetting::from_config_option));
+        }
+
+        for legacy in &LEGACY_OPTIONS {
+            let group = &message[legacy.group_field];
+            if group.is_object() && self.find(legacy.category).is_none() {
+                self.0.push(SessionSetting::from_legacy(legacy, group));
+            }
+        }
+    }
+
+    /// Finds a config option by id, or else by category, or else a legacy option.
+    pub fn find(&self, key: &str) -> Option<&SessionSetting> {
+        let config_options = || self.0.iter().filter(|setting| setting.legacy.is_none());
+        config_options()
+            .find(|setting| setting.id == key)
+            .or_else(|| config_options().find(|setting| setting.category == key))
+            .or_else(|| self.0.iter().find(|setting| setting.id == key))
+    }
+
+    pub fn set_current(&mut self, id: &str, value: &str) {
+        for setting in &mut self.0 {
+            if setting.id == id {
+                value.clone_into(&mut setting.current);
+            }
+        }
+    }
+
+    /// The present values of the options that an agent's own settings can change.
+    pub fn current_values(&self) -> BTreeMap<String, String> {
+        let mut values = BTreeMap::new();
+        for key in [MODEL, THINKING, MODE] {
+            if let Some(setting) = self.find(key) {
+                values.insert(key.to_owned(), setting.current.clone());
+            }
+        }
+        values
+    }
+
+    pub fn models(&self) -> Vec<Choice> {
+        match self.find(MODEL) {
+            Some(setting) => setting.choices.clone(),
+            None => Vec::new(),
+        }
+    }
+}
+
+/// One option of a session.
 #[derive(Clone, Debug)]
 pub struct SessionSetting {
     pub id: String,
     category: String,
     pub current: String,
-    pub choices: Vec<Choice>,
-    /// The older method and its parameter, for an agent that has no config option for this.
-    legacy: Option<(&'static str, &'static str)>,
-}
-
-#[derive(Clone, Debug, Default)]
-pub struct SessionOptions(Vec<SessionSetting>);
-
-/// Choices may come in groups.
-fn choices(list: &Value, id_field: &str) -> Vec<Choice> {
-    let one = |item: &Value| match item[id_field].as_str() {
-        Some(id) => {
-            vec![Choice {
-                id: id.into(),
-                name: item["name"].as_str().unwrap_or(id).into(),
-            }]
-        }
-        None => choices(&item["options"], id_field),
-    };
-    list.as_array()
-        .into_iter()
-        .flatten()
-        .flat_map(one)
-        .collect()
-}
-
-impl SessionOptions {
-    /// Takes in whatever options a reply or an update lists.
-    pub fn learn(&mut self, message: &Value) {
-        let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
-        if let Some(listed) = message["configOptions"]
-            .as_array()
-            .filter(|listed| !listed.is_empty())
-        {
-            self.0.retain(|setting| setting.legacy.is_some());
-            let settings = listed.iter().map(|option| SessionSetting {
-                id: text(&option["id"]),
-                category: text(&option["category"]),
-                current: text(&option["currentValue"]),
-                choices: choices(&option["options"], "value"),
-                legacy: None,
-            });
-            self.0.splice(..0, settings);
-        }
-        for (name, group, [current, list, id_field], legacy) in [
-            (
-                MODEL,
-                "models",
-                ["currentModelId", "availableModels", "modelId"],
-                ("session/set_model", "modelId"),
-            ),
-            (
-                MODE,
-                "modes",
-                ["currentModeId", "availableModes", "id"],
-                ("session/set_mode", "modeId"),
-            ),
-        ] {
-            let group = &message[group];
-            if group.is_object() && self.find(name).is_none() {
-                let current = text(&group[current]);
-                let choices = choices(&group[list], id_field);
-                self.0.push(SessionSetting {
-                    id: name.into(),
-                    category: name.into(),
-                    current,
-                    choices,
-                    legacy: Some(legacy),
-                });
-            }
-        }
-    }
-
-    /// Finds an option by id, or else by category.
-    pub fn find(&self, key: &str) -> Option<&SessionSetting> {
-        let modern = || self.0.iter().filter(|setting| setting.legacy.is_none());
-        let found = modern()
-            .find(|s| s.id == key)
-            .or_else(|| modern().find(|s| s.category == key));
-        found.or_else(|| self.0.iter().find(|setting| setting.id == key))
-    }
-
-    pub fn note_current(&mut self, id: &str, value: &str) {
-        for setting in self.0.iter_mut().filter(|setting| setting.id == id) {
-            value.clone_into(&mut setting.current);
-        }
-    }
-
-    /// The present values of the options that an agent's own settings can change.
-    pub fn snapshot(&self) -> BTreeMap<String, String> {
-        let present = |key: &str| Some((key.to_owned(), self.find(key)?.current.clone()));
-        [MODEL, THINKING, MODE]
-            .into_iter()
-            .filter_map(present)
-            .collect()
-    }
+    choices: Vec<Choice>,
+    /// `None` for a config option.
+    legacy: Option<&'static LegacyOption>,
 }
 
 impl SessionSetting {
-    /// Finds a choice by exact id, or else by id or name ignoring case.
-    pub fn choice(&self, wanted: &str) -> Option<&str> {
-        let alike =
-            |c: &&Choice| c.id.eq_ignore_ascii_case(wanted) || c.name.eq_ignore_ascii_case(wanted);
-        let found = self
-            .choices
-            .iter()
-            .find(|c| c.id == wanted)
-            .or_else(|| self.choices.iter().find(alike));
-        found.map(|choice| choice.id.as_str())
+    fn from_config_option(option: &Value) -> Self {
+        Self {
+            id: text_of(&option["id"]),
+            category: text_of(&option["category"]),
+            current: text_of(&option["currentValue"]),
+            choices: choices_in(&option["options"], "value"),
+            legacy: None,
+        }
     }
 
-    /// The nearest of the agent's own levels; the higher of two that are as near.
+    fn from_legacy(legacy: &'static LegacyOption, group: &Value) -> Self {
+        Self {
+            id: legacy.category.into(),
+            category: legacy.category.into(),
+            current: text_of(&group[legacy.current_field]),
+            choices: choices_in(&group[legacy.choices_field], legacy.id_field),
+            legacy: Some(legacy),
+        }
+    }
+
+    /// Finds a choice by exact id, or else by id or name ignoring case. Returns its id.
+    pub fn choice(&self, wanted: &str) -> Option<&str> {
+        if let Some(exact) = self.choices.iter().find(|choice| choice.id == wanted) {
+            return Some(&exact.id);
+        }
+        let similar = self.choices.iter().find(|choice| {
+            choice.id.eq_ignore_ascii_case(wanted) || choice.name.eq_ignore_ascii_case(wanted)
+        })?;
+        Some(&similar.id)
+    }
+
+    /// The agent's thinking level that is nearest to `wanted`. A tie goes to the higher level.
     pub fn nearest_level(&self, wanted: Thinking) -> Option<&str> {
-        let rank = |choice: &Choice| {
-            Thinking::deserialize(&json!(choice.id.to_lowercase()))
-                .ok()
-                .map(|l| l as i32)
-        };
         let ranked = self
             .choices
             .iter()
-            .filter_map(|choice| Some((rank(choice)?, choice.id.as_str())));
-        ranked
-            .min_by_key(|(rank, _)| ((rank - wanted as i32).abs(), -rank))
-            .map(|(_, id)| id)
+            .filter_map(|choice| Some((thinking_rank(choice)?, choice)));
+        let (_, nearest) =
+            ranked.min_by_key(|&(rank, _)| (rank.abs_diff(wanted as i32), Reverse(rank)))?;
+        Some(&nearest.id)
     }
 
-    /// The method and parameters that set this option.
+    /// The method and the parameters that set this option.
     pub fn request(&self, session: &str, value: &Value) -> (&'static str, Value) {
-        if let Some((method, parameter)) = self.legacy {
-            (method, json!({"sessionId": session, parameter: value}))
-        } else {
-            let mut params = json!({"sessionId": session, "configId": self.id, "value": value});
-            if value.is_boolean() {
-                params["type"] = "boolean".into();
-            }
-            ("session/set_config_option", params)
+        if let Some(legacy) = self.legacy {
+            let params = json!({"sessionId": session, legacy.set_parameter: value});
+            return (legacy.set_method, params);
+        }
+        let mut params = json!({"sessionId": session, "configId": self.id, "value": value});
+        if value.is_boolean() {
+            params["type"] = "boolean".into();
+        }
+        ("session/set_config_option", params)
+    }
+}
+
+/// Returns `None` if the choice is not a thinking level that desk knows.
+fn thinking_rank(choice: &Choice) -> Option<i32> {
+    let level = Thinking::deserialize(&json!(choice.id.to_lowercase())).ok()?;
+    Some(level as i32)
+}
+
+fn text_of(value: &Value) -> String {
+    value.as_str().unwrap_or_default().to_owned()
+}
+
+/// Flattens a list in which an item with no id is a group of more choices.
+fn choices_in(list: &Value, id_field: &str) -> Vec<Choice> {
+    let Some(items) = list.as_array() else {
+        return Vec::new();
+    };
+    let mut choices = Vec::new();
+    for item in items {
+        match item[id_field].as_str() {
+            Some(id) => choices.push(Choice {
+                id: id.into(),
+                name: item["name"].as_str().unwrap_or(id).into(),
+            }),
+            None => choices.extend(choices_in(&item["options"], id_field)),
         }
     }
+    choices
 }

@@ -1,4 +1,4 @@
-//! Answers an agent's permission requests: by policy, or once a person has.
+//! Answers an agent's permission requests: by policy, or once a person has decided.
 
 use std::time::{Duration, Instant};
 
@@ -6,180 +6,221 @@ use agent_client_protocol::v1::Responder;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::policy::Judge;
-use super::turn::{Output, Turn};
+use super::inbox::cancelled_reply;
+use super::policy::{PermissionPolicy, PermissionVerdict};
+use super::tool_call::ToolCall;
+use super::turn::{Turn, TurnOutput};
 use crate::Result;
 use crate::fs::ids;
 use crate::protocol::agent::Policy;
 use crate::protocol::agent::rule::Rule;
-use crate::protocol::agent::turn::{Decider, Decision, Permit, TurnStep};
+use crate::protocol::agent::turn::{Decider, Decision, Permit, ToolKind, TurnStep};
 use crate::protocol::{NamedAgent, Session};
 use crate::store::{Home, OpenPermit};
 
-pub fn cancelled() -> Value {
-    json!({"outcome": {"outcome": "cancelled"}})
-}
-
+/// A request that has not been answered yet.
 struct OpenRequest {
     params: Value,
     responder: Responder,
-    decision: Decision,
+    kind: ToolKind,
+    target: String,
 }
 
 impl OpenRequest {
     /// Finds an option by kind, because ids differ between agents and some list "always" first.
-    fn option(&self, kind: &str) -> Option<&Value> {
-        let mut options = self.params["options"].as_array().into_iter().flatten();
-        options
-            .find(|option| option["kind"] == kind)
-            .map(|option| &option["optionId"])
+    fn option_id(&self, kind: &str) -> Option<&Value> {
+        let options = self.params["options"].as_array()?;
+        let option = options.iter().find(|option| option["kind"] == kind)?;
+        Some(&option["optionId"])
+    }
+
+    fn allowing_option(&self) -> Option<&Value> {
+        self.option_id("allow_once")
+            .or(self.option_id("allow_always"))
     }
 }
 
+/// A request that a person has been asked to decide.
+struct WaitingRequest {
+    request: OpenRequest,
+    permit: OpenPermit,
+    asked_at: Instant,
+}
+
+/// The permission requests of one turn.
 pub struct Permissions {
     home: Home,
     named: NamedAgent,
-    /// The judge of requests, or `None` once the turn is cancelled.
-    judge: Option<Judge>,
+    /// `None` once the turn is cancelled.
+    policy: Option<PermissionPolicy>,
     /// How long a person has to answer. `None` if there is nobody to ask.
-    patience: Option<Duration>,
-    waiting: Vec<(OpenRequest, OpenPermit, Instant)>,
+    answer_timeout: Option<Duration>,
+    waiting: Vec<WaitingRequest>,
     /// The decided replies. They are sent only once the files that the call changes are saved.
-    replies: Vec<(Responder, Value)>,
+    unsent_replies: Vec<(Responder, Value)>,
     pub first_denial: Option<Decision>,
 }
 
 impl Permissions {
-    pub fn new(home: &Home, named: &NamedAgent, judge: Judge, patience: Option<Duration>) -> Self {
+    pub fn new(
+        home: &Home,
+        named: &NamedAgent,
+        policy: PermissionPolicy,
+        answer_timeout: Option<Duration>,
+    ) -> Self {
         Self {
             home: home.clone(),
             named: named.clone(),
-            judge: Some(judge),
-            patience,
+            policy: Some(policy),
+            answer_timeout,
             waiting: Vec::new(),
-            replies: Vec::new(),
+            unsent_replies: Vec::new(),
             first_denial: None,
         }
     }
 
+    /// Whether a request is waiting for a person.
     pub fn is_waiting(&self) -> bool {
         !self.waiting.is_empty()
     }
 
     pub fn receive(&mut self, turn: &mut Turn, params: Value, responder: Responder) {
-        let call = turn.asking(&params["toolCall"], Instant::now());
-        let target = call.target(&self.named.dir);
-        let by = Decider::Unattended;
-        let decision = Decision {
-            kind: call.kind,
-            target,
-            allowed: false,
-            by,
-        };
+        let call = turn.call_asks_permission(&params["toolCall"], Instant::now());
         let request = OpenRequest {
             params,
             responder,
-            decision,
+            kind: call.kind,
+            target: call.target(&self.named.dir),
         };
+        match self.decide_by_policy(&request, &call) {
+            Some(verdict) => self.answer(turn, request, verdict),
+            None => self.ask_person(turn, request),
+        }
+    }
+
+    fn decide_by_policy(
+        &self,
+        request: &OpenRequest,
+        call: &ToolCall,
+    ) -> Option<PermissionVerdict> {
+        let policy = self.policy.as_ref()?;
         // "Always" would outlast this request, and only `allow` or a person may grant that much.
-        let is_narrow = |judge: &&Judge| {
-            matches!(judge.policy, Policy::Allow | Policy::Deny)
-                || request.option("allow_once").is_some()
-        };
-        let judge = self.judge.as_ref().filter(is_narrow);
-        if let Some((allowed, by)) = judge.and_then(|judge| judge.decide(&call, &self.rules())) {
-            return self.settle(turn, request, allowed, by);
+        let is_unconditional = matches!(policy.policy, Policy::Allow | Policy::Deny);
+        if !is_unconditional && request.option_id("allow_once").is_none() {
+            return None;
         }
-        let opened = self
-            .patience
-            .and_then(|patience| self.home.or_report(self.open(&request.decision, patience)));
-        match opened {
-            Some((permit, open)) => {
-                turn.outputs.push(Output::Show(TurnStep::Asking(permit)));
-                self.waiting.push((request, open, Instant::now()));
-            }
-            None => self.settle(turn, request, false, Decider::Unattended),
-        }
+        policy.decide(call, &self.current_rules())
     }
 
     /// Reads the rules afresh, since the operator may have added or removed one during the turn.
-    fn rules(&self) -> Vec<Rule> {
-        let now = self
-            .home
-            .session(&self.named.name)
-            .ok()
-            .flatten()
-            .and_then(Session::into_agent);
-        now.filter(|now| now.agent.id == self.named.agent.id)
-            .map_or(Vec::new(), |now| now.agent.allow)
+    fn current_rules(&self) -> Vec<Rule> {
+        let session = self.home.session(&self.named.name).ok().flatten();
+        match session.and_then(Session::into_agent) {
+            Some(current) if current.agent.id == self.named.agent.id => current.agent.allow,
+            _ => Vec::new(),
+        }
     }
 
-    fn open(
-        &self,
-        Decision { kind, target, .. }: &Decision,
-        patience: Duration,
-    ) -> Result<(Permit, OpenPermit)> {
+    /// Denies the request if nobody can be asked.
+    fn ask_person(&mut self, turn: &mut Turn, request: OpenRequest) {
+        if let Some(timeout) = self.answer_timeout
+            && let Some((shown, permit)) = self.home.or_report(self.publish(&request, timeout))
+        {
+            turn.outputs.push(TurnOutput::Show(TurnStep::Asking(shown)));
+            self.waiting.push(WaitingRequest {
+                request,
+                permit,
+                asked_at: Instant::now(),
+            });
+        } else {
+            self.answer(turn, request, PermissionVerdict::deny(Decider::Unattended));
+        }
+    }
+
+    /// Writes the request where `ta permit` can answer it.
+    fn publish(&self, request: &OpenRequest, timeout: Duration) -> Result<(Permit, OpenPermit)> {
         let permit = Permit {
             id: format!("p-{}", &ids::hex(1)?[..6]).parse()?,
             agent: self.named.name.clone(),
-            kind: *kind,
-            target: target.clone(),
+            kind: request.kind,
+            target: request.target.clone(),
             expires_at: Timestamp::now()
-                .checked_add(patience)
+                .checked_add(timeout)
                 .unwrap_or(Timestamp::MAX),
         };
         let open = OpenPermit::new(&self.home, &permit)?;
         Ok((permit, open))
     }
 
+    /// Answers the waiting requests that a person has decided, and those that have expired.
     pub fn poll(&mut self, turn: &mut Turn) {
-        for (request, open, since) in std::mem::take(&mut self.waiting) {
-            match open.answer() {
-                Some(allowed) => self.settle(turn, request, allowed, Decider::Human),
-                None if Some(since.elapsed()) >= self.patience => {
-                    self.settle(turn, request, false, Decider::Expiry);
-                }
-                None => self.waiting.push((request, open, since)),
+        for waiting in std::mem::take(&mut self.waiting) {
+            if let Some(is_allowed) = waiting.permit.answer() {
+                let by = Decider::Human;
+                self.answer(turn, waiting.request, PermissionVerdict { is_allowed, by });
+            } else if self.has_expired(&waiting) {
+                self.answer(
+                    turn,
+                    waiting.request,
+                    PermissionVerdict::deny(Decider::Expiry),
+                );
+            } else {
+                self.waiting.push(waiting);
             }
         }
     }
 
+    fn has_expired(&self, waiting: &WaitingRequest) -> bool {
+        self.answer_timeout
+            .is_none_or(|timeout| waiting.asked_at.elapsed() >= timeout)
+    }
+
     /// Withdraws the waiting requests, and grants nothing from now on.
     pub fn cancel(&mut self, turn: &mut Turn) {
-        (self.judge, self.patience) = (None, None);
-        for (request, ..) in std::mem::take(&mut self.waiting) {
-            self.settle(turn, request, false, Decider::Cancellation);
+        self.policy = None;
+        self.answer_timeout = None;
+        for waiting in std::mem::take(&mut self.waiting) {
+            self.answer(
+                turn,
+                waiting.request,
+                PermissionVerdict::deny(Decider::Cancellation),
+            );
         }
     }
 
-    fn settle(&mut self, turn: &mut Turn, request: OpenRequest, allow: bool, by: Decider) {
-        let granted = request
-            .option("allow_once")
-            .or(request.option("allow_always"))
-            .filter(|_| allow);
-        let chosen = granted.or(request
-            .option("reject_once")
-            .filter(|_| by != Decider::Cancellation));
-        let reply = chosen.map_or_else(
-            cancelled,
-            |id| json!({"outcome": {"outcome": "selected", "optionId": id}}),
-        );
+    /// Records the decision, and queues the reply. A request that offers no way to allow it is
+    /// denied.
+    fn answer(&mut self, turn: &mut Turn, request: OpenRequest, verdict: PermissionVerdict) {
+        let is_allowed = verdict.is_allowed && request.allowing_option().is_some();
+        let option = if is_allowed {
+            request.allowing_option()
+        } else if verdict.by == Decider::Cancellation {
+            None
+        } else {
+            request.option_id("reject_once")
+        };
+        let reply = match option {
+            Some(id) => json!({"outcome": {"outcome": "selected", "optionId": id}}),
+            None => cancelled_reply(),
+        };
+
         let decision = Decision {
-            allowed: granted.is_some(),
-            by,
-            ..request.decision.clone()
+            kind: request.kind,
+            target: request.target,
+            allowed: is_allowed,
+            by: verdict.by,
         };
         turn.heard_at = Instant::now();
         turn.add(TurnStep::Permission(decision.clone()));
-        if !decision.allowed {
-            turn.deny(&request.params["toolCall"], Instant::now());
+        if !is_allowed {
+            turn.fail_call(&request.params["toolCall"], Instant::now());
             self.first_denial.get_or_insert(decision);
         }
-        self.replies.push((request.responder, reply));
+        self.unsent_replies.push((request.responder, reply));
     }
 
     pub fn send_replies(&mut self) {
-        for (responder, reply) in self.replies.drain(..) {
+        for (responder, reply) in self.unsent_replies.drain(..) {
             // An agent that has gone is noticed elsewhere.
             let _ = responder.respond(reply);
         }

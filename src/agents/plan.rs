@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Map, Value};
 
+use super::mcp_server::AgentMcpServer;
 use super::providers::Provider;
-use super::toolbox::Toolbox;
 use crate::environment::Environment;
 use crate::programs::{HeadlessSetup, Modes, route};
 use crate::protocol::agent::turn::Ending;
@@ -28,7 +28,7 @@ pub struct Launch {
     pub dir: PathBuf,
     pub client_meta: Option<Map<String, Value>>,
     /// More parameters for each request that opens or reopens a session.
-    pub session: Map<String, Value>,
+    pub session_params: Map<String, Value>,
 }
 
 /// An agent, with the launch details worked out from the settings.
@@ -37,7 +37,7 @@ pub struct AgentPlan {
     pub provider: Provider,
     pub policy: Policy,
     pub launch: Launch,
-    pub toolbox: Toolbox,
+    pub mcp_server: AgentMcpServer,
     pub modes: Modes,
     /// The folder's own files that are left out, because nobody has trusted it.
     pub untrusted_files: Vec<PathBuf>,
@@ -45,12 +45,12 @@ pub struct AgentPlan {
     pub has_role: bool,
     /// The way by which its commands enter its team's sandbox, if they do.
     pub entrance: Option<Entrance>,
-    /// What enters that sandbox is to need no approval, once the route is proven.
-    pub wants_blanket: bool,
+    /// Commands are to need no approval, once they are proven to enter that sandbox.
+    pub wants_blanket_approval: bool,
 }
 
-/// The start of `provider` for an agent that has chosen nothing, and is in no team.
-fn plain_setup<'a>(
+/// The setup of `provider` for an agent that has chosen nothing, and is in no team.
+fn default_setup<'a>(
     home: &'a Home,
     provider: &Provider,
     dir: &'a Path,
@@ -75,37 +75,59 @@ fn plain_setup<'a>(
         arguments: provider.args.clone(),
         env,
         modes: provider.facts.modes,
-        session: Map::new(),
+        session_params: Map::new(),
         has_role: false,
         is_server_name_taken: false,
     }
 }
 
-/// Lets the provider's module in `programs` adapt a start.
+/// Lets the provider's module in `programs` adapt the setup.
 fn adapt(provider: &Provider, setup: &mut HeadlessSetup<'_>) -> Result<(), Ending> {
     let Some(program) = provider.program else {
         return Ok(());
     };
     // Trust that the user has given the repository does not extend to what agents write.
-    if !setup.is_trusted && (setup.is_guarded() || !program.trusts(setup)) {
+    if !setup.is_trusted && (setup.is_untrusted_worktree() || !program.trusts(setup)) {
         setup.untrusted_files = route::folder_files(&provider.facts, setup.dir, &setup.env);
     }
     program.set_up_headless(setup)
 }
 
-/// `own` are the variables that the agent's and its provider's settings give it.
+/// The variables from the provider's settings, the agent's env file and the agent's own settings.
+/// Each of these overrides those before it.
+fn configured_variables(
+    home: &Home,
+    provider: &Provider,
+    named: &NamedAgent,
+) -> Result<Environment, Ending> {
+    let mut variables = provider.extend(Environment::default());
+    if let Some(file) = &named.agent.env_file {
+        for variable in read_env_file(file)? {
+            variables.set(variable.name, variable.value);
+        }
+    }
+    for (name, value) in home.variables(&named.agent.id)? {
+        variables.set(name, value);
+    }
+    Ok(variables)
+}
+
+/// Adapts the setup to the agent's team and its sandbox. `configured` are the variables of
+/// [`configured_variables`].
 fn join_team(
     provider: &Provider,
     name: &SessionName,
     member: Membership,
-    own: &Environment,
+    configured: &Environment,
     setup: &mut HeadlessSetup<'_>,
 ) -> Result<(), Ending> {
     member.adapt(&mut setup.env);
-    // It has a process to itself, since no other agent has its folder.
+    // A team member has a process to itself, since no other agent has its folder.
     setup.env.set("DESK_SESSION_ID", name.as_str());
     setup.checkout = Some(member.team.repository.clone());
-    match member.confinement(provider.facts.route.is_some()) {
+
+    let has_route = provider.facts.route.is_some();
+    match member.confinement(has_route) {
         Confinement::Nothing => {}
         Confinement::Commands => {
             let entrance = Entrance::new(setup.home, member, &setup.env);
@@ -115,7 +137,10 @@ fn join_team(
             setup.entrance = Some(entrance);
         }
         Confinement::Process => {
-            let names = own.texts().map(|(name, _)| name.to_owned()).collect();
+            let names = configured
+                .texts()
+                .map(|(name, _)| name.to_owned())
+                .collect();
             setup.launcher = member.launcher(setup.home, names)?;
             if setup.policy == Policy::Edits {
                 setup.policy = Policy::Allow;
@@ -140,62 +165,54 @@ impl Launch {
             env: setup.env,
             dir,
             client_meta: provider.client_meta(),
-            session: setup.session,
+            session_params: setup.session_params,
         }
     }
 
     /// Plans a launch that belongs to no agent, in a folder that has nothing to run.
-    pub fn bare(home: &Home, provider: &Provider, dir: &Path) -> Result<Self, Ending> {
+    pub fn without_agent(home: &Home, provider: &Provider, dir: &Path) -> Result<Self, Ending> {
         let role = Role::default();
         let env = provider.extend(Environment::current(home));
-        let mut setup = plain_setup(home, provider, dir, &role, env);
+        let mut setup = default_setup(home, provider, dir, &role, env);
         adapt(provider, &mut setup)?;
         Ok(Self::of(provider, setup))
     }
 }
 
 impl AgentPlan {
-    /// `lent` is the environment of the command that the turn is for.
+    /// `forwarded_env` is the environment of the command that the turn is for.
     pub fn new(
         home: &Home,
         named: NamedAgent,
         settings: &Settings,
-        lent: Option<&Environment>,
+        forwarded_env: Option<&Environment>,
     ) -> Result<Self, Ending> {
         let agent = &named.agent;
-        let mut env = lent
-            .cloned()
-            .unwrap_or_else(|| Environment::for_work_in(home, &named.dir));
+        let mut env = match forwarded_env {
+            Some(env) => env.clone(),
+            None => Environment::for_work_in(home, &named.dir),
+        };
         let provider = Provider::find(settings, &agent.provider, &env)?;
-        let mut own = provider.extend(Environment::default());
-        for variable in agent
-            .env_file
-            .as_deref()
-            .map_or(Ok(Vec::new()), read_env_file)?
-        {
-            own.set(variable.name, variable.value);
-        }
-        for (name, value) in home.variables(&agent.id)? {
-            own.set(name, value);
-        }
-        env.extend(&own);
+        let configured = configured_variables(home, &provider, &named)?;
+        env.extend(&configured);
 
-        let mut setup = plain_setup(home, &provider, &named.dir, &agent.role, env);
+        let mut setup = default_setup(home, &provider, &named.dir, &agent.role, env);
         setup.policy = agent.permissions.unwrap_or(provider.permissions);
         setup.is_policy_default = agent.permissions.is_none() && !provider.has_own_policy();
         setup.is_trusted = agent.trusted;
         if let Some(member) = Membership::of(home, &named.name, &named.dir)? {
-            join_team(&provider, &named.name, member, &own, &mut setup)?;
+            join_team(&provider, &named.name, member, &configured, &mut setup)?;
         }
         adapt(&provider, &mut setup)?;
+
         Ok(Self {
-            toolbox: Toolbox::of(home, &named, setup.policy, &setup),
+            mcp_server: AgentMcpServer::of(&named, &setup),
             policy: setup.policy,
             modes: setup.modes,
             untrusted_files: setup.untrusted_files.clone(),
             has_role: setup.has_role,
             entrance: setup.entrance.clone(),
-            wants_blanket: setup.wants_blanket(),
+            wants_blanket_approval: setup.wants_blanket_approval(),
             launch: Launch::of(&provider, setup),
             provider,
             named,

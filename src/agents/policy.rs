@@ -1,24 +1,24 @@
-//! Which permission requests need no person.
+//! Decides the permission requests that need no person.
 
 use std::path::{Path, PathBuf};
 
-use super::attach::Attached;
+use super::mcp_server::AgentMcpServer;
 use super::plan::AgentPlan;
-use super::toolbox::Toolbox;
-use super::tools::ToolCall;
+use super::session::LiveSession;
+use super::tool_call::ToolCall;
 use crate::fs::paths::resolve;
 use crate::programs::route::{PROOF_COMMAND, SandboxRoute};
 use crate::protocol::ChannelName;
 use crate::protocol::agent::Policy;
 use crate::protocol::agent::rule::Rule;
-use crate::protocol::agent::turn::Decider;
-use crate::protocol::agent::turn::ToolKind;
+use crate::protocol::agent::turn::{Decider, ToolKind};
 use crate::protocol::text::fold_case;
 use crate::store::Home;
 use crate::terminal::unasked;
 
-/// Settings of agents, shells, editors, build tools and git. Whoever edits one chooses what runs later, unasked.
-const SETTINGS: &[&str] = &[
+/// The settings of agents, shells, editors, build tools and git. Whoever edits one chooses what
+/// runs later without approval.
+const SETTINGS_FILES: &[&str] = &[
     ".claude",
     ".claude.json",
     ".mcp.json",
@@ -64,80 +64,102 @@ const SETTINGS: &[&str] = &[
     ".devcontainer",
 ];
 
-/// What the requests of one turn are judged by.
-pub struct Judge {
-    pub policy: Policy,
-    toolbox: Toolbox,
-    dir: PathBuf,
-    home: PathBuf,
-    /// The provider has no mode that accepts edits, so we tell which are harmless.
-    checks_paths: bool,
-    /// The attachments of the channel that the turn is for.
-    attachments: Option<PathBuf>,
-    route: Option<SandboxRoute>,
-    wants_blanket: bool,
+/// Whether a request is allowed, and who or what decided that.
+pub struct PermissionVerdict {
+    pub is_allowed: bool,
+    pub by: Decider,
 }
 
-impl Judge {
+impl PermissionVerdict {
+    pub fn allow(by: Decider) -> Self {
+        Self {
+            is_allowed: true,
+            by,
+        }
+    }
+
+    pub fn deny(by: Decider) -> Self {
+        Self {
+            is_allowed: false,
+            by,
+        }
+    }
+}
+
+/// An agent's policy, with all else that the requests of one turn are judged by.
+pub struct PermissionPolicy {
+    pub policy: Policy,
+    mcp_server: AgentMcpServer,
+    /// The agent's folder.
+    dir: PathBuf,
+    /// desk's own home.
+    home: PathBuf,
+    /// The provider has no mode that accepts edits, so desk tells which are harmless.
+    checks_paths: bool,
+    /// The folder of attachments of the channel that the turn is for.
+    attachments: Option<PathBuf>,
+    route: Option<SandboxRoute>,
+    wants_blanket_approval: bool,
+}
+
+impl PermissionPolicy {
     pub fn new(
         home: &Home,
         plan: &AgentPlan,
-        attached: &Attached,
+        session: &LiveSession,
         channel: Option<&ChannelName>,
     ) -> Self {
         Self {
             policy: plan.policy,
-            toolbox: plan.toolbox.clone(),
+            mcp_server: plan.mcp_server.clone(),
             dir: plan.named.dir.clone(),
             home: home.path().to_owned(),
-            checks_paths: attached.needs_path_check(plan),
-            route: attached.route.clone(),
-            wants_blanket: plan.wants_blanket,
+            checks_paths: session.needs_path_check(plan),
             attachments: channel.map(|channel| home.attachments_path(channel)),
+            route: session.route.clone(),
+            wants_blanket_approval: plan.wants_blanket_approval,
         }
     }
 
-    /// Whether the call is allowed, and by what. `None` if a person is to decide.
-    pub fn decide(&self, call: &ToolCall, rules: &[Rule]) -> Option<(bool, Decider)> {
-        let by_policy = Decider::Policy(self.policy);
-        if let Some(is_allowed) = self.by_sandbox(call) {
-            return Some((is_allowed, by_policy));
+    /// Returns `None` if a person is to decide.
+    pub fn decide(&self, call: &ToolCall, rules: &[Rule]) -> Option<PermissionVerdict> {
+        let by = Decider::Policy(self.policy);
+        if let Some(is_allowed) = self.sandbox_allows(call) {
+            return Some(PermissionVerdict { is_allowed, by });
         }
+
         // No rule or policy may let a command run that may miss the sandbox.
         let is_unproven = self.route.as_ref().is_some_and(|route| !route.is_proven());
         if is_unproven && call.shell_command().is_some() && self.policy != Policy::Deny {
             return None;
         }
+
         match self.policy {
-            Policy::Allow => Some((true, by_policy)),
-            Policy::Deny => Some((false, by_policy)),
-            Policy::Edits
-                if self.is_ours(call) || (self.checks_paths && self.stays_inside(call)) =>
-            {
-                Some((true, by_policy))
+            Policy::Allow => Some(PermissionVerdict::allow(by)),
+            Policy::Deny => Some(PermissionVerdict::deny(by)),
+            Policy::Edits if self.edits_policy_allows(call, rules) => {
+                Some(PermissionVerdict::allow(by))
             }
-            // A task's prompt offers the command beside the tool.
-            Policy::Edits
-                if self.works_on_tasks(call, rules) && !self.is_remembered(call, rules) =>
-            {
-                Some((true, by_policy))
+            Policy::Edits | Policy::Ask if self.rule_allows(call, rules) => {
+                Some(PermissionVerdict::allow(Decider::Rule))
             }
-            Policy::Edits | Policy::Ask => self
-                .is_remembered(call, rules)
-                .then_some((true, Decider::Rule)),
+            Policy::Edits | Policy::Ask => None,
         }
     }
 
     /// In a sandbox, whether the call stays inside. `None` if the policy or a person is to decide.
-    fn by_sandbox(&self, call: &ToolCall) -> Option<bool> {
+    fn sandbox_allows(&self, call: &ToolCall) -> Option<bool> {
         let route = self.route.as_ref()?;
         if route.entrance.require_intact().is_err() {
             return Some(false);
-        } else if !self.wants_blanket || self.is_ours(call) {
+        }
+        if !self.wants_blanket_approval || self.only_uses_desk(call) {
             return None;
         }
+
         if let Some(command) = call.shell_command() {
-            return (command.trim() == PROOF_COMMAND || route.is_proven()).then_some(true);
+            let is_safe = command.trim() == PROOF_COMMAND || route.is_proven();
+            return if is_safe { Some(true) } else { None };
         }
         match call.kind {
             ToolKind::Read
@@ -146,10 +168,10 @@ impl Judge {
             | ToolKind::Delete
             | ToolKind::Move => {
                 let paths = call.paths(&self.dir);
-                if !paths.iter().all(|path| route.entrance.reaches(path)) {
-                    return Some(false);
+                if paths.is_empty() && call.kind != ToolKind::Search {
+                    return None;
                 }
-                (!paths.is_empty() || call.kind == ToolKind::Search).then_some(true)
+                Some(paths.iter().all(|path| route.entrance.reaches(path)))
             }
             ToolKind::Fetch => Some(route.entrance.is_network_open()),
             ToolKind::Think => Some(true),
@@ -157,92 +179,116 @@ impl Judge {
         }
     }
 
-    fn runs_at_home(&self, call: &ToolCall) -> bool {
-        let is_at_home = |folder: &Path| resolve(&self.dir.join(folder)) == resolve(&self.dir);
-        call.folder()
-            .filter(|_| call.kind == ToolKind::Execute)
-            .is_none_or(is_at_home)
+    fn edits_policy_allows(&self, call: &ToolCall, rules: &[Rule]) -> bool {
+        if self.only_uses_desk(call) || (self.checks_paths && self.is_harmless_file_access(call)) {
+            return true;
+        }
+        // A task's prompt offers `desk tasks` beside the tool. A command that a rule allows by
+        // itself is left for the rule, so that the decision names it.
+        self.runs_task_command(call, rules) && !self.rule_allows(call, rules)
     }
 
-    fn is_remembered(&self, call: &ToolCall, rules: &[Rule]) -> bool {
-        self.runs_at_home(call) && Rule::allow(rules, call.kind, &call.target(&self.dir), &self.dir)
+    fn rule_allows(&self, call: &ToolCall, rules: &[Rule]) -> bool {
+        !self.runs_in_other_folder(call)
+            && Rule::allow(rules, call.kind, &call.target(&self.dir), &self.dir)
     }
 
-    fn works_on_tasks(&self, call: &ToolCall, rules: &[Rule]) -> bool {
-        let script = call
-            .command()
-            .filter(|_| call.kind == ToolKind::Execute && self.runs_at_home(call));
-        script.is_some_and(|script| unasked::allows(&script, &["tasks"], rules, &self.dir))
+    fn runs_in_other_folder(&self, call: &ToolCall) -> bool {
+        match call.folder() {
+            Some(folder) if call.kind == ToolKind::Execute => {
+                resolve(&self.dir.join(folder)) != resolve(&self.dir)
+            }
+            _ => false,
+        }
     }
 
-    /// Whether it calls one of our tools, or reads an attachment that its prompt names.
-    fn is_ours(&self, call: &ToolCall) -> bool {
-        let paths = call.paths(&self.dir);
-        let reads_attachment =
-            self.attachments
-                .as_deref()
-                .and_then(resolve)
-                .is_some_and(|folder| {
-                    let is_inside = |path: &PathBuf| {
-                        resolve(path).is_some_and(|real| real.parent() == Some(&folder))
-                    };
-                    // A sandboxed agent could have put a link in the folder's place.
-                    let is_real = self
-                        .attachments
-                        .as_ref()
-                        .is_some_and(|path| !path.ancestors().take(2).any(Path::is_symlink));
-                    call.kind == ToolKind::Read
-                        && is_real
-                        && !paths.is_empty()
-                        && paths.iter().all(is_inside)
-                });
-        (reads_attachment || self.toolbox.owns(call.kind, &call.title))
-            && call.command().is_none()
-            && !call.changes_files()
-    }
-
-    fn stays_inside(&self, call: &ToolCall) -> bool {
-        let (Some(dir), Some(home)) = (resolve(&self.dir), resolve(&self.home)) else {
+    fn runs_task_command(&self, call: &ToolCall, rules: &[Rule]) -> bool {
+        let Some(script) = call.command() else {
             return false;
         };
-        // Only what lies below the folder counts: the folder itself may be in `.claude/worktrees`.
-        let is_guarded = |path: &Path| {
-            let inner = path
-                .strip_prefix(&dir)
-                .or(path.strip_prefix(&self.dir))
-                .unwrap_or(path);
-            inner
-                .iter()
-                .map(|name| fold_case(&name.to_string_lossy()))
-                .any(|name| {
-                    is_secret(&name)
-                        || (call.kind == ToolKind::Edit && SETTINGS.contains(&name.as_str()))
-                })
-        };
-        let is_harmless = |path: &PathBuf| {
-            resolve(path).is_some_and(|real| {
-                real.starts_with(&dir)
-                    && !real.starts_with(&home)
-                    && !is_guarded(path)
-                    && !is_guarded(&real)
-            })
+        call.kind == ToolKind::Execute
+            && !self.runs_in_other_folder(call)
+            && unasked::allows(&script, &["tasks"], rules, &self.dir)
+    }
+
+    /// Whether the call is to one of desk's tools, or reads an attachment that the prompt names.
+    fn only_uses_desk(&self, call: &ToolCall) -> bool {
+        if call.command().is_some() || call.changes_files() {
+            return false;
+        }
+        self.reads_attachments(call) || self.mcp_server.serves(call.kind, &call.title)
+    }
+
+    fn reads_attachments(&self, call: &ToolCall) -> bool {
+        let Some(folder) = &self.attachments else {
+            return false;
         };
         let paths = call.paths(&self.dir);
-        matches!(
+        if call.kind != ToolKind::Read || paths.is_empty() {
+            return false;
+        }
+
+        let Some(real_folder) = resolve(folder) else {
+            return false;
+        };
+        // A sandboxed agent could have put a link in the place of the folder or of its parent.
+        if folder.ancestors().take(2).any(Path::is_symlink) {
+            return false;
+        }
+        paths
+            .iter()
+            .all(|path| resolve(path).is_some_and(|real| real.parent() == Some(&real_folder)))
+    }
+
+    /// Whether the call only reads, searches or edits ordinary files in the agent's folder.
+    fn is_harmless_file_access(&self, call: &ToolCall) -> bool {
+        let is_file_tool = matches!(
             call.kind,
             ToolKind::Read | ToolKind::Search | ToolKind::Edit
-        ) && call.command().is_none()
-            && !call.has_wide_pattern()
-            && !paths.is_empty()
-            && paths.iter().all(is_harmless)
+        );
+        if !is_file_tool || call.command().is_some() || call.has_escaping_pattern() {
+            return false;
+        }
+        let (Some(real_dir), Some(real_home)) = (resolve(&self.dir), resolve(&self.home)) else {
+            return false;
+        };
+
+        let paths = call.paths(&self.dir);
+        for path in &paths {
+            let Some(real) = resolve(path) else {
+                return false;
+            };
+            let is_harmless = real.starts_with(&real_dir)
+                && !real.starts_with(&real_home)
+                && !self.is_sensitive(path, &real_dir, call.kind)
+                && !self.is_sensitive(&real, &real_dir, call.kind);
+            if !is_harmless {
+                return false;
+            }
+        }
+        !paths.is_empty()
+    }
+
+    /// Whether the path leads to a secret, or an edit of it would change settings.
+    fn is_sensitive(&self, path: &Path, real_dir: &Path, kind: ToolKind) -> bool {
+        // Only what lies below the folder counts: the folder itself may be in `.claude/worktrees`.
+        let relative = path
+            .strip_prefix(real_dir)
+            .or(path.strip_prefix(&self.dir))
+            .unwrap_or(path);
+        relative.iter().any(|name| {
+            let name = fold_case(&name.to_string_lossy());
+            is_secret(&name) || (kind == ToolKind::Edit && SETTINGS_FILES.contains(&name.as_str()))
+        })
     }
 }
 
 /// Whether a file or folder of this name usually holds keys.
 fn is_secret(name: &str) -> bool {
-    let is_sample = [".example", ".sample"]
-        .iter()
-        .any(|end| name.ends_with(end));
-    let ends = [".env", ".pem", ".key", ".netrc", ".ssh", ".aws"];
-    !is_sample && (name.starts_with(".env.") || ends.iter().any(|end| name.ends_with(end)))
+    const SUFFIXES: [&str; 6] = [".env", ".pem", ".key", ".netrc", ".ssh", ".aws"];
+
+    if name.ends_with(".example") || name.ends_with(".sample") {
+        return false;
+    }
+    name.starts_with(".env.") || SUFFIXES.iter().any(|suffix| name.ends_with(suffix))
 }

@@ -1,5 +1,5 @@
-//! The providers of headless agents: the programs that we know, as the user's settings change them,
-//! and the user's own.
+//! The providers of headless agents: the programs that desk knows, as the user's settings change
+//! them, and those that the user has added.
 
 use std::path::Path;
 
@@ -24,7 +24,7 @@ pub struct Provider {
     pub(super) facts: Facts,
     pub(super) program: Option<&'static dyn Program>,
     /// The missing program, if any, that keeps this provider from being offered.
-    lacks: Option<&'static str>,
+    missing_program: Option<&'static str>,
     settings: ProviderSettings,
 }
 
@@ -34,78 +34,132 @@ fn command_of(package: &str) -> &str {
     name.split('@').next().unwrap_or(name)
 }
 
+/// Which of a program's commands are on `PATH`.
+struct InstalledCommands {
+    program: Option<&'static str>,
+    adapter: Option<&'static str>,
+}
+
+impl InstalledCommands {
+    fn find(facts: &Facts, env: &Environment) -> Self {
+        let is_installed = |command: &&str| env.find_program(command, Path::new("/")).is_some();
+        Self {
+            program: facts.commands.iter().copied().find(is_installed),
+            adapter: facts.adapter.map(command_of).filter(is_installed),
+        }
+    }
+}
+
+/// Chooses the command that speaks ACP, and the arguments that it gets unless the user sets others.
+fn choose_command<'a>(
+    facts: &Facts,
+    installed: &InstalledCommands,
+    own: &'a ProviderSettings,
+    acp_arguments: &[&'static str],
+) -> Option<(&'a str, Vec<&'static str>)> {
+    if let Some(command) = &own.command {
+        return Some((command, acp_arguments.to_vec()));
+    }
+    // The user's `args` for an adapter are those of npx, so with them npx must run.
+    if let Some(adapter) = installed.adapter
+        && own.args.is_none()
+    {
+        return Some((adapter, acp_arguments.to_vec()));
+    }
+    if let Some(package) = facts.adapter {
+        return Some((NPX, vec!["-y", package]));
+    }
+    let command = installed.program.or(facts.commands.first().copied())?;
+    Some((command, acp_arguments.to_vec()))
+}
+
+/// A program that goes by two names signs in under the one that is installed.
+fn login_command(facts: &Facts, installed: &InstalledCommands) -> &'static str {
+    match installed.program {
+        Some(command) if facts.commands.contains(&facts.login) => command,
+        _ => facts.login,
+    }
+}
+
+/// The user turns a provider off by setting its entry to `null`.
+fn is_turned_off(settings: &Settings, id: &ProviderName) -> bool {
+    matches!(settings.agents.get(id), Some(None))
+}
+
 impl Provider {
     /// Programs are looked for on the `PATH` of `env`.
     pub fn find(settings: &Settings, id: &ProviderName, env: &Environment) -> Result<Self, Ending> {
         let program = programs::of_provider(id.as_str());
-        let own = match (settings.agents.get(id), program) {
-            (Some(None), _) | (None, None) => {
-                return Err(Ending::UnknownProvider {
-                    provider: id.clone(),
-                });
-            }
-            (own, _) => own.cloned().flatten(),
-        };
+        let is_in_settings = settings.agents.contains_key(id);
+        if is_turned_off(settings, id) || (program.is_none() && !is_in_settings) {
+            return Err(Ending::UnknownProvider {
+                provider: id.clone(),
+            });
+        }
+        let own = settings
+            .agents
+            .get(id)
+            .cloned()
+            .flatten()
+            .unwrap_or_default();
         let facts = program.map_or(Facts::PLAIN, |program| program.facts());
-        let is_installed = |command: &&str| env.find_program(command, Path::new("/")).is_some();
-        let installed = facts.commands.iter().copied().find(is_installed);
-        let adapter = facts.adapter.map(command_of).filter(is_installed);
-        let usual = installed.or(facts.commands.first().copied());
-        let lacks = usual.filter(|_| installed.or(adapter).is_none() && own.is_none());
-        let own = own.unwrap_or_default();
-        let usual_args = program.map_or(Vec::new(), |_| facts.acp_arguments.to_vec());
-        // The user's `args` for an adapter are those of npx.
-        let adapter = adapter.filter(|_| own.args.is_none());
-        let (command, args) = match (own.command.as_deref().or(adapter), facts.adapter, usual) {
-            (Some(command), ..) | (None, None, Some(command)) => (command, usual_args),
-            (None, Some(package), _) => (NPX, vec!["-y", package]),
-            (None, None, None) => {
-                let message = format!("agents.{id} in settings.json has no command");
-                return Err(Ending::NotRun {
-                    message,
-                    hint: Some("add \"command\" to it".into()),
-                });
-            }
+
+        let installed = InstalledCommands::find(&facts, env);
+        let is_installed = installed.program.is_some() || installed.adapter.is_some();
+        let missing_program = if is_installed || is_in_settings {
+            None
+        } else {
+            facts.commands.first().copied()
         };
-        // A program that goes by two names signs in under the one that is there.
-        let login = installed
-            .filter(|_| facts.commands.contains(&facts.login))
-            .unwrap_or(facts.login);
-        let title = program.map_or(id.as_str(), |_| facts.title);
+
+        let is_known = program.is_some();
+        let acp_arguments = if is_known { facts.acp_arguments } else { &[] };
+        let Some((command, usual_args)) = choose_command(&facts, &installed, &own, acp_arguments)
+        else {
+            return Err(Ending::NotRun {
+                message: format!("agents.{id} in settings.json has no command"),
+                hint: Some("add \"command\" to it".into()),
+            });
+        };
+        let args = match &own.args {
+            Some(args) => args.clone(),
+            None => usual_args.into_iter().map(String::from).collect(),
+        };
+        let usual_title = if is_known { facts.title } else { id.as_str() };
+        let usual_login = is_known.then(|| login_command(&facts, &installed).to_owned());
+
         Ok(Self {
             id: id.clone(),
-            title: own.name.clone().unwrap_or_else(|| title.into()),
+            title: own.name.clone().unwrap_or_else(|| usual_title.into()),
             command: command.into(),
-            args: own
-                .args
-                .clone()
-                .unwrap_or_else(|| args.into_iter().map(Into::into).collect()),
-            login: own.login.clone().or(program.map(|_| login.into())),
+            args,
+            login: own.login.clone().or(usual_login),
             permissions: own.permissions.unwrap_or_default(),
             facts,
             program,
-            lacks,
+            missing_program,
             settings: own,
         })
     }
 
-    /// Every name that is not turned off: ours first, then the user's.
+    /// Every name that is not turned off: the known programs first, and then the user's own.
     pub fn names(settings: &Settings) -> Vec<ProviderName> {
-        let ours = programs::ALL
+        let mut names: Vec<ProviderName> = programs::ALL
             .iter()
-            .filter_map(|program| program.facts().provider.parse().ok());
-        let theirs = settings
-            .agents
-            .keys()
-            .filter(|id| programs::of_provider(id.as_str()).is_none());
-        let all = ours.chain(theirs.cloned());
-        all.filter(|name| !matches!(settings.agents.get(name), Some(None)))
-            .collect()
+            .filter_map(|program| program.facts().provider.parse().ok())
+            .collect();
+        for name in settings.agents.keys() {
+            if programs::of_provider(name.as_str()).is_none() {
+                names.push(name.clone());
+            }
+        }
+        names.retain(|name| !is_turned_off(settings, name));
+        names
     }
 
     /// Fails unless it is installed, or named in the settings.
     pub fn offered(self) -> Result<Self, Ending> {
-        match self.lacks {
+        match self.missing_program {
             Some(program) => Err(Ending::MissingProgram {
                 program: program.into(),
             }),
@@ -139,7 +193,7 @@ impl Provider {
     }
 
     /// The package that npx may have to download before the provider can start.
-    pub fn download(&self) -> Option<&'static str> {
+    pub fn package_to_download(&self) -> Option<&'static str> {
         self.facts.adapter.filter(|_| self.command == NPX)
     }
 

@@ -1,4 +1,4 @@
-//! What an agent is asked, and where its words go.
+//! A request for a turn, and where its steps and its results go.
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -12,6 +12,7 @@ use crate::environment::Environment;
 use crate::protocol::ChannelName;
 use crate::protocol::agent::turn::{Ask, TurnResult, TurnStep};
 
+/// What kind of process runs the agents.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Hosting {
     /// Processes stay warm, and a permission request can wait for `ta permit`.
@@ -32,26 +33,16 @@ impl Image {
     /// Returns `None` unless the bytes are in a format that models accept. A file's name may lie,
     /// and an API would refuse the image.
     pub fn new(bytes: &[u8]) -> Option<Self> {
-        let media_type = match bytes {
-            [0x89, b'P', b'N', b'G', ..] => "image/png",
-            [0xff, 0xd8, 0xff, ..] => "image/jpeg",
-            [b'G', b'I', b'F', b'8', ..] => "image/gif",
-            [
-                b'R',
-                b'I',
-                b'F',
-                b'F',
-                _,
-                _,
-                _,
-                _,
-                b'W',
-                b'E',
-                b'B',
-                b'P',
-                ..,
-            ] => "image/webp",
-            _ => return None,
+        let media_type = if bytes.starts_with(b"\x89PNG") {
+            "image/png"
+        } else if bytes.starts_with(b"\xff\xd8\xff") {
+            "image/jpeg"
+        } else if bytes.starts_with(b"GIF8") {
+            "image/gif"
+        } else if bytes.starts_with(b"RIFF") && bytes.get(8..12) == Some(b"WEBP") {
+            "image/webp"
+        } else {
+            return None;
         };
         Some(Self {
             media_type,
@@ -73,7 +64,8 @@ pub struct LateResults {
 /// One turn to run.
 pub struct TurnRequest {
     pub ask: Ask,
-    /// Sent in place of the text, with a channel's context, which stays out of the transcript.
+    /// What is sent in place of `ask.text`. It adds a channel's context, which stays out of the
+    /// transcript.
     pub prompt: Option<String>,
     pub images: Vec<Image>,
     /// Where the answer is going.
@@ -84,9 +76,16 @@ pub struct TurnRequest {
 }
 
 impl TurnRequest {
-    /// A slash command goes to the agent as it is. Text from a channel is never one.
+    /// The slash command that the request is, if it is one. Text from a channel never is.
+    pub(super) fn command(&self) -> Option<&str> {
+        match self.prompt {
+            Some(_) => None,
+            None => self.ask.slash_command(),
+        }
+    }
+
     pub(super) fn is_command(&self) -> bool {
-        self.prompt.is_none() && self.ask.slash_command().is_some()
+        self.command().is_some()
     }
 }
 
@@ -116,7 +115,17 @@ pub struct AskWith {
 pub(super) struct QueuedTurn {
     pub request: TurnRequest,
     pub listener: mpsc::UnboundedSender<TurnStep>,
-    pub since: Instant,
+    pub asked_at: Instant,
     /// Counts the request as pending until it is dropped.
-    pub _token: TaskTrackerToken,
+    pub pending: TaskTrackerToken,
+}
+
+impl QueuedTurn {
+    /// Sends the result. The request stops counting as pending first, so that a caller who asks
+    /// again at once is not told to wait.
+    pub fn finish(self, result: TurnResult) {
+        drop(self.request);
+        drop(self.pending);
+        let _ = self.listener.send(TurnStep::Result(result));
+    }
 }

@@ -1,5 +1,5 @@
-//! Records what a turn took, before anyone hears that it has ended. So no later job starts on a
-//! budget that this turn has spent.
+//! Records what a turn has spent. This happens before anyone hears that the turn has ended, so no
+//! later job starts on a budget that is already used up.
 
 use jiff::Timestamp;
 
@@ -7,7 +7,7 @@ use crate::Result;
 use crate::fs::ids;
 use crate::protocol::agent::explanations::Language;
 use crate::protocol::agent::spending::Expense;
-use crate::protocol::agent::turn::{Decider, Decision, Ending, TurnResult};
+use crate::protocol::agent::turn::{Decider, Ending, TurnResult};
 use crate::protocol::channel::limits::Usd;
 use crate::protocol::inbox::InboxKind;
 use crate::protocol::{ChannelName, Line, SessionName};
@@ -18,7 +18,7 @@ use crate::store::{Home, Ledger};
 const BYTES_PER_TOKEN: usize = 4;
 
 /// A turn that has reached its agent.
-pub struct Bill<'a> {
+pub struct TurnSpending<'a> {
     pub agent: &'a SessionName,
     pub channel: Option<&'a ChannelName>,
     pub result: &'a TurnResult,
@@ -27,9 +27,9 @@ pub struct Bill<'a> {
     pub tool_calls: usize,
 }
 
-impl Bill<'_> {
+impl TurnSpending<'_> {
     /// The tokens that count against a budget. An agent that counts nothing must not work for free.
-    fn charge(&self) -> u64 {
+    fn charged_tokens(&self) -> u64 {
         let TurnResult { usage, answer, .. } = self.result;
         let estimate = ((self.prompt_bytes + answer.len()) / BYTES_PER_TOKEN) as u64;
         match usage.total_tokens {
@@ -40,58 +40,64 @@ impl Bill<'_> {
         }
     }
 
+    /// The turn's cost, if the agent reports one in dollars.
+    fn cost(&self) -> Option<Usd> {
+        if !self.currency?.as_str().eq_ignore_ascii_case("usd") {
+            return None;
+        }
+        self.result.usage.cost?.try_into().ok()
+    }
+
     pub fn record(&self, home: &Home) -> Result<()> {
-        let usage = &self.result.usage;
         let ledger = Ledger::create(home)?;
-        let is_in_dollars = self
-            .currency
-            .is_some_and(|it| it.as_str().eq_ignore_ascii_case("usd"));
-        let cost = usage
-            .cost
-            .filter(|_| is_in_dollars)
-            .and_then(|cost| cost.try_into().ok());
-        let tokens = Some(usage.total_tokens).filter(|tokens| *tokens > 0);
+        let tokens = self.result.usage.total_tokens;
         let expense = Expense {
             id: None,
             at: Timestamp::now(),
-            tokens,
-            cost,
+            tokens: (tokens > 0).then_some(tokens),
+            cost: self.cost(),
         };
         ledger.transaction(|| {
-            ledger.spend(self.agent, self.channel, &expense, Some(self.charge()))?;
-            if self.result.ending == Ending::Answered {
-                ledger.note_pricing(self.agent, &expense)?;
-            }
-            if usage.partial && tokens.is_some() {
-                // This stands for the calls that were left out, and marks every sum as too low.
-                let rest = Expense {
-                    tokens: None,
-                    cost: cost.map(|_| Usd(0)),
-                    ..expense
-                };
-                ledger.spend(self.agent, self.channel, &rest, Some(0))?;
-            }
+            self.add_expense(&ledger, expense)?;
             self.alert_of_expiry(&ledger)
         })?;
+
+        // A running server tidies the ledger itself.
         if ledger.has_long_log() && server_lock::is_taken(home) == Ok(false) {
             ledger.tidy();
         }
         Ok(())
     }
 
-    /// A job reports its own expired requests, since it can be retried.
+    fn add_expense(&self, ledger: &Ledger, expense: Expense) -> Result<()> {
+        ledger.spend(
+            self.agent,
+            self.channel,
+            &expense,
+            Some(self.charged_tokens()),
+        )?;
+        if self.result.ending == Ending::Answered {
+            ledger.note_pricing(self.agent, &expense)?;
+        }
+        if self.result.usage.partial && expense.tokens.is_some() {
+            // This stands for the calls that were left out, and marks every sum as too low.
+            let uncounted = Expense {
+                tokens: None,
+                cost: expense.cost.map(|_| Usd(0)),
+                ..expense
+            };
+            ledger.spend(self.agent, self.channel, &uncounted, Some(0))?;
+        }
+        Ok(())
+    }
+
+    /// Tells the operator if a permission request has expired.
     fn alert_of_expiry(&self, ledger: &Ledger) -> Result<()> {
-        let Ending::Denied {
-            decision:
-                decision @ Decision {
-                    by: Decider::Expiry,
-                    ..
-                },
-        } = &self.result.ending
-        else {
+        let Ending::Denied { decision } = &self.result.ending else {
             return Ok(());
         };
-        if self.channel.is_some() {
+        // A channel's job reports its own expired requests, since it can be retried.
+        if decision.by != Decider::Expiry || self.channel.is_some() {
             return Ok(());
         }
         ledger.alert(&Alert {

@@ -1,24 +1,24 @@
-//! One turn, as a state machine: an agent's updates and the time in, outputs out.
+//! Folds an agent's updates into the steps of one turn. This is a state machine with no I/O: it is
+//! given the updates and the time, and its caller carries out the [`TurnOutput`]s.
 
 use std::collections::HashSet;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use super::dialect;
-use super::failures::AgentError;
-use super::providers::Provider;
-use super::tools::ToolCall;
+use super::dialect::{self, AgentPhase};
+use super::tool_call::ToolCall;
 use crate::protocol::agent::turn::{
-    Ending, FailureClass, Note, ToolKind, ToolStatus, TurnResult, TurnStep, Usage,
+    Ending, Note, ToolKind, ToolStatus, TurnResult, TurnStep, Usage,
 };
 use crate::protocol::text::excerpt;
 
-/// With no sign from the agent, a call's arguments count as whole after this much quiet.
-const ARGUMENTS_SETTLE: Duration = Duration::from_millis(1500);
+/// With no sign from the agent, a call's arguments count as complete after this much quiet.
+const ARGUMENTS_QUIET: Duration = Duration::from_millis(1500);
 
-const ASKING: &str = "permission_request";
+/// The kind of update that desk makes up for the call in a permission request.
+const PERMISSION_REQUEST: &str = "permission_request";
 
 /// A turn that says more than this is taken for a runaway.
 const MAX_TEXT_BYTES: usize = 32 * 1024 * 1024;
@@ -30,59 +30,65 @@ const MAX_STEPS: usize = 10_000;
 const KEPT_CALLS: usize = 64;
 
 #[derive(Debug)]
-pub enum Output {
+pub enum TurnOutput {
     /// Show this step to whoever is watching.
     Show(TurnStep),
     /// Record this step in the transcript.
     Record(TurnStep),
-    /// Save the files that this call names.
-    Save(Box<ToolCall>),
+    /// Save the files that this call edits.
+    SaveFiles(Box<ToolCall>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Voice {
-    Text,
-    Thinking,
+enum ChunkKind {
+    Message,
+    Thought,
 }
 
-impl Voice {
+impl ChunkKind {
     fn step(self, text: String) -> TurnStep {
         match self {
-            Self::Text => TurnStep::Text { text },
-            Self::Thinking => TurnStep::Thinking { text },
+            Self::Message => TurnStep::Text { text },
+            Self::Thought => TurnStep::Thinking { text },
         }
     }
 }
 
 #[derive(Debug)]
-struct Tracked {
+struct TrackedCall {
     id: String,
     call: ToolCall,
+    /// Whether its start has been shown.
     is_shown: bool,
 }
 
 #[derive(Debug)]
 pub struct Turn {
     dir: PathBuf,
-    pub outputs: Vec<Output>,
-    /// Text that the agent has sent, but that is not yet in the transcript.
-    unrecorded: Option<(Voice, String)>,
+    pub outputs: Vec<TurnOutput>,
+    /// Consecutive chunks of one kind, which are recorded as one step when something else follows.
+    unrecorded: Option<(ChunkKind, String)>,
     message_id: Option<String>,
-    answer: String,
-    /// The last thing that it said before a tool call.
+    /// What the agent has said since its last tool call.
+    pub answer: String,
+    /// The last thing that the agent said before a tool call.
     earlier_answer: String,
-    /// The agent has announced an error, and this is what it has said of it.
-    error: Option<String>,
+    /// Once the agent has announced an error, what it says is collected here, and is no answer.
+    pub announced_error: Option<String>,
     /// What one of the user's hooks said when it refused the prompt.
-    block: Option<String>,
+    pub hook_refusal: Option<String>,
+    /// How many tool calls and notices there have been.
     steps: usize,
+    /// How many tool calls have left a task running.
     pub background_tasks: usize,
-    said_bytes: usize,
-    calls: Vec<Tracked>,
+    text_bytes: usize,
+    calls: Vec<TrackedCall>,
     usage: Usage,
     /// CodeBuddy's requests of earlier turns, whose phases may still trickle in.
     earlier_requests: HashSet<String>,
+    /// CodeBuddy's requests of this turn.
     pub requests: HashSet<String>,
+    /// Whether the agent has reported a phase other than idle.
     has_worked: bool,
     /// The agent has said that it is done, ahead of its reply.
     pub went_idle: bool,
@@ -98,11 +104,11 @@ impl Turn {
             message_id: None,
             answer: String::new(),
             earlier_answer: String::new(),
-            error: None,
-            block: None,
+            announced_error: None,
+            hook_refusal: None,
             steps: 0,
             background_tasks: 0,
-            said_bytes: 0,
+            text_bytes: 0,
             calls: Vec::new(),
             usage: Usage::default(),
             earlier_requests,
@@ -114,13 +120,15 @@ impl Turn {
     }
 
     /// Whether `update`, arriving between turns, means that the agent has started one itself.
-    pub fn is_opening(update: &Value) -> bool {
-        let says_something = update["content"]["text"]
-            .as_str()
-            .is_some_and(|text| !text.trim().is_empty());
+    pub fn is_started_by(update: &Value) -> bool {
+        if dialect::notice(update).is_some() {
+            return false;
+        }
         match update["sessionUpdate"].as_str() {
-            _ if dialect::notice(update).is_some() => false,
-            Some("agent_message_chunk" | "agent_thought_chunk") => says_something,
+            Some("agent_message_chunk" | "agent_thought_chunk") => {
+                let text = update["content"]["text"].as_str().unwrap_or_default();
+                !text.trim().is_empty()
+            }
             Some("tool_call") => true,
             _ => dialect::starts_own_turn(update),
         }
@@ -128,156 +136,174 @@ impl Turn {
 
     pub fn update(&mut self, update: &Value, now: Instant) {
         self.heard_at = now;
-        if self.runaway().is_some() {
+        if self.has_said_too_much() || self.has_too_many_steps() {
             return;
-        } else if let Some(notice) = dialect::notice(update) {
-            return self.note(&notice);
-        } else if dialect::announces_error(update) {
-            self.error.get_or_insert_default();
         }
+        if let Some(notice) = dialect::notice(update) {
+            self.add_notice(&notice);
+            return;
+        }
+        if dialect::announces_error(update) {
+            self.announced_error.get_or_insert_default();
+        }
+
         match update["sessionUpdate"].as_str() {
-            Some("agent_message_chunk") => self.say(Voice::Text, update),
-            Some("agent_thought_chunk") => self.say(Voice::Thinking, update),
-            Some("tool_call") => drop(self.call(update, now)),
-            // An update can outlive its turn, and then names a call that we do not know.
-            Some("tool_call_update") if update["title"].is_string() || self.knows(update) => {
-                self.call(update, now);
+            Some("agent_message_chunk") => self.add_chunk(ChunkKind::Message, update),
+            Some("agent_thought_chunk") => self.add_chunk(ChunkKind::Thought, update),
+            Some("tool_call") => {
+                self.update_call(update, now);
+            }
+            // An update can outlive its turn, and then names a call that this turn does not know.
+            Some("tool_call_update") if update["title"].is_string() || self.knows_call(update) => {
+                self.update_call(update, now);
             }
             Some("usage_update") => {
-                (self.usage.context_used, self.usage.context_size) =
-                    (update["used"].as_u64(), update["size"].as_u64());
+                self.usage.context_used = update["used"].as_u64();
+                self.usage.context_size = update["size"].as_u64();
             }
             _ => {}
         }
-        if let Some(dialect::AgentPhase { is_idle, request }) = dialect::phase(update)
-            && request.is_none_or(|request| !self.earlier_requests.contains(request))
-        {
-            let is_ours =
-                request.is_none_or(|r| self.requests.is_empty() || self.requests.contains(r));
-            self.went_idle = is_idle && self.has_worked && is_ours;
-            self.has_worked |= !is_idle;
-            self.requests
-                .extend(request.filter(|_| !is_idle).map(str::to_owned));
+        if let Some(phase) = dialect::phase(update) {
+            self.track_phase(&phase);
         }
     }
 
-    fn note(&mut self, notice: &str) {
+    fn track_phase(&mut self, phase: &AgentPhase<'_>) {
+        if let Some(request) = phase.request
+            && self.earlier_requests.contains(request)
+        {
+            return;
+        }
+
+        if phase.is_idle {
+            let is_of_this_turn = phase
+                .request
+                .is_none_or(|request| self.requests.is_empty() || self.requests.contains(request));
+            self.went_idle = self.has_worked && is_of_this_turn;
+        } else {
+            self.went_idle = false;
+            self.has_worked = true;
+            if let Some(request) = phase.request {
+                self.requests.insert(request.to_owned());
+            }
+        }
+    }
+
+    fn add_notice(&mut self, notice: &str) {
         let text = excerpt(notice, 1000);
-        if dialect::tells_of_block(notice) {
-            self.block = Some(text.clone());
+        if dialect::is_hook_refusal_notice(notice) {
+            self.hook_refusal = Some(text.clone());
         }
         self.steps += 1;
         self.add(TurnStep::Note(Note::Notice { text }));
     }
 
-    fn say(&mut self, voice: Voice, update: &Value) {
+    fn add_chunk(&mut self, kind: ChunkKind, update: &Value) {
         if let Some(tokens) = dialect::tokens(update) {
             self.usage.add(&tokens);
         }
-        let content = &update["content"];
-        let text = content["text"]
-            .as_str()
-            .or(content["resource"]["text"].as_str())
-            .or(content["uri"].as_str());
-        let Some(text) = text.filter(|text| !text.is_empty()) else {
+        let text = chunk_text(update);
+        if text.is_empty() {
             return;
-        };
-        if let Some(error) = self.error.as_mut().filter(|_| voice == Voice::Text) {
-            self.said_bytes += text.len();
-            return *error += text;
         }
-        self.show_calls(|_| true);
-        let mut text = text.to_owned();
-        if self
-            .unrecorded
-            .as_ref()
-            .is_some_and(|(earlier, _)| *earlier != voice)
+        if kind == ChunkKind::Message
+            && let Some(error) = &mut self.announced_error
+        {
+            self.text_bytes += text.len();
+            error.push_str(text);
+            return;
+        }
+
+        // The agent has moved on to text, so its open calls have all their arguments.
+        self.show_started_calls(|_| true);
+        if let Some((unrecorded_kind, _)) = &self.unrecorded
+            && *unrecorded_kind != kind
         {
             self.record_text();
         }
-        if voice == Voice::Text {
-            let id = update["messageId"].as_str().map(str::to_owned);
-            if id.is_some()
-                && self.message_id.is_some()
-                && id != self.message_id
-                && !self.answer.is_empty()
-            {
+
+        let mut text = text.to_owned();
+        if kind == ChunkKind::Message {
+            let is_new_message = self.track_message_id(update);
+            if is_new_message && !self.answer.is_empty() {
                 text.insert_str(0, "\n\n");
             }
-            self.message_id = id.or(self.message_id.take());
             self.answer += &text;
         }
-        self.said_bytes += text.len();
-        self.unrecorded.get_or_insert((voice, String::new())).1 += &text;
-        self.outputs.push(Output::Show(voice.step(text)));
+        self.text_bytes += text.len();
+        let (_, unrecorded) = self.unrecorded.get_or_insert((kind, String::new()));
+        unrecorded.push_str(&text);
+        self.outputs.push(TurnOutput::Show(kind.step(text)));
+    }
+
+    /// Returns whether a chunk names another message than the chunks before it did.
+    fn track_message_id(&mut self, update: &Value) -> bool {
+        let Some(id) = update["messageId"].as_str() else {
+            return false;
+        };
+        let previous = self.message_id.replace(id.to_owned());
+        previous.is_some_and(|previous| previous != id)
     }
 
     fn record_text(&mut self) {
-        self.outputs.extend(
-            self.unrecorded
-                .take()
-                .map(|(voice, text)| Output::Record(voice.step(text))),
-        );
+        if let Some((kind, text)) = self.unrecorded.take() {
+            self.outputs.push(TurnOutput::Record(kind.step(text)));
+        }
     }
 
     /// Shows and records a step, after the text that came before it.
     pub fn add(&mut self, step: TurnStep) {
         self.record_text();
-        self.outputs
-            .extend([Output::Show(step.clone()), Output::Record(step)]);
+        self.outputs.push(TurnOutput::Show(step.clone()));
+        self.outputs.push(TurnOutput::Record(step));
     }
 
-    fn knows(&self, update: &Value) -> bool {
+    fn knows_call(&self, update: &Value) -> bool {
         self.calls
             .iter()
             .any(|tracked| update["toolCallId"] == *tracked.id)
     }
 
-    /// Like [`Self::call`], for the call in a permission request.
-    pub fn asking(&mut self, call: &Value, now: Instant) -> ToolCall {
-        let mut fields = call.as_object().cloned().unwrap_or_default();
-        fields.insert("sessionUpdate".into(), ASKING.into());
-        fields.remove("status");
-        self.call(&fields.into(), now)
+    /// Merges the call in a permission request, and returns all that is known of it.
+    pub fn call_asks_permission(&mut self, call: &Value, now: Instant) -> ToolCall {
+        let mut update = call.as_object().cloned().unwrap_or_default();
+        update.insert("sessionUpdate".into(), PERMISSION_REQUEST.into());
+        update.remove("status");
+        self.update_call(&update.into(), now)
     }
 
-    /// Merges what is said of a call, and returns the call as it stands.
-    fn call(&mut self, update: &Value, now: Instant) -> ToolCall {
-        let id = update["toolCallId"].as_str().unwrap_or_default();
-        // An id may be used again. Only an update can be about a call that is over.
-        let is_update = update["sessionUpdate"] == "tool_call_update";
-        let is_it = |tracked: &Tracked| {
-            tracked.id == id && (is_update || tracked.call.status == ToolStatus::Unfinished)
-        };
-        let known = self.calls.iter().rposition(is_it);
-        let at = known.unwrap_or_else(|| {
-            self.record_text();
-            // What was said before a call was not the answer. Noting a plan is no such call.
-            if update["kind"] != ToolKind::Think.to_string() && self.has_answer() {
-                self.earlier_answer = std::mem::take(&mut self.answer);
-            }
-            self.steps += 1;
-            self.forget_old_calls();
-            self.calls.push(Tracked {
-                id: id.to_owned(),
-                call: ToolCall::new(now),
-                is_shown: false,
-            });
-            self.calls.len() - 1
+    /// Marks a denied call as failed, because some agents never report on it again.
+    pub fn fail_call(&mut self, call: &Value, now: Instant) {
+        let update = json!({
+            "sessionUpdate": "tool_call_update",
+            "toolCallId": call["toolCallId"],
+            "status": "failed",
         });
-        let call = &mut self.calls[at].call;
-        if call.status != ToolStatus::Unfinished {
+        self.update_call(&update, now);
+    }
+
+    /// Merges an update into its call, and returns all that is known of the call.
+    fn update_call(&mut self, update: &Value, now: Instant) -> ToolCall {
+        let index = match self.find_call(update) {
+            Some(index) => index,
+            None => self.start_call(update, now),
+        };
+        let call = &mut self.calls[index].call;
+        if !call.is_open() {
             return call.clone();
         }
         call.merge(update, now);
-        call.has_asked |= update["sessionUpdate"] == ASKING;
+        call.has_asked |= update["sessionUpdate"] == PERMISSION_REQUEST;
         let call = call.clone();
+
         if call.changes_files() {
-            self.outputs.push(Output::Save(Box::new(call.clone())));
+            self.outputs
+                .push(TurnOutput::SaveFiles(Box::new(call.clone())));
         }
-        match call.status {
-            ToolStatus::Unfinished => self.show_calls(|call| call.is_whole),
-            _ => self.add(TurnStep::Tool(call.line(&self.dir))),
+        if call.is_open() {
+            self.show_started_calls(|call| call.has_all_arguments);
+        } else {
+            self.add(TurnStep::Tool(call.summary(&self.dir)));
         }
         if call.status == ToolStatus::Completed && call.runs_in_background() {
             self.background_tasks += 1;
@@ -285,48 +311,69 @@ impl Turn {
         call
     }
 
-    fn forget_old_calls(&mut self) {
-        let excess = self.calls.len().saturating_sub(KEPT_CALLS);
-        let is_over = |tracked: &mut Tracked| tracked.call.status != ToolStatus::Unfinished;
-        self.calls.extract_if(..excess, is_over).for_each(drop);
+    /// An id may be used again, so only a `tool_call_update` can be about a call that is over.
+    fn find_call(&self, update: &Value) -> Option<usize> {
+        let id = call_id(update);
+        let may_be_over = update["sessionUpdate"] == "tool_call_update";
+        self.calls
+            .iter()
+            .rposition(|tracked| tracked.id == id && (may_be_over || tracked.call.is_open()))
     }
 
-    fn show_calls(&mut self, is_whole: impl Fn(&ToolCall) -> bool) {
-        for Tracked { call, is_shown, .. } in &mut self.calls {
-            if !*is_shown && call.status == ToolStatus::Unfinished && is_whole(call) {
-                (*is_shown, call.is_whole) = (true, true);
-                self.outputs
-                    .push(Output::Show(TurnStep::ToolStart(call.line(&self.dir))));
+    /// Starts to track a call, and returns its index.
+    fn start_call(&mut self, update: &Value, now: Instant) -> usize {
+        self.record_text();
+        // What was said before a call was not the answer, unless the call only notes a plan.
+        let notes_plan = update["kind"] == ToolKind::Think.to_string();
+        if !notes_plan && self.has_answer() {
+            self.earlier_answer = std::mem::take(&mut self.answer);
+        }
+
+        self.steps += 1;
+        self.forget_old_calls();
+        self.calls.push(TrackedCall {
+            id: call_id(update).to_owned(),
+            call: ToolCall::new(now),
+            is_shown: false,
+        });
+        self.calls.len() - 1
+    }
+
+    fn forget_old_calls(&mut self) {
+        let excess = self.calls.len().saturating_sub(KEPT_CALLS);
+        self.calls
+            .extract_if(..excess, |tracked| !tracked.call.is_open())
+            .for_each(drop);
+    }
+
+    /// Shows the start of each open call whose arguments are complete, once.
+    fn show_started_calls(&mut self, has_all_arguments: impl Fn(&ToolCall) -> bool) {
+        for TrackedCall { call, is_shown, .. } in &mut self.calls {
+            if !*is_shown && call.is_open() && has_all_arguments(call) {
+                *is_shown = true;
+                call.has_all_arguments = true;
+                let step = TurnStep::ToolStart(call.summary(&self.dir));
+                self.outputs.push(TurnOutput::Show(step));
             }
         }
     }
 
     pub fn tick(&mut self, now: Instant) {
-        self.show_calls(|call| now.duration_since(call.heard_at) >= ARGUMENTS_SETTLE);
+        self.show_started_calls(|call| now.duration_since(call.heard_at) >= ARGUMENTS_QUIET);
     }
 
-    /// Some agents never report again on a call that was denied.
-    pub fn deny(&mut self, update: &Value, now: Instant) {
-        self.call(
-            &serde_json::json!({"sessionUpdate": "tool_call_update", "toolCallId": update["toolCallId"], "status": "failed"}),
-            now,
-        );
-    }
-
-    /// The call that has been running longest.
-    pub fn open_call(&self) -> Option<&ToolCall> {
+    pub fn oldest_open_call(&self) -> Option<&ToolCall> {
         let mut calls = self.calls.iter().map(|tracked| &tracked.call);
-        calls.find(|call| call.status == ToolStatus::Unfinished)
+        calls.find(|call| call.is_open())
     }
 
-    /// Starts each open call's time anew, after it has waited for a person.
-    pub fn restart_calls(&mut self, now: Instant) {
-        self.calls
-            .iter_mut()
-            .for_each(|tracked| tracked.call.started_at = now);
+    pub fn restart_call_timers(&mut self, now: Instant) {
+        for tracked in &mut self.calls {
+            tracked.call.started_at = now;
+        }
     }
 
-    /// How many shell commands have run to a good end. One that has failed may never have started.
+    /// How many shell commands have succeeded. One that has failed may never have started.
     pub fn completed_commands(&self) -> u64 {
         let calls = self.calls.iter().map(|tracked| &tracked.call);
         calls
@@ -338,120 +385,83 @@ impl Turn {
         self.calls.len()
     }
 
-    /// Whether it has said anything that could be its answer.
-    pub fn has_last_words(&self) -> bool {
-        self.has_answer() || !self.earlier_answer.is_empty()
-    }
-
-    /// The failure of a turn that the agent has ended as if all were well.
-    pub fn hidden_failure(&mut self, provider: &Provider) -> Option<Ending> {
-        let blocked = |message| Ending::Failed {
-            message,
-            class: FailureClass::Blocked,
-        };
-        let answer = self.answer.trim();
-        if let Some(error) = &self.error {
-            let said = Some(error.trim()).filter(|said| !said.is_empty());
-            Some(AgentError::saying(said.unwrap_or("it reported an error")).ending(provider))
-        } else if dialect::is_api_error(answer) && !answer.contains('\n') {
-            Some(AgentError::saying(std::mem::take(&mut self.answer).trim()).ending(provider))
-        } else if dialect::is_block(answer) {
-            Some(blocked(excerpt(&std::mem::take(&mut self.answer), 1000)))
-        } else {
-            self.block
-                .clone()
-                .filter(|_| !self.has_begun())
-                .map(blocked)
-        }
-    }
-
-    /// Removes an error from the answer. Some agents send an error as text before they report it,
-    /// and that is not a partial answer.
-    pub fn unsay(&mut self, error: &str) {
-        let last = self
-            .answer
-            .trim_end()
-            .rsplit("\n\n")
-            .next()
-            .unwrap_or_default();
-        if error.contains(last.trim()) || last.contains("API Error: ") {
-            self.answer
-                .truncate(self.answer.trim_end().len() - last.len());
-        }
-    }
-
+    /// Whether the agent has said anything since its last tool call.
     pub fn has_answer(&self) -> bool {
         !self.answer.trim().is_empty()
     }
 
+    /// Whether the agent has said anything that could be its answer, even before a tool call.
+    pub fn has_possible_answer(&self) -> bool {
+        self.has_answer() || !self.earlier_answer.is_empty()
+    }
+
     /// Whether the agent has said or done anything.
     pub fn has_begun(&self) -> bool {
-        self.said_bytes > 0 || !self.calls.is_empty()
+        self.text_bytes > 0 || !self.calls.is_empty()
     }
 
-    pub fn runaway(&self) -> Option<Ending> {
-        if self.said_bytes > MAX_TEXT_BYTES {
-            return Some(Ending::failed("it said more than 32 MiB in one turn"));
+    pub fn has_said_too_much(&self) -> bool {
+        self.text_bytes > MAX_TEXT_BYTES
+    }
+
+    pub fn has_too_many_steps(&self) -> bool {
+        self.steps > MAX_STEPS
+    }
+
+    /// Some agents send an error as text before they report it, and that is not a partial answer.
+    pub fn remove_error_from_answer(&mut self, error: &str) {
+        let answer = self.answer.trim_end();
+        let last_paragraph = answer.rsplit("\n\n").next().unwrap_or_default();
+        if error.contains(last_paragraph.trim()) || last_paragraph.contains("API Error: ") {
+            self.answer.truncate(answer.len() - last_paragraph.len());
         }
-        (self.steps > MAX_STEPS)
-            .then(|| Ending::failed("it made over 10,000 tool calls in one turn"))
     }
 
-    /// Closes what is still open. `reply` is the agent's answer to the prompt, if it came.
+    /// Closes what is still open. `reply` is the agent's reply to the prompt, if it came.
     pub fn finish(&mut self, ending: Ending, reply: Option<&Value>) -> TurnResult {
         self.record_text();
-        for Tracked { call, .. } in std::mem::take(&mut self.calls) {
-            if call.status == ToolStatus::Unfinished {
-                self.add(TurnStep::Tool(call.line(&self.dir)));
+        for TrackedCall { call, .. } in std::mem::take(&mut self.calls) {
+            if call.is_open() {
+                self.add(TurnStep::Tool(call.summary(&self.dir)));
             }
         }
+
         let mut usage = self.usage;
-        if let Some(Usage {
-            input_tokens,
-            output_tokens,
-            total_tokens,
-            ..
-        }) = reply.and_then(dialect::tokens)
-        {
-            usage = Usage {
-                input_tokens,
-                output_tokens,
-                total_tokens,
-                ..usage
-            };
+        if let Some(reported) = reply.and_then(dialect::tokens) {
+            usage.input_tokens = reported.input_tokens;
+            usage.output_tokens = reported.output_tokens;
+            usage.total_tokens = reported.total_tokens;
         }
+
         let ended_in_tool =
-            ending == Ending::Answered && !self.has_answer() && self.has_last_words();
+            ending == Ending::Answered && !self.has_answer() && self.has_possible_answer();
         let answer = if ended_in_tool {
             &self.earlier_answer
         } else {
             &self.answer
         };
+        let answer = answer.trim_start_matches(['\n', '\r']).trim_end();
+        let stop_reason = reply.and_then(|reply| reply["stopReason"].as_str());
         TurnResult {
             ending,
             ended_in_tool,
-            answer: answer
-                .trim_start_matches(['\n', '\r'])
-                .trim_end()
-                .to_owned(),
-            stop_reason: reply
-                .and_then(|reply| reply["stopReason"].as_str())
-                .map(str::to_owned),
+            answer: answer.to_owned(),
+            stop_reason: stop_reason.map(str::to_owned),
             usage,
         }
     }
 }
 
-/// What the agent's answer to a prompt says of the turn.
-pub fn ending_of(reply: &Value) -> Ending {
-    match reply["stopReason"].as_str() {
-        Some("end_turn") => Ending::Answered,
-        Some("refusal") => Ending::Refusal,
-        Some("max_tokens") => Ending::MaxTokens,
-        Some("max_turn_requests") => Ending::MaxTurnRequests,
-        Some("cancelled") => Ending::Cancelled,
-        other => Ending::UnknownStop {
-            reason: excerpt(other.unwrap_or("none given"), 100),
-        },
-    }
+fn call_id(update: &Value) -> &str {
+    update["toolCallId"].as_str().unwrap_or_default()
+}
+
+/// A chunk holds text, an embedded resource or a link.
+fn chunk_text(update: &Value) -> &str {
+    let content = &update["content"];
+    content["text"]
+        .as_str()
+        .or(content["resource"]["text"].as_str())
+        .or(content["uri"].as_str())
+        .unwrap_or_default()
 }
