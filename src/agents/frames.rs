@@ -85,14 +85,14 @@ impl<R: AsyncRead + Unpin, F: Fn() -> bool> FrameReader<R, F> {
 /// Returns what stands before the line's frame, and the frame.
 fn split_at_frame(line: &str) -> (&str, Option<&str>) {
     #[derive(Deserialize)]
-    struct Frame {
+    struct RpcFrame {
         #[serde(rename = "jsonrpc")]
         _version: IgnoredAny,
     }
 
     for (start, _) in line.match_indices('{').take(MAX_STARTS) {
         let (noise, candidate) = line.split_at(start);
-        let mut values = serde_json::Deserializer::from_str(candidate).into_iter::<Frame>();
+        let mut values = serde_json::Deserializer::from_str(candidate).into_iter::<RpcFrame>();
         if let Some(Ok(_)) = values.next() {
             return (noise, Some(&candidate[..values.byte_offset()]));
         }

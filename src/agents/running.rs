@@ -44,11 +44,11 @@ pub struct RunningTurn<'a> {
     pub edits: OpenEdits,
     /// The start of the slow tool call that the operator has been told of.
     pub reported_slow_call: Option<Instant>,
-    pub cancellation: Option<Cancellation>,
+    pub cancellation: Option<TurnCancellation>,
 }
 
 /// desk has asked the agent to stop its turn.
-pub struct Cancellation {
+pub struct TurnCancellation {
     pub reason: Ending,
     pub at: Instant,
 }

@@ -51,7 +51,7 @@ use super::inbox::Incoming;
 use super::interruption::Interruption;
 use super::limits::{TICK, TurnLimits};
 use super::process::{RpcFailure, RpcReply};
-use super::running::{Cancellation, RunningTurn};
+use super::running::{TurnCancellation, RunningTurn};
 use crate::protocol::agent::turn::{Decider, Ending, FailureClass, Note, TurnStep};
 use crate::protocol::text::excerpt;
 
@@ -232,7 +232,7 @@ impl RunningTurn<'_> {
         if let Some(reason) = self.reason_to_cancel() {
             self.session.process.cancel(&self.session.remote.id);
             self.permissions.cancel(&mut self.turn);
-            self.cancellation = Some(Cancellation {
+            self.cancellation = Some(TurnCancellation {
                 reason,
                 at: Instant::now(),
             });

@@ -11,10 +11,10 @@ use serde_json::{Value, json};
 use tokio::net::UnixStream;
 
 use super::config::{self, merge};
-use super::program::{Facts, Program, Way};
+use super::program::{Facts, Program, DeliveryMethod};
 use super::records;
 use super::route::RouteFacts;
-use super::setup::is_among;
+use super::setup::is_listed;
 use super::{HeadlessSetup, Modes, TerminalSetup};
 use crate::environment::{Environment, checkout_of, checkouts_of};
 use crate::protocol::agent::spending::Expense;
@@ -24,10 +24,10 @@ use crate::protocol::session::queue::{Delivery, Obstacle, Outcome};
 use crate::protocol::{Pane, Via};
 use crate::sandbox::Entrance;
 use crate::store::{RunPhase, RunState, Socket};
-use crate::terminal::hooks::{self, Hooked};
-use crate::terminal::screen::{Scene, Screen};
-use crate::terminal::typing::{Interface, require_prompt};
-use crate::terminal::{Terminal, UPTAKE_PATIENCE, tmux};
+use crate::terminal::hooks::{self, HookedTerminal};
+use crate::terminal::screen::{ScreenState, Screen};
+use crate::terminal::interface::{Interface, require_prompt};
+use crate::terminal::{Terminal, PICKUP_TIMEOUT, tmux};
 use crate::{Error, Result};
 
 /// Claude stops listening to hooks that wake it in quick succession. It accepts this pace.
@@ -113,28 +113,28 @@ fn has_own_mode(env: &Environment) -> Result<bool> {
     Ok(settings["permissions"]["defaultMode"].is_string())
 }
 
-fn scene(screen: &Screen) -> Scene {
+fn classify(screen: &Screen) -> ScreenState {
     let mut last_turn = screen
         .above_cursor()
         .iter()
         .rev()
         .filter(|row| !row.trim().is_empty());
-    match screen.at_marker() {
-        Scene::Prompt if screen.shows_work(3) => Scene::Busy,
-        Scene::Prompt
+    match screen.state_at_marker() {
+        ScreenState::Prompt if screen.shows_interrupt_hint(3) => ScreenState::Busy,
+        ScreenState::Prompt
             if last_turn
                 .nth(1)
                 .is_some_and(|row| row.contains("Interrupted · ")) =>
         {
-            Scene::Interrupted
+            ScreenState::Interrupted
         }
         // In this mode Claude runs the line in a shell.
-        Scene::Unknown
+        ScreenState::Unknown
             if screen
                 .last_box(4)
                 .is_some_and(|(line, _)| line.starts_with('!')) =>
         {
-            Scene::Draft("!".into())
+            ScreenState::Draft("!".into())
         }
         scene => scene,
     }
@@ -156,9 +156,9 @@ fn require_listening(screen: &Screen) -> Result<(), Obstacle> {
 
 /// Claude's own word for what it is doing: `idle`, `busy` or `waiting`.
 fn status(
-    Hooked {
+    HookedTerminal {
         terminal, state, ..
-    }: &Hooked<'_>,
+    }: &HookedTerminal<'_>,
 ) -> Option<String> {
     let folder = state.transcript.as_ref()?.ancestors().nth(3)?;
     let file = folder.join(format!("sessions/{}.json", terminal.pane.run?.pid));
@@ -168,17 +168,17 @@ fn status(
 }
 
 /// The hook that can take a prompt now.
-async fn connect(hooked: &Hooked<'_>) -> Result<(UnixStream, Socket), Obstacle> {
+async fn connect(hooked: &HookedTerminal<'_>) -> Result<(UnixStream, Socket), Obstacle> {
     let terminal = hooked.terminal;
     let status = status(hooked);
     let screen = tmux::require_screen(terminal.pane).await?;
-    if status.as_deref() == Some("waiting") || scene(&screen) == Scene::Dialog {
-        require_prompt(terminal, &Scene::Dialog)?;
+    if status.as_deref() == Some("waiting") || classify(&screen) == ScreenState::Dialog {
+        require_prompt(terminal, &ScreenState::Dialog)?;
     }
     if hooked.state.phase == RunPhase::Working {
         // No hook runs when the user interrupts a turn.
         if status.as_deref() == Some("idle") {
-            require_prompt(terminal, &Scene::Interrupted)?;
+            require_prompt(terminal, &ScreenState::Interrupted)?;
         }
         // A wake-up would wait inside Claude, and start a turn as soon as the user pressed Esc.
         return Ok((hooked.mid_turn().await?, Socket::MidTurn));
@@ -264,7 +264,7 @@ impl Program for Claude {
             expands_last_block: true,
             interface: Some(Interface {
                 expands_at_signs: true,
-                ..Interface::of(scene)
+                ..Interface::of(classify)
             }),
             expense,
             ..Facts::PLAIN
@@ -306,7 +306,7 @@ impl Program for Claude {
                 json!({"settings": enter_sandbox(entrance, &mut setup.env)}),
             );
         }
-        if setup.is_restricted() || setup.is_guarded() {
+        if setup.has_untrusted_files() || setup.is_untrusted_worktree() {
             merge(
                 &mut options,
                 json!({"settingSources": ["user"], "env": {KEEPS_NOTES: "1"}}),
@@ -401,8 +401,8 @@ impl Program for Claude {
         setup.keep_options(
             "-c --continue -r --resume --session-id --fork-session",
             |option| match option {
-                _ if is_among(option, LISTS) => usize::MAX,
-                _ => (!is_among(option, SWITCHES)).into(),
+                _ if is_listed(option, LISTS) => usize::MAX,
+                _ => (!is_listed(option, SWITCHES)).into(),
             },
         );
         setup.add_option("--resume", conversation);
@@ -434,15 +434,15 @@ impl Program for Claude {
             .collect()
     }
 
-    async fn probe(&self, terminal: Terminal<'_>) -> Result<Way, Obstacle> {
-        match Hooked::find(terminal, Interface::of(scene)).await? {
-            Some(hooked) => connect(&hooked).await.map(|_| Way::Direct),
-            None => Ok(Way::Typing),
+    async fn probe(&self, terminal: Terminal<'_>) -> Result<DeliveryMethod, Obstacle> {
+        match HookedTerminal::find(terminal, Interface::of(classify)).await? {
+            Some(hooked) => connect(&hooked).await.map(|_| DeliveryMethod::Direct),
+            None => Ok(DeliveryMethod::Typing),
         }
     }
 
     async fn send(&self, terminal: Terminal<'_>, delivery: &Delivery) -> Result<Outcome, Obstacle> {
-        let hooked = Hooked::require(terminal)?;
+        let hooked = HookedTerminal::require(terminal)?;
         let (hook, socket) = connect(&hooked).await?;
         hooks::hand_over(hook, delivery).await?;
         if socket == Socket::MidTurn {
@@ -457,7 +457,7 @@ impl Program for Claude {
                 .err()
                 .map(Outcome::from)
         };
-        Ok(hooked.await_uptake(UPTAKE_PATIENCE, verdict).await)
+        Ok(hooked.await_pickup(PICKUP_TIMEOUT, verdict).await)
     }
 }
 
@@ -466,23 +466,23 @@ mod tests {
     use super::*;
 
     #[test]
-    fn scenes_are_recognised() {
+    fn screens_are_classified() {
         let rule = "─".repeat(20);
         for (above, line, foot, expected) in [
-            ("● ok", "❯ ▮", "? for shortcuts", Scene::Prompt),
-            ("· Churning…", "❯ ▮", "esc to interrupt", Scene::Busy),
+            ("● ok", "❯ ▮", "? for shortcuts", ScreenState::Prompt),
+            ("· Churning…", "❯ ▮", "esc to interrupt", ScreenState::Busy),
             (
                 "∷ Interrupted · What should Claude do instead?",
                 "❯ ▮",
                 "",
-                Scene::Interrupted,
+                ScreenState::Interrupted,
             ),
-            ("", "❯ half▮", "", Scene::Draft(" half".into())),
-            ("", "! ▮", "", Scene::Draft("!".into())),
-            ("", " ❯ ▮1. Yes\n   2. No", "", Scene::Dialog),
+            ("", "❯ half▮", "", ScreenState::Draft(" half".into())),
+            ("", "! ▮", "", ScreenState::Draft("!".into())),
+            ("", " ❯ ▮1. Yes\n   2. No", "", ScreenState::Dialog),
         ] {
             let screen = Screen::sketch(&format!("{above}\n\n{rule}\n{line}\n{rule}\n  {foot}"));
-            assert_eq!(scene(&screen), expected, "{line}");
+            assert_eq!(classify(&screen), expected, "{line}");
         }
     }
 }

@@ -17,9 +17,9 @@ use tokio::process::Command;
 
 use self::record::rollout;
 use super::config::{self, merge};
-use super::program::{Facts, Program, Way};
+use super::program::{Facts, Program, DeliveryMethod};
 use super::route::RouteFacts;
-use super::setup::is_among;
+use super::setup::is_listed;
 use super::{HeadlessSetup, Modes, TerminalSetup};
 use crate::environment::{Environment, checkout_of, checkouts_of};
 use crate::platform::child::{Group, describe_exit, tail};
@@ -28,9 +28,9 @@ use crate::protocol::session::queue::{Delivery, Obstacle, Outcome, Stall};
 use crate::protocol::{self, Binding, ThreadId, Via};
 use crate::store::Home;
 use crate::store::delivery::terminals::Resumable;
-use crate::terminal::screen::{Scene, Screen, squeeze};
-use crate::terminal::typing::{Interface, require_prompt};
-use crate::terminal::{Terminal, UPTAKE_PATIENCE, poll, tmux};
+use crate::terminal::screen::{ScreenState, Screen, squeeze};
+use crate::terminal::interface::{Interface, require_prompt};
+use crate::terminal::{Terminal, PICKUP_TIMEOUT, poll, tmux};
 use crate::{Error, Result};
 
 /// The folder that has a file for each open thread.
@@ -52,12 +52,12 @@ const VALUE_FLAGS: &str = "-c --config --enable --disable --remote --remote-auth
 pub struct CodexCli;
 
 const INTERFACE: Interface = Interface {
-    formality: sandbox::formality,
+    auto_answer: sandbox::auto_answer,
     is_loading: sandbox::is_loading,
-    ..Interface::of(scene)
+    ..Interface::of(classify)
 };
 
-fn scene(screen: &Screen) -> Scene {
+fn classify(screen: &Screen) -> ScreenState {
     // The last turn stands between the last two markers.
     let is_plain = |line: &&str| !line.starts_with('›');
     let mut last_turn = screen
@@ -69,12 +69,12 @@ fn scene(screen: &Screen) -> Scene {
         .title
         .starts_with(|c| ('\u{2801}'..='\u{28ff}').contains(&c));
     let is_working = has_spinner || squeeze(&screen.below_cursor().concat()).contains("·Working");
-    match screen.at_marker() {
-        _ if screen.title.contains("Action Required") => Scene::Dialog,
-        Scene::Prompt | Scene::Draft(_) if !screen.cursor.is_visible => Scene::Dialog,
-        Scene::Prompt | Scene::Draft(_) if is_working || screen.shows_work(5) => Scene::Busy,
-        Scene::Prompt if last_turn.any(|line| line.starts_with("■ Conversation interrupted")) => {
-            Scene::Interrupted
+    match screen.state_at_marker() {
+        _ if screen.title.contains("Action Required") => ScreenState::Dialog,
+        ScreenState::Prompt | ScreenState::Draft(_) if !screen.cursor.is_visible => ScreenState::Dialog,
+        ScreenState::Prompt | ScreenState::Draft(_) if is_working || screen.shows_interrupt_hint(5) => ScreenState::Busy,
+        ScreenState::Prompt if last_turn.any(|line| line.starts_with("■ Conversation interrupted")) => {
+            ScreenState::Interrupted
         }
         scene => scene,
     }
@@ -106,7 +106,7 @@ pub fn locate(
 fn has_operand(arguments: &[OsString]) -> bool {
     let mut words = arguments.iter().map(|word| word.to_string_lossy());
     while let Some(word) = words.next() {
-        if is_among(&word, VALUE_FLAGS) {
+        if is_listed(&word, VALUE_FLAGS) {
             words.next();
         } else if !word.starts_with('-') {
             return true;
@@ -356,7 +356,7 @@ pub async fn send(
         let start = if now == file { length } else { 0 };
         (config::count_after(&now, start, text.trim_matches('"')) > 0).then_some(Outcome::Delivered)
     };
-    poll(UPTAKE_PATIENCE, is_taken)
+    poll(PICKUP_TIMEOUT, is_taken)
         .await
         .unwrap_or(Outcome::Stuck(Stall::NotTaken))
 }
@@ -403,8 +403,8 @@ async fn ready_thread(terminal: Terminal<'_>) -> Result<Option<ThreadId>, Obstac
     tmux::require_running(&terminal.session.name, terminal.pane).await?;
     let screen = tmux::require_screen(terminal.pane).await?;
     // Codex would take each waiting notice as a turn of its own, and parks them all at an Esc.
-    let scene = INTERFACE.scene_of(terminal, &screen);
-    if !matches!(scene, Scene::Draft(_)) {
+    let scene = INTERFACE.state_of(terminal, &screen);
+    if !matches!(scene, ScreenState::Draft(_)) {
         require_prompt(terminal, &scene)?;
     }
     let Some(codex) = registered(terminal) else {
@@ -420,7 +420,7 @@ async fn ready_thread(terminal: Terminal<'_>) -> Result<Option<ThreadId>, Obstac
             .is_empty()
     };
     if thread.is_none() && terminal.is_starting() && is_new() {
-        require_prompt(terminal, &Scene::Unknown)?;
+        require_prompt(terminal, &ScreenState::Unknown)?;
     }
     Ok(thread)
 }
@@ -478,11 +478,11 @@ impl Program for CodexCli {
         {
             // A team's agent must not be stopped by a file that it has written itself.
             let folder = match &setup.checkout {
-                Some(checkout) if setup.is_guarded() => checkout,
+                Some(checkout) if setup.is_untrusted_worktree() => checkout,
                 _ => folder,
             };
             let layer = config::read_toml(&folder.join(".codex/config.toml"))?;
-            if setup.is_restricted() || setup.is_guarded() {
+            if setup.has_untrusted_files() || setup.is_untrusted_worktree() {
                 layers.waiting.push(layer);
             } else {
                 layers.active.push(layer);
@@ -493,7 +493,7 @@ impl Program for CodexCli {
         )?);
 
         // The adapter would trust any folder, and write in it whatever the user's sandbox is.
-        if setup.is_restricted() || setup.is_guarded() || setup.is_trusted {
+        if setup.has_untrusted_files() || setup.is_untrusted_worktree() || setup.is_trusted {
             let level = if setup.is_trusted {
                 "trusted"
             } else {
@@ -590,7 +590,7 @@ impl Program for CodexCli {
 
     fn resume(&self, setup: &mut TerminalSetup<'_>, conversation: &str) {
         setup.keep_options("--last --all -i --image", |option| {
-            is_among(option, VALUE_FLAGS).into()
+            is_listed(option, VALUE_FLAGS).into()
         });
         setup
             .arguments
@@ -615,10 +615,10 @@ impl Program for CodexCli {
         ))
     }
 
-    async fn probe(&self, terminal: Terminal<'_>) -> Result<Way, Obstacle> {
+    async fn probe(&self, terminal: Terminal<'_>) -> Result<DeliveryMethod, Obstacle> {
         Ok(ready_thread(terminal)
             .await?
-            .map_or(Way::Typing, |_| Way::Direct))
+            .map_or(DeliveryMethod::Typing, |_| DeliveryMethod::Direct))
     }
 
     async fn send(&self, terminal: Terminal<'_>, delivery: &Delivery) -> Result<Outcome, Obstacle> {

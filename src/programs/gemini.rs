@@ -14,7 +14,7 @@ use serde_json::Value;
 use super::program::{Facts, Program};
 use super::records;
 use super::route::RouteFacts;
-use super::setup::is_among;
+use super::setup::is_listed;
 use super::{HeadlessSetup, Modes, TerminalSetup, config};
 use crate::environment::Environment;
 use crate::platform::system;
@@ -23,10 +23,10 @@ use crate::protocol::Session;
 use crate::protocol::agent::turn::Ending;
 use crate::sandbox::Entrance;
 use crate::store::delivery::terminals::Resumable;
-use crate::terminal::formalities::{ANSWERS, Answer};
-use crate::terminal::screen::{Scene, Screen};
+use crate::terminal::interface::{AUTO_ANSWER_FILE, DialogAnswer};
+use crate::terminal::screen::{ScreenState, Screen};
 use crate::terminal::tmux;
-use crate::terminal::typing::Interface;
+use crate::terminal::interface::Interface;
 use crate::terminal::{Terminal, unasked};
 use crate::{Error, Result};
 
@@ -76,7 +76,7 @@ fn enter_sandbox(entrance: &mut Entrance, env: &mut Environment) {
 
 /// Whatever its rules allow, Gemini asks before it edits a build file, and before a command with a
 /// redirection or with a word that it has read in some output. Such a dialog offers no answer that would last.
-fn formality(screen: &Screen) -> Option<Answer> {
+fn auto_answer(screen: &Screen) -> Option<DialogAnswer> {
     let lines = screen
         .last_lines()
         .filter(|line| !line.starts_with("Redirection detected."));
@@ -86,7 +86,7 @@ fn formality(screen: &Screen) -> Option<Answer> {
         && lines
             .next()
             .is_some_and(|line| SANDBOXED_QUESTIONS.contains(&line));
-    is_settled.then_some(Answer::Confirm)
+    is_settled.then_some(DialogAnswer::Confirm)
 }
 
 /// With the lowest priority, every rule of the user's wins over it.
@@ -130,26 +130,26 @@ fn policy(setup: &TerminalSetup<'_>) -> String {
 }
 
 /// Gemini does not place the cursor while its pane lacks the focus, so we go by the input's box.
-fn scene(screen: &Screen) -> Scene {
+fn classify(screen: &Screen) -> ScreenState {
     if screen.title.contains("Action Required") {
-        return Scene::Dialog;
+        return ScreenState::Dialog;
     }
     let Some((line, above)) = screen.last_box(3) else {
-        return screen.without_input();
+        return screen.state_without_input();
     };
     let status: Vec<&str> = above.take(STATUS_LINES).collect();
     // The marker is `*` when all is approved, and `!` when the line would run in a shell.
     match line.strip_prefix(['>', '*']).map(str::trim) {
-        None if line.starts_with('!') => Scene::Dialog,
-        None => screen.without_input(),
+        None if line.starts_with('!') => ScreenState::Dialog,
+        None => screen.state_without_input(),
         Some(typed) if !PLACEHOLDERS.iter().any(|text| typed.starts_with(text)) => {
-            Scene::Draft(typed.into())
+            ScreenState::Draft(typed.into())
         }
-        Some(_) if status.iter().any(|row| row.contains("(esc to cancel")) => Scene::Busy,
+        Some(_) if status.iter().any(|row| row.contains("(esc to cancel")) => ScreenState::Busy,
         Some(_) if status.iter().any(|row| row.ends_with("Request cancelled.")) => {
-            Scene::Interrupted
+            ScreenState::Interrupted
         }
-        Some(_) => Scene::Prompt,
+        Some(_) => ScreenState::Prompt,
     }
 }
 
@@ -165,7 +165,7 @@ fn lacks_history(screen: &Screen) -> bool {
             .iter()
             .any(|line| BANNER_WORDS.iter().any(|words| line.contains(words)));
     is_at_top
-        && scene(screen) == Scene::Prompt
+        && classify(screen) == ScreenState::Prompt
         && !above.iter().any(|it| it.starts_with(['>', '✦']))
 }
 
@@ -312,7 +312,7 @@ pub(super) fn resume(setup: &mut TerminalSetup<'_>, conversation: &str) {
     const SWITCHES: &str =
         "-y --yolo -d --debug -s --sandbox -c --continue --screen-reader --skip-trust";
     let dropped = "-i --prompt-interactive -r --resume -c --continue --session-id";
-    setup.keep_options(dropped, |option| (!is_among(option, SWITCHES)).into());
+    setup.keep_options(dropped, |option| (!is_listed(option, SWITCHES)).into());
     setup.add_option("--resume", conversation);
 }
 
@@ -355,7 +355,7 @@ impl Program for Gemini {
                 expands_at_signs: true,
                 is_loading,
                 may_miss_enter: true,
-                formality,
+                auto_answer,
             }),
             expense: |line| records::expense(line, &line["id"], line["tokens"]["total"].as_u64()?),
             failure: |line| line["content"].as_str().filter(|_| line["type"] == "error"),
@@ -372,7 +372,7 @@ impl Program for Gemini {
     /// worktree it would follow a GEMINI.md that a command has made a link to a key.
     fn set_up_headless(&self, setup: &mut HeadlessSetup<'_>) -> Result<(), Ending> {
         let is_refused = !setup.is_trusted && trust(&setup.env, setup.dir) == Some(false);
-        let is_trusted = !is_refused && !setup.is_restricted() && !setup.is_guarded();
+        let is_trusted = !is_refused && !setup.has_untrusted_files() && !setup.is_untrusted_worktree();
         setup.env.set(TRUST_VARIABLE, is_trusted.to_string());
         if !is_trusted {
             setup.modes.editing = &[];
@@ -395,7 +395,7 @@ impl Program for Gemini {
             enter_sandbox(entrance, &mut setup.env);
             setup.env.set(TRUST_VARIABLE, "false");
             if setup.is_proven {
-                setup.files.save(ANSWERS, "")?;
+                setup.files.save(AUTO_ANSWER_FILE, "")?;
             }
         }
         let usual = if setup.option(&["--policy"]).is_empty() {
@@ -461,24 +461,24 @@ mod tests {
     use super::*;
 
     #[test]
-    fn scenes_are_recognised() {
+    fn screens_are_classified() {
         let [rule, top, bottom] = ["─", "▄", "▀"].map(|line| line.repeat(20));
         let empty = " >   Type your message or @path/to/file";
         for (above, line, expected) in [
-            ("✦ ok", empty, Scene::Prompt),
-            ("⠦ Thinking... (esc to cancel, 1s)", empty, Scene::Busy),
-            ("ℹ Request cancelled.", empty, Scene::Interrupted),
-            ("", " > half", Scene::Draft("half".into())),
-            ("", " !   Type your shell command", Scene::Dialog),
+            ("✦ ok", empty, ScreenState::Prompt),
+            ("⠦ Thinking... (esc to cancel, 1s)", empty, ScreenState::Busy),
+            ("ℹ Request cancelled.", empty, ScreenState::Interrupted),
+            ("", " > half", ScreenState::Draft("half".into())),
+            ("", " !   Type your shell command", ScreenState::Dialog),
             (
                 "",
                 "│ Do you trust this? │\n│ ● 1. Trust folder │\n│   2. No │",
-                Scene::Dialog,
+                ScreenState::Dialog,
             ),
         ] {
             let status = format!("{above}\n? for shortcuts\n{rule}\n Shift+Tab to accept edits");
             let screen = Screen::sketch(&format!("{status}\n{top}\n{line}\n{bottom}\n ~/project"));
-            assert_eq!(scene(&screen), expected, "{line}");
+            assert_eq!(classify(&screen), expected, "{line}");
         }
     }
 

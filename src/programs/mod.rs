@@ -16,7 +16,7 @@ mod setup;
 
 use crate::protocol::MemberType;
 
-pub use program::{Facts, Program, Way};
+pub use program::{Facts, Program, DeliveryMethod};
 pub use setup::{HeadlessSetup, Modes, TerminalSetup};
 
 /// The known programs, in the order in which providers are offered.

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use tokio::net::UnixStream;
 
 use super::config::{self, merge};
-use super::program::{Facts, Program, Way};
+use super::program::{Facts, Program, DeliveryMethod};
 use super::route::{self, PROOF_COMMAND, PROOF_REQUEST, RouteFacts};
 use super::{HeadlessSetup, Modes, TerminalSetup};
 use crate::environment::Environment;
@@ -20,10 +20,10 @@ use crate::sandbox::Entrance;
 use crate::store::delivery::terminals::Resumable;
 use crate::store::sandboxes::{PROVEN, REPORTS};
 use crate::store::{Home, RunPhase, Socket};
-use crate::terminal::hooks::{self, Hooked};
-use crate::terminal::screen::{Scene, Screen, is_frame};
-use crate::terminal::typing::{Interface, require_prompt};
-use crate::terminal::{Terminal, UPTAKE_PATIENCE};
+use crate::terminal::hooks::{self, HookedTerminal};
+use crate::terminal::screen::{ScreenState, Screen, is_frame};
+use crate::terminal::interface::{Interface, require_prompt};
+use crate::terminal::{Terminal, PICKUP_TIMEOUT};
 use crate::{Error, Result};
 
 const TERMINAL_PLUGIN: &str = include_str!("opencode/terminal.ts");
@@ -35,7 +35,7 @@ const PERMISSION_VARIABLE: &str = "OPENCODE_PERMISSION";
 pub struct OpenCode;
 
 /// Its input is a box with a bar at the left. The box's last row names the agent and the model.
-fn scene(screen: &Screen) -> Scene {
+fn classify(screen: &Screen) -> ScreenState {
     let has_bar = |row: &&String| row.trim_start().starts_with('┃');
     let below: Vec<&String> = screen.below_cursor().iter().take_while(has_bar).collect();
     let is_closed = screen
@@ -44,7 +44,7 @@ fn scene(screen: &Screen) -> Scene {
         .is_some_and(|row| row.contains("╹"));
     let (Some((agent, more)), true) = (below.split_last(), is_closed && screen.cursor.is_visible)
     else {
-        return screen.without_input();
+        return screen.state_without_input();
     };
     let is_blank = |row: &&String| row.trim_matches(is_frame).is_empty();
     let mut rows: Vec<&str> = screen
@@ -67,31 +67,31 @@ fn scene(screen: &Screen) -> Scene {
     if !screen.left_of_cursor.trim_start().starts_with('┃')
         || agent.trim_matches(is_frame).starts_with("Shell")
     {
-        Scene::Dialog
+        ScreenState::Dialog
     } else if !typed.trim_matches(is_frame).is_empty()
         || !more.iter().all(is_blank)
         || !(ahead.is_empty() || ahead.starts_with("Ask anything"))
     {
-        Scene::Draft(typed)
+        ScreenState::Draft(typed)
     } else if screen
         .last_lines()
         .take(2)
         .any(|line| line.contains(" interrupt"))
     {
-        Scene::Busy
+        ScreenState::Busy
     } else {
-        Scene::Prompt
+        ScreenState::Prompt
     }
 }
 
-async fn connect(hooked: &Hooked<'_>) -> Result<UnixStream, Obstacle> {
+async fn connect(hooked: &HookedTerminal<'_>) -> Result<UnixStream, Obstacle> {
     let scene = match hooked.state.phase {
-        RunPhase::Idle => Scene::Prompt,
-        RunPhase::Working => Scene::Busy,
-        RunPhase::Interrupted => Scene::Interrupted,
-        RunPhase::Dialog => Scene::Dialog,
-        RunPhase::Draft => Scene::Draft(String::new()),
-        RunPhase::Unknown => Scene::Unknown,
+        RunPhase::Idle => ScreenState::Prompt,
+        RunPhase::Working => ScreenState::Busy,
+        RunPhase::Interrupted => ScreenState::Interrupted,
+        RunPhase::Dialog => ScreenState::Dialog,
+        RunPhase::Draft => ScreenState::Draft(String::new()),
+        RunPhase::Unknown => ScreenState::Unknown,
     };
     require_prompt(hooked.terminal, &scene)?;
     let gone = || Obstacle::Booting("its plugin is not listening".into());
@@ -297,7 +297,7 @@ impl Program for OpenCode {
             }),
             folder_files: &["opencode.json", "opencode.jsonc", ".opencode"],
             counts_last_call_only: true,
-            interface: Some(Interface::of(scene)),
+            interface: Some(Interface::of(classify)),
             expense: |line| Expense::deserialize(line).ok(),
             ..Facts::PLAIN
         }
@@ -308,11 +308,11 @@ impl Program for OpenCode {
         if let Some(file) = setup.untrusted_files.iter().find(|file| has_plugins(file)) {
             return Err(Ending::Untrusted { file: file.clone() });
         }
-        let wants_blanket = setup.wants_blanket();
-        let is_restricted = setup.is_restricted() || setup.is_guarded();
+        let wants_blanket_approval = setup.wants_blanket_approval();
+        let is_restricted = setup.has_untrusted_files() || setup.is_untrusted_worktree();
         let HeadlessSetup { home, dir, env, .. } = setup;
         match (&setup.entrance, setup.policy) {
-            (Some(entrance), _) if wants_blanket => grant_blanket(home, entrance, env)?,
+            (Some(entrance), _) if wants_blanket_approval => grant_blanket(home, entrance, env)?,
             (_, Policy::Allow) => {}
             (_, Policy::Edits) => ask_before(env, dir, &["bash", "webfetch"])?,
             (_, Policy::Ask | Policy::Deny) => ask_before(env, dir, &["bash", "webfetch", "edit"])?,
@@ -327,7 +327,7 @@ impl Program for OpenCode {
                 .map_or(setup.untrusted_files.clone(), files_in);
             leave_out_folder(env, &files)?;
             // With a blanket approval the plugin adds the notes, since they may be a link to a key.
-            if !wants_blanket {
+            if !wants_blanket_approval {
                 add_instructions(env, &dir.join("AGENTS.md"))?;
             }
         }
@@ -394,16 +394,16 @@ impl Program for OpenCode {
         )
     }
 
-    async fn probe(&self, terminal: Terminal<'_>) -> Result<Way, Obstacle> {
-        match Hooked::find(terminal, Interface::of(scene)).await? {
-            Some(hooked) => connect(&hooked).await.map(|_| Way::Direct),
-            None => Ok(Way::Typing),
+    async fn probe(&self, terminal: Terminal<'_>) -> Result<DeliveryMethod, Obstacle> {
+        match HookedTerminal::find(terminal, Interface::of(classify)).await? {
+            Some(hooked) => connect(&hooked).await.map(|_| DeliveryMethod::Direct),
+            None => Ok(DeliveryMethod::Typing),
         }
     }
 
     async fn send(&self, terminal: Terminal<'_>, delivery: &Delivery) -> Result<Outcome, Obstacle> {
-        let hooked = Hooked::require(terminal)?;
+        let hooked = HookedTerminal::require(terminal)?;
         hooks::hand_over(connect(&hooked).await?, delivery).await?;
-        Ok(hooked.await_prompt(UPTAKE_PATIENCE, &delivery.prompt).await)
+        Ok(hooked.await_prompt(PICKUP_TIMEOUT, &delivery.prompt).await)
     }
 }

@@ -14,7 +14,7 @@ use crate::protocol::session::queue::{Delivery, Obstacle, Outcome};
 use crate::protocol::{Pane, Via};
 use crate::store::delivery::terminals::Resumable;
 use crate::terminal::Terminal;
-use crate::terminal::typing::Interface;
+use crate::terminal::interface::Interface;
 
 /// What is known about a program without running it.
 #[derive(Clone, Copy)]
@@ -78,7 +78,7 @@ impl Facts {
 
 /// How a terminal can be given a prompt right now.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Way {
+pub enum DeliveryMethod {
     /// The prompt is sent by [`Program::send`], with no keystrokes.
     Direct,
     Typing,
@@ -122,11 +122,11 @@ pub trait Program: Sync {
     }
 
     /// Checks how a terminal that `desk run` started can take a prompt, without sending anything.
-    async fn probe(&self, _: Terminal<'_>) -> Result<Way, Obstacle> {
-        Ok(Way::Typing)
+    async fn probe(&self, _: Terminal<'_>) -> Result<DeliveryMethod, Obstacle> {
+        Ok(DeliveryMethod::Typing)
     }
 
-    /// Called only after a probe has answered [`Way::Direct`].
+    /// Called only after a probe has answered [`DeliveryMethod::Direct`].
     async fn send(&self, _: Terminal<'_>, _: &Delivery) -> Result<Outcome, Obstacle> {
         Err(Obstacle::Held("this program can only be typed into".into()))
     }

@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use serde_json::{Value, json};
 
 use super::config::{self, merge};
-use super::program::{Facts, Program, Way};
+use super::program::{Facts, Program, DeliveryMethod};
 use super::records;
 use super::route::RouteFacts;
 use super::{HeadlessSetup, Modes, TerminalSetup};
@@ -18,16 +18,16 @@ use crate::protocol::agent::turn::Ending;
 use crate::protocol::session::queue::{Delivery, Obstacle, Outcome};
 use crate::sandbox::Entrance;
 use crate::store::{Home, RunPhase};
-use crate::terminal::formalities::{ANSWERS, Answer};
-use crate::terminal::hooks::{self, Hooked};
-use crate::terminal::screen::{Scene, Screen};
-use crate::terminal::typing::{Interface, require_prompt};
+use crate::terminal::interface::{AUTO_ANSWER_FILE, DialogAnswer};
+use crate::terminal::hooks::{self, HookedTerminal};
+use crate::terminal::screen::{ScreenState, Screen};
+use crate::terminal::interface::{Interface, require_prompt};
 use crate::terminal::{Terminal, tmux};
 
 const INTERFACE: Interface = Interface {
     expands_at_signs: true,
-    formality,
-    ..Interface::of(scene)
+    auto_answer,
+    ..Interface::of(classify)
 };
 
 const INPUT_FILE: &str = "input.jsonl";
@@ -51,28 +51,28 @@ const INPUT_PATIENCE: Duration = Duration::from_secs(120);
 
 pub struct Qwen;
 
-fn scene(screen: &Screen) -> Scene {
+fn classify(screen: &Screen) -> ScreenState {
     let Some((line, mut above)) = screen.last_box(5) else {
-        return screen.without_input();
+        return screen.state_without_input();
     };
     // The marker is `*` when all is approved, and `!` when the line would run in a shell.
     match line.strip_prefix(['>', '*']).map(str::trim) {
-        None if line.starts_with('!') => Scene::Dialog,
-        None => screen.without_input(),
+        None if line.starts_with('!') => ScreenState::Dialog,
+        None => screen.state_without_input(),
         Some(_)
             if above
                 .next()
                 .is_some_and(|row| row.contains("esc to cancel")) =>
         {
-            Scene::Busy
+            ScreenState::Busy
         }
-        Some("" | "Type your message or @path/to/file") => Scene::Prompt,
-        Some(typed) => Scene::Draft(typed.into()),
+        Some("" | "Type your message or @path/to/file") => ScreenState::Prompt,
+        Some(typed) => ScreenState::Draft(typed.into()),
     }
 }
 
 /// Qwen offers to start the MCP servers that a folder names. They would run outside the sandbox.
-fn formality(screen: &Screen) -> Option<Answer> {
+fn auto_answer(screen: &Screen) -> Option<DialogAnswer> {
     let options = [
         "3. Reject (esc)",
         "2. Approve all pending servers in this workspace",
@@ -82,7 +82,7 @@ fn formality(screen: &Screen) -> Option<Answer> {
         .last_lines()
         .take(options.len())
         .eq(options)
-        .then_some(Answer::Decline)
+        .then_some(DialogAnswer::Decline)
 }
 
 fn system_file(env: &Environment) -> PathBuf {
@@ -126,15 +126,15 @@ fn guard_folder(home: &Home, entrance: &Entrance, env: &mut Environment) -> Resu
 
 /// Fails unless Qwen is idle, and would take a line as a prompt. A draft stays as it is.
 async fn require_idle(
-    Hooked {
+    HookedTerminal {
         terminal, state, ..
-    }: &Hooked<'_>,
+    }: &HookedTerminal<'_>,
 ) -> Result<(), Obstacle> {
     let screen = tmux::require_screen(terminal.pane).await?;
-    let scene = match INTERFACE.scene_of(*terminal, &screen) {
+    let scene = match INTERFACE.state_of(*terminal, &screen) {
         // No hook runs when the user interrupts a turn.
-        Scene::Prompt | Scene::Draft(_) if state.phase == RunPhase::Working => Scene::Interrupted,
-        Scene::Draft(_) => Scene::Prompt,
+        ScreenState::Prompt | ScreenState::Draft(_) if state.phase == RunPhase::Working => ScreenState::Interrupted,
+        ScreenState::Draft(_) => ScreenState::Prompt,
         scene => scene,
     };
     require_prompt(*terminal, &scene)
@@ -187,7 +187,7 @@ impl Program for Qwen {
         if let Some(entrance) = &mut setup.entrance {
             super::gemini::catch_commands(entrance, &mut setup.env);
         }
-        if setup.is_restricted() || setup.is_guarded() {
+        if setup.has_untrusted_files() || setup.is_untrusted_worktree() {
             let guarded = match &setup.entrance {
                 Some(entrance) => {
                     let mut guarded = guard_folder(setup.home, entrance, &mut setup.env)?;
@@ -236,7 +236,7 @@ impl Program for Qwen {
         if let Some(entrance) = &mut setup.entrance {
             super::gemini::catch_commands(entrance, &mut setup.env);
             ours = guard_folder(setup.home, entrance, &mut setup.env)?;
-            setup.files.save(ANSWERS, "")?;
+            setup.files.save(AUTO_ANSWER_FILE, "")?;
             // Qwen runs some commands and reads some files with no request for permission.
             events.push("PreToolUse");
         }
@@ -258,19 +258,19 @@ impl Program for Qwen {
         super::gemini::resume(setup, conversation);
     }
 
-    async fn probe(&self, terminal: Terminal<'_>) -> Result<Way, Obstacle> {
-        match Hooked::find(terminal, INTERFACE)
+    async fn probe(&self, terminal: Terminal<'_>) -> Result<DeliveryMethod, Obstacle> {
+        match HookedTerminal::find(terminal, INTERFACE)
             .await?
             .filter(|hooked| hooked.files.has(INPUT_FILE))
         {
-            Some(hooked) if hooked.mid_turn().await.is_ok() => Ok(Way::Direct),
-            Some(hooked) => require_idle(&hooked).await.map(|()| Way::Direct),
-            None => Ok(Way::Typing),
+            Some(hooked) if hooked.mid_turn().await.is_ok() => Ok(DeliveryMethod::Direct),
+            Some(hooked) => require_idle(&hooked).await.map(|()| DeliveryMethod::Direct),
+            None => Ok(DeliveryMethod::Typing),
         }
     }
 
     async fn send(&self, terminal: Terminal<'_>, delivery: &Delivery) -> Result<Outcome, Obstacle> {
-        let hooked = Hooked::require(terminal)?;
+        let hooked = HookedTerminal::require(terminal)?;
         if let Ok(hook) = hooked.mid_turn().await {
             return hooks::hand_over(hook, delivery)
                 .await
@@ -293,18 +293,18 @@ mod tests {
     use super::*;
 
     #[test]
-    fn scenes_are_recognised() {
+    fn screens_are_classified() {
         let rule = "─".repeat(20);
         let empty = ">   Type your message or @path/to/file";
         for (above, line, expected) in [
-            ("◆ ok", empty, Scene::Prompt),
-            (". Thinking… (1s · esc to cancel)", empty, Scene::Busy),
-            ("", "> half \u{200b}", Scene::Draft("half".into())),
-            ("", "!   Type your message or @path/to/file", Scene::Dialog),
-            ("", "│ › 1. Trust folder\n│   2. No", Scene::Dialog),
+            ("◆ ok", empty, ScreenState::Prompt),
+            (". Thinking… (1s · esc to cancel)", empty, ScreenState::Busy),
+            ("", "> half \u{200b}", ScreenState::Draft("half".into())),
+            ("", "!   Type your message or @path/to/file", ScreenState::Dialog),
+            ("", "│ › 1. Trust folder\n│   2. No", ScreenState::Dialog),
         ] {
             let screen = Screen::sketch(&format!("{above}\n{rule}\n{line}\n{rule}\n  ➜ project"));
-            assert_eq!(scene(&screen), expected, "{line}");
+            assert_eq!(classify(&screen), expected, "{line}");
         }
     }
 }

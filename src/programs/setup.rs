@@ -14,7 +14,7 @@ use crate::sandbox::Entrance;
 use crate::store::{Home, RunFiles};
 
 /// Whether a list with spaces between its words has this one.
-pub(super) fn is_among(word: &str, list: &str) -> bool {
+pub(super) fn is_listed(word: &str, list: &str) -> bool {
     list.split_whitespace().any(|it| it == word)
 }
 
@@ -121,7 +121,7 @@ impl TerminalSetup<'_> {
         self.arguments.retain(|word| {
             let word = word.to_string_lossy();
             if word.starts_with('-') {
-                is_kept = !is_among(word.split('=').next().unwrap_or_default(), dropped);
+                is_kept = !is_listed(word.split('=').next().unwrap_or_default(), dropped);
                 due = if word.contains('=') { 0 } else { values(&word) };
                 return is_kept;
             }
@@ -189,14 +189,14 @@ impl HeadlessSetup<'_> {
 
     /// Whether the folder's settings must be left out even before it has any, since a command that
     /// runs unasked could write them.
-    pub fn is_guarded(&self) -> bool {
+    pub fn is_untrusted_worktree(&self) -> bool {
         self.entrance.is_some() && !self.is_trusted
     }
 
     /// Whether whatever enters the sandbox is to run unasked.
-    pub fn wants_blanket(&self) -> bool {
+    pub fn wants_blanket_approval(&self) -> bool {
         let is_wanted =
-            self.policy == Policy::Allow || (self.policy == Policy::Edits && self.is_guarded());
+            self.policy == Policy::Allow || (self.policy == Policy::Edits && self.is_untrusted_worktree());
         is_wanted
             && self
                 .entrance

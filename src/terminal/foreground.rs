@@ -1,4 +1,4 @@
-//! Who would get the keys typed into a terminal.
+//! Works out which program would get the keys typed into a terminal, and whether that is safe.
 //!
 //! Text that reaches a shell is run. So is text typed while a shell's job ignores its input,
 //! because the shell reads it once the job ends.
@@ -10,6 +10,8 @@ use crate::platform::{process, system};
 use crate::protocol::MemberType;
 use crate::protocol::text::excerpt;
 
+const MAX_NAME_CHARS: usize = 40;
+
 const SHELLS: [&str; 16] = [
     "sh", "bash", "dash", "ash", "zsh", "fish", "ksh", "mksh", "csh", "tcsh", "nu", "elvish",
     "xonsh", "pwsh", "rbash", "yash",
@@ -18,7 +20,7 @@ const SHELLS: [&str; 16] = [
 /// The interpreters, whose first operand names the real program.
 const INTERPRETERS: [&str; 6] = ["node", "bun", "deno", "python", "ruby", "perl"];
 
-/// These read a terminal, and take what they read for commands or answers.
+/// These programs read a terminal, and take what they read for commands or answers.
 const COMMAND_READERS: &[&str] = &[
     "rm",
     "cp",
@@ -56,11 +58,12 @@ pub enum Foreground {
     /// A shell's prompt.
     Shell(String),
     /// The program that the pane was made for. The pane closes when it ends.
-    Own(String),
+    PaneProgram(String),
     /// A program started from the pane's shell.
     Job { name: String, input: InputMode },
 }
 
+/// A login shell's name starts with `-`, which is left out too.
 fn base_name(word: &str) -> &str {
     word.rsplit('/')
         .next()
@@ -74,10 +77,12 @@ fn shell_operand<'a>(arguments: &[&'a str]) -> Option<&'a str> {
     let mut runs_string = false;
     while let Some(&argument) = arguments.next() {
         match argument.strip_prefix(['-', '+']) {
+            // These options take a value.
             Some("o" | "O" | "C" | "-rcfile" | "-init-file" | "-init-command") => {
                 arguments.next();
             }
             Some(long) if long.starts_with('-') => {}
+            // `-c` runs its operand as a command line, and `-s` reads commands from the input.
             Some(flags) if flags.contains('c') => runs_string = true,
             Some(flags) if flags.contains('s') => return None,
             Some(_) => {}
@@ -92,17 +97,11 @@ fn shell_operand<'a>(arguments: &[&'a str]) -> Option<&'a str> {
 fn program_name(argv: &[&str]) -> Option<String> {
     let (first, arguments) = argv.split_first()?;
     let name = base_name(first);
-    // On macOS, Python's process is called `Python`.
-    let interpreter = name
-        .trim_end_matches(|c: char| c.is_ascii_digit() || c == '.')
-        .to_lowercase();
     let operand = if SHELLS.contains(&name) {
         shell_operand(arguments)?
-    } else if INTERPRETERS.contains(&interpreter.as_str()) {
-        if arguments
-            .iter()
-            .any(|argument| ["-c", "-e"].contains(argument))
-        {
+    } else if is_interpreter(name) {
+        let runs_inline_code = arguments.contains(&"-c") || arguments.contains(&"-e");
+        if runs_inline_code {
             return Some(name.to_owned());
         }
         arguments
@@ -111,8 +110,15 @@ fn program_name(argv: &[&str]) -> Option<String> {
     } else {
         name
     };
+
     let name = base_name(operand);
-    Some(excerpt(name.strip_suffix(".js").unwrap_or(name), 40))
+    Some(excerpt(name.strip_suffix(".js").unwrap_or(name), MAX_NAME_CHARS))
+}
+
+fn is_interpreter(name: &str) -> bool {
+    let without_version = name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.');
+    // On macOS, Python's process is called `Python`.
+    INTERPRETERS.contains(&without_version.to_lowercase().as_str())
 }
 
 impl Foreground {
@@ -124,24 +130,22 @@ impl Foreground {
         if argv.is_empty() {
             argv.push(command);
         }
+
         match program_name(&argv) {
             Some(name) if name.is_empty() || name.starts_with("tmux") => Self::Starting,
-            Some(name) if leader == Some(pane_pid) => Self::Own(name),
+            Some(name) if leader == Some(pane_pid) => Self::PaneProgram(name),
             Some(name) => Self::Job {
                 name,
                 input: InputMode::of(pane_pid, tty),
             },
-            None => Self::Shell(excerpt(
-                argv.first().map_or(command, |first| base_name(first)),
-                40,
-            )),
+            None => Self::Shell(excerpt(base_name(argv[0]), MAX_NAME_CHARS)),
         }
     }
 
     /// The program to expect from now on, if this one looks like an agent.
     pub fn agent(&self) -> Option<&str> {
         match self {
-            Self::Own(name) => Some(name),
+            Self::PaneProgram(name) => Some(name),
             Self::Job { name, input }
                 if input.is_reading() && !COMMAND_READERS.contains(&name.as_str()) =>
             {
@@ -158,26 +162,35 @@ impl Foreground {
             Self::Shell(name) => Some(format!(
                 "the pane is at a {name} prompt; start the agent there"
             )),
-            // A pane that was made for ssh or docker may well have an agent behind it.
-            Self::Own(name) => expected
-                .filter(|agent| agent != name && COMMAND_READERS.contains(&name.as_str()))
-                .map(|agent| format!("the pane is running {name}, not {agent}")),
+            Self::PaneProgram(name) => {
+                // A pane that was made for ssh or docker may well have an agent behind it, so only
+                // a change to such a program counts.
+                let expected = expected?;
+                if expected == name || !COMMAND_READERS.contains(&name.as_str()) {
+                    return None;
+                }
+                Some(format!("the pane is running {name}, not {expected}"))
+            }
             Self::Job {
                 name,
                 input: InputMode::Unknown,
             } => Some(format!(
                 "this system does not tell whether {name} reads its input; start it with desk run"
             )),
+            Self::Job { .. } if self.is_acceptable_agent(expected) => None,
             Self::Job { name, .. } => {
-                let is_agent = |name: &str| {
-                    MemberType::of_program(name).is_some()
-                        || expected.is_none_or(|agent| agent == name)
-                };
                 let expected = expected.unwrap_or("an agent that reads its input");
-                (!self.agent().is_some_and(is_agent))
-                    .then(|| format!("the pane is running {name}, not {expected}"))
+                Some(format!("the pane is running {name}, not {expected}"))
             }
         }
+    }
+
+    /// Any known agent program may take the place of the one that is expected.
+    fn is_acceptable_agent(&self, expected: Option<&str>) -> bool {
+        let Some(name) = self.agent() else {
+            return false;
+        };
+        MemberType::of_program(name).is_some() || expected.is_none_or(|expected| expected == name)
     }
 }
 

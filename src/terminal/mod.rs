@@ -1,8 +1,8 @@
 //! What every terminal program has in common: its tmux pane, its screen, its hooks, and typing.
 
 mod foreground;
-pub mod formalities;
 pub mod hooks;
+pub mod interface;
 mod interrupt;
 pub mod screen;
 pub mod tmux;
@@ -16,13 +16,16 @@ use tokio::time::{Instant, sleep};
 use crate::error::Result;
 use crate::protocol::session::queue::Obstacle;
 use crate::protocol::{Pane, Session};
-use crate::store::{Home, RunFiles};
+use crate::store::{Home, RunFiles, RunState};
 
-/// How long a program may take over a prompt that it has been handed, such as during a long turn.
-pub const UPTAKE_PATIENCE: Duration = Duration::from_secs(600);
+/// How long a program may take to pick up a prompt. It may be in the middle of a long turn.
+pub const PICKUP_TIMEOUT: Duration = Duration::from_secs(600);
 
 /// A program that shows no prompt after this long is no longer starting.
 const START_SECONDS: i64 = 30;
+
+const MIN_POLL_INTERVAL: Duration = Duration::from_millis(20);
+const MAX_POLL_INTERVAL: Duration = Duration::from_secs(1);
 
 /// A session that lives in a tmux pane.
 #[derive(Clone, Copy)]
@@ -34,31 +37,48 @@ pub struct Terminal<'a> {
 
 impl Terminal<'_> {
     pub fn files(&self) -> Result<RunFiles, Obstacle> {
-        RunFiles::open(self.home, &self.session.name).map_err(|e| Obstacle::Offline(e.one_line()))
+        RunFiles::open(self.home, &self.session.name)
+            .map_err(|error| Obstacle::Offline(error.one_line()))
+    }
+
+    /// What the program's hooks have last reported. `None` if no hook has run.
+    pub fn run_state(&self) -> Option<RunState> {
+        self.files().ok()?.state()
+    }
+
+    /// Whether the folder of this run has a file of this name.
+    pub fn has_run_file(&self, name: &str) -> bool {
+        self.files().is_ok_and(|files| files.has(name))
     }
 
     /// Whether `desk run` started its program only just now.
     pub fn is_starting(&self) -> bool {
-        let age = self
-            .pane
-            .run
-            .map(|run| run.at.duration_until(jiff::Timestamp::now()).as_secs());
-        age.is_some_and(|seconds| (0..START_SECONDS).contains(&seconds))
+        let Some(run) = self.pane.run else {
+            return false;
+        };
+        let age = run.at.duration_until(jiff::Timestamp::now());
+        (0..START_SECONDS).contains(&age.as_secs())
     }
 }
 
-/// Runs `check` until it has an answer, less often as time passes. `None` if `patience` runs out.
+/// Runs `check` until it has an answer, less often as time passes. Returns `None` after `timeout`.
 pub async fn poll<T, F: Future<Output = Option<T>>>(
-    patience: Duration,
+    timeout: Duration,
     mut check: impl FnMut() -> F,
 ) -> Option<T> {
     let started = Instant::now();
     loop {
         let answer = check().await;
-        if answer.is_some() || started.elapsed() >= patience {
+        if answer.is_some() || started.elapsed() >= timeout {
             return answer;
         }
-        sleep((started.elapsed() / 8).clamp(Duration::from_millis(20), Duration::from_secs(1)))
-            .await;
+        let interval = started.elapsed() / 8;
+        sleep(interval.clamp(MIN_POLL_INTERVAL, MAX_POLL_INTERVAL)).await;
     }
+}
+
+/// Returns whether `condition` comes to hold within `timeout`.
+async fn poll_until<F: Future<Output = bool>>(timeout: Duration, condition: impl Fn() -> F) -> bool {
+    let check = || async { condition().await.then_some(()) };
+    poll(timeout, check).await.is_some()
 }

@@ -1,7 +1,7 @@
 //! The commands that an agent in a terminal may run without an approval prompt.
 //!
-//! They read and post in channels, and work on tasks. None of them reads a file, because the user may have denied the
-//! agent that file.
+//! They read and post in channels, and work on tasks. None of them reads a file, because the user
+//! may have denied the agent that file.
 
 use std::path::Path;
 
@@ -10,7 +10,7 @@ use crate::protocol::agent::shell::{self, Words};
 use crate::protocol::agent::turn::ToolKind;
 use crate::protocol::api::operations::{Offered, offered};
 
-/// The flags of any of these verbs that name no file.
+/// The flags of these commands that name no file.
 const FLAGS: &[&str] = &[
     "after",
     "all",
@@ -53,52 +53,65 @@ const FLAGS: &[&str] = &[
     "wait",
 ];
 
+/// Whether an argument is anything but a long flag, or is one of [`FLAGS`].
 fn is_harmless(argument: &str) -> bool {
-    let flag = argument.strip_prefix("--").filter(|flag| !flag.is_empty());
-    flag.is_none_or(|flag| FLAGS.contains(&flag.split('=').next().unwrap_or_default()))
+    match argument.strip_prefix("--") {
+        None | Some("") => true,
+        Some(flag) => FLAGS.contains(&flag.split('=').next().unwrap_or_default()),
+    }
 }
 
-fn is_ours(words: &Words) -> bool {
+/// Whether this is a `desk` command in one of `groups`, such as `tasks`, that needs no approval.
+fn is_desk_command(words: &Words, groups: &[&str]) -> bool {
     let [program, group, verb, arguments @ ..] = &words[..] else {
         return false;
     };
-    let is_offered = |way| {
-        offered(way)
-            .iter()
-            .any(|it| it.split_once(' ') == Some((group, verb)))
-    };
-    program == "desk"
-        && (is_offered(Offered::Unasked)
-            || is_offered(Offered::UnaskedWithoutFiles)
-                && arguments.iter().all(|it| is_harmless(it)))
+    if program != "desk" || !groups.contains(&group.as_str()) {
+        return false;
+    }
+
+    let command = format!("{group} {verb}");
+    if offered(Offered::Unasked).contains(&command.as_str()) {
+        return true;
+    }
+    offered(Offered::UnaskedWithoutFiles).contains(&command.as_str())
+        && arguments.iter().all(|argument| is_harmless(argument))
 }
 
-/// Whether it only passes on text that stands in the script, as into a post.
+/// Whether a command only prints text that stands in the script, as for a pipe into a post.
 fn only_prints(words: &Words) -> bool {
     *words == ["cat"] || words.first().is_some_and(|program| program == "echo")
 }
 
-/// Whether each command of a script is one of ours in these `groups`, or one that the rules allow in `dir`.
-pub fn allows(script: &str, groups: &[&str], rules: &[Rule], dir: &Path) -> bool {
-    let is_offered = |words: &Words| is_ours(words) && groups.contains(&words[1].as_str());
-    let is_granted = |words: &Words| {
-        let command = shlex::try_join(words.iter().map(String::as_str))
-            .ok()
-            .filter(|_| !script.contains("<<"));
-        command.is_some_and(|command| Rule::allow(rules, ToolKind::Execute, &command, dir))
-    };
-    let is_mixed = |commands: Vec<Words>| {
-        commands.iter().any(is_offered)
-            && commands
-                .iter()
-                .all(|it| is_offered(it) || only_prints(it) || is_granted(it))
-    };
-    shell::commands(script).is_some_and(is_mixed)
-        || Rule::allow(rules, ToolKind::Execute, script, dir)
+fn rules_allow(words: &Words, rules: &[Rule], dir: &Path) -> bool {
+    let command = shlex::try_join(words.iter().map(String::as_str));
+    command.is_ok_and(|command| Rule::allow(rules, ToolKind::Execute, &command, dir))
 }
 
-/// The same allow rule as patterns, for a program that takes only regular expressions with no
-/// nested repetition.
+/// Whether `rules` allow the script in `dir`, or it runs a `desk` command in one of `groups` and
+/// otherwise only prints, or runs what the rules allow.
+pub fn allows(script: &str, groups: &[&str], rules: &[Rule], dir: &Path) -> bool {
+    if Rule::allow(rules, ToolKind::Execute, script, dir) {
+        return true;
+    }
+    let Some(commands) = shell::commands(script) else {
+        return false;
+    };
+    if !commands.iter().any(|words| is_desk_command(words, groups)) {
+        return false;
+    }
+
+    // A rule judges a command's words, and would not see a here-document that feeds it.
+    let has_here_document = script.contains("<<");
+    commands.iter().all(|words| {
+        is_desk_command(words, groups)
+            || only_prints(words)
+            || (!has_here_document && rules_allow(words, rules, dir))
+    })
+}
+
+/// The `desk` commands of [`allows`] as patterns, for a program that takes only regular expressions
+/// with no nested repetition.
 ///
 /// Each is matched against a command as a JSON string, from after the opening quote to the closing
 /// one. A hyphen or a wildcard must follow a letter or digit, so no other flag can be spelled.
@@ -121,21 +134,18 @@ pub fn json_patterns() -> [String; 2] {
 /// A pattern of the same kind for a rule that names a command. Its words must need no quotes.
 pub fn json_pattern_of(rule: &Rule) -> Option<String> {
     let (words, takes_more) = rule.command()?;
-    let is_plain = |word: &String| {
-        word.chars()
-            .all(|c| c.is_ascii_alphanumeric() || "-_./=:,@+".contains(c))
-    };
-    let rest = if takes_more {
-        r#"( [^"\\$`<>;|&]*)?"#
-    } else {
-        ""
-    };
-    words.iter().all(is_plain).then(|| {
-        format!(
-            "{}{rest}\"",
-            words.join(" ").replace('.', "\\.").replace('+', "\\+")
-        )
-    })
+    if !words.iter().all(|word| needs_no_quotes(word)) {
+        return None;
+    }
+
+    let command = words.join(" ").replace('.', "\\.").replace('+', "\\+");
+    let more_arguments = if takes_more { r#"( [^"\\$`<>;|&]*)?"# } else { "" };
+    Some(format!("{command}{more_arguments}\""))
+}
+
+fn needs_no_quotes(word: &str) -> bool {
+    word.chars()
+        .all(|c| c.is_ascii_alphanumeric() || "-_./=:,@+".contains(c))
 }
 
 #[cfg(test)]

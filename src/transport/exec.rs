@@ -21,17 +21,17 @@ use crate::store::Home;
 const MAX_IDS_BYTES: usize = 120 * 1024;
 
 /// Joins the message ids with spaces. If there are too many, only the newest are kept.
-fn ids(delivery: &Delivery) -> String {
+fn joined_ids(delivery: &Delivery) -> String {
     let mut ids = delivery.message_ids.as_slice();
     let mut bytes: usize = ids.iter().map(|id| id.as_str().len() + 1).sum();
-    while let Some((oldest, rest)) = ids.split_first().filter(|_| bytes > MAX_IDS_BYTES) {
+    while bytes > MAX_IDS_BYTES
+        && let Some((oldest, newer)) = ids.split_first()
+    {
         bytes -= oldest.as_str().len() + 1;
-        ids = rest;
+        ids = newer;
     }
-    ids.iter()
-        .map(|id| id.as_str())
-        .collect::<Vec<_>>()
-        .join(" ")
+    let ids: Vec<&str> = ids.iter().map(|id| id.as_str()).collect();
+    ids.join(" ")
 }
 
 /// The shell for a session's script. A team's file may put all of it in the sandbox.
@@ -40,14 +40,36 @@ fn shell(home: &Home, session: &SessionName, dir: &Path) -> crate::Result<Comman
     let mut words = Vec::new();
     if let Some(member) = Membership::of(home, session, dir)? {
         member.adapt(&mut env);
-        if member.confinement(false) == Confinement::Process {
+        // Unlike an agent program, a script cannot send only its commands into the sandbox.
+        let has_route = false;
+        if member.confinement(has_route) == Confinement::Process {
             words = member.launcher(home, Vec::new())?;
         }
     }
     words.push("/bin/sh".into());
+
     let mut command = Command::new(words.remove(0));
     env.apply(command.as_std_mut()).args(words);
     Ok(command)
+}
+
+/// Sets the variables that tell a script what it is woken for.
+fn set_delivery_variables(command: &mut Command, delivery: &Delivery) {
+    command.env("DESK_SESSION_ID", delivery.session.as_str());
+    command.env("DESK_MESSAGE_IDS", joined_ids(delivery));
+    if let Some((conversation, id)) = &delivery.message {
+        command.env("DESK_CHANNEL", conversation.channel.as_str());
+        command.env("DESK_MESSAGE_ID", id.as_str());
+        if let Some(parent) = conversation.file.parent() {
+            command.env("DESK_THREAD", parent.as_str());
+        }
+    }
+    if let Some((duty, task)) = &delivery.duty {
+        command.env("DESK_DUTY", duty.to_string());
+        if let Some(task) = task {
+            command.env("DESK_TASK", task.to_string());
+        }
+    }
 }
 
 pub async fn send(home: &Home, script: &str, dir: &Path, delivery: &Delivery) -> Outcome {
@@ -56,32 +78,13 @@ pub async fn send(home: &Home, script: &str, dir: &Path, delivery: &Delivery) ->
         Err(error) => return Outcome::Failed(error.one_line()),
     };
     command.arg("-c").arg(script).current_dir(dir);
-    command
-        .env("DESK_HOME", home.path())
-        .env("DESK_SESSION_ID", delivery.session.as_str());
-    command.env("DESK_MESSAGE_IDS", ids(delivery));
-    if let Some((conversation, id)) = &delivery.message {
-        command.env("DESK_CHANNEL", conversation.channel.as_str());
-        command.env("DESK_MESSAGE_ID", id.as_str());
-        command.envs(
-            conversation
-                .file
-                .parent()
-                .map(|parent| ("DESK_THREAD", parent.as_str())),
-        );
+    command.env("DESK_HOME", home.path());
+    set_delivery_variables(&mut command, delivery);
+
+    match run(&mut command, format!("{}\n", delivery.prompt)).await {
+        Ok(outcome) => outcome,
+        Err(cause) => Outcome::Failed(format!("cannot run the command in {}: {cause}", dir.display())),
     }
-    if let Some((duty, task)) = &delivery.duty {
-        command.env("DESK_DUTY", duty.to_string());
-        command.envs(task.map(|task| ("DESK_TASK", task.to_string())));
-    }
-    run(&mut command, format!("{}\n", delivery.prompt))
-        .await
-        .unwrap_or_else(|cause| {
-            Outcome::Failed(format!(
-                "cannot run the command in {}: {cause}",
-                dir.display()
-            ))
-        })
 }
 
 async fn run(command: &mut Command, input: String) -> io::Result<Outcome> {
@@ -96,6 +99,7 @@ async fn run(command: &mut Command, input: String) -> io::Result<Outcome> {
         // A command need not read its input.
         tokio::spawn(async move { stdin.write_all(input.as_bytes()).await.is_ok() });
     }
+
     let status = group.child.wait().await?;
     if status.success() {
         group.release();

@@ -1,4 +1,4 @@
-//! The transport port.
+//! The trait through which the engine reaches sessions.
 
 use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
@@ -14,7 +14,7 @@ use crate::protocol::session::queue::{Delivery, Obstacle, Outcome, QueueState};
 use crate::protocol::{Session, SessionName};
 use crate::store::delivery::terminals::Resumable;
 
-/// The delivery port. Implement it with `#[desk::async_trait]`.
+/// Delivers prompts to sessions, and reports on them. Implement it with `#[desk::async_trait]`.
 #[async_trait]
 pub trait Transport: Send + Sync {
     /// Checks whether the session can take a delivery, without sending anything.
@@ -42,7 +42,8 @@ pub trait Transport: Send + Sync {
         None
     }
 
-    /// The second in which each terminal last had output. One that is left out is looked at anyway.
+    /// When each terminal last had output, in seconds since 1970. A terminal that is left out is
+    /// probed anyway.
     async fn last_output(&self, _: &[Session]) -> HashMap<SessionName, i64> {
         HashMap::new()
     }
@@ -52,9 +53,9 @@ pub trait Transport: Send + Sync {
         None
     }
 
-    /// The session's new model calls. `read` is kept between calls, and says how far each of its
-    /// records has been read.
-    async fn expenses(&self, _: &SessionName, _read: &mut BTreeMap<PathBuf, u64>) -> Vec<Expense> {
+    /// The session's new model calls. The caller keeps `offsets` between calls, and it says how
+    /// far each of the session's records has been read.
+    async fn expenses(&self, _: &SessionName, _offsets: &mut BTreeMap<PathBuf, u64>) -> Vec<Expense> {
         Vec::new()
     }
 

@@ -11,7 +11,7 @@ use super::exec;
 use super::port::Transport;
 use crate::engine::SEND_TIMEOUT;
 use crate::error::Result;
-use crate::programs::{self, Program, Way, codex, records};
+use crate::programs::{self, Program, DeliveryMethod, codex, records};
 use crate::protocol::agent::spending::Expense;
 use crate::protocol::session::queue::{Delivery, Obstacle, Outcome, QueueState};
 use crate::protocol::text::shell_word;
@@ -19,10 +19,13 @@ use crate::protocol::{Binding, Codex, Session, SessionName, ThreadId, Via};
 use crate::store::delivery::terminals::Resumable;
 use crate::store::{Home, RunFiles};
 use crate::terminal::typing::Typist;
-use crate::terminal::{Terminal, UPTAKE_PATIENCE, tmux};
+use crate::terminal::{Terminal, PICKUP_TIMEOUT, tmux};
 
 /// Part of a key in each line of a record that counts tokens, whatever the case of its first letter.
-const TOKENS: &str = "oken";
+const TOKEN_KEY: &str = "oken";
+
+/// How many of a screen's last lines are searched for a sign that its program is busy.
+const STATUS_LINES: usize = 4;
 
 /// Reaches each session the way that it was registered.
 #[derive(Clone, Debug)]
@@ -40,33 +43,32 @@ enum Reachable<'a> {
     Headless,
 }
 
-/// The program that `desk run` started in a session's pane, if we know it.
+/// The program that `desk run` started in a session's pane, if desk knows it.
 fn started_program(session: &Session) -> Option<&'static dyn Program> {
-    session
-        .via
-        .pane()?
-        .run
-        .and_then(|_| programs::of_type(&session.kind))
+    if session.via.pane()?.run.is_some() {
+        programs::of_type(&session.kind)
+    } else {
+        None
+    }
 }
 
 async fn typist(terminal: Terminal<'_>) -> Result<Typist<'_>, Obstacle> {
     let started = started_program(terminal.session);
-    Typist::new(terminal, |name| {
-        started.or(programs::of_command(name))?.facts().interface
-    })
-    .await
+    let interface_of = |command: &str| {
+        let program = started.or(programs::of_command(command))?;
+        program.facts().interface
+    };
+    Typist::new(terminal, interface_of).await
 }
 
 /// The Codex thread that a session was registered for, if it has no pane.
 fn bound_thread(session: &Session) -> Option<(&Codex, &ThreadId)> {
-    match &session.via {
-        Via::Codex(
-            own @ Codex {
-                binding: Binding::Thread(thread),
-                ..
-            },
-        ) => Some((own, thread)),
-        _ => None,
+    let Via::Codex(install) = &session.via else {
+        return None;
+    };
+    match &install.binding {
+        Binding::Thread(thread) => Some((install, thread)),
+        Binding::Pane(_) => None,
     }
 }
 
@@ -92,51 +94,45 @@ impl Registered {
         let pane = match &session.via {
             Via::Exec { command, .. } => return Ok(Reachable::Command(command)),
             Via::Acp(_) => return Ok(Reachable::Headless),
-            Via::Codex(
-                own @ Codex {
-                    binding: Binding::Thread(thread),
-                    ..
-                },
-            ) => {
-                return codex::require_open(own, thread).map(|()| Reachable::Thread(own, thread));
-            }
-            Via::Tmux(pane)
-            | Via::Claude(pane)
-            | Via::Codex(Codex {
-                binding: Binding::Pane(pane),
-                ..
-            }) => pane,
+            Via::Tmux(pane) | Via::Claude(pane) => pane,
+            Via::Codex(install) => match &install.binding {
+                Binding::Pane(pane) => pane,
+                Binding::Thread(thread) => {
+                    codex::require_open(install, thread)?;
+                    return Ok(Reachable::Thread(install, thread));
+                }
+            },
         };
         let terminal = Terminal {
             home: &self.home,
             session,
             pane,
         };
-        let started = started_program(session);
+
         // After an interruption, a program's hooks and queues hear nothing until its next prompt.
-        let resumes = self.is_interrupted(terminal).await;
-        if let Some(program) = started.filter(|_| !resumes)
-            && program.probe(terminal).await? == Way::Direct
+        let is_interrupted = self.is_interrupted(terminal).await;
+        if !is_interrupted
+            && let Some(program) = started_program(session)
+            && program.probe(terminal).await? == DeliveryMethod::Direct
         {
             return Ok(Reachable::Direct(terminal, program));
         }
+
         let mut typist = typist(terminal).await?;
-        typist.resumes = resumes;
+        typist.was_interrupted_by_desk = is_interrupted;
         Ok(Reachable::Typing(Box::new(typist)))
     }
 
     /// Whether desk has interrupted the terminal's turn, and nobody has given it a prompt since.
     async fn is_interrupted(&self, terminal: Terminal<'_>) -> bool {
-        let Some(at) = terminal
-            .files()
-            .ok()
-            .and_then(|files| files.interrupted_at())
-        else {
+        let Ok(files) = terminal.files() else {
             return false;
         };
-        self.typed_at(&terminal.session.name)
-            .await
-            .is_none_or(|typed_at| typed_at < at)
+        let Some(interrupted_at) = files.interrupted_at() else {
+            return false;
+        };
+        let typed_at = self.typed_at(&terminal.session.name).await;
+        typed_at.is_none_or(|typed_at| typed_at < interrupted_at)
     }
 
     fn terminal<'a>(&'a self, session: &'a Session) -> Option<Terminal<'a>> {
@@ -145,6 +141,17 @@ impl Registered {
             session,
             pane: session.via.pane()?,
         })
+    }
+
+    /// The files in which the session is recording its model calls now.
+    async fn current_records(&self, session: &Session, program: &dyn Program) -> Vec<PathBuf> {
+        if let Some((install, thread)) = bound_thread(session) {
+            return codex::record::rollout(install, thread).into_iter().collect();
+        }
+        match self.terminal(session) {
+            Some(terminal) if terminal.pane.run.is_some() => program.records(terminal).await,
+            _ => Vec::new(),
+        }
     }
 
     fn set_interrupted(&self, session: &Session, at: Option<Timestamp>) {
@@ -156,21 +163,22 @@ impl Registered {
     async fn deliver(&self, delivery: &Delivery) -> Result<Outcome, Obstacle> {
         let home = &self.home;
         let session = self.session(&delivery.session)?;
-        Ok(match self.route(&session).await? {
+        let outcome = match self.route(&session).await? {
             Reachable::Command(command) => exec::send(home, command, &session.dir, delivery).await,
-            Reachable::Thread(own, thread) => {
-                codex::send(home, own, &session.dir, thread, &delivery.prompt).await
+            Reachable::Thread(install, thread) => {
+                codex::send(home, install, &session.dir, thread, &delivery.prompt).await
             }
             Reachable::Direct(terminal, program) => program.send(terminal, delivery).await?,
             Reachable::Typing(typist) => {
                 let outcome = typist.send(&delivery.prompt).await;
-                if typist.resumes && outcome == Outcome::Delivered {
+                if typist.was_interrupted_by_desk && outcome == Outcome::Delivered {
                     self.set_interrupted(&session, None);
                 }
                 outcome
             }
             Reachable::Headless => Outcome::Obsolete("an agent takes no notices".into()),
-        })
+        };
+        Ok(outcome)
     }
 }
 
@@ -187,19 +195,23 @@ impl Transport for Registered {
         let Ok(session) = self.session(name) else {
             return QueueState::Offline;
         };
-        match (session.via.pane(), &session.via) {
-            (Some(pane), _) => match tmux::screen(pane).await {
-                None => QueueState::Unobservable,
-                Some(screen) if screen.is_blank() => QueueState::EmptyCapture,
-                // For a known program, the probe has said whether it is busy.
-                Some(screen) if started_program(&session).is_none() && screen.shows_work(4) => {
-                    QueueState::Busy
-                }
-                Some(_) => QueueState::Ready,
-            },
-            (None, Via::Codex(_)) => QueueState::Unobservable,
-            (None, _) => QueueState::Ready,
+        let Some(pane) = session.via.pane() else {
+            return match session.via {
+                Via::Codex(_) => QueueState::Unobservable,
+                _ => QueueState::Ready,
+            };
+        };
+        let Some(screen) = tmux::screen(pane).await else {
+            return QueueState::Unobservable;
+        };
+        if screen.is_blank() {
+            return QueueState::EmptyCapture;
         }
+        // For a known program, the probe has said whether it is busy.
+        if started_program(&session).is_none() && screen.shows_interrupt_hint(STATUS_LINES) {
+            return QueueState::Busy;
+        }
+        QueueState::Ready
     }
 
     async fn question(&self, name: &SessionName) -> Option<String> {
@@ -209,8 +221,8 @@ impl Transport for Registered {
 
     async fn conversation(&self, name: &SessionName) -> Option<String> {
         let session = &self.session(name).ok()?;
-        if let Some((own, thread)) = bound_thread(session) {
-            return Some(codex::record::conversation(own, thread));
+        if let Some((install, thread)) = bound_thread(session) {
+            return Some(codex::record::conversation(install, thread));
         }
         started_program(session)?
             .conversation(self.terminal(session)?)
@@ -225,25 +237,27 @@ impl Transport for Registered {
     }
 
     async fn last_output(&self, sessions: &[Session]) -> HashMap<SessionName, i64> {
-        let mut servers = HashMap::new();
-        let mut found = HashMap::new();
-        for Session { name, via, .. } in sessions {
-            let Some(pane) = via.pane() else { continue };
-            if !servers.contains_key(&pane.socket) {
-                servers.insert(&pane.socket, tmux::last_output(&pane.socket).await);
+        // Each tmux server is asked once, for all its panes.
+        let mut by_server = HashMap::new();
+        let mut by_session = HashMap::new();
+        for session in sessions {
+            let Some(pane) = session.via.pane() else {
+                continue;
+            };
+            if !by_server.contains_key(&pane.socket) {
+                by_server.insert(&pane.socket, tmux::last_output(&pane.socket).await);
             }
-            let second = servers
-                .get(&pane.socket)
-                .and_then(|panes| panes.get(&pane.pane));
-            found.extend(second.map(|second| (name.clone(), *second)));
+            if let Some(&seconds) = by_server[&pane.socket].get(&pane.pane) {
+                by_session.insert(session.name.clone(), seconds);
+            }
         }
-        found
+        by_session
     }
 
     async fn typed_at(&self, name: &SessionName) -> Option<Timestamp> {
         let session = &self.session(name).ok()?;
-        if let Some((own, thread)) = bound_thread(session) {
-            return codex::record::typed_at(own, thread);
+        if let Some((install, thread)) = bound_thread(session) {
+            return codex::record::typed_at(install, thread);
         }
         started_program(session)?
             .typed_at(self.terminal(session)?)
@@ -253,7 +267,7 @@ impl Transport for Registered {
     async fn expenses(
         &self,
         name: &SessionName,
-        read: &mut BTreeMap<PathBuf, u64>,
+        offsets: &mut BTreeMap<PathBuf, u64>,
     ) -> Vec<Expense> {
         let Ok(session) = &self.session(name) else {
             return Vec::new();
@@ -261,29 +275,28 @@ impl Transport for Registered {
         let Some(program) = programs::of_type(&session.kind) else {
             return Vec::new();
         };
-        let present = match (bound_thread(session), self.terminal(session)) {
-            (Some((own, thread)), _) => Vec::from_iter(codex::record::rollout(own, thread)),
-            (_, Some(terminal)) if terminal.pane.run.is_some() => program.records(terminal).await,
-            _ => Vec::new(),
-        };
-        for path in &present {
-            read.entry(path.clone()).or_default();
+        let current = self.current_records(session, program).await;
+        for path in &current {
+            offsets.entry(path.clone()).or_default();
         }
-        let mut calls = Vec::new();
-        let find = program.facts().expense;
-        for (path, offset) in read.iter_mut() {
-            *offset = records::scan(path, *offset, TOKENS, |line| calls.extend(find(line)));
+
+        let expense_in = program.facts().expense;
+        let mut expenses = Vec::new();
+        for (path, offset) in &mut *offsets {
+            *offset = records::scan(path, *offset, TOKEN_KEY, |line| {
+                expenses.extend(expense_in(line));
+            });
         }
+
         // A conversation that has been left is read to its end, and then forgotten.
-        read.retain(|path, _| present.is_empty() || present.contains(path));
+        if !current.is_empty() {
+            offsets.retain(|path, _| current.contains(path));
+        }
         // A resumed conversation has calls from before this session had it.
-        let started = session
-            .via
-            .pane()
-            .and_then(|pane| pane.run)
-            .map(|run| run.at);
-        calls.retain(|call| started.is_none_or(|at| call.at >= at));
-        calls
+        if let Some(run) = session.via.pane().and_then(|pane| pane.run) {
+            expenses.retain(|expense| expense.at >= run.at);
+        }
+        expenses
     }
 
     async fn interrupt(&self, name: &SessionName) -> Result<bool, Obstacle> {
@@ -306,7 +319,7 @@ impl Transport for Registered {
     fn patience(&self, name: &SessionName) -> Duration {
         match self.session(name).map(|session| session.via) {
             Ok(Via::Exec { timeout, .. }) => Duration::from_secs(timeout),
-            _ => UPTAKE_PATIENCE + 2 * SEND_TIMEOUT,
+            _ => PICKUP_TIMEOUT + 2 * SEND_TIMEOUT,
         }
     }
 

@@ -8,7 +8,7 @@ use crate::environment::Environment;
 use crate::programs::TerminalSetup;
 use crate::sandbox::Entrance;
 use crate::terminal::Terminal;
-use crate::terminal::formalities::{ANSWERS, Answer};
+use crate::terminal::interface::{AUTO_ANSWER_FILE, DialogAnswer};
 use crate::terminal::screen::Screen;
 use crate::{Error, Result};
 
@@ -62,13 +62,13 @@ pub(super) fn distrust_folder(setup: &mut TerminalSetup<'_>) {
 }
 
 /// Codex asks this each time that it starts in a folder which it is told not to trust.
-pub(super) fn formality(screen: &Screen) -> Option<Answer> {
+pub(super) fn auto_answer(screen: &Screen) -> Option<DialogAnswer> {
     let foot = Vec::from_iter(screen.last_lines().take(3));
     let [keys, _, chosen] = foot[..] else {
         return None;
     };
     let is_restricted = ["› 1. Open restricted", "› 1. Open existing task"].contains(&chosen);
-    (is_restricted && keys.starts_with("enter continue")).then_some(Answer::Confirm)
+    (is_restricted && keys.starts_with("enter continue")).then_some(DialogAnswer::Confirm)
 }
 
 /// It shows an input line before it asks that, and names its thread only afterwards.
@@ -76,7 +76,7 @@ pub(super) fn is_loading(terminal: Terminal<'_>, screen: &Screen) -> bool {
     let has_thread = super::registered(terminal)
         .and_then(|it| super::shown_thread(it, screen))
         .is_some();
-    !has_thread && terminal.files().is_ok_and(|files| files.has(ANSWERS))
+    !has_thread && terminal.files().is_ok_and(|files| files.has(AUTO_ANSWER_FILE))
 }
 
 /// `chosen` is the sandbox of Codex's own that the user has chosen.
@@ -85,7 +85,7 @@ pub(super) fn route_terminal(setup: &mut TerminalSetup<'_>, chosen: Option<&str>
         return Ok(());
     };
     setup.launcher = launcher(entrance, setup.program, &mut setup.env)?;
-    setup.files.save(ANSWERS, "")?;
+    setup.files.save(AUTO_ANSWER_FILE, "")?;
     let is_read_only = chosen.is_some_and(|name| name.ends_with("read-only"));
     if setup.is_proven && !is_read_only && !setup.has_any(&APPROVAL_FLAGS) {
         setup.take_option(&["-s", "--sandbox"]);
