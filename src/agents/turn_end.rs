@@ -51,7 +51,7 @@ use super::inbox::Incoming;
 use super::interruption::Interruption;
 use super::limits::{TICK, TurnLimits};
 use super::process::{RpcFailure, RpcReply};
-use super::running::{TurnCancellation, RunningTurn};
+use super::running::{RunningTurn, TurnCancellation};
 use crate::protocol::agent::turn::{Decider, Ending, FailureClass, Note, TurnStep};
 use crate::protocol::text::excerpt;
 

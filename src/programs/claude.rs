@@ -11,10 +11,9 @@ use serde_json::{Value, json};
 use tokio::net::UnixStream;
 
 use super::config::{self, merge};
-use super::program::{Facts, Program, DeliveryMethod};
+use super::program::{DeliveryMethod, Facts, Program, RouteFacts};
 use super::records;
-use super::route::RouteFacts;
-use super::setup::is_listed;
+use super::setup::{HookPurpose, is_listed};
 use super::{HeadlessSetup, Modes, TerminalSetup};
 use crate::environment::{Environment, checkout_of, checkouts_of};
 use crate::protocol::agent::spending::Expense;
@@ -25,9 +24,9 @@ use crate::protocol::{Pane, Via};
 use crate::sandbox::Entrance;
 use crate::store::{RunPhase, RunState, Socket};
 use crate::terminal::hooks::{self, HookedTerminal};
-use crate::terminal::screen::{ScreenState, Screen};
 use crate::terminal::interface::{Interface, require_prompt};
-use crate::terminal::{Terminal, PICKUP_TIMEOUT, tmux};
+use crate::terminal::screen::{Screen, ScreenState};
+use crate::terminal::{PICKUP_TIMEOUT, Terminal, tmux};
 use crate::{Error, Result};
 
 /// Claude stops listening to hooks that wake it in quick succession. It accepts this pace.
@@ -36,43 +35,55 @@ pub const WAKE_GAP: Duration = Duration::from_millis(3500);
 /// Claude ends a hook after this long. Three weeks still fit its 32-bit timer.
 const HOOK_SECONDS: u32 = 21 * 24 * 3600;
 
-/// The events after which Claude is idle, and the others that we need to know of.
+/// The events after which Claude is idle.
 const IDLE_EVENTS: [&str; 3] = ["SessionStart", "Stop", "StopFailure"];
+
+/// The events during a turn that desk needs to know of.
 const TURN_EVENTS: [&str; 2] = ["UserPromptSubmit", "PostToolUse"];
 
-/// The options that take no value, and those that take any number. Any other takes one.
+/// The options that take no value.
 const SWITCHES: &str = "-c --continue --fork-session --verbose --ide --chrome --no-chrome --bare \
     --dangerously-skip-permissions --allow-dangerously-skip-permissions --strict-mcp-config \
     --disable-slash-commands";
-const LISTS: &str = "--add-dir --allowedTools --allowed-tools --disallowedTools --disallowed-tools \
+
+/// The options that take any number of values.
+const LIST_OPTIONS: &str = "--add-dir --allowedTools --allowed-tools --disallowedTools --disallowed-tools \
     --mcp-config --tools --betas";
 
 const PROJECT_SETTINGS: [&str; 2] = [".claude/settings.json", ".claude/settings.local.json"];
 
-/// With the folder among the additional ones, this keeps its CLAUDE.md when its settings are left out.
+/// This variable keeps the CLAUDE.md of an additional directory, even if its settings are left out.
 const KEEPS_NOTES: &str = "CLAUDE_CODE_ADDITIONAL_DIRECTORIES_CLAUDE_MD";
+
+/// The counts in a model call's usage that add up to its tokens.
+const TOKEN_COUNTS: [&str; 4] = [
+    "input_tokens",
+    "cache_creation_input_tokens",
+    "cache_read_input_tokens",
+    "output_tokens",
+];
 
 pub struct Claude;
 
 /// What a file of settings denies, and what it has Claude ask about.
 fn restrictions(settings: &Value) -> Value {
-    let rules = |key: &str| Vec::from_iter(config::strings(&settings["permissions"][key]));
-    json!({"permissions": {"deny": rules("deny"), "ask": rules("ask")}})
+    let denied: Vec<&str> = config::strings(&settings["permissions"]["deny"]).collect();
+    let asked: Vec<&str> = config::strings(&settings["permissions"]["ask"]).collect();
+    json!({"permissions": {"deny": denied, "ask": asked}})
 }
 
 /// The restrictions of the user's own checkout. A worktree lacks them if git ignores their file.
 fn restrictions_in(checkout: &Path) -> Result<Value> {
     let mut settings = json!({});
     for name in PROJECT_SETTINGS {
-        merge(
-            &mut settings,
-            restrictions(&config::read_json(&checkout.join(name))?),
-        );
+        let of_file = config::read_json(&checkout.join(name))?;
+        merge(&mut settings, restrictions(&of_file));
     }
     Ok(settings)
 }
 
-/// Sends its commands into the sandbox, and returns the settings that keep its own tools in the worktree.
+/// Sends Claude's commands into the sandbox. Returns the settings that keep its other tools in the
+/// worktree.
 fn enter_sandbox(entrance: &Entrance, env: &mut Environment) -> Value {
     entrance.catch_git(env);
     let shell = entrance.shell();
@@ -99,45 +110,39 @@ fn enter_sandbox(entrance: &Entrance, env: &mut Environment) -> Value {
             "allow": ["WebSearch"],
             "deny": denied,
         },
-        // Its own sandbox cannot start inside ours.
+        // Claude's own sandbox cannot start inside desk's.
         "sandbox": {"enabled": false},
     })
 }
 
 /// Whether the user's own settings choose the mode that a session starts in.
 fn has_own_mode(env: &Environment) -> Result<bool> {
-    let settings = config::read_json(
-        &env.path_or("CLAUDE_CONFIG_DIR", ".claude")
-            .join("settings.json"),
-    )?;
+    let folder = env.path_or("CLAUDE_CONFIG_DIR", ".claude");
+    let settings = config::read_json(&folder.join("settings.json"))?;
     Ok(settings["permissions"]["defaultMode"].is_string())
 }
 
 fn classify(screen: &Screen) -> ScreenState {
-    let mut last_turn = screen
-        .above_cursor()
-        .iter()
-        .rev()
-        .filter(|row| !row.trim().is_empty());
     match screen.state_at_marker() {
         ScreenState::Prompt if screen.shows_interrupt_hint(3) => ScreenState::Busy,
-        ScreenState::Prompt
-            if last_turn
-                .nth(1)
-                .is_some_and(|row| row.contains("Interrupted · ")) =>
-        {
-            ScreenState::Interrupted
-        }
-        // In this mode Claude runs the line in a shell.
-        ScreenState::Unknown
-            if screen
-                .last_box(4)
-                .is_some_and(|(line, _)| line.starts_with('!')) =>
-        {
-            ScreenState::Draft("!".into())
-        }
-        scene => scene,
+        ScreenState::Prompt if was_interrupted(screen) => ScreenState::Interrupted,
+        ScreenState::Unknown if is_in_shell_mode(screen) => ScreenState::Draft("!".into()),
+        state => state,
     }
+}
+
+fn was_interrupted(screen: &Screen) -> bool {
+    let rows_upwards = screen.above_cursor().iter().rev();
+    // The first row above the cursor is the top of the input box.
+    let end_of_turn = rows_upwards.filter(|row| !row.trim().is_empty()).nth(1);
+    end_of_turn.is_some_and(|row| row.contains("Interrupted · "))
+}
+
+/// In this mode Claude runs the input line in a shell.
+fn is_in_shell_mode(screen: &Screen) -> bool {
+    screen
+        .last_box(4)
+        .is_some_and(|(input, _)| input.starts_with('!'))
 }
 
 fn require_listening(screen: &Screen) -> Result<(), Obstacle> {
@@ -155,16 +160,12 @@ fn require_listening(screen: &Screen) -> Result<(), Obstacle> {
 }
 
 /// Claude's own word for what it is doing: `idle`, `busy` or `waiting`.
-fn status(
-    HookedTerminal {
-        terminal, state, ..
-    }: &HookedTerminal<'_>,
-) -> Option<String> {
-    let folder = state.transcript.as_ref()?.ancestors().nth(3)?;
-    let file = folder.join(format!("sessions/{}.json", terminal.pane.run?.pid));
-    config::read_json(&file).ok()?["status"]
-        .as_str()
-        .map(str::to_owned)
+fn status(hooked: &HookedTerminal<'_>) -> Option<String> {
+    // The transcript is `projects/PROJECT/ID.jsonl` in Claude's own folder.
+    let claude_folder = hooked.state.transcript.as_ref()?.ancestors().nth(3)?;
+    let pid = hooked.terminal.pane.run?.pid;
+    let session = config::read_json(&claude_folder.join(format!("sessions/{pid}.json"))).ok()?;
+    session["status"].as_str().map(str::to_owned)
 }
 
 /// The hook that can take a prompt now.
@@ -181,53 +182,105 @@ async fn connect(hooked: &HookedTerminal<'_>) -> Result<(UnixStream, Socket), Ob
             require_prompt(terminal, &ScreenState::Interrupted)?;
         }
         // A wake-up would wait inside Claude, and start a turn as soon as the user pressed Esc.
-        return Ok((hooked.mid_turn().await?, Socket::MidTurn));
+        return Ok((hooked.connect_mid_turn().await?, Socket::MidTurn));
     }
+
     require_listening(&screen)?;
-    let hook = hooked.connect(Socket::Wake).await.ok_or_else(|| {
-        let since = hooked
-            .state
-            .reported_at
-            .duration_until(jiff::Timestamp::now());
-        if since.unsigned_abs() < 4 * WAKE_GAP {
-            Obstacle::Busy("it was woken a moment ago".into())
-        } else {
-            Obstacle::Held("its hook is not running; send it a prompt in its pane".into())
-        }
-    })?;
-    Ok((hook, Socket::Wake))
+    if let Some(hook) = hooked.connect(Socket::Wake).await {
+        return Ok((hook, Socket::Wake));
+    }
+    let since_report = hooked
+        .state
+        .reported_at
+        .duration_until(jiff::Timestamp::now());
+    if since_report.unsigned_abs() < 4 * WAKE_GAP {
+        return Err(Obstacle::Busy("it was woken a moment ago".into()));
+    }
+    Err(Obstacle::Held(
+        "its hook is not running; send it a prompt in its pane".into(),
+    ))
 }
 
 fn expense(line: &Value) -> Option<Expense> {
-    const COUNTS: [&str; 4] = [
-        "input_tokens",
-        "cache_creation_input_tokens",
-        "cache_read_input_tokens",
-        "output_tokens",
-    ];
     let usage = line["message"]["usage"].as_object()?;
-    let counts = COUNTS.iter().filter_map(|name| usage.get(*name)?.as_u64());
-    records::expense(
-        line,
-        &line["message"]["id"],
-        counts.fold(0, u64::saturating_add),
-    )
+    let tokens = TOKEN_COUNTS
+        .iter()
+        .filter_map(|name| usage.get(*name)?.as_u64())
+        .fold(0, u64::saturating_add);
+    records::expense(line, &line["message"]["id"], tokens)
 }
 
-/// Claude heeds only one `--settings`, so the user's is taken out, to be merged with ours.
+/// Claude heeds only one `--settings`, so the user's is taken out, to be merged with desk's.
 fn take_settings(setup: &mut TerminalSetup<'_>) -> Result<Value> {
-    let settings = match setup.take_option(&["--settings"]).pop() {
-        None => json!({}),
-        Some(inline) if inline.trim_start().starts_with('{') => config::parse_json(&inline)
-            .map_err(|cause| Error::refused(format!("--settings is not valid JSON: {cause}")))?,
-        Some(file) if Path::new(&file).exists() => config::read_json(file.as_ref())?,
-        Some(file) => {
-            return Err(Error::not_found(format!(
-                "--settings: there is no file {file}"
-            )));
-        }
+    let Some(value) = setup.take_option(&["--settings"]).pop() else {
+        return Ok(json!({}));
     };
-    Ok(settings)
+    if value.trim_start().starts_with('{') {
+        return config::parse_json(&value)
+            .map_err(|cause| Error::refused(format!("--settings is not valid JSON: {cause}")));
+    }
+    if !Path::new(&value).exists() {
+        return Err(Error::not_found(format!(
+            "--settings: there is no file {value}"
+        )));
+    }
+    config::read_json(Path::new(&value))
+}
+
+/// The settings that make Claude run `desk hook`, and let it run desk's harmless commands unasked.
+fn hook_settings(setup: &TerminalSetup<'_>) -> Value {
+    let report = json!({
+        "type": "command",
+        "command": setup.hook_command(HookPurpose::ReportEvent),
+    });
+    let wait = json!({
+        "type": "command",
+        "command": setup.hook_command(HookPurpose::WaitForPrompt),
+        "timeout": HOOK_SECONDS,
+        "asyncRewake": true,
+        "rewakeSummary": "Woken by desk",
+        "rewakeMessage": "From desk:",
+    });
+
+    let mut hooks = json!({});
+    for event in IDLE_EVENTS {
+        hooks[event] = json!([{"hooks": [report, wait]}]);
+    }
+    for event in TURN_EVENTS {
+        hooks[event] = json!([{"hooks": [report]}]);
+    }
+    // A rule cannot tell a post from one that reads a file, so the hook allows those.
+    hooks["PreToolUse"] = json!([{"matcher": "Bash", "hooks": [report]}]);
+    if setup.entrance.is_some() {
+        hooks["PermissionRequest"] = json!([{"matcher": "Bash", "hooks": [report]}]);
+    }
+
+    let rules: Vec<String> = offered(Offered::Unasked)
+        .into_iter()
+        .map(|command| format!("Bash(desk {command}:*)"))
+        .collect();
+    json!({"hooks": hooks, "permissions": {"allow": rules}})
+}
+
+/// A hook that a command writes into the folder's settings would run outside the sandbox at once.
+fn ignore_folder_settings(setup: &mut TerminalSetup<'_>) {
+    setup.take_option(&["--setting-sources"]);
+    setup.add_option("--setting-sources", "user");
+    let add_dir = format!("--add-dir={}", setup.dir.display());
+    setup.arguments.insert(0, add_dir.into());
+    // With nothing of the folder's in force, there is no reason to ask whether it is trusted.
+    setup.env.set("CLAUDE_CODE_SANDBOXED", "1");
+}
+
+/// How many of the words after an option can be its values.
+fn max_values(option: &str) -> usize {
+    if is_listed(option, LIST_OPTIONS) {
+        usize::MAX
+    } else if is_listed(option, SWITCHES) {
+        0
+    } else {
+        1
+    }
 }
 
 #[async_trait]
@@ -278,13 +331,13 @@ impl Program for Claude {
             return false;
         };
         let top = checkout_of(dir).unwrap_or(Path::new("/"));
-        let folders = dir.ancestors().take_while(|folder| folder.starts_with(top));
-        folders
+        dir.ancestors()
+            .take_while(|folder| folder.starts_with(top))
             .map(Path::to_owned)
             .chain(checkouts_of(dir))
             .any(|folder| {
-                known["projects"][folder.to_string_lossy().as_ref()]["hasTrustDialogAccepted"]
-                    == true
+                let project = &known["projects"][folder.to_string_lossy().as_ref()];
+                project["hasTrustDialogAccepted"] == true
             })
     }
 
@@ -293,103 +346,58 @@ impl Program for Claude {
             setup.modes.editing = &[];
             setup.modes.checks_paths = false;
         }
+
         let mut options = json!({});
         if let Some(checkout) = &setup.checkout {
-            merge(
-                &mut options,
-                json!({"settings": restrictions_in(checkout)?}),
-            );
+            let settings = restrictions_in(checkout)?;
+            merge(&mut options, json!({"settings": settings}));
         }
         if let Some(entrance) = &setup.entrance {
-            merge(
-                &mut options,
-                json!({"settings": enter_sandbox(entrance, &mut setup.env)}),
-            );
+            let settings = enter_sandbox(entrance, &mut setup.env);
+            merge(&mut options, json!({"settings": settings}));
         }
-        if setup.has_untrusted_files() || setup.is_untrusted_worktree() {
-            merge(
-                &mut options,
-                json!({"settingSources": ["user"], "env": {KEEPS_NOTES: "1"}}),
-            );
+        if setup.ignores_folder_settings() {
+            let only_user = json!({"settingSources": ["user"], "env": {KEEPS_NOTES: "1"}});
+            merge(&mut options, only_user);
             let folders = json!([setup.dir.to_string_lossy()]);
             setup
-                .session
+                .session_params
                 .insert("additionalDirectories".into(), folders);
         }
+
         // The folder's restrictions still apply. In a team, those are the checkout's.
-        let is_settings =
-            |file: &&PathBuf| PROJECT_SETTINGS.iter().any(|name| file.ends_with(name));
         if setup.checkout.is_none() {
-            for file in setup.untrusted_files.iter().filter(is_settings) {
-                merge(
-                    &mut options,
-                    json!({"settings": restrictions(&config::read_json(file)?)}),
-                );
+            for file in &setup.untrusted_files {
+                if PROJECT_SETTINGS.iter().any(|name| file.ends_with(name)) {
+                    let settings = restrictions(&config::read_json(file)?);
+                    merge(&mut options, json!({"settings": settings}));
+                }
             }
         }
+
         if options != json!({}) {
-            setup
-                .session
-                .insert("_meta".into(), json!({"claudeCode": {"options": options}}));
+            let meta = json!({"claudeCode": {"options": options}});
+            setup.session_params.insert("_meta".into(), meta);
         }
         Ok(())
     }
 
     async fn set_up_terminal(&self, setup: &mut TerminalSetup<'_>) -> Result<()> {
         let mut settings = take_settings(setup)?;
-        let report = json!({"type": "command", "command": setup.hook_command(true)});
-        let wait = json!({
-            "type": "command",
-            "command": setup.hook_command(false),
-            "timeout": HOOK_SECONDS,
-            "asyncRewake": true,
-            "rewakeSummary": "Woken by desk",
-            "rewakeMessage": "From desk:",
-        });
-        for event in IDLE_EVENTS {
-            merge(
-                &mut settings,
-                json!({"hooks": {event: [{"hooks": [report, wait]}]}}),
-            );
-        }
-        for event in TURN_EVENTS {
-            merge(
-                &mut settings,
-                json!({"hooks": {event: [{"hooks": [report]}]}}),
-            );
-        }
-        // A rule cannot tell a post from one that reads a file, so the hook allows those.
-        let rule = |verb| format!("Bash(desk {verb}:*)");
-        let rules: Vec<String> = offered(Offered::Unasked).into_iter().map(rule).collect();
-        let approval = json!({"PreToolUse": [{"matcher": "Bash", "hooks": [report]}]});
-        merge(
-            &mut settings,
-            json!({"hooks": approval, "permissions": {"allow": rules}}),
-        );
-        if setup.allow.is_some()
-            && !setup.has_any(&["--permission-mode", "--dangerously-skip-permissions"])
-        {
+        merge(&mut settings, hook_settings(setup));
+
+        let is_in_team = setup.allow.is_some();
+        let has_mode = setup.has_any(&["--permission-mode", "--dangerously-skip-permissions"]);
+        if is_in_team && !has_mode {
             setup.add_option("--permission-mode", "acceptEdits");
         }
-        if let Some(entrance) = setup.entrance.clone() {
-            merge(
-                &mut settings,
-                restrictions_in(&entrance.member.team.repository)?,
-            );
-            merge(&mut settings, enter_sandbox(&entrance, &mut setup.env));
-            merge(
-                &mut settings,
-                json!({"hooks": {"PermissionRequest": [{"matcher": "Bash", "hooks": [report]}]}}),
-            );
-            // A hook that a command writes into the folder would run outside at once.
-            setup.take_option(&["--setting-sources"]);
-            setup.add_option("--setting-sources", "user");
-            setup
-                .arguments
-                .insert(0, format!("--add-dir={}", setup.dir.display()).into());
-            // With nothing of the folder's in force, there is no reason to ask whether it is trusted.
-            setup.env.set("CLAUDE_CODE_SANDBOXED", "1");
+        if let Some(entrance) = &setup.entrance {
+            let checkout = &entrance.member.team.repository;
+            merge(&mut settings, restrictions_in(checkout)?);
+            merge(&mut settings, enter_sandbox(entrance, &mut setup.env));
+            ignore_folder_settings(setup);
         }
+
         let file = setup.files.save("settings.json", &settings.to_string())?;
         setup
             .arguments
@@ -398,13 +406,8 @@ impl Program for Claude {
     }
 
     fn resume(&self, setup: &mut TerminalSetup<'_>, conversation: &str) {
-        setup.keep_options(
-            "-c --continue -r --resume --session-id --fork-session",
-            |option| match option {
-                _ if is_listed(option, LISTS) => usize::MAX,
-                _ => (!is_listed(option, SWITCHES)).into(),
-            },
-        );
+        let dropped = "-c --continue -r --resume --session-id --fork-session";
+        setup.keep_options(dropped, max_values);
         setup.add_option("--resume", conversation);
     }
 
@@ -414,31 +417,26 @@ impl Program for Claude {
 
     /// Each subagent has a record of its own, in a folder named after the conversation's.
     async fn records(&self, terminal: Terminal<'_>) -> Vec<PathBuf> {
-        let Some(main) = terminal
-            .files()
-            .ok()
-            .and_then(|files| files.state()?.transcript)
-        else {
+        let Some(main) = terminal.run_state().and_then(|state| state.transcript) else {
             return Vec::new();
         };
-        let others = main
-            .with_extension("")
-            .join("subagents")
-            .read_dir()
-            .into_iter()
-            .flatten();
-        let others = others.flatten().map(|entry| entry.path());
-        others
-            .filter(|path| path.extension().is_some_and(|it| it == "jsonl"))
+        let Ok(subagents) = main.with_extension("").join("subagents").read_dir() else {
+            return vec![main];
+        };
+        subagents
+            .flatten()
+            .map(|entry| entry.path())
+            .filter(|path| path.extension() == Some("jsonl".as_ref()))
             .chain([main])
             .collect()
     }
 
     async fn probe(&self, terminal: Terminal<'_>) -> Result<DeliveryMethod, Obstacle> {
-        match HookedTerminal::find(terminal, Interface::of(classify)).await? {
-            Some(hooked) => connect(&hooked).await.map(|_| DeliveryMethod::Direct),
-            None => Ok(DeliveryMethod::Typing),
-        }
+        let Some(hooked) = HookedTerminal::find(terminal, Interface::of(classify)).await? else {
+            return Ok(DeliveryMethod::Typing);
+        };
+        connect(&hooked).await?;
+        Ok(DeliveryMethod::Direct)
     }
 
     async fn send(&self, terminal: Terminal<'_>, delivery: &Delivery) -> Result<Outcome, Obstacle> {
@@ -448,16 +446,17 @@ impl Program for Claude {
         if socket == Socket::MidTurn {
             return Ok(Outcome::Delivered);
         }
+
         let before = hooked.state.turn_events;
-        let verdict = |now: RunState| async move {
+        let outcome_of = |now: RunState| async move {
             if now.turn_events != before {
                 return Some(Outcome::Delivered);
             }
-            require_listening(&tmux::screen(terminal.pane).await?)
-                .err()
-                .map(Outcome::from)
+            let screen = tmux::screen(terminal.pane).await?;
+            let obstacle = require_listening(&screen).err()?;
+            Some(obstacle.into())
         };
-        Ok(hooked.await_pickup(PICKUP_TIMEOUT, verdict).await)
+        Ok(hooked.await_pickup(PICKUP_TIMEOUT, outcome_of).await)
     }
 }
 

@@ -16,7 +16,11 @@ impl Program for CodeBuddy {
             title: "CodeBuddy Code",
             commands: &["cbc", "codebuddy"],
             login: "cbc",
-            client_meta: || json!({"codebuddy.ai": {"mainAgentSupport": true, "toolModeSupport": true}}),
+            client_meta: || {
+                json!({
+                    "codebuddy.ai": {"mainAgentSupport": true, "toolModeSupport": true},
+                })
+            },
             modes: Modes {
                 open: &["fullAccess", "bypassPermissions"],
                 ..Facts::PLAIN.modes
@@ -27,7 +31,7 @@ impl Program for CodeBuddy {
     }
 
     fn set_up_headless(&self, setup: &mut HeadlessSetup<'_>) -> Result<(), Ending> {
-        // We know of no way to keep it from a folder's own settings.
+        // No known setting makes CodeBuddy ignore a folder's own settings.
         if let Some(file) = setup.untrusted_files.first() {
             return Err(Ending::Untrusted { file: file.clone() });
         }

@@ -1,56 +1,47 @@
 //! Gemini CLI. Its terminal is typed into.
 //!
 //! Its hooks cannot start a turn, and it takes them only from the user's own files or from files
-//! that root owns. So we add none.
+//! that root owns. So desk adds none.
 
-use jiff::Timestamp;
-use serde::Deserialize;
-use std::collections::BTreeSet;
+mod record;
+
 use std::path::{Path, PathBuf};
 
 use async_trait::async_trait;
-use serde_json::Value;
+use jiff::Timestamp;
 
-use super::program::{Facts, Program};
-use super::records;
-use super::route::RouteFacts;
-use super::setup::is_listed;
-use super::{HeadlessSetup, Modes, TerminalSetup, config};
+use super::program::{Facts, Program, RouteFacts};
+use super::{HeadlessSetup, Modes, TerminalSetup, config, gemini_family};
 use crate::environment::Environment;
 use crate::platform::system;
-use crate::prompts;
-use crate::protocol::Session;
 use crate::protocol::agent::turn::Ending;
 use crate::sandbox::Entrance;
 use crate::store::delivery::terminals::Resumable;
-use crate::terminal::interface::{AUTO_ANSWER_FILE, DialogAnswer};
-use crate::terminal::screen::{ScreenState, Screen};
-use crate::terminal::tmux;
-use crate::terminal::interface::Interface;
+use crate::terminal::interface::{AUTO_ANSWER_FILE, DialogAnswer, Interface};
+use crate::terminal::screen::{Screen, ScreenState};
 use crate::terminal::{Terminal, unasked};
 use crate::{Error, Result};
 
 const TRUST_VARIABLE: &str = "GEMINI_CLI_TRUST_WORKSPACE";
 
-/// Its input line shows one of these while it is empty. The second is that of Vim's insert mode.
+/// The input line shows one of these while it is empty. The second is that of Vim's insert mode.
 const PLACEHOLDERS: [&str; 2] = ["Type your message or @path", "Press 'Esc' for NORMAL mode"];
 
 const BANNER_WORDS: [&str; 2] = ["Gemini CLI v", "Tips for getting started"];
 
-/// How many lines its status takes above the input line.
+/// How many lines the status takes above the input box.
 const STATUS_LINES: usize = 4;
 
-/// This file of a run says that it takes up an earlier conversation.
-const RESUMES: &str = "resumes";
+/// How many lines can follow the input box.
+const FOOTER_LINES: usize = 3;
 
-/// Holds where `bash` is run for a hook of the user's, or for a script such as a version manager's.
-/// Gemini CLI and Qwen Code both set the first variable for hooks only, and one of the others for
-/// the model's commands.
-const IS_NOT_THE_MODELS: &str =
-    r#"[ -z "$GEMINI_CLI$QWEN_CODE" ] && { [ -n "$GEMINI_PROJECT_DIR" ] || [ -f "$1" ]; }"#;
+/// This file of a run says that Gemini resumes an earlier conversation.
+const RESUMES_FILE: &str = "resumes";
 
-/// What it asks before a command and before an edit, and the answers that it then lists last.
+/// What Gemini asks before a command and before an edit.
 const SANDBOXED_QUESTIONS: [&str; 2] = ["Allow execution of [Shell]?", "Apply this change?"];
+
+/// The answers that Gemini lists last for those questions.
 const LAST_OPTIONS: [&str; 2] = [
     ". Modify with external editor",
     ". No, suggest changes (esc)",
@@ -58,16 +49,9 @@ const LAST_OPTIONS: [&str; 2] = [
 
 pub struct Gemini;
 
-/// Sends the commands of Gemini CLI or of Qwen Code into the sandbox. Both look `bash` up on `PATH`.
-pub(super) fn catch_commands(entrance: &mut Entrance, env: &mut Environment) {
-    env.remove("GEMINI_PROJECT_DIR");
-    entrance.catch_git(env);
-    entrance.catch_bash(env, IS_NOT_THE_MODELS);
-}
-
 fn enter_sandbox(entrance: &mut Entrance, env: &mut Environment) {
-    catch_commands(entrance, env);
-    // Each of its commands writes a file there. Node would load code from there too.
+    gemini_family::catch_commands(entrance, env);
+    // Each of Gemini's commands writes a file there. Node would load code from there too.
     env.set("TMPDIR", entrance.shared_folder());
     env.set("NODE_DISABLE_COMPILE_CACHE", "1");
     // A real bash reads this as it starts. So a command that has missed the wrapper does not run.
@@ -75,255 +59,187 @@ fn enter_sandbox(entrance: &mut Entrance, env: &mut Environment) {
 }
 
 /// Whatever its rules allow, Gemini asks before it edits a build file, and before a command with a
-/// redirection or with a word that it has read in some output. Such a dialog offers no answer that would last.
+/// redirection or with a word that it has read in some output. Such a dialog offers no answer that
+/// would last.
 fn auto_answer(screen: &Screen) -> Option<DialogAnswer> {
-    let lines = screen
+    if !screen.title.contains("Action Required") {
+        return None;
+    }
+    let mut lines_upwards = screen
         .last_lines()
-        .filter(|line| !line.starts_with("Redirection detected."));
-    let mut lines = lines.skip_while(|line| LAST_OPTIONS.iter().any(|it| line.ends_with(it)));
-    let is_settled = screen.title.contains("Action Required")
-        && lines.next() == Some("● 1. Allow once")
-        && lines
-            .next()
-            .is_some_and(|line| SANDBOXED_QUESTIONS.contains(&line));
+        .filter(|line| !line.starts_with("Redirection detected."))
+        .skip_while(|line| LAST_OPTIONS.iter().any(|option| line.ends_with(option)));
+    let first_option = lines_upwards.next()?;
+    let question = lines_upwards.next()?;
+
+    let is_settled = first_option == "● 1. Allow once" && SANDBOXED_QUESTIONS.contains(&question);
     is_settled.then_some(DialogAnswer::Confirm)
 }
 
-/// With the lowest priority, every rule of the user's wins over it.
-fn rule(tool: &str, decision: &str, more: &str) -> String {
+/// A rule for a policy file. It has the lowest priority, so every rule of the user's wins over it.
+fn rule(tool: &str, decision: &str, more_lines: &str) -> String {
     format!(
-        "[[rule]]\ntoolName = \"{tool}\"\n{more}decision = \"{decision}\"\npriority = 0\nallowRedirection = true\n"
+        "[[rule]]\ntoolName = \"{tool}\"\n{more_lines}decision = \"{decision}\"\n\
+         priority = 0\nallowRedirection = true\n"
     )
 }
 
-/// What a terminal may do unasked.
+/// The policy file that says what a terminal may do unasked.
 fn policy(setup: &TerminalSetup<'_>) -> String {
-    let mut patterns = Vec::from(unasked::json_patterns());
     let mut rules = String::new();
-    match &setup.entrance {
-        Some(entrance) => {
-            // Its file tools refuse a path outside its folder.
-            rules += &(rule("write_file", "allow", "") + &rule("replace", "allow", ""));
-            if setup.is_proven {
-                rules += &rule("run_shell_command", "allow", "");
-            }
-            if !entrance.is_network_open() {
-                rules += &rule("web_fetch", "deny", "");
-            }
+    let mut patterns = Vec::from(unasked::json_patterns());
+    if let Some(entrance) = &setup.entrance {
+        // Gemini's file tools refuse a path outside its folder.
+        rules += &rule("write_file", "allow", "");
+        rules += &rule("replace", "allow", "");
+        if setup.is_proven {
+            rules += &rule("run_shell_command", "allow", "");
         }
-        None => patterns.extend(
-            setup
-                .allow
-                .into_iter()
-                .flatten()
-                .filter_map(unasked::json_pattern_of),
-        ),
+        if !entrance.is_network_open() {
+            rules += &rule("web_fetch", "deny", "");
+        }
+    } else if let Some(allowed) = setup.allow {
+        patterns.extend(allowed.iter().filter_map(unasked::json_pattern_of));
     }
+
     for pattern in patterns {
-        rules += &rule(
-            "run_shell_command",
-            "allow",
-            &format!("commandRegex = '''{pattern}'''\n"),
-        );
+        let condition = format!("commandRegex = '''{pattern}'''\n");
+        rules += &rule("run_shell_command", "allow", &condition);
     }
     rules
 }
 
-/// Gemini does not place the cursor while its pane lacks the focus, so we go by the input's box.
+/// Gemini does not place the cursor while its pane lacks the focus, so this goes by the input's box.
 fn classify(screen: &Screen) -> ScreenState {
     if screen.title.contains("Action Required") {
         return ScreenState::Dialog;
     }
-    let Some((line, above)) = screen.last_box(3) else {
+    let Some((input, above)) = screen.last_box(FOOTER_LINES) else {
         return screen.state_without_input();
     };
-    let status: Vec<&str> = above.take(STATUS_LINES).collect();
+
     // The marker is `*` when all is approved, and `!` when the line would run in a shell.
-    match line.strip_prefix(['>', '*']).map(str::trim) {
-        None if line.starts_with('!') => ScreenState::Dialog,
-        None => screen.state_without_input(),
-        Some(typed) if !PLACEHOLDERS.iter().any(|text| typed.starts_with(text)) => {
-            ScreenState::Draft(typed.into())
-        }
-        Some(_) if status.iter().any(|row| row.contains("(esc to cancel")) => ScreenState::Busy,
-        Some(_) if status.iter().any(|row| row.ends_with("Request cancelled.")) => {
-            ScreenState::Interrupted
-        }
-        Some(_) => ScreenState::Prompt,
+    if input.starts_with('!') {
+        return ScreenState::Dialog;
+    }
+    let Some(typed) = input.strip_prefix(['>', '*']).map(str::trim) else {
+        return screen.state_without_input();
+    };
+    if !PLACEHOLDERS.iter().any(|text| typed.starts_with(text)) {
+        return ScreenState::Draft(typed.into());
+    }
+
+    let status: Vec<&str> = above.take(STATUS_LINES).collect();
+    if status.iter().any(|row| row.contains("(esc to cancel")) {
+        ScreenState::Busy
+    } else if status.iter().any(|row| row.ends_with("Request cancelled.")) {
+        ScreenState::Interrupted
+    } else {
+        ScreenState::Prompt
     }
 }
 
-/// Whether its empty prompt has nothing above it but its banner and its status.
+/// Whether the empty prompt has nothing above it but the banner and the status.
 fn lacks_history(screen: &Screen) -> bool {
-    let Some((_, above)) = screen.last_box(3) else {
+    let Some((_, above)) = screen.last_box(FOOTER_LINES) else {
         return false;
     };
-    let above = Vec::from_iter(above);
+    let above: Vec<&str> = above.collect();
+    let has_messages = above.iter().any(|line| line.starts_with(['>', '✦']));
+
     // The start of a long answer may have left the screen, but then so has the banner.
-    let is_at_top = screen.rows.last().is_some_and(|row| row.trim().is_empty())
-        || above
-            .iter()
-            .any(|line| BANNER_WORDS.iter().any(|words| line.contains(words)));
-    is_at_top
-        && classify(screen) == ScreenState::Prompt
-        && !above.iter().any(|it| it.starts_with(['>', '✦']))
+    let has_room_left = screen.rows.last().is_some_and(|row| row.trim().is_empty());
+    let has_banner = above
+        .iter()
+        .any(|line| BANNER_WORDS.iter().any(|words| line.contains(words)));
+    (has_room_left || has_banner) && !has_messages && classify(screen) == ScreenState::Prompt
 }
 
-/// It takes prompts before a conversation that it resumes is back, and sends them without it.
+/// Gemini takes prompts before it has loaded a resumed conversation, and sends them without it.
 fn is_loading(terminal: Terminal<'_>, screen: &Screen) -> bool {
-    lacks_history(screen) && terminal.files().is_ok_and(|files| files.has(RESUMES))
+    lacks_history(screen) && terminal.has_run_file(RESUMES_FILE)
 }
 
-fn own_folder(env: &Environment) -> PathBuf {
+fn gemini_home(env: &Environment) -> PathBuf {
     env.path_or("GEMINI_CLI_HOME", "").join(".gemini")
 }
 
-/// What the user has told Gemini about a folder, if anything.
+/// Whether the user has told Gemini to trust a folder. `None` if the user has said nothing.
 fn trust(env: &Environment, dir: &Path) -> Option<bool> {
     if env.text("GEMINI_RESTRICTED_MODE") == Some("true") {
         return Some(false);
-    } else if let Some(forced) = env.text(TRUST_VARIABLE).and_then(|text| text.parse().ok()) {
+    }
+    if let Some(forced) = env.text(TRUST_VARIABLE).and_then(|text| text.parse().ok()) {
         return Some(forced);
     }
-    let settings = config::read_json(&own_folder(env).join("settings.json")).unwrap_or_default();
+    let settings = config::read_json(&gemini_home(env).join("settings.json")).unwrap_or_default();
     if settings["security"]["folderTrust"]["enabled"] == false {
         return Some(true);
     }
-    let file = env.path("GEMINI_CLI_TRUSTED_FOLDERS_PATH");
-    config::folder_rule(
-        &file.unwrap_or_else(|| own_folder(env).join("trustedFolders.json")),
-        dir,
-    )
+
+    let file = env
+        .path("GEMINI_CLI_TRUSTED_FOLDERS_PATH")
+        .unwrap_or_else(|| gemini_home(env).join("trustedFolders.json"));
+    gemini_family::folder_trust(&file, dir)
+}
+
+fn policy_paths_in(settings_file: &Path) -> Result<Vec<PathBuf>> {
+    let settings = config::read_json(settings_file)?;
+    Ok(config::strings(&settings["policyPaths"])
+        .map(PathBuf::from)
+        .collect())
 }
 
 /// The policies that Gemini would load with no `--policy`, which that option replaces.
-fn usual_policies(env: &Environment, dir: &Path) -> Result<Vec<PathBuf>> {
-    let paths = |settings: Value| {
-        Vec::from_iter(config::strings(&settings["policyPaths"]).map(PathBuf::from))
-    };
+fn default_policies(env: &Environment, dir: &Path) -> Result<Vec<PathBuf>> {
     let system = env
         .path("GEMINI_CLI_SYSTEM_SETTINGS_PATH")
         .unwrap_or(system::settings_folder("gemini-cli", "GeminiCli").join("settings.json"));
-    let defaults = env.path("GEMINI_CLI_SYSTEM_DEFAULTS_PATH");
-    let defaults = defaults.unwrap_or_else(|| system.with_file_name("system-defaults.json"));
-    let mut all = Vec::new();
-    for file in [defaults, own_folder(env).join("settings.json"), system] {
-        all.extend(paths(config::read_json(&file)?));
+    let defaults = env
+        .path("GEMINI_CLI_SYSTEM_DEFAULTS_PATH")
+        .unwrap_or_else(|| system.with_file_name("system-defaults.json"));
+    let mut policies = Vec::new();
+    for file in [defaults, gemini_home(env).join("settings.json"), system] {
+        policies.extend(policy_paths_in(&file)?);
     }
+
     let trust = trust(env, dir);
     if trust != Some(false) {
-        let of_project = paths(config::read_json(&dir.join(".gemini/settings.json"))?);
+        let of_project = policy_paths_in(&dir.join(".gemini/settings.json"))?;
         if trust.is_none() && !of_project.is_empty() {
             return Err(Error::refused(
                 "this folder names policies, and is not trusted yet",
             ));
         }
-        all.extend(of_project);
+        policies.extend(of_project);
     }
-    Ok(if all.is_empty() {
-        vec![own_folder(env).join("policies")]
-    } else {
-        all
-    })
-}
 
-/// Where Gemini keeps its records of a terminal's folder.
-fn project_folder(terminal: Terminal<'_>) -> Option<PathBuf> {
-    let own_folder = PathBuf::from(terminal.files().ok()?.read("folder")?);
-    let projects = config::read_json(&own_folder.join("projects.json")).ok()?;
-    Some(
-        own_folder
-            .join("tmp")
-            .join(projects["projects"][terminal.session.dir.to_str()?].as_str()?),
-    )
-}
-
-/// A prompt that was entered in a terminal. A headless Gemini logs none.
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Logged {
-    session_id: String,
-    message: String,
-    timestamp: Timestamp,
-}
-
-/// The prompts of the terminal's folder since the terminal started.
-fn logged(terminal: Terminal<'_>) -> Option<Vec<Logged>> {
-    let log = std::fs::read(project_folder(terminal)?.join("logs.json")).ok()?;
-    let (mut all, run): (Vec<Logged>, _) = (serde_json::from_slice(&log).ok()?, terminal.pane.run?);
-    all.retain(|prompt| prompt.timestamp >= run.at);
-    Some(all)
-}
-
-/// The records of the terminal's conversations. `None` if another of our terminals runs Gemini in
-/// the same folder, since nothing tells whose a record is.
-fn own_chats(terminal: Terminal<'_>) -> Option<Vec<PathBuf>> {
-    let Terminal { home, session, .. } = terminal;
-    let is_twin = |other: &Session| {
-        (&other.kind, &other.dir) == (&session.kind, &session.dir)
-            && other.name != session.name
-            && other
-                .via
-                .pane()
-                .is_some_and(|pane| tmux::require_alive(&other.name, pane).is_ok())
-    };
-    if home.sessions().ok()?.iter().any(is_twin) {
-        return None;
+    if policies.is_empty() {
+        policies.push(gemini_home(env).join("policies"));
     }
-    let prompts = logged(terminal)?;
-    let ids: BTreeSet<&str> = prompts
-        .iter()
-        .filter_map(|it| it.session_id.get(..8))
-        .collect();
-    let chats = project_folder(terminal)?
-        .join("chats")
-        .read_dir()
-        .ok()?
-        .flatten();
-    let is_own = |path: &PathBuf| {
-        let stem = path
-            .file_stem()
-            .and_then(|stem| stem.to_str())
-            .unwrap_or_default();
-        stem.rsplit('-').next().is_some_and(|id| ids.contains(id))
-    };
-    Some(chats.map(|chat| chat.path()).filter(is_own).collect())
+    Ok(policies)
 }
 
-/// The record of the newest conversation in the terminal's folder.
-fn newest_chat(terminal: Terminal<'_>) -> Option<PathBuf> {
-    let chats = project_folder(terminal)?
-        .join("chats")
-        .read_dir()
-        .ok()?
-        .flatten();
-    let dated = chats.filter_map(|chat| {
-        let metadata = chat.metadata().ok().filter(std::fs::Metadata::is_file)?;
-        Some((
-            metadata.created().or_else(|_| metadata.modified()).ok()?,
-            chat.path(),
-        ))
-    });
-    dated.max().map(|(_, path)| path)
-}
-
-/// Takes up a conversation of Gemini CLI, or of Qwen Code, which has the same options.
-pub(super) fn resume(setup: &mut TerminalSetup<'_>, conversation: &str) {
-    const SWITCHES: &str =
-        "-y --yolo -d --debug -s --sandbox -c --continue --screen-reader --skip-trust";
-    let dropped = "-i --prompt-interactive -r --resume -c --continue --session-id";
-    setup.keep_options(dropped, |option| (!is_listed(option, SWITCHES)).into());
-    setup.add_option("--resume", conversation);
-}
-
-/// In a team with no sandbox, either program edits its folder unasked, unless the user has chosen a mode.
-pub(super) fn accept_edits(setup: &mut TerminalSetup<'_>, mode: &str) {
-    if setup.allow.is_some()
-        && setup.entrance.is_none()
-        && !setup.has_any(&["--approval-mode", "-y", "--yolo"])
-    {
-        setup.add_option("--approval-mode", mode);
+/// Adds desk's policy to the user's. If those cannot be found, it reports that and adds none.
+fn add_policy(setup: &mut TerminalSetup<'_>) -> Result<()> {
+    let mut policies = Vec::new();
+    if setup.option(&["--policy"]).is_empty() {
+        match default_policies(&setup.env, setup.dir) {
+            Ok(defaults) => policies = defaults,
+            Err(error) => {
+                setup
+                    .home
+                    .report(&error.hint("Gemini will ask before it reads or posts"));
+                return Ok(());
+            }
+        }
     }
+
+    policies.push(setup.files.save("policy.toml", &policy(setup))?);
+    for path in policies {
+        setup.add_option("--policy", path);
+    }
+    Ok(())
 }
 
 #[async_trait]
@@ -351,14 +267,14 @@ impl Program for Gemini {
             }),
             folder_files: &[".gemini", ".agents", ".env"],
             interface: Some(Interface {
-                scene,
+                classify,
                 expands_at_signs: true,
                 is_loading,
                 may_miss_enter: true,
                 auto_answer,
             }),
-            expense: |line| records::expense(line, &line["id"], line["tokens"]["total"].as_u64()?),
-            failure: |line| line["content"].as_str().filter(|_| line["type"] == "error"),
+            expense: record::expense,
+            failure: record::failure,
             ..Facts::PLAIN
         }
     }
@@ -367,12 +283,12 @@ impl Program for Gemini {
         trust(&setup.env, setup.dir) == Some(true)
     }
 
-    /// In a folder that it does not trust, Gemini starts no MCP server and accepts no edits. So we
-    /// let it trust one that has nothing to run, unless the user has said otherwise. In a trusted
+    /// In a folder that it does not trust, Gemini starts no MCP server and accepts no edits. So desk
+    /// lets it trust one that has nothing to run, unless the user has said otherwise. In a trusted
     /// worktree it would follow a GEMINI.md that a command has made a link to a key.
     fn set_up_headless(&self, setup: &mut HeadlessSetup<'_>) -> Result<(), Ending> {
         let is_refused = !setup.is_trusted && trust(&setup.env, setup.dir) == Some(false);
-        let is_trusted = !is_refused && !setup.has_untrusted_files() && !setup.is_untrusted_worktree();
+        let is_trusted = !is_refused && !setup.ignores_folder_settings();
         setup.env.set(TRUST_VARIABLE, is_trusted.to_string());
         if !is_trusted {
             setup.modes.editing = &[];
@@ -384,13 +300,14 @@ impl Program for Gemini {
     }
 
     async fn set_up_terminal(&self, setup: &mut TerminalSetup<'_>) -> Result<()> {
+        let home = gemini_home(&setup.env);
         setup
             .files
-            .save("folder", &own_folder(&setup.env).to_string_lossy())?;
+            .save(record::HOME_FILE, &home.to_string_lossy())?;
         if setup.has_any(&["-r", "--resume"]) {
-            setup.files.save(RESUMES, "")?;
+            setup.files.save(RESUMES_FILE, "")?;
         }
-        accept_edits(setup, "auto_edit");
+        gemini_family::accept_edits(setup, "auto_edit");
         if let Some(entrance) = &mut setup.entrance {
             enter_sandbox(entrance, &mut setup.env);
             setup.env.set(TRUST_VARIABLE, "false");
@@ -398,61 +315,27 @@ impl Program for Gemini {
                 setup.files.save(AUTO_ANSWER_FILE, "")?;
             }
         }
-        let usual = if setup.option(&["--policy"]).is_empty() {
-            usual_policies(&setup.env, setup.dir)
-        } else {
-            Ok(Vec::new())
-        };
-        let usual = usual.map_err(|error| error.hint("Gemini will ask before it reads or posts"));
-        let Some(usual) = setup.home.or_report(usual) else {
-            return Ok(());
-        };
-        for path in usual
-            .into_iter()
-            .chain([setup.files.save("policy.toml", &policy(setup))?])
-        {
-            setup.add_option("--policy", path);
-        }
-        Ok(())
+        add_policy(setup)
     }
 
     fn resume(&self, setup: &mut TerminalSetup<'_>, conversation: &str) {
-        resume(setup, conversation);
+        gemini_family::resume(setup, conversation);
     }
 
     async fn resumable(&self, terminal: Terminal<'_>) -> Option<Resumable> {
-        let id = logged(terminal)?
-            .into_iter()
-            .max_by_key(|it| it.timestamp)?
-            .session_id;
-        let is_its = |chat: &PathBuf| {
-            chat.file_stem()
-                .zip(id.get(..8))
-                .is_some_and(|(stem, start)| stem.to_string_lossy().ends_with(start))
-        };
-        Some(Resumable {
-            record: Some(own_chats(terminal)?.into_iter().find(is_its)?),
-            id,
-        })
+        record::resumable(terminal)
     }
 
     async fn typed_at(&self, terminal: Terminal<'_>) -> Option<Timestamp> {
-        let prompts = logged(terminal)?.into_iter();
-        prompts
-            .filter(|it| prompts::is_typed(&it.message))
-            .map(|it| it.timestamp)
-            .max()
+        record::typed_at(terminal)
     }
 
     async fn records(&self, terminal: Terminal<'_>) -> Vec<PathBuf> {
-        own_chats(terminal).unwrap_or_default()
+        record::own_chats(terminal).unwrap_or_default()
     }
 
-    /// Another Gemini in the same folder changes this too, which costs only a second briefing.
     async fn conversation(&self, terminal: Terminal<'_>) -> Option<String> {
-        let chat = newest_chat(terminal)?;
-        let compactions = config::count_in(&chat, "<state_snapshot>");
-        Some(format!("{}/{compactions}", chat.file_name()?.display()))
+        record::conversation(terminal)
     }
 }
 
@@ -466,7 +349,11 @@ mod tests {
         let empty = " >   Type your message or @path/to/file";
         for (above, line, expected) in [
             ("✦ ok", empty, ScreenState::Prompt),
-            ("⠦ Thinking... (esc to cancel, 1s)", empty, ScreenState::Busy),
+            (
+                "⠦ Thinking... (esc to cancel, 1s)",
+                empty,
+                ScreenState::Busy,
+            ),
             ("ℹ Request cancelled.", empty, ScreenState::Interrupted),
             ("", " > half", ScreenState::Draft("half".into())),
             ("", " !   Type your shell command", ScreenState::Dialog),

@@ -1,4 +1,4 @@
-//! The agent programs that we know. All that is particular to one of them is in its own file.
+//! The agent programs that desk knows. All that is particular to one of them is in its own module.
 //!
 //! To add one, implement [`Program`] in a new file and list it in [`ALL`].
 
@@ -7,6 +7,7 @@ mod codebuddy;
 pub mod codex;
 mod config;
 mod gemini;
+mod gemini_family;
 mod opencode;
 mod program;
 mod qwen;
@@ -16,7 +17,7 @@ mod setup;
 
 use crate::protocol::MemberType;
 
-pub use program::{Facts, Program, DeliveryMethod};
+pub use program::{DeliveryMethod, Facts, Program};
 pub use setup::{HeadlessSetup, Modes, TerminalSetup};
 
 /// The known programs, in the order in which providers are offered.
@@ -47,8 +48,7 @@ pub fn of_type(kind: &MemberType) -> Option<&'static dyn Program> {
 
 /// Whether this process was started by a model's shell tool.
 pub fn is_in_shell_tool() -> bool {
-    let mut markers = ALL
-        .into_iter()
-        .filter_map(|program| program.facts().shell_marker);
-    markers.any(|name| std::env::var_os(name).is_some())
+    ALL.into_iter()
+        .filter_map(|program| program.facts().shell_marker)
+        .any(|variable| std::env::var_os(variable).is_some())
 }

@@ -1,15 +1,16 @@
 //! OpenCode. Its terminal is reached through a plugin, `opencode/terminal.ts`, with no keystrokes.
 
-use serde::Deserialize;
 use std::path::{Path, PathBuf};
 
 use async_trait::async_trait;
+use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::net::UnixStream;
 
 use super::config::{self, merge};
-use super::program::{Facts, Program, DeliveryMethod};
-use super::route::{self, PROOF_COMMAND, PROOF_REQUEST, RouteFacts};
+use super::program::{DeliveryMethod, Facts, Program, RouteFacts};
+use super::route::{self, PROOF_COMMAND, PROOF_REQUEST};
+use super::setup::HookPurpose;
 use super::{HeadlessSetup, Modes, TerminalSetup};
 use crate::environment::Environment;
 use crate::protocol::agent::Policy;
@@ -21,9 +22,9 @@ use crate::store::delivery::terminals::Resumable;
 use crate::store::sandboxes::{PROVEN, REPORTS};
 use crate::store::{Home, RunPhase, Socket};
 use crate::terminal::hooks::{self, HookedTerminal};
-use crate::terminal::screen::{ScreenState, Screen, is_frame};
 use crate::terminal::interface::{Interface, require_prompt};
-use crate::terminal::{Terminal, PICKUP_TIMEOUT};
+use crate::terminal::screen::{Screen, ScreenState, is_frame};
+use crate::terminal::{PICKUP_TIMEOUT, Terminal};
 use crate::{Error, Result};
 
 const TERMINAL_PLUGIN: &str = include_str!("opencode/terminal.ts");
@@ -32,60 +33,76 @@ const TERMINAL_VARIABLE: &str = "OPENCODE_TUI_CONFIG";
 const SETTINGS_VARIABLE: &str = "OPENCODE_CONFIG_CONTENT";
 const PERMISSION_VARIABLE: &str = "OPENCODE_PERMISSION";
 
+const SETTINGS_FILES: [&str; 2] = ["opencode.json", "opencode.jsonc"];
+
+/// The names of the folders, and of the settings, from which OpenCode loads plugins.
+const PLUGIN_NAMES: [&str; 2] = ["plugin", "plugins"];
+
+/// The tools that the sandbox plugin confines to the worktree.
+const CONFINED_TOOLS: [&str; 5] = ["bash", "edit", "read", "grep", "glob"];
+
 pub struct OpenCode;
 
-/// Its input is a box with a bar at the left. The box's last row names the agent and the model.
+/// OpenCode's input is a box with a bar at the left. The box's last row names the agent and the
+/// model, and a row with `╹` closes it.
 fn classify(screen: &Screen) -> ScreenState {
-    let has_bar = |row: &&String| row.trim_start().starts_with('┃');
-    let below: Vec<&String> = screen.below_cursor().iter().take_while(has_bar).collect();
-    let is_closed = screen
-        .below_cursor()
-        .get(below.len())
-        .is_some_and(|row| row.contains("╹"));
-    let (Some((agent, more)), true) = (below.split_last(), is_closed && screen.cursor.is_visible)
-    else {
+    let below = screen.below_cursor();
+    let rows_in_box = below.iter().take_while(|row| has_bar(row)).count();
+    let is_closed = below.get(rows_in_box).is_some_and(|row| row.contains('╹'));
+    if !is_closed || !screen.cursor.is_visible {
+        return screen.state_without_input();
+    }
+    let Some((agent_row, later_rows)) = below[..rows_in_box].split_last() else {
         return screen.state_without_input();
     };
-    let is_blank = |row: &&String| row.trim_matches(is_frame).is_empty();
-    let mut rows: Vec<&str> = screen
-        .above_cursor()
-        .iter()
-        .rev()
-        .take_while(has_bar)
-        .map(String::as_str)
-        .collect();
-    rows.reverse();
-    let typed = rows.concat() + &screen.left_of_cursor;
-    let ahead = screen
-        .rows
-        .get(usize::from(screen.cursor.row))
-        .map_or("", |row| {
-            row.strip_prefix(&screen.left_of_cursor)
-                .unwrap_or_default()
-                .trim()
-        });
-    if !screen.left_of_cursor.trim_start().starts_with('┃')
-        || agent.trim_matches(is_frame).starts_with("Shell")
-    {
-        ScreenState::Dialog
-    } else if !typed.trim_matches(is_frame).is_empty()
-        || !more.iter().all(is_blank)
-        || !(ahead.is_empty() || ahead.starts_with("Ask anything"))
-    {
-        ScreenState::Draft(typed)
-    } else if screen
-        .last_lines()
-        .take(2)
-        .any(|line| line.contains(" interrupt"))
-    {
+
+    let is_in_shell_mode = agent_row.trim_matches(is_frame).starts_with("Shell");
+    if !has_bar(&screen.left_of_cursor) || is_in_shell_mode {
+        return ScreenState::Dialog;
+    }
+
+    let typed = input_before_cursor(screen);
+    let has_later_text = later_rows.iter().any(|row| !is_blank(row));
+    if !is_blank(&typed) || has_later_text || has_text_after_cursor(screen) {
+        return ScreenState::Draft(typed);
+    }
+
+    let mut footer = screen.last_lines().take(2);
+    if footer.any(|line| line.contains(" interrupt")) {
         ScreenState::Busy
     } else {
         ScreenState::Prompt
     }
 }
 
+fn has_bar(row: &str) -> bool {
+    row.trim_start().starts_with('┃')
+}
+
+fn is_blank(text: &str) -> bool {
+    text.trim_matches(is_frame).is_empty()
+}
+
+fn input_before_cursor(screen: &Screen) -> String {
+    let above = screen.above_cursor();
+    let rows_in_box = above.iter().rev().take_while(|row| has_bar(row)).count();
+    above[above.len() - rows_in_box..].concat() + &screen.left_of_cursor
+}
+
+/// Whether the cursor's row goes on with anything but the placeholder.
+fn has_text_after_cursor(screen: &Screen) -> bool {
+    let Some(row) = screen.rows.get(usize::from(screen.cursor.row)) else {
+        return false;
+    };
+    let after = row
+        .strip_prefix(&screen.left_of_cursor)
+        .unwrap_or_default()
+        .trim();
+    !after.is_empty() && !after.starts_with("Ask anything")
+}
+
 async fn connect(hooked: &HookedTerminal<'_>) -> Result<UnixStream, Obstacle> {
-    let scene = match hooked.state.phase {
+    let state = match hooked.state.phase {
         RunPhase::Idle => ScreenState::Prompt,
         RunPhase::Working => ScreenState::Busy,
         RunPhase::Interrupted => ScreenState::Interrupted,
@@ -93,60 +110,64 @@ async fn connect(hooked: &HookedTerminal<'_>) -> Result<UnixStream, Obstacle> {
         RunPhase::Draft => ScreenState::Draft(String::new()),
         RunPhase::Unknown => ScreenState::Unknown,
     };
-    require_prompt(hooked.terminal, &scene)?;
-    let gone = || Obstacle::Booting("its plugin is not listening".into());
-    hooked.connect(Socket::Wake).await.ok_or_else(gone)
+    require_prompt(hooked.terminal, &state)?;
+
+    let hook = hooked.connect(Socket::Wake).await;
+    hook.ok_or_else(|| Obstacle::Booting("its plugin is not listening".into()))
 }
 
-/// Whether OpenCode would load a plugin because of this file or folder.
+fn settings_files_in(folder: &Path) -> Vec<PathBuf> {
+    SETTINGS_FILES.map(|name| folder.join(name)).into()
+}
+
+/// Whether OpenCode would load a plugin because of this file or folder. A file that cannot be read
+/// is assumed to name one.
 fn has_plugins(path: &Path) -> bool {
     if path.is_dir() {
-        let inside = ["opencode.json", "opencode.jsonc"].map(|name| path.join(name));
-        return ["plugin", "plugins"]
-            .iter()
-            .any(|name| path.join(name).exists())
-            || inside.iter().any(|file| has_plugins(file));
+        return PLUGIN_NAMES.iter().any(|name| path.join(name).exists())
+            || settings_files_in(path).iter().any(|file| has_plugins(file));
     }
-    config::read_json(path).map_or(true, |settings| {
-        ["plugin", "plugins"]
-            .iter()
-            .any(|key| !settings[key].is_null() && settings[key] != json!([]))
-    })
+    let Ok(settings) = config::read_json(path) else {
+        return true;
+    };
+    PLUGIN_NAMES
+        .iter()
+        .any(|key| !settings[key].is_null() && settings[key] != json!([]))
 }
 
-/// Puts `ours` under whatever JSON the user has in a variable.
-fn extend_variable(env: &mut Environment, name: &str, mut ours: Value) -> Result<()> {
-    let theirs = config::parse_json(env.text(name).unwrap_or_default());
-    merge(
-        &mut ours,
-        theirs.map_err(|cause| Error::refused(format!("{name} is invalid: {cause}")))?,
-    );
-    env.set(name, ours.to_string());
+/// Adds `defaults` to the JSON in a variable. What the user has put there wins.
+fn extend_variable(env: &mut Environment, name: &str, mut defaults: Value) -> Result<()> {
+    merge(&mut defaults, config::read_variable(env, name)?);
+    env.set(name, defaults.to_string());
     Ok(())
 }
 
-/// What the folder's settings deny stays denied when the rest of them is left out.
-fn keep_denials(env: &mut Environment, files: &[PathBuf]) -> Result<()> {
-    fn denials(rules: &Value) -> Option<Value> {
-        let Some(fields) = rules.as_object() else {
-            return (rules == "deny").then(|| rules.clone());
-        };
-        Some(
-            fields
+/// A tree of permission rules with only those that deny.
+fn denials(rules: &Value) -> Option<Value> {
+    match rules {
+        Value::Object(fields) => {
+            let kept = fields
                 .iter()
-                .filter_map(|(key, rule)| Some((key.clone(), denials(rule)?)))
-                .collect(),
-        )
+                .filter_map(|(key, rule)| Some((key.clone(), denials(rule)?)));
+            Some(kept.collect())
+        }
+        rule if rule == "deny" => Some(rule.clone()),
+        _ => None,
     }
-    let mut permissions =
-        config::parse_json(env.text(PERMISSION_VARIABLE).unwrap_or_default()).unwrap_or(json!({}));
+}
+
+/// Leaves out the folder's own settings. What `files` deny stays denied.
+fn ignore_folder_settings(env: &mut Environment, files: &[PathBuf]) -> Result<()> {
+    env.set("OPENCODE_DISABLE_PROJECT_CONFIG", "1");
+
+    let mut permissions = config::read_variable(env, PERMISSION_VARIABLE).unwrap_or(json!({}));
     for file in files.iter().filter(|file| file.is_file()) {
         match denials(&config::read_json(file)?["permission"]) {
             Some(Value::Object(rules)) => {
                 let with_denial = rules.into_iter().filter(|(_, rule)| *rule != json!({}));
                 merge(&mut permissions, with_denial.collect());
             }
-            Some(all) => permissions["*"] = all,
+            Some(deny_all) => permissions["*"] = deny_all,
             None => {}
         }
     }
@@ -154,107 +175,110 @@ fn keep_denials(env: &mut Environment, files: &[PathBuf]) -> Result<()> {
     Ok(())
 }
 
-/// The user's settings files, and the folder's.
-fn settings_files(env: &Environment, dir: &Path) -> Vec<PathBuf> {
-    let own = env.path_or("XDG_CONFIG_HOME", ".config").join("opencode");
-    let of_project = dir
-        .ancestors()
-        .flat_map(|dir| [dir.to_owned(), dir.join(".opencode")]);
-    let folders = of_project
-        .chain([own.clone()])
-        .chain(env.path("OPENCODE_CONFIG_DIR"));
-    let files = folders.flat_map(|dir| ["opencode.json", "opencode.jsonc"].map(|f| dir.join(f)));
+/// The folder's settings files, and the user's.
+fn all_settings_files(env: &Environment, dir: &Path) -> Vec<PathBuf> {
+    let mut files = Vec::new();
+    for folder in dir.ancestors() {
+        files.extend(settings_files_in(folder));
+        files.extend(settings_files_in(&folder.join(".opencode")));
+    }
+
+    let user_folder = env.path_or("XDG_CONFIG_HOME", ".config").join("opencode");
+    files.extend(settings_files_in(&user_folder));
+    if let Some(folder) = env.path("OPENCODE_CONFIG_DIR") {
+        files.extend(settings_files_in(&folder));
+    }
+    files.push(user_folder.join("config.json"));
+    files.extend(env.path("OPENCODE_CONFIG"));
     files
-        .chain([own.join("config.json")])
-        .chain(env.path("OPENCODE_CONFIG"))
-        .collect()
 }
 
-fn our_key(tool: &str) -> String {
+/// The key of desk's rule for a tool, such as `bas?`. The wildcard keeps it from replacing a key of
+/// the user's.
+fn rule_key(tool: &str) -> String {
     format!("{}?", &tool[..tool.len() - 1])
 }
 
+fn disables(settings: &Value, tool: &str) -> bool {
+    let names: &[&str] = if tool == "edit" {
+        &["edit", "write", "patch"]
+    } else {
+        &[tool]
+    };
+    names.iter().any(|name| settings["tools"][name] == false)
+}
+
 /// Makes OpenCode ask before it uses these tools, and loosens no rule of the user's.
-///
-/// The last rule that matches wins, and keys that are also under `tools` are moved to the front.
-/// Ours end in a wildcard, so that they replace no key of the user's.
 fn ask_before(env: &mut Environment, dir: &Path, tools: &[&str]) -> Result<()> {
-    let files = settings_files(env, dir);
-    let all: Vec<Value> = files
+    let existing: Vec<Value> = all_settings_files(env, dir)
         .iter()
         .filter_map(|file| config::read_json(file).ok())
         .collect();
+
     let mut settings = json!({});
     let mut permissions = json!({});
     for &tool in tools {
-        let names = if tool == "edit" {
-            &["edit", "write", "patch"][..]
-        } else {
-            &[tool]
-        };
-        if all
-            .iter()
-            .any(|theirs| names.iter().any(|name| theirs["tools"][name] == false))
-        {
+        if existing.iter().any(|settings| disables(settings, tool)) {
             continue;
         }
-        let key = our_key(tool);
+        // The last rule that matches wins, and a key that is also under `tools` moves to the front.
+        let key = rule_key(tool);
         settings["tools"][&key] = false.into();
         permissions[&key] = "ask".into();
-        // These built-in agents may not edit, by a rule that ranks below ours.
-        for agent in ["plan", "explore"].iter().filter(|_| tool == "edit") {
-            settings["agent"][agent]["permission"][&key] = "deny".into();
+
+        // These built-in agents may not edit, by a rule that ranks below desk's.
+        if tool == "edit" {
+            for agent in ["plan", "explore"] {
+                settings["agent"][agent]["permission"][&key] = "deny".into();
+            }
         }
     }
     extend_variable(env, SETTINGS_VARIABLE, settings)?;
     extend_variable(env, PERMISSION_VARIABLE, permissions)
 }
 
-/// Leaves out the folder's own settings, but for what `files` deny.
-fn leave_out_folder(env: &mut Environment, files: &[PathBuf]) -> Result<()> {
-    env.set("OPENCODE_DISABLE_PROJECT_CONFIG", "1");
-    keep_denials(env, files)
-}
-
 fn add_instructions(env: &mut Environment, file: &Path) -> Result<()> {
-    extend_variable(
-        env,
-        SETTINGS_VARIABLE,
-        json!({"instructions": [file.to_string_lossy()]}),
-    )
-}
-
-/// The settings files of the user's own checkout.
-fn files_in(checkout: &Path) -> Vec<PathBuf> {
-    ["opencode.json", "opencode.jsonc"]
-        .map(|name| checkout.join(name))
-        .into()
+    let settings = json!({"instructions": [file.to_string_lossy()]});
+    extend_variable(env, SETTINGS_VARIABLE, settings)
 }
 
 fn enter_sandbox(entrance: &Entrance, env: &mut Environment) -> Result<()> {
     entrance.catch_git(env);
-    let mut settings = config::parse_json(env.text(SETTINGS_VARIABLE).unwrap_or_default())
-        .map_err(|cause| Error::refused(format!("{SETTINGS_VARIABLE} is invalid: {cause}")))?;
-    // Formatters and language servers would run the worktree's code outside, and snapshots its git.
-    let shell = entrance.shell();
-    let ours = json!({"shell": shell.to_string_lossy(), "formatter": false, "lsp": false, "snapshot": false});
-    merge(&mut settings, ours);
+    let mut settings = config::read_variable(env, SETTINGS_VARIABLE)?;
+    // Formatters and language servers would run the worktree's code outside the sandbox, and
+    // snapshots would run its git there.
+    let overrides = json!({
+        "shell": entrance.shell().to_string_lossy(),
+        "formatter": false,
+        "lsp": false,
+        "snapshot": false,
+    });
+    merge(&mut settings, overrides);
     env.set(SETTINGS_VARIABLE, settings.to_string());
     Ok(())
 }
 
-/// Lets OpenCode use its tools unasked, as far as our plugin holds them to the sandbox.
-fn grant_blanket(home: &Home, entrance: &Entrance, env: &mut Environment) -> Result<()> {
+/// Makes OpenCode ask before each tool, and adds the plugin that lifts those rules and holds the
+/// tools to the sandbox.
+fn grant_blanket_approval(home: &Home, entrance: &Entrance, env: &mut Environment) -> Result<()> {
     let worktree = entrance.member.dir();
-    let tools = ["bash", "edit", "read", "grep", "glob"];
-    ask_before(env, &worktree, &[&tools[..], &["webfetch"]].concat())?;
-    let mut lifted: Value = tools.iter().map(|tool| (our_key(tool), "allow")).collect();
-    lifted[our_key("webfetch")] = if entrance.is_network_open() {
+    ask_before(
+        env,
+        &worktree,
+        &[&CONFINED_TOOLS[..], &["webfetch"]].concat(),
+    )?;
+
+    let mut lifted: Value = CONFINED_TOOLS
+        .iter()
+        .map(|tool| (rule_key(tool), "allow"))
+        .collect();
+    let fetch_rule = if entrance.is_network_open() {
         "allow"
     } else {
         "deny"
-    }
-    .into();
+    };
+    lifted[rule_key("webfetch")] = fetch_rule.into();
+
     let options = json!({
         "worktree": worktree.to_string_lossy(),
         "shell": entrance.shell().to_string_lossy(),
@@ -265,11 +289,8 @@ fn grant_blanket(home: &Home, entrance: &Entrance, env: &mut Environment) -> Res
         "lifted": lifted,
     });
     let plugin = home.save_for_agents(SANDBOX_PLUGIN, "ts")?;
-    extend_variable(
-        env,
-        SETTINGS_VARIABLE,
-        json!({"plugin": [[plugin.to_string_lossy(), options]]}),
-    )
+    let settings = json!({"plugin": [[plugin.to_string_lossy(), options]]});
+    extend_variable(env, SETTINGS_VARIABLE, settings)
 }
 
 #[async_trait]
@@ -308,11 +329,14 @@ impl Program for OpenCode {
         if let Some(file) = setup.untrusted_files.iter().find(|file| has_plugins(file)) {
             return Err(Ending::Untrusted { file: file.clone() });
         }
+
         let wants_blanket_approval = setup.wants_blanket_approval();
-        let is_restricted = setup.has_untrusted_files() || setup.is_untrusted_worktree();
+        let ignores_folder_settings = setup.ignores_folder_settings();
         let HeadlessSetup { home, dir, env, .. } = setup;
         match (&setup.entrance, setup.policy) {
-            (Some(entrance), _) if wants_blanket_approval => grant_blanket(home, entrance, env)?,
+            (Some(entrance), _) if wants_blanket_approval => {
+                grant_blanket_approval(home, entrance, env)?
+            }
             (_, Policy::Allow) => {}
             (_, Policy::Edits) => ask_before(env, dir, &["bash", "webfetch"])?,
             (_, Policy::Ask | Policy::Deny) => ask_before(env, dir, &["bash", "webfetch", "edit"])?,
@@ -320,12 +344,13 @@ impl Program for OpenCode {
         if let Some(entrance) = &setup.entrance {
             enter_sandbox(entrance, env)?;
         }
-        if is_restricted {
-            let files = setup
-                .checkout
-                .as_deref()
-                .map_or(setup.untrusted_files.clone(), files_in);
-            leave_out_folder(env, &files)?;
+
+        if ignores_folder_settings {
+            let files = match &setup.checkout {
+                Some(checkout) => settings_files_in(checkout),
+                None => setup.untrusted_files.clone(),
+            };
+            ignore_folder_settings(env, &files)?;
             // With a blanket approval the plugin adds the notes, since they may be a link to a key.
             if !wants_blanket_approval {
                 add_instructions(env, &dir.join("AGENTS.md"))?;
@@ -350,10 +375,12 @@ impl Program for OpenCode {
                 return Err(Error::refused(problem)
                     .hint("remove them, or add sandbox = false to its table in desk.toml"));
             }
-            grant_blanket(setup.home, entrance, &mut setup.env)?;
+            grant_blanket_approval(setup.home, entrance, &mut setup.env)?;
             enter_sandbox(entrance, &mut setup.env)?;
-            leave_out_folder(&mut setup.env, &files_in(&entrance.member.team.repository))?;
+            let of_checkout = settings_files_in(&entrance.member.team.repository);
+            ignore_folder_settings(&mut setup.env, &of_checkout)?;
         }
+
         // A file of the user's cannot be moved, since the paths in it are relative to it.
         if setup.env.get(TERMINAL_VARIABLE).is_some() {
             setup.home.report(&Error::failed(format!(
@@ -362,43 +389,45 @@ impl Program for OpenCode {
             return Ok(());
         }
         let plugin = setup.files.save("desk.ts", TERMINAL_PLUGIN)?;
-        let commands = json!({"report": setup.hook_words(true), "wait": setup.hook_words(false)});
+        let commands = json!({
+            "report": setup.hook_words(HookPurpose::ReportEvent),
+            "wait": setup.hook_words(HookPurpose::WaitForPrompt),
+        });
         let settings = json!({"plugin": [[plugin.to_string_lossy(), commands]]});
-        setup.env.set(
-            TERMINAL_VARIABLE,
-            setup.files.save("tui.json", &settings.to_string())?,
-        );
+        let file = setup.files.save("tui.json", &settings.to_string())?;
+        setup.env.set(TERMINAL_VARIABLE, file);
         Ok(())
     }
 
     fn resume(&self, setup: &mut TerminalSetup<'_>, conversation: &str) {
         setup.take_option(&["--prompt", "-s", "--session"]);
-        setup
-            .arguments
-            .retain(|word| !["-c", "--continue", "--fork"].iter().any(|it| word == it));
+        setup.arguments.retain(|word| {
+            !["-c", "--continue", "--fork"]
+                .iter()
+                .any(|flag| word == flag)
+        });
         setup.add_option("--session", conversation);
     }
 
     async fn resumable(&self, terminal: Terminal<'_>) -> Option<Resumable> {
-        let id = terminal.files().ok()?.state()?.conversation;
+        let id = terminal.run_state()?.conversation;
         id.starts_with("ses")
             .then_some(Resumable { id, record: None })
     }
 
     async fn records(&self, terminal: Terminal<'_>) -> Vec<PathBuf> {
-        Vec::from_iter(
-            terminal
-                .files()
-                .ok()
-                .map(|files| files.path_of(hooks::EXPENSES)),
-        )
+        match terminal.files() {
+            Ok(files) => vec![files.path_of(hooks::EXPENSES)],
+            Err(_) => Vec::new(),
+        }
     }
 
     async fn probe(&self, terminal: Terminal<'_>) -> Result<DeliveryMethod, Obstacle> {
-        match HookedTerminal::find(terminal, Interface::of(classify)).await? {
-            Some(hooked) => connect(&hooked).await.map(|_| DeliveryMethod::Direct),
-            None => Ok(DeliveryMethod::Typing),
-        }
+        let Some(hooked) = HookedTerminal::find(terminal, Interface::of(classify)).await? else {
+            return Ok(DeliveryMethod::Typing);
+        };
+        connect(&hooked).await?;
+        Ok(DeliveryMethod::Direct)
     }
 
     async fn send(&self, terminal: Terminal<'_>, delivery: &Delivery) -> Result<Outcome, Obstacle> {

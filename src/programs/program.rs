@@ -1,11 +1,11 @@
-//! What we need to know about an agent program.
+//! The trait that each known agent program implements, and the facts that describe one.
+
+use std::path::PathBuf;
 
 use async_trait::async_trait;
 use jiff::Timestamp;
 use serde_json::Value;
-use std::path::PathBuf;
 
-use super::route::RouteFacts;
 use super::setup::{HeadlessSetup, Modes, TerminalSetup};
 use crate::Result;
 use crate::protocol::agent::spending::Expense;
@@ -24,12 +24,14 @@ pub struct Facts {
     pub title: &'static str,
     /// The commands that it is installed as.
     pub commands: &'static [&'static str],
+    /// The command with which a user signs in.
     pub login: &'static str,
     /// A variable that it sets for the shell commands that its model runs.
     pub shell_marker: Option<&'static str>,
     /// An npm package that speaks ACP for it. With none, the program is run with `acp_arguments`.
     pub adapter: Option<&'static str>,
     pub acp_arguments: &'static [&'static str],
+    /// The `_meta` of the client's capabilities in the ACP handshake.
     pub client_meta: fn() -> Value,
     pub modes: Modes,
     /// `None` if desk knows no way to send its shell commands into a sandbox.
@@ -40,9 +42,9 @@ pub struct Facts {
     pub counts_last_call_only: bool,
     /// Headless, it reads `@word` in a prompt's last block as the name of a file to send along.
     pub expands_last_block: bool,
-    /// How to read its terminal interface, if we can.
+    /// How to read its terminal interface, if desk can.
     pub interface: Option<Interface>,
-    /// Finds what a model call took in one line of its [`Program::records`].
+    /// Finds what a model call cost in one line of its [`Program::records`].
     pub expense: fn(&Value) -> Option<Expense>,
     /// Finds the error that has ended a turn in one line of a conversation's record.
     pub failure: fn(&Value) -> Option<&str>,
@@ -76,6 +78,21 @@ impl Facts {
     };
 }
 
+/// What is known of a program's way into the sandbox.
+#[derive(Clone, Copy)]
+pub struct RouteFacts {
+    /// The version that the tests run headless, as it names itself over ACP.
+    pub tested_headless: &'static str,
+    /// The version that the tests run as a terminal.
+    pub tested_terminal: &'static str,
+    /// If false, there is one report for a connection, which then carries every command.
+    pub reports_each_command: bool,
+    /// If false, the program starts no MCP server in a team's sandbox, and so has none of desk's tools.
+    pub starts_servers: bool,
+    /// The files of project notes that the program leaves out along with a worktree's settings.
+    pub unread_notes: &'static [&'static str],
+}
+
 /// How a terminal can be given a prompt right now.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum DeliveryMethod {
@@ -103,12 +120,12 @@ pub trait Program: Sync {
         Ok(())
     }
 
-    /// Changes the arguments so that the program takes up a conversation, and repeats no prompt.
+    /// Changes the arguments so that the program resumes a conversation, and repeats no prompt.
     fn resume(&self, _: &mut TerminalSetup<'_>, _conversation: &str) {}
 
     /// The conversation that the terminal is in, once its program has a record of it.
     async fn resumable(&self, terminal: Terminal<'_>) -> Option<Resumable> {
-        let state = terminal.files().ok()?.state()?;
+        let state = terminal.run_state()?;
         let record = state.transcript.filter(|file| file.exists())?;
         Some(Resumable {
             id: state.conversation,
@@ -133,22 +150,18 @@ pub trait Program: Sync {
 
     /// When a person last typed a prompt into the terminal, if that can be known.
     async fn typed_at(&self, terminal: Terminal<'_>) -> Option<Timestamp> {
-        terminal.files().ok()?.state()?.typed_at
+        terminal.run_state()?.typed_at
     }
 
     /// The files in which the terminal is recording its model calls.
     async fn records(&self, terminal: Terminal<'_>) -> Vec<PathBuf> {
-        Vec::from_iter(
-            terminal
-                .files()
-                .ok()
-                .and_then(|files| files.state()?.transcript),
-        )
+        let transcript = terminal.run_state().and_then(|state| state.transcript);
+        transcript.into_iter().collect()
     }
 
     /// A name for the terminal's conversation, which changes when that is cleared or compacted.
     async fn conversation(&self, terminal: Terminal<'_>) -> Option<String> {
-        let state = terminal.files().ok()?.state()?;
+        let state = terminal.run_state()?;
         Some(format!("{}/{}", state.conversation, state.compactions))
     }
 }

@@ -1,16 +1,15 @@
 //! Qwen Code. Its terminal takes prompts from a file that it watches, and hooks report on it.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use async_trait::async_trait;
 use serde_json::{Value, json};
 
 use super::config::{self, merge};
-use super::program::{Facts, Program, DeliveryMethod};
-use super::records;
-use super::route::RouteFacts;
-use super::{HeadlessSetup, Modes, TerminalSetup};
+use super::program::{DeliveryMethod, Facts, Program, RouteFacts};
+use super::setup::HookPurpose;
+use super::{HeadlessSetup, Modes, TerminalSetup, gemini_family, records};
 use crate::Result;
 use crate::environment::Environment;
 use crate::platform::system;
@@ -18,10 +17,9 @@ use crate::protocol::agent::turn::Ending;
 use crate::protocol::session::queue::{Delivery, Obstacle, Outcome};
 use crate::sandbox::Entrance;
 use crate::store::{Home, RunPhase};
-use crate::terminal::interface::{AUTO_ANSWER_FILE, DialogAnswer};
 use crate::terminal::hooks::{self, HookedTerminal};
-use crate::terminal::screen::{ScreenState, Screen};
-use crate::terminal::interface::{Interface, require_prompt};
+use crate::terminal::interface::{AUTO_ANSWER_FILE, DialogAnswer, Interface, require_prompt};
+use crate::terminal::screen::{Screen, ScreenState};
 use crate::terminal::{Terminal, tmux};
 
 const INTERFACE: Interface = Interface {
@@ -46,28 +44,31 @@ const EVENTS: [&str; 7] = [
     "StopFailure",
 ];
 
-/// An idle Qwen looks at its input file twice a second.
-const INPUT_PATIENCE: Duration = Duration::from_secs(120);
+/// An idle Qwen checks its input file twice a second.
+const INPUT_TIMEOUT: Duration = Duration::from_secs(120);
 
 pub struct Qwen;
 
 fn classify(screen: &Screen) -> ScreenState {
-    let Some((line, mut above)) = screen.last_box(5) else {
+    let Some((input, mut above)) = screen.last_box(5) else {
         return screen.state_without_input();
     };
+
     // The marker is `*` when all is approved, and `!` when the line would run in a shell.
-    match line.strip_prefix(['>', '*']).map(str::trim) {
-        None if line.starts_with('!') => ScreenState::Dialog,
-        None => screen.state_without_input(),
-        Some(_)
-            if above
-                .next()
-                .is_some_and(|row| row.contains("esc to cancel")) =>
-        {
-            ScreenState::Busy
-        }
-        Some("" | "Type your message or @path/to/file") => ScreenState::Prompt,
-        Some(typed) => ScreenState::Draft(typed.into()),
+    if input.starts_with('!') {
+        return ScreenState::Dialog;
+    }
+    let Some(typed) = input.strip_prefix(['>', '*']) else {
+        return screen.state_without_input();
+    };
+
+    let status = above.next().unwrap_or_default();
+    if status.contains("esc to cancel") {
+        return ScreenState::Busy;
+    }
+    match typed.trim() {
+        "" | "Type your message or @path/to/file" => ScreenState::Prompt,
+        draft => ScreenState::Draft(draft.into()),
     }
 }
 
@@ -78,11 +79,8 @@ fn auto_answer(screen: &Screen) -> Option<DialogAnswer> {
         "2. Approve all pending servers in this workspace",
         "› 1. Approve this server",
     ];
-    screen
-        .last_lines()
-        .take(options.len())
-        .eq(options)
-        .then_some(DialogAnswer::Decline)
+    let is_offered = screen.last_lines().take(options.len()).eq(options);
+    is_offered.then_some(DialogAnswer::Decline)
 }
 
 fn system_file(env: &Environment) -> PathBuf {
@@ -92,8 +90,10 @@ fn system_file(env: &Environment) -> PathBuf {
 
 /// The machine's own default settings, with `more` added.
 fn defaults_with(env: &Environment, more: Value) -> Result<String> {
-    let beside = || system_file(env).with_file_name("system-defaults.json");
-    let mut settings = config::read_json(&env.path(DEFAULTS_VARIABLE).unwrap_or_else(beside))?;
+    let file = env
+        .path(DEFAULTS_VARIABLE)
+        .unwrap_or_else(|| system_file(env).with_file_name("system-defaults.json"));
+    let mut settings = config::read_json(&file)?;
     merge(&mut settings, more);
     Ok(settings.to_string())
 }
@@ -102,15 +102,20 @@ fn user_settings(env: &Environment) -> Result<Value> {
     config::read_json(&env.path_or("QWEN_HOME", ".qwen").join("settings.json"))
 }
 
+/// Replaces the user's rules of trust with one rule for `dir`.
+fn set_trust(home: &Home, env: &mut Environment, dir: &Path, rule: &str) -> Result<()> {
+    let rules = json!({ dir.to_string_lossy(): rule });
+    let file = home.save_for_agents(&rules.to_string(), "json")?;
+    env.set(TRUST_VARIABLE, file);
+    Ok(())
+}
+
 /// Has Qwen leave out the settings of a worktree, and returns the defaults that go with that.
-fn guard_folder(home: &Home, entrance: &Entrance, env: &mut Environment) -> Result<Value> {
-    let rule = json!({ entrance.member.dir().to_string_lossy(): "DO_NOT_TRUST" });
-    env.set(
-        TRUST_VARIABLE,
-        home.save_for_agents(&rule.to_string(), "json")?,
-    );
+fn distrust_worktree(home: &Home, entrance: &Entrance, env: &mut Environment) -> Result<Value> {
+    set_trust(home, env, &entrance.member.dir(), "DO_NOT_TRUST")?;
+
     let checkout = config::read_json(&entrance.member.team.repository.join(".qwen/settings.json"))?;
-    let denied = Vec::from_iter(config::strings(&checkout["permissions"]["deny"]));
+    let denied: Vec<&str> = config::strings(&checkout["permissions"]["deny"]).collect();
     // A rule that denies the tool would also deny `curl`, even for the agent's own server.
     let disabled: &[&str] = if entrance.is_network_open() {
         &[]
@@ -124,20 +129,46 @@ fn guard_folder(home: &Home, entrance: &Entrance, env: &mut Environment) -> Resu
     }))
 }
 
-/// Fails unless Qwen is idle, and would take a line as a prompt. A draft stays as it is.
-async fn require_idle(
-    HookedTerminal {
-        terminal, state, ..
-    }: &HookedTerminal<'_>,
-) -> Result<(), Obstacle> {
-    let screen = tmux::require_screen(terminal.pane).await?;
-    let scene = match INTERFACE.state_of(*terminal, &screen) {
-        // No hook runs when the user interrupts a turn.
-        ScreenState::Prompt | ScreenState::Draft(_) if state.phase == RunPhase::Working => ScreenState::Interrupted,
-        ScreenState::Draft(_) => ScreenState::Prompt,
-        scene => scene,
+fn ignore_folder_settings(setup: &mut HeadlessSetup<'_>) -> Result<()> {
+    let defaults = match &setup.entrance {
+        Some(entrance) => {
+            let mut defaults = distrust_worktree(setup.home, entrance, &mut setup.env)?;
+            let hook = json!({"type": "command", "command": entrance.hook_command()?});
+            defaults["hooks"]["PermissionRequest"] = json!([{"hooks": [hook]}]);
+            defaults
+        }
+        None => json!({"security": {"folderTrust": {"enabled": true}}}),
     };
-    require_prompt(*terminal, &scene)
+    let defaults = defaults_with(&setup.env, defaults)?;
+    let file = setup.home.save_for_agents(&defaults, "json")?;
+    setup.env.set(DEFAULTS_VARIABLE, file);
+    Ok(())
+}
+
+/// Whether the user's, the machine's or the project's settings have a `permissions.ask` rule.
+fn has_ask_rules(setup: &HeadlessSetup<'_>) -> Result<bool> {
+    let folder = setup.checkout.as_deref().unwrap_or(setup.dir);
+    let project = config::read_json(&folder.join(".qwen/settings.json"))?;
+    let user = user_settings(&setup.env)?;
+    let system = config::read_json(&system_file(&setup.env))?;
+    Ok([project, user, system]
+        .iter()
+        .any(|settings| config::strings(&settings["permissions"]["ask"]).count() > 0))
+}
+
+/// Fails unless Qwen is idle, and would take a line as a prompt. A draft stays as it is.
+async fn require_idle(hooked: &HookedTerminal<'_>) -> Result<(), Obstacle> {
+    let terminal = hooked.terminal;
+    let screen = tmux::require_screen(terminal.pane).await?;
+    let state = match INTERFACE.state_of(terminal, &screen) {
+        // No hook runs when the user interrupts a turn.
+        ScreenState::Prompt | ScreenState::Draft(_) if hooked.state.phase == RunPhase::Working => {
+            ScreenState::Interrupted
+        }
+        ScreenState::Draft(_) => ScreenState::Prompt,
+        state => state,
+    };
+    require_prompt(terminal, &state)
 }
 
 #[async_trait]
@@ -149,7 +180,7 @@ impl Program for Qwen {
             commands: &["qwen"],
             login: "qwen",
             shell_marker: Some("QWEN_CODE"),
-            // Its mode `auto-edit` also writes outside the folder unasked, so we check paths.
+            // Its mode `auto-edit` also writes outside the folder unasked, so desk checks paths.
             modes: Modes {
                 editing: &["default"],
                 sandboxed: &["default"],
@@ -173,52 +204,29 @@ impl Program for Qwen {
     }
 
     fn trusts(&self, HeadlessSetup { dir, env, .. }: &HeadlessSetup<'_>) -> bool {
-        let is_off = |settings: Value| settings["security"]["folderTrust"]["enabled"] == false;
-        let usual = || {
+        let settings = user_settings(env).unwrap_or_default();
+        if settings["security"]["folderTrust"]["enabled"] == false {
+            return true;
+        }
+        let file = env.path(TRUST_VARIABLE).unwrap_or_else(|| {
             env.path_or("QWEN_HOME", ".qwen")
                 .join("trustedFolders.json")
-        };
-        user_settings(env).is_ok_and(is_off)
-            || config::folder_rule(&env.path(TRUST_VARIABLE).unwrap_or_else(usual), dir)
-                == Some(true)
+        });
+        gemini_family::folder_trust(&file, dir) == Some(true)
     }
 
     fn set_up_headless(&self, setup: &mut HeadlessSetup<'_>) -> Result<(), Ending> {
         if let Some(entrance) = &mut setup.entrance {
-            super::gemini::catch_commands(entrance, &mut setup.env);
+            gemini_family::catch_commands(entrance, &mut setup.env);
         }
-        if setup.has_untrusted_files() || setup.is_untrusted_worktree() {
-            let guarded = match &setup.entrance {
-                Some(entrance) => {
-                    let mut guarded = guard_folder(setup.home, entrance, &mut setup.env)?;
-                    let hook = json!({"type": "command", "command": entrance.hook_command()?});
-                    guarded["hooks"]["PermissionRequest"] = json!([{"hooks": [hook]}]);
-                    guarded
-                }
-                None => json!({"security": {"folderTrust": {"enabled": true}}}),
-            };
-            let file = setup
-                .home
-                .save_for_agents(&defaults_with(&setup.env, guarded)?, "json")?;
-            setup.env.set(DEFAULTS_VARIABLE, file);
+        if setup.ignores_folder_settings() {
+            ignore_folder_settings(setup)?;
         } else if setup.is_trusted {
-            let rule = json!({ setup.dir.to_string_lossy(): "TRUST_FOLDER" });
-            setup.env.set(
-                TRUST_VARIABLE,
-                setup.home.save_for_agents(&rule.to_string(), "json")?,
-            );
+            set_trust(setup.home, &mut setup.env, setup.dir, "TRUST_FOLDER")?;
         }
-        // We must not answer requests from `permissions.ask` rules, and cannot tell them apart.
-        let folder = setup.checkout.as_deref().unwrap_or(setup.dir);
-        let project = config::read_json(&folder.join(".qwen/settings.json"))?;
-        let all = [
-            user_settings(&setup.env)?,
-            config::read_json(&system_file(&setup.env))?,
-            project,
-        ];
-        setup.modes.checks_paths = all
-            .iter()
-            .all(|settings| config::strings(&settings["permissions"]["ask"]).count() == 0);
+
+        // desk must not answer requests from `permissions.ask` rules, and cannot tell them apart.
+        setup.modes.checks_paths = !has_ask_rules(setup)?;
         if !setup.role.is_empty() {
             setup
                 .arguments
@@ -229,25 +237,28 @@ impl Program for Qwen {
     }
 
     async fn set_up_terminal(&self, setup: &mut TerminalSetup<'_>) -> Result<()> {
-        // A Qwen that the model starts from its shell inherits our hooks, and must not report.
-        let command = format!("[ -n \"$QWEN_CODE\" ] || {}", setup.hook_command(true));
-        let mut ours = json!({});
+        // A Qwen that the model starts from its shell inherits these hooks, and must not report.
+        let report = setup.hook_command(HookPurpose::ReportEvent);
+        let command = format!("[ -n \"$QWEN_CODE\" ] || {report}");
+
+        let mut defaults = json!({});
         let mut events = Vec::from(EVENTS);
         if let Some(entrance) = &mut setup.entrance {
-            super::gemini::catch_commands(entrance, &mut setup.env);
-            ours = guard_folder(setup.home, entrance, &mut setup.env)?;
+            gemini_family::catch_commands(entrance, &mut setup.env);
+            defaults = distrust_worktree(setup.home, entrance, &mut setup.env)?;
             setup.files.save(AUTO_ANSWER_FILE, "")?;
             // Qwen runs some commands and reads some files with no request for permission.
             events.push("PreToolUse");
         }
         for event in events {
-            ours["hooks"][event] = json!([{"hooks": [{"type": "command", "command": command}]}]);
+            defaults["hooks"][event] =
+                json!([{"hooks": [{"type": "command", "command": command}]}]);
         }
-        let file = setup
-            .files
-            .save("defaults.json", &defaults_with(&setup.env, ours)?)?;
+        let defaults = defaults_with(&setup.env, defaults)?;
+        let file = setup.files.save("defaults.json", &defaults)?;
         setup.env.set(DEFAULTS_VARIABLE, file);
-        super::gemini::accept_edits(setup, "auto-edit");
+
+        gemini_family::accept_edits(setup, "auto-edit");
         if setup.option(&["--input-file"]).is_empty() {
             setup.add_option("--input-file", setup.files.save(INPUT_FILE, "")?);
         }
@@ -255,36 +266,37 @@ impl Program for Qwen {
     }
 
     fn resume(&self, setup: &mut TerminalSetup<'_>, conversation: &str) {
-        super::gemini::resume(setup, conversation);
+        gemini_family::resume(setup, conversation);
     }
 
     async fn probe(&self, terminal: Terminal<'_>) -> Result<DeliveryMethod, Obstacle> {
-        match HookedTerminal::find(terminal, INTERFACE)
-            .await?
-            .filter(|hooked| hooked.files.has(INPUT_FILE))
-        {
-            Some(hooked) if hooked.mid_turn().await.is_ok() => Ok(DeliveryMethod::Direct),
-            Some(hooked) => require_idle(&hooked).await.map(|()| DeliveryMethod::Direct),
-            None => Ok(DeliveryMethod::Typing),
+        let Some(hooked) = HookedTerminal::find(terminal, INTERFACE).await? else {
+            return Ok(DeliveryMethod::Typing);
+        };
+        // The user has given Qwen another input file.
+        if !hooked.files.has(INPUT_FILE) {
+            return Ok(DeliveryMethod::Typing);
         }
+        if hooked.connect_mid_turn().await.is_err() {
+            require_idle(&hooked).await?;
+        }
+        Ok(DeliveryMethod::Direct)
     }
 
     async fn send(&self, terminal: Terminal<'_>, delivery: &Delivery) -> Result<Outcome, Obstacle> {
         let hooked = HookedTerminal::require(terminal)?;
-        if let Ok(hook) = hooked.mid_turn().await {
-            return hooks::hand_over(hook, delivery)
-                .await
-                .map(|()| Outcome::Delivered);
+        if let Ok(hook) = hooked.connect_mid_turn().await {
+            hooks::hand_over(hook, delivery).await?;
+            return Ok(Outcome::Delivered);
         }
+
         require_idle(&hooked).await?;
         let line = INTERFACE.line(&delivery.prompt);
         let command = json!({"type": "submit", "text": line});
-        Ok(
-            match hooked.files.append(INPUT_FILE, &format!("{command}\n")) {
-                Ok(()) => hooked.await_prompt(INPUT_PATIENCE, &line).await,
-                Err(error) => Outcome::Failed(error.one_line()),
-            },
-        )
+        if let Err(error) = hooked.files.append(INPUT_FILE, &format!("{command}\n")) {
+            return Ok(Outcome::Failed(error.one_line()));
+        }
+        Ok(hooked.await_prompt(INPUT_TIMEOUT, &line).await)
     }
 }
 
@@ -300,7 +312,11 @@ mod tests {
             ("◆ ok", empty, ScreenState::Prompt),
             (". Thinking… (1s · esc to cancel)", empty, ScreenState::Busy),
             ("", "> half \u{200b}", ScreenState::Draft("half".into())),
-            ("", "!   Type your message or @path/to/file", ScreenState::Dialog),
+            (
+                "",
+                "!   Type your message or @path/to/file",
+                ScreenState::Dialog,
+            ),
             ("", "│ › 1. Trust folder\n│   2. No", ScreenState::Dialog),
         ] {
             let screen = Screen::sketch(&format!("{above}\n{rule}\n{line}\n{rule}\n  ➜ project"));

@@ -14,19 +14,21 @@ use crate::protocol::agent::spending::Expense;
 const TAIL_BYTES: u64 = 1024 * 1024;
 
 /// Visits the whole lines after `offset` that hold `word`. Returns the offset to go on from.
-pub fn scan(path: &Path, offset: u64, word: &str, mut visit: impl FnMut(&Value)) -> u64 {
+pub fn scan(path: &Path, mut offset: u64, word: &str, mut visit: impl FnMut(&Value)) -> u64 {
     let Ok(mut file) = File::open(path) else {
         return offset;
     };
     // A file that has shrunk has been written anew.
-    let mut offset = if file.metadata().is_ok_and(|it| it.len() < offset) {
-        0
-    } else {
-        offset
-    };
+    if file
+        .metadata()
+        .is_ok_and(|metadata| metadata.len() < offset)
+    {
+        offset = 0;
+    }
     if file.seek(SeekFrom::Start(offset)).is_err() {
         return offset;
     }
+
     let mut reader = BufReader::new(file);
     let mut line = Vec::new();
     let finder = memchr::memmem::Finder::new(word);
@@ -42,10 +44,30 @@ pub fn scan(path: &Path, offset: u64, word: &str, mut visit: impl FnMut(&Value))
     offset
 }
 
+/// Counts the lines after the first `offset` bytes that hold `text`.
+pub fn count_lines(path: &Path, offset: u64, text: &str) -> usize {
+    let Ok(mut file) = File::open(path) else {
+        return 0;
+    };
+    if file.seek(SeekFrom::Start(offset)).is_err() {
+        return 0;
+    }
+    let finder = memchr::memmem::Finder::new(text);
+    BufReader::new(file)
+        .split(b'\n')
+        .map_while(Result::ok)
+        .filter(|line| finder.find(line).is_some())
+        .count()
+}
+
+pub fn timestamp(line: &Value) -> Option<Timestamp> {
+    line["timestamp"].as_str()?.parse().ok()
+}
+
 /// The expense in a line that has a `timestamp`. None of these records gives a cost.
 pub fn expense(line: &Value, id: &Value, tokens: u64) -> Option<Expense> {
     let id = id.as_str()?.to_owned();
-    let at = line["timestamp"].as_str()?.parse().ok()?;
+    let at = timestamp(line)?;
     Some(Expense {
         id: Some(id),
         at,
@@ -56,14 +78,14 @@ pub fn expense(line: &Value, id: &Value, tokens: u64) -> Option<Expense> {
 
 /// The last error that has ended a turn after `since`, in a record of this program's.
 pub fn failure_since(program: &dyn Program, record: &Path, since: Timestamp) -> Option<String> {
-    let find = program.facts().failure;
-    let mut last = None;
+    let failure_in = program.facts().failure;
     let tail = record.metadata().ok()?.len().saturating_sub(TAIL_BYTES);
+
+    let mut last = None;
     scan(record, tail, r#""error""#, |line| {
-        let at = line["timestamp"]
-            .as_str()
-            .and_then(|at| at.parse::<Timestamp>().ok());
-        if let Some(error) = find(line).filter(|_| at >= Some(since)) {
+        if let Some(error) = failure_in(line)
+            && timestamp(line).is_some_and(|at| at >= since)
+        {
             last = Some(error.to_owned());
         }
     });

@@ -6,6 +6,7 @@
 use std::path::{Path, PathBuf};
 
 use super::program::Facts;
+pub use super::program::RouteFacts;
 use crate::environment::Environment;
 use crate::sandbox::Entrance;
 use crate::store::Home;
@@ -17,20 +18,6 @@ pub const PROOF_COMMAND: &str = "true";
 /// What a model is told while its program's route is unproven.
 pub const PROOF_REQUEST: &str = "Before any other shell command, run `true` by itself. That shows desk \
     that your commands run in its sandbox, and they then need no approval.";
-
-/// What is known of a program's way into the sandbox.
-#[derive(Clone, Copy)]
-pub struct RouteFacts {
-    /// The versions that the tests run: as it names itself over ACP, and as a terminal.
-    pub tested_headless: &'static str,
-    pub tested_terminal: &'static str,
-    /// With false, there is one report for a connection, which then carries every command.
-    pub reports_each_command: bool,
-    /// With false, it starts no MCP server in a team's sandbox, and so has none of desk's tools.
-    pub starts_servers: bool,
-    /// The files of project notes that it leaves out along with a worktree's settings.
-    pub unread_notes: &'static [&'static str],
-}
 
 /// The way of one running program into its member's sandbox.
 #[derive(Clone)]
@@ -45,44 +32,29 @@ pub struct SandboxRoute {
 
 impl SandboxRoute {
     pub fn of_headless(home: &Home, entrance: Entrance, facts: &Facts, version: &str) -> Self {
-        let is_tested = facts.route.is_some_and(|it| it.tested_headless == version);
-        Self::new(
-            home,
-            entrance,
-            facts,
-            format!("headless {} {version}", facts.title),
-            is_tested,
-        )
-    }
-
-    pub fn of_terminal(home: &Home, entrance: Entrance, facts: &Facts, version: &str) -> Self {
-        let is_tested = facts.route.is_some_and(|it| it.tested_terminal == version);
-        Self::new(
-            home,
-            entrance,
-            facts,
-            format!("{} {version}", facts.title),
-            is_tested,
-        )
-    }
-
-    fn new(
-        home: &Home,
-        entrance: Entrance,
-        facts: &Facts,
-        program: String,
-        is_tested: bool,
-    ) -> Self {
-        let reports_each_command = facts.route.is_some_and(|it| it.reports_each_command);
+        let route = facts.route;
         Self {
             home: home.clone(),
             entrance,
-            program,
-            is_tested,
-            reports_each_command,
+            program: format!("headless {} {version}", facts.title),
+            is_tested: route.is_some_and(|route| route.tested_headless == version),
+            reports_each_command: route.is_some_and(|route| route.reports_each_command),
         }
     }
 
+    pub fn of_terminal(home: &Home, entrance: Entrance, facts: &Facts, version: &str) -> Self {
+        let route = facts.route;
+        Self {
+            home: home.clone(),
+            entrance,
+            program: format!("{} {version}", facts.title),
+            is_tested: route.is_some_and(|route| route.tested_terminal == version),
+            reports_each_command: route.is_some_and(|route| route.reports_each_command),
+        }
+    }
+
+    /// Whether this version is known to send its commands into the sandbox. The first report from a
+    /// new version proves that, and the proof is saved.
     pub fn is_proven(&self) -> bool {
         if self.entrance.has_been_bypassed() {
             return false;
@@ -101,14 +73,18 @@ impl SandboxRoute {
     /// since it had made `reports_before` reports.
     pub fn verify(&self, reports_before: u64, commands: u64) -> Result<()> {
         self.entrance.require_intact()?;
-        let due = if self.reports_each_command {
-            reports_before + commands
-        } else {
-            commands.min(1)
-        };
-        if commands == 0 || self.entrance.reports() >= due {
+        if commands == 0 {
             return Ok(());
         }
+        let expected_reports = if self.reports_each_command {
+            reports_before + commands
+        } else {
+            1
+        };
+        if self.entrance.reports() >= expected_reports {
+            return Ok(());
+        }
+
         self.entrance.note_bypass()?;
         Err(Error::failed(format!(
             "{} has run a command outside the sandbox",
@@ -121,13 +97,13 @@ impl SandboxRoute {
 /// The files in and above `dir` that could make a program run commands. The user's own, in their
 /// home folder, do not count.
 pub fn folder_files(facts: &Facts, dir: &Path, env: &Environment) -> Vec<PathBuf> {
-    let user = env
+    let user_home = env
         .user_home()
-        .and_then(|user| user.canonicalize().ok())
+        .and_then(|path| path.canonicalize().ok())
         .unwrap_or_default();
-    let folders = dir.ancestors().filter(|folder| !user.starts_with(folder));
-    let paths = folders.flat_map(|folder| facts.folder_files.iter().map(|name| folder.join(name)));
-    paths
+    dir.ancestors()
+        .filter(|folder| !user_home.starts_with(folder))
+        .flat_map(|folder| facts.folder_files.iter().map(|name| folder.join(name)))
         .filter(|path| path.symlink_metadata().is_ok())
         .collect()
 }

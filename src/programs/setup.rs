@@ -13,9 +13,31 @@ use crate::protocol::text::shell_word;
 use crate::sandbox::Entrance;
 use crate::store::{Home, RunFiles};
 
-/// Whether a list with spaces between its words has this one.
+/// Whether `word` is in a space-separated list.
 pub(super) fn is_listed(word: &str, list: &str) -> bool {
-    list.split_whitespace().any(|it| it == word)
+    list.split_whitespace().any(|listed| listed == word)
+}
+
+/// The name of the option in a word such as `--model=big`.
+fn option_name(word: &str) -> &str {
+    word.split('=').next().unwrap_or_default()
+}
+
+/// The value in a word of the form `FLAG=VALUE` or `-fVALUE`.
+fn attached_value<'a>(word: &'a str, flag: &str) -> Option<&'a str> {
+    let rest = word.strip_prefix(flag)?;
+    if let Some(value) = rest.strip_prefix('=') {
+        return Some(value);
+    }
+    let is_short_flag = flag.len() == 2;
+    is_short_flag.then_some(rest)
+}
+
+/// What a run of `desk hook` does.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum HookPurpose {
+    ReportEvent,
+    WaitForPrompt,
 }
 
 /// The setup of a program that `desk run` starts.
@@ -23,43 +45,40 @@ pub struct TerminalSetup<'a> {
     pub home: &'a Home,
     pub session: &'a SessionName,
     pub files: &'a RunFiles,
-    /// The path of our own program.
+    /// The path of desk's own program.
     pub desk: &'a Path,
     pub program: &'a Path,
     pub dir: &'a Path,
     pub arguments: Vec<OsString>,
     pub env: Environment,
-    /// In a team it is to edit its folder unasked, and to run these commands.
+    /// In a team, the commands that the program may run unasked. It may then edit its folder too.
     pub allow: Option<&'a [Rule]>,
     /// In a team with a sandbox, the way into that. Its folder is then never trusted.
     pub entrance: Option<Entrance>,
-    /// Its version is known to send its commands there.
+    /// This version of the program is known to send its commands into the sandbox.
     pub is_proven: bool,
     /// The words that go before the program.
     pub launcher: Vec<String>,
 }
 
 impl TerminalSetup<'_> {
-    /// The words of the command that reports an event, or else waits for a prompt.
-    pub fn hook_words(&self, reports: bool) -> Vec<String> {
-        let [desk, home] = [self.desk, self.home.path()].map(Path::to_string_lossy);
-        let mode: &[&str] = if reports { &["--report"] } else { &[] };
-        let words = [
-            &[&desk, "hook", "--home", &home],
-            mode,
-            &["--", self.session.as_str()],
-        ];
-        words.concat().into_iter().map(str::to_owned).collect()
+    /// The words of the `desk hook` command for this session.
+    pub fn hook_words(&self, purpose: HookPurpose) -> Vec<String> {
+        let desk = self.desk.to_string_lossy();
+        let home = self.home.path().to_string_lossy();
+        let mut words = vec![&*desk, "hook", "--home", &home];
+        if purpose == HookPurpose::ReportEvent {
+            words.push("--report");
+        }
+        words.extend(["--", self.session.as_str()]);
+        words.into_iter().map(str::to_owned).collect()
     }
 
     /// The command of [`Self::hook_words`], as a line for a shell.
-    pub fn hook_command(&self, reports: bool) -> String {
-        let words: Vec<String> = self
-            .hook_words(reports)
-            .iter()
-            .map(|w| shell_word(w))
-            .collect();
-        format!("exec {}", words.join(" "))
+    pub fn hook_command(&self, purpose: HookPurpose) -> String {
+        let words = self.hook_words(purpose);
+        let quoted: Vec<String> = words.iter().map(|word| shell_word(word)).collect();
+        format!("exec {}", quoted.join(" "))
     }
 
     fn end_of_options(&self) -> usize {
@@ -76,17 +95,11 @@ impl TerminalSetup<'_> {
         let mut values = Vec::new();
         while let Some(word) = words.next() {
             let text = word.to_string_lossy();
-            let joined = |flag: &&str| {
-                let rest = text.strip_prefix(flag)?;
-                rest.strip_prefix('=').or((flag.len() == 2).then_some(rest))
-            };
             if flags.contains(&text.as_ref()) {
-                values.extend(
-                    words
-                        .next()
-                        .map(|value| value.to_string_lossy().into_owned()),
-                );
-            } else if let Some(value) = flags.iter().find_map(joined) {
+                if let Some(value) = words.next() {
+                    values.push(value.to_string_lossy().into_owned());
+                }
+            } else if let Some(value) = flags.iter().find_map(|flag| attached_value(&text, flag)) {
                 values.push(value.to_owned());
             } else {
                 self.arguments.push(word);
@@ -105,29 +118,34 @@ impl TerminalSetup<'_> {
     }
 
     pub fn has_any(&self, flags: &[&str]) -> bool {
-        let is_it = |word: &OsString| {
-            flags
-                .iter()
-                .any(|flag| word.to_string_lossy().split('=').next() == Some(flag))
-        };
-        self.arguments[..self.end_of_options()].iter().any(is_it)
+        self.arguments[..self.end_of_options()]
+            .iter()
+            .any(|word| flags.contains(&option_name(&word.to_string_lossy())))
     }
 
-    /// Removes the prompt, and the options in `dropped`. `values` says how many words each option takes at most.
-    pub fn keep_options(&mut self, dropped: &str, values: impl Fn(&str) -> usize) {
+    /// Removes the operands, such as a prompt, and the options in the space-separated list
+    /// `dropped`. `max_values` says how many of the words after an option can be its values.
+    pub fn keep_options(&mut self, dropped: &str, max_values: impl Fn(&str) -> usize) {
         self.arguments.truncate(self.end_of_options());
-        let mut due = 0;
-        let mut is_kept = false;
+
+        let mut is_option_kept = false;
+        let mut values_left = 0;
         self.arguments.retain(|word| {
             let word = word.to_string_lossy();
             if word.starts_with('-') {
-                is_kept = !is_listed(word.split('=').next().unwrap_or_default(), dropped);
-                due = if word.contains('=') { 0 } else { values(&word) };
-                return is_kept;
+                is_option_kept = !is_listed(option_name(&word), dropped);
+                values_left = if word.contains('=') {
+                    0
+                } else {
+                    max_values(&word)
+                };
+                return is_option_kept;
             }
-            let is_value = due > 0;
-            due = due.saturating_sub(1);
-            is_value && is_kept
+            if values_left == 0 {
+                return false;
+            }
+            values_left -= 1;
+            is_option_kept
         });
     }
 
@@ -138,7 +156,7 @@ impl TerminalSetup<'_> {
     }
 }
 
-/// A provider's modes for each of our policies.
+/// A provider's modes for each of desk's policies.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Modes {
     /// The mode for the `ask` and `deny` policies.
@@ -149,7 +167,7 @@ pub struct Modes {
     pub open: &'static [&'static str],
     /// The modes for `edits` and `allow` in a sandbox, once its commands are known to enter that.
     pub sandboxed: &'static [&'static str],
-    /// Under `edits`, our own path check answers its requests if it has no mode that accepts edits.
+    /// Under `edits`, desk's path check answers requests if the provider has no mode that accepts edits.
     pub checks_paths: bool,
 }
 
@@ -158,7 +176,7 @@ pub struct HeadlessSetup<'a> {
     pub home: &'a Home,
     pub dir: &'a Path,
     pub policy: Policy,
-    /// The policy is our default, and neither the agent's nor its provider's settings name one.
+    /// The policy is desk's default, and neither the agent's nor its provider's settings name one.
     pub is_policy_default: bool,
     /// In a team, the user's own checkout.
     pub checkout: Option<PathBuf>,
@@ -175,32 +193,35 @@ pub struct HeadlessSetup<'a> {
     pub env: Environment,
     pub modes: Modes,
     /// More parameters for each request that opens or reopens a session.
-    pub session: Map<String, Value>,
+    pub session_params: Map<String, Value>,
     /// The role has been put in the system prompt by an argument or a variable.
     pub has_role: bool,
-    /// The user has an MCP server with the name of ours, and it cannot be replaced.
+    /// The user has an MCP server with the name of desk's, and it cannot be replaced.
     pub is_server_name_taken: bool,
 }
 
 impl HeadlessSetup<'_> {
-    pub fn is_restricted(&self) -> bool {
-        !self.untrusted_files.is_empty()
-    }
-
-    /// Whether the folder's settings must be left out even before it has any, since a command that
-    /// runs unasked could write them.
+    /// Whether the folder is a sandboxed worktree that the user has not trusted. Its settings must
+    /// be left out even before it has any, since a command that runs unasked could write them.
     pub fn is_untrusted_worktree(&self) -> bool {
         self.entrance.is_some() && !self.is_trusted
     }
 
-    /// Whether whatever enters the sandbox is to run unasked.
+    /// Whether the program must leave out the folder's own settings.
+    pub fn ignores_folder_settings(&self) -> bool {
+        !self.untrusted_files.is_empty() || self.is_untrusted_worktree()
+    }
+
+    /// Whether every command that enters the sandbox is to run without approval.
     pub fn wants_blanket_approval(&self) -> bool {
-        let is_wanted =
-            self.policy == Policy::Allow || (self.policy == Policy::Edits && self.is_untrusted_worktree());
-        is_wanted
-            && self
-                .entrance
-                .as_ref()
-                .is_some_and(|it| !it.has_been_bypassed())
+        let Some(entrance) = &self.entrance else {
+            return false;
+        };
+        let policy_permits = match self.policy {
+            Policy::Allow => true,
+            Policy::Edits => !self.is_trusted,
+            Policy::Ask | Policy::Deny => false,
+        };
+        policy_permits && !entrance.has_been_bypassed()
     }
 }

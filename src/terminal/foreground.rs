@@ -112,7 +112,10 @@ fn program_name(argv: &[&str]) -> Option<String> {
     };
 
     let name = base_name(operand);
-    Some(excerpt(name.strip_suffix(".js").unwrap_or(name), MAX_NAME_CHARS))
+    Some(excerpt(
+        name.strip_suffix(".js").unwrap_or(name),
+        MAX_NAME_CHARS,
+    ))
 }
 
 fn is_interpreter(name: &str) -> bool {

@@ -71,7 +71,9 @@ impl<'a> HookedTerminal<'a> {
     /// Connects to the hook that is waiting after a tool call.
     pub async fn connect_mid_turn(&self) -> Result<UnixStream, Obstacle> {
         let hook = self.connect(Socket::MidTurn).await;
-        hook.ok_or_else(|| Obstacle::Busy("it takes messages after its next tool call or turn".into()))
+        hook.ok_or_else(|| {
+            Obstacle::Busy("it takes messages after its next tool call or turn".into())
+        })
     }
 
     /// Waits until `outcome_of` finds an outcome in what the hooks report, or the program ends.

@@ -72,7 +72,9 @@ impl Interface {
             Some(DialogAnswer::Decline) => tmux::ESCAPE,
             None => return Ok(()),
         };
-        tmux::press(terminal.pane, key).await.map_err(Obstacle::Held)
+        tmux::press(terminal.pane, key)
+            .await
+            .map_err(Obstacle::Held)
     }
 }
 

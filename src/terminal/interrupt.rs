@@ -76,6 +76,8 @@ impl Typist<'_> {
     }
 
     async fn press(&self, key: char) -> Result<(), Obstacle> {
-        tmux::press(self.terminal.pane, key).await.map_err(Obstacle::Held)
+        tmux::press(self.terminal.pane, key)
+            .await
+            .map_err(Obstacle::Held)
     }
 }

@@ -78,7 +78,10 @@ pub async fn poll<T, F: Future<Output = Option<T>>>(
 }
 
 /// Returns whether `condition` comes to hold within `timeout`.
-async fn poll_until<F: Future<Output = bool>>(timeout: Duration, condition: impl Fn() -> F) -> bool {
+async fn poll_until<F: Future<Output = bool>>(
+    timeout: Duration,
+    condition: impl Fn() -> F,
+) -> bool {
     let check = || async { condition().await.then_some(()) };
     poll(timeout, check).await.is_some()
 }

@@ -114,7 +114,10 @@ fn is_rule(row: &str) -> bool {
 fn is_bare_prompt(text: &str) -> bool {
     let name = text.trim_end_matches(PROMPT_ENDS);
     let has_prompt_end = name.len() < text.len();
-    has_prompt_end && name.chars().all(|c| c.is_alphabetic() || "_-.()".contains(c))
+    has_prompt_end
+        && name
+            .chars()
+            .all(|c| c.is_alphabetic() || "_-.()".contains(c))
 }
 
 /// Whether a cell holds text that a user may have typed. A placeholder is dim or coloured.
@@ -237,7 +240,10 @@ impl Screen {
         }
 
         let last_lines = &lines[lines.len().saturating_sub(QUESTION_LINES)..];
-        let words: Vec<&str> = last_lines.iter().flat_map(|line| line.split_whitespace()).collect();
+        let words: Vec<&str> = last_lines
+            .iter()
+            .flat_map(|line| line.split_whitespace())
+            .collect();
         if words.is_empty() {
             return None;
         }
@@ -271,7 +277,8 @@ impl Screen {
         let typed = input.strip_prefix(INPUT_MARKERS)?;
 
         let is_boxed = rows[..first_row].last().is_some_and(|row| is_rule(row));
-        let continues_below = is_boxed && self.below_cursor().first().is_some_and(|row| !is_rule(row));
+        let continues_below =
+            is_boxed && self.below_cursor().first().is_some_and(|row| !is_rule(row));
         let is_at_start = self.cursor.column == INPUT_COLUMN && first_row + 1 == rows.len();
         if is_at_start && !self.has_text_ahead && !continues_below {
             Some(ScreenState::Prompt)
@@ -291,7 +298,10 @@ impl Screen {
 
     /// Returns the text between the last two horizontal lines, and the lines above them from the
     /// bottom up. Returns `None` if more than `max_footer_lines` lines follow the box.
-    pub fn last_box(&self, max_footer_lines: usize) -> Option<(String, impl Iterator<Item = &str>)> {
+    pub fn last_box(
+        &self,
+        max_footer_lines: usize,
+    ) -> Option<(String, impl Iterator<Item = &str>)> {
         let bottom = self.rows.iter().rposition(|row| is_rule(row))?;
         let top = self.rows[..bottom].iter().rposition(|row| is_rule(row))?;
         if lines_upwards(&self.rows[bottom..]).count() > max_footer_lines {
@@ -405,7 +415,10 @@ mod tests {
             "❯ press esc to cancel▮",
         ] {
             assert!(
-                matches!(Screen::sketch(shown).state_of_unknown_program(), ScreenState::Draft(_)),
+                matches!(
+                    Screen::sketch(shown).state_of_unknown_program(),
+                    ScreenState::Draft(_)
+                ),
                 "{shown}"
             );
         }

@@ -71,7 +71,19 @@ impl PaneStatus {
             .trim_end_matches('\n')
             .splitn(STATUS_FIELDS.len() + 1, SEPARATOR)
             .collect();
-        let [_, server, socket, pane, pid, tty, dead, in_mode, input_off, command, dir] = fields[..]
+        let [
+            _,
+            server,
+            socket,
+            pane,
+            pid,
+            tty,
+            dead,
+            in_mode,
+            input_off,
+            command,
+            dir,
+        ] = fields[..]
         else {
             return None;
         };
@@ -159,7 +171,8 @@ async fn query_status(socket: Option<&Path>, target: &str) -> Result<PaneStatus,
 /// Tries a bare name as a session's exact name first, since tmux would also take it for any window
 /// whose name starts with it.
 async fn resolve_target(socket: Option<&Path>, target: &str) -> Result<PaneStatus, String> {
-    let is_bare_name = !target.contains([':', '.', '%', '@', '$']) && target.parse::<u32>().is_err();
+    let is_bare_name =
+        !target.contains([':', '.', '%', '@', '$']) && target.parse::<u32>().is_err();
     if is_bare_name && let Ok(status) = query_status(socket, &format!("={target}:")).await {
         return Ok(status);
     }
@@ -187,7 +200,11 @@ pub async fn find(socket: Option<&Path>, target: &str, hold: bool) -> Result<Pan
     })?;
 
     let program = status.foreground.agent().map(str::to_owned);
-    let hazard = if hold { status.foreground.hazard(None) } else { None };
+    let hazard = if hold {
+        status.foreground.hazard(None)
+    } else {
+        None
+    };
     let socket = socket.unwrap_or(&status.socket);
     let socket = std::path::absolute(socket).map_err(|cause| Error::io("find", socket, cause))?;
     Ok(PaneInfo {
@@ -341,7 +358,8 @@ pub async fn is_occupied(session: &SessionName, pane: &Pane) -> Result<bool> {
     if await_exit(program).await {
         return Ok(false);
     }
-    let message = format!("the pane of {session} cannot be found, but its program is still running");
+    let message =
+        format!("the pane of {session} cannot be found, but its program is still running");
     Err(Error::refused(message).hint(format!("end it: kill {}", program.pid)))
 }
 

@@ -211,16 +211,23 @@ impl<'a> Typist<'a> {
             && line.len() - typed > LINE_PIECE_BYTES
         {
             let end = line.floor_char_boundary(typed + LINE_PIECE_BYTES);
-            self.paste_and_press(&line[typed..end], &line[..end], mode.flush_key).await?;
+            self.paste_and_press(&line[typed..end], &line[..end], mode.flush_key)
+                .await?;
             self.await_input_read().await?;
             typed = end;
         }
-        self.paste_and_press(&line[typed..], line, tmux::ENTER).await
+        self.paste_and_press(&line[typed..], line, tmux::ENTER)
+            .await
     }
 
     /// Pastes `text`, and presses `key` if the input line then holds `expected`. Returns the screen
     /// as it was just before the key.
-    async fn paste_and_press(&self, text: &str, expected: &str, key: char) -> Result<Screen, Outcome> {
+    async fn paste_and_press(
+        &self,
+        text: &str,
+        expected: &str,
+        key: char,
+    ) -> Result<Screen, Outcome> {
         let pane = self.terminal.pane;
         tmux::paste(pane, text).await.map_err(Outcome::Failed)?;
         if pane.hold && !self.await_shown(expected).await {
@@ -287,11 +294,15 @@ impl<'a> Typist<'a> {
             screen.is_none_or(|screen| !self.is_unsent(line, before_enter, &screen))
         };
 
-        let may_miss_enter = self.interface.is_some_and(|interface| interface.may_miss_enter);
+        let may_miss_enter = self
+            .interface
+            .is_some_and(|interface| interface.may_miss_enter);
         if may_miss_enter && !poll_until(REDRAW_TIMEOUT, is_submitted).await {
             let status = self.current_status().await?;
             if self.require_safe(&status).is_ok() {
-                tmux::press(pane, tmux::ENTER).await.map_err(Outcome::Unknown)?;
+                tmux::press(pane, tmux::ENTER)
+                    .await
+                    .map_err(Outcome::Unknown)?;
             }
         }
 

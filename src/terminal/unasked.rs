@@ -139,7 +139,11 @@ pub fn json_pattern_of(rule: &Rule) -> Option<String> {
     }
 
     let command = words.join(" ").replace('.', "\\.").replace('+', "\\+");
-    let more_arguments = if takes_more { r#"( [^"\\$`<>;|&]*)?"# } else { "" };
+    let more_arguments = if takes_more {
+        r#"( [^"\\$`<>;|&]*)?"#
+    } else {
+        ""
+    };
     Some(format!("{command}{more_arguments}\""))
 }
 

@@ -83,7 +83,10 @@ pub async fn send(home: &Home, script: &str, dir: &Path, delivery: &Delivery) ->
 
     match run(&mut command, format!("{}\n", delivery.prompt)).await {
         Ok(outcome) => outcome,
-        Err(cause) => Outcome::Failed(format!("cannot run the command in {}: {cause}", dir.display())),
+        Err(cause) => Outcome::Failed(format!(
+            "cannot run the command in {}: {cause}",
+            dir.display()
+        )),
     }
 }
 

@@ -55,7 +55,11 @@ pub trait Transport: Send + Sync {
 
     /// The session's new model calls. The caller keeps `offsets` between calls, and it says how
     /// far each of the session's records has been read.
-    async fn expenses(&self, _: &SessionName, _offsets: &mut BTreeMap<PathBuf, u64>) -> Vec<Expense> {
+    async fn expenses(
+        &self,
+        _: &SessionName,
+        _offsets: &mut BTreeMap<PathBuf, u64>,
+    ) -> Vec<Expense> {
         Vec::new()
     }
 

@@ -11,7 +11,7 @@ use super::exec;
 use super::port::Transport;
 use crate::engine::SEND_TIMEOUT;
 use crate::error::Result;
-use crate::programs::{self, Program, DeliveryMethod, codex, records};
+use crate::programs::{self, DeliveryMethod, Program, codex, records};
 use crate::protocol::agent::spending::Expense;
 use crate::protocol::session::queue::{Delivery, Obstacle, Outcome, QueueState};
 use crate::protocol::text::shell_word;
@@ -19,7 +19,7 @@ use crate::protocol::{Binding, Codex, Session, SessionName, ThreadId, Via};
 use crate::store::delivery::terminals::Resumable;
 use crate::store::{Home, RunFiles};
 use crate::terminal::typing::Typist;
-use crate::terminal::{Terminal, PICKUP_TIMEOUT, tmux};
+use crate::terminal::{PICKUP_TIMEOUT, Terminal, tmux};
 
 /// Part of a key in each line of a record that counts tokens, whatever the case of its first letter.
 const TOKEN_KEY: &str = "oken";
@@ -146,7 +146,9 @@ impl Registered {
     /// The files in which the session is recording its model calls now.
     async fn current_records(&self, session: &Session, program: &dyn Program) -> Vec<PathBuf> {
         if let Some((install, thread)) = bound_thread(session) {
-            return codex::record::rollout(install, thread).into_iter().collect();
+            return codex::record::rollout(install, thread)
+                .into_iter()
+                .collect();
         }
         match self.terminal(session) {
             Some(terminal) if terminal.pane.run.is_some() => program.records(terminal).await,

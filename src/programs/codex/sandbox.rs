@@ -4,6 +4,8 @@ use std::path::{Path, PathBuf};
 
 use serde_json::json;
 
+use super::settings::is_read_only;
+use super::threads;
 use crate::environment::Environment;
 use crate::programs::TerminalSetup;
 use crate::sandbox::Entrance;
@@ -25,20 +27,22 @@ const APPROVAL_FLAGS: [&str; 5] = [
 
 /// The `codex` that is installed, or else the one that has come with its adapter.
 pub(super) fn find_codex(env: &Environment) -> Result<PathBuf> {
-    let find = |name: &str| env.find_program(name, Path::new("/"));
-    let with_adapter = || {
-        let adapter = find("codex-acp")?.canonicalize().ok()?;
-        let mut places = adapter
-            .ancestors()
-            .map(|it| it.join("node_modules/@openai/codex/bin/codex.js"));
-        places.find(|path| path.is_file())
-    };
-    find("codex").or_else(with_adapter).ok_or_else(|| {
+    let installed = env.find_program("codex", Path::new("/"));
+    installed.or_else(|| codex_of_adapter(env)).ok_or_else(|| {
         Error::not_found(
             "cannot find the program codex, which is to run its commands in the sandbox",
         )
         .hint("install it, or add sandbox = false to this agent's table in desk.toml")
     })
+}
+
+fn codex_of_adapter(env: &Environment) -> Option<PathBuf> {
+    let adapter = env.find_program("codex-acp", Path::new("/"))?;
+    let adapter = adapter.canonicalize().ok()?;
+    adapter
+        .ancestors()
+        .map(|folder| folder.join("node_modules/@openai/codex/bin/codex.js"))
+        .find(|path| path.is_file())
 }
 
 /// The words that start Codex with its commands in the sandbox.
@@ -61,22 +65,20 @@ pub(super) fn distrust_folder(setup: &mut TerminalSetup<'_>) {
     );
 }
 
-/// Codex asks this each time that it starts in a folder which it is told not to trust.
+/// Confirms the dialog that Codex shows at each start in a folder which it is told not to trust.
 pub(super) fn auto_answer(screen: &Screen) -> Option<DialogAnswer> {
-    let foot = Vec::from_iter(screen.last_lines().take(3));
-    let [keys, _, chosen] = foot[..] else {
+    let footer: Vec<&str> = screen.last_lines().take(3).collect();
+    let [keys, _, chosen] = footer[..] else {
         return None;
     };
     let is_restricted = ["› 1. Open restricted", "› 1. Open existing task"].contains(&chosen);
     (is_restricted && keys.starts_with("enter continue")).then_some(DialogAnswer::Confirm)
 }
 
-/// It shows an input line before it asks that, and names its thread only afterwards.
+/// Codex shows an input line before that dialog, and names its thread only afterwards.
 pub(super) fn is_loading(terminal: Terminal<'_>, screen: &Screen) -> bool {
-    let has_thread = super::registered(terminal)
-        .and_then(|it| super::shown_thread(it, screen))
-        .is_some();
-    !has_thread && terminal.files().is_ok_and(|files| files.has(AUTO_ANSWER_FILE))
+    let thread = threads::install_of(terminal).and_then(|codex| threads::shown_on(screen, codex));
+    thread.is_none() && terminal.has_run_file(AUTO_ANSWER_FILE)
 }
 
 /// `chosen` is the sandbox of Codex's own that the user has chosen.
@@ -86,8 +88,7 @@ pub(super) fn route_terminal(setup: &mut TerminalSetup<'_>, chosen: Option<&str>
     };
     setup.launcher = launcher(entrance, setup.program, &mut setup.env)?;
     setup.files.save(AUTO_ANSWER_FILE, "")?;
-    let is_read_only = chosen.is_some_and(|name| name.ends_with("read-only"));
-    if setup.is_proven && !is_read_only && !setup.has_any(&APPROVAL_FLAGS) {
+    if setup.is_proven && !chosen.is_some_and(is_read_only) && !setup.has_any(&APPROVAL_FLAGS) {
         setup.take_option(&["-s", "--sandbox"]);
         setup.add_option("--sandbox", "danger-full-access");
         setup.add_option("--ask-for-approval", "never");

@@ -119,7 +119,10 @@ impl HookEvent {
             return false;
         };
         if let Some(recall) = recall
-            && self.cwd.as_ref().is_none_or(|cwd| cwd.starts_with(&recall.dir))
+            && self
+                .cwd
+                .as_ref()
+                .is_none_or(|cwd| cwd.starts_with(&recall.dir))
         {
             let rules = recall.allow.as_deref().unwrap_or_default();
             return unasked::allows(command, &GROUPS, rules, &recall.dir);
@@ -191,4 +194,3 @@ impl HookEvent {
         }
     }
 }
-

@@ -56,7 +56,8 @@ impl Listener {
     /// Waits for a prompt. Returns `None` once a newer hook takes over, or the program has gone.
     pub async fn receive(self, run: Run) -> Option<Handover> {
         while self.files.socket_id(self.socket) == Some(self.id) && process::is_alive(run) {
-            if let Ok(Ok((server, _))) = timeout(REPLACEMENT_CHECK_INTERVAL, self.listener.accept()).await
+            if let Ok(Ok((server, _))) =
+                timeout(REPLACEMENT_CHECK_INTERVAL, self.listener.accept()).await
                 && let Ok(handover) = read_and_confirm(server).await
             {
                 return Some(handover);
