@@ -54,9 +54,12 @@ fn every_member_is_listed_and_can_be_stopped(size: Size) {
 
 fn a_terminal_is_looked_at_and_gone_to(size: Size) {
     let desk = Desk::with_members(&[]);
-    let (other, chat) = (Tmux::default_of(&desk), Chat::open(&desk, size, ""));
-    desk.write(desk.path("agent.sh"), "echo Ready to work; exec cat");
-    desk.ok(&["run", "alpha", "--", "sh", "agent.sh"]);
+    let other = Tmux::default_of(&desk);
+    desk.write(desk.path("alpha.sh"), "echo Ready to work; exec cat");
+    // The terminal is registered first. The chat reads sessions and members at different moments,
+    // so it could otherwise list alpha before it knows that alpha has a pane to show.
+    desk.ok(&["run", "alpha", "--", "sh", "alpha.sh"]);
+    let chat = Chat::open(&desk, size, "");
     chat.see("◇  alpha");
     chat.step(&["C-k", "alp", "Enter"], "Ready to work");
     chat.keep("terminal");
