@@ -60,7 +60,8 @@ impl BackgroundTasks {
         }
     }
 
-    /// Forgets the tasks that are older than `timeout`. Returns whether a channel waits for another.
+    /// Forgets the tasks that are older than `timeout`. Returns whether a channel is waiting for
+    /// one that is left.
     pub fn is_awaited(&mut self, timeout: Duration) -> bool {
         self.tasks
             .retain(|task| task.started_at.elapsed() < timeout);

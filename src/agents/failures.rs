@@ -64,7 +64,8 @@ static PATTERNS: LazyLock<Vec<(AgentErrorKind, Regex)>> = LazyLock::new(|| {
         .collect()
 });
 
-const SIGNED_OUT_WORDS: &str = "unauthori[sz]ed|authentication.(?:failed|error)|api.key not valid|(?:invalid|incorrect).api.key";
+const SIGNED_OUT_WORDS: &str = "unauthori[sz]ed|authentication.(?:failed|error)|\
+    api.key not valid|(?:invalid|incorrect).api.key";
 
 /// A pattern that matches `words`, or `codes` where an HTTP status would stand.
 fn status_or(codes: &str, words: &str) -> String {

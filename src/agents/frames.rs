@@ -21,7 +21,7 @@ const MAX_LOGGED_CHARS: usize = 2000;
 /// How many opening braces of a line to try.
 const MAX_STARTS: usize = 8;
 
-/// While `is_behind` holds, each line waits this long, so that a flood cannot fill our memory.
+/// While `is_behind` holds, each line waits this long, so that a flood cannot fill the memory.
 const THROTTLE: Duration = Duration::from_millis(5);
 
 /// The length of an escape such as `\ud83d`.

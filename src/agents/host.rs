@@ -11,6 +11,7 @@ use super::host_state::{HostState, RunnerSlot};
 use super::plan::AgentPlan;
 use super::request::{Hosting, QueuedTurn, TurnRequest};
 use super::runner::Runner;
+use crate::protocol::agent::AgentId;
 use crate::protocol::agent::explanations::Language;
 use crate::protocol::agent::turn::{Note, TurnStep};
 use crate::protocol::session::queue::Obstacle;
@@ -112,7 +113,7 @@ impl AgentHost {
         *self.0.closing.borrow()
     }
 
-    /// Whether a headless agent has left work running, and will go on when that ends.
+    /// Whether a headless agent has left work running for a channel, and will go on when that ends.
     pub fn has_background_work(&self, session: &Session) -> bool {
         let Via::Acp(agent) = &session.via else {
             return false;
@@ -121,6 +122,16 @@ impl AgentHost {
             .slots()
             .get(&agent.id)
             .is_some_and(|slot| !slot.background.is_empty())
+    }
+
+    /// The agents for which [`Self::has_background_work`] holds, in no order. This reads no file.
+    pub fn with_background_work(&self) -> Vec<AgentId> {
+        self.0
+            .slots()
+            .iter()
+            .filter(|(_, slot)| !slot.background.is_empty())
+            .map(|(id, _)| id.clone())
+            .collect()
     }
 
     /// Whether any turn is queued or running, or a channel is waiting for a background task.

@@ -194,7 +194,11 @@ impl Provider {
 
     /// The package that npx may have to download before the provider can start.
     pub fn package_to_download(&self) -> Option<&'static str> {
-        self.facts.adapter.filter(|_| self.command == NPX)
+        if self.command == NPX {
+            self.facts.adapter
+        } else {
+            None
+        }
     }
 
     pub fn client_meta(&self) -> Option<Map<String, Value>> {

@@ -340,10 +340,13 @@ impl Turn {
     }
 
     fn forget_old_calls(&mut self) {
-        let excess = self.calls.len().saturating_sub(KEPT_CALLS);
-        self.calls
-            .extract_if(..excess, |tracked| !tracked.call.is_open())
-            .for_each(drop);
+        let first_kept = self.calls.len().saturating_sub(KEPT_CALLS);
+        let mut index = 0;
+        self.calls.retain(|tracked| {
+            let is_recent = index >= first_kept;
+            index += 1;
+            is_recent || tracked.call.is_open()
+        });
     }
 
     /// Shows the start of each open call whose arguments are complete, once.

@@ -1,6 +1,13 @@
 //! Decides when a headless agent's turn has ended, and with which [`Ending`].
 //!
-//! A turn that was prompted ends in one of these ways:
+//! A turn is one prompt, and all that the agent does until it has answered. desk sends the prompt
+//! as the JSON-RPC request `session/prompt`. The agent streams its text and tool calls as updates,
+//! and replies to the request last. The reply alone is not enough to go by, because agents also
+//! crash, hang, reply late, and report errors as if they were answers.
+//!
+//! # A turn that desk prompted
+//!
+//! [`RunningTurn::run_prompted`] ends it in one of these ways:
 //!
 //! 1. **The agent replies** to `session/prompt`. This is the usual way. The reply's stop reason
 //!    gives `Answered`, `Refusal`, `MaxTokens`, `MaxTurnRequests`, `Cancelled` or `UnknownStop`.
@@ -16,23 +23,29 @@
 //!      open.
 //!    - `Failed`: the agent has said too much, or made too many tool calls.
 //!    - `ToolTimedOut`: one tool call is past its timeout.
-//! 6. **A command may have run outside the sandbox.** The process is killed at once, and this
-//!    reason replaces any other.
+//! 6. **A command may have run outside the sandbox.** The process is killed at once. In a
+//!    prompted turn, this reason replaces any other.
 //!
 //! An ending that looks like success is then corrected. It becomes `Failed` or `SignedOut` if the
 //! agent reported an error as if it were its answer, `Denied` if a permission request was denied,
 //! and `Empty` if the agent said nothing.
 //!
-//! A turn that the agent started itself has no reply. It ends in the ways 4 to 6, or in these:
+//! # A turn that the agent started itself
+//!
+//! An agent does this when work that it left in the background finishes. There is no request, and
+//! so no reply. [`RunningTurn::run_unprompted`] ends the turn in the ways 4 to 6, or in these:
 //!
 //! 7. **The agent signals the end** in an update.
 //! 8. **The agent is quiet** for [`OWN_TURN_QUIET`], unless it announced the turn's start and so
 //!    will signal its end too.
 //!
-//! A turn can also end before its prompt is sent:
+//! # A turn whose prompt is never sent
 //!
-//! 9. **It is cancelled or times out** while it waits for the turn lock or for a session.
+//! 9. **It is cancelled or times out** while it waits for a session, or for the turn lock, which
+//!    lets an agent take only one turn at a time.
 //! 10. **The agent cannot be started or configured.** The step that fails gives the ending.
+//!
+//! # What does not end a turn
 //!
 //! Two interruptions do not end a turn at first, because the runner sends the prompt again, up to
 //! [`MAX_RERUNS`] times: desk killed the process to stop another agent, or the process lost the
@@ -109,6 +122,8 @@ impl RunningTurn<'_> {
     async fn wait_for_end(&mut self, mut reply: RpcReply) -> Result<EndOfTurn, Interruption> {
         let mut ticks = interval_at((Instant::now() + TICK).into(), TICK);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        // Steering passes a message from the user into the turn. These attempts await their
+        // replies.
         let mut steering = FuturesUnordered::new();
 
         let replied = loop {
@@ -259,6 +274,7 @@ impl RunningTurn<'_> {
             .is_some_and(|since| since.elapsed() >= duration)
     }
 
+    /// The ending of a turn whose output is past desk's limits.
     fn runaway(&self) -> Option<Ending> {
         if self.turn.has_said_too_much() {
             Some(Ending::failed("it said more than 32 MiB in one turn"))
@@ -375,16 +391,18 @@ pub async fn wait_for_limit(limits: &TurnLimits<'_>) -> Ending {
 
 /// The ending of a turn that holds the turn lock, if it is to stop or is past a time limit.
 fn exceeded_limit(limits: &TurnLimits<'_>, quiet_since: Option<Instant>) -> Option<Ending> {
-    let is_silent = quiet_since.is_some_and(|since| since.elapsed() >= limits.idle_timeout);
     if limits.turns.is_stop_requested() {
         return Some(Ending::Cancelled);
     }
     if let Some(ending) = abandoned_or_timed_out(limits) {
         return Some(ending);
     }
-    is_silent.then(|| Ending::Silent {
-        seconds: whole_seconds(limits.idle_timeout),
-    })
+    if quiet_since.is_some_and(|since| since.elapsed() >= limits.idle_timeout) {
+        return Some(Ending::Silent {
+            seconds: whole_seconds(limits.idle_timeout),
+        });
+    }
+    None
 }
 
 fn ending_of_stop_reason(reply: &Value) -> Ending {

@@ -1,7 +1,8 @@
 //! Claude Code. Its terminal is reached through hooks, with no keystrokes.
 //!
 //! When a turn ends, Claude starts `desk hook` in the background. That waits for one prompt, prints
-//! it and exits 2, which starts a turn. During a turn, a hook after each tool call takes the prompt.
+//! it and exits 2, which starts a turn. During a turn, a hook after each tool call takes the
+//! prompt.
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -47,8 +48,8 @@ const SWITCHES: &str = "-c --continue --fork-session --verbose --ide --chrome --
     --disable-slash-commands";
 
 /// The options that take any number of values.
-const LIST_OPTIONS: &str = "--add-dir --allowedTools --allowed-tools --disallowedTools --disallowed-tools \
-    --mcp-config --tools --betas";
+const LIST_OPTIONS: &str = "--add-dir --allowedTools --allowed-tools --disallowedTools \
+    --disallowed-tools --mcp-config --tools --betas";
 
 const PROJECT_SETTINGS: [&str; 2] = [".claude/settings.json", ".claude/settings.local.json"];
 

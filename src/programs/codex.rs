@@ -203,7 +203,8 @@ fn set_trust_level(setup: &HeadlessSetup<'_>, overrides: &mut Value) {
 async fn ready_thread(terminal: Terminal<'_>) -> Result<Option<ThreadId>, Obstacle> {
     tmux::require_running(&terminal.session.name, terminal.pane).await?;
     let screen = tmux::require_screen(terminal.pane).await?;
-    // A busy Codex would take each waiting notice as a turn of its own, and parks them all at an Esc.
+    // A busy Codex would take each waiting notice as a turn of its own, and parks them all at an
+    // Esc.
     let state = INTERFACE.state_of(terminal, &screen);
     if !matches!(state, ScreenState::Draft(_)) {
         require_prompt(terminal, &state)?;

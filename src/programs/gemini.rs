@@ -109,7 +109,8 @@ fn policy(setup: &TerminalSetup<'_>) -> String {
     rules
 }
 
-/// Gemini does not place the cursor while its pane lacks the focus, so this goes by the input's box.
+/// Gemini does not place the cursor while its pane lacks the focus, so this goes by the input's
+/// box.
 fn classify(screen: &Screen) -> ScreenState {
     if screen.title.contains("Action Required") {
         return ScreenState::Dialog;
@@ -283,9 +284,9 @@ impl Program for Gemini {
         trust(&setup.env, setup.dir) == Some(true)
     }
 
-    /// In a folder that it does not trust, Gemini starts no MCP server and accepts no edits. So desk
-    /// lets it trust one that has nothing to run, unless the user has said otherwise. In a trusted
-    /// worktree it would follow a GEMINI.md that a command has made a link to a key.
+    /// In a folder that it does not trust, Gemini starts no MCP server and accepts no edits. So
+    /// desk lets it trust one that has nothing to run, unless the user has said otherwise. In a
+    /// trusted worktree it would follow a GEMINI.md that a command has made a link to a key.
     fn set_up_headless(&self, setup: &mut HeadlessSetup<'_>) -> Result<(), Ending> {
         let is_refused = !setup.is_trusted && trust(&setup.env, setup.dir) == Some(false);
         let is_trusted = !is_refused && !setup.ignores_folder_settings();

@@ -7,8 +7,8 @@ use super::{TerminalSetup, config};
 use crate::environment::Environment;
 use crate::sandbox::Entrance;
 
-/// A shell condition that holds if `bash` is run for a hook of the user's, or for a script such as a
-/// version manager's. Both programs set `GEMINI_PROJECT_DIR` for hooks only, and `GEMINI_CLI` or
+/// A shell condition that holds if `bash` is run for a hook of the user's, or for a script such as
+/// a version manager's. Both programs set `GEMINI_PROJECT_DIR` for hooks only, and `GEMINI_CLI` or
 /// `QWEN_CODE` for the model's commands.
 const IS_NOT_THE_MODELS: &str =
     r#"[ -z "$GEMINI_CLI$QWEN_CODE" ] && { [ -n "$GEMINI_PROJECT_DIR" ] || [ -f "$1" ]; }"#;

@@ -335,7 +335,7 @@ impl Program for OpenCode {
         let HeadlessSetup { home, dir, env, .. } = setup;
         match (&setup.entrance, setup.policy) {
             (Some(entrance), _) if wants_blanket_approval => {
-                grant_blanket_approval(home, entrance, env)?
+                grant_blanket_approval(home, entrance, env)?;
             }
             (_, Policy::Allow) => {}
             (_, Policy::Edits) => ask_before(env, dir, &["bash", "webfetch"])?,

@@ -87,7 +87,8 @@ pub struct RouteFacts {
     pub tested_terminal: &'static str,
     /// If false, there is one report for a connection, which then carries every command.
     pub reports_each_command: bool,
-    /// If false, the program starts no MCP server in a team's sandbox, and so has none of desk's tools.
+    /// If false, the program starts no MCP server in a team's sandbox, and so has none of desk's
+    /// tools.
     pub starts_servers: bool,
     /// The files of project notes that the program leaves out along with a worktree's settings.
     pub unread_notes: &'static [&'static str],

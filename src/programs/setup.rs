@@ -88,7 +88,8 @@ impl TerminalSetup<'_> {
             .unwrap_or(self.arguments.len())
     }
 
-    /// Removes each use of an option, as `FLAG VALUE`, `FLAG=VALUE` or `-fVALUE`. Returns the values.
+    /// Removes each use of an option, as `FLAG VALUE`, `FLAG=VALUE` or `-fVALUE`. Returns the
+    /// values.
     pub fn take_option(&mut self, flags: &[&str]) -> Vec<String> {
         let operands = self.arguments.split_off(self.end_of_options());
         let mut words = std::mem::take(&mut self.arguments).into_iter();
@@ -167,7 +168,8 @@ pub struct Modes {
     pub open: &'static [&'static str],
     /// The modes for `edits` and `allow` in a sandbox, once its commands are known to enter that.
     pub sandboxed: &'static [&'static str],
-    /// Under `edits`, desk's path check answers requests if the provider has no mode that accepts edits.
+    /// Under `edits`, desk's path check answers requests if the provider has no mode that accepts
+    /// edits.
     pub checks_paths: bool,
 }
 

@@ -22,7 +22,8 @@ pub struct Interface {
     /// The program reads `@word` as the name of a file to send to the model, unless a backslash
     /// precedes it.
     pub expands_at_signs: bool,
-    /// Whether the program shows a prompt, but is not ready yet. This is asked only while it starts.
+    /// Whether the program shows a prompt, but is not ready yet. This is asked only while it
+    /// starts.
     pub is_loading: fn(Terminal<'_>, &Screen) -> bool,
     /// Under load, the program takes an Enter after a paste for a line break.
     pub may_miss_enter: bool,

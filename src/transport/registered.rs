@@ -21,7 +21,8 @@ use crate::store::{Home, RunFiles};
 use crate::terminal::typing::Typist;
 use crate::terminal::{PICKUP_TIMEOUT, Terminal, tmux};
 
-/// Part of a key in each line of a record that counts tokens, whatever the case of its first letter.
+/// Part of a key in each line of a record that counts tokens, whatever the case of its first
+/// letter.
 const TOKEN_KEY: &str = "oken";
 
 /// How many of a screen's last lines are searched for a sign that its program is busy.

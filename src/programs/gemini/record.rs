@@ -58,8 +58,8 @@ fn short_id(chat: &Path) -> Option<&str> {
     chat.file_stem()?.to_str()?.rsplit('-').next()
 }
 
-/// The records of the terminal's conversations. `None` if another of desk's terminals runs Gemini in
-/// the same folder, since nothing tells whose a record is.
+/// The records of the terminal's conversations. `None` if another of desk's terminals runs Gemini
+/// in the same folder, since nothing tells whose a record is.
 pub(super) fn own_chats(terminal: Terminal<'_>) -> Option<Vec<PathBuf>> {
     let sessions = terminal.home.sessions().ok()?;
     if sessions
@@ -113,8 +113,8 @@ pub(super) fn typed_at(terminal: Terminal<'_>) -> Option<Timestamp> {
         .max()
 }
 
-/// Names the newest conversation in the terminal's folder. Another Gemini in that folder changes the
-/// name too, which costs only a second briefing.
+/// Names the newest conversation in the terminal's folder. Another Gemini in that folder changes
+/// the name too, which costs only a second briefing.
 pub(super) fn conversation(terminal: Terminal<'_>) -> Option<String> {
     let (_, newest) = all_chats(terminal)?
         .into_iter()
