@@ -205,8 +205,10 @@ impl RunningTurn<'_> {
                     if let Some(attempt) = self.start_steering() {
                         self.finish_steering(attempt.await);
                     }
-                    let was_killed = self.tick().is_some();
-                    was_killed || (is_quiet && !will_signal_end)
+                    if let Some(ending) = self.tick() {
+                        return ending;
+                    }
+                    is_quiet && !will_signal_end
                 }
                 incoming = self.session.inbox.recv() => {
                     let Some(incoming) = incoming else {

@@ -313,10 +313,16 @@ pub async fn last_output(socket: &Path) -> HashMap<String, i64> {
         .collect()
 }
 
-/// Makes the pane stay open when its program ends, or goes back to the user's own setting.
-pub async fn keep_after_exit(Pane { socket, pane, .. }: &Pane, keeps: bool) {
+/// What becomes of a pane when its program ends.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum AfterExit {
+    StayOpen,
+    AsConfigured,
+}
+
+pub async fn set_after_exit(Pane { socket, pane, .. }: &Pane, after_exit: AfterExit) {
     let mut arguments = vec!["set-option", "-p", "-t", pane];
-    if keeps {
+    if after_exit == AfterExit::StayOpen {
         arguments.extend(["remain-on-exit", "on"]);
     } else {
         arguments.extend(["-u", "remain-on-exit"]);

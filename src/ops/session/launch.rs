@@ -22,7 +22,8 @@ use crate::protocol::team::sandbox::Confinement;
 use crate::protocol::{Handle, MemberType, Pane, Session, SessionName, Via};
 use crate::sandbox::{Entrance, Membership};
 use crate::store::{Briefings, Home, RunFiles, Socket};
-use crate::terminal::{poll, tmux};
+use crate::terminal::poll;
+use crate::terminal::tmux::{self, AfterExit};
 use crate::transport::{Registered, Transport};
 use crate::{Error, Result, runtime};
 
@@ -365,7 +366,7 @@ impl PendingTerminal {
         let Some(pane) = via.pane() else {
             return Ok(None);
         };
-        tmux::keep_after_exit(pane, true).await;
+        tmux::set_after_exit(pane, AfterExit::StayOpen).await;
         self.hand_over().await.map_err(|cause| {
             Error::failed(format!("the new pane did not start the program: {cause}"))
         })?;
@@ -379,7 +380,7 @@ impl PendingTerminal {
         let seen = poll(timeout, || self.probe_once_started(&transport)).await;
 
         // In this order, a program that ends in between either closes its pane or is noticed.
-        tmux::keep_after_exit(pane, false).await;
+        tmux::set_after_exit(pane, AfterExit::AsConfigured).await;
         if tmux::require_alive(name, pane).is_err() {
             let program = self.launch.program.display();
             let said = tmux::close_dead(pane).await;

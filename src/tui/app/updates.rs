@@ -69,7 +69,13 @@ impl App {
 
     fn set_snapshot(&mut self, snapshot: ChatSnapshot) {
         let have_reactions_changed = self.snapshot.reactions_version != snapshot.reactions_version;
+        let had_terminal = self.visible_terminal().is_some();
         self.snapshot = snapshot;
+
+        // A member may be opened before its session is known, and then no screen has been asked for.
+        if !had_terminal && self.visible_terminal().is_some() {
+            self.refresh();
+        }
 
         if let Some(flash) = &self.flash
             && let Some(channel) = &flash.missing_channel
