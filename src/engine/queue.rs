@@ -8,24 +8,30 @@ use super::backlog::{Backlog, job_of};
 use super::effects::{Effect, Now};
 use super::fold;
 use super::slot::{SendPhase, Slot};
+use crate::protocol::backoff::Backoff;
 use crate::protocol::session::queue::{
     BudgetHold, EngineEvent, EventKind, Item, ItemState, Job, Outcome, Pause, Pending, QueueState,
     QueueStatus, Record,
 };
 use crate::protocol::{ChannelName, Conversation, MessageId, SessionName};
 
-const FIRST_RETRY: Duration = Duration::from_secs(1);
-const LONGEST_RETRY: Duration = Duration::from_secs(60);
-
-/// Checking a held or offline session does not disturb it, so the delay between checks is short.
-const LONGEST_RECHECK: Duration = Duration::from_secs(3);
+/// How soon a queue in this state tries again.
+fn backoff(state: QueueState) -> Backoff {
+    match state {
+        QueueState::Retrying => Backoff::from_secs(1, 60),
+        QueueState::Busy => Backoff::from_secs(1, 1),
+        // Checking a held or offline session does not disturb it, so the delay stays short.
+        _ => Backoff::from_secs(1, 3),
+    }
+}
 
 /// Why the last attempt sent nothing.
 #[derive(Debug)]
 struct Setback {
     state: QueueState,
     reason: String,
-    delay: Duration,
+    /// How many attempts in a row have ended in this state.
+    attempts: u32,
     retry_at: Duration,
     since: Timestamp,
 }
@@ -374,32 +380,29 @@ impl Queue {
         now: Now,
     ) -> Vec<Effect> {
         let records = self.end_sending(&SendPhase::Queued);
-        let previous = self
-            .setback
-            .take()
-            .filter(|previous| previous.state == state);
-        let longest = match state {
-            QueueState::Retrying => LONGEST_RETRY,
-            QueueState::Busy => FIRST_RETRY,
-            _ => LONGEST_RECHECK,
-        };
-        let delay = previous
-            .as_ref()
-            .map_or(FIRST_RETRY, |previous| longest.min(previous.delay * 2));
-        let since = previous
-            .as_ref()
-            .map_or(now.wall, |previous| previous.since);
-        let is_news = previous.is_none_or(|previous| previous.reason != reason);
-        let head = records.first().filter(|_| is_news);
-        let event = head.map(|record| self.log(kind, record, Some(reason.clone()), now));
+        let mut attempts = 1;
+        let mut since = now.wall;
+        let mut is_repeat = false;
+        if let Some(previous) = &self.setback
+            && previous.state == state
+        {
+            attempts = previous.attempts.saturating_add(1);
+            since = previous.since;
+            is_repeat = previous.reason == reason;
+        }
+
+        let mut effects = Vec::new();
+        if !is_repeat && let Some(first) = records.first() {
+            effects.push(self.log(kind, first, Some(reason.clone()), now));
+        }
         self.setback = Some(Setback {
             state,
             reason,
-            delay,
-            retry_at: now.steady + delay,
+            attempts,
+            retry_at: now.steady + backoff(state).delay(attempts),
             since,
         });
-        event.into_iter().collect()
+        effects
     }
 
     fn take_out(

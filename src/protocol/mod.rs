@@ -2,6 +2,7 @@
 
 pub mod agent;
 pub mod api;
+pub mod backoff;
 pub mod channel;
 pub mod inbox;
 pub mod message;

@@ -1,63 +1,47 @@
 //! The thread that owns the engine: feeds it, and carries out its effects.
 
 use std::collections::BTreeSet;
-use std::sync::mpsc::{self, Receiver};
+use std::mem;
+use std::sync::mpsc::Receiver;
 use std::thread;
 use std::time::{Duration, Instant};
 
+use jiff::Timestamp;
 use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 
 use super::boards::BoardService;
 use super::cancellation::Cancel;
 use super::effects::Effects;
-use super::forwarded_envs::ForwardedEnvs;
 use super::intake::Intake;
-use super::jobs::Worker;
 use super::mailbox::{Mail, Mailbox, Urgent};
-use super::notifier::Notifier;
+use super::notifier::{NeedsScan, Notifier};
 use super::options::Options;
-use super::outbox::Outbox;
-use super::pending_sends::PendingSends;
 use super::rounds::{self, RoundService};
 use super::terminals::TerminalMonitor;
-use crate::agents::AgentHost;
+use super::timers::{INTAKE_RETRY, POLL, STOP_GRACE, TICK, Timer, TimerTable};
 use crate::engine::Input;
 use crate::error::Kind;
-use crate::fleet::Bridge;
 use crate::ops::admin::queues::{self, Detail};
-use crate::ports::Parts;
 use crate::protocol::session::presence::Presence;
 use crate::protocol::session::queue::{EngineEvent, EventKind, QueueStatus};
 use crate::protocol::{Place, SessionName};
 use crate::store::ledger::Wake;
-use crate::store::{Change, EngineFiles, Home, Ledger};
+use crate::store::{Change, EngineFiles, Home, Ledger, Store, Watch};
 use crate::{Error, Result};
 
-/// How long a stop waits for sends under way. One that is cut off stays queued.
-pub const STOP_GRACE: Duration = Duration::from_secs(5);
+/// The most mail that is read before a turn, so that a flood of changes cannot starve the work.
+const MAX_MAIL_PER_TURN: usize = 4096;
 
-/// How soon intake tries again after the disk has refused.
-const INTAKE_RETRY: Duration = Duration::from_secs(2);
-
-/// How often a server that runs until it is idle looks whether its agents are.
-const IDLE_CHECK: Duration = Duration::from_millis(100);
-
-/// Commands taken before the next round of work, so that a flood of hints cannot starve it.
-const COMMANDS_PER_TURN: usize = 4096;
-
-/// With more commands than this in one turn, the dispatcher rests so that batches grow.
+/// With more mail than this in one turn, the dispatcher pauses so that batches grow.
 const FLOOD: usize = 12;
-const LONGEST_REST: Duration = Duration::from_millis(25);
+const LONGEST_FLOOD_PAUSE: Duration = Duration::from_millis(25);
 
-/// How often the dispatcher looks for check-ins, a new day's budget, and what needs the operator.
-const LOOK: Duration = Duration::from_secs(1);
-
-type ActionCaller = (Detail, oneshot::Sender<Result<Vec<QueueStatus>>>);
+type StatusRequest = (Detail, oneshot::Sender<Result<Vec<QueueStatus>>>);
 
 /// The dispatcher's thread, seen from the server.
 pub struct DispatcherThread {
-    handle: Mailbox,
+    mailbox: Mailbox,
     ready: oneshot::Receiver<()>,
     done: oneshot::Receiver<Result<()>>,
     result: Option<Result<()>>,
@@ -74,18 +58,17 @@ impl DispatcherThread {
     }
 
     pub fn stop(&self, grace: Duration) {
-        self.handle.send(Mail::Stop(grace));
+        self.mailbox.send(Mail::Stop(grace));
     }
 
     pub async fn ended(&mut self) {
-        if self.result.is_none() {
-            let crashed = |_| {
-                Err(Error::failed(
-                    "internal error: the delivery engine has crashed",
-                ))
-            };
-            self.result = Some((&mut self.done).await.unwrap_or_else(crashed));
+        if self.result.is_some() {
+            return;
         }
+        let result = (&mut self.done).await.unwrap_or_else(|_| {
+            Err(Error::failed("internal error: the delivery engine has crashed"))
+        });
+        self.result = Some(result);
     }
 
     pub fn result(&self) -> Result<()> {
@@ -106,98 +89,113 @@ pub struct Dispatcher {
     ledger: Ledger,
     intake: Intake,
     notifier: Notifier,
-    lookout: TerminalMonitor,
-    /// Announced messages that the next intake will have read.
-    urgent: Vec<Urgent>,
+    terminals: TerminalMonitor,
     rounds: RoundService,
     boards: BoardService,
+    timers: TimerTable,
+    mail: Receiver<Mail>,
+    /// Announced messages that the next intake will have read.
+    urgent: Vec<Urgent>,
     inputs: Vec<(SessionName, Input)>,
-    commands: Receiver<Mail>,
     changes: BTreeSet<Change>,
-    /// Hints that failed, and when to try them again.
-    retry: Option<(Instant, BTreeSet<Change>)>,
-    next_sweep: Instant,
-    next_look: Instant,
+    /// Changes that intake failed at, which wait for [`Timer::IntakeRetry`].
+    failed_changes: BTreeSet<Change>,
+    status_requests: Vec<StatusRequest>,
     tidying: Option<JoinHandle<()>>,
-    askers: Vec<ActionCaller>,
-    stop_at: Option<Instant>,
-    /// The engine is to be made anew, once its sends have ended.
-    rebuilds: bool,
+    is_stopping: bool,
+    /// The engine is to be rebuilt from disk, once its sends have ended.
+    wants_rebuild: bool,
 }
 
 impl Dispatcher {
-    pub fn spawn(
-        home: Home,
-        parts: Parts,
-        host: AgentHost,
-        loans: ForwardedEnvs,
-        bridge: Bridge,
-        lookout: TerminalMonitor,
+    pub fn new(
+        effects: Effects,
+        mail: Receiver<Mail>,
+        terminals: TerminalMonitor,
         options: Options,
-    ) -> Result<(DispatcherThread, Mailbox)> {
-        let (sender, commands) = mpsc::channel();
-        let handle = Mailbox::new(sender);
-        let worker = Worker {
-            home: home.clone(),
-            parts: parts.clone(),
-            host,
-            dispatcher: handle.clone(),
-            loans,
-            wakings: PendingSends::default(),
-            outbox: Outbox::default(),
-        };
-        let wakings = worker.wakings.clone();
-        let effects = Effects::new(worker, bridge.clone());
-        let dispatcher = Self {
-            intake: Intake::new(home.clone(), parts.clone(), bridge, wakings),
+    ) -> Result<Self> {
+        let worker = &effects.worker;
+        let home = worker.home.clone();
+        let mut timers = TimerTable::new(effects.clock.clone());
+        timers.start(Timer::Sweep, Duration::ZERO);
+        timers.start(Timer::Tick, TICK);
+        Ok(Self {
             ledger: Ledger::create(&home)?,
-            notifier: Notifier::new(home.clone()),
-            lookout,
-            urgent: Vec::new(),
-            rounds: RoundService::new(home.clone(), parts),
+            intake: Intake::new(worker, effects.bridge.clone()),
+            notifier: Notifier::new(home.clone(), effects.clock.clone()),
+            rounds: RoundService::new(home.clone(), worker.parts.clone()),
             boards: BoardService::default(),
-            inputs: Vec::new(),
             home,
             options,
             effects,
-            commands,
+            terminals,
+            timers,
+            mail,
+            urgent: Vec::new(),
+            inputs: Vec::new(),
             changes: BTreeSet::new(),
-            retry: None,
-            next_sweep: Instant::now(),
-            next_look: Instant::now() + LOOK,
+            failed_changes: BTreeSet::new(),
+            status_requests: Vec::new(),
             tidying: None,
-            askers: Vec::new(),
-            stop_at: None,
-            rebuilds: false,
-        };
-        let ((is_ready, ready), (is_done, done)) = (oneshot::channel(), oneshot::channel());
+            is_stopping: false,
+            wants_rebuild: false,
+        })
+    }
+
+    pub fn spawn(self) -> Result<DispatcherThread> {
+        let mailbox = self.effects.worker.dispatcher.clone();
+        let (ready_sender, ready) = oneshot::channel();
+        let (done_sender, done) = oneshot::channel();
         thread::Builder::new()
             .name("dispatch".into())
-            .spawn(move || is_done.send(dispatcher.run(is_ready)).is_ok())
+            .spawn(move || {
+                let _ = done_sender.send(self.run(ready_sender));
+            })
             .map_err(|cause| Error::failed(format!("cannot start the delivery engine: {cause}")))?;
-        Ok((
-            DispatcherThread {
-                handle: handle.clone(),
-                ready,
-                done,
-                result: None,
-            },
-            handle,
-        ))
+        Ok(DispatcherThread {
+            mailbox,
+            ready,
+            done,
+            result: None,
+        })
     }
 
     fn run(mut self, ready: oneshot::Sender<()>) -> Result<()> {
         // Intake asks transports, which need the runtime.
         let runtime = self.effects.runtime.clone();
         let _entered = runtime.enter();
-        // Watch first and look second, so that nothing falls in between.
-        let hints = self.effects.worker.dispatcher.clone();
-        let store = self.effects.worker.parts.store.clone();
-        let on_change = Box::new(move |it| hints.changed(it));
-        let _watch = match store.disk().filter(|_| !self.options.until_idle) {
-            Some(disk) => disk.watch_and_index(on_change),
-            None => store.watch(None, on_change),
-        };
+
+        // The watch starts before the first read, so that no change falls in between.
+        let _watch = self.watch_store();
+        self.catch_up()?;
+        let _ = ready.send(());
+
+        while !self.is_stopping && !(self.options.until_idle && self.is_idle()) {
+            let timeout = self.time_to_next_wake();
+            let mail_count = self.receive(timeout);
+            let started = Instant::now();
+            self.turn();
+            // In a flood, larger batches need fewer syncs, and leave the disk to the writers.
+            if mail_count > FLOOD {
+                thread::sleep(started.elapsed().min(LONGEST_FLOOD_PAUSE));
+            }
+        }
+        self.shut_down();
+        Ok(())
+    }
+
+    fn watch_store(&self) -> Watch {
+        let mailbox = self.effects.worker.dispatcher.clone();
+        let on_change = Box::new(move |change| mailbox.changed(change));
+        let store = &self.effects.worker.parts.store;
+        match store.disk() {
+            Some(disk) if !self.options.until_idle => disk.watch_and_index(on_change),
+            _ => store.watch(None, on_change),
+        }
+    }
+
+    /// Queues everything that was waiting on disk.
+    fn catch_up(&mut self) -> Result<()> {
         self.effects.load(&self.ledger)?;
         // A check-in's job must find its note, which a crash may have left unposted.
         self.home.or_report(self.rounds.post_notes(&self.ledger));
@@ -205,195 +203,191 @@ impl Dispatcher {
         self.take_in();
         self.rounds.reconcile(&self.ledger, &mut self.effects)?;
         self.turn();
-        let _ = ready.send(());
-        while self.stop_at.is_none() && !(self.options.until_idle && self.is_idle()) {
-            let count = self.receive(self.next_wake());
-            let started = Instant::now();
-            self.turn();
-            // In a flood, larger batches need fewer syncs, and leave the disk to the writers.
-            if count > FLOOD {
-                thread::sleep(started.elapsed().min(LONGEST_REST));
-            }
-        }
-        let was_stopped = self.stop_at.is_some();
-        self.wind_down();
-        self.look_for_needs(!was_stopped);
-        self.notifier.start();
-        self.ledger.tidy();
         Ok(())
     }
 
-    fn next_wake(&self) -> Instant {
-        let send = self
-            .effects
-            .engine
-            .next_due()
-            .map(|due| self.effects.started + due);
-        let retry = self.retry.as_ref().map(|(at, _)| *at);
-        let polls = self.options.until_idle || self.notifier.is_busy();
-        [send, retry, polls.then(|| Instant::now() + IDLE_CHECK)]
-            .into_iter()
-            .flatten()
-            .fold(self.next_sweep.min(self.next_look), Instant::min)
+    /// Updates the two timers that follow from the present state, and finds the earliest of all.
+    fn time_to_next_wake(&mut self) -> Duration {
+        match self.effects.next_send() {
+            Some(deadline) => self.timers.start_at(Timer::Send, deadline),
+            None => self.timers.stop(Timer::Send),
+        }
+        if self.options.until_idle || self.notifier.is_busy() {
+            self.timers.start(Timer::Poll, POLL);
+        } else {
+            self.timers.stop(Timer::Poll);
+        }
+        self.timers.time_to_next().unwrap_or(TICK)
     }
 
-    /// Returns how many commands there were.
-    fn receive(&mut self, until: Instant) -> usize {
-        let first = self
-            .commands
-            .recv_timeout(until.saturating_duration_since(Instant::now()));
-        let commands: Vec<_> = first
-            .into_iter()
-            .chain(self.commands.try_iter().take(COMMANDS_PER_TURN))
-            .collect();
-        let count = commands.len();
-        for command in commands {
-            match command {
-                Mail::Changed(change) => drop(self.changes.insert(change)),
-                Mail::Input(session, input) => self.inputs.push((session, input)),
-                Mail::Report(report) => self.rounds.reports.push(report),
-                Mail::Closed(closing) => self.rounds.closings.push(closing),
-                Mail::Cancel(session) => self.effects.cancel(&session, Cancel::Stopped),
-                Mail::Hastened(urgent) => self.urgent.push(urgent),
-                Mail::DropChannel(channel) => {
-                    let drop = |session: &SessionName| {
-                        (session.clone(), Input::DropChannel(channel.clone()))
-                    };
-                    self.inputs.extend(self.effects.engine.sessions().map(drop));
-                }
-                Mail::Linked(links) => {
-                    (self.boards.links, self.boards.is_due) = (Some(links), true);
-                }
-                Mail::NudgeAll => {
-                    self.changes.insert(Change::Everything);
-                    let sessions: Vec<_> = self.effects.engine.sessions().cloned().collect();
-                    sessions
-                        .iter()
-                        .for_each(|session| self.effects.input(session, Input::Nudge));
-                }
-                Mail::Rebuild => {
-                    self.rebuilds = true;
-                    self.effects.cut_off_sends();
-                }
-                Mail::Status(detail, reply) => self.askers.push((detail, reply)),
-                Mail::Stop(grace) => self.stop_at = Some(Instant::now() + grace),
-            }
+    /// Waits for mail, and accepts all that has arrived. Returns how much that was.
+    fn receive(&mut self, timeout: Duration) -> usize {
+        let Ok(first) = self.mail.recv_timeout(timeout) else {
+            return 0;
+        };
+        let mut batch = vec![first];
+        batch.extend(self.mail.try_iter().take(MAX_MAIL_PER_TURN));
+        let count = batch.len();
+        for mail in batch {
+            self.accept(mail);
         }
         count
+    }
+
+    /// Most mail is only noted here, and the next turn acts on it.
+    fn accept(&mut self, mail: Mail) {
+        match mail {
+            Mail::Changed(change) => {
+                self.changes.insert(change);
+            }
+            Mail::Input(session, input) => self.inputs.push((session, input)),
+            Mail::Report(report) => self.rounds.reports.push(report),
+            Mail::Closed(closing) => self.rounds.closings.push(closing),
+            Mail::Cancel(session) => self.effects.cancel(&session, Cancel::Stopped),
+            Mail::Hastened(urgent) => self.urgent.push(urgent),
+            Mail::DropChannel(channel) => {
+                for session in self.effects.engine.sessions() {
+                    let input = Input::DropChannel(channel.clone());
+                    self.inputs.push((session.clone(), input));
+                }
+            }
+            Mail::Linked(links) => {
+                self.boards.links = Some(links);
+                self.boards.is_due = true;
+            }
+            Mail::NudgeAll => {
+                self.changes.insert(Change::Everything);
+                let sessions: Vec<_> = self.effects.engine.sessions().cloned().collect();
+                for session in &sessions {
+                    self.effects.input(session, Input::Nudge);
+                }
+            }
+            Mail::Rebuild => {
+                self.wants_rebuild = true;
+                self.effects.cut_off_sends();
+            }
+            Mail::Status(detail, reply) => self.status_requests.push((detail, reply)),
+            Mail::Stop(grace) => {
+                self.is_stopping = true;
+                self.timers.start(Timer::CutOffSends, grace);
+            }
+        }
     }
 
     /// Intake comes before sending: a backlog then goes out as one digest, and what a crash left
     /// half recorded is recognised while it is still queued.
     fn turn(&mut self) {
-        if self.stop_at.is_none() {
+        if !self.is_stopping {
             self.sweep_if_due();
         }
         self.rounds.note_changes(&self.changes);
         self.take_in();
-        self.boards.is_due |= !self.inputs.is_empty() || self.next_look <= Instant::now();
-        // After intake, so that what an agent posted in a job still finds that job open.
-        for (session, input) in std::mem::take(&mut self.inputs) {
+
+        // Inputs follow intake, so that what an agent posted in a job still finds that job open.
+        self.boards.is_due |= !self.inputs.is_empty() || self.timers.is_expired(Timer::Tick);
+        for (session, input) in mem::take(&mut self.inputs) {
             self.effects.input(&session, input);
         }
-        self.hasten();
-        if self.rebuilds {
+        self.hasten_urgent_messages();
+
+        if self.wants_rebuild {
             if self.effects.engine.is_sending() {
                 return;
             }
             self.rebuild();
         }
-        self.home
-            .or_report(self.rounds.review(&self.ledger, &mut self.effects));
-        if self.stop_at.is_none() {
-            // The file is the truth: a pause may have been written while we were starting.
-            let stored =
-                EngineFiles::new(self.home.clone()).pauses_or(&self.effects.engine.pauses());
-            match stored.inspect_err(|error| self.home.report(error)) {
-                Ok(pauses) => self.effects.engine.set_pauses(&pauses),
-                Err(error) => self
-                    .effects
-                    .engine
-                    .pause_all(&error, jiff::Timestamp::now()),
-            }
-            self.pump();
+        self.home.or_report(self.rounds.review(&self.ledger, &mut self.effects));
+        if !self.is_stopping {
+            self.load_pauses();
+            self.start_sends();
             // No message waits for the boards, and what they decide goes out in this same turn.
-            if self
-                .boards
-                .tend(&self.ledger, &mut self.effects, &self.lookout)
-            {
-                self.home
-                    .or_report(rounds::queue_released(&self.ledger, &mut self.effects));
-                self.pump();
+            self.run_boards();
+        }
+
+        let is_tick = self.timers.is_expired(Timer::Tick) && !self.is_stopping;
+        if is_tick {
+            self.timers.start(Timer::Tick, TICK);
+            self.check_in();
+        }
+        self.post_notes();
+        self.home.or_report(self.effects.journal.flush(&self.ledger));
+
+        if is_tick {
+            self.scan_for_needs(NeedsScan::Routine);
+        }
+        self.notifier.needs.append(&mut self.intake.operator_calls);
+        self.notifier.poll();
+        self.answer_status_requests();
+    }
+
+    /// The file is the truth: a pause may have been written while the server was starting.
+    fn load_pauses(&mut self) {
+        let engine = &mut self.effects.engine;
+        match EngineFiles::new(self.home.clone()).pauses_or(&engine.pauses()) {
+            Ok(pauses) => engine.set_pauses(&pauses),
+            Err(error) => {
+                self.home.report(&error);
+                engine.pause_all(&error, Timestamp::now());
             }
-        }
-        let is_time_to_look = self.next_look <= Instant::now() && self.stop_at.is_none();
-        if is_time_to_look {
-            self.next_look = Instant::now() + LOOK;
-            let terminals = self.lookout.sightings();
-            self.home.or_report(
-                self.rounds
-                    .check_in(&self.ledger, &self.effects, &terminals),
-            );
-        }
-        // A check-in is a note that wakes someone, and a store need not report its own changes.
-        for change in self
-            .home
-            .or_report(self.rounds.post_notes(&self.ledger))
-            .unwrap_or_default()
-        {
-            self.effects.worker.dispatcher.changed(change);
-        }
-        self.home
-            .or_report(self.effects.journal.flush(&self.ledger));
-        if is_time_to_look {
-            self.look_for_needs(false);
-        }
-        self.notifier.needs.append(&mut self.intake.calls);
-        self.notifier.turn();
-        for (detail, asker) in std::mem::take(&mut self.askers) {
-            let _ = asker.send(queues::statuses(
-                &self.home,
-                &self.ledger,
-                &self.effects.engine,
-                detail,
-            ));
         }
     }
 
-    fn pump(&mut self) {
+    fn start_sends(&mut self) {
         self.rounds.apply_budgets(&self.ledger, &mut self.effects);
         self.effects.pump();
     }
 
-    fn hasten(&mut self) {
-        let announced = self.effects.worker.dispatcher.announced();
-        self.effects
-            .worker
-            .dispatcher
-            .forget(&std::mem::take(&mut self.urgent));
+    fn run_boards(&mut self) {
+        let any_active = self.boards.run(&self.ledger, &mut self.effects, &self.terminals);
+        if any_active {
+            self.home.or_report(rounds::queue_released(&self.ledger, &mut self.effects));
+            self.start_sends();
+        }
+    }
+
+    fn check_in(&self) {
+        let terminals = self.terminals.sightings();
+        self.home.or_report(self.rounds.check_in(&self.ledger, &self.effects, &terminals));
+    }
+
+    fn post_notes(&self) {
+        let changes = self.home.or_report(self.rounds.post_notes(&self.ledger));
+        // A check-in is a note that wakes someone, and a store need not report its own changes.
+        for change in changes.unwrap_or_default() {
+            self.effects.worker.dispatcher.changed(change);
+        }
+    }
+
+    fn answer_status_requests(&mut self) {
+        for (detail, reply) in mem::take(&mut self.status_requests) {
+            let statuses = queues::statuses(&self.home, &self.ledger, &self.effects.engine, detail);
+            let _ = reply.send(statuses);
+        }
+    }
+
+    /// Puts each urgent message first in its recipients' queues, and ends the work in its way.
+    fn hasten_urgent_messages(&mut self) {
+        let mailbox = &self.effects.worker.dispatcher;
+        let announced = mailbox.announced();
+        mailbox.forget(&mem::take(&mut self.urgent));
+
         for (conversation, id) in announced {
-            let wakes = self
-                .ledger
-                .wakes_of(&conversation.channel, &Place::new(&conversation.file, &id));
+            let channel = &conversation.channel;
+            let wakes = self.ledger.wakes_of(channel, &Place::new(&conversation.file, &id));
             let wakes = self.home.or_report(wakes).unwrap_or_default();
             for (session, _) in wakes.iter().filter_map(Wake::item) {
-                self.effects
-                    .input(&session, Input::Hasten(conversation.clone(), id.clone()));
+                self.effects.input(&session, Input::Hasten(conversation.clone(), id.clone()));
                 if self.effects.engine.is_in_the_way(&session) {
-                    self.effects
-                        .cancel(&session, Cancel::Superseded(conversation.channel.clone()));
+                    self.effects.cancel(&session, Cancel::Superseded(channel.clone()));
                 }
             }
         }
     }
 
-    fn look_for_needs(&mut self, is_last: bool) {
-        // With no command to run, a cause stays new for the day that there is one.
-        if !self
-            .home
-            .settings()
-            .is_ok_and(|settings| settings.notify.is_some())
-        {
+    fn scan_for_needs(&mut self, scan: NeedsScan) {
+        // With no `notify` command nothing is marked as told, so it is still news once one is set.
+        let has_command = self.home.settings().is_ok_and(|settings| settings.notify.is_some());
+        if !has_command {
             return;
         }
         let engine = &self.effects.engine;
@@ -403,104 +397,186 @@ impl Dispatcher {
             .collect();
         let presence = Presence {
             queues,
-            terminals: self.lookout.sightings(),
+            terminals: self.terminals.sightings(),
         };
         let store = &*self.effects.worker.parts.store;
-        self.home
-            .or_report(self.notifier.look(store, &self.ledger, presence, is_last));
+        self.home.or_report(self.notifier.scan(store, &self.ledger, presence, scan));
     }
 
     /// The old engine stays if the disk does not have all that it knows.
     fn rebuild(&mut self) {
-        self.rebuilds = false;
+        self.wants_rebuild = false;
         let flushed = self.effects.journal.flush(&self.ledger);
-        if self
-            .home
-            .or_report(flushed.and_then(|()| self.effects.load(&self.ledger)))
-            .is_some()
-        {
-            self.effects.journal.log(EngineEvent::new(
-                jiff::Timestamp::now(),
-                EventKind::Rebuilt,
-                None,
-            ));
+        if let Err(error) = flushed.and_then(|()| self.effects.load(&self.ledger)) {
+            self.home.report(&error);
+            return;
+        }
+        let event = EngineEvent::new(Timestamp::now(), EventKind::Rebuilt, None);
+        self.effects.journal.log(event);
+        self.changes.insert(Change::Everything);
+        self.take_in();
+    }
+
+    /// Gives the next intake the changes that it is to try again, and every channel at a sweep.
+    fn sweep_if_due(&mut self) {
+        if self.timers.is_expired(Timer::IntakeRetry) {
+            self.timers.stop(Timer::IntakeRetry);
+            self.changes.append(&mut self.failed_changes);
+        }
+        if self.timers.is_expired(Timer::Sweep) {
+            self.timers.start(Timer::Sweep, self.options.sweep);
             self.changes.insert(Change::Everything);
-            self.take_in();
+            self.home.or_report(self.rounds.settle_away(&self.ledger));
+            self.start_tidying();
         }
     }
 
-    fn sweep_if_due(&mut self) {
-        if let Some((_, failed)) = self.retry.take_if(|(at, _)| *at <= Instant::now()) {
-            self.changes.extend(failed);
+    fn start_tidying(&mut self) {
+        if self.tidying.as_ref().is_some_and(|task| !task.is_finished()) {
+            return;
         }
-        if self.next_sweep <= Instant::now() {
-            self.next_sweep = Instant::now() + self.options.sweep;
-            self.changes.insert(Change::Everything);
-            self.home.or_report(self.rounds.settle_away(&self.ledger));
-            if self.tidying.as_ref().is_none_or(JoinHandle::is_finished) {
-                let home = self.home.clone();
-                let store = self.effects.worker.parts.store.clone();
-                self.tidying = Some(self.effects.runtime.spawn_blocking(move || {
-                    home.or_report(home.forget_old_uploads());
-                    let Some(disk) = store.disk() else { return };
-                    for channel in store.channels().unwrap_or_default() {
-                        let failure = disk.tidy(&channel).err();
-                        failure
-                            .filter(|e| e.kind != Kind::NotFound)
-                            .inspect(|e| home.report(e));
-                    }
-                }));
-            }
-        }
+        let home = self.home.clone();
+        let store = self.effects.worker.parts.store.clone();
+        let task = self.effects.runtime.spawn_blocking(move || tidy(&home, &*store));
+        self.tidying = Some(task);
     }
 
     fn take_in(&mut self) {
         self.boards.note_changes(&self.changes);
-        let effects = &mut self.effects;
-        let ledger = &self.ledger;
-        let failed = self
-            .intake
-            .run(ledger, std::mem::take(&mut self.changes), &mut |arrivals| {
-                for (session, items) in arrivals.items {
-                    effects.arrive(&session, items);
-                }
-                effects.journal.needs_sync |= arrivals.needs_sync;
-                effects.journal.flush(ledger)
-            });
-        if !failed.is_empty() {
-            let later = || (Instant::now() + INTAKE_RETRY, BTreeSet::new());
-            self.retry.get_or_insert_with(later).1.extend(failed);
-        }
+        let changes = mem::take(&mut self.changes);
+        let failed = self.intake.run(&self.ledger, changes, &mut |arrivals| {
+            for (session, items) in arrivals.items {
+                self.effects.arrive(&session, items);
+            }
+            self.effects.journal.needs_sync |= arrivals.needs_sync;
+            self.effects.journal.flush(&self.ledger)
+        });
+        self.retry_later(failed);
     }
 
-    /// Looks everywhere first: the last send may have posted something whose hint is on its way.
+    fn retry_later(&mut self, failed: BTreeSet<Change>) {
+        // Later failures join the first one, and do not put off its retry.
+        if self.failed_changes.is_empty() && !failed.is_empty() {
+            self.timers.start(Timer::IntakeRetry, INTAKE_RETRY);
+        }
+        self.failed_changes.extend(failed);
+    }
+
+    fn is_quiet(&self) -> bool {
+        !self.effects.engine.is_sending()
+            && !self.effects.worker.host.is_busy()
+            && self.effects.bridge.is_quiet()
+    }
+
+    /// Reads every channel first: the last send may have posted something that no mail has told of.
     fn is_idle(&mut self) -> bool {
-        let is_quiet = |effects: &Effects| {
-            !effects.engine.is_sending()
-                && !effects.worker.host.is_busy()
-                && effects.bridge.is_quiet()
-        };
-        if is_quiet(&self.effects) {
+        if self.is_quiet() {
             self.changes.insert(Change::Everything);
             self.turn();
         }
-        is_quiet(&self.effects) && !self.boards.is_expecting()
+        self.is_quiet() && !self.boards.is_expecting()
     }
 
-    fn wind_down(&mut self) {
-        while let Some(deadline) = self
-            .stop_at
-            .filter(|&at| Instant::now() < at && self.effects.engine.is_sending())
-        {
-            self.receive(deadline);
-            self.turn();
-        }
+    fn shut_down(&mut self) {
+        let scan = if self.is_stopping {
+            NeedsScan::Routine
+        } else {
+            NeedsScan::Last
+        };
+        self.is_stopping = true;
+
+        self.wait_for_sends(Timer::CutOffSends);
         self.effects.cut_off_sends();
-        self.stop_at = Some(Instant::now());
-        let deadline = Instant::now() + STOP_GRACE;
-        while self.effects.engine.is_sending() && Instant::now() < deadline {
-            self.receive(deadline);
+        self.timers.start(Timer::Exit, STOP_GRACE);
+        self.wait_for_sends(Timer::Exit);
+
+        self.scan_for_needs(scan);
+        self.notifier.start();
+        self.ledger.tidy();
+    }
+
+    /// Keeps taking turns until no send is under way, for as long as `timer` has time left.
+    fn wait_for_sends(&mut self, timer: Timer) {
+        while self.effects.engine.is_sending() {
+            let time_left = self.timers.time_left(timer).unwrap_or_default();
+            if time_left.is_zero() {
+                return;
+            }
+            self.receive(time_left);
             self.turn();
         }
+    }
+}
+
+/// Removes old uploads, and tidies each channel's folder.
+fn tidy(home: &Home, store: &dyn Store) {
+    home.or_report(home.forget_old_uploads());
+    let Some(disk) = store.disk() else { return };
+    for channel in store.channels().unwrap_or_default() {
+        if let Err(error) = disk.tidy(&channel)
+            && error.kind != Kind::NotFound
+        {
+            home.report(&error);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::path::Path;
+    use std::sync::Arc;
+
+    use super::*;
+    use crate::fleet::Bridge;
+    use crate::ports::Parts;
+    use crate::server::jobs::Worker;
+    use crate::server::timers::Clock;
+    use crate::store::Disk;
+
+    /// A dispatcher on an empty home, after its first sweep.
+    fn dispatcher(folder: &Path, clock: &Clock) -> Dispatcher {
+        let home = Home::new(folder, Arc::new(|_| {})).unwrap();
+        let (mailbox, mail) = Mailbox::open();
+        let worker = Worker::new(home.clone(), Parts::standard(&home), mailbox);
+        let bridge = Bridge::open(&Disk::new(home)).unwrap();
+        let effects = Effects::new(worker, bridge, clock.clone());
+        let terminals = TerminalMonitor::default();
+        let mut dispatcher = Dispatcher::new(effects, mail, terminals, Options::default()).unwrap();
+        dispatcher.catch_up().unwrap();
+        dispatcher
+    }
+
+    #[tokio::test]
+    async fn an_idle_server_wakes_at_each_tick_and_sweeps_on_time() {
+        let folder = tempfile::tempdir().unwrap();
+        let clock = Clock::manual();
+        let mut dispatcher = dispatcher(folder.path(), &clock);
+        let period = dispatcher.options.sweep;
+
+        for ticks in 0..30 {
+            assert_eq!(dispatcher.time_to_next_wake(), TICK);
+            assert_eq!(dispatcher.timers.time_left(Timer::Sweep), Some(period - ticks * TICK));
+            clock.advance(TICK);
+            dispatcher.turn();
+        }
+        assert_eq!(dispatcher.timers.time_left(Timer::Sweep), Some(period));
+    }
+
+    #[tokio::test]
+    async fn a_second_failure_of_intake_does_not_put_off_the_retry() {
+        let folder = tempfile::tempdir().unwrap();
+        let clock = Clock::manual();
+        let mut dispatcher = dispatcher(folder.path(), &clock);
+
+        dispatcher.retry_later(BTreeSet::from([Change::Everything]));
+        clock.advance(INTAKE_RETRY / 2);
+        dispatcher.retry_later(BTreeSet::from([Change::Channel("ops".parse().unwrap())]));
+        dispatcher.sweep_if_due();
+        assert!(dispatcher.changes.is_empty());
+
+        clock.advance(INTAKE_RETRY / 2);
+        dispatcher.sweep_if_due();
+        assert_eq!(dispatcher.changes.len(), 2);
+        assert_eq!(dispatcher.timers.time_left(Timer::IntakeRetry), None);
     }
 }

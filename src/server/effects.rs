@@ -14,6 +14,7 @@ use super::deliver::attempt::PromptSender;
 use super::jobs::Worker;
 use super::journal::Journal;
 use super::mailbox::Mailbox;
+use super::timers::Clock;
 use crate::Result;
 use crate::engine::{Effect, Engine, Input, Now};
 use crate::fleet::Bridge;
@@ -29,7 +30,9 @@ pub struct Effects {
     pub journal: Journal,
     pub worker: Worker,
     pub runtime: runtime::Handle,
-    pub started: Instant,
+    pub clock: Clock,
+    /// The origin of the engine's steady time.
+    started: Instant,
     pub bridge: Bridge,
     /// Jobs that have left their queues, and that the ledger has yet to close.
     pub closed: Vec<Job>,
@@ -39,14 +42,15 @@ pub struct Effects {
 }
 
 impl Effects {
-    pub fn new(worker: Worker, bridge: Bridge) -> Self {
+    pub fn new(worker: Worker, bridge: Bridge, clock: Clock) -> Self {
         Self {
             bridge,
             engine: Engine::default(),
             journal: Journal::new(&worker.home),
             worker,
             runtime: runtime::Handle::current(),
-            started: Instant::now(),
+            started: clock.now(),
+            clock,
             closed: Vec::new(),
             announced: HashSet::new(),
             sends: HashMap::new(),
@@ -70,8 +74,13 @@ impl Effects {
     fn now(&self) -> Now {
         Now {
             wall: Timestamp::now(),
-            steady: self.started.elapsed(),
+            steady: self.clock.since(self.started),
         }
+    }
+
+    /// When [`Self::pump`] next has work.
+    pub fn next_send(&self) -> Option<Instant> {
+        Some(self.started + self.engine.next_due()?)
     }
 
     pub fn input(&mut self, session: &SessionName, input: Input) {

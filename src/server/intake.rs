@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
-use super::pending_sends::PendingSends;
+use super::jobs::Worker;
 use super::recipients;
 use super::route::{ArrivalRouter, Waker};
 use crate::Result;
@@ -29,24 +29,24 @@ pub struct Intake {
     unconfirmed: HashMap<Conversation, HashSet<MessageId>>,
     unconfirmed_briefings: HashSet<(ChannelName, Handle)>,
     /// What calls the operator among the new messages.
-    pub calls: Vec<InboxItem>,
+    pub operator_calls: Vec<InboxItem>,
 }
 
 impl Intake {
-    pub fn new(home: Home, parts: Parts, bridge: Bridge, wakings: PendingSends) -> Self {
+    pub fn new(worker: &Worker, bridge: Bridge) -> Self {
         Self {
             waker: Waker {
-                home: home.clone(),
-                parts: parts.clone(),
+                home: worker.home.clone(),
+                parts: worker.parts.clone(),
                 bridge: bridge.clone(),
-                wakings,
+                wakings: worker.wakings.clone(),
             },
             bridge,
-            home,
-            parts,
+            home: worker.home.clone(),
+            parts: worker.parts.clone(),
             unconfirmed: HashMap::new(),
             unconfirmed_briefings: HashSet::new(),
-            calls: Vec::new(),
+            operator_calls: Vec::new(),
         }
     }
 
@@ -152,7 +152,7 @@ impl Intake {
             let calls = news
                 .iter()
                 .filter_map(|(message, _)| inbox::call(&channel, conversation, message));
-            self.calls.extend(calls);
+            self.operator_calls.extend(calls);
             self.unconfirmed.insert(
                 conversation.clone(),
                 batch.iter().map(|message| message.id.clone()).collect(),

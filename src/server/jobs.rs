@@ -12,7 +12,7 @@ use super::mailbox::Mailbox;
 use super::outbox::Outbox;
 use super::pending_sends::PendingSends;
 use crate::Result;
-use crate::agents::AgentHost;
+use crate::agents::{AgentHost, Hosting};
 use crate::board::scheduler::PromptProgress;
 use crate::error::Kind;
 use crate::fs::ids;
@@ -50,6 +50,18 @@ async fn note(scribe: &AnswerPoster, text: String) -> Result<MessageId> {
 }
 
 impl Worker {
+    pub fn new(home: Home, parts: Parts, dispatcher: Mailbox) -> Self {
+        Self {
+            host: AgentHost::new(home.clone(), Hosting::Server),
+            home,
+            parts,
+            dispatcher,
+            loans: ForwardedEnvs::default(),
+            wakings: PendingSends::default(),
+            outbox: Outbox::default(),
+        }
+    }
+
     pub async fn run(
         self,
         session: SessionName,

@@ -11,13 +11,13 @@ use std::time::{Duration, Instant, SystemTime};
 
 use tokio::sync::oneshot;
 
+use super::timers::LEASE_RENEWAL;
 use crate::runtime::locked;
 use crate::store::host::foreign_lease::{self, LEASE};
 use crate::store::host::server_lock::{self, LEASE_STALE_AFTER, ServerInfo, ServerLock};
 use crate::store::{Dir, EngineFiles, Home};
 use crate::{Error, Result};
 
-const HEARTBEAT: Duration = Duration::from_secs(1);
 const POLL: Duration = Duration::from_millis(50);
 
 /// A process that was killed a moment ago may still hold the kernel lock.
@@ -60,7 +60,7 @@ impl Lease {
         let ((stop, stopped), (report, lost)) = (mpsc::channel(), oneshot::channel());
         let beating = claim.clone();
         let beat = move || {
-            while stopped.recv_timeout(HEARTBEAT) == Err(RecvTimeoutError::Timeout) {
+            while stopped.recv_timeout(LEASE_RENEWAL) == Err(RecvTimeoutError::Timeout) {
                 if let Err(error) = locked(&beating).renew() {
                     return drop(report.send(error));
                 }

@@ -1,6 +1,6 @@
 //! How other threads reach the dispatcher.
 
-use std::sync::mpsc::Sender;
+use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -37,22 +37,26 @@ pub(super) enum Mail {
     Stop(Duration),
 }
 
-/// Talks to the dispatcher. Commands take effect in the order given.
+/// Talks to the dispatcher. Mail takes effect in the order in which it was sent.
 #[derive(Clone)]
 pub struct Mailbox {
     sender: Sender<Mail>,
-    /// Urgent messages that are being written. Intake may read one before any mail could tell of it.
+    /// Urgent messages that are being written. Intake may read one before mail about it arrives.
     announced: Arc<Mutex<Vec<Urgent>>>,
 }
 
+/// A message that interrupts its recipients.
 pub(super) type Urgent = (Conversation, MessageId);
 
 impl Mailbox {
-    pub(super) fn new(sender: Sender<Mail>) -> Self {
-        Self {
+    /// Returns a mailbox, and the end from which the dispatcher reads it.
+    pub(super) fn open() -> (Self, Receiver<Mail>) {
+        let (sender, receiver) = mpsc::channel();
+        let mailbox = Self {
             sender,
             announced: Arc::default(),
-        }
+        };
+        (mailbox, receiver)
     }
 
     /// Runs `post`, and puts its message before all other work of its recipients.
@@ -72,9 +76,9 @@ impl Mailbox {
         locked(&self.announced).retain(|urgent| !done.contains(urgent));
     }
 
-    pub(super) fn send(&self, command: Mail) {
+    pub(super) fn send(&self, mail: Mail) {
         // A dispatcher that has stopped leaves everything on disk for the next one.
-        let _ = self.sender.send(command);
+        let _ = self.sender.send(mail);
     }
 
     pub fn changed(&self, change: Change) {

@@ -24,19 +24,25 @@ mod recipients;
 mod rounds;
 mod route;
 mod terminals;
+mod timers;
 
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
-use tokio_util::task::AbortOnDropHandle;
 
 use tokio::net::TcpListener;
 use tokio::sync::Notify;
+use tokio_util::task::AbortOnDropHandle;
 
 use self::dispatcher::Dispatcher;
+use self::effects::Effects;
+use self::jobs::Worker;
 use self::lease::Lease;
-use crate::agents::{AgentHost, Hosting};
+use self::mailbox::{Mail, Mailbox};
+use self::terminals::TerminalMonitor;
+use self::timers::{Clock, STOP_GRACE};
+use crate::agents::AgentHost;
 use crate::fleet::{Bridge, Links};
 use crate::platform::process;
 use crate::runtime::blocking;
@@ -57,7 +63,7 @@ pub struct Server {
     http: http::HttpTask,
     host: AgentHost,
     links: Links,
-    _watching: AbortOnDropHandle<()>,
+    _terminal_watch: AbortOnDropHandle<()>,
     stop_requested: Arc<Notify>,
 }
 
@@ -65,80 +71,57 @@ impl Server {
     /// Needs a tokio runtime with I/O and time enabled.
     pub async fn start(home: Home, parts: Parts, options: Options) -> Result<Self> {
         process::allow_more_files();
-        let claimed = home.clone();
-        let mut lease = blocking(move || Lease::acquire(&claimed)).await?;
+        let leased_home = home.clone();
+        let mut lease = blocking(move || Lease::acquire(&leased_home)).await?;
         let listener = bind(&options).await?;
-        let port = listener
-            .local_addr()
-            .map_err(|cause| cannot_listen(&options, &cause))?
-            .port();
-        let Options {
-            host,
-            until_idle,
-            is_standard,
-            ..
-        } = options;
-        let pid = std::process::id();
-        let release = ServerInfo::RELEASE.into();
-        let info = ServerInfo {
-            host,
-            port,
-            pid,
-            until_idle,
-            is_standard,
-            release,
-        };
+        let info = describe(&options, &listener)?;
         home_token::token(&home)?;
         home.or_report(home.ensure_gitignore());
         lease.publish(&info)?;
 
-        let agents = AgentHost::new(home.clone(), Hosting::Server);
-        let loans = forwarded_envs::ForwardedEnvs::default();
-        for loan in options.loans.clone() {
-            loans.add(&home, loan);
+        let (mailbox, mail) = Mailbox::open();
+        let worker = Worker::new(home.clone(), parts.clone(), mailbox.clone());
+        for forwarded in options.loans.clone() {
+            worker.loans.add(&home, forwarded);
         }
         let disk = Disk::new(home.clone());
         let bridge = Bridge::open(&disk)?;
-        let lookout = terminals::TerminalMonitor::default();
-        let watching = tokio::spawn(lookout.clone().watch(home.clone(), parts.clone()));
-        let _watching = AbortOnDropHandle::new(watching);
-        let (mut dispatcher, handle) = Dispatcher::spawn(
-            home.clone(),
-            parts.clone(),
-            agents.clone(),
-            loans.clone(),
-            bridge.clone(),
-            lookout.clone(),
-            options,
-        )?;
-        let links = Links::start(&disk, &bridge, Arc::new(handle.clone())).await?;
-        handle.send(mailbox::Mail::Linked(links.clone()));
+        let terminals = TerminalMonitor::default();
+        let terminal_watch = watch_terminals(terminals.clone(), home.clone(), parts.clone());
+        let effects = Effects::new(worker.clone(), bridge.clone(), Clock::default());
+        let mut dispatcher = Dispatcher::new(effects, mail, terminals.clone(), options)?.spawn()?;
+
+        let links = Links::start(&disk, &bridge, Arc::new(mailbox.clone())).await?;
+        mailbox.send(Mail::Linked(links.clone()));
+
         let stop_requested = Arc::new(Notify::new());
-        let guard = http::Guard::new(home.clone(), host);
+        let guard = http::Guard::new(home.clone(), info.host);
         let api = http::Api {
             home,
             parts,
-            dispatcher: handle,
-            host: agents.clone(),
-            loans,
-            lookout,
+            dispatcher: mailbox,
+            host: worker.host.clone(),
+            loans: worker.loans,
+            lookout: terminals,
             stop: stop_requested.clone(),
             open_requests: Arc::default(),
             bridge,
             links: links.clone(),
         };
         let http = http::spawn(listener, api, guard);
+
         dispatcher.ready().await?;
         let version = env!("CARGO_PKG_VERSION");
+        let until_idle = info.until_idle;
         tracing::info!(version, pid = info.pid, url = %info.url(), until_idle, "the server is ready");
         Ok(Self {
             info,
             lease,
             dispatcher,
             http,
-            host: agents,
+            host: worker.host,
             links,
-            _watching,
+            _terminal_watch: terminal_watch,
             stop_requested,
         })
     }
@@ -149,21 +132,26 @@ impl Server {
 
     /// Serves until `stop` completes, a client asks, it is idle if told so, or the lease is lost.
     pub async fn run(mut self, stop: impl Future<Output = ()>) -> Result<()> {
-        let lost = tokio::select! {
+        let lost_lease = tokio::select! {
             () = stop => None,
             () = self.stop_requested.notified() => None,
             () = self.dispatcher.ended() => None,
             error = self.lease.lost() => Some(error),
         };
         // Without the lease, another server may be delivering the same queues already.
-        self.dispatcher.stop(if lost.is_some() {
+        let grace = if lost_lease.is_some() {
             Duration::ZERO
         } else {
-            dispatcher::STOP_GRACE
-        });
+            STOP_GRACE
+        };
+        self.dispatcher.stop(grace);
         tokio::join!(self.dispatcher.ended(), self.host.close());
         tokio::join!(self.http.stop(), self.links.stop());
-        let outcome = lost.map_or_else(|| self.dispatcher.result(), Err);
+
+        let outcome = match lost_lease {
+            Some(error) => Err(error),
+            None => self.dispatcher.result(),
+        };
         match &outcome {
             Ok(()) => tracing::info!("the server has stopped"),
             Err(error) => tracing::error!("the server has stopped: {}", error.one_line()),
@@ -172,12 +160,31 @@ impl Server {
     }
 }
 
+fn watch_terminals(monitor: TerminalMonitor, home: Home, parts: Parts) -> AbortOnDropHandle<()> {
+    AbortOnDropHandle::new(tokio::spawn(monitor.watch(home, parts)))
+}
+
+/// What clients are told about this server.
+fn describe(options: &Options, listener: &TcpListener) -> Result<ServerInfo> {
+    let address = listener.local_addr().map_err(|cause| cannot_listen(options, &cause))?;
+    Ok(ServerInfo {
+        host: options.host,
+        port: address.port(),
+        pid: std::process::id(),
+        until_idle: options.until_idle,
+        is_standard: options.is_standard,
+        release: ServerInfo::RELEASE.into(),
+    })
+}
+
+/// If no port was asked for and the default one is taken, any free port will do.
 async fn bind(options: &Options) -> Result<TcpListener> {
-    let at = |port| TcpListener::bind(SocketAddr::new(options.host, port));
-    let bound = match (at(options.port.unwrap_or(DEFAULT_PORT)).await, options.port) {
-        (Err(cause), None) if cause.kind() == io::ErrorKind::AddrInUse => at(0).await,
-        (bound, _) => bound,
-    };
+    let port = options.port.unwrap_or(DEFAULT_PORT);
+    let mut bound = TcpListener::bind((options.host, port)).await;
+    let is_taken = matches!(&bound, Err(cause) if cause.kind() == io::ErrorKind::AddrInUse);
+    if is_taken && options.port.is_none() {
+        bound = TcpListener::bind((options.host, 0)).await;
+    }
     bound.map_err(|cause| cannot_listen(options, &cause))
 }
 

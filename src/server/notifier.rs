@@ -1,46 +1,73 @@
 //! Runs the operator's `notify` command: one at a time, with all that has come up since the last.
 
-use jiff::{SignedDuration, Timestamp};
+use std::fmt::Display;
 use std::io::{self, Seek, Write};
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
-use crate::Error;
-use crate::Result;
+use jiff::{SignedDuration, Timestamp};
+
+use super::timers::Clock;
 use crate::environment::Environment;
 use crate::ops::admin::needs;
 use crate::protocol::inbox::InboxItem;
 use crate::protocol::session::presence::Presence;
 use crate::protocol::session::queue::{QueueState, QueueStatus};
-use crate::store::Home;
-use crate::store::{Ledger, Store};
+use crate::store::{Home, Ledger, Store};
+use crate::{Error, Result};
 
 const MAX_WAITING: usize = 10_000;
 
-const PATIENCE: Duration = Duration::from_secs(30);
+const COMMAND_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// A session may be in the way for a moment, or be starting, and need nobody.
-const PASSING: SignedDuration = SignedDuration::from_secs(3);
-const STARTING: SignedDuration = SignedDuration::from_secs(30);
+/// A session that is blocked for a moment, or is still starting, needs nobody.
+const BLOCKED_GRACE: SignedDuration = SignedDuration::from_secs(3);
+const BOOT_GRACE: SignedDuration = SignedDuration::from_secs(30);
 
-/// For so long after a start, a setback that has not shown again may still last.
-const SETTLING: Duration = Duration::from_secs(10);
+/// For this long after the server starts, a problem that has not shown up again may still exist.
+const WARM_UP: Duration = Duration::from_secs(10);
+
+/// Whether the server will scan for the operator's needs again.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum NeedsScan {
+    Routine,
+    /// The server is about to exit, so it cannot wait to see whether a problem passes.
+    Last,
+}
 
 pub struct Notifier {
     home: Home,
+    clock: Clock,
+    /// What the next run of the command is told.
     pub needs: Vec<InboxItem>,
+    /// The command that is running, and when it started.
     running: Option<(Child, Instant)>,
     started: Instant,
 }
 
+/// Whether a queue has been in its state for long enough that the operator may be told.
+fn may_need_operator(queue: &QueueStatus, scan: NeedsScan) -> bool {
+    let age = match queue.since {
+        Some(since) => since.duration_until(Timestamp::now()),
+        None => SignedDuration::MAX,
+    };
+    match queue.state {
+        // The operator knows of a pause.
+        QueueState::Paused => false,
+        QueueState::Booting => age >= BOOT_GRACE,
+        _ => age >= BLOCKED_GRACE || scan == NeedsScan::Last || !queue.budgets.is_empty(),
+    }
+}
+
 impl Notifier {
-    pub fn new(home: Home) -> Self {
+    pub fn new(home: Home, clock: Clock) -> Self {
         Self {
             home,
             needs: Vec::new(),
             running: None,
-            started: Instant::now(),
+            started: clock.now(),
+            clock,
         }
     }
 
@@ -48,53 +75,35 @@ impl Notifier {
         self.running.is_some() || !self.needs.is_empty()
     }
 
-    /// Looks for what has newly come to wait for the operator. `is_last` if no look will follow.
-    pub fn look(
+    /// Collects what has begun to wait for the operator since the last scan.
+    pub fn scan(
         &mut self,
         store: &dyn Store,
         ledger: &Ledger,
         mut presence: Presence,
-        is_last: bool,
+        scan: NeedsScan,
     ) -> Result<()> {
-        presence.queues.retain(
-            |QueueStatus {
-                 state,
-                 since,
-                 budgets,
-                 ..
-             }| {
-                let age = since.map_or(SignedDuration::MAX, |at| {
-                    at.duration_until(Timestamp::now())
-                });
-                match state {
-                    // The operator knows of a pause.
-                    QueueState::Paused => false,
-                    QueueState::Booting => age >= STARTING,
-                    _ => age >= PASSING || is_last || !budgets.is_empty(),
-                }
-            },
-        );
+        presence.queues.retain(|queue| may_need_operator(queue, scan));
         let lasting = needs::lasting(&self.home, store, ledger, &presence)?;
-        self.needs
-            .extend(ledger.take_news(lasting, is_last || self.started.elapsed() > SETTLING)?);
+        let is_complete = scan == NeedsScan::Last || self.clock.since(self.started) > WARM_UP;
+        self.needs.extend(ledger.take_news(lasting, is_complete)?);
         Ok(())
     }
 
-    fn complain(&self, cause: impl std::fmt::Display) {
-        self.home.report(
-            &Error::failed(format!("the notify command failed: {cause}"))
-                .hint("mend it in settings.json"),
-        );
+    fn report_failure(&self, cause: impl Display) {
+        let error = Error::failed(format!("the notify command failed: {cause}"));
+        self.home.report(&error.hint("mend it in settings.json"));
     }
 
-    pub fn turn(&mut self) {
+    /// Starts the command if there is news, unless an earlier run has yet to end.
+    pub fn poll(&mut self) {
         if let Some((child, started)) = &mut self.running {
-            if started.elapsed() > PATIENCE {
+            if self.clock.since(*started) > COMMAND_TIMEOUT {
                 let _ = child.kill();
             }
             match child.try_wait() {
                 Ok(None) => return,
-                Ok(Some(status)) if !status.success() => self.complain(status),
+                Ok(Some(status)) if !status.success() => self.report_failure(status),
                 _ => {}
             }
             self.running = None;
@@ -102,21 +111,25 @@ impl Notifier {
         self.start();
     }
 
-    /// Starts the command now, even if an earlier run has not ended.
+    /// Starts the command if there is news, even if an earlier run has not ended.
     pub fn start(&mut self) {
+        if self.needs.is_empty() {
+            return;
+        }
+        let excess = self.needs.len().saturating_sub(MAX_WAITING);
+        self.needs.drain(..excess);
+
         // While the settings cannot be read, the news waits for them.
-        self.needs
-            .drain(..self.needs.len().saturating_sub(MAX_WAITING));
-        let settings = self
-            .needs
-            .first()
-            .and_then(|_| self.home.or_report(self.home.settings()));
-        let Some(settings) = settings else { return };
+        let Some(settings) = self.home.or_report(self.home.settings()) else {
+            return;
+        };
         let needs = std::mem::take(&mut self.needs);
-        match settings.notify.map(|script| self.spawn(&script, &needs)) {
-            Some(Ok(child)) => self.running = Some((child, Instant::now())),
-            Some(Err(cause)) => self.complain(cause),
-            None => {}
+        let Some(script) = settings.notify else {
+            return;
+        };
+        match self.spawn(&script, &needs) {
+            Ok(child) => self.running = Some((child, self.clock.now())),
+            Err(cause) => self.report_failure(cause),
         }
     }
 

@@ -2,7 +2,6 @@
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
 
 use futures::StreamExt;
 use jiff::Timestamp;
@@ -14,8 +13,6 @@ use crate::protocol::session::presence::{MemberState, TerminalStatus};
 use crate::protocol::{Session, SessionName};
 use crate::runtime::{blocking, locked};
 use crate::store::Home;
-
-const PACE: Duration = Duration::from_secs(1);
 
 /// An idle or absent terminal with no new output is looked at again after this many seconds.
 const QUIET_SECONDS: i64 = 15;
@@ -67,7 +64,7 @@ impl TerminalMonitor {
                 home.or_report(guard::watch(&home, terminal));
             }
             self.look(&home, &parts, &terminals).await;
-            sleep(PACE).await;
+            sleep(super::timers::TERMINAL_POLL).await;
         }
     }
 

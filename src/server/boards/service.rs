@@ -212,7 +212,7 @@ impl BoardService {
     }
 
     /// Returns whether any board has been looked at.
-    pub fn tend(
+    pub fn run(
         &mut self,
         ledger: &Ledger,
         effects: &mut Effects,

@@ -14,6 +14,7 @@ use crate::protocol::team::task::{Duty, TaskId, TaskState};
 use crate::protocol::{Channel, Conversation, Handle, MessageId};
 use crate::runtime::{self, locked};
 use crate::server::mailbox::Mailbox;
+use crate::server::timers::WORKER_BACKOFF;
 use crate::store::Change;
 use crate::work::{TeamRepo, queue, worktree_jobs};
 
@@ -52,7 +53,7 @@ impl SerialWorker {
             ended,
             failures,
         } = *locked(&self.0);
-        let rest = rest.max(RETRY * failures.min(30));
+        let rest = rest.max(WORKER_BACKOFF.delay(failures));
         !is_running && ended.is_none_or(|at| at.elapsed() >= rest)
     }
 

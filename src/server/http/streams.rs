@@ -24,10 +24,9 @@ use crate::protocol::Entry;
 use crate::protocol::api::queries::{Confirmation, Frame, Preface};
 use crate::protocol::api::wire::{self, Empty};
 use crate::runtime::locked;
+use crate::server::timers::STREAM_HEARTBEAT;
 use crate::{Error, Result};
 
-/// Keeps proxies from closing a quiet stream.
-const HEARTBEAT: Duration = Duration::from_secs(10);
 /// For a reader to say that it has printed what it was sent. A wait holds its member's lock meanwhile.
 const CONFIRM_WITHIN: Duration = Duration::from_secs(30);
 const CHUNK_BYTES: usize = 32 * 1024;
@@ -123,7 +122,7 @@ pub fn respond(api: Api, scope: Scope, operation: Opened) -> Result<Response, Ht
         );
     })?;
     let body = futures::stream::unfold(received, async |mut received| {
-        let chunk = timeout(HEARTBEAT, received.recv())
+        let chunk = timeout(STREAM_HEARTBEAT, received.recv())
             .await
             .unwrap_or_else(|_| Some(b"\n".into()))?;
         Some((Ok::<_, Infallible>(chunk), received))
