@@ -17,6 +17,7 @@ use super::intake::Intake;
 use super::mailbox::{Mail, Mailbox, Urgent};
 use super::notifier::{NeedsScan, Notifier};
 use super::options::Options;
+use super::panics;
 use super::rounds::{self, RoundService};
 use super::terminals::TerminalMonitor;
 use super::timers::{INTAKE_RETRY, POLL, STOP_GRACE, TICK, Timer, TimerTable};
@@ -437,7 +438,12 @@ impl Dispatcher {
         }
         let home = self.home.clone();
         let store = self.effects.worker.parts.store.clone();
-        let task = self.effects.runtime.spawn_blocking(move || tidy(&home, &*store));
+        let task = self.effects.runtime.spawn_blocking(move || {
+            home.or_report(panics::catch(|| {
+                tidy(&home, &*store);
+                Ok(())
+            }));
+        });
         self.tidying = Some(task);
     }
 

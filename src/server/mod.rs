@@ -18,6 +18,7 @@ mod mailbox;
 mod notifier;
 mod options;
 mod outbox;
+mod panics;
 mod pending_sends;
 mod problems;
 mod recipients;
@@ -161,7 +162,10 @@ impl Server {
 }
 
 fn watch_terminals(monitor: TerminalMonitor, home: Home, parts: Parts) -> AbortOnDropHandle<()> {
-    AbortOnDropHandle::new(tokio::spawn(monitor.watch(home, parts)))
+    AbortOnDropHandle::new(tokio::spawn(async move {
+        let watch = || monitor.clone().watch(home.clone(), parts.clone());
+        panics::supervise(&home, watch).await;
+    }))
 }
 
 /// What clients are told about this server.

@@ -22,6 +22,7 @@ use crate::protocol::{Channel, ChannelName, Conversation, FileName, Handle, Plac
 use crate::server::cancellation::Cancel;
 use crate::server::effects::Effects;
 use crate::server::jobs::Worker;
+use crate::server::panics;
 use crate::server::terminals::TerminalMonitor;
 use crate::store::ledger::TaskWake;
 use crate::store::tasks::Boards;
@@ -142,7 +143,7 @@ fn summon<'a>(
                 Timestamp::now(),
             )?;
             if let Some((id, Duty::Work)) = task {
-                warnings::join_turn(effects, ledger, channel, handle, &board.task(*id)?)?;
+                warnings::warn_during_turn(effects, ledger, channel, handle, &board.task(*id)?)?;
             }
         }
     }
@@ -306,15 +307,15 @@ impl BoardService {
         match site.as_ref().filter(|site| site.team.up_since.is_some()) {
             Some(site) if is_current => watch
                 .foreman
-                .get_or_insert_default()
-                .tend(site, &board, &channel, &observer, dispatcher)?,
+                .get_or_insert_with(|| WorktreeScheduler::new(effects.clock.clone()))
+                .run(site, &board, &channel, &observer, dispatcher)?,
             Some(_) => {}
             None => watch.foreman = None,
         }
         let is_admitted = |(member, _, task): &&PendingPrompt| {
             site.as_ref()
                 .zip(*task)
-                .is_none_or(|(site, task)| worktrees::admits(site, &board, member, task))
+                .is_none_or(|(site, (id, duty))| worktrees::is_ready_for(site, &board, member, id, duty))
         };
         summon(
             ledger,
@@ -358,7 +359,7 @@ impl BoardService {
             name,
         ) = (effects.worker.clone(), name.clone());
         watch.proposal = Some(effects.runtime.spawn_blocking(move || {
-            if home.or_report(links.propose(&name, event)).is_some() {
+            if home.or_report(panics::catch(|| links.propose(&name, event))).is_some() {
                 dispatcher.changed(Change::Conversation(Conversation::root(&name)));
             }
         }));

@@ -1,114 +1,55 @@
-//! Sees to a team's worktrees and its landing queue. Git is slow, so each chore has a thread.
+//! Schedules the jobs of a team's worktrees and of its landing queue. Git is slow, so each job has
+//! a thread.
 //!
 //! What is to be done follows from the board and the worktrees' records, so a crash loses nothing.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::mem;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
 
-use crate::Result;
+use super::serial_worker::SerialWorker;
 use crate::board::scheduler::{Availability, MemberProbe};
 use crate::board::{Board, LandingOutcome, Task};
 use crate::protocol::team::task::{Duty, TaskId, TaskState};
 use crate::protocol::{Channel, Conversation, Handle, MessageId};
-use crate::runtime::{self, locked};
+use crate::runtime::locked;
 use crate::server::mailbox::Mailbox;
-use crate::server::timers::WORKER_BACKOFF;
+use crate::server::timers::{Clock, LANDING_RECHECK, SNAPSHOT_INTERVAL};
 use crate::store::Change;
 use crate::work::{TeamRepo, queue, worktree_jobs};
+use crate::{Error, Result};
 
-/// How soon a chore is tried again if it has failed, or has left something waiting.
-const RETRY: Duration = Duration::from_secs(1);
-
-/// A failure that lasts for this many tries is told to the operator.
-const MAX_QUIET_FAILURES: u32 = 3;
-
-/// In a long turn, and for a person, a snapshot is taken this often.
-const SAVE_PACE: Duration = Duration::from_secs(30);
-
+#[derive(Clone)]
 enum WorktreeJob {
+    /// Takes the snapshot of a finished task that is to land.
     Pin(Task),
+    /// Makes the worktree ready for a task.
     Prepare(Task),
+    /// Keeps what the worktree has of a task that its member no longer holds.
     Retire(TaskId),
+    /// Takes a snapshot.
     Save,
+    /// Moves the worktree to the target's tip.
     Follow,
 }
 
-#[derive(Default)]
-struct JobProgress {
-    is_running: bool,
-    ended: Option<Instant>,
-    failures: u32,
-}
-
-/// Chores that run one after another.
-#[derive(Default)]
-struct SerialWorker(Arc<Mutex<JobProgress>>);
-
-impl SerialWorker {
-    fn has_rested(&self, rest: Duration) -> bool {
-        let JobProgress {
-            is_running,
-            ended,
-            failures,
-        } = *locked(&self.0);
-        let rest = rest.max(WORKER_BACKOFF.delay(failures));
-        !is_running && ended.is_none_or(|at| at.elapsed() >= rest)
-    }
-
-    /// `tasks` are those that a lasting failure holds.
-    fn start(
-        &self,
-        site: &TeamRepo,
-        mailbox: &Mailbox,
-        tasks: Vec<Task>,
-        work: impl FnOnce(&TeamRepo) -> Result<()> + Send + 'static,
-    ) -> Result<()> {
-        let site = site.clone();
-        let mailbox = mailbox.clone();
-        let progress = self.0.clone();
-        locked(&self.0).is_running = true;
-        let started = runtime::spawn_thread("work", move || {
-            let failure = work(&site).err();
-            let failures = failure
-                .as_ref()
-                .map_or(0, |_| locked(&progress).failures.saturating_add(1));
-            if let Some(error) = failure.filter(|_| failures >= MAX_QUIET_FAILURES) {
-                site.home.report(&error);
-                for task in &tasks {
-                    site.home
-                        .or_report(site.record(task, LandingOutcome::Held(Some(error.one_line()))));
-                }
-            }
-            *locked(&progress) = JobProgress {
-                is_running: false,
-                ended: Some(Instant::now()),
-                failures,
-            };
-            mailbox.changed(Change::Conversation(Conversation::root(&site.team.channel)));
-        });
-        started
-            .map(drop)
-            .inspect_err(|_| locked(&self.0).is_running = false)
-    }
-}
-
-#[derive(Default)]
 struct MemberWorktree {
-    lane: SerialWorker,
-    /// Its member has had a turn since the last snapshot.
+    worker: SerialWorker,
+    last_job: Option<WorktreeJob>,
+    /// The member has been busy since the last snapshot.
     is_unsaved: bool,
-    /// Its task has moved on from a prompt since then, so a turn is over, however short it was.
-    has_turned: bool,
-    cue: Option<MessageId>,
-    /// How many tasks were done when it last followed the target.
-    followed: Option<usize>,
+    /// The member finished a turn after the last snapshot, even if it was never seen busy.
+    has_finished_turn: bool,
+    /// The note that last prompted the member. When it changes, a turn has ended.
+    prompt_note: Option<MessageId>,
+    /// How many tasks were done when the worktree last followed the target.
+    followed_at: Option<usize>,
 }
 
-#[derive(Default)]
 pub struct WorktreeScheduler {
-    seats: BTreeMap<Handle, MemberWorktree>,
+    clock: Clock,
+    worktrees: BTreeMap<Handle, MemberWorktree>,
     queue: SerialWorker,
     /// What was waiting when the queue was last started.
     queued: Option<Vec<(TaskId, jiff::Timestamp)>>,
@@ -124,160 +65,241 @@ impl Drop for WorktreeScheduler {
 }
 
 /// Whether a member may be woken for a duty: its worktree must be ready first.
-pub fn admits(site: &TeamRepo, board: &Board, member: &Handle, (id, duty): (TaskId, Duty)) -> bool {
-    let task = board.task(id).ok().filter(|task| {
-        matches!(duty, Duty::Work | Duty::Review) && site.needs_worktree(member, task)
-    });
-    task.is_none_or(|task| worktree_jobs::is_ready(site, member, &task))
+pub fn is_ready_for(repo: &TeamRepo, board: &Board, member: &Handle, id: TaskId, duty: Duty) -> bool {
+    let Ok(task) = board.task(id) else {
+        return true;
+    };
+    let needs_worktree = matches!(duty, Duty::Work | Duty::Review) && repo.needs_worktree(member, &task);
+    !needs_worktree || worktree_jobs::is_ready(repo, member, &task)
+}
+
+/// Starts a job. If it keeps failing, that is reported, and the tasks in `blocked` are put on hold.
+fn start_job(
+    worker: &SerialWorker,
+    repo: &TeamRepo,
+    mailbox: &Mailbox,
+    blocked: Vec<Task>,
+    job: impl FnOnce(&TeamRepo) -> Result<()> + Send + 'static,
+) -> Result<()> {
+    let job_repo = repo.clone();
+    let repo = repo.clone();
+    let mailbox = mailbox.clone();
+    let change = Change::Conversation(Conversation::root(&repo.team.channel));
+    worker.start(
+        move || job(&job_repo),
+        move |error| report_and_hold(&repo, &blocked, error),
+        move || mailbox.changed(change),
+    )
+}
+
+fn report_and_hold(repo: &TeamRepo, tasks: &[Task], error: &Error) {
+    repo.home.report(error);
+    for task in tasks {
+        let hold = LandingOutcome::Held(Some(error.one_line()));
+        repo.home.or_report(repo.record(task, hold));
+    }
+}
+
+impl WorktreeJob {
+    /// The tasks that cannot go on without this job.
+    fn blocked_tasks(&self) -> Vec<Task> {
+        match self {
+            Self::Pin(task) | Self::Prepare(task) => vec![task.clone()],
+            Self::Retire(_) | Self::Save | Self::Follow => Vec::new(),
+        }
+    }
+
+    fn run(self, repo: &TeamRepo, member: &Handle, is_wanted: &dyn Fn() -> bool) -> Result<()> {
+        match self {
+            Self::Pin(task) => worktree_jobs::pin(repo, &task),
+            Self::Prepare(task) => worktree_jobs::prepare(repo, member, &task, is_wanted),
+            Self::Retire(id) => worktree_jobs::retire(repo, member, id),
+            Self::Save => worktree_jobs::save(repo, member),
+            Self::Follow => worktree_jobs::follow(repo, member),
+        }
+    }
 }
 
 impl MemberWorktree {
-    fn next(
+    fn new(clock: Clock) -> Self {
+        Self {
+            worker: SerialWorker::new(clock),
+            last_job: None,
+            is_unsaved: false,
+            has_finished_turn: false,
+            prompt_note: None,
+            followed_at: None,
+        }
+    }
+
+    /// Notes whether the member may have changed files since the last snapshot.
+    fn observe(&mut self, duty: Option<&Task>, availability: &Availability) {
+        let prompt = duty.and_then(|task| task.cue.as_ref());
+        let prompt_note = prompt.map(|prompt| prompt.note.clone());
+        self.has_finished_turn |= self.prompt_note.is_some() && self.prompt_note != prompt_note;
+        self.prompt_note = prompt_note;
+        self.is_unsaved |= *availability == Availability::Busy;
+    }
+
+    /// Makes a failed `Save` or `Follow` due again. The board itself asks again for the other jobs.
+    fn retry_failed_job(&mut self) {
+        if !self.worker.has_unreported_failure() {
+            return;
+        }
+        match self.last_job {
+            Some(WorktreeJob::Save) => self.is_unsaved = true,
+            Some(WorktreeJob::Follow) => self.followed_at = None,
+            _ => {}
+        }
+    }
+
+    fn next_job(
         &mut self,
-        site: &TeamRepo,
+        repo: &TeamRepo,
         board: &Board,
         channel: &Channel,
         handle: &Handle,
-        crew: &dyn MemberProbe,
+        probe: &dyn MemberProbe,
     ) -> Result<Option<WorktreeJob>> {
         let member = channel.member(handle).filter(|member| member.is_session());
-        let availability = member.map_or(Availability::Idle, |member| crew.availability(member));
+        let availability = member.map_or(Availability::Idle, |member| probe.availability(member));
         let is_idle = availability == Availability::Idle;
-        let duty = board
-            .duty_of(handle)?
-            .filter(|task| site.needs_worktree(handle, task));
-        let cue = duty
-            .as_ref()
-            .and_then(|task| Some(task.cue.as_ref()?.note.clone()));
-        self.has_turned |= self.cue.is_some() && self.cue != cue;
-        self.cue = cue;
-        self.is_unsaved |= availability == Availability::Busy;
-        if !self.lane.has_rested(Duration::ZERO) {
+        let is_busy = availability == Availability::Busy;
+        let duty = board.duty_of(handle)?.filter(|task| repo.needs_worktree(handle, task));
+        self.observe(duty.as_ref(), &availability);
+        if !self.worker.is_ready() {
             return Ok(None);
         }
-        let finished = board.tasks(|state| state == TaskState::Landing)?;
-        if let Some(task) = finished
-            .into_iter()
-            .find(|task| task.is_held_by(handle) && task.snapshot.is_none())
+        self.retry_failed_job();
+
+        for task in board.tasks(|state| state == TaskState::Landing)? {
+            if task.is_held_by(handle) && task.snapshot.is_none() {
+                return Ok(Some(WorktreeJob::Pin(task)));
+            }
+        }
+        // A member that took its task itself has no prompt, and is waiting for the worktree. Any
+        // other member may be at work in the folder unless it is idle.
+        if let Some(task) = &duty
+            && (is_idle || task.cue.is_none())
+            && !worktree_jobs::is_ready(repo, handle, task)
         {
-            return Ok(Some(WorktreeJob::Pin(task)));
+            return Ok(Some(WorktreeJob::Prepare(task.clone())));
         }
-        // A member that has taken a task itself is waiting for this. Any other may be at work in the folder.
-        if let Some(task) = duty.clone().filter(|it| {
-            (is_idle || it.cue.is_none()) && !worktree_jobs::is_ready(site, handle, it)
-        }) {
-            return Ok(Some(WorktreeJob::Prepare(task)));
-        }
-        let Some(record) = site.home.worktree(&channel.name, handle.as_str())? else {
+
+        let Some(record) = repo.home.worktree(&channel.name, handle.as_str())? else {
             return Ok(None);
         };
-        let held = record.holding.task.and_then(|id| board.task(id).ok());
-        let is_over = availability != Availability::Busy;
-        let landed = Some(board.ids(|state| state == TaskState::Done).count());
-        Ok(match held {
-            Some(task) if is_over && (!task.is_held_by(handle) || task.state.is_finished()) => {
-                Some(WorktreeJob::Retire(task.id))
-            }
-            _ if self.has_turned || (is_over && std::mem::take(&mut self.is_unsaved)) => {
-                Some(WorktreeJob::Save)
-            }
-            Some(task) if task.state == TaskState::Working && self.lane.has_rested(SAVE_PACE) => {
-                Some(WorktreeJob::Save)
-            }
-            // A lead plans from what it reads in its own worktree.
-            None if is_idle
-                && duty.is_none()
-                && member.is_some()
-                && channel.lead() == member
-                && self.followed != landed =>
-            {
-                self.followed = landed;
-                Some(WorktreeJob::Follow)
-            }
-            _ => None,
-        })
+        let checked_out = record.holding.task.and_then(|id| board.task(id).ok());
+        if let Some(task) = &checked_out
+            && !is_busy
+            && (!task.is_held_by(handle) || task.state.is_finished())
+        {
+            return Ok(Some(WorktreeJob::Retire(task.id)));
+        }
+        if self.has_finished_turn || (!is_busy && mem::take(&mut self.is_unsaved)) {
+            return Ok(Some(WorktreeJob::Save));
+        }
+        if let Some(task) = &checked_out {
+            let is_due = task.state == TaskState::Working && self.worker.is_ready_after(SNAPSHOT_INTERVAL);
+            return Ok(is_due.then_some(WorktreeJob::Save));
+        }
+
+        // A lead plans from what it reads in its own worktree.
+        let is_lead = member.is_some() && channel.lead() == member;
+        let done_count = board.ids(|state| state == TaskState::Done).count();
+        if is_lead && is_idle && duty.is_none() && self.followed_at != Some(done_count) {
+            self.followed_at = Some(done_count);
+            return Ok(Some(WorktreeJob::Follow));
+        }
+        Ok(None)
     }
 }
 
 impl WorktreeScheduler {
+    pub fn new(clock: Clock) -> Self {
+        Self {
+            queue: SerialWorker::new(clock.clone()),
+            clock,
+            worktrees: BTreeMap::new(),
+            queued: None,
+            memory: Arc::default(),
+            is_dropped: Arc::default(),
+            up_since: None,
+        }
+    }
+
     pub fn is_busy(&self) -> bool {
-        self.seats
-            .values()
-            .map(|seat| &seat.lane)
-            .chain([&self.queue])
-            .any(|lane| locked(&lane.0).is_running)
+        let mut worktrees = self.worktrees.values();
+        worktrees.any(|worktree| worktree.worker.is_running()) || self.queue.is_running()
     }
 
     /// Long work stops once the server does, or the team is brought down.
     fn is_wanted(&self) -> impl Fn(&TeamRepo) -> bool + Send + use<> {
         let is_dropped = self.is_dropped.clone();
-        move |site| {
-            let now = site.home.team(&site.team.channel).ok().flatten();
-            !is_dropped.load(Ordering::Relaxed)
-                && now.is_some_and(|now| now.up_since.is_some() && now.file == site.team.file)
+        move |repo| {
+            let Ok(Some(team)) = repo.home.team(&repo.team.channel) else {
+                return false;
+            };
+            !is_dropped.load(Ordering::Relaxed) && team.up_since.is_some() && team.file == repo.team.file
         }
     }
 
-    pub fn tend(
+    /// Starts the jobs that are due.
+    pub fn run(
         &mut self,
-        site: &TeamRepo,
+        repo: &TeamRepo,
         board: &Board,
         channel: &Channel,
-        crew: &dyn MemberProbe,
+        probe: &dyn MemberProbe,
         mailbox: &Mailbox,
     ) -> Result<()> {
-        if std::mem::replace(&mut self.up_since, site.team.up_since) != site.team.up_since {
-            // The check may be another now, or what made it fail may have been mended.
-            (self.memory, self.queued) = Default::default();
-            self.seats
-                .values_mut()
-                .for_each(|seat| seat.followed = None);
+        if self.up_since != repo.team.up_since {
+            // After a new `desk up`, the check may differ, or what made it fail may be fixed.
+            self.up_since = repo.team.up_since;
+            self.memory = Arc::default();
+            self.queued = None;
+            for worktree in self.worktrees.values_mut() {
+                worktree.followed_at = None;
+            }
         }
-        let mut handles = BTreeSet::from_iter(worktree_jobs::members(site)?);
+
+        let mut handles: BTreeSet<_> = worktree_jobs::members(repo)?.into_iter().collect();
         for task in board.under_way()? {
             handles.extend(task.awaited().chain(&task.holder).cloned());
         }
         for handle in handles {
             let is_wanted = self.is_wanted();
-            let seat = self.seats.entry(handle.clone()).or_default();
-            let Some(chore) = site
-                .home
-                .or_report(seat.next(site, board, channel, &handle, crew))
-                .flatten()
-            else {
+            let worktree = self
+                .worktrees
+                .entry(handle.clone())
+                .or_insert_with(|| MemberWorktree::new(self.clock.clone()));
+            let next = worktree.next_job(repo, board, channel, &handle, probe);
+            let Some(job) = repo.home.or_report(next).flatten() else {
                 continue;
             };
-            // Every chore begins with a snapshot.
-            seat.has_turned = false;
-            let held = match &chore {
-                WorktreeJob::Pin(task) | WorktreeJob::Prepare(task) => vec![task.clone()],
-                _ => Vec::new(),
-            };
-            seat.lane
-                .start(site, mailbox, held, move |site| match chore {
-                    WorktreeJob::Pin(task) => worktree_jobs::pin(site, &task),
-                    WorktreeJob::Prepare(task) => {
-                        worktree_jobs::prepare(site, &handle, &task, &|| is_wanted(site))
-                    }
-                    WorktreeJob::Retire(id) => worktree_jobs::retire(site, &handle, id),
-                    WorktreeJob::Save => worktree_jobs::save(site, &handle),
-                    WorktreeJob::Follow => worktree_jobs::follow(site, &handle),
-                })?;
+            // Every job begins with a snapshot.
+            worktree.has_finished_turn = false;
+            worktree.last_job = Some(job.clone());
+            start_job(&worktree.worker, repo, mailbox, job.blocked_tasks(), move |repo| {
+                job.run(repo, &handle, &|| is_wanted(repo))
+            })?;
         }
+        self.run_landing_queue(repo, board, mailbox)
+    }
+
+    fn run_landing_queue(&mut self, repo: &TeamRepo, board: &Board, mailbox: &Mailbox) -> Result<()> {
         let waiting = queue::waiting(board)?;
-        let queued = Some(Vec::from_iter(
-            waiting.iter().map(|task| (task.id, task.since)),
-        ));
+        let queued = Some(waiting.iter().map(|task| (task.id, task.since)).collect());
         // The first run finds any landing that a crash has kept from the board.
         let is_news = self.queued.is_none() || (!waiting.is_empty() && self.queued != queued);
-        if (is_news && self.queue.has_rested(Duration::ZERO))
-            || (!waiting.is_empty() && self.queue.has_rested(RETRY))
+        if (is_news && self.queue.is_ready())
+            || (!waiting.is_empty() && self.queue.is_ready_after(LANDING_RECHECK))
         {
             let memory = self.memory.clone();
             let is_wanted = self.is_wanted();
             self.queued = queued;
-            self.queue.start(site, mailbox, waiting, move |site| {
-                queue::run(site, &mut locked(&memory), &|| is_wanted(site))
+            start_job(&self.queue, repo, mailbox, waiting, move |repo| {
+                queue::run(repo, &mut locked(&memory), &|| is_wanted(repo))
             })?;
         }
         Ok(())

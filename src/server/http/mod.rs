@@ -31,6 +31,7 @@ use crate::error::Result;
 use crate::ops::{BeginTurn, Listed, Stage, table};
 use crate::protocol::api::operations::Reach;
 use crate::protocol::api::wire::route;
+use crate::server::panics;
 
 pub use api::Api;
 pub use guard::Guard;
@@ -54,21 +55,35 @@ impl HttpTask {
 }
 
 pub fn spawn(listener: TcpListener, api: Api, guard: Guard) -> HttpTask {
+    let home = api.home.clone();
+    let app = router(api, guard);
+    let (stop, stopped) = oneshot::channel();
+    let task = tokio::spawn(async move {
+        let connections = GracefulShutdown::new();
+        tokio::select! {
+            () = panics::supervise(&home, || accept(&listener, &app, &connections)) => {}
+            _ = stopped => {}
+        }
+        drop(listener);
+        let _ = timeout(STOP_GRACE, connections.shutdown()).await;
+    });
+    HttpTask { stop, task }
+}
+
+fn router(api: Api, guard: Guard) -> Router {
     let mut routes = Router::new();
     for (row, handler) in table::routes() {
         let serve = move |State(api), Extension(scope), request| {
             calls::serve(api, scope, row, handler, request)
         };
-        routes = routes.route(
-            &row.route(),
-            if row.reach == Reach::Get {
-                get(serve).post(serve)
-            } else {
-                post(serve)
-            },
-        );
+        let methods = if row.reach == Reach::Get {
+            get(serve).post(serve)
+        } else {
+            post(serve)
+        };
+        routes = routes.route(&row.route(), methods);
     }
-    let app = routes
+    routes
         .route(&BeginTurn::ROW.route(), post(calls::ask_agent))
         .route(&Stage::ROW.route(), post(files::stage))
         .route(route::FILE, get(files::download).post(files::upload))
@@ -81,35 +96,25 @@ pub fn spawn(listener: TcpListener, api: Api, guard: Guard) -> HttpTask {
             )
         })
         .layer(middleware::from_fn_with_state(guard, admit))
-        .with_state(api);
-    let (stop, mut stopped) = oneshot::channel();
-    let task = tokio::spawn(async move {
-        let connections = GracefulShutdown::new();
-        // axum's own loop sets no timeout, so a silent client would hold its socket for ever.
-        let mut builder = http1::Builder::new();
-        builder
-            .timer(TokioTimer::new())
-            .header_read_timeout(READ_TIMEOUT);
-        loop {
-            let accepted = tokio::select! {
-                accepted = listener.accept() => accepted,
-                _ = &mut stopped => break,
-            };
-            let Ok((socket, _)) = accepted else {
-                sleep(ACCEPT_PAUSE).await;
-                continue;
-            };
-            // Small writes of a stream must not wait for each other.
-            let _ = socket.set_nodelay(true);
-            let service = TowerToHyperService::new(app.clone());
-            tokio::spawn(
-                connections.watch(builder.serve_connection(TokioIo::new(socket), service)),
-            );
-        }
-        drop(listener);
-        let _ = timeout(STOP_GRACE, connections.shutdown()).await;
-    });
-    HttpTask { stop, task }
+        .with_state(api)
+}
+
+/// Serves each new connection in a task of its own, until this future is dropped.
+async fn accept(listener: &TcpListener, app: &Router, connections: &GracefulShutdown) {
+    // axum's own loop sets no timeout, so a silent client would hold its socket for ever.
+    let mut builder = http1::Builder::new();
+    builder.timer(TokioTimer::new()).header_read_timeout(READ_TIMEOUT);
+    loop {
+        let Ok((socket, _)) = listener.accept().await else {
+            sleep(ACCEPT_PAUSE).await;
+            continue;
+        };
+        // Small writes of a stream must not wait for each other.
+        let _ = socket.set_nodelay(true);
+        let service = TowerToHyperService::new(app.clone());
+        let connection = builder.serve_connection(TokioIo::new(socket), service);
+        tokio::spawn(connections.watch(connection));
+    }
 }
 
 async fn admit(

@@ -24,72 +24,86 @@ use crate::protocol::Entry;
 use crate::protocol::api::queries::{Confirmation, Frame, Preface};
 use crate::protocol::api::wire::{self, Empty};
 use crate::runtime::locked;
+use crate::server::panics;
 use crate::server::timers::STREAM_HEARTBEAT;
 use crate::{Error, Result};
 
-/// For a reader to say that it has printed what it was sent. A wait holds its member's lock meanwhile.
+/// How long a reader has to confirm that it printed what it was sent. A `wait` holds its member's
+/// lock meanwhile.
 const CONFIRM_WITHIN: Duration = Duration::from_secs(30);
 const CHUNK_BYTES: usize = 32 * 1024;
 
-struct Outlet {
+struct StreamSink {
     open_requests: Arc<OpenRequests>,
     chunks: mpsc::Sender<Vec<u8>>,
     buffer: Vec<u8>,
-    /// Whether it has sent a message since the last flush.
+    /// Whether a message has been written since the last flush.
     has_shown: bool,
 }
 
-fn hung_up<T>(_: T) -> Error {
+fn reader_gone() -> Error {
     Error::new(Kind::ClosedPipe, "the reader has gone")
 }
 
-impl Outlet {
-    fn put(&mut self, frame: &Frame, at_once: bool) -> Result<()> {
+fn stay_unread(why: &str) -> Error {
+    Error::new(Kind::TimedOut, format!("these messages stay unread: {why}"))
+}
+
+impl StreamSink {
+    fn write(&mut self, frame: &Frame) -> Result<()> {
         serde_json::to_writer(&mut self.buffer, frame)
             .map_err(|cause| Error::failed(cause.to_string()))?;
         self.buffer.push(b'\n');
-        if at_once || self.buffer.len() > CHUNK_BYTES {
-            self.chunks
-                .blocking_send(std::mem::take(&mut self.buffer))
-                .map_err(hung_up)?;
-        }
         Ok(())
+    }
+
+    fn send_buffer(&mut self) -> Result<()> {
+        let chunk = std::mem::take(&mut self.buffer);
+        self.chunks.blocking_send(chunk).map_err(|_| reader_gone())
+    }
+
+    fn send_now(&mut self, frame: &Frame) -> Result<()> {
+        self.write(frame)?;
+        self.send_buffer()
     }
 
     /// Waits until the reader says that it has printed all so far.
     fn handshake(&mut self) -> Result<()> {
-        let (confirmation, (sender, confirmed)) = (
-            Confirmation {
-                nonce: ids::hex(2)?,
-            },
-            oneshot::channel(),
-        );
+        let confirmation = Confirmation { nonce: ids::hex(2)? };
+        let (sender, confirmed) = oneshot::channel();
         locked(&self.open_requests.unconfirmed).insert(confirmation.clone(), sender);
-        let outcome = self.put(&Frame::Flush(Some(confirmation.clone())), true).and_then(|()| {
-            Handle::current().block_on(async {
-                tokio::select! {
-                    biased;
-                    answer = timeout(CONFIRM_WITHIN, confirmed) => answer.map(drop).map_err(|_| {
-                        Error::new(Kind::TimedOut, "these messages stay unread: printing them took too long")
-                    }),
-                    () = self.chunks.closed() => Err(hung_up(())),
-                }
-            })
-        });
+        let outcome = self
+            .send_now(&Frame::Flush(Some(confirmation.clone())))
+            .and_then(|()| Handle::current().block_on(self.await_confirmation(confirmed)));
         locked(&self.open_requests.unconfirmed).remove(&confirmation);
         outcome
     }
+
+    async fn await_confirmation(&self, confirmed: oneshot::Receiver<()>) -> Result<()> {
+        tokio::select! {
+            biased;
+            answer = timeout(CONFIRM_WITHIN, confirmed) => match answer {
+                Ok(_) => Ok(()),
+                Err(_) => Err(stay_unread("printing them took too long")),
+            },
+            () = self.chunks.closed() => Err(reader_gone()),
+        }
+    }
 }
 
-impl Sink for Outlet {
+impl Sink for StreamSink {
     fn show(&mut self, entry: &Entry) -> Result<()> {
         self.has_shown = true;
-        self.put(&Frame::Message(entry.clone()), false)
+        self.write(&Frame::Message(entry.clone()))?;
+        if self.buffer.len() > CHUNK_BYTES {
+            self.send_buffer()?;
+        }
+        Ok(())
     }
 
     fn flush(&mut self) -> Result<()> {
         self.has_shown = false;
-        self.put(&Frame::Flush(None), true)
+        self.send_now(&Frame::Flush(None))
     }
 
     fn confirm(&mut self) -> Result<()> {
@@ -101,25 +115,25 @@ impl Sink for Outlet {
     }
 
     fn preface(&mut self, preface: Preface) -> Result<()> {
-        self.put(&Frame::Preface(preface), true)
+        self.send_now(&Frame::Preface(preface))
     }
 }
 
 pub fn respond(api: Api, scope: Scope, operation: Opened) -> Result<Response, HttpError> {
     let (chunks, received) = mpsc::channel(4);
     let open_requests = api.open_requests.clone();
-    let mut outlet = Outlet {
+    let mut sink = StreamSink {
         open_requests,
         chunks,
         buffer: Vec::new(),
         has_shown: false,
     };
     api.open_requests.clone().spawn(&scope.clone(), move || {
-        let outcome = operation(&api.context(scope), &mut outlet);
-        let _ = outlet.put(
-            &outcome.map_or_else(|error| Frame::Failed(error.into()), Frame::Done),
-            true,
-        );
+        let last_frame = match panics::catch(|| operation(&api.context(scope), &mut sink)) {
+            Ok(reply) => Frame::Done(reply),
+            Err(error) => Frame::Failed(error.into()),
+        };
+        let _ = sink.send_now(&last_frame);
     })?;
     let body = futures::stream::unfold(received, async |mut received| {
         let chunk = timeout(STREAM_HEARTBEAT, received.recv())
@@ -139,12 +153,9 @@ pub async fn confirm(State(api): State<Api>, request: axum::extract::Request) ->
     let confirmation: Confirmation =
         wire::decode(&read_body(request, wire::MAX_REQUEST_BYTES).await?)?;
     let waiter = locked(&api.open_requests.unconfirmed).remove(&confirmation);
-    let told = waiter.and_then(|waiter| waiter.send(()).ok());
-    told.ok_or_else(|| {
-        Error::new(
-            Kind::TimedOut,
-            "these messages stay unread: the server had stopped waiting",
-        )
-    })?;
+    let is_told = waiter.is_some_and(|waiter| waiter.send(()).is_ok());
+    if !is_told {
+        return Err(stay_unread("the server had stopped waiting").into());
+    }
     Ok(Json(table::encode_reply(&Empty {})?))
 }
