@@ -1,4 +1,4 @@
-//! Posts what a job has come to.
+//! Posts a job's answer, and the notes about it.
 
 use std::sync::Arc;
 
@@ -14,6 +14,7 @@ use crate::protocol::agent::turn::{Ending, TurnResult};
 use crate::protocol::inbox::InboxKind;
 use crate::protocol::session::queue::{Item, Job, Notice};
 use crate::protocol::{Body, Conversation, Entry, Handle, Member, MessageId, NamedAgent};
+use crate::runtime::blocking;
 use crate::sandbox::Secrets;
 use crate::store::ledger::{Alert, JobReport, Unposted};
 use crate::store::{Attempt, Change, Cursor, Filter, Home, Ledger, Since};
@@ -35,9 +36,10 @@ pub struct AnswerPoster {
 impl AnswerPoster {
     /// Posts what the agent says later, when a task that it left running ends.
     pub fn late_results(&self) -> LateResults {
-        let scribe = self.clone();
-        let post =
-            move |result: Option<&TurnResult>| _ = scribe.home.or_report(scribe.post_late(result));
+        let poster = self.clone();
+        let post = move |result: Option<&TurnResult>| {
+            poster.home.or_report(poster.post_late(result));
+        };
         LateResults {
             channel: self.job.conversation.channel.clone(),
             post: Arc::new(post),
@@ -50,16 +52,11 @@ impl AnswerPoster {
         let id = ids::message_id()?;
         let (kind, note) = match result {
             Some(result) if result.is_no_reply() => return Ok(()),
-            Some(TurnResult {
-                ending: Ending::Answered,
-                answer,
-                ..
-            }) => {
-                return if answer.is_empty() {
-                    Ok(())
-                } else {
-                    self.post(id, handle, answer)
-                };
+            Some(result) if result.ending == Ending::Answered => {
+                if result.answer.is_empty() {
+                    return Ok(());
+                }
+                return self.post(id, handle, &result.answer);
             }
             Some(result) => (InboxKind::Failure, failure_note(handle, name, result)),
             None => (InboxKind::Result, lost_result_note(handle, name)),
@@ -76,8 +73,8 @@ impl AnswerPoster {
         })
     }
 
-    /// Works out what a turn has come to, and fills in the job's report. Returns what is to be posted
-    /// under the job's id, if anything.
+    /// Fills in the job's report from the turn's result. Returns what is to be posted under the job's
+    /// id, if anything.
     pub fn conclude(
         &self,
         result: &TurnResult,
@@ -88,12 +85,16 @@ impl AnswerPoster {
         report.failure = failure;
         if let Some(own) = self.own_answer(result) {
             self.tell_asker(&own)?;
-            report.failure = failure.filter(|_| result.ending != Ending::Empty);
+            if result.ending == Ending::Empty {
+                report.failure = None;
+            }
             report.own_answer = Some(own.place());
             return Ok(None);
         }
+        if result.is_no_reply() {
+            return Ok(None);
+        }
         let (author, text) = match &result.ending {
-            _ if result.is_no_reply() => return Ok(None),
             // The denial has a note of its own, and what the agent made of it is its answer.
             Ending::Answered | Ending::Denied { .. } if !result.answer.is_empty() => {
                 (handle.clone(), result.answer.clone())
@@ -120,29 +121,26 @@ impl AnswerPoster {
         }
         let has_last_words =
             !result.ended_in_tool && result.ending != Ending::Empty && !result.is_no_reply();
+        let is_answer = |entry: &Entry| {
+            let words = entry.message.body.split_whitespace();
+            entry.message.author.is(&self.member.handle)
+                && (!has_last_words || words.eq(result.answer.split_whitespace()))
+        };
+
+        let store = &self.parts.store;
         let mut own = None;
-        for (conversation, last) in &self.last_ids {
-            // If the message under a mark has been deleted, the answer is posted in any case.
-            let later = Filter {
-                since: last.clone().map(Since::Id),
+        for (conversation, last_id) in &self.last_ids {
+            let during_turn = Filter {
+                since: last_id.clone().map(Since::Id),
                 last: None,
             };
-            let _ =
-                self.parts
-                    .store
-                    .read(conversation, &later, &mut Cursor::default(), &mut |entry| {
-                        let repeats = entry
-                            .message
-                            .body
-                            .split_whitespace()
-                            .eq(result.answer.split_whitespace());
-                        if entry.message.author.is(&self.member.handle)
-                            && (repeats || !has_last_words)
-                        {
-                            own = Some(entry);
-                        }
-                        Ok(())
-                    });
+            // If `last_id` has been deleted this fails, and the answer is posted in any case.
+            let _ = store.read(conversation, &during_turn, &mut Cursor::default(), &mut |entry| {
+                if is_answer(&entry) {
+                    own = Some(entry);
+                }
+                Ok(())
+            });
         }
         own
     }
@@ -157,8 +155,9 @@ impl AnswerPoster {
             .members
             .iter()
             .find(|member| self.question.message.author.is(&member.handle));
-        if let Some(asker) =
-            asker.filter(|asker| !woken.contains(asker) && !self.home.is_headless(asker))
+        if let Some(asker) = asker
+            && !woken.contains(asker)
+            && !self.home.is_headless(asker)
             && let Some(session) = asker.wakes()
         {
             let message_id = own.message.id.clone();
@@ -175,43 +174,47 @@ impl AnswerPoster {
         Ok(())
     }
 
-    /// Any text is posted: what cannot stand in a body is attached whole.
+    pub fn mask_secrets(&self, text: &str) -> String {
+        Secrets::of_channel(&self.home, &self.job.conversation.channel).mask(text)
+    }
+
+    /// Posts a note by desk beside the question, and returns its id. A failed post is only reported.
+    pub async fn post_note(&self, text: String) -> Result<MessageId> {
+        let id = ids::message_id()?;
+        let poster = self.clone();
+        let note_id = id.clone();
+        let posted = blocking(move || poster.post(note_id, &Handle::desk(), &text)).await;
+        self.home.or_report(posted);
+        Ok(id)
+    }
+
+    /// Posts any text. One that is no valid body is attached whole, and abridged in the message.
     pub fn post(&self, id: MessageId, author: &Handle, text: &str) -> Result<()> {
-        let (
-            Job {
-                conversation,
-                message_id,
-                ..
-            },
-            store,
-        ) = (&self.job, &self.parts.store);
+        let conversation = &self.job.conversation;
+        let question_id = &self.job.message_id;
+        let store = &self.parts.store;
         // The job's channel may be gone, or have been replaced by another of the same name.
-        store
-            .message(conversation, message_id)?
-            .ok_or_else(|| conversation.no_such_message(message_id))?;
-        let text = &Secrets::of_channel(&self.home, &conversation.channel).mask(text);
-        let body = text.parse().or_else(|_| {
-            let name = format!("{author}-{}.md", self.job.answer_id);
-            let stored =
-                self.parts
-                    .files
-                    .attach(&conversation.channel, &name, &mut text.as_bytes(), false);
-            let link = self
-                .home
-                .or_report(stored)
-                .map(|attachment| attachment.link());
-            Body::abridge(text, link.as_deref())
-        })?;
-        // Nothing of this try can stand before what was last when it began.
+        if store.message(conversation, question_id)?.is_none() {
+            return Err(conversation.no_such_message(question_id));
+        }
+
+        let text = self.mask_secrets(text);
+        let body = text.parse().or_else(|_| self.attach_and_abridge(author, &text))?;
+        let message = ids::message(Some(id), author, &body)?;
+
+        // An earlier post of this try can only come after what was last when the try began.
         let last = self.last_ids.iter().find(|(at, _)| at == conversation);
-        let after = last.and_then(|(_, id)| id.as_ref()).or(Some(message_id));
-        store.append(
-            conversation,
-            &ids::message(Some(id), author, &body)?,
-            Attempt::Repeat { after },
-        )?;
-        self.dispatcher
-            .changed(Change::Conversation(conversation.clone()));
+        let after = last.and_then(|(_, id)| id.as_ref()).or(Some(question_id));
+        store.append(conversation, &message, Attempt::Repeat { after })?;
+        self.dispatcher.changed(Change::Conversation(conversation.clone()));
         Ok(())
+    }
+
+    fn attach_and_abridge(&self, author: &Handle, text: &str) -> Result<Body> {
+        let channel = &self.job.conversation.channel;
+        let name = format!("{author}-{}.md", self.job.answer_id);
+        let stored = self.parts.files.attach(channel, &name, &mut text.as_bytes(), false);
+        let link = self.home.or_report(stored).map(|attachment| attachment.link());
+        Body::abridge(text, link.as_deref())
     }
 }

@@ -67,7 +67,9 @@ impl DispatcherThread {
             return;
         }
         let result = (&mut self.done).await.unwrap_or_else(|_| {
-            Err(Error::failed("internal error: the delivery engine has crashed"))
+            Err(Error::failed(
+                "internal error: the delivery engine has crashed",
+            ))
         });
         self.result = Some(result);
     }
@@ -171,7 +173,10 @@ impl Dispatcher {
         self.catch_up()?;
         let _ = ready.send(());
 
-        while !self.is_stopping && !(self.options.until_idle && self.is_idle()) {
+        while !self.is_stopping {
+            if self.options.until_idle && self.is_idle() {
+                break;
+            }
             let timeout = self.time_to_next_wake();
             let mail_count = self.receive(timeout);
             let started = Instant::now();
@@ -297,7 +302,8 @@ impl Dispatcher {
             }
             self.rebuild();
         }
-        self.home.or_report(self.rounds.review(&self.ledger, &mut self.effects));
+        self.home
+            .or_report(self.rounds.review(&self.ledger, &mut self.effects));
         if !self.is_stopping {
             self.load_pauses();
             self.start_sends();
@@ -311,7 +317,8 @@ impl Dispatcher {
             self.check_in();
         }
         self.post_notes();
-        self.home.or_report(self.effects.journal.flush(&self.ledger));
+        self.home
+            .or_report(self.effects.journal.flush(&self.ledger));
 
         if is_tick {
             self.scan_for_needs(NeedsScan::Routine);
@@ -339,16 +346,22 @@ impl Dispatcher {
     }
 
     fn run_boards(&mut self) {
-        let any_active = self.boards.run(&self.ledger, &mut self.effects, &self.terminals);
+        let any_active = self
+            .boards
+            .run(&self.ledger, &mut self.effects, &self.terminals);
         if any_active {
-            self.home.or_report(rounds::queue_released(&self.ledger, &mut self.effects));
+            self.home
+                .or_report(rounds::queue_released(&self.ledger, &mut self.effects));
             self.start_sends();
         }
     }
 
     fn check_in(&self) {
         let terminals = self.terminals.sightings();
-        self.home.or_report(self.rounds.check_in(&self.ledger, &self.effects, &terminals));
+        self.home.or_report(
+            self.rounds
+                .check_in(&self.ledger, &self.effects, &terminals),
+        );
     }
 
     fn post_notes(&self) {
@@ -374,12 +387,16 @@ impl Dispatcher {
 
         for (conversation, id) in announced {
             let channel = &conversation.channel;
-            let wakes = self.ledger.wakes_of(channel, &Place::new(&conversation.file, &id));
+            let wakes = self
+                .ledger
+                .wakes_of(channel, &Place::new(&conversation.file, &id));
             let wakes = self.home.or_report(wakes).unwrap_or_default();
             for (session, _) in wakes.iter().filter_map(Wake::item) {
-                self.effects.input(&session, Input::Hasten(conversation.clone(), id.clone()));
+                self.effects
+                    .input(&session, Input::Hasten(conversation.clone(), id.clone()));
                 if self.effects.engine.is_in_the_way(&session) {
-                    self.effects.cancel(&session, Cancel::Superseded(channel.clone()));
+                    self.effects
+                        .cancel(&session, Cancel::Superseded(channel.clone()));
                 }
             }
         }
@@ -387,7 +404,10 @@ impl Dispatcher {
 
     fn scan_for_needs(&mut self, scan: NeedsScan) {
         // With no `notify` command nothing is marked as told, so it is still news once one is set.
-        let has_command = self.home.settings().is_ok_and(|settings| settings.notify.is_some());
+        let has_command = self
+            .home
+            .settings()
+            .is_ok_and(|settings| settings.notify.is_some());
         if !has_command {
             return;
         }
@@ -401,7 +421,8 @@ impl Dispatcher {
             terminals: self.terminals.sightings(),
         };
         let store = &*self.effects.worker.parts.store;
-        self.home.or_report(self.notifier.scan(store, &self.ledger, presence, scan));
+        self.home
+            .or_report(self.notifier.scan(store, &self.ledger, presence, scan));
     }
 
     /// The old engine stays if the disk does not have all that it knows.
@@ -433,7 +454,11 @@ impl Dispatcher {
     }
 
     fn start_tidying(&mut self) {
-        if self.tidying.as_ref().is_some_and(|task| !task.is_finished()) {
+        if self
+            .tidying
+            .as_ref()
+            .is_some_and(|task| !task.is_finished())
+        {
             return;
         }
         let home = self.home.clone();
@@ -450,11 +475,11 @@ impl Dispatcher {
     fn take_in(&mut self) {
         self.boards.note_changes(&self.changes);
         let changes = mem::take(&mut self.changes);
-        let failed = self.intake.run(&self.ledger, changes, &mut |arrivals| {
-            for (session, items) in arrivals.items {
+        let failed = self.intake.run(&self.ledger, changes, &mut |routed| {
+            for (session, items) in routed.items {
                 self.effects.arrive(&session, items);
             }
-            self.effects.journal.needs_sync |= arrivals.needs_sync;
+            self.effects.journal.needs_sync |= routed.needs_sync;
             self.effects.journal.flush(&self.ledger)
         });
         self.retry_later(failed);
@@ -561,7 +586,10 @@ mod tests {
 
         for ticks in 0..30 {
             assert_eq!(dispatcher.time_to_next_wake(), TICK);
-            assert_eq!(dispatcher.timers.time_left(Timer::Sweep), Some(period - ticks * TICK));
+            assert_eq!(
+                dispatcher.timers.time_left(Timer::Sweep),
+                Some(period - ticks * TICK)
+            );
             clock.advance(TICK);
             dispatcher.turn();
         }

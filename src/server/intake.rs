@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 
 use super::jobs::Worker;
 use super::recipients;
-use super::route::{ArrivalRouter, Waker};
+use super::route::{RoutedBatch, BatchRouter};
 use crate::Result;
 use crate::error::Kind;
 use crate::fleet::{Bridge, MessageOrigin};
@@ -18,28 +18,28 @@ use crate::protocol::{
 use crate::store::{Change, Home, Ledger};
 
 /// Queues items, and succeeds once everything queued so far is durable.
-pub type Enqueue<'a> = &'a mut dyn FnMut(ArrivalRouter) -> Result<()>;
+pub type Enqueue<'a> = &'a mut dyn FnMut(RoutedBatch) -> Result<()>;
 
 pub struct Intake {
-    waker: Waker,
+    router: BatchRouter,
     home: Home,
     parts: Parts,
     bridge: Bridge,
-    /// Queued, but not yet recorded as such in the store, which will offer them again.
+    /// Messages that are queued, but that the store has not recorded as seen and will offer again.
     unconfirmed: HashMap<Conversation, HashSet<MessageId>>,
     unconfirmed_briefings: HashSet<(ChannelName, Handle)>,
-    /// What calls the operator among the new messages.
+    /// The new messages that call for the operator.
     pub operator_calls: Vec<InboxItem>,
 }
 
 impl Intake {
     pub fn new(worker: &Worker, bridge: Bridge) -> Self {
         Self {
-            waker: Waker {
+            router: BatchRouter {
                 home: worker.home.clone(),
                 parts: worker.parts.clone(),
                 bridge: bridge.clone(),
-                wakings: worker.wakings.clone(),
+                pending_sends: worker.wakings.clone(),
             },
             bridge,
             home: worker.home.clone(),
@@ -50,7 +50,7 @@ impl Intake {
         }
     }
 
-    /// Follows up every hint. Returns those that failed, which have been reported.
+    /// Follows up every change. Returns those that failed, which have been reported.
     pub fn run(
         &mut self,
         ledger: &Ledger,
@@ -58,27 +58,14 @@ impl Intake {
         enqueue: Enqueue<'_>,
     ) -> BTreeSet<Change> {
         let mut failed = BTreeSet::new();
-        // Wider hints sort first, and turn into narrower ones.
+        // Wider changes sort first, and turn into narrower ones.
         while let Some(change) = changes.pop_first() {
-            let store = self.parts.store.clone();
-            let result = match &change {
-                Change::Everything => store
-                    .channels()
-                    .map(|all| changes.extend(all.into_iter().map(Change::Channel))),
-                Change::Channel(channel) => store.may_have_unseen(channel).map(|all| {
-                    changes.insert(Change::Members(channel.clone()));
-                    changes.extend(all.into_iter().map(Change::Conversation));
-                }),
-                Change::Members(channel) => store
-                    .channel(channel)
-                    .and_then(|channel| self.brief(&channel, enqueue)),
-                Change::Conversation(conversation) => self.take_in(ledger, conversation, enqueue),
-            };
+            let result = self.follow_up(ledger, &change, &mut changes, enqueue);
             if let Some(port) = change.channel().and_then(|name| self.bridge.port(name)) {
                 port.nudge.notify_one();
             }
             // A channel that is gone has nothing left to deliver.
-            if let Some(error) = result.err().filter(|error| error.kind != Kind::NotFound) {
+            if let Err(error) = result && error.kind != Kind::NotFound {
                 self.home.report(&error);
                 failed.insert(change);
             }
@@ -86,12 +73,37 @@ impl Intake {
         failed
     }
 
-    fn brief(&mut self, channel: &Channel, enqueue: Enqueue<'_>) -> Result<()> {
-        let Parts { store, .. } = &self.parts;
-        // Each of its notices says all that there is to know.
+    /// Handles a narrow change, or splits a wide one into `narrower`.
+    fn follow_up(
+        &mut self,
+        ledger: &Ledger,
+        change: &Change,
+        narrower: &mut BTreeSet<Change>,
+        enqueue: Enqueue<'_>,
+    ) -> Result<()> {
+        let store = &self.parts.store;
+        match change {
+            Change::Everything => narrower.extend(store.channels()?.into_iter().map(Change::Channel)),
+            Change::Channel(name) => {
+                let conversations = store.may_have_unseen(name)?;
+                narrower.insert(Change::Members(name.clone()));
+                narrower.extend(conversations.into_iter().map(Change::Conversation));
+            }
+            Change::Members(name) => {
+                let channel = store.channel(name)?;
+                self.brief_new_members(&channel, enqueue)?;
+            }
+            Change::Conversation(conversation) => self.take_in(ledger, conversation, enqueue)?,
+        }
+        Ok(())
+    }
+
+    fn brief_new_members(&mut self, channel: &Channel, enqueue: Enqueue<'_>) -> Result<()> {
+        // In a direct channel, each notice says all that there is to know.
         if channel.routing == Routing::Direct {
             return Ok(());
         }
+        let store = &self.parts.store;
         for member in &channel.members {
             let Some(session) = member.wakes() else {
                 continue;
@@ -99,74 +111,74 @@ impl Intake {
             if !store.needs_briefing(&channel.name, member)? {
                 continue;
             }
+
             let key = (channel.name.clone(), member.handle.clone());
-            let item = Item::Briefing {
-                channel: key.0.clone(),
-                member: key.1.clone(),
-            };
-            // Each job carries what a headless agent needs to know.
-            let is_new = !recipients::is_headless(&self.home, session)?
-                && self.unconfirmed_briefings.insert(key.clone());
-            let items = is_new
-                .then(|| (session.clone(), vec![item]))
-                .into_iter()
-                .collect();
-            enqueue(ArrivalRouter {
-                items,
-                needs_sync: false,
-            })?;
+            let mut routed = RoutedBatch::default();
+            // A headless agent gets no briefing, since each job carries what it needs to know.
+            if !recipients::is_headless(&self.home, session)? && self.unconfirmed_briefings.insert(key.clone()) {
+                let briefing = Item::Briefing {
+                    channel: channel.name.clone(),
+                    member: member.handle.clone(),
+                };
+                routed.items.insert(session.clone(), vec![briefing]);
+            }
+            enqueue(routed)?;
             store.set_briefed(&channel.name, member, true)?;
             self.unconfirmed_briefings.remove(&key);
         }
         Ok(())
     }
 
-    fn take_in(
-        &mut self,
-        ledger: &Ledger,
-        conversation: &Conversation,
-        enqueue: Enqueue<'_>,
-    ) -> Result<()> {
+    fn take_in(&mut self, ledger: &Ledger, conversation: &Conversation, enqueue: Enqueue<'_>) -> Result<()> {
         let store = self.parts.store.clone();
         let port = self.bridge.port(&conversation.channel).cloned();
-        let mut taken = Vec::new();
+        let place_of = |message: &Message| Place::new(&conversation.file, &message.id);
+        let mut last_batch = Vec::new();
         store.intake(conversation, &mut |batch| {
-            // Read after the batch, so that it has everyone who joined before these messages.
+            // The channel is read after the batch, so it has everyone who joined before these messages.
             let channel = store.channel(&conversation.channel)?;
-            self.brief(&channel, enqueue)?;
-            let told = self.unconfirmed.get(conversation);
-            let place = |message: &Message| Place {
-                file: conversation.file.clone(),
-                id: message.id.clone(),
-            };
-            let fresh = batch
-                .iter()
-                .filter(|message| told.is_none_or(|ids| !ids.contains(&message.id)));
-            let origin = |message| {
-                port.as_ref()
-                    .map_or(MessageOrigin::Here, |port| port.origin(&place(message)))
-            };
-            let mut news: Vec<_> = fresh.map(|message| (message, origin(message))).collect();
-            news.retain(|(_, origin)| !matches!(origin, MessageOrigin::History));
-            let arrivals = self.waker.route(ledger, &channel, conversation, &news)?;
-            let calls = news
-                .iter()
-                .filter_map(|(message, _)| inbox::call(&channel, conversation, message));
-            self.operator_calls.extend(calls);
-            self.unconfirmed.insert(
-                conversation.clone(),
-                batch.iter().map(|message| message.id.clone()).collect(),
-            );
-            // The store has recorded the batch before this one by now.
-            if let Some(port) = &port {
-                self.home.or_report(port.forget(&std::mem::replace(
-                    &mut taken,
-                    batch.iter().map(place).collect(),
-                )));
+            self.brief_new_members(&channel, enqueue)?;
+
+            let news = self.news_in(conversation, batch);
+            let routed = self.router.route(ledger, &channel, conversation, &news)?;
+            for (message, _) in &news {
+                self.operator_calls.extend(inbox::call(&channel, conversation, message));
             }
-            enqueue(arrivals)
+            let ids = batch.iter().map(|message| message.id.clone()).collect();
+            self.unconfirmed.insert(conversation.clone(), ids);
+
+            // By now the store has recorded the batch before this one.
+            if let Some(port) = &port {
+                self.home.or_report(port.forget(&last_batch));
+                last_batch = batch.iter().map(place_of).collect();
+            }
+            enqueue(routed)
         })?;
+
         self.unconfirmed.remove(conversation);
-        port.map_or(Ok(()), |port| port.forget(&taken))
+        if let Some(port) = port {
+            port.forget(&last_batch)?;
+        }
+        Ok(())
+    }
+
+    /// The messages of a batch that are neither queued already nor another host's history.
+    fn news_in<'a>(&self, conversation: &Conversation, batch: &'a [Message]) -> Vec<(&'a Message, MessageOrigin)> {
+        let port = self.bridge.port(&conversation.channel);
+        let queued = self.unconfirmed.get(conversation);
+        let mut news = Vec::new();
+        for message in batch {
+            if queued.is_some_and(|ids| ids.contains(&message.id)) {
+                continue;
+            }
+            let origin = match port {
+                Some(port) => port.origin(&Place::new(&conversation.file, &message.id)),
+                None => MessageOrigin::Here,
+            };
+            if !matches!(origin, MessageOrigin::History) {
+                news.push((message, origin));
+            }
+        }
+        news
     }
 }

@@ -11,6 +11,7 @@ mod forwarded_envs;
 mod http;
 mod intake;
 mod job_notes;
+mod job_turn;
 mod jobs;
 mod journal;
 mod lease;
@@ -170,7 +171,9 @@ fn watch_terminals(monitor: TerminalMonitor, home: Home, parts: Parts) -> AbortO
 
 /// What clients are told about this server.
 fn describe(options: &Options, listener: &TcpListener) -> Result<ServerInfo> {
-    let address = listener.local_addr().map_err(|cause| cannot_listen(options, &cause))?;
+    let address = listener
+        .local_addr()
+        .map_err(|cause| cannot_listen(options, &cause))?;
     Ok(ServerInfo {
         host: options.host,
         port: address.port(),

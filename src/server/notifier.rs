@@ -83,7 +83,9 @@ impl Notifier {
         mut presence: Presence,
         scan: NeedsScan,
     ) -> Result<()> {
-        presence.queues.retain(|queue| may_need_operator(queue, scan));
+        presence
+            .queues
+            .retain(|queue| may_need_operator(queue, scan));
         let lasting = needs::lasting(&self.home, store, ledger, &presence)?;
         let is_complete = scan == NeedsScan::Last || self.clock.since(self.started) > WARM_UP;
         self.needs.extend(ledger.take_news(lasting, is_complete)?);

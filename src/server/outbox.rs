@@ -11,30 +11,41 @@ use crate::runtime::locked;
 use crate::store::Ledger;
 use crate::store::ledger::Unposted;
 
-/// They are kept in the ledger, or else here, since a full disk is one reason that a post fails.
+/// An answer is kept in the ledger. If that fails too, as on a full disk, it is kept in memory.
 #[derive(Clone, Default)]
 pub struct Outbox(Arc<Mutex<HashMap<MessageId, Unposted>>>);
 
 impl Outbox {
-    pub fn of(&self, ledger: &Ledger, job: &Job) -> Result<Option<Unposted>> {
-        let known = locked(&self.0).get(&job.answer_id).cloned();
-        known.map_or_else(|| ledger.unposted(job), |known| Ok(Some(known)))
+    /// The answer that has been kept for a job, if one has.
+    pub fn answer_of(&self, ledger: &Ledger, job: &Job) -> Result<Option<Unposted>> {
+        if let Some(answer) = locked(&self.0).get(&job.answer_id) {
+            return Ok(Some(answer.clone()));
+        }
+        ledger.unposted(job)
     }
 
-    /// Posts what a job has come to, or keeps it for the job's next try.
-    pub fn post(&self, scribe: &AnswerPoster, unposted: Unposted, was_kept: bool) -> Result<()> {
-        let job = &scribe.job;
-        let id = &scribe.job.answer_id;
-        let posted = scribe.post(id.clone(), &unposted.author, &unposted.text);
-        let kept = posted.is_err().then_some(unposted);
-        if kept.is_some() != was_kept {
-            let saved =
-                Ledger::open(&scribe.home).and_then(|it| it.keep_unposted(job, kept.as_ref()));
-            match kept.filter(|_| saved.is_err()) {
-                Some(kept) => locked(&self.0).insert(id.clone(), kept),
-                None => locked(&self.0).remove(id),
-            };
+    /// Posts a new answer. If that fails, the answer is kept for the job's next try.
+    pub fn post_or_keep(&self, poster: &AnswerPoster, answer: Unposted) -> Result<()> {
+        let posted = post(poster, &answer);
+        if posted.is_err() && save(poster, Some(&answer)).is_err() {
+            locked(&self.0).insert(poster.job.answer_id.clone(), answer);
         }
         posted
     }
+
+    /// Posts an answer that was kept, and then forgets it.
+    pub fn post_kept(&self, poster: &AnswerPoster, answer: &Unposted) -> Result<()> {
+        post(poster, answer)?;
+        let _ = save(poster, None);
+        locked(&self.0).remove(&poster.job.answer_id);
+        Ok(())
+    }
+}
+
+fn post(poster: &AnswerPoster, answer: &Unposted) -> Result<()> {
+    poster.post(poster.job.answer_id.clone(), &answer.author, &answer.text)
+}
+
+fn save(poster: &AnswerPoster, answer: Option<&Unposted>) -> Result<()> {
+    Ledger::open(&poster.home)?.keep_unposted(&poster.job, answer)
 }

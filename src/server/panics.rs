@@ -78,6 +78,9 @@ mod tests {
         .await;
 
         assert_eq!(starts.get(), 2);
-        assert_eq!(reports.try_iter().collect::<Vec<_>>(), ["internal error: no screen"]);
+        assert_eq!(
+            reports.try_iter().collect::<Vec<_>>(),
+            ["internal error: no screen"]
+        );
     }
 }

@@ -9,7 +9,7 @@ use tokio::runtime::Handle as Runtime;
 
 use crate::Result;
 use crate::error::Kind;
-use crate::fleet::{Carry, MessageOrigin, RemoteWake};
+use crate::fleet::{Carry, MessageOrigin};
 use crate::fs::ids;
 use crate::ops::message::addressees::Addressees;
 use crate::ports::Parts;
@@ -23,12 +23,13 @@ use crate::store::{EngineFiles, Home, Ledger};
 /// A message that is this much older than a membership was not written for it, in any time zone.
 const OLD: SignedDuration = SignedDuration::from_hours(48);
 
-/// So many old messages by the operator at once are a history, since desk writes none with an old time.
+/// This many old messages by the operator in one batch were copied in, since desk never writes a
+/// message with an old time.
 const HISTORY_MESSAGES: usize = 10;
 
 /// How a member is woken.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Sleeper {
+enum WakeMethod {
     Headless,
     Terminal,
     Command,
@@ -43,35 +44,38 @@ pub struct Recipients<'a> {
     channel: &'a Channel,
     conversation: &'a Conversation,
     news: &'a [(&'a Message, MessageOrigin)],
-    sleepers: HashMap<&'a Handle, Sleeper>,
+    methods: HashMap<&'a Handle, WakeMethod>,
     /// Earlier forms of the channel, each with how many of the messages were posted by its end.
     rosters: Vec<(usize, Channel)>,
     addressees: Addressees<'a>,
+    /// Caches [`Self::is_history`] for each member.
     histories: RefCell<HashMap<Handle, bool>>,
 }
 
 /// A passing failure to read must not turn a job into a notice, which an agent never gets.
-fn sleeper_of(home: &Home, name: &SessionName) -> Result<Sleeper> {
+fn wake_method(home: &Home, name: &SessionName) -> Result<WakeMethod> {
     match home.session(name) {
+        Ok(Some(session)) => match session.via {
+            Via::Acp(_) => Ok(WakeMethod::Headless),
+            Via::Exec { .. } => Ok(WakeMethod::Command),
+            _ => Ok(WakeMethod::Terminal),
+        },
         Err(error) if error.kind == Kind::Failed => Err(error),
-        session => Ok(match session.ok().flatten().map(|session| session.via) {
-            Some(Via::Acp(_)) => Sleeper::Headless,
-            Some(Via::Exec { .. }) => Sleeper::Command,
-            _ => Sleeper::Terminal,
-        }),
+        Ok(None) | Err(_) => Ok(WakeMethod::Terminal),
     }
 }
 
 pub fn is_headless(home: &Home, name: &SessionName) -> Result<bool> {
-    Ok(sleeper_of(home, name)? == Sleeper::Headless)
+    Ok(wake_method(home, name)? == WakeMethod::Headless)
 }
 
+/// Whether a message was written long before the member joined.
 fn predates(message: &Message, member: &Member) -> bool {
-    let times = (
-        message.timestamp.parse::<DateTime>(),
-        member.joined.as_str().parse::<DateTime>(),
-    );
-    matches!(times, (Ok(written), Ok(joined)) if joined.duration_since(written) > OLD)
+    let Ok(written) = message.timestamp.parse::<DateTime>() else {
+        return false;
+    };
+    let joined = member.joined.as_str().parse::<DateTime>();
+    joined.is_ok_and(|joined| joined.duration_since(written) > OLD)
 }
 
 impl<'a> Recipients<'a> {
@@ -83,18 +87,18 @@ impl<'a> Recipients<'a> {
         conversation: &'a Conversation,
         news: &'a [(&'a Message, MessageOrigin)],
     ) -> Result<Self> {
-        let mut sleepers = HashMap::new();
+        let mut methods = HashMap::new();
         let files = EngineFiles::new(home.clone());
         for member in channel.members.iter().filter(|member| member.is_agent()) {
             let waits = || files.wait_record(&channel.name, &member.handle).is_some();
-            let sleeper = match (&member.session, &member.away) {
-                (Some(session), _) => sleeper_of(home, session)?,
-                (None, Some(away)) if away.headless => Sleeper::Headless,
-                (None, Some(_)) => Sleeper::Command,
-                (None, None) if waits() => Sleeper::Script,
+            let method = match (&member.session, &member.away) {
+                (Some(session), _) => wake_method(home, session)?,
+                (None, Some(away)) if away.headless => WakeMethod::Headless,
+                (None, Some(_)) => WakeMethod::Command,
+                (None, None) if waits() => WakeMethod::Script,
                 (None, None) => continue,
             };
-            sleepers.insert(&member.handle, sleeper);
+            methods.insert(&member.handle, method);
         }
         let ids: Vec<_> = news.iter().map(|(message, _)| &message.id).collect();
         Ok(Self {
@@ -107,56 +111,47 @@ impl<'a> Recipients<'a> {
             channel,
             conversation,
             news,
-            sleepers,
+            methods,
         })
     }
 
+    /// Whether a headless agent wrote this message.
     pub fn is_by_agent(&self, message: &Message) -> bool {
-        let is_author = |(handle, _): &(&&Handle, _)| message.author.is(handle);
-        self.sleepers
-            .iter()
-            .find(is_author)
-            .is_some_and(|(_, it)| *it == Sleeper::Headless)
+        let author = self.methods.iter().find(|(handle, _)| message.author.is(handle));
+        author.is_some_and(|(_, method)| *method == WakeMethod::Headless)
     }
 
     /// What has prompted each of the batch's authors that can be woken.
     pub fn prompts(&self) -> BTreeMap<&'a Author, Prompts> {
-        let files = EngineFiles::new(self.home.clone());
-        let mut all = BTreeMap::new();
-        for author in BTreeSet::from_iter(self.news.iter().map(|(message, _)| &message.author)) {
-            let mut agents = self
-                .channel
-                .members
-                .iter()
-                .filter(|member| member.is_agent());
-            let Some(member) = agents.find(|member| author.is(&member.handle)) else {
-                continue;
-            };
-            let sleeper = self.sleepers.get(&member.handle);
-            let waited = files.taken(member);
-            if sleeper.is_some() || waited.is_some() {
-                let terminal = member
-                    .session
-                    .as_ref()
-                    .filter(|_| sleeper == Some(&Sleeper::Terminal));
-                let typed_at =
-                    |name| Runtime::current().block_on(self.parts.transport.typed_at(name));
-                let is_agent = matches!(sleeper, Some(Sleeper::Headless | Sleeper::Terminal));
-                all.insert(
-                    author,
-                    Prompts {
-                        typed_at: terminal.and_then(typed_at),
-                        waited,
-                        is_agent,
-                    },
-                );
-            }
+        let authors: BTreeSet<_> = self.news.iter().map(|(message, _)| &message.author).collect();
+        authors
+            .into_iter()
+            .filter_map(|author| Some((author, self.prompts_of(author)?)))
+            .collect()
+    }
+
+    fn prompts_of(&self, author: &Author) -> Option<Prompts> {
+        let mut members = self.channel.members.iter();
+        let member = members.find(|member| member.is_agent() && author.is(&member.handle))?;
+        let method = self.methods.get(&member.handle);
+        let waited = EngineFiles::new(self.home.clone()).taken(member);
+        if method.is_none() && waited.is_none() {
+            return None;
         }
-        all
+
+        let mut typed_at = None;
+        if method == Some(&WakeMethod::Terminal) && let Some(session) = &member.session {
+            typed_at = Runtime::current().block_on(self.parts.transport.typed_at(session));
+        }
+        Some(Prompts {
+            typed_at,
+            waited,
+            is_agent: matches!(method, Some(WakeMethod::Headless | WakeMethod::Terminal)),
+        })
     }
 
     fn recipient(&self, member: &'a Member) -> Result<Recipient<'a>> {
-        let is_job = self.sleepers.get(&member.handle) == Some(&Sleeper::Headless);
+        let is_job = self.methods.get(&member.handle) == Some(&WakeMethod::Headless);
         Ok(Recipient {
             member,
             answer: is_job.then(ids::message_id).transpose()?,
@@ -168,19 +163,19 @@ impl<'a> Recipients<'a> {
     pub fn of(&self, number: usize, message: &Message) -> Result<Vec<Recipient<'a>>> {
         let file = &self.conversation.file;
         let addressed = match self.rosters.iter().find(|(count, _)| number < *count) {
-            Some((_, then)) => Addressees::new(self.home, self.parts, then)
+            Some((_, roster)) => Addressees::new(self.home, self.parts, roster)
                 .with(self.ledger)
                 .of(file, message)?,
             None => self.addressees.of(file, message)?,
         };
         let mut recipients = Vec::new();
-        for then in addressed {
-            let Some(member) = self.channel.member(&then.handle) else {
+        for addressee in addressed {
+            let Some(member) = self.channel.member(&addressee.handle) else {
                 continue;
             };
-            let is_woken = match self.sleepers.get(&member.handle) {
-                Some(Sleeper::Script) => true,
-                Some(_) => then.is_wakeable() && member.is_wakeable(),
+            let is_woken = match self.methods.get(&member.handle) {
+                Some(WakeMethod::Script) => true,
+                Some(_) => addressee.is_wakeable() && member.is_wakeable(),
                 None => false,
             };
             if is_woken {
@@ -203,13 +198,10 @@ impl<'a> Recipients<'a> {
         if let Some(known) = self.histories.borrow().get(&member.handle) {
             return Ok(*known);
         }
-        let old = self
-            .news
-            .iter()
-            .map(|(message, _)| *message)
-            .filter(|it| predates(it, member));
-        let is_history = old.filter(|it| it.author.is(&Handle::human())).count()
-            >= HISTORY_MESSAGES
+        let old_by_operator = self.news.iter().filter(|(message, _)| {
+            predates(message, member) && message.author.is(&Handle::human())
+        });
+        let is_history = old_by_operator.count() >= HISTORY_MESSAGES
             || self.parts.store.is_replaced(&self.channel.name, member)?;
         self.histories
             .borrow_mut()
@@ -219,35 +211,25 @@ impl<'a> Recipients<'a> {
 
     /// Those whom the host that a message was posted on has decided to wake or to hold.
     pub fn as_carried(&self, carry: &Carry, here: Option<&HostName>) -> Result<Vec<Recipient<'a>>> {
-        let live = carry.wakes.iter().map(|waking| (waking, None));
-        let held = carry
-            .held
-            .iter()
-            .map(|(waking, limit)| (waking, Some(*limit)));
+        let live = carry.wakes.iter().map(|wake| (wake, None));
+        let held = carry.held.iter().map(|(wake, limit)| (wake, Some(*limit)));
         let mut recipients = Vec::new();
-        for (
-            RemoteWake {
-                member,
-                host,
-                answer,
-            },
-            held_by,
-        ) in live.chain(held)
-        {
-            let is_meant = |member: &&Member| {
-                member.is_agent()
-                    && member.has_session()
-                    && member.away.as_ref().map(|away| &away.host).or(here) == Some(host)
-            };
-            let Some(member) = self.channel.member(member).filter(is_meant) else {
+        for (wake, held_by) in live.chain(held) {
+            let Some(member) = self.channel.member(&wake.member) else {
                 continue;
             };
-            let own = self.recipient(member)?.answer;
-            recipients.push(Recipient {
-                member,
-                answer: own.map(|id| answer.clone().unwrap_or(id)),
-                held_by,
-            });
+            let host = member.away.as_ref().map(|away| &away.host).or(here);
+            if !member.is_agent() || !member.has_session() || host != Some(&wake.host) {
+                continue;
+            }
+
+            let mut recipient = self.recipient(member)?;
+            recipient.held_by = held_by;
+            // A job keeps the id that the other host has chosen for its answer.
+            if recipient.answer.is_some() && wake.answer.is_some() {
+                recipient.answer.clone_from(&wake.answer);
+            }
+            recipients.push(recipient);
         }
         Ok(recipients)
     }

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use super::pending_sends::PendingSends;
 use super::recipients::Recipients;
 use crate::Result;
-use crate::fleet::{Bridge, MessageOrigin};
+use crate::fleet::{Bridge, Carry, MessageOrigin};
 use crate::fs::home::Home;
 use crate::ports::Parts;
 use crate::protocol::session::queue::Item;
@@ -15,53 +15,81 @@ use crate::protocol::{Channel, Conversation, Message, Place, SessionName};
 use crate::store::Ledger;
 use crate::store::ledger::{Arrival, Prompts, Wake, WakeState};
 
+/// What a batch adds to the queues.
 #[derive(Default)]
-pub struct ArrivalRouter {
+pub struct RoutedBatch {
     pub items: BTreeMap<SessionName, Vec<Item>>,
     /// The ledger has a hold or an answer that a power cut must not take back.
     pub needs_sync: bool,
 }
 
-pub struct Waker {
+pub struct BatchRouter {
     pub home: Home,
     pub parts: Parts,
     pub bridge: Bridge,
-    pub wakings: PendingSends,
+    pub pending_sends: PendingSends,
 }
 
-impl Waker {
+impl RoutedBatch {
+    fn add(&mut self, wakes: &[Wake]) {
+        for wake in wakes {
+            self.needs_sync |= wake.hold().is_some();
+            if matches!(wake.state, WakeState::Queued | WakeState::Sent)
+                && let Some((session, item)) = wake.item()
+            {
+                self.items.entry(session).or_default().push(item);
+            }
+        }
+    }
+}
+
+/// Enters a message in the ledger, and returns the wake-ups that intake is to queue.
+fn enter(ledger: &Ledger, arrival: &Arrival<'_>) -> Result<Vec<Wake>> {
+    let mut wakes = ledger.enter(arrival)?;
+    // The board of each host wakes that host's own members.
+    wakes.retain(|wake| !wake.asker.is_board());
+    Ok(wakes)
+}
+
+/// Whether the ledger has given an id to the answer of any job in these messages.
+fn names_an_answer(outgoing: &[(Place, Carry)]) -> bool {
+    let mut wakes = outgoing.iter().flat_map(|(_, carry)| &carry.wakes);
+    wakes.any(|wake| wake.answer.is_some())
+}
+
+impl BatchRouter {
     pub fn route(
         &self,
         ledger: &Ledger,
         channel: &Channel,
         conversation: &Conversation,
         news: &[(&Message, MessageOrigin)],
-    ) -> Result<ArrivalRouter> {
+    ) -> Result<RoutedBatch> {
         let port = self.bridge.port(&channel.name);
-        let recipients =
-            Recipients::new(&self.home, &self.parts, ledger, channel, conversation, news)?;
+        let recipients = Recipients::new(&self.home, &self.parts, ledger, channel, conversation, news)?;
         // A terminal is asked before the ledger is locked, since that may take a while.
         let prompts = recipients.prompts();
         // The batch has been read, so every wake-up that came before it is among these.
-        self.wakings.record(ledger)?;
-        let mut arrivals = ArrivalRouter::default();
+        self.pending_sends.record(ledger)?;
+
+        let mut routed = RoutedBatch::default();
         let mut outgoing = Vec::new();
         let now = Timestamp::now();
         let unprompted = Prompts::default();
         ledger.transaction(|| {
             for (number, (message, origin)) in news.iter().enumerate() {
                 let place = Place::new(&conversation.file, &message.id);
-                let carry = if let MessageOrigin::Away(carry) = origin {
-                    Some(carry)
-                } else {
-                    None
+                let carry = match origin {
+                    MessageOrigin::Away(carry) => Some(carry),
+                    _ => None,
                 };
                 if let Some(verdict) = carry.and_then(|carry| carry.verdict)
                     && !ledger.has_post(&channel.name, &place)?
                 {
                     ledger.release(&channel.name, verdict, now)?;
                 }
-                let own_prompts = prompts.get(&message.author);
+
+                let author_prompts = prompts.get(&message.author);
                 let arrival = Arrival {
                     channel,
                     place: place.clone(),
@@ -70,30 +98,22 @@ impl Waker {
                         Some(carry) => recipients.as_carried(carry, port.map(|port| &port.host))?,
                         None => recipients.of(number, message)?,
                     },
-                    prompts: own_prompts.unwrap_or(&unprompted),
+                    prompts: author_prompts.unwrap_or(&unprompted),
                     relay: carry.and_then(|carry| carry.relay.as_ref()),
                     now,
                 };
                 let may_be_answer = message.author.is_desk() || recipients.is_by_agent(message);
                 // Much of what scripts post concerns the ledger in no way.
                 let is_relevant = may_be_answer
-                    || own_prompts.is_some()
+                    || author_prompts.is_some()
                     || !arrival.recipients.is_empty()
                     || arrival.relay.is_some();
-                let mut wakes = if is_relevant {
-                    ledger.enter(&arrival)?
-                } else {
-                    Vec::new()
-                };
-                // The board of each host wakes that host's own members.
-                wakes.retain(|wake| !wake.asker.is_board());
-                arrivals.needs_sync |= may_be_answer || wakes.iter().any(|it| it.hold().is_some());
-                let is_live =
-                    |wake: &&Wake| matches!(wake.state, WakeState::Queued | WakeState::Sent);
-                for (session, item) in wakes.iter().filter(is_live).filter_map(Wake::item) {
-                    arrivals.items.entry(session).or_default().push(item);
-                }
-                if let (Some(port), None) = (port, carry) {
+                let wakes = if is_relevant { enter(ledger, &arrival)? } else { Vec::new() };
+                routed.needs_sync |= may_be_answer;
+                routed.add(&wakes);
+
+                // A message that was posted here goes on to the other hosts.
+                if let Some(port) = port && carry.is_none() {
                     let mut carry = port.carry(ledger, channel, &place, &wakes)?;
                     carry.awaited = place.file.parent().is_none()
                         && !carry.wakes.is_empty()
@@ -103,16 +123,14 @@ impl Waker {
             }
             Ok(())
         })?;
-        if let Some(port) = port.filter(|_| !outgoing.is_empty()) {
+
+        if let Some(port) = port && !outgoing.is_empty() {
             // Other hosts must not hear of an answer's id that a power cut could change here.
-            if outgoing
-                .iter()
-                .any(|(_, carry)| carry.wakes.iter().any(|it| it.answer.is_some()))
-            {
+            if names_an_answer(&outgoing) {
                 ledger.sync()?;
             }
             port.send(outgoing)?;
         }
-        Ok(arrivals)
+        Ok(routed)
     }
 }

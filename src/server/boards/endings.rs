@@ -13,47 +13,48 @@ use crate::{Result, programs};
 pub(super) const MAX_QUOTED_CHARS: usize = 1000;
 
 /// An ending that would come whatever the task was is an outage, and costs no attempt.
-pub fn of(
-    NamedAgent { name, agent, .. }: &NamedAgent,
+pub fn of_turn(
+    named: &NamedAgent,
     result: &TurnResult,
     was_interrupted: bool,
 ) -> (PromptProgress, Option<Outage>) {
+    if was_interrupted && result.ending == Ending::Cancelled {
+        let progress = PromptProgress::Lost("Its turn was interrupted.".into());
+        return (progress, None);
+    }
     let error = Language::current()
-        .error(name.as_str(), &result.ending)
+        .error(named.name.as_str(), &result.ending)
         .map(|error| error.one_line());
-    let provider = Culprit::Provider(MemberType::of_provider(&agent.provider));
-    let culprit = match &result.ending {
-        Ending::Cancelled if was_interrupted => {
-            return (
-                PromptProgress::Lost("Its turn was interrupted.".into()),
-                None,
-            );
-        }
-        Ending::SignedOut { .. } => provider,
-        Ending::Failed { class, .. } if class.is_outage() => provider,
+    if let Some(culprit) = culprit_of_outage(named, &result.ending) {
+        let outage = Outage::new(culprit, &named.name, &error.unwrap_or_default());
+        return (excused(&outage), Some(outage));
+    }
+
+    let how = match error {
+        Some(error) => error,
+        None if result.answer.is_empty() || result.is_no_reply() => String::new(),
+        None => format!("It said: {}", result.answer),
+    };
+    (PromptProgress::Ended(text::excerpt(&how, MAX_QUOTED_CHARS)), None)
+}
+
+/// `None` if the ending is no outage.
+fn culprit_of_outage(named: &NamedAgent, ending: &Ending) -> Option<Culprit> {
+    let provider = Culprit::Provider(MemberType::of_provider(&named.agent.provider));
+    match ending {
+        Ending::SignedOut { .. } => Some(provider),
+        Ending::Failed { class, .. } if class.is_outage() => Some(provider),
         Ending::Untrusted { .. }
         | Ending::MissingProgram { .. }
         | Ending::MissingNode
         | Ending::UnknownProvider { .. }
         | Ending::UnknownModel { .. }
-        | Ending::NotRun { .. } => Culprit::Agent(name.clone()),
-        _ => {
-            let said =
-                Some(&result.answer).filter(|answer| !answer.is_empty() && !result.is_no_reply());
-            let how = error
-                .or(said.map(|answer| format!("It said: {answer}")))
-                .unwrap_or_default();
-            return (
-                PromptProgress::Ended(text::excerpt(&how, MAX_QUOTED_CHARS)),
-                None,
-            );
-        }
-    };
-    let outage = Outage::new(culprit, name, &error.unwrap_or_default());
-    (excused(&outage), Some(outage))
+        | Ending::NotRun { .. } => Some(Culprit::Agent(named.name.clone())),
+        _ => None,
+    }
 }
 
-/// The error that has ended a terminal's turn, if one has. That turn has begun after `since`.
+/// The error that ended a terminal's turn, if one did. The turn must have begun after `since`.
 pub(super) fn failure_of_terminal(
     home: &Home,
     session: &Session,

@@ -2,6 +2,7 @@
 
 pub mod endings;
 mod members;
+mod prompts;
 mod serial_worker;
 mod service;
 mod warnings;

@@ -45,7 +45,10 @@ impl SerialWorker {
     pub fn is_ready_after(&self, pause: Duration) -> bool {
         let progress = locked(&self.progress);
         let delay = pause.max(WORKER_BACKOFF.delay(progress.failures));
-        !progress.is_running && progress.ended.is_none_or(|at| self.clock.since(at) >= delay)
+        !progress.is_running
+            && progress
+                .ended
+                .is_none_or(|at| self.clock.since(at) >= delay)
     }
 
     /// Whether the last job has failed, but not yet often enough to be reported.
@@ -101,7 +104,9 @@ mod tests {
         let (reporter, reports) = mpsc::channel();
         let (ender, ended) = mpsc::channel();
         let report = move |error: &Error| reporter.send(error.one_line()).unwrap();
-        worker.start(job, report, move || ender.send(()).unwrap()).unwrap();
+        worker
+            .start(job, report, move || ender.send(()).unwrap())
+            .unwrap();
         ended.recv().unwrap();
         reports.try_recv().ok()
     }
@@ -141,7 +146,9 @@ mod tests {
         for _ in 0..FAILURES_BEFORE_REPORT {
             let (ender, ended) = mpsc::channel();
             let on_end = move || ender.send(()).unwrap();
-            worker.start(|| panic!("no tip"), |_| panic!("no board"), on_end).unwrap();
+            worker
+                .start(|| panic!("no tip"), |_| panic!("no board"), on_end)
+                .unwrap();
             ended.recv().unwrap();
             assert!(!worker.is_running());
         }

@@ -18,7 +18,10 @@ pub fn warn_during_turn(
     holder: &Handle,
     task: &Task,
 ) -> Result<()> {
-    let Some(session) = channel.member(holder).and_then(|member| member.session.as_ref()) else {
+    let Some(session) = channel
+        .member(holder)
+        .and_then(|member| member.session.as_ref())
+    else {
         return Ok(());
     };
     let Some(warning) = prompts::warning_in_turn(task) else {

@@ -65,11 +65,18 @@ impl Drop for WorktreeScheduler {
 }
 
 /// Whether a member may be woken for a duty: its worktree must be ready first.
-pub fn is_ready_for(repo: &TeamRepo, board: &Board, member: &Handle, id: TaskId, duty: Duty) -> bool {
+pub fn is_ready_for(
+    repo: &TeamRepo,
+    board: &Board,
+    member: &Handle,
+    id: TaskId,
+    duty: Duty,
+) -> bool {
     let Ok(task) = board.task(id) else {
         return true;
     };
-    let needs_worktree = matches!(duty, Duty::Work | Duty::Review) && repo.needs_worktree(member, &task);
+    let needs_worktree =
+        matches!(duty, Duty::Work | Duty::Review) && repo.needs_worktree(member, &task);
     !needs_worktree || worktree_jobs::is_ready(repo, member, &task)
 }
 
@@ -165,7 +172,9 @@ impl MemberWorktree {
         let availability = member.map_or(Availability::Idle, |member| probe.availability(member));
         let is_idle = availability == Availability::Idle;
         let is_busy = availability == Availability::Busy;
-        let duty = board.duty_of(handle)?.filter(|task| repo.needs_worktree(handle, task));
+        let duty = board
+            .duty_of(handle)?
+            .filter(|task| repo.needs_worktree(handle, task));
         self.observe(duty.as_ref(), &availability);
         if !self.worker.is_ready() {
             return Ok(None);
@@ -200,7 +209,8 @@ impl MemberWorktree {
             return Ok(Some(WorktreeJob::Save));
         }
         if let Some(task) = &checked_out {
-            let is_due = task.state == TaskState::Working && self.worker.is_ready_after(SNAPSHOT_INTERVAL);
+            let is_due =
+                task.state == TaskState::Working && self.worker.is_ready_after(SNAPSHOT_INTERVAL);
             return Ok(is_due.then_some(WorktreeJob::Save));
         }
 
@@ -240,7 +250,9 @@ impl WorktreeScheduler {
             let Ok(Some(team)) = repo.home.team(&repo.team.channel) else {
                 return false;
             };
-            !is_dropped.load(Ordering::Relaxed) && team.up_since.is_some() && team.file == repo.team.file
+            !is_dropped.load(Ordering::Relaxed)
+                && team.up_since.is_some()
+                && team.file == repo.team.file
         }
     }
 
@@ -280,14 +292,23 @@ impl WorktreeScheduler {
             // Every job begins with a snapshot.
             worktree.has_finished_turn = false;
             worktree.last_job = Some(job.clone());
-            start_job(&worktree.worker, repo, mailbox, job.blocked_tasks(), move |repo| {
-                job.run(repo, &handle, &|| is_wanted(repo))
-            })?;
+            start_job(
+                &worktree.worker,
+                repo,
+                mailbox,
+                job.blocked_tasks(),
+                move |repo| job.run(repo, &handle, &|| is_wanted(repo)),
+            )?;
         }
         self.run_landing_queue(repo, board, mailbox)
     }
 
-    fn run_landing_queue(&mut self, repo: &TeamRepo, board: &Board, mailbox: &Mailbox) -> Result<()> {
+    fn run_landing_queue(
+        &mut self,
+        repo: &TeamRepo,
+        board: &Board,
+        mailbox: &Mailbox,
+    ) -> Result<()> {
         let waiting = queue::waiting(board)?;
         let queued = Some(waiting.iter().map(|task| (task.id, task.since)).collect());
         // The first run finds any landing that a crash has kept from the board.

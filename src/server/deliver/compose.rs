@@ -1,8 +1,7 @@
 //! Turns queue records into a prompt, as things stand at the moment of sending.
 
-use std::collections::HashSet;
 use std::collections::btree_map::Entry;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -13,15 +12,13 @@ use crate::error::Kind;
 use crate::ops::message::addressees::Addressees;
 use crate::ops::task::duty;
 use crate::ports::Parts;
-use crate::prompts::News;
-use crate::prompts::TaskBrief;
+use crate::prompts::{News, TaskBrief};
 use crate::protocol::session::queue::{Folded, Item, Notice, Record};
+use crate::protocol::team::task::{Duty, TaskId};
 use crate::protocol::{
-    Channel, ChannelName, Conversation, Handle, Member, MessageId, SessionName, text,
+    Channel, ChannelName, Conversation, Handle, Member, Message, MessageId, Place, Routing, SessionName, text,
 };
-use crate::protocol::{Message, Place, Routing};
-use crate::store::{EngineFiles, Ledger};
-use crate::store::{Home, Standing};
+use crate::store::{EngineFiles, Home, Ledger, Standing};
 use crate::transport::Delivery;
 
 /// Desk's own prompts are far shorter.
@@ -30,14 +27,36 @@ const MAX_STORED_PROMPT_CHARS: usize = 32 * 1024;
 /// How many senders a headline names.
 const MAX_HEADLINE_AUTHORS: usize = 4;
 
+const MAX_HEADLINE_CHARS: usize = 200;
+
 const MAX_QUOTES: usize = 10;
 
 pub struct Composed {
     pub delivery: Delivery,
     /// The channels that the session is up to date with afterwards, with a hash of their facts.
     pub briefed: Vec<(ChannelName, u64)>,
-    /// The messages that it wakes the session for. A count stands here as its newest.
+    /// The messages that the session is woken for. Of a count, only the newest is listed.
     pub messages: Vec<(Conversation, MessageId)>,
+}
+
+/// The part of a delivery that depends on the kind of record.
+struct PromptContent {
+    text: String,
+    headline: String,
+    /// The message that the prompt is about, if it is about only one.
+    message: Option<(Conversation, MessageId)>,
+    duty: Option<(Duty, Option<TaskId>)>,
+}
+
+impl PromptContent {
+    fn new(text: String, headline: String) -> Self {
+        Self {
+            text,
+            headline,
+            message: None,
+            duty: None,
+        }
+    }
 }
 
 /// A hash of what a briefing says. When it changes, the member is briefed again.
@@ -60,14 +79,13 @@ fn headline(news: &[News]) -> String {
             .collect();
         format!("#{} from {}", news.conversation.channel, authors.join(", "))
     };
-    text::excerpt(
-        &news.iter().map(describe).collect::<Vec<_>>().join("; "),
-        200,
-    )
+    let parts: Vec<String> = news.iter().map(describe).collect();
+    text::excerpt(&parts.join("; "), MAX_HEADLINE_CHARS)
 }
 
-/// Agents take a leading `/` or `!` for a command, and a sandboxed one could have planted this.
-fn stored(prompt: &str) -> String {
+/// Makes a stored prompt safe to send. Agents take a leading `/` or `!` for a command, and a
+/// sandboxed agent could have planted the record.
+fn defuse(prompt: &str) -> String {
     let prompt: String = prompt.chars().take(MAX_STORED_PROMPT_CHARS).collect();
     if prompt.starts_with(|c: char| c == '[' || c.is_alphanumeric()) {
         prompt
@@ -113,75 +131,15 @@ impl PromptBuilder {
     /// `None` if nothing is left to say: the messages were read or deleted, or the member has gone.
     pub fn compose(mut self, records: &[Record], now: Timestamp) -> Result<Option<Composed>> {
         let items: Vec<&Item> = records.iter().map(|record| &record.item).collect();
-        let mut duty = None;
-        let (prompt, headline, message) = match items[..] {
-            [
-                Item::Task(Notice {
-                    conversation,
-                    message_id,
-                    ..
-                }),
-            ] => {
-                let Some(brief) = self.task_brief(&conversation.channel, message_id)? else {
-                    return Ok(None);
-                };
-                let task = brief.task.as_ref().map(|(task, _)| task.id);
-                let subject = task.map_or("results".into(), |id| format!("task {id}"));
-                let message = (conversation.clone(), message_id.clone());
-                duty = Some((brief.duty, task));
-                self.message_ids.push(message_id.clone());
-                self.messages.push(message.clone());
-                (
-                    Some(self.parts.renderer.task(&brief)),
-                    format!("#{} {subject}", conversation.channel),
-                    Some(message),
-                )
-            }
-            [Item::Briefing { channel, member }] => (
-                self.briefing(channel, member)?,
-                format!("briefing for #{channel}"),
-                None,
-            ),
-            [Item::Prompt { prompt }] => (Some(stored(prompt)), "a prompt".into(), None),
-            [
-                Item::Message(Notice {
-                    prompt: Some(prompt),
-                    conversation,
-                    message_id,
-                    ..
-                }),
-            ] => {
-                self.message_ids.push(message_id.clone());
-                let message = (conversation.clone(), message_id.clone());
-                (
-                    Some(stored(prompt)),
-                    format!("#{}", conversation.channel),
-                    Some(message),
-                )
-            }
-            _ => {
-                let news = self.news(&items)?;
-                let message = match &news[..] {
-                    [
-                        News {
-                            count: 1,
-                            conversation,
-                            ids,
-                            ..
-                        },
-                    ] => ids.last().map(|id| (conversation.clone(), id.clone())),
-                    _ => None,
-                };
-                (self.announce(&news)?, headline(&news), message)
-            }
-        };
-        let Some(mut prompt) = prompt else {
+        let Some(content) = self.content(&items)? else {
             return Ok(None);
         };
+
+        let mut prompt = content.text;
         let waits = records
             .iter()
             .filter_map(|record| Duration::try_from(now.duration_since(record.queued_at)).ok());
-        if let Some(waited) = waits.max().filter(|waited| *waited > DELAYED_AFTER) {
+        if let Some(waited) = waits.max() && waited > DELAYED_AFTER {
             prompt = self.parts.renderer.delayed(&prompt, waited);
         }
         let mut known = HashSet::new();
@@ -189,10 +147,10 @@ impl PromptBuilder {
         let delivery = Delivery {
             session: self.session,
             prompt: text::inert(&prompt).into_owned(),
-            headline: format!("desk: {headline}"),
-            message,
+            headline: format!("desk: {}", content.headline),
+            message: content.message,
             message_ids: self.message_ids,
-            duty,
+            duty: content.duty,
         };
         Ok(Some(Composed {
             delivery,
@@ -201,66 +159,119 @@ impl PromptBuilder {
         }))
     }
 
-    /// The notice or digest, followed by the briefing of each channel that the session has
-    /// forgotten, or whose goal or whose role for it has changed.
-    fn announce(&mut self, news: &[News]) -> Result<Option<String>> {
-        let Parts {
-            store, renderer, ..
-        } = self.parts.clone();
-        let mut prompt = match news {
+    fn content(&mut self, items: &[&Item]) -> Result<Option<PromptContent>> {
+        match items {
+            [Item::Task(notice)] => self.task_prompt(notice),
+            [Item::Briefing { channel, member }] => {
+                let text = self.briefing(channel, member)?;
+                Ok(text.map(|text| PromptContent::new(text, format!("briefing for #{channel}"))))
+            }
+            [Item::Prompt { prompt }] => Ok(Some(PromptContent::new(defuse(prompt), "a prompt".into()))),
+            [Item::Message(notice @ Notice { prompt: Some(prompt), .. })] => {
+                self.message_ids.push(notice.message_id.clone());
+                Ok(Some(PromptContent {
+                    text: defuse(prompt),
+                    headline: format!("#{}", notice.conversation.channel),
+                    message: Some((notice.conversation.clone(), notice.message_id.clone())),
+                    duty: None,
+                }))
+            }
+            _ => self.news_prompt(items),
+        }
+    }
+
+    fn task_prompt(&mut self, notice: &Notice) -> Result<Option<PromptContent>> {
+        let channel = &notice.conversation.channel;
+        let Some(brief) = self.task_brief(channel, &notice.message_id)? else {
+            return Ok(None);
+        };
+        let task_id = brief.task.as_ref().map(|(task, _)| task.id);
+        let headline = match task_id {
+            Some(id) => format!("#{channel} task {id}"),
+            None => format!("#{channel} results"),
+        };
+        let message = (notice.conversation.clone(), notice.message_id.clone());
+        self.message_ids.push(notice.message_id.clone());
+        self.messages.push(message.clone());
+        Ok(Some(PromptContent {
+            text: self.parts.renderer.task(&brief),
+            headline,
+            message: Some(message),
+            duty: Some((brief.duty, task_id)),
+        }))
+    }
+
+    /// A notice or a digest, followed by any quotes and briefings.
+    fn news_prompt(&mut self, items: &[&Item]) -> Result<Option<PromptContent>> {
+        let news = self.news(items)?;
+        let renderer = &self.parts.renderer;
+        let mut text = match &news[..] {
             [] => return Ok(None),
-            [
-                only @ News {
-                    count: 1,
-                    spans_threads: false,
-                    ..
-                },
-            ] => renderer.notice(only),
-            _ => renderer.digest(news),
+            [only] if only.count == 1 && !only.spans_threads => renderer.notice(only),
+            _ => renderer.digest(&news),
         };
         for message in &self.quoted {
-            prompt = renderer.with_quote(&prompt, message);
+            text = renderer.with_quote(&text, message);
         }
+        self.append_briefings(&mut text, &news)?;
+
+        let mut content = PromptContent::new(text, headline(&news));
+        if let [only] = &news[..]
+            && only.count == 1
+            && let Some(id) = only.ids.last()
+        {
+            content.message = Some((only.conversation.clone(), id.clone()));
+        }
+        Ok(Some(content))
+    }
+
+    /// Briefs the session again on each channel that it has forgotten, or whose goal or whose role
+    /// for it has changed.
+    fn append_briefings(&mut self, prompt: &mut String, news: &[News]) -> Result<()> {
+        let parts = self.parts.clone();
         let briefings = self.home.briefings(&self.session);
         let conversation = self.conversation.clone();
-        for name in BTreeSet::from_iter(news.iter().map(|news| &news.conversation.channel)) {
+        let names: BTreeSet<_> = news.iter().map(|news| &news.conversation.channel).collect();
+        for name in names {
             let (Some(member), Some(channel)) = (self.member(name)?, self.channel(name)?) else {
                 continue;
             };
             let facts = facts(channel, &member);
             if let Some(told) = briefings.channels.get(name) {
-                let is_same = conversation.is_none() || told.conversation == conversation;
-                if told.facts == facts && is_same {
+                let remembers = conversation.is_none() || told.conversation == conversation;
+                if remembers && told.facts == facts {
                     continue;
                 }
-                let location = store.locate(&Conversation::root(name));
-                prompt = format!(
-                    "{prompt}\n{}",
-                    renderer.briefing(channel, &member.handle, &location)
-                );
+                let location = parts.store.locate(&Conversation::root(name));
+                prompt.push('\n');
+                prompt.push_str(&parts.renderer.briefing(channel, &member.handle, &location));
             }
             self.briefed.push((name.clone(), facts));
         }
-        Ok(Some(prompt))
+        Ok(())
     }
 
-    /// The ids of the unread messages that a count stands for. It keeps only the first and the last.
+    /// The ids of the unread messages that a count stands for. The count itself has only the first
+    /// and the last.
     fn ids_in(&mut self, folded: &Folded, member: &Member) -> Result<Vec<MessageId>> {
-        let at = &folded.conversation;
-        let Some(channel) = self.channel(&at.channel)?.cloned() else {
+        let name = &folded.conversation.channel;
+        let Some(channel) = self.channel(name)?.cloned() else {
             return Ok(Vec::new());
         };
         let addressees = Addressees::new(&self.home, &self.parts, &channel);
         let mut ids = Vec::new();
-        let mut has_ended = false;
-        self.parts.store.unread(&at.channel, member, &mut |entry| {
-            let id = &entry.message.id;
-            if !folded.covers(&entry.conversation) || has_ended {
+        let mut is_past_last = false;
+        self.parts.store.unread(name, member, &mut |entry| {
+            if is_past_last || !folded.covers(&entry.conversation) {
                 return;
-            } else if *id == folded.first_id && !folded.spans_threads {
-                ids.clear();
             }
-            has_ended = *id == folded.last_id && !folded.spans_threads;
+            let id = &entry.message.id;
+            if !folded.spans_threads {
+                if *id == folded.first_id {
+                    ids.clear();
+                }
+                is_past_last = *id == folded.last_id;
+            }
             if addressees.include(&entry, member) == Ok(true) {
                 ids.push(id.clone());
             }
@@ -268,6 +279,7 @@ impl PromptBuilder {
         Ok(ids)
     }
 
+    /// Reads a channel once for each prompt. `None` if it is gone.
     fn channel(&mut self, name: &ChannelName) -> Result<Option<&Channel>> {
         let channel = match self.channels.entry(name.clone()) {
             Entry::Occupied(known) => known.into_mut(),
@@ -282,14 +294,11 @@ impl PromptBuilder {
     /// Who this session is in a channel, if that member may still be woken.
     fn member(&mut self, name: &ChannelName) -> Result<Option<Member>> {
         let session = &self.session.clone();
-        let members = self
-            .channel(name)?
-            .into_iter()
-            .flat_map(|channel| &channel.members);
-        Ok(members
-            .into_iter()
-            .find(|member| member.wakes() == Some(session))
-            .cloned())
+        let Some(channel) = self.channel(name)? else {
+            return Ok(None);
+        };
+        let mut members = channel.members.iter();
+        Ok(members.find(|member| member.wakes() == Some(session)).cloned())
     }
 
     fn task_brief(&mut self, name: &ChannelName, note: &MessageId) -> Result<Option<TaskBrief>> {
@@ -317,30 +326,31 @@ impl PromptBuilder {
             return Ok(None);
         };
         let briefing = renderer.briefing(channel, handle, &location);
-        let mut is_awaited = false;
+        let mut has_backlog = false;
         let member = channel.require_member(handle)?;
         let addressees = Addressees::new(&home, &parts, channel);
         store.unread(name, member, &mut |entry| {
-            is_awaited = is_awaited || addressees.include(&entry, member) == Ok(true);
+            has_backlog = has_backlog || addressees.include(&entry, member) == Ok(true);
         })?;
         let facts = facts(channel, member);
         self.briefed.push((name.clone(), facts));
-        Ok(Some(if is_awaited {
-            renderer.with_backlog(&briefing)
-        } else {
-            briefing
-        }))
+        if has_backlog {
+            return Ok(Some(renderer.with_backlog(&briefing)));
+        }
+        Ok(Some(briefing))
     }
 
+    /// What is still unread among these items, merged by conversation.
     fn news(&mut self, items: &[&Item]) -> Result<Vec<News>> {
         let mut all: Vec<News> = Vec::new();
         for item in items {
             let Some(new) = self.unread(item)? else {
                 continue;
             };
-            let Some(news) = all.iter_mut().find(|news| {
-                (&news.conversation, news.spans_threads) == (&new.conversation, new.spans_threads)
-            }) else {
+            let same_place = all.iter_mut().find(|news| {
+                news.conversation == new.conversation && news.spans_threads == new.spans_threads
+            });
+            let Some(news) = same_place else {
                 all.push(new);
                 continue;
             };
@@ -362,16 +372,15 @@ impl PromptBuilder {
         member: &Member,
         ids: &[MessageId],
     ) -> Result<bool> {
-        let has_waited =
-            EngineFiles::new(self.home.clone()).wait_record(&at.channel, &member.handle);
-        let Some(id) = ids.last().filter(|_| has_waited.is_some()) else {
+        let files = EngineFiles::new(self.home.clone());
+        if files.wait_record(&at.channel, &member.handle).is_none() {
+            return Ok(false);
+        }
+        let Some(id) = ids.last() else {
             return Ok(false);
         };
-        let wake = Ledger::open(&self.home)?.wake_of(
-            &at.channel,
-            &Place::new(&at.file, id),
-            &member.handle,
-        )?;
+        let place = Place::new(&at.file, id);
+        let wake = Ledger::open(&self.home)?.wake_of(&at.channel, &place, &member.handle)?;
         Ok(wake.is_some_and(|wake| wake.held_by.is_some())
             && self.parts.store.has_unread(at, member)?)
     }
@@ -389,7 +398,7 @@ impl PromptBuilder {
         };
         let is_direct = self
             .channel(&conversation.channel)?
-            .is_some_and(|it| it.routing == Routing::Direct);
+            .is_some_and(|channel| channel.routing == Routing::Direct);
         if (author.is_desk() || is_direct) && self.quoted.len() < MAX_QUOTES {
             let found = self.parts.store.message(conversation, message_id)?;
             self.quoted.extend(found.map(|entry| entry.message));
@@ -398,7 +407,7 @@ impl PromptBuilder {
     }
 
     /// A missing message that desk has not deleted may come back, and is then announced.
-    fn park_if_away(&self, at: &Conversation, id: &MessageId) -> Result<()> {
+    fn park_unless_deleted(&self, at: &Conversation, id: &MessageId) -> Result<()> {
         if self.parts.store.was_deleted(at, id) {
             Ok(())
         } else {
@@ -406,9 +415,11 @@ impl PromptBuilder {
         }
     }
 
-    fn park_if_missing(&self, at: &Conversation, id: Option<&MessageId>) -> Result<()> {
-        let missing = id.filter(|id| !matches!(self.parts.store.message(at, id), Ok(Some(_))));
-        missing.map_or(Ok(()), |id| self.park_if_away(at, id))
+    fn park_if_missing(&self, at: &Conversation, id: &MessageId) -> Result<()> {
+        match self.parts.store.message(at, id) {
+            Ok(Some(_)) => Ok(()),
+            _ => self.park_unless_deleted(at, id),
+        }
     }
 
     /// The news of a count that spans threads.
@@ -416,9 +427,8 @@ impl PromptBuilder {
         let ids = self.ids_in(count, &member)?;
         let conversation = count.conversation.clone();
         if ids.is_empty() {
-            return self
-                .park_if_missing(&conversation, Some(&count.last_id))
-                .map(|()| None);
+            self.park_if_missing(&conversation, &count.last_id)?;
+            return Ok(None);
         }
         self.message_ids.extend(ids);
         self.messages
@@ -435,95 +445,82 @@ impl PromptBuilder {
         }))
     }
 
+    /// Whether the member has yet to be told of a notice or a count. `ids` are its first and last.
+    fn is_due(&self, item: &Item, at: &Conversation, member: &Member, ids: &[MessageId]) -> Result<bool> {
+        let store = &self.parts.store;
+        // If the newest message that still exists is read, so are the others.
+        let mut newest = Standing::Gone;
+        for id in ids.iter().rev() {
+            newest = store.standing(at, member, id)?;
+            if newest != Standing::Gone {
+                break;
+            }
+            self.park_unless_deleted(at, id)?;
+        }
+
+        if matches!(item, Item::Message(notice) if notice.prompt.is_some()) {
+            return Ok(true);
+        }
+        match newest {
+            Standing::Unread => Ok(true),
+            // A count may stand for more messages between its first and its last.
+            Standing::Gone => Ok(item.weight() > 2 && store.has_unread(at, member)?),
+            _ => self.was_passed_over(at, member, ids),
+        }
+    }
+
+    /// The news of one notice or count. `None` if the member need not be told.
     fn unread(&mut self, item: &Item) -> Result<Option<News>> {
-        let store = self.parts.store.clone();
         let (conversation, authors, mut ids) = match item {
-            Item::Message(Notice {
-                conversation,
-                author,
-                message_id,
-                ..
-            }) => (
-                conversation,
-                BTreeMap::from([(author.clone(), 1)]),
-                vec![message_id.clone()],
-            ),
-            Item::Folded(Folded {
-                conversation,
-                authors,
-                first_id,
-                last_id,
-                ..
-            }) => (
-                conversation,
-                authors.clone(),
-                vec![first_id.clone(), last_id.clone()],
-            ),
+            Item::Message(notice) => {
+                let authors = BTreeMap::from([(notice.author.clone(), 1)]);
+                (&notice.conversation, authors, vec![notice.message_id.clone()])
+            }
+            Item::Folded(count) => {
+                let ids = vec![count.first_id.clone(), count.last_id.clone()];
+                (&count.conversation, count.authors.clone(), ids)
+            }
             Item::Job(_) | Item::Task(_) | Item::Briefing { .. } | Item::Prompt { .. } => {
                 return Ok(None);
             }
         };
         ids.dedup();
+
         let Some(member) = self.member(&conversation.channel)? else {
             // git may have taken the member or the channel away, along with the message.
-            return self
-                .park_if_missing(conversation, item.message_id())
-                .map(|()| None);
+            if let Some(id) = item.message_id() {
+                self.park_if_missing(conversation, id)?;
+            }
+            return Ok(None);
         };
-        store.require_rules(&conversation.channel)?;
-        if let Item::Folded(
-            count @ Folded {
-                spans_threads: true,
-                ..
-            },
-        ) = item
-        {
+        self.parts.store.require_rules(&conversation.channel)?;
+        if let Item::Folded(count) = item && count.spans_threads {
             return self.in_threads(count, member);
         }
-        // If the newest message that still exists is read, so are the others.
-        let mut standing = None;
-        for id in ids.iter().rev() {
-            match store.standing(conversation, &member, id)? {
-                Standing::Gone => self.park_if_away(conversation, id)?,
-                found => {
-                    standing = Some(found);
-                    break;
-                }
-            }
-        }
-        let is_due = match (item, standing) {
-            (
-                Item::Message(Notice {
-                    prompt: Some(_), ..
-                }),
-                _,
-            ) => true,
-            (_, None) => item.weight() > 2 && store.has_unread(conversation, &member)?,
-            (_, Some(Standing::Unread)) => true,
-            (_, Some(_)) => self.was_passed_over(conversation, &member, &ids)?,
-        };
-        if !is_due {
+        if !self.is_due(item, conversation, &member, &ids)? {
             return Ok(None);
         }
+
         let all_ids = match item {
-            Item::Folded(folded) => self.ids_in(folded, &member)?,
+            Item::Folded(count) => self.ids_in(count, &member)?,
             _ => ids.clone(),
         };
         self.message_ids.extend(all_ids);
-        self.messages
-            .extend(ids.last().map(|id| (conversation.clone(), id.clone())));
+        if let Some(newest) = ids.last() {
+            self.messages.push((conversation.clone(), newest.clone()));
+        }
         self.quote(item)?;
+
+        let store = &self.parts.store;
+        let mut questions = ids.clone();
+        questions.retain(|id| store.awaits_reply(&conversation.channel, id));
         Ok(Some(News {
             conversation: conversation.clone(),
             member: member.handle,
             location: store.locate(conversation),
             count: item.weight(),
             authors,
-            questions: ids
-                .iter()
-                .filter(|id| store.awaits_reply(&conversation.channel, id))
-                .cloned()
-                .collect(),
+            questions,
             ids,
             spans_threads: false,
         }))

@@ -103,7 +103,9 @@ fn router(api: Api, guard: Guard) -> Router {
 async fn accept(listener: &TcpListener, app: &Router, connections: &GracefulShutdown) {
     // axum's own loop sets no timeout, so a silent client would hold its socket for ever.
     let mut builder = http1::Builder::new();
-    builder.timer(TokioTimer::new()).header_read_timeout(READ_TIMEOUT);
+    builder
+        .timer(TokioTimer::new())
+        .header_read_timeout(READ_TIMEOUT);
     loop {
         let Ok((socket, _)) = listener.accept().await else {
             sleep(ACCEPT_PAUSE).await;

@@ -69,7 +69,9 @@ impl StreamSink {
 
     /// Waits until the reader says that it has printed all so far.
     fn handshake(&mut self) -> Result<()> {
-        let confirmation = Confirmation { nonce: ids::hex(2)? };
+        let confirmation = Confirmation {
+            nonce: ids::hex(2)?,
+        };
         let (sender, confirmed) = oneshot::channel();
         locked(&self.open_requests.unconfirmed).insert(confirmation.clone(), sender);
         let outcome = self

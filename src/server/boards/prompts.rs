@@ -1,0 +1,160 @@
+//! Keeps the members' queues in step with the prompts that a board wants sent.
+
+use jiff::{SignedDuration, Timestamp};
+
+use super::members::worked_on;
+use super::warnings;
+use crate::Result;
+use crate::board::Board;
+use crate::engine::Input;
+use crate::protocol::session::queue::Item;
+use crate::protocol::team::task::{Duty, TaskId};
+use crate::protocol::{Channel, ChannelName, Conversation, FileName, Handle, Place, SessionName};
+use crate::server::cancellation::Cancel;
+use crate::server::effects::Effects;
+use crate::store::ledger::TaskWake;
+use crate::store::{Ledger, Store};
+
+/// An older report is not delivered, as it would be again if the ledger were lost.
+const MAX_REPORT_AGE: SignedDuration = SignedDuration::from_hours(24);
+
+/// A note that is to wake a member.
+pub struct PendingPrompt {
+    pub member: Handle,
+    note: Place,
+    /// `None` for a report on finished tasks.
+    pub task: Option<(TaskId, Duty)>,
+}
+
+#[derive(PartialEq)]
+enum PendingPromptState {
+    /// Its note cannot be found, as when its writer was killed.
+    Unposted,
+    Posted,
+    /// The ledger has its wake-up.
+    Recorded,
+}
+
+impl PendingPrompt {
+    fn state(&self, ledger: &Ledger, store: &dyn Store, channel: &ChannelName) -> Result<PendingPromptState> {
+        if ledger.wake_of(channel, &self.note, &self.member)?.is_some() {
+            return Ok(PendingPromptState::Recorded);
+        }
+        let conversation = Conversation::new(channel, self.note.file.clone());
+        match store.message_at_hand(&conversation, &self.note.id) {
+            Ok(Some(_)) => Ok(PendingPromptState::Posted),
+            _ => Ok(PendingPromptState::Unposted),
+        }
+    }
+}
+
+pub fn pending(board: &Board) -> Result<Vec<PendingPrompt>> {
+    let mut prompts = Vec::new();
+    for task in board.active()? {
+        let Some(cue) = &task.cue else { continue };
+        for member in &cue.members {
+            prompts.push(PendingPrompt {
+                member: member.clone(),
+                note: task.place_of(cue),
+                task: Some((task.id, task.duty())),
+            });
+        }
+    }
+    for (author, report) in board.reports() {
+        if report.at.duration_until(Timestamp::now()) < MAX_REPORT_AGE {
+            prompts.push(PendingPrompt {
+                member: author.clone(),
+                note: Place::new(&FileName::Root, &report.note),
+                task: None,
+            });
+        }
+    }
+    Ok(prompts)
+}
+
+pub fn any_note_is_missing(
+    ledger: &Ledger,
+    store: &dyn Store,
+    channel: &ChannelName,
+    prompts: &[PendingPrompt],
+) -> Result<bool> {
+    for prompt in prompts {
+        if prompt.state(ledger, store, channel)? == PendingPromptState::Unposted {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
+/// Enters the prompt's wake-up in the ledger, once, as soon as its note is posted.
+pub fn record_wake(
+    ledger: &Ledger,
+    effects: &Effects,
+    board: &Board,
+    channel: &Channel,
+    prompt: &PendingPrompt,
+) -> Result<()> {
+    let worker = &effects.worker;
+    let Some(member) = channel.member(&prompt.member) else {
+        return Ok(());
+    };
+    if member.wakes().is_none()
+        || prompt.state(ledger, &*worker.parts.store, &channel.name)? != PendingPromptState::Posted
+    {
+        return Ok(());
+    }
+
+    let wake = TaskWake {
+        channel,
+        member,
+        note: prompt.note.clone(),
+        is_headless: worker.home.is_headless(member),
+        task: prompt.task,
+    };
+    ledger.summon(&wake, Timestamp::now())?;
+    if let Some((id, Duty::Work)) = prompt.task {
+        warnings::warn_during_turn(effects, ledger, channel, &prompt.member, &board.task(id)?)?;
+    }
+    Ok(())
+}
+
+/// Takes the channel's prompts that are no longer pending out of a session's queue.
+pub fn withdraw_stale(
+    effects: &mut Effects,
+    session: &SessionName,
+    channel: &ChannelName,
+    pending: &[PendingPrompt],
+) {
+    let mut stale = Vec::new();
+    for queued in effects.engine.task_notices(session) {
+        if let Item::Task(notice) = &queued.record.item
+            && notice.conversation.channel == *channel
+            && pending.iter().all(|prompt| prompt.note.id != notice.message_id)
+        {
+            stale.push(queued.record.seq);
+        }
+    }
+    for seq in stale {
+        effects.input(session, Input::Withdraw(seq));
+    }
+}
+
+/// Stops a session's work on a task that its member no longer holds.
+pub fn cancel_unclaimed_work(
+    effects: &Effects,
+    ledger: &Ledger,
+    session: &SessionName,
+    board: &Board,
+    channel: &Channel,
+) -> Result<()> {
+    let member = channel.members.iter().find(|member| member.session.as_ref() == Some(session));
+    for sending in effects.engine.summary(session).items {
+        if let Some(id) = worked_on(ledger, &channel.name, &sending)?
+            && let Ok(task) = board.task(id)
+            && member.is_none_or(|member| !task.is_held_by(&member.handle))
+        {
+            effects.cancel(session, Cancel::Superseded(channel.name.clone()));
+        }
+    }
+    Ok(())
+}
