@@ -29,8 +29,9 @@ struct ChannelJobs {
 
 #[derive(Debug, Default)]
 pub struct Backlog {
-    /// No lane is empty.
-    lanes: BTreeMap<ChannelName, ChannelJobs>,
+    /// A channel with no jobs has no entry.
+    channels: BTreeMap<ChannelName, ChannelJobs>,
+    /// The ids of all the jobs' answers.
     answers: HashSet<MessageId>,
 }
 
@@ -41,11 +42,11 @@ impl Backlog {
             return Some(record);
         };
         self.answers.insert(job.answer_id.clone());
-        let lane = self
-            .lanes
+        let jobs = self
+            .channels
             .entry(job.conversation.channel.clone())
             .or_default();
-        lane.records.insert(rank(&record), record);
+        jobs.records.insert(rank(&record), record);
         None
     }
 
@@ -58,7 +59,7 @@ impl Backlog {
     }
 
     pub fn channels(&self) -> impl Iterator<Item = &ChannelName> {
-        self.lanes.keys()
+        self.channels.keys()
     }
 
     /// Returns the hold that the channel's jobs had before.
@@ -67,22 +68,22 @@ impl Backlog {
         channel: &ChannelName,
         hold: Option<BudgetHold>,
     ) -> Option<BudgetHold> {
-        std::mem::replace(&mut self.lanes.get_mut(channel)?.hold, hold)
+        std::mem::replace(&mut self.channels.get_mut(channel)?.hold, hold)
     }
 
     pub fn holds(&self) -> impl Iterator<Item = &BudgetHold> {
-        self.lanes.values().filter_map(|lane| lane.hold.as_ref())
+        self.channels.values().filter_map(|jobs| jobs.hold.as_ref())
     }
 
     /// The first job from a channel.
     pub fn first_of(&self, channel: &ChannelName) -> Option<&Record> {
-        self.lanes.get(channel)?.records.values().next()
+        self.channels.get(channel)?.records.values().next()
     }
 
     /// The job that is to go next.
     pub fn next(&self) -> Option<&Record> {
-        let open = self.lanes.values().filter(|lane| lane.hold.is_none());
-        open.filter_map(|lane| lane.records.values().next())
+        let open = self.channels.values().filter(|jobs| jobs.hold.is_none());
+        open.filter_map(|jobs| jobs.records.values().next())
             .min_by_key(|record| rank(record))
     }
 
@@ -91,31 +92,31 @@ impl Backlog {
         let rank = rank(next);
         let job = job_of(next)?.clone();
         self.answers.remove(&job.answer_id);
-        let lane = self.lanes.get_mut(&job.conversation.channel)?;
-        let record = lane.records.remove(&rank);
-        self.lanes.retain(|_, lane| !lane.records.is_empty());
+        let jobs = self.channels.get_mut(&job.conversation.channel)?;
+        let record = jobs.records.remove(&rank);
+        self.channels.retain(|_, jobs| !jobs.records.is_empty());
         record
     }
 
     /// Takes out the jobs that pass `test`.
     pub fn take(&mut self, test: impl Fn(&Record) -> bool) -> Vec<Record> {
-        let lanes = self.lanes.values_mut();
-        let taken = lanes.flat_map(|lane| lane.records.extract_if(.., |_, record| test(record)));
+        let channels = self.channels.values_mut();
+        let taken = channels.flat_map(|jobs| jobs.records.extract_if(.., |_, record| test(record)));
         let taken: Vec<Record> = taken.map(|(_, record)| record).collect();
         for job in taken.iter().filter_map(job_of) {
             self.answers.remove(&job.answer_id);
         }
-        self.lanes.retain(|_, lane| !lane.records.is_empty());
+        self.channels.retain(|_, jobs| !jobs.records.is_empty());
         taken
     }
 
     /// Every job, with the hold that it is under.
     pub fn records(&self) -> impl Iterator<Item = (&Record, Option<&BudgetHold>)> {
-        let lanes = self.lanes.values();
-        lanes.flat_map(|lane| {
-            lane.records
+        let channels = self.channels.values();
+        channels.flat_map(|jobs| {
+            jobs.records
                 .values()
-                .map(|record| (record, lane.hold.as_ref()))
+                .map(|record| (record, jobs.hold.as_ref()))
         })
     }
 }

@@ -9,7 +9,7 @@ use crate::protocol::session::queue::{Folded, Item, Notice, Record};
 /// Limits the authors in a count, so that its record stays small. A digest names even fewer.
 const MAX_AUTHORS: usize = 16;
 
-/// A channel gets this many counts of single conversations.
+/// Once a channel has this many counts, its further replies share one count for all threads.
 const MAX_COUNTS: usize = 16;
 
 /// Starts a count, with nothing in it yet.
@@ -32,12 +32,13 @@ fn absorb(folded: &mut Folded, notice: &Notice, seq: u64) {
         let count = folded.authors.entry(notice.author.clone()).or_default();
         *count = count.saturating_add(1);
     }
-    (folded.last_seq, folded.last_id) = (seq, notice.message_id.clone());
+    folded.last_seq = seq;
+    folded.last_id = notice.message_id.clone();
     folded.conversation = notice.conversation.clone();
 }
 
 /// Whether `item` is a notice or a count that a count of `notice` would take in or follow.
-fn is_beside(notice: &Notice, item: &Item, spans_threads: bool) -> bool {
+fn is_in_same_scope(notice: &Notice, item: &Item, spans_threads: bool) -> bool {
     let own = &notice.conversation;
     match item {
         Item::Message(Notice { conversation, .. }) if spans_threads => {
@@ -57,7 +58,7 @@ fn needs_wide_count(notice: &Notice, slots: &[Slot]) -> bool {
         _ => None,
     });
     own.file.parent().is_some()
-        && (counts.clone().count() >= MAX_COUNTS || counts.any(|it| it.spans_threads))
+        && (counts.clone().count() >= MAX_COUNTS || counts.any(|count| count.spans_threads))
 }
 
 /// Whether `record` is a notice that `other` already counts.
@@ -73,47 +74,51 @@ pub fn is_last_of(item: &Item, other: &Item) -> bool {
         if notice.conversation == folded.conversation && notice.message_id == folded.last_id)
 }
 
-/// Folds the oldest excess notices into counts. Returns the sequence numbers of the counts that
-/// changed, and of the notices that they absorbed.
-pub fn overflow(slots: &mut Vec<Slot>) -> (BTreeSet<u64>, BTreeSet<u64>) {
+/// The sequence numbers of the records that [`overflow`] has touched.
+#[derive(Default)]
+pub struct FoldChanges {
+    pub changed_counts: BTreeSet<u64>,
+    pub absorbed_notices: BTreeSet<u64>,
+}
+
+/// Folds the oldest notices into counts, until no more than [`QUEUE_CAPACITY`] are left.
+pub fn overflow(slots: &mut Vec<Slot>) -> FoldChanges {
     let foldable = slots.iter().filter(|slot| slot.is_foldable()).count();
     let mut excess = foldable.saturating_sub(QUEUE_CAPACITY);
-    let mut counts = BTreeSet::new();
-    let mut absorbed = BTreeSet::new();
+    let mut changes = FoldChanges::default();
     for slot in std::mem::take(slots) {
-        let (Item::Message(notice), true) = (&slot.record.item, excess > 0 && slot.is_foldable())
-        else {
-            slots.push(slot);
-            continue;
+        let notice = match &slot.record.item {
+            Item::Message(notice) if excess > 0 && slot.is_foldable() => notice,
+            _ => {
+                slots.push(slot);
+                continue;
+            }
         };
         excess -= 1;
         let seq = slot.record.seq;
-        // A count's range must not span a notice that it does not include, because a restart
-        // would delete that notice as already counted.
-        let is_wide = needs_wide_count(notice, slots);
-        let previous = slots
+
+        // Only the nearest record can take the notice in. A count's range must not span a notice
+        // that it does not include, because a restart would delete that notice as already counted.
+        let spans_threads = needs_wide_count(notice, slots);
+        let nearest = slots
             .iter_mut()
-            .rfind(|slot| is_beside(notice, &slot.record.item, is_wide));
-        let existing =
-            previous
-                .filter(|slot| slot.is_queued())
-                .and_then(|Slot { record, .. }| match &mut record.item {
-                    Item::Folded(folded) => Some((record.seq, folded)),
-                    _ => None,
-                });
-        if let Some((count_seq, folded)) = existing {
-            absorb(folded, notice, seq);
-            counts.insert(count_seq);
-            absorbed.insert(seq);
+            .rfind(|earlier| is_in_same_scope(notice, &earlier.record.item, spans_threads));
+        if let Some(nearest) = nearest
+            && nearest.is_queued()
+            && let Item::Folded(count) = &mut nearest.record.item
+        {
+            absorb(count, notice, seq);
+            changes.changed_counts.insert(nearest.record.seq);
+            changes.absorbed_notices.insert(seq);
         } else {
-            let mut folded = start(notice, seq, is_wide);
-            absorb(&mut folded, notice, seq);
+            let mut count = start(notice, seq, spans_threads);
+            absorb(&mut count, notice, seq);
             slots.push(Slot::queued(Record {
-                item: Item::Folded(folded),
+                item: Item::Folded(count),
                 ..slot.record
             }));
-            counts.insert(seq);
+            changes.changed_counts.insert(seq);
         }
     }
-    (counts, absorbed)
+    changes
 }

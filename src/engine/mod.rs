@@ -6,16 +6,15 @@ mod fold;
 mod queue;
 mod slot;
 
-use jiff::Timestamp;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use jiff::Timestamp;
+
 use self::queue::Queue;
 use crate::Error;
-use crate::protocol::Line;
-use crate::protocol::session::queue::Pending;
-use crate::protocol::session::queue::{Job, Pause, QueueStatus, Record};
-use crate::protocol::{MessageId, SessionName};
+use crate::protocol::session::queue::{Job, Pause, Pending, QueueStatus, Record};
+use crate::protocol::{Line, MessageId, SessionName};
 
 pub use effects::{Effect, Input, Now, QUEUE_CAPACITY};
 
@@ -45,14 +44,17 @@ impl Engine {
             Input::Restored { records, next_seq } => queue.restore(records, next_seq),
             Input::Arrived(items) => queue.arrive(items, now),
             Input::Finished(outcome) => queue.finish(outcome, now),
-            Input::Nudge => queue.nudge(),
+            Input::Nudge => {
+ queue.nudge();
+ Vec::new()
+ }
             Input::Revert(seq) => queue.revert(seq, now),
             Input::Idle => queue.mark_idle(now),
             Input::Drop(seq) => {
                 let is_chosen = |record: &Record| seq.is_none_or(|seq| seq == record.seq);
                 queue.discard(is_chosen, "by the operator", now)
             }
-            Input::Withdraw(seq) => queue.discard(|it| it.seq == seq, "its task has moved on", now),
+            Input::Withdraw(seq) => queue.discard(|record| record.seq == seq, "its task has moved on", now),
             Input::DropChannel(channel) => {
                 let is_chosen = |record: &Record| record.item.channel() == Some(&channel);
                 queue.discard(is_chosen, "its channel is gone", now)
@@ -95,11 +97,10 @@ impl Engine {
 
     /// The pauses that the operator is known to have made.
     pub fn pauses(&self) -> Vec<Pause> {
-        let all = self
-            .queues
-            .values()
-            .filter_map(|queue| queue.pause().cloned());
-        all.filter(|_| !self.is_in_doubt).collect()
+        if self.is_in_doubt {
+            return Vec::new();
+        }
+        self.queues.values().filter_map(Queue::pause).cloned().collect()
     }
 
     /// Starts every send that is due.
@@ -149,11 +150,13 @@ impl Engine {
     /// The first waiting job of each channel, for each agent that could start one. Before each
     /// [`Self::pump`], say with [`Input::Budget`] whether a budget holds it.
     pub fn next_jobs(&self) -> Vec<(SessionName, Job)> {
-        let free = self.queues.iter().filter(|(_, queue)| queue.is_free());
-        let with_name = |(session, queue): (&SessionName, &Queue)| {
-            Vec::from_iter(queue.first_jobs().map(|job| (session.clone(), job.clone())))
-        };
-        free.flat_map(with_name).collect()
+        let mut jobs = Vec::new();
+        for (session, queue) in &self.queues {
+            if queue.is_free() {
+                jobs.extend(queue.first_jobs().map(|job| (session.clone(), job.clone())));
+            }
+        }
+        jobs
     }
 
     /// Whether the job with this answer's id is queued or running.

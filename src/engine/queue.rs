@@ -66,10 +66,9 @@ impl Queue {
     }
 
     fn log(&self, kind: EventKind, record: &Record, reason: Option<String>, now: Now) -> Effect {
-        let count = if let Item::Folded(count) = &record.item {
-            Some(count)
-        } else {
-            None
+        let count = match &record.item {
+            Item::Folded(count) => Some(count),
+            _ => None,
         };
         Effect::Log(EngineEvent {
             session_id: Some(self.session.clone()),
@@ -91,33 +90,42 @@ impl Queue {
             .into_iter()
             .filter_map(|record| self.jobs.offer(record))
             .collect();
-        let counted =
-            |record: &&Record| records.iter().any(|r| fold::is_counted_by(record, &r.item));
-        let (leftovers, kept): (Vec<_>, Vec<_>) = records.iter().partition(counted);
-        self.slots = kept.into_iter().cloned().map(Slot::queued).collect();
-        // A count may stand for records that a crash kept from being written.
-        let after_counts = records.iter().filter_map(|record| match &record.item {
-            Item::Folded(folded) => Some(folded.last_seq.saturating_add(1)),
-            _ => None,
+
+        self.slots.clear();
+        self.next_seq = next_seq;
+        let mut effects = Vec::new();
+        for record in &records {
+            // A count may stand for records that a crash kept from being written.
+            if let Item::Folded(count) = &record.item {
+                self.next_seq = self.next_seq.max(count.last_seq.saturating_add(1));
+            }
+            let is_counted = records.iter().any(|other| fold::is_counted_by(record, &other.item));
+            if is_counted {
+                effects.push(self.remove(record.seq));
+            } else {
+                self.slots.push(Slot::queued(record.clone()));
+            }
+        }
+        effects
+    }
+
+    /// After a crash, items may arrive that the queue already has or counts.
+    fn drop_repeats(&self, items: &mut Vec<Item>) {
+        let queued = || self.slots.iter().map(|slot| &slot.record.item);
+        let last_counted = items
+            .iter()
+            .rposition(|item| queued().any(|old| fold::is_last_of(item, old)));
+        if let Some(last) = last_counted {
+            items.drain(..=last);
+        }
+        items.retain(|item| match item {
+            Item::Job(job) => !self.has_job(&job.answer_id),
+            _ => !queued().any(|old| old == item),
         });
-        self.next_seq = after_counts.fold(next_seq, u64::max);
-        leftovers
-            .into_iter()
-            .map(|record| self.remove(record.seq))
-            .collect()
     }
 
     pub fn arrive(&mut self, mut items: Vec<Item>, now: Now) -> Vec<Effect> {
-        let held = || self.slots.iter().map(|slot| &slot.record.item);
-        let counted = items
-            .iter()
-            .rposition(|item| held().any(|old| fold::is_last_of(item, old)));
-        items.drain(..counted.map_or(0, |last| last + 1));
-        items.retain(|item| match item {
-            Item::Job(job) => !self.has_job(&job.answer_id),
-            _ => !held().any(|old| old == item),
-        });
-
+        self.drop_repeats(&mut items);
         let first_new = self.next_seq;
         for item in items {
             self.slots.push(Slot::queued(Record {
@@ -129,29 +137,32 @@ impl Queue {
             }));
             self.next_seq = self.next_seq.saturating_add(1);
         }
-        let (counts, absorbed) = fold::overflow(&mut self.slots);
+        let folded = fold::overflow(&mut self.slots);
 
         // Counts come first in the queue, so they are saved before the notices that follow them.
         let mut effects = Vec::new();
         for Slot { record, .. } in &self.slots {
-            let (kind, reason) = match counts.contains(&record.seq) {
-                true => (
-                    EventKind::Folded,
-                    Some(format!("{} so far", record.item.weight())),
-                ),
-                false if record.seq >= first_new => (EventKind::Queued, None),
-                false => continue,
+            let event = if folded.changed_counts.contains(&record.seq) {
+                let reason = format!("{} so far", record.item.weight());
+                self.log(EventKind::Folded, record, Some(reason), now)
+            } else if record.seq >= first_new {
+                self.log(EventKind::Queued, record, None, now)
+            } else {
+                continue;
             };
             effects.push(Effect::Save(self.session.clone(), record.clone()));
-            effects.push(self.log(kind, record, reason, now));
+            effects.push(event);
         }
-        effects.extend(absorbed.range(..first_new).map(|&seq| self.remove(seq)));
-        self.shelve_jobs();
+        // A notice that was folded as it arrived has never been saved.
+        for &seq in folded.absorbed_notices.range(..first_new) {
+            effects.push(self.remove(seq));
+        }
+        self.move_jobs_to_backlog();
         effects
     }
 
-    /// Moves the jobs that are waiting for their turn to the backlog.
-    fn shelve_jobs(&mut self) {
+    /// A job stays among the slots only while it is being sent, or is stuck or has failed.
+    fn move_jobs_to_backlog(&mut self) {
         let is_waiting = |slot: &mut Slot| slot.is_queued() && job_of(&slot.record).is_some();
         for Slot { record, .. } in self.slots.extract_if(.., is_waiting) {
             self.jobs.offer(record);
@@ -162,7 +173,7 @@ impl Queue {
         self.slots.iter().any(Slot::is_sending)
     }
 
-    /// Whether it could start a send.
+    /// Whether the queue could start a send.
     pub fn is_free(&self) -> bool {
         self.pause.is_none() && !self.is_sending()
     }
@@ -198,19 +209,24 @@ impl Queue {
         self.is_sending() && waiting.chain(firsts).any(|record| record.urgent)
     }
 
+    /// The steady time at which the next send may start. `None` if there is none to start.
     pub fn due(&self) -> Option<Duration> {
         let has_work = self.jobs.next().is_some() || self.slots.iter().any(Slot::is_queued);
-        (has_work && self.is_free()).then(|| {
-            self.setback
-                .as_ref()
-                .map_or(Duration::ZERO, |setback| setback.retry_at)
-        })
+        if !has_work || !self.is_free() {
+            return None;
+        }
+        match &self.setback {
+            Some(setback) => Some(setback.retry_at),
+            None => Some(Duration::ZERO),
+        }
     }
 
     /// Jobs and briefings go one by one, and first; then all notices go as one prompt. An urgent
     /// notice does not wait for a briefing.
     pub fn start(&mut self, now: Now) -> Option<Effect> {
-        self.due().filter(|&due| due <= now.steady)?;
+        if self.due()? > now.steady {
+            return None;
+        }
         self.last_start = Some(now.wall);
         if let Some(record) = self.jobs.pop() {
             self.slots.push(Slot {
@@ -219,36 +235,41 @@ impl Queue {
             });
             return Some(Effect::Send(self.session.clone(), vec![record]));
         }
-        let mut queued: Vec<&mut Slot> = self.slots.iter_mut().filter(|s| s.is_queued()).collect();
+
+        let mut chosen: Vec<&mut Slot> = self.slots.iter_mut().filter(|slot| slot.is_queued()).collect();
         let is_standalone = |slot: &&mut Slot| slot.record.item.is_standalone();
-        if queued.iter().any(|slot| slot.record.urgent) {
-            queued.retain(|slot| !is_standalone(slot));
-        } else if let Some(standalone) = queued.iter().position(is_standalone) {
-            queued = vec![queued.swap_remove(standalone)];
+        if chosen.iter().any(|slot| slot.record.urgent) {
+            chosen.retain(|slot| !is_standalone(slot));
+        } else if let Some(standalone) = chosen.iter().position(is_standalone) {
+            chosen = vec![chosen.swap_remove(standalone)];
         }
-        let take = |slot: &mut Slot| {
+
+        let mut records = Vec::new();
+        for slot in chosen {
             slot.phase = SendPhase::Sending;
-            slot.record.clone()
-        };
-        Some(Effect::Send(
-            self.session.clone(),
-            queued.into_iter().map(take).collect(),
-        ))
+            records.push(slot.record.clone());
+        }
+        Some(Effect::Send(self.session.clone(), records))
     }
 
+    /// Makes the record of this message urgent.
     pub fn hasten(&mut self, conversation: &Conversation, id: &MessageId) -> Vec<Effect> {
-        let is_it = |record: &Record| {
-            record.item.channel() == Some(&conversation.channel)
-                && record.item.message_id() == Some(id)
+        let is_chosen = |record: &Record| {
+            record.item.channel() == Some(&conversation.channel) && record.item.message_id() == Some(id)
         };
-        self.slots
-            .extend(self.jobs.take(is_it).into_iter().map(Slot::queued));
-        let mut effects = self.nudge();
-        for Slot { record, .. } in self.slots.iter_mut().filter(|slot| is_it(&slot.record)) {
-            record.urgent = true;
-            effects.push(Effect::Save(self.session.clone(), record.clone()));
+        // The backlog is sorted by urgency, so a job leaves it while that changes.
+        let jobs = self.jobs.take(is_chosen);
+        self.slots.extend(jobs.into_iter().map(Slot::queued));
+        self.nudge();
+
+        let mut effects = Vec::new();
+        for Slot { record, .. } in &mut self.slots {
+            if is_chosen(record) {
+                record.urgent = true;
+                effects.push(Effect::Save(self.session.clone(), record.clone()));
+            }
         }
-        self.shelve_jobs();
+        self.move_jobs_to_backlog();
         effects
     }
 
@@ -293,24 +314,25 @@ impl Queue {
             let seqs: Vec<u64> = self
                 .slots
                 .iter()
-                .filter_map(|slot| slot.dropped.and(Some(slot.record.seq)))
+                .filter(|slot| slot.dropped.is_some())
+                .map(|slot| slot.record.seq)
                 .collect();
             effects.extend(self.discard(|record| seqs.contains(&record.seq), why, now));
         }
-        self.shelve_jobs();
+        self.move_jobs_to_backlog();
         effects
     }
 
     fn end_send(&mut self, outcome: Outcome, now: Now) -> Vec<Effect> {
-        let is_sending = Slot::is_sending;
         match outcome {
             Outcome::Delivered => {
-                (self.setback, self.last_delivery) = (None, Some(now.wall));
-                self.take_out(is_sending, EventKind::Delivered, None, now)
+                self.setback = None;
+self.last_delivery = Some(now.wall);
+                self.remove_slots(Slot::is_sending, EventKind::Delivered, None, now)
             }
             Outcome::Obsolete(reason) => {
                 self.setback = None;
-                self.take_out(is_sending, EventKind::Dropped, Some(reason), now)
+                self.remove_slots(Slot::is_sending, EventKind::Dropped, Some(reason), now)
             }
             Outcome::Unknown(reason) => {
                 self.setback = None;
@@ -321,10 +343,11 @@ impl Queue {
             }
             Outcome::Stuck(stall) => {
                 self.setback = None;
-                self.slots
-                    .iter_mut()
-                    .filter(|slot| is_sending(slot))
-                    .for_each(|slot| slot.record.stuck = Some(stall));
+                for slot in &mut self.slots {
+                    if slot.is_sending() {
+                        slot.record.stuck = Some(stall);
+                    }
+                }
                 let stuck = self.end_sending(&SendPhase::Queued);
                 self.save_and_log(stuck, EventKind::Stuck, Some(stall.reason()), now)
             }
@@ -353,25 +376,28 @@ impl Queue {
         reason: Option<&str>,
         now: Now,
     ) -> Vec<Effect> {
-        let effects = |record| {
+        let mut effects = Vec::new();
+        for record in records {
             let event = self.log(kind, &record, reason.map(str::to_owned), now);
-            [Effect::Save(self.session.clone(), record), event]
-        };
-        records.into_iter().flat_map(effects).collect()
+            effects.push(Effect::Save(self.session.clone(), record));
+            effects.push(event);
+        }
+        effects
     }
 
+    /// Moves the records that are being sent to `phase`, and returns them.
     fn end_sending(&mut self, phase: &SendPhase) -> Vec<Record> {
-        let sending = self
-            .slots
-            .iter_mut()
-            .filter(|slot| slot.phase == SendPhase::Sending);
-        let end = |slot: &mut Slot| {
-            slot.phase = phase.clone();
-            slot.record.clone()
-        };
-        sending.map(end).collect()
+        let mut records = Vec::new();
+        for slot in &mut self.slots {
+            if slot.is_sending() {
+                slot.phase = phase.clone();
+                records.push(slot.record.clone());
+            }
+        }
+        records
     }
 
+    /// Queues again what was being sent, and backs off. A repeat of the last setback is not logged.
     fn set_back(
         &mut self,
         state: QueueState,
@@ -405,21 +431,21 @@ impl Queue {
         effects
     }
 
-    fn take_out(
+    fn remove_slots(
         &mut self,
-        which: impl Fn(&Slot) -> bool,
+        is_chosen: impl Fn(&Slot) -> bool,
         kind: EventKind,
         reason: Option<String>,
         now: Now,
     ) -> Vec<Effect> {
-        let gone: Vec<Slot> = self.slots.extract_if(.., |slot| which(slot)).collect();
+        let gone: Vec<Slot> = self.slots.extract_if(.., |slot| is_chosen(slot)).collect();
         let mut effects = Vec::new();
         for Slot { record, .. } in &gone {
-            effects.extend(job_of(record).cloned().map(Effect::Close));
-            effects.extend([
-                self.remove(record.seq),
-                self.log(kind, record, reason.clone(), now),
-            ]);
+            if let Some(job) = job_of(record) {
+                effects.push(Effect::Close(job.clone()));
+            }
+            effects.push(self.remove(record.seq));
+            effects.push(self.log(kind, record, reason.clone(), now));
         }
         effects
     }
@@ -436,41 +462,42 @@ impl Queue {
         }
         self.slots
             .extend(self.jobs.take(&is_chosen).into_iter().map(Slot::queued));
-        let goes = |slot: &Slot| !slot.is_sending() && is_chosen(&slot.record);
-        let mut effects = self.take_out(goes, EventKind::Dropped, Some(why.into()), now);
-        // A restart must not bring back what is being sent.
-        let doomed = self
-            .slots
-            .iter()
-            .filter(|slot| is_chosen(&slot.record) && !slot.record.is_job());
-        effects.extend(doomed.map(|slot| self.remove(slot.record.seq)));
+        let can_go_now = |slot: &Slot| !slot.is_sending() && is_chosen(&slot.record);
+        let mut effects = self.remove_slots(can_go_now, EventKind::Dropped, Some(why.into()), now);
+
+        // The rest is being sent. It leaves the disk now, so that a restart does not bring it back.
+        for Slot { record, .. } in &self.slots {
+            if is_chosen(record) && !record.is_job() {
+                effects.push(self.remove(record.seq));
+            }
+        }
         if self.slots.is_empty() && self.jobs.count() == 0 {
             self.setback = None;
         }
         effects
     }
 
-    pub fn nudge(&mut self) -> Vec<Effect> {
+    /// Ends any back-off.
+    pub fn nudge(&mut self) {
         if let Some(setback) = &mut self.setback {
             setback.retry_at = Duration::ZERO;
         }
-        Vec::new()
     }
 
+    /// Queues again what is stuck or has an unknown outcome: one record, or all.
     pub fn revert(&mut self, seq: Option<u64>, now: Now) -> Vec<Effect> {
         let mut reverted = Vec::new();
-        for slot in self
-            .slots
-            .iter_mut()
-            .filter(|slot| seq.is_none_or(|seq| seq == slot.record.seq))
-        {
-            if slot.record.stuck.take().is_some() || matches!(slot.phase, SendPhase::SendFailed(_))
-            {
+        for slot in &mut self.slots {
+            if seq.is_some_and(|seq| seq != slot.record.seq) {
+                continue;
+            }
+            if slot.record.stuck.is_some() || matches!(slot.phase, SendPhase::SendFailed(_)) {
+                slot.record.stuck = None;
                 slot.phase = SendPhase::Queued;
                 reverted.push(slot.record.clone());
             }
         }
-        self.shelve_jobs();
+        self.move_jobs_to_backlog();
         self.nudge();
         self.save_and_log(reverted, EventKind::Reverted, None, now)
     }
@@ -478,7 +505,7 @@ impl Queue {
     pub fn mark_idle(&mut self, now: Now) -> Vec<Effect> {
         self.setback = None;
         let reason = Some("confirmed by the operator".into());
-        self.take_out(
+        self.remove_slots(
             |slot| slot.record.stuck.is_some(),
             EventKind::Delivered,
             reason,
@@ -519,7 +546,7 @@ impl Queue {
 
     /// The queue's state, why it is in it, and since when.
     fn condition(&self) -> (QueueState, Option<String>, Option<Timestamp>) {
-        let first = |of: ItemState| self.slots.iter().map(Slot::state).find(|(it, _)| *it == of);
+        let first = |wanted: ItemState| self.slots.iter().map(Slot::state).find(|(state, _)| *state == wanted);
         if let Some(Pause {
             reason, paused_at, ..
         }) = &self.pause

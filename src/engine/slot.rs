@@ -14,7 +14,7 @@ pub enum SendPhase {
 pub struct Slot {
     pub record: Record,
     pub phase: SendPhase,
-    /// It was dropped while it was being sent, for this reason, and is not tried again.
+    /// Why the record was dropped while it was being sent. It is then not tried again.
     pub dropped: Option<&'static str>,
 }
 

@@ -135,12 +135,17 @@ impl AnswerPoster {
                 last: None,
             };
             // If `last_id` has been deleted this fails, and the answer is posted in any case.
-            let _ = store.read(conversation, &during_turn, &mut Cursor::default(), &mut |entry| {
-                if is_answer(&entry) {
-                    own = Some(entry);
-                }
-                Ok(())
-            });
+            let _ = store.read(
+                conversation,
+                &during_turn,
+                &mut Cursor::default(),
+                &mut |entry| {
+                    if is_answer(&entry) {
+                        own = Some(entry);
+                    }
+                    Ok(())
+                },
+            );
         }
         own
     }
@@ -156,7 +161,7 @@ impl AnswerPoster {
             .iter()
             .find(|member| self.question.message.author.is(&member.handle));
         if let Some(asker) = asker
-            && !woken.contains(asker)
+            && !woken.contains(&asker)
             && !self.home.is_headless(asker)
             && let Some(session) = asker.wakes()
         {
@@ -199,22 +204,31 @@ impl AnswerPoster {
         }
 
         let text = self.mask_secrets(text);
-        let body = text.parse().or_else(|_| self.attach_and_abridge(author, &text))?;
+        let body = text
+            .parse()
+            .or_else(|_| self.attach_and_abridge(author, &text))?;
         let message = ids::message(Some(id), author, &body)?;
 
         // An earlier post of this try can only come after what was last when the try began.
         let last = self.last_ids.iter().find(|(at, _)| at == conversation);
         let after = last.and_then(|(_, id)| id.as_ref()).or(Some(question_id));
         store.append(conversation, &message, Attempt::Repeat { after })?;
-        self.dispatcher.changed(Change::Conversation(conversation.clone()));
+        self.dispatcher
+            .changed(Change::Conversation(conversation.clone()));
         Ok(())
     }
 
     fn attach_and_abridge(&self, author: &Handle, text: &str) -> Result<Body> {
         let channel = &self.job.conversation.channel;
         let name = format!("{author}-{}.md", self.job.answer_id);
-        let stored = self.parts.files.attach(channel, &name, &mut text.as_bytes(), false);
-        let link = self.home.or_report(stored).map(|attachment| attachment.link());
+        let stored = self
+            .parts
+            .files
+            .attach(channel, &name, &mut text.as_bytes(), false);
+        let link = self
+            .home
+            .or_report(stored)
+            .map(|attachment| attachment.link());
         Body::abridge(text, link.as_deref())
     }
 }

@@ -8,19 +8,15 @@ use crate::agents::{Image, TurnRequest};
 use crate::ops::task::duty;
 use crate::ops::team::coverage;
 use crate::ports::Parts;
-use crate::prompts::TaskBrief;
-use crate::prompts::{Enclosure, JobBrief, NO_TOOLS};
-use crate::protocol::Channel;
-use crate::protocol::Place;
+use crate::prompts::{Enclosure, JobBrief, NO_TOOLS, TaskBrief};
 use crate::protocol::agent::turn::Ask;
 use crate::protocol::session::queue::Job;
 use crate::protocol::{
-    Conversation, Entry, Member, MessageId, NamedAgent, Session, SessionName, text,
+    Channel, Conversation, Entry, Member, MessageId, NamedAgent, Place, Session, SessionName, text,
 };
-use crate::store::Ledger;
-use crate::store::{Attachment, Cursor, Files, Home, Standing, Turns};
+use crate::store::{Attachment, Cursor, Files, Home, Ledger, Standing, Store, Turns};
 
-/// For the unseen messages before a question, again for those after it, and for attached text.
+/// The limit on each of: the unread messages before a question, those after it, and attached text.
 const MAX_CONTEXT_BYTES: usize = 32 * 1024;
 
 /// The strictest model APIs take no more images than this, and none that are larger.
@@ -66,6 +62,13 @@ impl RecentMessages {
     }
 }
 
+/// `None` if the file is too large to go with a prompt, or cannot be read.
+fn read_if_small(content: impl Read) -> Option<Vec<u8>> {
+    let mut bytes = Vec::new();
+    let count = content.take(MAX_IMAGE_BYTES + 1).read_to_end(&mut bytes).ok()?;
+    (count as u64 <= MAX_IMAGE_BYTES).then_some(bytes)
+}
+
 /// The files that these messages link. The first ones go with the prompt, as far as there is room.
 fn enclose<'a>(
     files: &dyn Files,
@@ -76,26 +79,28 @@ fn enclose<'a>(
     let mut room = MAX_CONTEXT_BYTES;
     for entry in entries {
         for name in Attachment::linked_in(&entry.message.body) {
-            let is_wanted =
-                enclosures.len() < MAX_ENCLOSURES && enclosures.iter().all(|it| it.name != name);
+            let is_repeat = enclosures.iter().any(|enclosure| enclosure.name == name);
+            if is_repeat || enclosures.len() >= MAX_ENCLOSURES {
+                continue;
+            }
             let channel = &entry.conversation.channel;
-            let Some(Ok(content)) = is_wanted.then(|| files.content(channel, name)) else {
+            let Ok(content) = files.content(channel, name) else {
                 continue;
             };
-            let location = format!("{}/{name}", files.folder(channel));
-            let mut bytes = Vec::new();
-            let read = content.take(MAX_IMAGE_BYTES + 1).read_to_end(&mut bytes);
-            let is_whole = read.is_ok_and(|count| count as u64 <= MAX_IMAGE_BYTES);
-            let image = Image::new(&bytes).filter(|_| is_whole && images.len() < MAX_IMAGES);
-            let text = text::decode(&bytes).ok().filter(|text| {
-                is_whole && image.is_none() && text.len() <= room && !text.contains('\0')
-            });
-            room -= text.as_ref().map_or(0, |text| text.len());
-            images.extend(image);
+
+            let mut inline_text = None;
+            if let Some(bytes) = read_if_small(content) {
+                if images.len() < MAX_IMAGES && let Some(image) = Image::new(&bytes) {
+                    images.push(image);
+                } else if let Ok(text) = text::decode(&bytes) && text.len() <= room && !text.contains('\0') {
+                    room -= text.len();
+                    inline_text = Some(text.into());
+                }
+            }
             enclosures.push(Enclosure {
                 name: name.into(),
-                location,
-                text: text.map(Into::into),
+                location: format!("{}/{name}", files.folder(channel)),
+                text: inline_text,
             });
         }
     }
@@ -116,55 +121,51 @@ fn for_task(
     note: &MessageId,
     is_retry: bool,
 ) -> Result<Option<Prompt>> {
-    let brief = duty::of_note(&*parts.store, channel, member, note)?;
-    let text = brief.map(|brief| {
-        parts.renderer.task(&TaskBrief {
-            is_headless: true,
-            is_retry,
-            ..brief
-        })
+    let Some(brief) = duty::of_note(&*parts.store, channel, member, note)? else {
+        return Ok(None);
+    };
+    let text = parts.renderer.task(&TaskBrief {
+        is_headless: true,
+        is_retry,
+        ..brief
     });
-    Ok(text.map(|text| Prompt {
+    Ok(Some(Prompt {
         text,
         images: Vec::new(),
-        shown: Default::default(),
+        shown: (Cursor::default(), Cursor::default()),
     }))
 }
 
+/// The prompt shows the question among the member's unread messages, with the files that they link.
 fn for_message(
     home: &Home,
-    Parts {
-        store,
-        files,
-        renderer,
-        ..
-    }: &Parts,
+    parts: &Parts,
     channel: &Channel,
     member: &Member,
     question: &Entry,
     is_retry: bool,
 ) -> Result<Prompt> {
+    let store = &parts.store;
     let conversation = &question.conversation;
     let message_id = &question.message.id;
     let root = Conversation::root(&channel.name);
-    let parent = conversation
-        .file
-        .parent()
-        .map(|id| store.message(&root, id))
-        .transpose()?
-        .flatten();
+    let parent = match conversation.file.parent() {
+        Some(id) => store.message(&root, id)?,
+        None => None,
+    };
+
     let mut earlier = RecentMessages::default();
     let mut later = RecentMessages::default();
-    let mut is_past = store.standing(conversation, member, message_id)? != Standing::Unread;
+    let mut is_past_question = store.standing(conversation, member, message_id)? != Standing::Unread;
     let shown = store.unread(&channel.name, member, &mut |entry| {
-        let is_beside = entry.conversation == *conversation;
+        let is_same_conversation = entry.conversation == *conversation;
         let is_parent =
             entry.thread.is_none() && conversation.file.parent() == Some(&entry.message.id);
-        if is_beside && entry.message.id == *message_id {
-            is_past = true;
+        if is_same_conversation && entry.message.id == *message_id {
+            is_past_question = true;
         } else if !entry.message.author.is(&member.handle) && !is_parent {
-            let is_later = if is_beside {
-                is_past
+            let is_later = if is_same_conversation {
+                is_past_question
             } else {
                 entry.message.at > question.message.at
             };
@@ -175,16 +176,17 @@ fn for_message(
             }
         }
     })?;
+
     let nearest_first = [question]
         .into_iter()
         .chain(&parent)
         .chain(earlier.entries.iter().rev());
-    let (enclosures, images) = enclose(&**files, nearest_first.chain(&later.entries));
+    let (enclosures, images) = enclose(&*parts.files, nearest_first.chain(&later.entries));
     let asker = channel
         .members
         .iter()
-        .find(|it| question.message.author.is(&it.handle));
-    let text = renderer.job(&JobBrief {
+        .find(|member| question.message.author.is(&member.handle));
+    let text = parts.renderer.job(&JobBrief {
         channel,
         member,
         left_out: earlier.left_out + later.left_out,
@@ -203,83 +205,84 @@ fn for_message(
     })
 }
 
-/// `None` if there is nothing left to do. An answer that is there was posted before a crash.
-/// It fails as not found if the question or its channel is missing.
+fn turn_request(home: &Home, named: &NamedAgent, question: &Entry, mut prompt: String, images: Vec<Image>) -> Result<TurnRequest> {
+    if coverage::lacks_tools(home, named)? {
+        prompt = format!("{prompt}\n\n{NO_TOOLS}");
+    }
+    let asked = format!("@{}: {}", question.message.author, question.message.body);
+    let asked = text::inert(&asked[..asked.floor_char_boundary(Ask::MAX_TEXT_BYTES / 4)]);
+    Ok(TurnRequest {
+        prompt: Some(text::inert(&prompt).into_owned()),
+        images,
+        ..Ask::new(named.name.clone(), asked.into_owned()).into()
+    })
+}
+
+/// The last messages of the channel's main conversation and of the question's thread.
+fn last_ids(store: &dyn Store, job: &Job) -> Result<Vec<(Conversation, Option<MessageId>)>> {
+    let channel = &job.conversation.channel;
+    let thread_id = job.conversation.file.parent().unwrap_or(&job.message_id);
+    let root = Conversation::root(channel);
+    let thread = Conversation::new(channel, Some(thread_id.clone()));
+    let last_in_root = store.last_id(&root)?;
+    let last_in_thread = store.last_id(&thread)?;
+    Ok(vec![(root, last_in_root), (thread, last_in_thread)])
+}
+
+/// Returns `None` if there is nothing left to do, as when the answer was posted before a crash.
+/// Fails as not found if the question or its channel is missing.
 pub fn prepare(
     home: &Home,
-    parts @ Parts { store, .. }: &Parts,
+    parts: &Parts,
     ledger: &Ledger,
     session: &SessionName,
-    job @ Job {
+    job: &Job,
+) -> Result<Option<Assignment>> {
+    let store = &*parts.store;
+    let Job {
         conversation,
         message_id,
         answer_id,
-    }: &Job,
-) -> Result<Option<Assignment>> {
+    } = job;
     let channel = home.with_agents_roles(store.channel(&conversation.channel)?);
-    let member = channel
-        .members
-        .iter()
-        .find(|member| member.wakes() == Some(session));
+    let member = channel.members.iter().find(|member| member.wakes() == Some(session));
     let named = home.session(session)?.and_then(Session::into_agent);
-    // The question comes first, since git may have taken the member away along with it.
+    // The question is checked first, since git may have taken the member away along with it.
     let question = store.message(conversation, message_id)?;
     let question = question.ok_or_else(|| conversation.no_such_message(message_id))?;
     let (Some(member), Some(named)) = (member, named) else {
         return Ok(None);
     };
+
     let is_retry = Turns::open(home, &named.agent.id)?.was_cut_off(answer_id);
-    // The search passes every later message, so it is left to jobs whose answer intake may have missed.
     let wake = ledger.wake_of_job(job)?;
-    let is_in_doubt = is_retry || wake.is_none();
     let is_from_board = wake.as_ref().is_some_and(|wake| wake.asker.is_board());
-    if wake.is_some_and(|wake| wake.was_asked)
+    // `has_after` reads every later message, so it is only for an answer that intake may have missed.
+    let may_be_missed = is_retry || wake.is_none();
+    let is_answered = wake.is_some_and(|wake| wake.was_asked)
         || ledger.has_post(&channel.name, &Place::new(&conversation.file, answer_id))?
-        || (is_in_doubt && store.has_after(conversation, answer_id, Some(message_id))?)
-    {
+        || (may_be_missed && store.has_after(conversation, answer_id, Some(message_id))?);
+    if is_answered {
         return Ok(None);
     }
-    let prompted = if is_from_board {
+
+    let prompt = if is_from_board {
         for_task(parts, &channel, member, message_id, is_retry)?
     } else {
-        Some(for_message(
-            home, parts, &channel, member, &question, is_retry,
-        )?)
+        Some(for_message(home, parts, &channel, member, &question, is_retry)?)
     };
-    let Some(Prompt {
-        text: mut prompt,
-        images,
-        shown,
-    }) = prompted
-    else {
+    let Some(prompt) = prompt else {
         return Ok(None);
     };
-    if coverage::lacks_tools(home, &named)? {
-        prompt = format!("{prompt}\n\n{NO_TOOLS}");
-    }
-    let asked = format!("@{}: {}", question.message.author, question.message.body);
-    let asked = text::inert(&asked[..asked.floor_char_boundary(Ask::MAX_TEXT_BYTES / 4)]);
-    let request = TurnRequest {
-        prompt: Some(text::inert(&prompt).into_owned()),
-        images,
-        channel: Some(channel.name.clone()),
-        ..Ask::new(named.name.clone(), asked.into_owned()).into()
-    };
-    let thread = conversation.file.parent().unwrap_or(message_id).clone();
-    let last_ids = [
-        Conversation::root(&channel.name),
-        Conversation::new(&channel.name, Some(thread)),
-    ]
-    .map(|place| store.last_id(&place).map(|last| (place, last)));
-    let last_ids = last_ids.into_iter().collect::<Result<_>>()?;
-    let member = member.clone();
+    let mut request = turn_request(home, &named, &question, prompt.text, prompt.images)?;
+    request.channel = Some(channel.name.clone());
     Ok(Some(Assignment {
         named,
-        member,
+        member: member.clone(),
         question,
         request,
-        shown,
-        last_ids,
+        shown: prompt.shown,
+        last_ids: last_ids(store, job)?,
         is_retry,
         is_from_board,
     }))

@@ -1,7 +1,6 @@
 //! The engine, with the means to carry out what it says.
 
-use std::collections::HashMap;
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::time::Instant;
 
 use jiff::Timestamp;
@@ -19,10 +18,8 @@ use crate::Result;
 use crate::engine::{Effect, Engine, Input, Now};
 use crate::fleet::Bridge;
 use crate::ops::admin::queues;
-use crate::protocol::session::queue::Notice;
 use crate::protocol::session::queue::{EngineEvent, EventKind, Item, Job, Outcome, Record};
-use crate::protocol::{ChannelName, MessageId};
-use crate::protocol::{SessionName, text};
+use crate::protocol::{ChannelName, MessageId, SessionName, text};
 use crate::store::{EngineFiles, Ledger};
 
 pub struct Effects {
@@ -36,9 +33,14 @@ pub struct Effects {
     pub bridge: Bridge,
     /// Jobs that have left their queues, and that the ledger has yet to close.
     pub closed: Vec<Job>,
-    /// What Desk has announced while it served this home, and we so must not announce again.
+    /// Messages that Desk announced while it served this home. They must not be announced again.
     pub announced: HashSet<(SessionName, ChannelName, MessageId)>,
-    sends: HashMap<SessionName, (JoinHandle<()>, watch::Sender<Option<Cancel>>)>,
+    sends: HashMap<SessionName, RunningSend>,
+}
+
+struct RunningSend {
+    task: JoinHandle<()>,
+    cancel: watch::Sender<Option<Cancel>>,
 }
 
 impl Effects {
@@ -65,8 +67,8 @@ impl Effects {
         files.move_jobs(ledger)?;
         home.or_report(files.remove_drafts());
         self.announced = home.or_report(files.queued_by_others()).unwrap_or_default();
-        let effects;
-        (self.engine, effects) = queues::restore(home, ledger, self.now())?;
+        let (engine, effects) = queues::restore(home, ledger, self.now())?;
+        self.engine = engine;
         self.apply(effects);
         Ok(())
     }
@@ -93,21 +95,21 @@ impl Effects {
 
     /// Queues what intake has found for a session.
     pub fn arrive(&mut self, session: &SessionName, mut items: Vec<Item>) {
-        items.retain(|item| match item {
-            Item::Message(Notice {
-                conversation,
-                message_id,
-                ..
-            }) if !self.announced.is_empty() => !self.announced.contains(&(
-                session.clone(),
-                conversation.channel.clone(),
-                message_id.clone(),
-            )),
-            _ => true,
-        });
+        if !self.announced.is_empty() {
+            items.retain(|item| !self.was_announced(session, item));
+        }
         self.input(session, Input::Arrived(items));
     }
 
+    fn was_announced(&self, session: &SessionName, item: &Item) -> bool {
+        let Item::Message(notice) = item else {
+            return false;
+        };
+        let channel = notice.conversation.channel.clone();
+        self.announced.contains(&(session.clone(), channel, notice.message_id.clone()))
+    }
+
+    /// Starts every send that is due.
     pub fn pump(&mut self) {
         let sends = self.engine.pump(self.now());
         self.apply(sends);
@@ -115,13 +117,13 @@ impl Effects {
 
     /// Aborts the sends under way. Each of them then ends with an unknown outcome.
     pub fn cut_off_sends(&self) {
-        self.sends.values().for_each(|(task, _)| task.abort());
+        for send in self.sends.values() { send.task.abort(); }
     }
 
     /// Asks the job or the command that is running for a session to end.
     pub fn cancel(&self, session: &SessionName, why: Cancel) {
-        if let Some((_, cancel)) = self.sends.get(session) {
-            cancel.send_replace(Some(why));
+        if let Some(send) = self.sends.get(session) {
+            send.cancel.send_replace(Some(why));
         }
     }
 
@@ -145,70 +147,50 @@ impl Effects {
 
     fn send(&mut self, session: SessionName, records: Vec<Record>) {
         let worker = self.worker.clone();
-        let mut reply = OutcomeGuard {
-            handle: worker.dispatcher.clone(),
+        let mut guard = OutcomeGuard {
+            mailbox: worker.dispatcher.clone(),
             session: session.clone(),
             outcome: None,
         };
         let (cancel, cancelled) = watch::channel(None);
-        let attempt = async move {
-            let session = reply.session.clone();
-            let cancelled = Cancellation(cancelled);
-            let outcome = if let [
-                Record {
-                    item: Item::Job(job),
-                    urgent,
-                    ..
-                },
-            ] = &records[..]
-            {
-                worker.run(session, job.clone(), *urgent, cancelled).await
-            } else {
-                let Worker {
-                    home,
-                    parts,
-                    wakings,
-                    ..
-                } = worker;
-                PromptSender {
-                    home,
-                    parts,
-                    wakings,
-                    session,
-                }
-                .deliver(records, cancelled)
-                .await
-            };
-            reply.set(outcome);
-        };
-        self.sends
-            .insert(session, (self.runtime.spawn(attempt), cancel));
+        let task = self.runtime.spawn(async move {
+            let session = guard.session.clone();
+            let outcome = deliver(worker, session, records, Cancellation(cancelled)).await;
+            guard.set(outcome);
+        });
+        self.sends.insert(session, RunningSend { task, cancel });
     }
 }
 
-/// Only setbacks go into the log. The event ring has every delivery, and a busy server makes thousands a second.
-fn log(
-    EngineEvent {
-        kind,
-        session_id,
-        reason,
-        ..
-    }: &EngineEvent,
-) {
-    if let (Some(session), Some(reason)) = (session_id, reason)
-        && *kind != EventKind::Dropped
+/// Runs a job, or sends one prompt for any other records.
+async fn deliver(worker: Worker, session: SessionName, records: Vec<Record>, cancellation: Cancellation) -> Outcome {
+    if let [record] = &records[..] && let Item::Job(job) = &record.item {
+        return worker.run(session, job.clone(), record.urgent, cancellation).await;
+    }
+    let sender = PromptSender {
+        home: worker.home,
+        parts: worker.parts,
+        pending_sends: worker.wakings,
+        session,
+    };
+    sender.deliver(records, cancellation).await
+}
+
+/// Only setbacks go into the server's log. A busy server makes thousands of deliveries a second, and
+/// the event ring has them all.
+fn log(event: &EngineEvent) {
+    if event.kind != EventKind::Dropped
+        && let Some(session) = &event.session_id
+        && let Some(reason) = &event.reason
     {
-        tracing::info!(
-            session = session.as_str(),
-            "{kind}: {}",
-            text::inert_line(reason)
-        );
+        let reason = text::inert_line(reason);
+        tracing::info!(session = session.as_str(), "{}: {reason}", event.kind);
     }
 }
 
 /// Tells the engine how a send ended, even if its task was cut off or a transport panicked.
 struct OutcomeGuard {
-    handle: Mailbox,
+    mailbox: Mailbox,
     session: SessionName,
     outcome: Option<Outcome>,
 }
@@ -225,7 +207,7 @@ impl Drop for OutcomeGuard {
             .outcome
             .take()
             .unwrap_or_else(|| Outcome::Unknown("the send was cut off".into()));
-        self.handle
+        self.mailbox
             .input(self.session.clone(), Input::Finished(outcome));
     }
 }

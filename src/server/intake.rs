@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 
 use super::jobs::Worker;
 use super::recipients;
-use super::route::{RoutedBatch, BatchRouter};
+use super::route::{BatchRouter, RoutedBatch};
 use crate::Result;
 use crate::error::Kind;
 use crate::fleet::{Bridge, MessageOrigin};
@@ -65,7 +65,9 @@ impl Intake {
                 port.nudge.notify_one();
             }
             // A channel that is gone has nothing left to deliver.
-            if let Err(error) = result && error.kind != Kind::NotFound {
+            if let Err(error) = result
+                && error.kind != Kind::NotFound
+            {
                 self.home.report(&error);
                 failed.insert(change);
             }
@@ -83,7 +85,9 @@ impl Intake {
     ) -> Result<()> {
         let store = &self.parts.store;
         match change {
-            Change::Everything => narrower.extend(store.channels()?.into_iter().map(Change::Channel)),
+            Change::Everything => {
+                narrower.extend(store.channels()?.into_iter().map(Change::Channel))
+            }
             Change::Channel(name) => {
                 let conversations = store.may_have_unseen(name)?;
                 narrower.insert(Change::Members(name.clone()));
@@ -115,7 +119,9 @@ impl Intake {
             let key = (channel.name.clone(), member.handle.clone());
             let mut routed = RoutedBatch::default();
             // A headless agent gets no briefing, since each job carries what it needs to know.
-            if !recipients::is_headless(&self.home, session)? && self.unconfirmed_briefings.insert(key.clone()) {
+            if !recipients::is_headless(&self.home, session)?
+                && self.unconfirmed_briefings.insert(key.clone())
+            {
                 let briefing = Item::Briefing {
                     channel: channel.name.clone(),
                     member: member.handle.clone(),
@@ -129,7 +135,12 @@ impl Intake {
         Ok(())
     }
 
-    fn take_in(&mut self, ledger: &Ledger, conversation: &Conversation, enqueue: Enqueue<'_>) -> Result<()> {
+    fn take_in(
+        &mut self,
+        ledger: &Ledger,
+        conversation: &Conversation,
+        enqueue: Enqueue<'_>,
+    ) -> Result<()> {
         let store = self.parts.store.clone();
         let port = self.bridge.port(&conversation.channel).cloned();
         let place_of = |message: &Message| Place::new(&conversation.file, &message.id);
@@ -142,7 +153,8 @@ impl Intake {
             let news = self.news_in(conversation, batch);
             let routed = self.router.route(ledger, &channel, conversation, &news)?;
             for (message, _) in &news {
-                self.operator_calls.extend(inbox::call(&channel, conversation, message));
+                self.operator_calls
+                    .extend(inbox::call(&channel, conversation, message));
             }
             let ids = batch.iter().map(|message| message.id.clone()).collect();
             self.unconfirmed.insert(conversation.clone(), ids);
@@ -163,7 +175,11 @@ impl Intake {
     }
 
     /// The messages of a batch that are neither queued already nor another host's history.
-    fn news_in<'a>(&self, conversation: &Conversation, batch: &'a [Message]) -> Vec<(&'a Message, MessageOrigin)> {
+    fn news_in<'a>(
+        &self,
+        conversation: &Conversation,
+        batch: &'a [Message],
+    ) -> Vec<(&'a Message, MessageOrigin)> {
         let port = self.bridge.port(&conversation.channel);
         let queued = self.unconfirmed.get(conversation);
         let mut news = Vec::new();

@@ -18,12 +18,8 @@ fn as_code(target: &str) -> String {
     format!("    {}{cut}", shown.replace('\n', "\n    "))
 }
 
-pub fn permit_note(
-    handle: &Handle,
-    Permit {
-        id, kind, target, ..
-    }: &Permit,
-) -> String {
+pub fn permit_note(handle: &Handle, permit: &Permit) -> String {
+    let Permit { id, kind, target, .. } = permit;
     let target = as_code(target);
     format!(
         "@human @{handle} asks for permission to {kind}:\n\n{target}\n\nAllow it with `ta permit {id}`, or add `--always` or `--deny`."
@@ -77,7 +73,7 @@ pub fn failure_note(handle: &Handle, name: &SessionName, result: &TurnResult) ->
     let error = Language::current().error(name.as_str(), &result.ending);
     let mut note = format!(
         "No answer from @{handle}: {}",
-        error.map(|it| it.one_line()).unwrap_or_default()
+        error.map(|error| error.one_line()).unwrap_or_default()
     );
     if !result.answer.is_empty() {
         note += &format!(

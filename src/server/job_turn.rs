@@ -11,7 +11,9 @@ use super::job_notes::{denial_note, permit_note, retry_note, stalled_note, unans
 use crate::Result;
 use crate::board::scheduler::PromptProgress;
 use crate::protocol::agent::explanations::Language;
-use crate::protocol::agent::turn::{Decider, Decision, Ending, NO_REPLY, Note, TurnResult, TurnStep};
+use crate::protocol::agent::turn::{
+    Decider, Decision, Ending, NO_REPLY, Note, TurnResult, TurnStep,
+};
 use crate::store::Turns;
 use crate::store::ledger::JobReport;
 
@@ -98,7 +100,9 @@ impl JobTurn {
             // The task's own note tells of it, and another request would wait as long in vain.
             let text = unanswered_note(handle, &self.poster.named, decision);
             let text = self.poster.mask_secrets(&text);
-            self.report.turn.get_or_insert(PromptProgress::Unanswered(text));
+            self.report
+                .turn
+                .get_or_insert(PromptProgress::Unanswered(text));
             self.request_stop();
             return Ok(());
         }
@@ -115,7 +119,9 @@ impl JobTurn {
     async fn on_note(&self, note: &Note) -> Result<()> {
         let handle = &self.poster.member.handle;
         let text = match note {
-            Note::Stalled { tool, seconds } => stalled_note(handle, &self.poster.named, tool, *seconds),
+            Note::Stalled { tool, seconds } => {
+                stalled_note(handle, &self.poster.named, tool, *seconds)
+            }
             Note::Rerun => retry_note(handle),
             Note::Untrusted { first: true, .. } => {
                 format!("About @{handle}: {}", Language::current().note(note))

@@ -27,7 +27,7 @@ pub struct Worker {
     pub parts: Parts,
     pub host: AgentHost,
     pub dispatcher: Mailbox,
-    pub loans: ForwardedEnvs,
+    pub forwarded_envs: ForwardedEnvs,
     pub wakings: PendingSends,
     pub outbox: Outbox,
 }
@@ -49,7 +49,7 @@ impl Worker {
             home,
             parts,
             dispatcher,
-            loans: ForwardedEnvs::default(),
+            forwarded_envs: ForwardedEnvs::default(),
             wakings: PendingSends::default(),
             outbox: Outbox::default(),
         }
@@ -62,7 +62,9 @@ impl Worker {
         is_urgent: bool,
         cancellation: Cancellation,
     ) -> Outcome {
-        let attempt = self.clone().attempt(session.clone(), job.clone(), is_urgent, cancellation);
+        let attempt = self
+            .clone()
+            .attempt(session.clone(), job.clone(), is_urgent, cancellation);
         match attempt.await {
             Ok(outcome) => outcome,
             Err(missing) if missing.kind == Kind::NotFound => {
@@ -78,7 +80,11 @@ impl Worker {
     /// A missing question that desk has not deleted may come back, and is then taken up again.
     fn park_unless_deleted(&self, session: &SessionName, job: &Job) -> Result<()> {
         let ledger = Ledger::open(&self.home)?;
-        if self.parts.store.was_deleted(&job.conversation, &job.message_id) {
+        if self
+            .parts
+            .store
+            .was_deleted(&job.conversation, &job.message_id)
+        {
             ledger.keep_unposted(job, None)
         } else {
             ledger.park(session, &job.conversation, &job.message_id)
@@ -95,7 +101,11 @@ impl Worker {
         let worker = self.clone();
         let own_job = job.clone();
         let prepared = blocking(move || worker.prepare(&session, &own_job)).await?;
-        let Some(PreparedJob { assignment, unposted }) = prepared else {
+        let Some(PreparedJob {
+            assignment,
+            unposted,
+        }) = prepared
+        else {
             let why = "answered, deleted, or no longer for this agent";
             return Ok(Outcome::Obsolete(why.into()));
         };
@@ -124,7 +134,10 @@ impl Worker {
         if is_urgent && turn.turns.activity()? != Activity::Idle {
             turn.turns.request_stop()?;
         }
-        let Some(mut result) = self.ask(&mut turn, assignment.request, &mut cancellation).await? else {
+        let Some(mut result) = self
+            .ask(&mut turn, assignment.request, &mut cancellation)
+            .await?
+        else {
             return Ok(interrupted_before_start());
         };
         if self.host.is_closing() && result.ending != Ending::Answered {
@@ -143,12 +156,17 @@ impl Worker {
     fn prepare(&self, session: &SessionName, job: &Job) -> Result<Option<PreparedJob>> {
         let ledger = Ledger::open(&self.home)?;
         self.parts.store.require_rules(&job.conversation.channel)?;
-        let Some(mut assignment) = assignment::prepare(&self.home, &self.parts, &ledger, session, job)? else {
+        let Some(mut assignment) =
+            assignment::prepare(&self.home, &self.parts, &ledger, session, job)?
+        else {
             return Ok(None);
         };
-        assignment.request.env = self.loans.of_job(&ledger, job)?;
+        assignment.request.env = self.forwarded_envs.of_job(&ledger, job)?;
         let unposted = self.outbox.answer_of(&ledger, job)?;
-        Ok(Some(PreparedJob { assignment, unposted }))
+        Ok(Some(PreparedJob {
+            assignment,
+            unposted,
+        }))
     }
 
     fn post_earlier_answer(&self, poster: &AnswerPoster, unposted: &Unposted) -> Result<Outcome> {
@@ -170,7 +188,10 @@ impl Worker {
     ) -> Result<Option<TurnResult>> {
         let AnswerPoster { job, named, .. } = &turn.poster;
         request.late_results = Some(turn.poster.late_results());
-        self.wakings.add(&named.name, vec![(job.conversation.clone(), job.message_id.clone())]);
+        self.wakings.add(
+            &named.name,
+            vec![(job.conversation.clone(), job.message_id.clone())],
+        );
         let steps = self.host.ask(named, request)?;
 
         let agent = named.name.to_string();
@@ -185,7 +206,12 @@ impl Worker {
     }
 
     /// Posts the answer, reports the job, and marks what the prompt showed as read.
-    fn finish(&self, turn: JobTurn, result: &TurnResult, shown: &(Cursor, Cursor)) -> Result<Outcome> {
+    fn finish(
+        &self,
+        turn: JobTurn,
+        result: &TurnResult,
+        shown: &(Cursor, Cursor),
+    ) -> Result<Outcome> {
         let home = &self.home;
         let poster = &turn.poster;
         let mut report = turn.report;
@@ -206,7 +232,11 @@ impl Worker {
         if has_read_prompt {
             let channel = &poster.job.conversation.channel;
             let (from, to) = shown;
-            home.or_report(self.parts.store.mark_read(channel, &poster.member, from, to));
+            home.or_report(
+                self.parts
+                    .store
+                    .mark_read(channel, &poster.member, from, to),
+            );
         }
         Ok(Outcome::Delivered)
     }

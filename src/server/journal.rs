@@ -2,6 +2,7 @@
 //! delivery goes on from memory while a disk is full.
 
 use std::collections::BTreeMap;
+use std::mem;
 
 use crate::Result;
 use crate::protocol::SessionName;
@@ -51,35 +52,44 @@ impl Journal {
     /// Once this succeeds, every record is durable.
     pub fn flush(&mut self, ledger: &Ledger) -> Result<()> {
         let mut result = Ok(());
-        self.unsaved.retain(|session, records| {
-            let (jobs, others): (Vec<&Record>, _) = records.values().partition(|it| it.is_job());
-            let mut saved = Ok(());
-            if !jobs.is_empty() {
-                saved = ledger.save_jobs(session, &jobs);
-                self.needs_sync = true;
+        for (session, records) in mem::take(&mut self.unsaved) {
+            if let Err(error) = self.write(ledger, &session, &records) {
+                result = Err(error);
+                self.unsaved.insert(session, records);
             }
-            if !others.is_empty() {
-                saved = saved.and(self.files.save(session, &others));
-            }
-            saved.map_err(|error| result = Err(error)).is_err()
-        });
+        }
         if self.needs_sync {
             let synced = ledger.sync();
             self.needs_sync = synced.is_err();
             result = result.and(synced);
         }
-        // A folded notice may go only after the count that stands for it is saved.
+
         self.unremoved.retain(|(session, seq)| {
-            self.unsaved.contains_key(session)
-                || self
-                    .home
-                    .or_report(self.files.discard(ledger, session, *seq))
-                    .is_none()
+            // A folded notice may go only after the count that stands for it is saved.
+            if self.unsaved.contains_key(session) {
+                return true;
+            }
+            let removed = self.files.discard(ledger, session, *seq);
+            self.home.or_report(removed).is_none()
         });
         if !self.events.is_empty() {
-            self.home
-                .or_report(self.files.log(&std::mem::take(&mut self.events)));
+            let events = mem::take(&mut self.events);
+            self.home.or_report(self.files.log(&events));
         }
         result
+    }
+
+    /// Jobs go to the ledger, and other records to files. One failing does not stop the other.
+    fn write(&mut self, ledger: &Ledger, session: &SessionName, records: &BTreeMap<u64, Record>) -> Result<()> {
+        let (jobs, others): (Vec<&Record>, _) = records.values().partition(|record| record.is_job());
+        let mut saved = Ok(());
+        if !jobs.is_empty() {
+            saved = ledger.save_jobs(session, &jobs);
+            self.needs_sync = true;
+        }
+        if !others.is_empty() {
+            saved = saved.and(self.files.save(session, &others));
+        }
+        saved
     }
 }

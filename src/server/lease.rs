@@ -4,6 +4,7 @@
 //! second, also keeps out Desk's server.
 
 use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
@@ -18,20 +19,20 @@ use crate::store::host::server_lock::{self, LEASE_STALE_AFTER, ServerInfo, Serve
 use crate::store::{Dir, EngineFiles, Home};
 use crate::{Error, Result};
 
-const POLL: Duration = Duration::from_millis(50);
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 /// A process that was killed a moment ago may still hold the kernel lock.
-const LOCK_PATIENCE: Duration = Duration::from_millis(500);
+const LOCK_TIMEOUT: Duration = Duration::from_millis(500);
 
 const RETIRED_PID_FILE: &str = "engine.pid";
 
 pub struct Lease {
-    claim: Arc<Mutex<Tenure>>,
+    held: Arc<Mutex<HeldLease>>,
     lost: oneshot::Receiver<Error>,
     heartbeat: Option<(mpsc::Sender<()>, JoinHandle<()>)>,
 }
 
-struct Tenure {
+struct HeldLease {
     home: Home,
     /// The lease folder is kept open, so that its inode cannot be given to a successor's folder.
     folder: Dir,
@@ -52,24 +53,27 @@ impl Lease {
         }
         let lock = take_lock(home)?;
         let folder = take_folder(home, &engine, &lock)?;
-        let claim = Arc::new(Mutex::new(Tenure {
+        let held = Arc::new(Mutex::new(HeldLease {
             home: home.clone(),
             folder,
             lock,
         }));
-        let ((stop, stopped), (report, lost)) = (mpsc::channel(), oneshot::channel());
-        let beating = claim.clone();
+
+        let (stop, stopped) = mpsc::channel();
+        let (report, lost) = oneshot::channel();
+        let renewed = held.clone();
         let beat = move || {
             while stopped.recv_timeout(LEASE_RENEWAL) == Err(RecvTimeoutError::Timeout) {
-                if let Err(error) = locked(&beating).renew() {
-                    return drop(report.send(error));
+                if let Err(error) = locked(&renewed).renew() {
+                    let _ = report.send(error);
+return;
                 }
             }
         };
         let thread = thread::Builder::new().name("lease".into()).spawn(beat);
         let thread = thread.map_err(|cause| engine.error("renew", LEASE, cause))?;
         Ok(Self {
-            claim,
+            held,
             lost,
             heartbeat: Some((stop, thread)),
         })
@@ -77,7 +81,7 @@ impl Lease {
 
     /// Tells clients where to find us.
     pub fn publish(&mut self, info: &ServerInfo) -> Result<()> {
-        locked(&self.claim).lock.publish(info)
+        locked(&self.held).lock.publish(info)
     }
 
     pub async fn lost(&mut self) -> Error {
@@ -96,9 +100,8 @@ impl Drop for Lease {
     }
 }
 
-impl Tenure {
-    fn check(&self) -> io::Result<()> {
-        use std::os::unix::fs::MetadataExt;
+impl HeldLease {
+    fn check_is_ours(&self) -> io::Result<()> {
         let named = self.folder.path().symlink_metadata()?;
         let held = self.folder.as_file().metadata()?;
         if (named.dev(), named.ino()) == (held.dev(), held.ino()) {
@@ -111,7 +114,7 @@ impl Tenure {
     fn renew(&self) -> Result<()> {
         let now = SystemTime::now();
         self.lock.touch(now);
-        self.check()
+        self.check_is_ours()
             .and_then(|()| self.folder.as_file().set_modified(now))
             .map_err(|cause| {
                 let lease = self.folder.path().display();
@@ -124,9 +127,9 @@ impl Tenure {
     }
 }
 
-impl Drop for Tenure {
+impl Drop for HeldLease {
     fn drop(&mut self) {
-        if self.check().is_ok() {
+        if self.check_is_ours().is_ok() {
             let _ = std::fs::remove_dir(self.folder.path());
         }
     }
@@ -134,11 +137,11 @@ impl Drop for Tenure {
 
 fn take_lock(home: &Home) -> Result<ServerLock> {
     let started = Instant::now();
-    while started.elapsed() < LOCK_PATIENCE {
+    while started.elapsed() < LOCK_TIMEOUT {
         if let Some(lock) = ServerLock::try_take(home)? {
             return Ok(lock);
         }
-        thread::sleep(POLL);
+        thread::sleep(POLL_INTERVAL);
     }
     let whereabouts = match server_lock::live_server(home)? {
         Some(server) => format!("process {}, at {}", server.pid, server.url()),
@@ -151,13 +154,14 @@ fn take_lock(home: &Home) -> Result<ServerLock> {
     .hint("use it, or stop it with desk serve --stop"))
 }
 
-/// Waits out a lease that nobody renews. Watching it, unlike its age, survives a changed clock.
+/// Waits out a lease that nobody renews. The wait is timed as well as the folder's age, since a
+/// changed clock makes that age wrong.
 fn take_folder(home: &Home, engine: &Dir, lock: &ServerLock) -> Result<Dir> {
     let modified = || {
         engine
             .path_of(LEASE)
             .symlink_metadata()
-            .and_then(|m| m.modified())
+            .and_then(|metadata| metadata.modified())
             .ok()
     };
     let started = Instant::now();
@@ -176,7 +180,7 @@ fn take_folder(home: &Home, engine: &Dir, lock: &ServerLock) -> Result<Dir> {
         if age.max(started.elapsed()) > LEASE_STALE_AFTER {
             engine.remove(LEASE)?;
         } else {
-            thread::sleep(POLL);
+            thread::sleep(POLL_INTERVAL);
         }
     }
     engine

@@ -84,7 +84,7 @@ impl Server {
         let (mailbox, mail) = Mailbox::open();
         let worker = Worker::new(home.clone(), parts.clone(), mailbox.clone());
         for forwarded in options.loans.clone() {
-            worker.loans.add(&home, forwarded);
+            worker.forwarded_envs.add(&home, forwarded);
         }
         let disk = Disk::new(home.clone());
         let bridge = Bridge::open(&disk)?;
@@ -103,8 +103,8 @@ impl Server {
             parts,
             dispatcher: mailbox,
             host: worker.host.clone(),
-            loans: worker.loans,
-            lookout: terminals,
+            forwarded_envs: worker.forwarded_envs,
+            terminals,
             stop: stop_requested.clone(),
             open_requests: Arc::default(),
             bridge,

@@ -16,7 +16,7 @@ pub struct Options {
     pub until_idle: bool,
     /// How often to look for what the watcher missed.
     pub sweep: Duration,
-    /// What the command that starts the server lends it, or what the last server had been lent.
+    /// The environments forwarded by the command that starts the server, or by the last server.
     pub loans: Vec<ForwardedEnv>,
     /// Set this only with [`Parts::standard`](crate::ports::Parts::standard). Commands then append
     /// their posts themselves.

@@ -35,7 +35,8 @@ pub fn open_log(home: &Home) -> crate::Result<()> {
     Ok(())
 }
 
-/// A server meets the same damaged file again and again. This is the same home, with each problem reported once an hour at most, and put in the event ring.
+/// Returns the same home, but its problems also go to the log and the event ring. Each is reported
+/// once an hour at most, because a server meets the same damaged file again and again.
 pub fn logged(home: &Home) -> Home {
     let inner = home.clone();
     let files = EngineFiles::new(home.clone());

@@ -117,13 +117,20 @@ impl<'a> Recipients<'a> {
 
     /// Whether a headless agent wrote this message.
     pub fn is_by_agent(&self, message: &Message) -> bool {
-        let author = self.methods.iter().find(|(handle, _)| message.author.is(handle));
+        let author = self
+            .methods
+            .iter()
+            .find(|(handle, _)| message.author.is(handle));
         author.is_some_and(|(_, method)| *method == WakeMethod::Headless)
     }
 
     /// What has prompted each of the batch's authors that can be woken.
     pub fn prompts(&self) -> BTreeMap<&'a Author, Prompts> {
-        let authors: BTreeSet<_> = self.news.iter().map(|(message, _)| &message.author).collect();
+        let authors: BTreeSet<_> = self
+            .news
+            .iter()
+            .map(|(message, _)| &message.author)
+            .collect();
         authors
             .into_iter()
             .filter_map(|author| Some((author, self.prompts_of(author)?)))
@@ -140,7 +147,9 @@ impl<'a> Recipients<'a> {
         }
 
         let mut typed_at = None;
-        if method == Some(&WakeMethod::Terminal) && let Some(session) = &member.session {
+        if method == Some(&WakeMethod::Terminal)
+            && let Some(session) = &member.session
+        {
             typed_at = Runtime::current().block_on(self.parts.transport.typed_at(session));
         }
         Some(Prompts {

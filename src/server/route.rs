@@ -66,7 +66,8 @@ impl BatchRouter {
         news: &[(&Message, MessageOrigin)],
     ) -> Result<RoutedBatch> {
         let port = self.bridge.port(&channel.name);
-        let recipients = Recipients::new(&self.home, &self.parts, ledger, channel, conversation, news)?;
+        let recipients =
+            Recipients::new(&self.home, &self.parts, ledger, channel, conversation, news)?;
         // A terminal is asked before the ledger is locked, since that may take a while.
         let prompts = recipients.prompts();
         // The batch has been read, so every wake-up that came before it is among these.
@@ -108,12 +109,18 @@ impl BatchRouter {
                     || author_prompts.is_some()
                     || !arrival.recipients.is_empty()
                     || arrival.relay.is_some();
-                let wakes = if is_relevant { enter(ledger, &arrival)? } else { Vec::new() };
+                let wakes = if is_relevant {
+                    enter(ledger, &arrival)?
+                } else {
+                    Vec::new()
+                };
                 routed.needs_sync |= may_be_answer;
                 routed.add(&wakes);
 
                 // A message that was posted here goes on to the other hosts.
-                if let Some(port) = port && carry.is_none() {
+                if let Some(port) = port
+                    && carry.is_none()
+                {
                     let mut carry = port.carry(ledger, channel, &place, &wakes)?;
                     carry.awaited = place.file.parent().is_none()
                         && !carry.wakes.is_empty()
@@ -124,7 +131,9 @@ impl BatchRouter {
             Ok(())
         })?;
 
-        if let Some(port) = port && !outgoing.is_empty() {
+        if let Some(port) = port
+            && !outgoing.is_empty()
+        {
             // Other hosts must not hear of an answer's id that a power cut could change here.
             if names_an_answer(&outgoing) {
                 ledger.sync()?;

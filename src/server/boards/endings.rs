@@ -35,7 +35,10 @@ pub fn of_turn(
         None if result.answer.is_empty() || result.is_no_reply() => String::new(),
         None => format!("It said: {}", result.answer),
     };
-    (PromptProgress::Ended(text::excerpt(&how, MAX_QUOTED_CHARS)), None)
+    (
+        PromptProgress::Ended(text::excerpt(&how, MAX_QUOTED_CHARS)),
+        None,
+    )
 }
 
 /// `None` if the ending is no outage.

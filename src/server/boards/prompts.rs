@@ -36,7 +36,12 @@ enum PendingPromptState {
 }
 
 impl PendingPrompt {
-    fn state(&self, ledger: &Ledger, store: &dyn Store, channel: &ChannelName) -> Result<PendingPromptState> {
+    fn state(
+        &self,
+        ledger: &Ledger,
+        store: &dyn Store,
+        channel: &ChannelName,
+    ) -> Result<PendingPromptState> {
         if ledger.wake_of(channel, &self.note, &self.member)?.is_some() {
             return Ok(PendingPromptState::Recorded);
         }
@@ -129,7 +134,9 @@ pub fn withdraw_stale(
     for queued in effects.engine.task_notices(session) {
         if let Item::Task(notice) = &queued.record.item
             && notice.conversation.channel == *channel
-            && pending.iter().all(|prompt| prompt.note.id != notice.message_id)
+            && pending
+                .iter()
+                .all(|prompt| prompt.note.id != notice.message_id)
         {
             stale.push(queued.record.seq);
         }
@@ -147,7 +154,10 @@ pub fn cancel_unclaimed_work(
     board: &Board,
     channel: &Channel,
 ) -> Result<()> {
-    let member = channel.members.iter().find(|member| member.session.as_ref() == Some(session));
+    let member = channel
+        .members
+        .iter()
+        .find(|member| member.session.as_ref() == Some(session));
     for sending in effects.engine.summary(session).items {
         if let Some(id) = worked_on(ledger, &channel.name, &sending)?
             && let Ok(task) = board.task(id)

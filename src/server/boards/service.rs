@@ -62,7 +62,8 @@ pub struct BoardService {
 impl BoardService {
     pub fn note_changes(&mut self, changes: &BTreeSet<Change>) {
         self.has_all_changed |= changes.contains(&Change::Everything);
-        self.changed.extend(changes.iter().filter_map(Change::channel).cloned());
+        self.changed
+            .extend(changes.iter().filter_map(Change::channel).cloned());
     }
 
     /// Whether a server that runs until it is idle must stay for some task.
@@ -70,12 +71,20 @@ impl BoardService {
         self.active.values().any(|active| {
             active.is_expecting
                 || active.proposal.is_some()
-                || active.worktrees.as_ref().is_some_and(WorktreeScheduler::is_busy)
+                || active
+                    .worktrees
+                    .as_ref()
+                    .is_some_and(WorktreeScheduler::is_busy)
         })
     }
 
     /// Runs the boards that have changed or are due. Returns whether any of them is still active.
-    pub fn run(&mut self, ledger: &Ledger, effects: &mut Effects, terminals: &TerminalMonitor) -> bool {
+    pub fn run(
+        &mut self,
+        ledger: &Ledger,
+        effects: &mut Effects,
+        terminals: &TerminalMonitor,
+    ) -> bool {
         let home = effects.worker.home.clone();
         let store = effects.worker.parts.store.clone();
         let Ok(boards) = Boards::of(&*store) else {
@@ -183,7 +192,13 @@ impl BoardService {
     }
 
     /// Agreement takes a round trip, which the dispatcher does not wait for.
-    fn propose(&self, effects: &Effects, name: &ChannelName, active: &mut ActiveBoard, event: BoardCommit) {
+    fn propose(
+        &self,
+        effects: &Effects,
+        name: &ChannelName,
+        active: &mut ActiveBoard,
+        event: BoardCommit,
+    ) {
         let is_in_step = effects
             .bridge
             .port(name)

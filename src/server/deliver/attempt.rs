@@ -9,8 +9,7 @@ use crate::engine::SEND_TIMEOUT;
 use crate::fs::ids;
 use crate::ports::Parts;
 use crate::protocol::inbox::InboxKind;
-use crate::protocol::session::queue::Delivery;
-use crate::protocol::session::queue::{Outcome, Record};
+use crate::protocol::session::queue::{Delivery, Outcome, Record};
 use crate::protocol::text::shell_word;
 use crate::protocol::{ChannelName, SessionName, Via};
 use crate::runtime::blocking;
@@ -22,7 +21,7 @@ use crate::store::{Briefed, Home};
 pub struct PromptSender {
     pub home: Home,
     pub parts: Parts,
-    pub wakings: PendingSends,
+    pub pending_sends: PendingSends,
     pub session: SessionName,
 }
 
@@ -30,14 +29,8 @@ impl PromptSender {
     pub async fn deliver(self, records: Vec<Record>, mut cancellation: Cancellation) -> Outcome {
         let transport = &self.parts.transport;
         let session = &self.session;
-        // A message that has been read already is no reason to interrupt.
-        if records.iter().any(|record| record.urgent)
-            && self
-                .compose(records.clone(), None)
-                .await
-                .is_ok_and(|it| it.is_some())
-        {
-            // Where that is not safe, the probe says what the message waits for.
+        if self.should_interrupt(&records).await {
+            // If interrupting is not safe, the probe says what the message waits for.
             let _ = timeout(SEND_TIMEOUT, transport.interrupt(session)).await;
         }
         match timeout(SEND_TIMEOUT, transport.probe(session)).await {
@@ -47,6 +40,7 @@ impl PromptSender {
                 return Outcome::Offline(format!("no sign of it in {} s", SEND_TIMEOUT.as_secs()));
             }
         }
+
         let conversation = transport.conversation(session).await;
         let Composed {
             delivery,
@@ -63,26 +57,33 @@ impl PromptSender {
         if cancellation.reason().is_some() {
             return Outcome::Busy("it was interrupted before this was sent".into());
         }
-        self.wakings.add(session, messages);
-        let patience = transport.patience(session);
+
+        self.pending_sends.add(session, messages);
+        let send_timeout = transport.patience(session);
         let unanswered = |_| {
-            let seconds = patience.as_secs();
+            let seconds = send_timeout.as_secs();
             let name = shell_word(session.as_str());
             Outcome::Unknown(format!(
                 "no answer in {seconds} s; to send it again: desk engine deliver {name}"
             ))
         };
         let outcome = tokio::select! {
-            sent = timeout(patience, transport.send(&delivery)) => sent.unwrap_or_else(unanswered),
+            sent = timeout(send_timeout, transport.send(&delivery)) => sent.unwrap_or_else(unanswered),
             () = self.command_is_cancelled(&mut cancellation) => self.interrupted(&delivery),
         };
         if outcome == Outcome::Delivered && !briefed.is_empty() {
             // A new conversation may get its name only with its first prompt.
             let conversation = transport.conversation(session).await.or(conversation);
             self.home
-                .or_report(self.remember(briefed, conversation).await);
+                .or_report(self.save_briefed(briefed, conversation).await);
         }
         outcome
+    }
+
+    /// An urgent message that has been read already is no reason to interrupt.
+    async fn should_interrupt(&self, records: &[Record]) -> bool {
+        records.iter().any(|record| record.urgent)
+            && matches!(self.compose(records.to_vec(), None).await, Ok(Some(_)))
     }
 
     fn interrupted(&self, delivery: &Delivery) -> Outcome {
@@ -94,15 +95,8 @@ impl PromptSender {
     }
 
     /// Tells the operator which messages a command was stopped at.
-    fn alert(
-        &self,
-        Delivery {
-            session,
-            headline,
-            message,
-            ..
-        }: &Delivery,
-    ) -> Result<()> {
+    fn alert(&self, delivery: &Delivery) -> Result<()> {
+        let Delivery { session, headline, message, .. } = delivery;
         let id = message
             .as_ref()
             .map(|(_, id)| format!(", {id}"))
@@ -119,7 +113,8 @@ impl PromptSender {
         })
     }
 
-    /// Only a command's send is its work. Cutting off a terminal's could leave half a prompt.
+    /// Completes on a cancellation only if the session is a command, whose send is its work. Cutting
+    /// off a terminal's send could leave half a prompt.
     async fn command_is_cancelled(&self, cancellation: &mut Cancellation) {
         cancellation.asked().await;
         let session = self.home.session(&self.session).ok().flatten();
@@ -140,7 +135,7 @@ impl PromptSender {
         blocking(move || builder.compose(&records, Timestamp::now())).await
     }
 
-    async fn remember(
+    async fn save_briefed(
         &self,
         briefed: Vec<(ChannelName, u64)>,
         conversation: Option<String>,

@@ -16,7 +16,8 @@ use crate::prompts::{News, TaskBrief};
 use crate::protocol::session::queue::{Folded, Item, Notice, Record};
 use crate::protocol::team::task::{Duty, TaskId};
 use crate::protocol::{
-    Channel, ChannelName, Conversation, Handle, Member, Message, MessageId, Place, Routing, SessionName, text,
+    Channel, ChannelName, Conversation, Handle, Member, Message, MessageId, Place, Routing,
+    SessionName, text,
 };
 use crate::store::{EngineFiles, Home, Ledger, Standing};
 use crate::transport::Delivery;
@@ -139,7 +140,9 @@ impl PromptBuilder {
         let waits = records
             .iter()
             .filter_map(|record| Duration::try_from(now.duration_since(record.queued_at)).ok());
-        if let Some(waited) = waits.max() && waited > DELAYED_AFTER {
+        if let Some(waited) = waits.max()
+            && waited > DELAYED_AFTER
+        {
             prompt = self.parts.renderer.delayed(&prompt, waited);
         }
         let mut known = HashSet::new();
@@ -166,8 +169,17 @@ impl PromptBuilder {
                 let text = self.briefing(channel, member)?;
                 Ok(text.map(|text| PromptContent::new(text, format!("briefing for #{channel}"))))
             }
-            [Item::Prompt { prompt }] => Ok(Some(PromptContent::new(defuse(prompt), "a prompt".into()))),
-            [Item::Message(notice @ Notice { prompt: Some(prompt), .. })] => {
+            [Item::Prompt { prompt }] => {
+                Ok(Some(PromptContent::new(defuse(prompt), "a prompt".into())))
+            }
+            [
+                Item::Message(
+                    notice @ Notice {
+                        prompt: Some(prompt),
+                        ..
+                    },
+                ),
+            ] => {
                 self.message_ids.push(notice.message_id.clone());
                 Ok(Some(PromptContent {
                     text: defuse(prompt),
@@ -298,7 +310,9 @@ impl PromptBuilder {
             return Ok(None);
         };
         let mut members = channel.members.iter();
-        Ok(members.find(|member| member.wakes() == Some(session)).cloned())
+        Ok(members
+            .find(|member| member.wakes() == Some(session))
+            .cloned())
     }
 
     fn task_brief(&mut self, name: &ChannelName, note: &MessageId) -> Result<Option<TaskBrief>> {
@@ -446,7 +460,13 @@ impl PromptBuilder {
     }
 
     /// Whether the member has yet to be told of a notice or a count. `ids` are its first and last.
-    fn is_due(&self, item: &Item, at: &Conversation, member: &Member, ids: &[MessageId]) -> Result<bool> {
+    fn is_due(
+        &self,
+        item: &Item,
+        at: &Conversation,
+        member: &Member,
+        ids: &[MessageId],
+    ) -> Result<bool> {
         let store = &self.parts.store;
         // If the newest message that still exists is read, so are the others.
         let mut newest = Standing::Gone;
@@ -474,7 +494,11 @@ impl PromptBuilder {
         let (conversation, authors, mut ids) = match item {
             Item::Message(notice) => {
                 let authors = BTreeMap::from([(notice.author.clone(), 1)]);
-                (&notice.conversation, authors, vec![notice.message_id.clone()])
+                (
+                    &notice.conversation,
+                    authors,
+                    vec![notice.message_id.clone()],
+                )
             }
             Item::Folded(count) => {
                 let ids = vec![count.first_id.clone(), count.last_id.clone()];
@@ -494,7 +518,9 @@ impl PromptBuilder {
             return Ok(None);
         };
         self.parts.store.require_rules(&conversation.channel)?;
-        if let Item::Folded(count) = item && count.spans_threads {
+        if let Item::Folded(count) = item
+            && count.spans_threads
+        {
             return self.in_threads(count, member);
         }
         if !self.is_due(item, conversation, &member, &ids)? {

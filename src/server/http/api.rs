@@ -11,21 +11,18 @@ use crate::Result;
 use crate::agents::AgentHost;
 use crate::fleet::{Bridge, FleetHost, Links};
 use crate::fs::home::Home;
-use crate::ops::Decide;
 use crate::ops::admin::engine;
 use crate::ops::admin::queues::Detail;
-use crate::ops::message::held;
-use crate::ops::message::{post, status};
-use crate::ops::{Context, ForwardedEnv, Scope, ServerLink};
+use crate::ops::message::{held, post, status};
+use crate::ops::{Context, Decide, ForwardedEnv, Scope, ServerLink};
 use crate::ports::Parts;
 use crate::protocol::api::wire::{Conditions, EngineAction, Identity, MessageRef, Post, Posted};
 use crate::protocol::message::receipt::Receipt;
 use crate::protocol::session::presence::Presence;
-use crate::protocol::session::queue::{self, Obstacle, QueueStatus};
+use crate::protocol::session::queue::{Obstacle, QueueState, QueueStatus};
 use crate::protocol::team::task::{ChangeTask, TaskView};
 use crate::server::forwarded_envs::ForwardedEnvs;
-use crate::server::mailbox::Mail;
-use crate::server::mailbox::Mailbox;
+use crate::server::mailbox::{Mail, Mailbox};
 use crate::server::terminals::TerminalMonitor;
 use crate::store::Change;
 
@@ -37,8 +34,8 @@ pub struct Api {
     pub parts: Parts,
     pub dispatcher: Mailbox,
     pub host: AgentHost,
-    pub loans: ForwardedEnvs,
-    pub lookout: TerminalMonitor,
+    pub forwarded_envs: ForwardedEnvs,
+    pub terminals: TerminalMonitor,
     pub stop: Arc<Notify>,
     pub bridge: Bridge,
     pub links: Links,
@@ -62,13 +59,9 @@ impl Api {
 
     /// The engine knows only how its last attempt went, so idle sessions are looked at now.
     async fn probed_statuses(&self) -> Result<Vec<QueueStatus>> {
+        let statuses = self.dispatcher.status(Detail::AllItems).await?;
         let mut sessions = Vec::new();
-        for group in self
-            .dispatcher
-            .status(Detail::AllItems)
-            .await?
-            .chunks(PROBES_AT_ONCE)
-        {
+        for group in statuses.chunks(PROBES_AT_ONCE) {
             let probes: JoinSet<_> = group
                 .iter()
                 .map(|status| probed(self.clone(), status.clone()))
@@ -83,34 +76,34 @@ impl Api {
 async fn probed(api: Api, status: QueueStatus) -> QueueStatus {
     let transport = &api.parts.transport;
     let name = &status.session_id;
-    let obstacle = match status.state {
-        queue::QueueState::Ready => match api.host.obstacle(name) {
-            Some(obstacle) => obstacle,
-            None => match transport.probe(name).await {
-                Ok(()) => {
-                    return QueueStatus {
-                        state: transport.activity(name).await,
-                        ..status
-                    };
-                }
-                Err(obstacle) => obstacle,
-            },
-        },
+    match status.state {
+        QueueState::Ready => {
+            if let Some(obstacle) = api.host.obstacle(name) {
+                return with_obstacle(status, &obstacle);
+            }
+            if let Err(obstacle) = transport.probe(name).await {
+                return with_obstacle(status, &obstacle);
+            }
+            let state = transport.activity(name).await;
+            QueueStatus { state, ..status }
+        }
         // A prompt that has been handed over may be waiting behind a dialog.
-        queue::QueueState::Busy => match transport.probe(name).await {
-            Err(obstacle @ (Obstacle::Held(_) | Obstacle::Asking(_))) => obstacle,
-            _ => return status,
+        QueueState::Busy => match transport.probe(name).await {
+            Err(obstacle @ (Obstacle::Held(_) | Obstacle::Asking(_))) => with_obstacle(status, &obstacle),
+            _ => status,
         },
-        _ => return status,
-    };
-    // With nothing queued, a turn under way needs no explaining.
-    let reason =
-        (obstacle.state() != queue::QueueState::Busy).then(|| obstacle.reason().to_owned());
-    QueueStatus {
-        state: obstacle.state(),
-        reason,
-        ..status
+        _ => status,
     }
+}
+
+fn with_obstacle(status: QueueStatus, obstacle: &Obstacle) -> QueueStatus {
+    let state = obstacle.state();
+    let reason = match state {
+        // With nothing queued, a turn under way needs no explaining.
+        QueueState::Busy => None,
+        _ => Some(obstacle.reason().to_owned()),
+    };
+    QueueStatus { state, reason, ..status }
 }
 
 /// These methods block, so they must run on a blocking thread within the runtime's context.
@@ -166,14 +159,14 @@ impl ServerLink for Api {
         let queues = Handle::current().block_on(self.dispatcher.status(Detail::Summary))?;
         Ok(Presence {
             queues,
-            terminals: self.lookout.sightings(),
+            terminals: self.terminals.sightings(),
         })
     }
 
     fn act(&self, cx: &Context<'_>, action: EngineAction) -> Result<Vec<QueueStatus>> {
         match (engine::act(cx.home, cx.store, &action)?, action) {
             (Some((session, _)), EngineAction::CancelWork { .. }) => {
-                self.lookout.forget(&session);
+                self.terminals.forget(&session);
                 self.dispatcher.send(Mail::Cancel(session));
             }
             (Some((session, input)), _) => self.dispatcher.input(session, input),
@@ -207,12 +200,12 @@ impl ServerLink for Api {
             .collect())
     }
 
-    fn forward_env(&self, loan: ForwardedEnv) {
-        self.loans.add(&self.home, loan);
+    fn forward_env(&self, forwarded: ForwardedEnv) {
+        self.forwarded_envs.add(&self.home, forwarded);
     }
 
     fn forwarded_envs(&self) -> Vec<ForwardedEnv> {
-        self.loans.all()
+        self.forwarded_envs.all()
     }
 
     fn ensure_running(&self) -> Result<()> {

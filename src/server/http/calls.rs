@@ -2,10 +2,10 @@
 
 use axum::body::{Body, Bytes};
 use axum::extract::{Request, State};
-use axum::http::Method;
-use axum::http::header;
+use axum::http::{Method, header};
 use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
+use futures::StreamExt;
 
 use super::api::Api;
 use super::exchange::{HttpError, read_body};
@@ -63,14 +63,8 @@ pub async fn ask_agent(
     let mut steps = api
         .host
         .ask(&named, agents::TurnRequest { env, ..ask.into() })?;
-    let lines = futures::stream::poll_fn(move |context| {
-        steps
-            .poll_recv(context)
-            .map(|step| Some(serde_json::to_string(&step?).map(|json| json + "\n")))
-    });
-    Ok((
-        [(header::CONTENT_TYPE, "application/x-ndjson")],
-        Body::from_stream(lines),
-    )
-        .into_response())
+    let lines = futures::stream::poll_fn(move |context| steps.poll_recv(context))
+        .map(|step| serde_json::to_string(&step).map(|json| json + "\n"));
+    let headers = [(header::CONTENT_TYPE, "application/x-ndjson")];
+    Ok((headers, Body::from_stream(lines)).into_response())
 }

@@ -29,23 +29,19 @@ fn content(request: Request) -> Result<Box<dyn Read + Send>> {
     if declared_length(request.headers()) > Some(Attachment::MAX_BYTES) {
         return Err(Attachment::too_large("the upload"));
     }
-    let chunks = futures::stream::try_unfold(
-        request.into_body().into_data_stream(),
-        async |mut chunks| {
-            let chunk = timeout(READ_TIMEOUT, chunks.next()).await?;
-            io::Result::Ok(
-                chunk
-                    .transpose()
-                    .map_err(io::Error::other)?
-                    .map(|chunk| (chunk, chunks)),
-            )
-        },
-    );
-    Ok(Box::new(SyncIoBridge::new(StreamReader::new(Box::pin(
-        chunks,
-    )))))
+    let body = request.into_body().into_data_stream();
+    let chunks = futures::stream::try_unfold(body, async |mut body| {
+        match timeout(READ_TIMEOUT, body.next()).await? {
+            Some(Ok(chunk)) => Ok(Some((chunk, body))),
+            Some(Err(cause)) => Err(io::Error::other(cause)),
+            None => Ok(None),
+        }
+    });
+    let reader = StreamReader::new(Box::pin(chunks));
+    Ok(Box::new(SyncIoBridge::new(reader)))
 }
 
+/// Runs an operation that reads the request's body, on a thread of its own.
 async fn receive<O>(api: Api, scope: Scope, operation: O) -> JsonReply
 where
     O: Operation<Reply: Serialize> + Listed + Send + 'static,
@@ -55,9 +51,8 @@ where
         let reply = api.context(scope).call(operation);
         let _ = done.send(reply.and_then(|reply| table::encode_reply(&reply)));
     })?;
-    Ok(Json(outcome.await.map_err(|_| {
-        Error::failed("internal error: the upload has ended")
-    })??))
+    let reply = outcome.await.map_err(|_| Error::failed("internal error: the upload has ended"))?;
+    Ok(Json(reply?))
 }
 
 pub async fn stage(
@@ -65,14 +60,8 @@ pub async fn stage(
     Extension(scope): Extension<Scope>,
     request: Request,
 ) -> JsonReply {
-    receive(
-        api,
-        scope,
-        Stage {
-            content: content(request)?,
-        },
-    )
-    .await
+    let content = content(request)?;
+    receive(api, scope, Stage { content }).await
 }
 
 pub async fn upload(

@@ -3,9 +3,10 @@
 use std::net::IpAddr;
 
 use axum::http::uri::Authority;
-use axum::http::{HeaderMap, StatusCode, Version, header};
+use axum::http::{HeaderMap, HeaderName, StatusCode, Version, header};
 use subtle::ConstantTimeEq;
 
+use super::exchange::HttpError;
 use crate::Error;
 use crate::error::{Kind, Result};
 use crate::ops::Scope;
@@ -36,6 +37,21 @@ fn is_proxied(version: Version, headers: &HeaderMap) -> bool {
                 .is_some_and(|value| value == "close"))
 }
 
+/// A value that is not text counts as empty.
+fn header_text(headers: &HeaderMap, name: HeaderName) -> Option<&str> {
+    Some(headers.get(name)?.to_str().unwrap_or_default())
+}
+
+fn bearer_token(headers: &HeaderMap) -> Option<&str> {
+    let (scheme, token) = header_text(headers, header::AUTHORIZATION)?.split_once(' ')?;
+    let token = token.trim();
+    (scheme.eq_ignore_ascii_case("bearer") && !token.is_empty()).then_some(token)
+}
+
+fn forbidden(message: &str) -> HttpError {
+    HttpError(StatusCode::FORBIDDEN, Error::new(Kind::Forbidden, message))
+}
+
 impl Guard {
     pub fn new(home: Home, host: IpAddr) -> Self {
         Self { home, host }
@@ -54,56 +70,44 @@ impl Guard {
         }
     }
 
-    /// A member's token is good under any name, since a proxy may pass on its own. A page cannot have one.
-    pub fn check(
-        &self,
-        version: Version,
-        headers: &HeaderMap,
-    ) -> Result<Scope, (StatusCode, Error)> {
-        let refuse =
-            |message: &str| Err((StatusCode::FORBIDDEN, Error::new(Kind::Forbidden, message)));
-        let text = |name| {
-            headers
-                .get(name)
-                .map(|value| value.to_str().unwrap_or_default())
-        };
-        let host = text(header::HOST).unwrap_or_default();
-        if text(header::ORIGIN).is_some_and(|origin| {
-            origin.strip_prefix("http://") != Some(host) || !self.is_our_host(host)
-        }) {
-            return refuse("requests from another Origin are refused");
-        }
-        let (scheme, token) = text(header::AUTHORIZATION)
-            .and_then(|v| v.split_once(' '))
-            .unwrap_or_default();
-        let token = Some(token.trim())
-            .filter(|token| !token.is_empty() && scheme.eq_ignore_ascii_case("bearer"));
-        match token
-            .map(|token| self.scope(token))
-            .transpose()
-            .map_err(|error| (StatusCode::INTERNAL_SERVER_ERROR, error))?
-            .flatten()
+    /// Returns what the request's token may do. A member's token is good under any host name, since
+    /// a proxy may pass on its own name, and a web page cannot have such a token.
+    pub fn check(&self, version: Version, headers: &HeaderMap) -> Result<Scope, HttpError> {
+        let host = header_text(headers, header::HOST).unwrap_or_default();
+        let is_our_host = self.is_our_host(host);
+        if let Some(origin) = header_text(headers, header::ORIGIN)
+            && (origin.strip_prefix("http://") != Some(host) || !is_our_host)
         {
-            Some(Scope::Home | Scope::Sandbox(_)) if !self.is_our_host(host) => refuse(
-                "the Host header does not name this server; only a token from desk token create works under another name",
-            ),
-            Some(Scope::Home | Scope::Sandbox(_)) if is_proxied(version, headers) => refuse(
-                "the home's own token is refused through a proxy; use a token from desk token create",
-            ),
-            Some(scope) => Ok(scope),
-            None => {
-                let error = Error::new(Kind::Forbidden, "the token is missing or wrong")
-                    .hint("give it in DESK_TOKEN, or as Authorization: Bearer TOKEN; the operator gets one with desk token create");
-                Err((
-                    if self.is_our_host(host) {
-                        StatusCode::UNAUTHORIZED
-                    } else {
-                        StatusCode::FORBIDDEN
-                    },
-                    error,
-                ))
-            }
+            return Err(forbidden("requests from another Origin are refused"));
         }
+
+        let scope = match bearer_token(headers) {
+            Some(token) => self.scope(token).map_err(|error| HttpError(StatusCode::INTERNAL_SERVER_ERROR, error))?,
+            None => None,
+        };
+        let Some(scope) = scope else {
+            let error = Error::new(Kind::Forbidden, "the token is missing or wrong")
+                .hint("give it in DESK_TOKEN, or as Authorization: Bearer TOKEN; the operator gets one with desk token create");
+            let status = if is_our_host {
+                StatusCode::UNAUTHORIZED
+            } else {
+                StatusCode::FORBIDDEN
+            };
+            return Err(HttpError(status, error));
+        };
+
+        let is_home_token = matches!(scope, Scope::Home | Scope::Sandbox(_));
+        if is_home_token && !is_our_host {
+            return Err(forbidden(
+                "the Host header does not name this server; only a token from desk token create works under another name",
+            ));
+        }
+        if is_home_token && is_proxied(version, headers) {
+            return Err(forbidden(
+                "the home's own token is refused through a proxy; use a token from desk token create",
+            ));
+        }
+        Ok(scope)
     }
 
     /// Tokens are read from disk each time, so that deleting a token's file revokes it.

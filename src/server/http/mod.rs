@@ -124,9 +124,7 @@ async fn admit(
     mut request: Request,
     next: Next,
 ) -> Result<Response, HttpError> {
-    let scope = guard
-        .check(request.version(), request.headers())
-        .map_err(|(status, error)| HttpError(status, error))?;
+    let scope = guard.check(request.version(), request.headers())?;
     request.extensions_mut().insert(scope);
     Ok(next.run(request).await)
 }

@@ -17,14 +17,14 @@ const MAX_AT_ONCE: usize = 100;
 
 #[derive(Default)]
 pub struct OpenRequests {
-    /// Counts each token's open requests, by the token's id.
+    /// By the token's id. Each open request holds a clone of the `Arc`, which so counts them.
     running: Mutex<HashMap<String, Arc<()>>>,
     /// The readers that have yet to say that they have printed what they were sent.
     pub unconfirmed: Mutex<HashMap<Confirmation, oneshot::Sender<()>>>,
 }
 
 impl OpenRequests {
-    /// Such work must not hold up the blocking pool.
+    /// Runs `work` on a thread of its own, since long work must not hold up the blocking pool.
     pub fn spawn(&self, scope: &Scope, work: impl FnOnce() + Send + 'static) -> Result<()> {
         let holder = match scope {
             Scope::Home => String::new(),
@@ -41,7 +41,8 @@ impl OpenRequests {
             .hint("give each runner a token of its own"));
         }
         let spawned = spawn_thread("stream", move || {
-            let _held = (counted, runtime.enter());
+            let _counted = counted;
+            let _entered = runtime.enter();
             work();
         });
         spawned.map(drop)

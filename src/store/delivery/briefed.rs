@@ -20,13 +20,18 @@ fn briefed_prefix(handle: &Handle) -> String {
 }
 
 pub(super) fn write_briefed(dir: &Dir, member: &Member) -> Result<()> {
-    briefed_name(member).map_or(Ok(()), |name| {
-        dir.open_or_create(&name, OpenMode::Update).map(drop)
-    })
+    if let Some(name) = briefed_name(member) {
+        dir.open_or_create(&name, OpenMode::Update)?;
+    }
+    Ok(())
 }
 
+/// A member with no session needs no briefing, and counts as briefed.
 pub fn is_briefed(folder: &Folder, member: &Member) -> Result<bool> {
-    briefed_name(member).map_or(Ok(true), |name| state_dir(folder)?.has(&name))
+    match briefed_name(member) {
+        Some(name) => state_dir(folder)?.has(&name),
+        None => Ok(true),
+    }
 }
 
 pub fn mark_briefed(folder: &Folder, member: &Member) -> Result<()> {
@@ -35,13 +40,12 @@ pub fn mark_briefed(folder: &Folder, member: &Member) -> Result<()> {
 }
 
 pub fn briefed_session(folder: &Folder, handle: &Handle) -> Result<Option<SessionName>> {
-    let names = folder.dir.dir(DIR)?.map(|dir| dir.names());
+    let Some(dir) = folder.dir.dir(DIR)? else {
+        return Ok(None);
+    };
     let prefix = briefed_prefix(handle);
-    Ok(names
-        .transpose()?
-        .iter()
-        .flatten()
-        .find_map(|name| name.strip_prefix(&prefix)?.parse().ok()))
+    let names = dir.names()?;
+    Ok(names.iter().find_map(|name| name.strip_prefix(&prefix)?.parse().ok()))
 }
 
 pub fn forget_briefing(folder: &Folder, handle: &Handle) -> Result<()> {

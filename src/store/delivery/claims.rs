@@ -22,12 +22,14 @@ const SEPARATOR: u64 = 0;
 /// What the member's other waits have claimed. No other wait can claim while this lasts.
 #[derive(Default)]
 pub struct Claims {
-    turn: Option<(BriefLock, Dir)>,
+    /// The lock that keeps other waits from claiming, and the folder of the claims.
+    guard: Option<(BriefLock, Dir)>,
     prefix: String,
     /// What a running wait has yet to confirm.
     pending: HashSet<u64>,
     /// What a wait has shown, though it could not move the cursor past it.
     shown: HashSet<u64>,
+    /// The files of waits that have ended.
     finished: Vec<String>,
 }
 
@@ -44,29 +46,28 @@ fn encode(hashes: impl IntoIterator<Item = u64>) -> Vec<u8> {
 }
 
 impl EngineFiles {
-    /// `None` if another wait is stopped amid its turn. In a home that we cannot write, there are none.
+    fn lock_claims(&self, channel: &ChannelName, member: &Handle) -> Result<(BriefLock, Dir)> {
+        let name = format!("{channel}.wait.{}", member.lowercase());
+        let lock = lock::until(Some(Instant::now()), || lock_name(&self.home, &name))?;
+        Ok((lock, self.ensure_waits()?))
+    }
+
+    /// Returns `None` if another wait was stopped while it held the lock. A home that cannot be
+    /// written has no claims.
     pub fn claims(&self, channel: &ChannelName, member: &Handle) -> Result<Option<Claims>> {
-        let take = || {
-            lock_name(
-                &self.home,
-                &format!("{channel}.wait.{}", member.lowercase()),
-            )
+        let (lock, dir) = match self.lock_claims(channel, member) {
+            Ok(guard) => guard,
+            Err(error) if error.kind == Kind::TimedOut => return Ok(None),
+            Err(_) => return Ok(Some(Claims::default())),
         };
-        let turn = lock::until(Some(Instant::now()), take);
-        let (lock, dir) =
-            match turn.and_then(|lock| Ok((lock, self.ensure_dir()?.ensure_dir(waits::DIR)?))) {
-                Err(error) => return Ok((error.kind != Kind::TimedOut).then(Claims::default)),
-                Ok(turn) => turn,
-            };
         let mut claims = Claims {
             prefix: waits::name(channel, member, "claim-"),
             ..Claims::default()
         };
-        for name in dir
-            .names()?
-            .into_iter()
-            .filter(|name| name.starts_with(&claims.prefix))
-        {
+        for name in dir.names()? {
+            if !name.starts_with(&claims.prefix) {
+                continue;
+            }
             let is_running = Lock::is_held(&dir, &name)?;
             let bytes = dir.read(&name, u32::MAX.into())?.unwrap_or_default();
             let hashes = bytes.as_chunks().0.iter().copied().map(u64::from_le_bytes);
@@ -79,10 +80,8 @@ impl EngineFiles {
                 claims.finished.push(name);
             }
         }
-        Ok(Some(Claims {
-            turn: Some((lock, dir)),
-            ..claims
-        }))
+        claims.guard = Some((lock, dir));
+        Ok(Some(claims))
     }
 }
 
@@ -100,15 +99,16 @@ impl Claims {
         text::digest(format!("{} {}", entry.conversation.file, entry.message.id).as_bytes())
     }
 
-    /// Claims messages, and lets the next wait have its turn.
+    /// Claims messages, and releases the lock for the next wait.
     pub fn claim(&mut self, keys: &HashSet<u64>) -> Result<Claim> {
         let mut claim = Claim::default();
-        if let Some((_turn, dir)) = self.turn.take() {
+        if let Some((_lock, dir)) = self.guard.take() {
             let name = format!("{}{}", self.prefix, ids::hex(1)?);
             let lock = Lock::take(&dir, &name)?;
             let written = lock.file().write_all(&encode(keys.iter().copied()));
             written.map_err(|cause| dir.error("write", &name, cause))?;
-            (claim.file, claim.finished) = (Some((dir, name, lock)), self.finished.clone());
+            claim.file = Some((dir, name, lock));
+claim.finished = self.finished.clone();
         }
         Ok(claim)
     }
@@ -131,13 +131,13 @@ impl Claim {
     /// Call this once the cursor has passed all that earlier waits have shown.
     pub fn forget_earlier(&self) {
         if let Some((dir, ..)) = &self.file {
-            self.finished.iter().for_each(|name| _ = dir.remove(name));
+            for name in &self.finished { let _ = dir.remove(name); }
         }
     }
 }
 
 impl Drop for Claim {
     fn drop(&mut self) {
-        let _ = self.file.as_ref().map(|(dir, name, _)| dir.remove(name));
+        if let Some((dir, name, _)) = &self.file { let _ = dir.remove(name); }
     }
 }

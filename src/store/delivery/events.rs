@@ -43,18 +43,10 @@ struct EventLine<T> {
 type AnyLine = EventLine<Map<String, Value>>;
 
 impl From<EventLine<EngineEvent>> for EngineEvent {
-    fn from(
-        EventLine {
-            seq,
-            version,
-            item,
-            event,
-        }: EventLine<EngineEvent>,
-    ) -> Self {
-        Self {
-            seq: if version.is_some() { item } else { seq },
-            ..event
-        }
+    fn from(line: EventLine<EngineEvent>) -> Self {
+        // A line with no version has the item's number in `seq`.
+        let seq = if line.version.is_some() { line.item } else { line.seq };
+        Self { seq, ..line.event }
     }
 }
 
@@ -82,7 +74,7 @@ fn last_seq(dir: &Dir) -> Result<u64> {
     let tail = newest_events(dir, TAIL_BYTES)?;
     let last = tail
         .strip_suffix(b"\n")
-        .and_then(|it| it.rsplit(|byte| *byte == b'\n').next());
+        .and_then(|whole| whole.rsplit(|byte| *byte == b'\n').next());
     if let Some(Ok(AnyLine {
         seq: Some(seq),
         version: Some(OWN),
@@ -91,13 +83,19 @@ fn last_seq(dir: &Dir) -> Result<u64> {
     {
         return Ok(seq);
     }
+    renumber(dir)
+}
+
+/// Rewrites the ring so that its numbers rise, and returns the last of them.
+fn renumber(dir: &Dir) -> Result<u64> {
     let ring = newest_events(dir, 2 * MAX_EVENT_BYTES)?;
     let mut last = 0_u64;
     let mut all: Vec<AnyLine> = lines(&ring, |_| true).collect();
     for line in &mut all {
         if line.seq <= Some(last) {
             if line.version.is_none() {
-                (line.version, line.item) = (Some(RENUMBERED), line.seq);
+                line.version = Some(RENUMBERED);
+line.item = line.seq;
             }
             line.seq = Some(last.saturating_add(1));
         }
@@ -119,10 +117,10 @@ fn newest_events(dir: &Dir, limit: u64) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
     file.seek(SeekFrom::Start(start)).map_err(failed)?;
     file.take(limit).read_to_end(&mut bytes).map_err(failed)?;
-    let partial = memchr::memchr(b'\n', &bytes)
-        .filter(|_| start > 0)
-        .map_or(0, |end| end + 1);
-    Ok(bytes.split_off(partial))
+    if start > 0 && let Some(end_of_partial_line) = memchr::memchr(b'\n', &bytes) {
+        bytes.drain(..=end_of_partial_line);
+    }
+    Ok(bytes)
 }
 
 impl EngineFiles {
@@ -139,12 +137,9 @@ impl EngineFiles {
                 ..event.clone()
             },
         };
-        let lines = encode(
-            events
-                .iter()
-                .zip(last_seq(&dir)?.min(u64::MAX / 2) + 1..)
-                .map(line),
-        );
+        let first_seq = last_seq(&dir)?.min(u64::MAX / 2) + 1;
+        let lines = encode(events.iter().zip(first_seq..).map(line));
+
         let mut file = dir.open_or_create(EVENTS, OpenMode::Append)?;
         file.write_all(&lines).map_err(failed)?;
         if file.metadata().map_err(failed)?.len() > MAX_EVENT_BYTES {
@@ -157,16 +152,17 @@ impl EngineFiles {
     pub fn wait_for_events(&self, seen: Option<&EngineEvent>) -> Result<Vec<EngineEvent>> {
         let mut known = None;
         loop {
-            let stat = self
-                .dir()?
-                .map(|dir| dir.stat(EVENTS))
-                .transpose()?
-                .flatten();
-            let now = stat.map(|stat| (stat.st_ino, stat.st_size));
-            if std::mem::replace(&mut known, now) != now {
+            let stat = match self.dir()? {
+                Some(dir) => dir.stat(EVENTS)?,
+                None => None,
+            };
+            let signature = stat.map(|stat| (stat.st_ino, stat.st_size));
+            if signature != known {
+                known = signature;
                 let mut events = self.events()?;
-                let old = events.iter().rposition(|event| Some(event) == seen);
-                events.drain(..old.map_or(0, |at| at + 1));
+                if let Some(last_seen) = events.iter().rposition(|event| Some(event) == seen) {
+                    events.drain(..=last_seen);
+                }
                 if !events.is_empty() {
                     return Ok(events);
                 }
@@ -229,9 +225,9 @@ impl EngineFiles {
         });
         let queued = others
             .map(|line: EventLine<EngineEvent>| line.event)
-            .filter(|it| it.kind == EventKind::Queued);
+            .filter(|event| event.kind == EventKind::Queued);
         Ok(queued
-            .filter_map(|it| Some((it.session_id?, it.channel?, it.message_id?)))
+            .filter_map(|event| Some((event.session_id?, event.channel?, event.message_id?)))
             .collect())
     }
 
@@ -240,10 +236,8 @@ impl EngineFiles {
         let Some(dir) = self.dir()? else {
             return Ok(Vec::new());
         };
-        Ok(
-            lines::<EventLine<EngineEvent>>(&newest_events(&dir, 2 * MAX_EVENT_BYTES)?, |_| true)
-                .map(EngineEvent::from)
-                .collect(),
-        )
+        let ring = newest_events(&dir, 2 * MAX_EVENT_BYTES)?;
+        let all = lines::<EventLine<EngineEvent>>(&ring, |_| true);
+        Ok(all.map(EngineEvent::from).collect())
     }
 }

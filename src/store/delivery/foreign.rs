@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use crate::fs::json::Versioned;
 use crate::prompts;
 use crate::protocol::Handle;
-use crate::protocol::session::queue::{Item, Notice, Record};
+use crate::protocol::session::queue::{Item, Record};
 
 /// The endings of a record that is still to be delivered. Desk renames one as it goes through its steps.
 pub const PENDING: [&str; 8] = [
@@ -20,7 +20,7 @@ pub const PENDING: [&str; 8] = [
     "stuck-unobservable.consumed",
 ];
 
-/// A record as it is read. Where Desk has not rewritten it, our own item rides along.
+/// A record as it is read. Unless Desk has rewritten the record, `own` has our item.
 #[derive(Serialize, Deserialize)]
 pub struct ParsedRecord {
     #[serde(flatten)]
@@ -52,16 +52,13 @@ impl Versioned for StoredRecord {}
 
 impl From<&Record> for StoredRecord {
     fn from(record: &Record) -> Self {
-        let is_ready = matches!(
-            record.item,
-            Item::Prompt { .. }
-                | Item::Message(Notice {
-                    prompt: Some(_),
-                    ..
-                })
-        );
+        let has_prompt = match &record.item {
+            Item::Prompt { .. } => true,
+            Item::Message(notice) => notice.prompt.is_some(),
+            _ => false,
+        };
         let mut for_desk = json!(record);
-        if is_ready {
+        if has_prompt {
             return Self {
                 for_desk,
                 own: None,

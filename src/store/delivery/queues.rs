@@ -13,7 +13,7 @@ use crate::store::ledger::Ledger;
 
 pub(super) const DIR: &str = "_engine";
 const QUEUES: &str = "queue";
-/// Records written before any is synced, which is also how many files are open at once.
+/// How many records are written before any is synced, and so how many files are open at once.
 const SYNC_GROUP: usize = 16;
 
 #[derive(Debug)]
@@ -22,6 +22,16 @@ pub struct StoredQueue {
     /// The records, in order of their sequence numbers.
     pub records: Vec<Record>,
     pub next_seq: u64,
+}
+
+impl StoredQueue {
+    fn empty(session: SessionName) -> Self {
+        Self {
+            session,
+            records: Vec::new(),
+            next_seq: 1,
+        }
+    }
 }
 
 /// The engine's own state, which stays local whatever store holds the conversations.
@@ -44,9 +54,10 @@ impl EngineFiles {
     }
 
     pub(super) fn dir(&self) -> Result<Option<Dir>> {
-        self.home
-            .dir("channels")?
-            .map_or(Ok(None), |channels| channels.dir(DIR))
+        match self.home.dir("channels")? {
+            Some(channels) => channels.dir(DIR),
+            None => Ok(None),
+        }
     }
 
     pub(crate) fn ensure_dir(&self) -> Result<Dir> {
@@ -54,26 +65,24 @@ impl EngineFiles {
     }
 
     fn queue_dirs(&self) -> Result<Option<Dir>> {
-        self.dir()?.map_or(Ok(None), |dir| dir.dir(QUEUES))
+        match self.dir()? {
+            Some(dir) => dir.dir(QUEUES),
+            None => Ok(None),
+        }
     }
 
     pub fn has_queue(&self, ledger: &Ledger, session: &SessionName) -> Result<bool> {
-        Ok(self
-            .queue_dirs()?
-            .map_or(Ok(false), |queues| queues.has(session.as_str()))?
-            || ledger.has_jobs(session)?)
+        if let Some(queues) = self.queue_dirs()? && queues.has(session.as_str())? {
+            return Ok(true);
+        }
+        ledger.has_jobs(session)
     }
 
     pub fn queues(&self, ledger: &Ledger) -> Result<Vec<StoredQueue>> {
         let by_name = |queue: StoredQueue| (queue.session.clone(), queue);
         let mut queues: BTreeMap<_, _> = self.record_files()?.into_iter().map(by_name).collect();
         for (session, record) in ledger.stored_jobs()? {
-            let empty = StoredQueue {
-                session: session.clone(),
-                records: Vec::new(),
-                next_seq: 1,
-            };
-            let queue = queues.entry(session).or_insert(empty);
+            let queue = queues.entry(session.clone()).or_insert_with(|| StoredQueue::empty(session));
             queue.next_seq = queue.next_seq.max(record.seq + 1);
             queue.records.push(record);
         }
@@ -87,17 +96,15 @@ impl EngineFiles {
 
     /// Moves the jobs that desk 0.1.0 kept as files into the ledger. Only the server calls this.
     pub fn move_jobs(&self, ledger: &Ledger) -> Result<()> {
-        for StoredQueue {
-            session, records, ..
-        } in self.record_files()?
-        {
-            let jobs: Vec<&Record> = records.iter().filter(|record| record.is_job()).collect();
-            if !jobs.is_empty() {
-                ledger
-                    .save_jobs(&session, &jobs)
-                    .and_then(|()| ledger.sync())?;
-                jobs.iter()
-                    .try_for_each(|job| self.remove(&session, job.seq))?;
+        for queue in self.record_files()? {
+            let jobs: Vec<&Record> = queue.records.iter().filter(|record| record.is_job()).collect();
+            if jobs.is_empty() {
+                continue;
+            }
+            ledger.save_jobs(&queue.session, &jobs)?;
+            ledger.sync()?;
+            for job in jobs {
+                self.remove(&queue.session, job.seq)?;
             }
         }
         Ok(())
@@ -108,18 +115,22 @@ impl EngineFiles {
             return Ok(Vec::new());
         };
         let sessions = self.home.session_names()?;
-        let load = |name: &String| {
-            let session: SessionName = name.parse().ok()?;
-            let dir = self.home.or_report(queues.dir(name))??;
-            // On a disk that ignores case, `Bot` has the folder that a former `bot` has left.
-            let is_heir = |it: &&SessionName| {
-                it.is_same_but_for_case(&session)
-                    && queues.still_names(it.as_str(), dir.as_file()) == Ok(true)
+        let mut found = Vec::new();
+        for name in queues.names()? {
+            let Ok(named) = name.parse::<SessionName>() else {
+                continue;
             };
-            let heir = sessions.iter().find(is_heir).cloned();
-            Some(self.queue(heir.unwrap_or(session), &dir))
-        };
-        queues.names()?.iter().filter_map(load).collect()
+            let Some(dir) = self.home.or_report(queues.dir(&name)).flatten() else {
+                continue;
+            };
+            // On a disk that ignores case, `Bot` has the folder that a former `bot` has left.
+            let owner = sessions.iter().find(|session| {
+                session.is_same_but_for_case(&named)
+                    && queues.still_names(session.as_str(), dir.as_file()) == Ok(true)
+            });
+            found.push(self.queue(owner.cloned().unwrap_or(named), &dir)?);
+        }
+        Ok(found)
     }
 
     /// Removes what a killed server left. Only the server calls this.
@@ -135,25 +146,19 @@ impl EngineFiles {
     }
 
     fn queue(&self, session: SessionName, dir: &Dir) -> Result<StoredQueue> {
-        let mut queue = StoredQueue {
-            session,
-            records: Vec::new(),
-            next_seq: 1,
-        };
+        let mut queue = StoredQueue::empty(session);
         for name in dir.names()? {
             let digits = name.split('.').next().filter(|digits| digits.len() == 10);
             let Some(seq) = digits.and_then(|digits| digits.parse::<u64>().ok()) else {
                 continue;
             };
             queue.next_seq = queue.next_seq.max(seq + 1);
-            if pending_names(seq).contains(&name) {
-                let record = self
-                    .home
-                    .or_report(json::read::<ParsedRecord>(&self.home, dir, &name));
-                queue.records.extend(record.flatten().map(|found| Record {
-                    seq,
-                    ..found.into()
-                }));
+            if !pending_names(seq).contains(&name) {
+                continue;
+            }
+            let parsed = json::read::<ParsedRecord>(&self.home, dir, &name);
+            if let Some(parsed) = self.home.or_report(parsed).flatten() {
+                queue.records.push(Record { seq, ..parsed.into() });
             }
         }
         queue.records.dedup_by_key(|record| record.seq);

@@ -34,11 +34,11 @@ pub fn keep(folder: &Folder, channel: &Channel) -> Result<()> {
             return Ok(());
         }
         let mut stored = load(folder, &file)?;
-        let covered = stored
-            .rosters
-            .last()
-            .map_or(Ok(0), |(last, _)| last.past(folder, &file, &mut scanner))?;
-        // Notes wake nobody, and each change posts one.
+        let covered = match stored.rosters.last() {
+            Some((last, _)) => last.past(folder, &file, &mut scanner)?,
+            None => 0,
+        };
+        // Notes at the end are skipped: they wake nobody, and each change posts one.
         let mut last = scanner.last()?;
         while let Some(span) = &last
             && span.start >= covered
@@ -63,16 +63,15 @@ pub fn of_batch(
 ) -> Result<Vec<(usize, Channel)>> {
     let Rosters { rosters } = load(folder, file)?;
     let mut found = Vec::new();
-    let Some(mut scanner) = folder.read(file)?.filter(|_| !rosters.is_empty()) else {
+    if rosters.is_empty() {
+        return Ok(found);
+    }
+    let Some(mut scanner) = folder.read(file)? else {
         return Ok(found);
     };
     for (last, channel) in rosters {
         let end = last.past(folder, file, &mut scanner)?;
-        let is_earlier = |id: &&MessageId| {
-            scanner
-                .find(id)
-                .is_ok_and(|span| span.is_some_and(|span| span.start < end))
-        };
+        let is_earlier = |id: &&MessageId| matches!(scanner.find(id), Ok(Some(span)) if span.start < end);
         found.push((batch.partition_point(is_earlier), channel));
     }
     Ok(found)

@@ -64,9 +64,9 @@ pub struct RunState {
     pub turn_events: u64,
     /// A hash of the prompt that started the last turn.
     pub last_prompt: u64,
-    /// How many shell commands it has completed, if those are to enter a sandbox.
+    /// How many shell commands the program has completed, if those are to enter a sandbox.
     pub commands: u64,
-    /// How many prompts it has handed back.
+    /// How many prompts the program has handed back.
     pub declined: u64,
     pub reported_at: Timestamp,
     pub woken_at: Option<Timestamp>,
@@ -193,7 +193,7 @@ impl RunFiles {
         self.dir.remove(&name)?;
         let bound = SocketPath::new(self.dir.path(), &name)
             .and_then(|path| bind(path.as_ref()))
-            .map_err(|e| self.dir.error("create", &name, e))?;
+            .map_err(|cause| self.dir.error("create", &name, cause))?;
         let id = self.inode(&name).unwrap_or_default();
         self.dir.rename(&name, socket.file_name())?;
         Ok((bound, id))

@@ -13,8 +13,7 @@ use crate::Result;
 use crate::fs::dir::{Dir, OpenMode};
 use crate::fs::json;
 use crate::platform::system;
-use crate::protocol::MessageId;
-use crate::protocol::{FileName, Message};
+use crate::protocol::{FileName, Message, MessageId};
 use crate::store::channel::folder::Folder;
 use crate::store::log::scanner::{Scanner, Span};
 
@@ -130,7 +129,7 @@ impl SeenLog {
         }
         let hashes: Vec<u8> = batch
             .iter()
-            .flat_map(|m| m.id.digest().to_le_bytes())
+            .flat_map(|message| message.id.digest().to_le_bytes())
             .collect();
         self.file
             .write_all_at(&hashes, HEADER_BYTES + self.count * 8)
@@ -172,16 +171,18 @@ pub fn drop_known(folder: &Folder, file: &FileName, ids: &mut HashSet<u64>) -> R
     // A filter on the low 16 bits of each id avoids a set lookup for nearly all of the log.
     let mut sieve = vec![false; 1 << 16];
     let slot = |id: u64| usize::from(id as u16);
-    ids.iter().for_each(|id| sieve[slot(*id)] = true);
+    for &id in &*ids { sieve[slot(id)] = true; }
     for first in (0..log.count).step_by(words.len()) {
         let words = &mut words[..(log.count - first).min(WORDS_AT_ONCE as u64) as usize];
         let read = log
             .file
             .read_exact_at(words.as_flattened_mut(), HEADER_BYTES + first * 8);
         read.map_err(|cause| log.dir.error("read", &log.name, cause))?;
-        let seen = words.iter().map(|word| u64::from_le_bytes(*word));
-        seen.filter(|id| sieve[slot(*id)])
-            .for_each(|id| _ = ids.remove(&id));
+        for id in words.iter().copied().map(u64::from_le_bytes) {
+            if sieve[slot(id)] {
+                ids.remove(&id);
+            }
+        }
     }
     Ok(())
 }
@@ -195,7 +196,8 @@ pub fn seen(folder: &Folder, file: &FileName) -> Result<Vec<u64>> {
 /// seen. This needs no write access.
 pub fn up_to(folder: &Folder, file: &FileName, id: &MessageId) -> Option<Vec<u64>> {
     let mut hashes = in_order(folder, file)?;
-    hashes.truncate(hashes.iter().position(|hash| *hash == id.digest())? + 1);
+    let position = hashes.iter().position(|hash| *hash == id.digest())?;
+    hashes.truncate(position + 1);
     hashes.sort_unstable();
     Some(hashes)
 }
@@ -239,15 +241,15 @@ pub fn drain(
     if next.is_none() {
         return Ok(0);
     }
-    // After a rewrite any id may come again. Otherwise only a repeated append can, or the batch
-    // whose header a crash kept us from writing.
-    // A checkpoint on an earlier block was made while the file was short, as amid a save.
+
+    // The log is in step if the checkpoint is on its last id. One on an earlier block was made while
+    // the file was short, as amid a save.
     let is_in_step = resume.is_some() && log.recent(1)? == [log.position.id];
-    let seen = log.recent(if is_in_step {
-        MAX_BATCH as u64
-    } else {
-        u64::MAX
-    })?;
+    // If the log is in step, only a repeated append can bring an id again, or the batch whose header
+    // a crash kept us from writing. After a rewrite, any id may come again.
+    let look_back = if is_in_step { MAX_BATCH as u64 } else { u64::MAX };
+    let seen = log.recent(look_back)?;
+
     let mut total = 0;
     let mut in_last_batch = HashSet::new();
     let mut previous_end = resume.unwrap_or(0);
@@ -274,6 +276,7 @@ pub fn drain(
             previous_end = span.end;
             next = scanner.next(span.end)?;
         }
+
         let restored = addressing::restore(&log.dir, file, &mut batch)?;
         if !batch.is_empty() {
             accept(&batch)?;

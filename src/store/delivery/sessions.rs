@@ -1,6 +1,11 @@
 //! `sessions/<name>.json`: how each session is reached. Outside `channels/`, where sandboxed
 //! agents cannot write.
 
+use std::collections::BTreeMap;
+use std::time::SystemTime;
+
+use serde::{Deserialize, Serialize};
+
 use crate::Result;
 use crate::fs::json::{self, Versioned};
 use crate::fs::lock::Lock;
@@ -9,8 +14,6 @@ use crate::protocol::{
     Channel, ChannelName, Handle, Line, Member, NamedAgent, Session, SessionName,
 };
 use crate::store::Home;
-use serde::{Deserialize, Serialize};
-use std::time::SystemTime;
 
 const DIR: &str = "sessions";
 const RETIRED: &str = "deleted.json";
@@ -37,22 +40,24 @@ impl Home {
         let Some(dir) = self.dir(DIR)? else {
             return Ok(None);
         };
-        let session: Option<Session> = json::read(self, &dir, &file_name(name))?;
-        // The file's name decides. A copy may hold another, and a disk that ignores case opens any spelling.
-        if session.as_ref().is_some_and(|it| it.name != *name)
-            && !self.session_names()?.contains(name)
-        {
+        let Some(mut session) = json::read::<Session>(self, &dir, &file_name(name))? else {
+            return Ok(None);
+        };
+        // The file's name decides. A copied file may hold another name, and a disk that ignores case
+        // opens any spelling.
+        if session.name != *name && !self.session_names()?.contains(name) {
             return Ok(None);
         }
-        Ok(session.map(|session| Session {
-            name: name.clone(),
-            ..session
-        }))
+        session.name = name.clone();
+        Ok(Some(session))
     }
 
     pub fn session_names(&self) -> Result<Vec<SessionName>> {
-        let names = self.dir(DIR)?.map_or(Ok(Vec::new()), |dir| dir.names())?;
-        Ok(names
+        let Some(dir) = self.dir(DIR)? else {
+            return Ok(Vec::new());
+        };
+        Ok(dir
+            .names()?
             .iter()
             .filter_map(|name| name.strip_suffix(".json")?.parse().ok())
             .collect())
@@ -81,22 +86,19 @@ impl Home {
 
     /// Gives each headless agent that has no role in this channel the start of its own role.
     pub fn with_agents_roles(&self, mut channel: Channel) -> Channel {
-        for member in channel
-            .members
-            .iter_mut()
-            .filter(|member| member.role.is_none())
-        {
-            let session = member
-                .session
-                .as_ref()
-                .and_then(|name| self.session(name).ok()?);
-            let role = session
-                .and_then(Session::into_agent)
-                .map(|named| named.agent.role);
-            let line = role.map(|role| Line::lossy(&excerpt(role.as_str(), ROSTER_ROLE_CHARS)));
-            member.role = line.filter(|line| !line.is_empty());
+        for member in &mut channel.members {
+            if member.role.is_none() {
+                member.role = self.own_role(member);
+            }
         }
         channel
+    }
+
+    fn own_role(&self, member: &Member) -> Option<Line> {
+        let session = self.session(member.session.as_ref()?).ok()??;
+        let role = session.into_agent()?.agent.role;
+        let line = Line::lossy(&excerpt(role.as_str(), ROSTER_ROLE_CHARS));
+        (!line.is_empty()).then_some(line)
     }
 
     pub fn agents(&self) -> Result<Vec<NamedAgent>> {
@@ -116,7 +118,7 @@ impl Home {
     pub fn retire(&self, named: &NamedAgent) -> Result<()> {
         let folder = self.ensure_dir(&format!("agents/{}", named.agent.id))?;
         json::write(&folder, RETIRED, &Session::from(named.clone()))?;
-        self.save_variables(&named.agent.id, Default::default())?;
+        self.save_variables(&named.agent.id, BTreeMap::new())?;
         self.remove_session(&named.name)
     }
 
@@ -130,22 +132,18 @@ impl Home {
             let Ok(Some(folder)) = agents.dir(&id) else {
                 continue;
             };
-            let session =
-                json::read::<Session>(self, &folder, RETIRED)?.filter(|s| s.name == *name);
-            let when = folder
-                .path_of(RETIRED)
-                .metadata()
-                .and_then(|m| m.modified())
-                .ok();
-            found.extend(
-                session
-                    .and_then(Session::into_agent)
-                    .map(|named| (when, named)),
-            );
+            if let Some(session) = json::read::<Session>(self, &folder, RETIRED)?
+                && session.name == *name
+                && let Some(named) = session.into_agent()
+            {
+                let metadata = folder.path_of(RETIRED).metadata();
+                let deleted_at = metadata.and_then(|metadata| metadata.modified()).ok();
+                found.push((deleted_at, named));
+            }
         }
         Ok(found
             .into_iter()
-            .max_by_key(|(when, _)| *when)
+            .max_by_key(|(deleted_at, _)| *deleted_at)
             .map(|(_, named)| named))
     }
 
@@ -186,9 +184,9 @@ impl Home {
         let Some(Memberships { members }) = json::read(self, &dir, &file)? else {
             return Ok(());
         };
-        members
-            .iter()
-            .for_each(|(channel, handle)| restore(channel, handle));
+        for (channel, handle) in &members {
+            restore(channel, handle);
+        }
         dir.remove(&file)
     }
 

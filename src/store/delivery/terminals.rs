@@ -26,13 +26,13 @@ pub struct Resumable {
 pub struct Recall {
     pub command: Vec<OsString>,
     pub dir: PathBuf,
-    /// False types into it whatever its screen shows.
+    /// If this is false, desk types into the terminal whatever its screen shows.
     pub hold: bool,
     /// The variables of a team's file. Those of the shell are never stored.
     pub env: BTreeMap<String, String>,
-    /// In a team it edits its folder unasked, and runs these commands.
+    /// In a team, the commands that the agent may run unasked. It may then also edit its folder.
     pub allow: Option<Vec<Rule>>,
-    /// In a team, a hash of how it is confined. The terminal is outdated once it changes.
+    /// In a team, a hash of how the agent is confined. The terminal is outdated once that changes.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub sandbox: Option<u64>,
     pub conversation: Option<Resumable>,
@@ -60,8 +60,10 @@ pub(super) fn file_name(name: &SessionName) -> String {
 
 impl Home {
     pub fn recall(&self, name: &SessionName) -> Result<Option<Recall>> {
-        self.dir(DIR)?
-            .map_or(Ok(None), |dir| json::read(self, &dir, &file_name(name)))
+        let Some(dir) = self.dir(DIR)? else {
+            return Ok(None);
+        };
+        json::read(self, &dir, &file_name(name))
     }
 
     pub fn save_recall(&self, name: &SessionName, recall: &Recall) -> Result<()> {

@@ -11,15 +11,14 @@ use crate::Result;
 use crate::fs::dir::Dir;
 use crate::fs::json::{self, Versioned};
 use crate::fs::lock::Lock;
-use crate::protocol::{ChannelName, Handle, Place};
-use crate::protocol::{Member, text};
+use crate::protocol::{ChannelName, Handle, Member, Place, text};
 
 pub(super) const DIR: &str = "waits";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct WaitRecord {
-    /// It has had the hand-offs that a person continued up to this time.
+    /// The member has had the hand-offs that a person continued up to this time.
     pub continued: Timestamp,
 }
 
@@ -102,11 +101,8 @@ impl EngineFiles {
 
     /// Like [`Self::is_waiting`], for asking about many members, of which few have ever waited.
     pub fn waiters(self) -> impl Fn(&ChannelName, &Handle) -> bool {
-        let names = BTreeSet::from_iter(
-            self.waits()
-                .and_then(|dir| dir.names().ok())
-                .unwrap_or_default(),
-        );
+        let names = self.waits().and_then(|dir| dir.names().ok());
+        let names: BTreeSet<_> = names.into_iter().flatten().collect();
         move |channel, member| {
             names.contains(&name(channel, member, "flock")) && self.is_waiting(channel, member)
         }
@@ -117,11 +113,13 @@ impl EngineFiles {
         let Some(dir) = self.waits() else {
             return Ok(());
         };
-        let start =
-            member.map_or_else(|| format!("{channel}."), |member| name(channel, member, ""));
+        let prefix = match member {
+            Some(member) => name(channel, member, ""),
+            None => format!("{channel}."),
+        };
         dir.names()?
             .iter()
-            .filter(|name| name.starts_with(&start))
+            .filter(|name| name.starts_with(&prefix))
             .try_for_each(|name| dir.remove(name))
     }
 }
