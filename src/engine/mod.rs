@@ -45,16 +45,18 @@ impl Engine {
             Input::Arrived(items) => queue.arrive(items, now),
             Input::Finished(outcome) => queue.finish(outcome, now),
             Input::Nudge => {
- queue.nudge();
- Vec::new()
- }
+                queue.nudge();
+                Vec::new()
+            }
             Input::Revert(seq) => queue.revert(seq, now),
             Input::Idle => queue.mark_idle(now),
             Input::Drop(seq) => {
                 let is_chosen = |record: &Record| seq.is_none_or(|seq| seq == record.seq);
                 queue.discard(is_chosen, "by the operator", now)
             }
-            Input::Withdraw(seq) => queue.discard(|record| record.seq == seq, "its task has moved on", now),
+            Input::Withdraw(seq) => {
+                queue.discard(|record| record.seq == seq, "its task has moved on", now)
+            }
             Input::DropChannel(channel) => {
                 let is_chosen = |record: &Record| record.item.channel() == Some(&channel);
                 queue.discard(is_chosen, "its channel is gone", now)
@@ -100,7 +102,11 @@ impl Engine {
         if self.is_in_doubt {
             return Vec::new();
         }
-        self.queues.values().filter_map(Queue::pause).cloned().collect()
+        self.queues
+            .values()
+            .filter_map(Queue::pause)
+            .cloned()
+            .collect()
     }
 
     /// Starts every send that is due.

@@ -99,7 +99,9 @@ impl Queue {
             if let Item::Folded(count) = &record.item {
                 self.next_seq = self.next_seq.max(count.last_seq.saturating_add(1));
             }
-            let is_counted = records.iter().any(|other| fold::is_counted_by(record, &other.item));
+            let is_counted = records
+                .iter()
+                .any(|other| fold::is_counted_by(record, &other.item));
             if is_counted {
                 effects.push(self.remove(record.seq));
             } else {
@@ -236,7 +238,11 @@ impl Queue {
             return Some(Effect::Send(self.session.clone(), vec![record]));
         }
 
-        let mut chosen: Vec<&mut Slot> = self.slots.iter_mut().filter(|slot| slot.is_queued()).collect();
+        let mut chosen: Vec<&mut Slot> = self
+            .slots
+            .iter_mut()
+            .filter(|slot| slot.is_queued())
+            .collect();
         let is_standalone = |slot: &&mut Slot| slot.record.item.is_standalone();
         if chosen.iter().any(|slot| slot.record.urgent) {
             chosen.retain(|slot| !is_standalone(slot));
@@ -255,7 +261,8 @@ impl Queue {
     /// Makes the record of this message urgent.
     pub fn hasten(&mut self, conversation: &Conversation, id: &MessageId) -> Vec<Effect> {
         let is_chosen = |record: &Record| {
-            record.item.channel() == Some(&conversation.channel) && record.item.message_id() == Some(id)
+            record.item.channel() == Some(&conversation.channel)
+                && record.item.message_id() == Some(id)
         };
         // The backlog is sorted by urgency, so a job leaves it while that changes.
         let jobs = self.jobs.take(is_chosen);
@@ -327,7 +334,7 @@ impl Queue {
         match outcome {
             Outcome::Delivered => {
                 self.setback = None;
-self.last_delivery = Some(now.wall);
+                self.last_delivery = Some(now.wall);
                 self.remove_slots(Slot::is_sending, EventKind::Delivered, None, now)
             }
             Outcome::Obsolete(reason) => {
@@ -546,7 +553,12 @@ self.last_delivery = Some(now.wall);
 
     /// The queue's state, why it is in it, and since when.
     fn condition(&self) -> (QueueState, Option<String>, Option<Timestamp>) {
-        let first = |wanted: ItemState| self.slots.iter().map(Slot::state).find(|(state, _)| *state == wanted);
+        let first = |wanted: ItemState| {
+            self.slots
+                .iter()
+                .map(Slot::state)
+                .find(|(state, _)| *state == wanted)
+        };
         if let Some(Pause {
             reason, paused_at, ..
         }) = &self.pause

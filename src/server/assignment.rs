@@ -65,7 +65,10 @@ impl RecentMessages {
 /// `None` if the file is too large to go with a prompt, or cannot be read.
 fn read_if_small(content: impl Read) -> Option<Vec<u8>> {
     let mut bytes = Vec::new();
-    let count = content.take(MAX_IMAGE_BYTES + 1).read_to_end(&mut bytes).ok()?;
+    let count = content
+        .take(MAX_IMAGE_BYTES + 1)
+        .read_to_end(&mut bytes)
+        .ok()?;
     (count as u64 <= MAX_IMAGE_BYTES).then_some(bytes)
 }
 
@@ -90,9 +93,14 @@ fn enclose<'a>(
 
             let mut inline_text = None;
             if let Some(bytes) = read_if_small(content) {
-                if images.len() < MAX_IMAGES && let Some(image) = Image::new(&bytes) {
+                if images.len() < MAX_IMAGES
+                    && let Some(image) = Image::new(&bytes)
+                {
                     images.push(image);
-                } else if let Ok(text) = text::decode(&bytes) && text.len() <= room && !text.contains('\0') {
+                } else if let Ok(text) = text::decode(&bytes)
+                    && text.len() <= room
+                    && !text.contains('\0')
+                {
                     room -= text.len();
                     inline_text = Some(text.into());
                 }
@@ -156,7 +164,8 @@ fn for_message(
 
     let mut earlier = RecentMessages::default();
     let mut later = RecentMessages::default();
-    let mut is_past_question = store.standing(conversation, member, message_id)? != Standing::Unread;
+    let mut is_past_question =
+        store.standing(conversation, member, message_id)? != Standing::Unread;
     let shown = store.unread(&channel.name, member, &mut |entry| {
         let is_same_conversation = entry.conversation == *conversation;
         let is_parent =
@@ -205,7 +214,13 @@ fn for_message(
     })
 }
 
-fn turn_request(home: &Home, named: &NamedAgent, question: &Entry, mut prompt: String, images: Vec<Image>) -> Result<TurnRequest> {
+fn turn_request(
+    home: &Home,
+    named: &NamedAgent,
+    question: &Entry,
+    mut prompt: String,
+    images: Vec<Image>,
+) -> Result<TurnRequest> {
     if coverage::lacks_tools(home, named)? {
         prompt = format!("{prompt}\n\n{NO_TOOLS}");
     }
@@ -245,7 +260,10 @@ pub fn prepare(
         answer_id,
     } = job;
     let channel = home.with_agents_roles(store.channel(&conversation.channel)?);
-    let member = channel.members.iter().find(|member| member.wakes() == Some(session));
+    let member = channel
+        .members
+        .iter()
+        .find(|member| member.wakes() == Some(session));
     let named = home.session(session)?.and_then(Session::into_agent);
     // The question is checked first, since git may have taken the member away along with it.
     let question = store.message(conversation, message_id)?;
@@ -269,7 +287,9 @@ pub fn prepare(
     let prompt = if is_from_board {
         for_task(parts, &channel, member, message_id, is_retry)?
     } else {
-        Some(for_message(home, parts, &channel, member, &question, is_retry)?)
+        Some(for_message(
+            home, parts, &channel, member, &question, is_retry,
+        )?)
     };
     let Some(prompt) = prompt else {
         return Ok(None);

@@ -106,7 +106,8 @@ impl Effects {
             return false;
         };
         let channel = notice.conversation.channel.clone();
-        self.announced.contains(&(session.clone(), channel, notice.message_id.clone()))
+        self.announced
+            .contains(&(session.clone(), channel, notice.message_id.clone()))
     }
 
     /// Starts every send that is due.
@@ -117,7 +118,9 @@ impl Effects {
 
     /// Aborts the sends under way. Each of them then ends with an unknown outcome.
     pub fn cut_off_sends(&self) {
-        for send in self.sends.values() { send.task.abort(); }
+        for send in self.sends.values() {
+            send.task.abort();
+        }
     }
 
     /// Asks the job or the command that is running for a session to end.
@@ -163,9 +166,18 @@ impl Effects {
 }
 
 /// Runs a job, or sends one prompt for any other records.
-async fn deliver(worker: Worker, session: SessionName, records: Vec<Record>, cancellation: Cancellation) -> Outcome {
-    if let [record] = &records[..] && let Item::Job(job) = &record.item {
-        return worker.run(session, job.clone(), record.urgent, cancellation).await;
+async fn deliver(
+    worker: Worker,
+    session: SessionName,
+    records: Vec<Record>,
+    cancellation: Cancellation,
+) -> Outcome {
+    if let [record] = &records[..]
+        && let Item::Job(job) = &record.item
+    {
+        return worker
+            .run(session, job.clone(), record.urgent, cancellation)
+            .await;
     }
     let sender = PromptSender {
         home: worker.home,

@@ -24,7 +24,10 @@ fn is_round_open(home: &Home, channel: &ChannelName, place: &Place) -> Result<bo
     let Some(round) = Ledger::open(home)?.round_from(channel, place)? else {
         return Ok(false);
     };
-    Ok(round.wakes.iter().any(|wake| wake.is_open() || wake.hold().is_some()))
+    Ok(round
+        .wakes
+        .iter()
+        .any(|wake| wake.is_open() || wake.hold().is_some()))
 }
 
 impl ForwardedEnvs {
@@ -32,7 +35,10 @@ impl ForwardedEnvs {
     pub fn add(&self, home: &Home, new: ForwardedEnv) {
         let mut all = locked(&self.0);
         all.retain(|(old, arrived)| match &old.place {
-            Some(place) => arrived.elapsed() < GRACE || is_round_open(home, &old.channel, place).unwrap_or(true),
+            Some(place) => {
+                arrived.elapsed() < GRACE
+                    || is_round_open(home, &old.channel, place).unwrap_or(true)
+            }
             // One with no place is for a whole team, and lasts until the team gets another.
             None => new.place.is_some() || new.channel != old.channel,
         });
@@ -40,7 +46,10 @@ impl ForwardedEnvs {
     }
 
     pub fn all(&self) -> Vec<ForwardedEnv> {
-        locked(&self.0).iter().map(|(forwarded, _)| forwarded.clone()).collect()
+        locked(&self.0)
+            .iter()
+            .map(|(forwarded, _)| forwarded.clone())
+            .collect()
     }
 
     fn newest(&self, is_wanted: impl Fn(&ForwardedEnv) -> bool) -> Option<Environment> {
@@ -67,7 +76,10 @@ impl ForwardedEnvs {
             return Ok(Some(env));
         }
         // A task has a round of its own, but has most likely come from the channel's last request.
-        if ledger.wake_of_job(job)?.is_some_and(|wake| wake.asker.is_board()) {
+        if ledger
+            .wake_of_job(job)?
+            .is_some_and(|wake| wake.asker.is_board())
+        {
             return Ok(self.newest(|forwarded| forwarded.channel == *channel));
         }
         let opener = ledger.opener_of(channel, &question)?;

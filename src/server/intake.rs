@@ -86,7 +86,7 @@ impl Intake {
         let store = &self.parts.store;
         match change {
             Change::Everything => {
-                narrower.extend(store.channels()?.into_iter().map(Change::Channel))
+                narrower.extend(store.channels()?.into_iter().map(Change::Channel));
             }
             Change::Channel(name) => {
                 let conversations = store.may_have_unseen(name)?;

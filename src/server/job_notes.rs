@@ -19,7 +19,9 @@ fn as_code(target: &str) -> String {
 }
 
 pub fn permit_note(handle: &Handle, permit: &Permit) -> String {
-    let Permit { id, kind, target, .. } = permit;
+    let Permit {
+        id, kind, target, ..
+    } = permit;
     let target = as_code(target);
     format!(
         "@human @{handle} asks for permission to {kind}:\n\n{target}\n\nAllow it with `ta permit {id}`, or add `--always` or `--deny`."

@@ -80,8 +80,14 @@ impl Journal {
     }
 
     /// Jobs go to the ledger, and other records to files. One failing does not stop the other.
-    fn write(&mut self, ledger: &Ledger, session: &SessionName, records: &BTreeMap<u64, Record>) -> Result<()> {
-        let (jobs, others): (Vec<&Record>, _) = records.values().partition(|record| record.is_job());
+    fn write(
+        &mut self,
+        ledger: &Ledger,
+        session: &SessionName,
+        records: &BTreeMap<u64, Record>,
+    ) -> Result<()> {
+        let (jobs, others): (Vec<&Record>, _) =
+            records.values().partition(|record| record.is_job());
         let mut saved = Ok(());
         if !jobs.is_empty() {
             saved = ledger.save_jobs(session, &jobs);

@@ -66,7 +66,7 @@ impl Lease {
             while stopped.recv_timeout(LEASE_RENEWAL) == Err(RecvTimeoutError::Timeout) {
                 if let Err(error) = locked(&renewed).renew() {
                     let _ = report.send(error);
-return;
+                    return;
                 }
             }
         };

@@ -215,7 +215,7 @@ impl BoardService {
         let name = name.clone();
         active.proposal = Some(effects.runtime.spawn_blocking(move || {
             match panics::catch(|| links.propose(&name, event)) {
-                Ok(_) => mailbox.changed(Change::Conversation(Conversation::root(&name))),
+                Ok(()) => mailbox.changed(Change::Conversation(Conversation::root(&name))),
                 Err(error) => home.report(&error),
             }
         }));

@@ -96,7 +96,12 @@ impl PromptSender {
 
     /// Tells the operator which messages a command was stopped at.
     fn alert(&self, delivery: &Delivery) -> Result<()> {
-        let Delivery { session, headline, message, .. } = delivery;
+        let Delivery {
+            session,
+            headline,
+            message,
+            ..
+        } = delivery;
         let id = message
             .as_ref()
             .map(|(_, id)| format!(", {id}"))

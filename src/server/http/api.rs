@@ -89,7 +89,9 @@ async fn probed(api: Api, status: QueueStatus) -> QueueStatus {
         }
         // A prompt that has been handed over may be waiting behind a dialog.
         QueueState::Busy => match transport.probe(name).await {
-            Err(obstacle @ (Obstacle::Held(_) | Obstacle::Asking(_))) => with_obstacle(status, &obstacle),
+            Err(obstacle @ (Obstacle::Held(_) | Obstacle::Asking(_))) => {
+                with_obstacle(status, &obstacle)
+            }
             _ => status,
         },
         _ => status,
@@ -103,7 +105,11 @@ fn with_obstacle(status: QueueStatus, obstacle: &Obstacle) -> QueueStatus {
         QueueState::Busy => None,
         _ => Some(obstacle.reason().to_owned()),
     };
-    QueueStatus { state, reason, ..status }
+    QueueStatus {
+        state,
+        reason,
+        ..status
+    }
 }
 
 /// These methods block, so they must run on a blocking thread within the runtime's context.

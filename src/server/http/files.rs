@@ -51,7 +51,9 @@ where
         let reply = api.context(scope).call(operation);
         let _ = done.send(reply.and_then(|reply| table::encode_reply(&reply)));
     })?;
-    let reply = outcome.await.map_err(|_| Error::failed("internal error: the upload has ended"))?;
+    let reply = outcome
+        .await
+        .map_err(|_| Error::failed("internal error: the upload has ended"))?;
     Ok(Json(reply?))
 }
 

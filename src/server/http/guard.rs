@@ -82,7 +82,9 @@ impl Guard {
         }
 
         let scope = match bearer_token(headers) {
-            Some(token) => self.scope(token).map_err(|error| HttpError(StatusCode::INTERNAL_SERVER_ERROR, error))?,
+            Some(token) => self
+                .scope(token)
+                .map_err(|error| HttpError(StatusCode::INTERNAL_SERVER_ERROR, error))?,
             None => None,
         };
         let Some(scope) = scope else {

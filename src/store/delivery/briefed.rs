@@ -45,7 +45,9 @@ pub fn briefed_session(folder: &Folder, handle: &Handle) -> Result<Option<Sessio
     };
     let prefix = briefed_prefix(handle);
     let names = dir.names()?;
-    Ok(names.iter().find_map(|name| name.strip_prefix(&prefix)?.parse().ok()))
+    Ok(names
+        .iter()
+        .find_map(|name| name.strip_prefix(&prefix)?.parse().ok()))
 }
 
 pub fn forget_briefing(folder: &Folder, handle: &Handle) -> Result<()> {

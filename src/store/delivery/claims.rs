@@ -108,7 +108,7 @@ impl Claims {
             let written = lock.file().write_all(&encode(keys.iter().copied()));
             written.map_err(|cause| dir.error("write", &name, cause))?;
             claim.file = Some((dir, name, lock));
-claim.finished = self.finished.clone();
+            claim.finished = self.finished.clone();
         }
         Ok(claim)
     }
@@ -131,13 +131,17 @@ impl Claim {
     /// Call this once the cursor has passed all that earlier waits have shown.
     pub fn forget_earlier(&self) {
         if let Some((dir, ..)) = &self.file {
-            for name in &self.finished { let _ = dir.remove(name); }
+            for name in &self.finished {
+                let _ = dir.remove(name);
+            }
         }
     }
 }
 
 impl Drop for Claim {
     fn drop(&mut self) {
-        if let Some((dir, name, _)) = &self.file { let _ = dir.remove(name); }
+        if let Some((dir, name, _)) = &self.file {
+            let _ = dir.remove(name);
+        }
     }
 }

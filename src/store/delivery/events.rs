@@ -45,7 +45,11 @@ type AnyLine = EventLine<Map<String, Value>>;
 impl From<EventLine<EngineEvent>> for EngineEvent {
     fn from(line: EventLine<EngineEvent>) -> Self {
         // A line with no version has the item's number in `seq`.
-        let seq = if line.version.is_some() { line.item } else { line.seq };
+        let seq = if line.version.is_some() {
+            line.item
+        } else {
+            line.seq
+        };
         Self { seq, ..line.event }
     }
 }
@@ -95,7 +99,7 @@ fn renumber(dir: &Dir) -> Result<u64> {
         if line.seq <= Some(last) {
             if line.version.is_none() {
                 line.version = Some(RENUMBERED);
-line.item = line.seq;
+                line.item = line.seq;
             }
             line.seq = Some(last.saturating_add(1));
         }
@@ -117,7 +121,9 @@ fn newest_events(dir: &Dir, limit: u64) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
     file.seek(SeekFrom::Start(start)).map_err(failed)?;
     file.take(limit).read_to_end(&mut bytes).map_err(failed)?;
-    if start > 0 && let Some(end_of_partial_line) = memchr::memchr(b'\n', &bytes) {
+    if start > 0
+        && let Some(end_of_partial_line) = memchr::memchr(b'\n', &bytes)
+    {
         bytes.drain(..=end_of_partial_line);
     }
     Ok(bytes)

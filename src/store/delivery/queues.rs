@@ -72,7 +72,9 @@ impl EngineFiles {
     }
 
     pub fn has_queue(&self, ledger: &Ledger, session: &SessionName) -> Result<bool> {
-        if let Some(queues) = self.queue_dirs()? && queues.has(session.as_str())? {
+        if let Some(queues) = self.queue_dirs()?
+            && queues.has(session.as_str())?
+        {
             return Ok(true);
         }
         ledger.has_jobs(session)
@@ -82,7 +84,9 @@ impl EngineFiles {
         let by_name = |queue: StoredQueue| (queue.session.clone(), queue);
         let mut queues: BTreeMap<_, _> = self.record_files()?.into_iter().map(by_name).collect();
         for (session, record) in ledger.stored_jobs()? {
-            let queue = queues.entry(session.clone()).or_insert_with(|| StoredQueue::empty(session));
+            let queue = queues
+                .entry(session.clone())
+                .or_insert_with(|| StoredQueue::empty(session));
             queue.next_seq = queue.next_seq.max(record.seq + 1);
             queue.records.push(record);
         }
@@ -97,7 +101,11 @@ impl EngineFiles {
     /// Moves the jobs that desk 0.1.0 kept as files into the ledger. Only the server calls this.
     pub fn move_jobs(&self, ledger: &Ledger) -> Result<()> {
         for queue in self.record_files()? {
-            let jobs: Vec<&Record> = queue.records.iter().filter(|record| record.is_job()).collect();
+            let jobs: Vec<&Record> = queue
+                .records
+                .iter()
+                .filter(|record| record.is_job())
+                .collect();
             if jobs.is_empty() {
                 continue;
             }
@@ -158,7 +166,10 @@ impl EngineFiles {
             }
             let parsed = json::read::<ParsedRecord>(&self.home, dir, &name);
             if let Some(parsed) = self.home.or_report(parsed).flatten() {
-                queue.records.push(Record { seq, ..parsed.into() });
+                queue.records.push(Record {
+                    seq,
+                    ..parsed.into()
+                });
             }
         }
         queue.records.dedup_by_key(|record| record.seq);

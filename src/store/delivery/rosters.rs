@@ -71,7 +71,8 @@ pub fn of_batch(
     };
     for (last, channel) in rosters {
         let end = last.past(folder, file, &mut scanner)?;
-        let is_earlier = |id: &&MessageId| matches!(scanner.find(id), Ok(Some(span)) if span.start < end);
+        let is_earlier =
+            |id: &&MessageId| matches!(scanner.find(id), Ok(Some(span)) if span.start < end);
         found.push((batch.partition_point(is_earlier), channel));
     }
     Ok(found)

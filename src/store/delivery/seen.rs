@@ -171,7 +171,9 @@ pub fn drop_known(folder: &Folder, file: &FileName, ids: &mut HashSet<u64>) -> R
     // A filter on the low 16 bits of each id avoids a set lookup for nearly all of the log.
     let mut sieve = vec![false; 1 << 16];
     let slot = |id: u64| usize::from(id as u16);
-    for &id in &*ids { sieve[slot(id)] = true; }
+    for &id in &*ids {
+        sieve[slot(id)] = true;
+    }
     for first in (0..log.count).step_by(words.len()) {
         let words = &mut words[..(log.count - first).min(WORDS_AT_ONCE as u64) as usize];
         let read = log
@@ -247,7 +249,11 @@ pub fn drain(
     let is_in_step = resume.is_some() && log.recent(1)? == [log.position.id];
     // If the log is in step, only a repeated append can bring an id again, or the batch whose header
     // a crash kept us from writing. After a rewrite, any id may come again.
-    let look_back = if is_in_step { MAX_BATCH as u64 } else { u64::MAX };
+    let look_back = if is_in_step {
+        MAX_BATCH as u64
+    } else {
+        u64::MAX
+    };
     let seen = log.recent(look_back)?;
 
     let mut total = 0;

@@ -64,12 +64,22 @@ impl Settled {
         signatures.sort_unstable();
 
         if unsaved_count > MAX_UNSAVED {
-            let bytes: Vec<u8> = signatures.iter().copied().flat_map(u64::to_le_bytes).collect();
+            let bytes: Vec<u8> = signatures
+                .iter()
+                .copied()
+                .flat_map(u64::to_le_bytes)
+                .collect();
             // Without the file, the next server only starts more slowly.
             let _ = seen::state_dir(folder).and_then(|dir| dir.write(FILE, &bytes));
             unsaved_count = 0;
         }
-        locked(&self.0).insert(folder.name.clone(), SettledFiles { signatures, unsaved_count });
+        locked(&self.0).insert(
+            folder.name.clone(),
+            SettledFiles {
+                signatures,
+                unsaved_count,
+            },
+        );
         Ok(unsettled)
     }
 }
