@@ -2,20 +2,18 @@
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
 
 use futures::StreamExt;
 use jiff::{SignedDuration, Timestamp};
 use tokio::time::sleep;
 
+use super::timers::TERMINAL_POLL;
 use crate::ops::session::{guard, memory, probe};
 use crate::ports::Parts;
 use crate::protocol::session::presence::{MemberState, TerminalStatus};
 use crate::protocol::{Session, SessionName};
 use crate::runtime::{blocking, locked};
 use crate::store::Home;
-
-const POLL_INTERVAL: Duration = Duration::from_secs(1);
 
 /// An idle or absent terminal with no new output is looked at again after this many seconds.
 const QUIET_SECONDS: i64 = 15;
@@ -69,7 +67,7 @@ impl TerminalMonitor {
                 home.or_report(guard::watch(&home, terminal));
             }
             self.look_at_due(&home, &parts, &terminals).await;
-            sleep(POLL_INTERVAL).await;
+            sleep(TERMINAL_POLL).await;
         }
     }
 

@@ -74,7 +74,7 @@ impl App {
 
         // A member may be opened before its session is known, and then no screen has been asked for.
         if !had_terminal && self.visible_terminal().is_some() {
-            self.refresh();
+            self.request_refresh();
         }
 
         if let Some(flash) = &self.flash
