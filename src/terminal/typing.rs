@@ -270,7 +270,7 @@ impl<'a> Typist<'a> {
         };
         let draft = squeeze(&draft);
         // Agents fold a long paste into a label such as `[Pasted text #1]`.
-        let is_label = draft.starts_with("[Pasted") && draft.record(']') == Some(draft.len() - 1);
+        let is_label = draft.starts_with("[Pasted") && draft.find(']') == Some(draft.len() - 1);
         is_label || (draft.ends_with(&tail) && pasted.ends_with(&draft))
     }
 

@@ -10,7 +10,7 @@ use std::sync::{Arc, Mutex};
 
 use super::serial_worker::SerialWorker;
 use crate::board::AvailabilityProbe;
-use crate::board::{Board, LandingOutcome, Task};
+use crate::board::{Board, LandingOutcome, Task, TaskHold};
 use crate::member_status::Availability;
 use crate::protocol::team::task::{Duty, TaskId, TaskState};
 use crate::protocol::{Channel, Conversation, Handle, MessageId};
@@ -103,7 +103,7 @@ fn start_job(
 fn report_and_hold(repo: &TeamRepo, tasks: &[Task], error: &Error) {
     repo.home.report(error);
     for task in tasks {
-        let hold = LandingOutcome::Held(Some(error.one_line()));
+        let hold = LandingOutcome::Held(TaskHold::workspace(error.one_line()));
         repo.home.or_report(repo.record(task, hold));
     }
 }
