@@ -1,5 +1,7 @@
 //! What an operation runs with: the home, the ports, its caller, and the server.
 
+use std::rc::Rc;
+
 use serde::{Deserialize, Serialize};
 
 use super::identity;
@@ -15,7 +17,8 @@ use crate::protocol::session::presence::Presence;
 use crate::protocol::session::queue::QueueStatus;
 use crate::protocol::team::task::{ChangeTask, TaskView};
 use crate::protocol::{Channel, ChannelName, Member, SessionName};
-use crate::store::{Grant, Store};
+use crate::store::ledger::SharedLedger;
+use crate::store::{Grant, Ledger, Store};
 
 /// Which channels a caller may reach.
 #[derive(Clone, Debug)]
@@ -37,6 +40,7 @@ pub struct Context<'a> {
     pub server: &'a dyn ServerLink,
     pub identity: Identity,
     pub scope: Scope,
+    pub(super) shared_ledger: SharedLedger,
 }
 
 impl<'a> Context<'a> {
@@ -54,7 +58,19 @@ impl<'a> Context<'a> {
             server,
             identity,
             scope,
+            shared_ledger: SharedLedger::default(),
         }
+    }
+
+    /// The home's ledger, which is opened on first use. Ask for it again after any wait, because a
+    /// server may have made the file meanwhile.
+    pub fn ledger(&self) -> Result<Rc<Ledger>> {
+        self.shared_ledger.get(self.home)
+    }
+
+    /// Like [`Self::ledger`], for a reader that can do without. A failure is reported.
+    pub fn ledger_or_empty(&self) -> Rc<Ledger> {
+        self.shared_ledger.get_or_empty(self.home)
     }
 
     /// The member that the caller writes as.

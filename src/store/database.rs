@@ -1,4 +1,6 @@
 //! A SQLite database under `state/`, which a reader in a sandbox can open too.
+//!
+//! It is in write-ahead mode. "The log" in this file is SQLite's write-ahead log.
 
 use std::cell::Cell;
 use std::path::{Path, PathBuf};
@@ -11,27 +13,28 @@ use crate::fs::dir::{Dir, OpenMode};
 use crate::fs::lock::Lock;
 use crate::{Error, Result};
 
-/// Room for every statement that the server runs.
+/// This leaves room for every statement that the server runs.
 const CACHED_STATEMENTS: usize = 128;
 
 const LONG_LOG_BYTES: u64 = 256 * 1024;
 
-/// One kind of database.
+/// Describes one kind of database.
 #[derive(Debug)]
 pub struct Design {
     pub file: &'static str,
+    /// The version that `schema` gives a new file.
     pub version: u32,
     pub schema: &'static str,
     /// How long to wait for another writer.
     pub patience: Duration,
-    /// What the user can do if it is damaged.
+    /// What the user can do if the file is damaged.
     pub remedy: &'static str,
 }
 
-/// The default one has no file. It is empty, and keeps nothing that it is told.
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub struct Database {
-    connection: Option<(Connection, &'static Design)>,
+    connection: Connection,
+    design: &'static Design,
     path: PathBuf,
     is_damaged: Cell<bool>,
 }
@@ -40,25 +43,6 @@ pub struct Database {
 pub(super) trait FromRow: for<'a> TryFrom<&'a Row<'a>, Error = rusqlite::Error> {}
 
 impl<T: for<'a> TryFrom<&'a Row<'a>, Error = rusqlite::Error>> FromRow for T {}
-
-fn is_damage(cause: &rusqlite::Error) -> bool {
-    matches!(
-        cause.sqlite_error_code(),
-        Some(ErrorCode::NotADatabase | ErrorCode::DatabaseCorrupt)
-    )
-}
-
-fn explain(path: &Path, design: &Design, cause: &rusqlite::Error) -> Error {
-    let error = Error::failed(format!("cannot use {}: {cause}", path.display()));
-    match cause.sqlite_error_code() {
-        _ if is_damage(cause) => error.hint(design.remedy),
-        Some(ErrorCode::DiskFull) => error.hint("free some space on that disk"),
-        Some(ErrorCode::ReadOnly | ErrorCode::CannotOpen) => {
-            error.hint("run this outside a sandbox, as the user who owns the home")
-        }
-        _ => error,
-    }
-}
 
 impl Database {
     /// Connects to a file that exists. Nothing of it is read yet.
@@ -69,9 +53,27 @@ impl Database {
         Self::new(Connection::open_with_flags(&path, flags), path, design)
     }
 
+    /// Connects, and makes the file and its tables first if there are none.
+    pub(super) fn create(dir: &Dir, design: &'static Design) -> Result<Self> {
+        // SQLite does not wait for another process when it changes the journal's mode.
+        let _lock = Lock::take(dir, &format!("{}.flock", design.file))?;
+        if !dir.has(design.file)? {
+            create_empty_file(dir, design.file)?;
+        }
+
+        let database = Self::connect(dir.path(), design)?;
+        if database.version()? == 0 {
+            database.batch("PRAGMA journal_mode = WAL")?;
+            database.create_tables()?;
+            database.tidy();
+        }
+        Ok(database)
+    }
+
     pub(super) fn in_memory(design: &'static Design) -> Result<Self> {
         let database = Self::new(Connection::open_in_memory(), ":memory:".into(), design)?;
-        database.batch(design.schema).map(|()| database)
+        database.create_tables()?;
+        Ok(database)
     }
 
     fn new(
@@ -79,67 +81,44 @@ impl Database {
         path: PathBuf,
         design: &'static Design,
     ) -> Result<Self> {
-        let prepare = |connection: Connection| {
-            connection.busy_timeout(design.patience)?;
-            connection.set_prepared_statement_cache_capacity(CACHED_STATEMENTS);
-            // The log's files must outlast us, because a reader in a sandbox cannot make them.
-            connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
-            // Otherwise SQLite compiles a statement again for each new value that is bound to it.
-            connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true)?;
-            Ok(connection)
-        };
-        let connection = opened
-            .and_then(prepare)
-            .map_err(|cause| explain(&path, design, &cause))?;
+        let failed = |cause| explain(&path, design, &cause);
+        let connection = opened.map_err(failed)?;
+        configure(&connection, design).map_err(failed)?;
         Ok(Self {
-            connection: Some((connection, design)),
+            connection,
+            design,
             path,
             is_damaged: Cell::new(false),
         })
     }
 
-    /// Connects, and makes the file and its tables first if there are none.
-    pub(super) fn create(dir: &Dir, design: &'static Design) -> Result<Self> {
-        // SQLite does not wait for another process when it changes the journal's mode.
-        let _lock = Lock::take(dir, &format!("{}.flock", design.file))?;
-        if !dir.has(design.file)? {
-            // Another process may still have a deleted database's log open.
-            ["wal", "shm"]
-                .iter()
-                .try_for_each(|end| dir.remove(&format!("{}-{end}", design.file)))?;
-            // SQLite would let others read the file. Its other files get this one's mode.
-            dir.open_or_create(design.file, OpenMode::Update)?;
-            dir.sync()?;
-        }
-        let database = Self::connect(dir.path(), design)?;
-        if database.version()? == 0 {
-            let Design {
-                schema, version, ..
-            } = design;
-            database.batch("PRAGMA journal_mode = WAL")?;
-            database.transaction(|| {
-                database.batch(&format!("{schema} PRAGMA user_version = {version}"))
-            })?;
-            database.tidy();
-        }
-        Ok(database)
+    fn create_tables(&self) -> Result<()> {
+        self.transaction(|| {
+            self.batch(self.design.schema)?;
+            self.set_version(self.design.version)
+        })
     }
 
-    /// Call this before anything else. It is 0 until the tables are made.
+    /// Returns 0 until the tables are made. Call this before anything else, and outside a
+    /// transaction, because it also sets how the connection syncs.
     pub(super) fn version(&self) -> Result<u32> {
         // On macOS, only a full sync outlasts a power cut.
         self.batch("PRAGMA synchronous = NORMAL; PRAGMA fullfsync = ON")?;
-        Ok(self
-            .row("PRAGMA user_version", [])?
-            .map_or(0, |(version,)| version))
+        self.stored_version()
+    }
+
+    /// Only reads the version, and so may be called inside a transaction.
+    pub(super) fn stored_version(&self) -> Result<u32> {
+        let (version,) = self.row("PRAGMA user_version", [])?.unwrap_or_default();
+        Ok(version)
+    }
+
+    pub(super) fn set_version(&self, version: u32) -> Result<()> {
+        self.batch(&format!("PRAGMA user_version = {version}"))
     }
 
     pub(super) fn path(&self) -> &Path {
         &self.path
-    }
-
-    pub(super) fn has_file(&self) -> bool {
-        self.connection.is_some()
     }
 
     /// Whether a statement has found damage.
@@ -147,92 +126,93 @@ impl Database {
         self.is_damaged.get()
     }
 
-    fn with<T: Default>(&self, work: impl FnOnce(&Connection) -> rusqlite::Result<T>) -> Result<T> {
-        let Some((connection, design)) = &self.connection else {
-            return Ok(T::default());
-        };
-        work(connection).map_err(|cause| {
-            self.is_damaged.set(self.is_damaged() || is_damage(&cause));
-            explain(&self.path, design, &cause)
+    /// Runs `work`, turns its failure into one of our errors, and remembers any damage.
+    fn with_connection<T>(
+        &self,
+        work: impl FnOnce(&Connection) -> rusqlite::Result<T>,
+    ) -> Result<T> {
+        work(&self.connection).map_err(|cause| {
+            if is_damage(&cause) {
+                self.is_damaged.set(true);
+            }
+            explain(&self.path, self.design, &cause)
         })
     }
 
     pub(super) fn batch(&self, sql: &str) -> Result<()> {
-        self.with(|connection| connection.execute_batch(sql))
+        self.with_connection(|connection| connection.execute_batch(sql))
     }
 
     /// Returns how many rows were changed.
     pub(super) fn run(&self, sql: &str, values: impl Params) -> Result<usize> {
-        self.with(|connection| connection.prepare_cached(sql)?.execute(values))
+        self.with_connection(|connection| connection.prepare_cached(sql)?.execute(values))
     }
 
     /// Returns the new row's id.
     pub(super) fn insert(&self, sql: &str, values: impl Params) -> Result<i64> {
-        self.with(|connection| connection.prepare_cached(sql)?.insert(values))
+        self.with_connection(|connection| connection.prepare_cached(sql)?.insert(values))
     }
 
     pub(super) fn rows<T: FromRow>(&self, sql: &str, values: impl Params) -> Result<Vec<T>> {
-        self.with(|connection| {
-            connection
-                .prepare_cached(sql)?
-                .query_map(values, |row| T::try_from(row))?
-                .collect()
-        })
+        let mut rows = Vec::new();
+        self.each(sql, values, |row| rows.push(row))?;
+        Ok(rows)
     }
 
-    /// Hands over the rows one by one, for a result that may be too large to hold.
+    /// Visits the rows one by one, for a result that may be too large to hold.
     pub(super) fn each<T: FromRow>(
         &self,
         sql: &str,
         values: impl Params,
-        mut take: impl FnMut(T),
+        mut visit: impl FnMut(T),
     ) -> Result<()> {
-        self.with(|connection| {
+        self.with_connection(|connection| {
             let mut statement = connection.prepare_cached(sql)?;
-            statement
-                .query_map(values, |row| T::try_from(row))?
-                .try_for_each(|row| row.map(&mut take))
+            let mut rows = statement.query(values)?;
+            while let Some(row) = rows.next()? {
+                visit(T::try_from(row)?);
+            }
+            Ok(())
         })
     }
 
+    /// Returns the first row, if there is any.
     pub(super) fn row<T: FromRow>(&self, sql: &str, values: impl Params) -> Result<Option<T>> {
-        self.with(|connection| {
+        self.with_connection(|connection| {
             let mut statement = connection.prepare_cached(sql)?;
-            statement
-                .query(values)?
-                .next()?
-                .map(T::try_from)
-                .transpose()
+            let mut rows = statement.query(values)?;
+            rows.next()?.map(T::try_from).transpose()
         })
     }
 
     pub(super) fn exists(&self, sql: &str, values: impl Params) -> Result<bool> {
-        self.with(|connection| connection.prepare_cached(sql)?.exists(values))
+        self.with_connection(|connection| connection.prepare_cached(sql)?.exists(values))
     }
 
-    /// All of `work` is kept, or none. A kill loses no commit, but a power cut may lose the last
+    /// Keeps all of `work`, or none. A kill loses no commit, but a power cut may lose the last
     /// ones unless a sync has followed them.
     pub fn transaction<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
-        self.within("BEGIN IMMEDIATE", work)
+        self.in_transaction("BEGIN IMMEDIATE", work)
     }
 
     /// Lets `work` read the database as it is at one moment.
     pub(super) fn snapshot<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
-        self.within("BEGIN", work)
+        self.in_transaction("BEGIN", work)
     }
 
-    fn within<T>(&self, begin: &str, work: impl FnOnce() -> Result<T>) -> Result<T> {
-        if self
-            .connection
-            .as_ref()
-            .is_none_or(|(connection, _)| !connection.is_autocommit())
-        {
+    /// If a transaction is open already, `work` becomes part of that one.
+    fn in_transaction<T>(&self, begin: &str, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        if !self.connection.is_autocommit() {
             return work();
         }
+
         self.run(begin, [])?;
-        let result = work().and_then(|value| self.run("COMMIT", []).map(|_| value));
+        let result = work().and_then(|value| {
+            self.run("COMMIT", [])?;
+            Ok(value)
+        });
         if result.is_err() {
-            // SQLite may have rolled back by itself.
+            // This fails if SQLite has rolled back by itself.
             let _ = self.run("ROLLBACK", []);
         }
         result
@@ -241,17 +221,55 @@ impl Database {
     pub fn has_long_log(&self) -> bool {
         let mut log = self.path.clone().into_os_string();
         log.push("-wal");
-        std::fs::metadata(log).is_ok_and(|it| it.len() > LONG_LOG_BYTES)
+        std::fs::metadata(log).is_ok_and(|metadata| metadata.len() > LONG_LOG_BYTES)
     }
 
     /// Empties the log, which every command would otherwise read while no server runs.
     pub fn tidy(&self) {
-        let Some((connection, design)) = &self.connection else {
-            return;
-        };
-        // A reader may be in the way, and then the next call does it.
+        let connection = &self.connection;
+        // This does not wait for a reader that is in the way. The next call will try again.
         let _ = connection.busy_timeout(Duration::ZERO);
         let _ = connection.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)");
-        let _ = connection.busy_timeout(design.patience);
+        let _ = connection.busy_timeout(self.design.patience);
+    }
+}
+
+fn create_empty_file(dir: &Dir, name: &str) -> Result<()> {
+    // Another process may still have a deleted database's log open.
+    dir.remove(&format!("{name}-wal"))?;
+    dir.remove(&format!("{name}-shm"))?;
+    // SQLite would let other users read the file. It gives its other files this one's mode.
+    dir.open_or_create(name, OpenMode::Update)?;
+    dir.sync()
+}
+
+fn configure(connection: &Connection, design: &Design) -> rusqlite::Result<()> {
+    connection.busy_timeout(design.patience)?;
+    connection.set_prepared_statement_cache_capacity(CACHED_STATEMENTS);
+    // The log's files must outlast us, because a reader in a sandbox cannot make them.
+    connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
+    // Otherwise SQLite compiles a statement again for each new value that is bound to it.
+    connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true)?;
+    Ok(())
+}
+
+fn is_damage(cause: &rusqlite::Error) -> bool {
+    matches!(
+        cause.sqlite_error_code(),
+        Some(ErrorCode::NotADatabase | ErrorCode::DatabaseCorrupt)
+    )
+}
+
+fn explain(path: &Path, design: &Design, cause: &rusqlite::Error) -> Error {
+    let error = Error::failed(format!("cannot use {}: {cause}", path.display()));
+    if is_damage(cause) {
+        return error.hint(design.remedy);
+    }
+    match cause.sqlite_error_code() {
+        Some(ErrorCode::DiskFull) => error.hint("free some space on that disk"),
+        Some(ErrorCode::ReadOnly | ErrorCode::CannotOpen) => {
+            error.hint("run this outside a sandbox, as the user who owns the home")
+        }
+        _ => error,
     }
 }

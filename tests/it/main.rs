@@ -36,6 +36,7 @@ mod kills;
 mod landing;
 mod landing_storm;
 mod layers;
+mod ledger;
 mod limits;
 mod machine_failures;
 mod manuals;

@@ -88,7 +88,7 @@ pub fn act(
 /// Carries out an action while no server is running.
 pub fn act_on_files(cx: &Context<'_>, action: &EngineAction) -> Result<()> {
     let home = cx.home;
-    let ledger = Ledger::open(cx.home)?;
+    let ledger = cx.ledger()?;
     let files = EngineFiles::new(home.clone());
     let now = Now::outside_server();
     let input = act(home, cx.store, action)?;
@@ -154,7 +154,7 @@ pub fn forget_session(cx: &Context<'_>, session: &SessionName) -> Result<()> {
         },
     )?;
     resume(cx.home, session)?;
-    Ledger::open(cx.home)?.forget_session(session)
+    cx.ledger()?.forget_session(session)
 }
 
 pub fn pause(home: &Home, session: &SessionName, reason: Option<Line>) -> Result<()> {

@@ -10,7 +10,7 @@ use crate::protocol::inbox::InboxItem;
 use crate::protocol::message::marks::{Address, Reaction};
 use crate::protocol::message::mention;
 use crate::protocol::{Channel, Conversation, Entry, Handle, Message, MessageId, Routing};
-use crate::store::{Attention, Ledger, Reactions};
+use crate::store::{Attention, Reactions};
 use crate::{Error, Result};
 
 fn is_met(reactions: &Reactions<'_>, entry: &Entry) -> Result<bool> {
@@ -132,7 +132,7 @@ impl Operation for ListInbox {
 
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
         let home = cx.home;
-        let ledger = Ledger::open_or_empty(cx.home);
+        let ledger = cx.ledger_or_empty();
         let names = cx.store.channels()?;
         let presence = presence::of(cx, &home.sessions()?)?;
         let mut items = needs::lasting(home, cx.store, &ledger, &presence)?;
@@ -168,7 +168,7 @@ impl Operation for DismissItems {
     type Reply = Vec<InboxItem>;
 
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
-        let ledger = Ledger::open(cx.home)?;
+        let ledger = cx.ledger()?;
         let mut items = ledger.alert_items()?;
         let is_item = |id: &&MessageId| items.iter().any(|item| item.id.as_ref() == Some(id));
         if let Some(id) = self.0.iter().find(|id| !is_item(id)) {

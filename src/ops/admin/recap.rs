@@ -15,7 +15,6 @@ use crate::protocol::agent::spending::Spent;
 use crate::protocol::inbox::{InboxItem, InboxKind};
 use crate::protocol::team::task::{TaskState, TaskView};
 use crate::protocol::{ChannelName, SessionName};
-use crate::store::Ledger;
 use crate::store::tasks::Boards;
 
 /// With no visit on record, a recap reaches back this far.
@@ -133,7 +132,7 @@ impl Operation for ShowRecap {
         recap.mishaps.sort_by_key(|mishap| Reverse(mishap.at));
         recap
             .spent
-            .extend(Ledger::open_or_empty(cx.home).spent_by_session(since)?);
+            .extend(cx.ledger_or_empty().spent_by_session(since)?);
         recap
             .spent
             .retain(|(_, spent)| spent.tokens > Some(0) || spent.cost.is_some_and(|usd| usd.0 > 0));

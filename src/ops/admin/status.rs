@@ -85,7 +85,7 @@ impl Condition {
 
 struct StatusSources<'a> {
     cx: &'a Context<'a>,
-    ledger: Ledger,
+    ledger: std::rc::Rc<Ledger>,
     presence: Presence,
     permits: Vec<Permit>,
     held: Vec<(Wake, u64)>,
@@ -129,7 +129,7 @@ impl Operation for SurveyMembers {
 
 fn rows(cx: &Context<'_>, sessions: &[Session], channels: &[Channel]) -> Result<Vec<StatusRow>> {
     let presence = presence::of(cx, sessions)?;
-    let ledger = Ledger::open_or_empty(cx.home);
+    let ledger = cx.ledger_or_empty();
     let mut spent = ledger.spent_by_session(Day::today().start)?;
     let held = ledger.held_members()?;
     let permits = cx.home.permits()?;

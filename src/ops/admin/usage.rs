@@ -11,7 +11,6 @@ use crate::ops::session::probe;
 use crate::protocol::agent::spending::Spent;
 use crate::protocol::api::queries::Moment;
 use crate::protocol::{Session, Via};
-use crate::store::Ledger;
 
 pub struct ListUsage {
     /// With none, all that has been recorded.
@@ -55,7 +54,7 @@ impl Operation for ListUsage {
             cx,
             &Vec::from_iter(sessions.iter().filter(|it| it.via.is_terminal())),
         );
-        let ledger = Ledger::open(cx.home)?;
+        let ledger = cx.ledger()?;
         let mut agents = ledger.spent_by_session(since)?;
         for session in &sessions {
             agents

@@ -12,7 +12,7 @@ use crate::ops::session::find;
 use crate::protocol::session::queue::Pause;
 use crate::protocol::text::shell_word;
 use crate::protocol::{NamedAgent, SessionName};
-use crate::store::{EngineFiles, Ledger};
+use crate::store::EngineFiles;
 use crate::{Error, Result};
 
 pub(crate) fn change(
@@ -101,7 +101,7 @@ impl Operation for RenameAgent {
         let named = show::require(home, name)?;
         create::check_name(home, new, Some(&named.name))?;
         let files = EngineFiles::new(home.clone());
-        let ledger = Ledger::open(home)?;
+        let ledger = cx.ledger()?;
         if files
             .queues(&ledger)?
             .iter()

@@ -16,7 +16,7 @@ use crate::protocol::agent::Policy;
 use crate::protocol::agent::explanations::Language;
 use crate::protocol::agent::turn::Ask;
 use crate::protocol::{ChannelName, NamedAgent, Session, SessionName};
-use crate::store::{Activity, Ledger, Summary, Transcript, Turns};
+use crate::store::{Activity, Summary, Transcript, Turns};
 
 pub fn require(home: &Home, name: &SessionName) -> Result<NamedAgent> {
     let named = find::session(home, name)?.and_then(Session::into_agent);
@@ -56,7 +56,7 @@ impl Operation for RenewRound {
         if cx.identity.session_id.is_some() {
             return Ok(());
         }
-        Ledger::open(cx.home)?.forget_cause(&self.0)
+        cx.ledger()?.forget_cause(&self.0)
     }
 }
 

@@ -1,17 +1,19 @@
 //! Whom a message addresses. Posting, waiting, receipts and delivery all ask here.
 
 use std::cell::{OnceCell, RefCell};
+use std::rc::Rc;
 
 use crate::Result;
 use crate::fs::home::Home;
+use crate::ops::context::Context;
 use crate::ports::Parts;
 use crate::protocol::message::mention;
 use crate::protocol::{
     Author, Channel, Conversation, Entry, FileName, Member, Message, MessageId, Place,
 };
 use crate::routing::Position;
-use crate::store::Ledger;
-use crate::store::Spot;
+use crate::store::ledger::SharedLedger;
+use crate::store::{Ledger, Spot};
 
 /// How many of a thread's replies are searched for the agent that spoke last.
 const LOOK_BACK: usize = 200;
@@ -23,7 +25,9 @@ pub struct Addressees<'a> {
     /// The last thread's parent and its author, since replies come in runs.
     parent: RefCell<Option<(MessageId, Option<Author>)>>,
     given_ledger: Option<&'a Ledger>,
-    own_ledger: OnceCell<Ledger>,
+    /// The ledger comes from here, unless one was given.
+    shared_ledger: SharedLedger,
+    opened_ledger: OnceCell<Rc<Ledger>>,
 }
 
 impl<'a> Addressees<'a> {
@@ -34,7 +38,16 @@ impl<'a> Addressees<'a> {
             channel,
             parent: RefCell::default(),
             given_ledger: None,
-            own_ledger: OnceCell::new(),
+            shared_ledger: SharedLedger::default(),
+            opened_ledger: OnceCell::new(),
+        }
+    }
+
+    /// Like [`Self::new`], with the operation's own ledger.
+    pub fn in_context(cx: &Context<'a>, channel: &'a Channel) -> Self {
+        Self {
+            shared_ledger: cx.shared_ledger.clone(),
+            ..Self::new(cx.home, cx.parts, channel)
         }
     }
 
@@ -55,10 +68,11 @@ impl<'a> Addressees<'a> {
 
     /// The ledger, which is opened only when it is needed.
     pub fn ledger(&self) -> &Ledger {
-        self.given_ledger.unwrap_or_else(|| {
-            self.own_ledger
-                .get_or_init(|| Ledger::open_or_empty(self.home))
-        })
+        if let Some(ledger) = self.given_ledger {
+            return ledger;
+        }
+        self.opened_ledger
+            .get_or_init(|| self.shared_ledger.get_or_empty(self.home))
     }
 
     pub fn author_of(&self, author: &Author) -> Option<&'a Member> {

@@ -11,7 +11,7 @@ use crate::protocol::{
     Conversation, Entry, FileName, Handle, Member, MessageId, Place, SessionName,
 };
 use crate::store::ledger::{Wake, WakeState};
-use crate::store::{Cursor, Filter, Ledger, Storage, Waiter};
+use crate::store::{Cursor, Filter, Storage, Waiter};
 use crate::{Error, Result};
 
 /// Whether `from` waits for `on`, by a chain of open questions.
@@ -53,8 +53,7 @@ pub fn prepare(cx: &Context<'_>, post: &Post) -> Result<(Vec<Member>, Waiter)> {
     {
         return Err(channel.not_a_member(&stranger.handle));
     }
-    let mut members =
-        Addressees::new(home, cx.parts, &channel).of_new(&FileName::Root, &message)?;
+    let mut members = Addressees::in_context(cx, &channel).of_new(&FileName::Root, &message)?;
     members.retain(|member| is_named(member) || (member.is_wakeable() && !member.supervisor));
 
     let awaited: Vec<SessionName> = members.iter().filter_map(|m| m.session.clone()).collect();
@@ -114,8 +113,9 @@ pub fn collect(
     awaited: &mut Vec<Member>,
 ) -> Result<Vec<Response>> {
     // This is read first, so that the answer of a job that it shows as closed is sure to be found.
-    let wakes =
-        Ledger::open_or_empty(cx.home).wakes_of(&root.channel, &Place::new(&FileName::Root, id))?;
+    let wakes = cx
+        .ledger_or_empty()
+        .wakes_of(&root.channel, &Place::new(&FileName::Root, id))?;
     let old_ids = cx
         .store
         .disk()

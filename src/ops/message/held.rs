@@ -49,7 +49,8 @@ pub fn is_likely(cx: &Context<'_>, channel: &Channel, author: &Member, count: us
         waited,
         ..Prompts::default()
     };
-    Ledger::open(cx.home).and_then(|ledger| ledger.may_hold(channel, author, &prompts, count))
+    cx.ledger()
+        .and_then(|ledger| ledger.may_hold(channel, author, &prompts, count))
         == Ok(true)
 }
 
@@ -74,7 +75,7 @@ pub fn await_decision(
 pub fn warn(cx: &Context<'_>, at: &Conversation, posted: &mut Posted) {
     let place = Place::new(&at.file, &posted.id);
     let decided = || {
-        let ledger = Ledger::open(cx.home)?;
+        let ledger = cx.ledger()?;
         await_decision(cx, &ledger, at, &place)?;
         ledger.wakes_of(&at.channel, &place)
     };

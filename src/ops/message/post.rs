@@ -123,7 +123,7 @@ pub fn append(cx: &Context<'_>, post: &Post) -> Result<Posted> {
     let is_on_task = parent_author
         .as_ref()
         .is_some_and(|author| author.is_desk());
-    let recipients = Addressees::new(cx.home, cx.parts, &channel)
+    let recipients = Addressees::in_context(cx, &channel)
         .knowing(&to.file, parent_author)
         .of_new(&to.file, &message)?;
 

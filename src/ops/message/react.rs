@@ -12,7 +12,6 @@ use crate::protocol::Entry;
 use crate::protocol::api::wire::MessageRef;
 use crate::protocol::message::marks::Reacted;
 use crate::protocol::message::marks::{Address, Reaction, ReactionKind};
-use crate::store::Ledger;
 use crate::store::{Home, MarkItem, Reactions};
 
 /// Returns all the reactions that the message has afterwards.
@@ -53,7 +52,7 @@ impl Operation for React {
         let all = cx.home.set_reaction(new, !self.remove)?;
         if settles {
             cx.home
-                .or_report(Ledger::open_or_empty(cx.home).dismiss(&entry.message.id));
+                .or_report(cx.ledger_or_empty().dismiss(&entry.message.id));
         }
         Ok(all)
     }

@@ -158,7 +158,7 @@ impl Reader<'_> {
                 .get_or_init(|| cx.store.channel(channel))
                 .as_ref()
                 .map_err(Error::clone)?;
-            let addressees = addressees.get_or_init(|| Addressees::new(cx.home, cx.parts, whole));
+            let addressees = addressees.get_or_init(|| Addressees::in_context(cx, whole));
             Ok(!addressees.include(entry, member)?
                 || wait::was_withheld(addressees, entry, member)?)
         };

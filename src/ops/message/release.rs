@@ -57,7 +57,7 @@ impl Operation for ReleaseHolds {
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
         let Self { channel, verdict } = self;
         let members = cx.store.channel(&channel)?;
-        let ledger = Ledger::open(cx.home)?;
+        let ledger = cx.ledger()?;
         let is_shared = cx.store.disk().is_some_and(|disk| disk.is_shared(&channel));
         let held = ledger.transaction(|| {
             let held = ledger.release(&channel, verdict, Timestamp::now())?;
@@ -97,7 +97,7 @@ impl Operation for RetryJobs {
     }
 
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
-        let mut failed = Ledger::open(cx.home)?.failed_jobs(&self.channel)?;
+        let mut failed = cx.ledger()?.failed_jobs(&self.channel)?;
         if let Some(id) = &self.id {
             failed.retain(|job| job.question.id == *id || job.answer.as_ref() == Some(id));
             if failed.is_empty() {
@@ -119,7 +119,7 @@ pub fn retry(
     is_by_agent: bool,
 ) -> Result<Vec<HandOff>> {
     let channel = cx.store.channel(name)?;
-    let ledger = Ledger::open(cx.home)?;
+    let ledger = cx.ledger()?;
     let mut retried = Vec::new();
     for job in failed {
         if ledger.retry(job, &channel, is_by_agent, Timestamp::now())? {

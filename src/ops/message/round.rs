@@ -89,7 +89,7 @@ impl Operation for RoundProgress {
 
 impl RoundProgress {
     fn look(&self, cx: &Context<'_>) -> Result<RoundState> {
-        let ledger = Ledger::open(cx.home)?;
+        let ledger = cx.ledger()?;
         let Some(round) = ledger.round_from(&self.channel, &self.opener)? else {
             return Ok(RoundState::Unknown);
         };

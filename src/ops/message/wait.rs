@@ -230,7 +230,7 @@ impl ScanPosition {
         else {
             return Ok(None);
         };
-        let addressees = Addressees::new(cx.home, cx.parts, channel);
+        let addressees = Addressees::in_context(cx, channel);
         let (continued, continued_until) = self.continued(cx, &addressees, member, &claims)?;
         let stored = cx.store.cursor(&self.channel, member)?;
         if stored != self.stored {

@@ -12,7 +12,6 @@ use crate::ops::operation::Operation;
 use crate::protocol::api::wire::EngineAction;
 use crate::protocol::session::queue::{Obstacle, Pause, QueueState};
 use crate::protocol::{ChannelName, Line, Session, SessionName, Via};
-use crate::store::Ledger;
 use crate::store::{Activity, EngineFiles, Turns};
 use crate::{Result, runtime};
 
@@ -191,7 +190,7 @@ impl Operation for ResumeSessions {
                 },
             )?;
         }
-        let ledger = Ledger::open_or_empty(cx.home);
+        let ledger = cx.ledger_or_empty();
         for session in chosen {
             if ledger.end_outage(&session)? && !names.contains(&session.name) {
                 names.push(session.name);

@@ -168,7 +168,7 @@ pub fn of(cx: &Context<'_>, channel: &Channel) -> Sight {
         .iter()
         .any(|member| member.wakes().is_some());
     match has_sessions.then(|| cx.server.presence()) {
-        Some(Ok(presence)) => given(cx.home, &Ledger::open_or_empty(cx.home), channel, &presence),
+        Some(Ok(presence)) => given(cx.home, &cx.ledger_or_empty(), channel, &presence),
         _ => quick(cx.home),
     }
 }

@@ -11,7 +11,7 @@ use crate::protocol::team::task::{ChangeTask, TaskCommand, TaskState, TaskView};
 use crate::protocol::{ChannelName, Conversation, Handle, Member, MessageId};
 use crate::store::approvals::Approval;
 use crate::store::tasks::Boards;
-use crate::store::{Activity, Ledger, Turns};
+use crate::store::{Activity, Turns};
 use crate::{Result, runtime};
 
 impl Operation for ChangeTask {
@@ -142,5 +142,5 @@ fn has_asked(
             .ok()
             .and_then(|it| it.block_on(cx.parts.transport.typed_at(name))),
     };
-    Ok(prompted > Some(at) || Ledger::open_or_empty(cx.home).last_asked(name)? > Some(at))
+    Ok(prompted > Some(at) || cx.ledger_or_empty().last_asked(name)? > Some(at))
 }

@@ -10,7 +10,6 @@ use crate::ops::{Context, Operation};
 use crate::protocol::agent::spending::Spent;
 use crate::protocol::team::task::{TaskId, TaskView};
 use crate::protocol::{ChannelName, Handle};
-use crate::store::Ledger;
 use crate::store::tasks::Boards;
 use crate::{Error, Result, work};
 
@@ -93,7 +92,7 @@ impl Operation for ShowTask {
             text: notes::text(&step),
             by: step.by,
         });
-        let ledger = Ledger::open_or_empty(cx.home);
+        let ledger = cx.ledger_or_empty();
         let spent = ledger
             .spent_by_task(Timestamp::UNIX_EPOCH, Some((channel, *id)))?
             .pop();

@@ -2,20 +2,19 @@
 
 use std::collections::HashSet;
 
-use rusqlite::params;
+use rusqlite::{Row, params};
 
 use super::columns::Json;
 use super::database::Ledger;
 use crate::Result;
-use crate::protocol::Conversation;
 use crate::protocol::inbox::{InboxItem, InboxKind};
-use crate::protocol::{ChannelName, MessageId, SessionName, text};
+use crate::protocol::{ChannelName, Conversation, MessageId, SessionName, text};
 
 const MAX_TEXT_CHARS: usize = 400;
 
 #[derive(Clone, Debug)]
 pub struct Alert {
-    /// The id of the note that tells of it, or else an unused one.
+    /// The id of the note that reports it, or else an unused one.
     pub id: MessageId,
     pub kind: InboxKind,
     pub channel: Option<ChannelName>,
@@ -24,7 +23,7 @@ pub struct Alert {
 }
 
 impl Alert {
-    /// A block that another has cut off, and that so is shown to nobody.
+    /// Reports a block that the next block has cut off. Nobody is shown such a block.
     pub fn unfinished(at: Conversation, id: MessageId) -> Self {
         let channel = &at.channel;
         let text = format!(
@@ -40,33 +39,57 @@ impl Alert {
     }
 }
 
-type AlertRow = (
-    MessageId,
-    Json<InboxKind>,
-    Option<ChannelName>,
-    Option<SessionName>,
-    Option<i64>,
-    String,
-);
+struct AlertRow {
+    alert: Alert,
+    /// The wake of the job that can be retried.
+    wake: Option<i64>,
+}
 
-const SELECT: &str = "SELECT id, kind, channel, session, wake, text FROM alerts";
+const SELECT: &str = "SELECT id, kind, channel, session, text, wake FROM alerts";
 
-fn item((id, Json(kind), channel, session, wake, text): AlertRow) -> InboxItem {
-    let command = match (&channel, wake) {
-        (Some(channel), Some(_)) => format!("desk channels retry {channel} {id}"),
-        _ => format!("desk channels inbox --dismiss {id}"),
-    };
-    let item = InboxItem::new(kind, &id, &text, command);
-    InboxItem {
-        channel,
-        id: Some(id),
-        session_id: session,
-        ..item
+impl TryFrom<&Row<'_>> for AlertRow {
+    type Error = rusqlite::Error;
+
+    fn try_from(row: &Row<'_>) -> rusqlite::Result<Self> {
+        let alert = Alert {
+            id: row.get(0)?,
+            kind: row.get::<_, Json<_>>(1)?.0,
+            channel: row.get(2)?,
+            session: row.get(3)?,
+            text: row.get(4)?,
+        };
+        Ok(Self {
+            alert,
+            wake: row.get(5)?,
+        })
+    }
+}
+
+impl AlertRow {
+    fn into_item(self) -> InboxItem {
+        let Self { alert, wake } = self;
+        let id = alert.id;
+        let command = match &alert.channel {
+            Some(channel) if wake.is_some() => format!("desk channels retry {channel} {id}"),
+            _ => format!("desk channels inbox --dismiss {id}"),
+        };
+        let item = InboxItem::new(alert.kind, &id, &alert.text, command);
+        InboxItem {
+            channel: alert.channel,
+            id: Some(id),
+            session_id: alert.session,
+            ..item
+        }
     }
 }
 
 impl Ledger {
-    /// `wake` is the job that can be retried. A second alert under one id says more of the first.
+    pub fn alert(&self, alert: &Alert) -> Result<()> {
+        self.add_alert(alert, None)
+    }
+
+    /// `wake` is the job that can be retried. A second alert with the same id replaces the first
+    /// one's kind and text.
     pub(super) fn add_alert(&self, alert: &Alert, wake: Option<i64>) -> Result<()> {
         let Alert {
             id,
@@ -75,38 +98,31 @@ impl Ledger {
             session,
             text,
         } = alert;
+        let text = text::excerpt(text, MAX_TEXT_CHARS);
         self.run(
             "INSERT INTO alerts (id, kind, channel, session, wake, text) VALUES (?, ?, ?, ?, ?, ?)
              ON CONFLICT DO UPDATE SET kind = excluded.kind, text = excluded.text",
-            params![
-                id,
-                Json(kind),
-                channel,
-                session,
-                wake,
-                text::excerpt(text, MAX_TEXT_CHARS)
-            ],
-        )
-        .map(drop)
-    }
-
-    pub fn alert(&self, alert: &Alert) -> Result<()> {
-        self.add_alert(alert, None)
+            params![id, Json(kind), channel, session, wake, text],
+        )?;
+        Ok(())
     }
 
     pub fn alert_items(&self) -> Result<Vec<InboxItem>> {
-        Ok(self
-            .rows(&format!("{SELECT} ORDER BY rowid"), [])?
-            .into_iter()
-            .map(item)
-            .collect())
+        self.select_alerts("ORDER BY rowid")
+    }
+
+    fn select_alerts(&self, clause: &str) -> Result<Vec<InboxItem>> {
+        let rows = self.rows(&format!("{SELECT} {clause}"), [])?;
+        Ok(rows.into_iter().map(AlertRow::into_item).collect())
     }
 
     /// Returns false if there was no such alert.
     pub fn dismiss(&self, id: &MessageId) -> Result<bool> {
-        // Looking first lets a caller that may not write get by, if there is nothing to do.
-        Ok(self.exists("SELECT 1 FROM alerts WHERE id = ?", [id])?
-            && self.run("DELETE FROM alerts WHERE id = ?", [id])? > 0)
+        // A caller that may not write must not fail if there is nothing to delete.
+        if !self.exists("SELECT 1 FROM alerts WHERE id = ?", [id])? {
+            return Ok(false);
+        }
+        Ok(self.run("DELETE FROM alerts WHERE id = ?", [id])? > 0)
     }
 
     pub(super) fn dismiss_failures(
@@ -115,35 +131,35 @@ impl Ledger {
         session: &SessionName,
     ) -> Result<()> {
         let sql = "DELETE FROM alerts WHERE channel = ? AND session = ? AND wake NOT NULL";
-        self.run(sql, params![channel, session]).map(drop)
+        self.run(sql, params![channel, session])?;
+        Ok(())
     }
 
-    /// Returns the new alerts, and those of `lasting` whose cause is new. A cause that has left
-    /// `lasting` is new when it comes again, unless `is_complete` is false.
-    pub fn take_news(
-        &self,
-        mut lasting: Vec<InboxItem>,
-        is_complete: bool,
-    ) -> Result<Vec<InboxItem>> {
-        let known = self.rows("SELECT cause FROM notified", [])?;
-        let mut known: HashSet<String> = known.into_iter().map(|(cause,)| cause).collect();
-        let present: HashSet<&String> = lasting.iter().map(|item| &item.cause).collect();
-        let over: Vec<String> = known
-            .iter()
-            .filter(|cause| is_complete && !present.contains(cause))
-            .cloned()
-            .collect();
-        lasting.retain(|item| known.insert(item.cause.clone()));
-        let alerts = self.rows(&format!("{SELECT} WHERE NOT is_notified"), [])?;
-        let alerts: Vec<InboxItem> = alerts.into_iter().map(item).collect();
-        if over.is_empty() && lasting.is_empty() && alerts.is_empty() {
+    /// Returns what the operator has not been notified of, and records that they now have been.
+    ///
+    /// That is the new alerts, and those `ongoing` items whose cause is new. With `is_complete`,
+    /// a cause that `ongoing` lacks has ended, and counts as new if it comes again.
+    pub fn take_news(&self, ongoing: Vec<InboxItem>, is_complete: bool) -> Result<Vec<InboxItem>> {
+        let notified = self.column("SELECT cause FROM notified", [])?;
+        let mut notified: HashSet<String> = notified.into_iter().collect();
+        let ended = if is_complete {
+            ended_causes(&notified, &ongoing)
+        } else {
+            Vec::new()
+        };
+
+        let mut news = ongoing;
+        news.retain(|item| notified.insert(item.cause.clone()));
+        let alerts = self.select_alerts("WHERE NOT is_notified")?;
+        if ended.is_empty() && news.is_empty() && alerts.is_empty() {
             return Ok(Vec::new());
         }
+
         self.transaction(|| {
-            for cause in &over {
+            for cause in &ended {
                 self.run("DELETE FROM notified WHERE cause = ?", [cause])?;
             }
-            for item in &lasting {
+            for item in &news {
                 self.run("INSERT OR IGNORE INTO notified VALUES (?)", [&item.cause])?;
             }
             for item in &alerts {
@@ -151,6 +167,13 @@ impl Ledger {
             }
             Ok(())
         })?;
-        Ok([lasting, alerts].concat())
+        news.extend(alerts);
+        Ok(news)
     }
+}
+
+fn ended_causes(notified: &HashSet<String>, ongoing: &[InboxItem]) -> Vec<String> {
+    let ongoing: HashSet<&String> = ongoing.iter().map(|item| &item.cause).collect();
+    let ended = notified.iter().filter(|cause| !ongoing.contains(cause));
+    ended.cloned().collect()
 }

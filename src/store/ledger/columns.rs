@@ -1,13 +1,14 @@
 //! How our types are stored in columns.
 
 use jiff::Timestamp;
+use rusqlite::Row;
 use rusqlite::types::{Assign, FromSql, FromSqlError, FromSqlResult, ToSql, ValueRef};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use crate::protocol::team::task::TaskId;
-use crate::protocol::{Author, ChannelName, FileName, Handle, MessageId, SessionName};
+use crate::protocol::{Author, ChannelName, FileName, Handle, MessageId, Place, SessionName};
 
 macro_rules! text_columns {
     ($($type:ty),*) => {$(
@@ -34,8 +35,26 @@ text_columns!(
     TaskId
 );
 
+/// Reads the columns `file, message`.
+impl TryFrom<&Row<'_>> for Place {
+    type Error = rusqlite::Error;
+
+    fn try_from(row: &Row<'_>) -> rusqlite::Result<Self> {
+        Ok(Self {
+            file: row.get(0)?,
+            id: row.get(1)?,
+        })
+    }
+}
+
 /// A value as JSON, except that a plain word such as an enum's name stands without quotes.
 pub struct Json<T>(pub T);
+
+impl<T> Json<T> {
+    pub fn into_inner(self) -> T {
+        self.0
+    }
+}
 
 impl<T: Serialize> ToSql for Json<T> {
     fn to_sql(&self, column: Assign) -> rusqlite::Result<()> {
@@ -49,9 +68,11 @@ impl<T: Serialize> ToSql for Json<T> {
 
 impl<T: DeserializeOwned> FromSql for Json<T> {
     fn column_result(value: ValueRef<'_>) -> FromSqlResult<Self> {
-        let parsed = match value.as_str()? {
-            json if json.starts_with(['{', '[']) => serde_json::from_str(json),
-            word => serde_json::from_value(word.into()),
+        let text = value.as_str()?;
+        let parsed = if text.starts_with(['{', '[']) {
+            serde_json::from_str(text)
+        } else {
+            serde_json::from_value(text.into())
         };
         parsed.map(Self).map_err(FromSqlError::other)
     }

@@ -1,30 +1,17 @@
-//! Enters messages: which round each belongs to, whom it wakes, and for whom it is held.
+//! Enters a message in the ledger: finds the round that it belongs to, and records its wake-ups.
 
 use jiff::Timestamp;
-use rusqlite::params;
 use serde::{Deserialize, Serialize};
 
 use super::causes::{Cause, Prompts};
-use super::columns::{Json, Micros};
 use super::database::Ledger;
-use super::wakes::{Wake, WakeState};
+use super::hand_offs::{EnteredMessage, Recipient};
+use super::rounds::RoundOrigin;
+use super::wakes::Wake;
 use crate::Result;
-use crate::protocol::Routing;
 use crate::protocol::channel::limits::Limit;
-use crate::protocol::channel::limits::Limits;
 use crate::protocol::message::mention;
-use crate::protocol::{Author, Channel, ChannelName, Member, Message, MessageId, Place};
-use crate::routing::limits::RoundCounts;
-
-/// A member that a message would wake.
-#[derive(Clone, Debug)]
-pub struct Recipient<'a> {
-    pub member: &'a Member,
-    /// The id for its answer, if it is a headless agent.
-    pub answer: Option<MessageId>,
-    /// Set if it is held whatever the round's tally says.
-    pub held_by: Option<Limit>,
-}
+use crate::protocol::{Channel, ChannelName, Member, Message, Place};
 
 /// A routed message.
 pub struct Arrival<'a> {
@@ -38,6 +25,20 @@ pub struct Arrival<'a> {
     pub now: Timestamp,
 }
 
+impl Arrival<'_> {
+    /// `None` if the author is no member.
+    fn author(&self) -> Option<&Member> {
+        let mut members = self.channel.members.iter();
+        members.find(|member| self.message.author.is(&member.handle))
+    }
+
+    /// Whether it is an old message that has been copied in, and is held for that.
+    fn is_history(&self) -> bool {
+        let mut recipients = self.recipients.iter();
+        recipients.any(|recipient| recipient.held_by == Some(Limit::History))
+    }
+}
+
 /// A message's place in a round, as the host that it was posted on has decided.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Relay {
@@ -46,310 +47,139 @@ pub struct Relay {
     pub hop: u32,
 }
 
-/// A message that has been entered, as the wake-ups that it makes need to know it.
-pub(super) struct EnteredMessage<'a> {
-    pub channel: &'a Channel,
-    pub post: i64,
-    pub asker: &'a Author,
-    /// The message's text. A supervisor whom it does not name is woken only to look on.
-    pub body: &'a str,
-    pub cause: Cause,
-    pub is_opening: bool,
-    /// False if the limits have been applied elsewhere, or do not apply.
-    pub is_limited: bool,
-    pub now: Timestamp,
-}
-
 impl Ledger {
-    /// Returns the message's wake-ups. Entering it again changes nothing, so a crash may offer it twice.
+    /// Returns the message's wake-ups. Entering it again changes nothing, so a crash may offer it
+    /// twice.
     pub fn enter(&self, arrival: &Arrival<'_>) -> Result<Vec<Wake>> {
-        let Arrival { channel, place, .. } = arrival;
+        let channel = &arrival.channel.name;
         self.transaction(|| {
-            if self.post_of(&channel.name, place)?.is_none() && !self.enter_new(arrival)? {
-                return Ok(Vec::new());
+            if self.has_post(channel, &arrival.place)? || self.enter_new(arrival)? {
+                self.wakes_of(channel, &arrival.place)
+            } else {
+                Ok(Vec::new())
             }
-            self.wakes_of(&channel.name, place)
         })
     }
 
     /// Returns false if the message belongs to no round.
     fn enter_new(&self, arrival: &Arrival<'_>) -> Result<bool> {
-        let Arrival {
-            channel,
-            place,
-            message,
-            recipients,
-            prompts,
-            relay,
-            now,
-        } = arrival;
-        let name = &channel.name;
-        let author = channel
-            .members
-            .iter()
-            .find(|member| message.author.is(&member.handle));
-        let job = self.answered_by(name, place)?;
-        if let Some(job) = &job {
-            self.hear_answer(job, message)?;
+        let channel = arrival.channel;
+        let author = arrival.author();
+        let answered_job = self.answered_by(&channel.name, &arrival.place)?;
+        if let Some(job) = &answered_job {
+            self.record_answer(job, arrival.message)?;
         }
         match author {
-            Some(agent) if agent.is_agent() => self.end_silence(name, &agent.handle)?,
-            Some(_) => {
-                let named = mention::find(&message.body);
-                let members = named
-                    .iter()
-                    .filter_map(|mention| channel.member(&mention.handle));
-                let mut sessions = members.filter_map(|member| member.session.as_ref());
-                sessions.try_for_each(|session| self.dismiss_failures(name, session))?;
-            }
+            Some(agent) if agent.is_agent() => self.end_silence(&channel.name, &agent.handle)?,
+            Some(_person) => self.dismiss_failures_of_mentioned(channel, arrival.message)?,
             None => {}
         }
-        let is_history = recipients
-            .iter()
-            .any(|it| it.held_by == Some(Limit::History));
-        let continued = match (relay, &job, author.filter(|member| member.is_agent())) {
-            (Some(relay), ..) => Some(self.follow(name, place, relay)?),
-            (None, ..) if is_history => Some(self.round_of_history(name)?),
-            (None, Some(job), _) => self.cause_of_wake(job.id)?,
-            (None, None, Some(agent)) => self.cause(name, agent, prompts)?,
-            (None, None, None) => None,
-        };
+
+        let continued = self.continued_cause(arrival, answered_job.as_ref())?;
         let cause = match continued {
-            Some(cause) => self.under_present_allowance(cause)?,
-            None if recipients.is_empty() => return Ok(false),
-            None => self.open_round(false)?,
+            Some(cause) => self.under_current_allowance(cause)?,
+            None if arrival.recipients.is_empty() => return Ok(false),
+            None => self.open_round(RoundOrigin::ThisHost)?,
         };
-        if let Some(agent) = author.filter(|_| continued.is_none() && prompts.is_agent) {
-            self.keep_to(name, agent, cause, *now)?;
+        let is_opening = continued.is_none();
+        // An agent's further posts stay in the round that it has opened.
+        if is_opening
+            && arrival.prompts.is_agent
+            && let Some(agent) = author
+        {
+            self.set_cause(&channel.name, agent, cause, arrival.now)?;
         }
-        let origin = EnteredMessage {
+
+        let message = EnteredMessage {
             channel,
-            post: self.add_post(name, place, cause)?,
-            asker: &message.author,
-            body: &message.body,
+            post: self.add_post(&channel.name, &arrival.place, cause)?,
+            asker: &arrival.message.author,
+            body: &arrival.message.body,
             cause,
-            is_opening: continued.is_none(),
-            is_limited: relay.is_none() && !is_history,
-            now: *now,
+            is_opening,
+            is_limited: arrival.relay.is_none() && !arrival.is_history(),
+            now: arrival.now,
         };
-        recipients
-            .iter()
-            .try_for_each(|recipient| self.hand_off(&origin, recipient).map(drop))?;
+        for recipient in &arrival.recipients {
+            self.hand_off(&message, recipient)?;
+        }
         Ok(true)
     }
 
-    pub(super) fn open_round(&self, is_away: bool) -> Result<Cause> {
-        let round = self.insert("INSERT INTO rounds (is_away) VALUES (?)", [is_away])?;
-        Ok(Cause {
-            round,
-            allowance: 0,
-            hop: 0,
-        })
+    /// A person who writes to an agent again has dealt with its earlier failures.
+    fn dismiss_failures_of_mentioned(&self, channel: &Channel, message: &Message) -> Result<()> {
+        for mention in mention::find(&message.body) {
+            if let Some(member) = channel.member(&mention.handle)
+                && let Some(session) = &member.session
+            {
+                self.dismiss_failures(&channel.name, session)?;
+            }
+        }
+        Ok(())
     }
 
-    /// All old messages that are held in a channel share a round, and so one note and one inbox item.
-    fn round_of_history(&self, channel: &ChannelName) -> Result<Cause> {
+    /// The point in a round that a message goes on from. With `None`, it can only start a round.
+    fn continued_cause(
+        &self,
+        arrival: &Arrival<'_>,
+        answered_job: Option<&Wake>,
+    ) -> Result<Option<Cause>> {
+        let channel = &arrival.channel.name;
+        if let Some(relay) = arrival.relay {
+            let cause = self.cause_of_relay(channel, &arrival.place, relay)?;
+            return Ok(Some(cause));
+        }
+        if arrival.is_history() {
+            return Ok(Some(self.cause_of_history(channel)?));
+        }
+        if let Some(job) = answered_job {
+            return self.cause_of_wake(job.id);
+        }
+        match arrival.author() {
+            Some(author) if author.is_agent() => {
+                self.cause_of_author(channel, author, arrival.prompts)
+            }
+            _ => Ok(None),
+        }
+    }
+
+    /// All old messages that are held in a channel share a round, so that they get one note and one
+    /// inbox item.
+    fn cause_of_history(&self, channel: &ChannelName) -> Result<Cause> {
         let sql =
             "SELECT round FROM wakes WHERE state = 'held' AND channel = ? AND held_by = 'history'";
-        let found = self.row(sql, [channel])?;
-        found.map_or_else(
-            || self.open_round(false),
-            |(round,)| {
-                Ok(Cause {
-                    round,
-                    allowance: 0,
-                    hop: 0,
-                })
-            },
-        )
-    }
-
-    /// What was under way when a person continued the round counts as that round's first hop.
-    pub(super) fn under_present_allowance(&self, cause: Cause) -> Result<Cause> {
-        let sql = "SELECT allowance FROM rounds WHERE id = ?";
-        let (allowance,) = self.row(sql, [cause.round])?.unwrap_or_default();
-        let hop = if allowance == cause.allowance {
-            cause.hop
-        } else {
-            cause.hop.min(1)
-        };
-        Ok(Cause {
-            allowance,
-            hop,
-            ..cause
-        })
+        match self.value(sql, [channel])? {
+            Some(round) => Ok(Cause::start_of(round)),
+            None => self.open_round(RoundOrigin::ThisHost),
+        }
     }
 
     /// Finds or opens the round that another host has put a message in.
-    fn follow(&self, channel: &ChannelName, place: &Place, relay: &Relay) -> Result<Cause> {
-        let round = if let Some((_, round)) = self.post_of(channel, &relay.opener)? {
-            round
+    fn cause_of_relay(&self, channel: &ChannelName, place: &Place, relay: &Relay) -> Result<Cause> {
+        let round = if let Some(opener) = self.post_of(channel, &relay.opener)? {
+            opener.round
         } else {
-            let opened = self.open_round(true)?;
+            let opened = self.open_round(RoundOrigin::OtherHost)?;
             if relay.opener != *place {
                 self.add_post(channel, &relay.opener, opened)?;
             }
             opened.round
         };
-        let present = self.under_present_allowance(Cause {
-            round,
-            allowance: 0,
-            hop: 0,
-        })?;
         Ok(Cause {
+            round,
+            allowance: self.allowance_of(round)?,
             hop: relay.hop,
-            ..present
         })
     }
 
     /// What other hosts need to know of a message that has been entered.
     pub fn relay_of(&self, channel: &ChannelName, place: &Place) -> Result<Option<Relay>> {
-        let Some((post, round)) = self.post_of(channel, place)? else {
+        let Some(post) = self.post_of(channel, place)? else {
             return Ok(None);
         };
-        let (hop,) = self
-            .row("SELECT hop FROM posts WHERE id = ?", [post])?
-            .unwrap_or_default();
-        Ok(self
-            .opener(channel, round)?
-            .map(|opener| Relay { opener, hop }))
-    }
-
-    /// Records one wake-up, or holds it if the round is at a limit. Returns its id.
-    pub(super) fn hand_off(
-        &self,
-        origin: &EnteredMessage<'_>,
-        recipient: &Recipient<'_>,
-    ) -> Result<i64> {
-        let EnteredMessage {
-            channel,
-            post,
-            asker,
-            cause:
-                Cause {
-                    round,
-                    allowance,
-                    hop,
-                },
-            now,
-            ..
-        } = origin;
-        let Recipient {
-            member,
-            answer,
-            held_by,
-        } = recipient;
-        let is_supervision = member.supervisor && !mention::names(origin.body, &member.handle);
-        let held_by = match held_by {
-            None if origin.is_limited => RoundCounts {
-                is_supervision,
-                ..self.tally(origin, member)?
-            }
-            .limit(channel),
-            given => *given,
-        };
-        let state = match (held_by, answer) {
-            (Some(_), _) => WakeState::Held,
-            (None, Some(_)) => WakeState::Queued,
-            (None, None) => WakeState::Sent,
-        };
-        if held_by.is_none() {
-            self.run(
-                "UPDATE rounds SET wake_ups = wake_ups + 1 WHERE id = ?",
-                [round],
-            )?;
-        }
-        let is_watched = !member.supervisor
-            && channel
-                .members
-                .iter()
-                .any(|other| other.supervisor && other.is_wakeable());
-        self.insert(
-            "INSERT INTO wakes (post, round, allowance, hop, channel, member, session, asker, answer,
-                                at, state, is_away, is_watched, is_supervision, held_by)
-             VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-            params![
-                post,
-                round,
-                allowance,
-                hop,
-                channel.name,
-                member.handle,
-                member.queue_name(),
-                asker,
-                answer,
-                Micros(*now),
-                Json(state),
-                member.away.is_some(),
-                is_watched,
-is_supervision,
-                held_by.map(Json),
-            ],
-        )
-    }
-
-    fn tally(&self, origin: &EnteredMessage<'_>, member: &Member) -> Result<RoundCounts> {
-        let EnteredMessage {
-            channel,
-            cause:
-                Cause {
-                    round,
-                    allowance,
-                    hop,
-                },
-            is_opening,
-            ..
-        } = *origin;
-        let sql = "SELECT wake_ups FROM rounds WHERE id = ?";
-        let (wake_ups,) = self.row(sql, [round])?.unwrap_or_default();
-        let mut tally = RoundCounts {
-            hop,
-            wake_ups,
-            is_opening,
-            ..RoundCounts::default()
-        };
-        let Limits {
-            max_answers,
-            max_per_agent,
-            ..
-        } = channel.limits;
-        if channel.routing == Routing::Lead && max_answers.max(max_per_agent) > 0 && wake_ups > 0 {
-            let sql = "SELECT count(*), count(*) FILTER (WHERE member = ?) FROM wakes
-                       WHERE round = ? AND allowance = ? AND channel = ? AND NOT is_supervision
-                       AND state IN ('released', 'queued', 'sent', 'closed', 'retried')";
-            let values = params![member.handle, round, allowance, channel.name];
-            (tally.answers, tally.own) = self.row(sql, values)?.unwrap_or_default();
-        }
-        Ok(tally)
-    }
-
-    /// Whether a limit may hold a post by `author` that wakes `count` members. It allows for a few
-    /// posts that have yet to be entered.
-    pub fn may_hold(
-        &self,
-        channel: &Channel,
-        author: &Member,
-        prompts: &Prompts,
-        count: u32,
-    ) -> Result<bool> {
-        const UNENTERED_POSTS: u32 = 3;
-        let mut hop = 0;
-        let mut wake_ups = 0;
-        if let Some(cause) = self.cause(&channel.name, author, prompts)? {
-            let sql = "SELECT wake_ups FROM rounds WHERE id = ?";
-            (wake_ups,) = self.row(sql, [cause.round])?.unwrap_or_default();
-            hop = cause.hop;
-        }
-        let wake_ups = count
-            .saturating_mul(UNENTERED_POSTS + 1)
-            .saturating_add(wake_ups);
-        let tally = RoundCounts {
-            hop,
-            wake_ups,
-            answers: wake_ups,
-            own: wake_ups,
-            ..RoundCounts::default()
-        };
-        Ok(tally.limit(channel).is_some())
+        let sql = "SELECT hop FROM posts WHERE id = ?";
+        let hop = self.value(sql, [post.id])?.unwrap_or_default();
+        let opener = self.opener(channel, post.round)?;
+        Ok(opener.map(|opener| Relay { opener, hop }))
     }
 }

@@ -11,7 +11,6 @@ use super::database::Ledger;
 use super::notes::DueNote;
 use super::wakes::{Wake, WakeState};
 use crate::Result;
-use crate::protocol::channel::limits::Limit;
 use crate::protocol::inbox::InboxItem;
 use crate::protocol::{ChannelName, Handle, Place, SessionName};
 
@@ -23,20 +22,7 @@ pub enum Release {
     Drop,
 }
 
-/// The members that wait in one round, and the first limit that it reached.
-fn summarise(held: &[Wake]) -> Option<(Vec<Handle>, Limit)> {
-    let mut members: Vec<Handle> = held.iter().map(|wake| wake.member.clone()).collect();
-    members.sort();
-    members.dedup();
-    Some((members, held.first()?.held_by?))
-}
-
 impl Ledger {
-    fn held_in(&self, channel: &ChannelName, round: i64) -> Result<Vec<Wake>> {
-        let condition = "state = 'held' AND w.channel = ? AND w.round = ? ORDER BY w.id";
-        self.wakes_where(condition, params![channel, round])
-    }
-
     /// Continues or drops all that is held in a channel, and returns it.
     pub fn release(
         &self,
@@ -47,36 +33,28 @@ impl Ledger {
         self.transaction(|| {
             let mut held = self.wakes_where("state = 'held' AND w.channel = ?", [channel])?;
             held.sort_by_key(|wake| (wake.round, wake.id));
-            for round in held.chunk_by(|a, b| a.round == b.round) {
+            for of_round in held.chunk_by(|a, b| a.round == b.round) {
                 match verdict {
-                    Release::Continue => self.go_on(round, now)?,
-                    Release::Drop => {
-                        round
-                            .iter()
-                            .try_for_each(|wake| self.set_state(wake, WakeState::Dropped))?;
-                    }
+                    Release::Continue => self.continue_round(of_round, now)?,
+                    Release::Drop => self.drop_wakes(of_round)?,
                 }
             }
             Ok(held)
         })
     }
 
-    /// Gives a round a fresh allowance, of which `used` wake-ups are taken already.
-    pub(super) fn renew(&self, round: i64, used: usize) -> Result<()> {
-        let sql = "UPDATE rounds SET allowance = allowance + 1, wake_ups = ? WHERE id = ?";
-        self.run(sql, params![used, round]).map(drop)
-    }
-
-    fn go_on(&self, held: &[Wake], now: Timestamp) -> Result<()> {
+    /// Releases the held wakes of one round, as the first hop of a fresh allowance.
+    fn continue_round(&self, held: &[Wake], now: Timestamp) -> Result<()> {
         let Some(first) = held.first() else {
             return Ok(());
         };
-        self.renew(first.round, held.len())?;
+        self.renew_allowance(first.round, held.len())?;
+
         for wake in held {
-            let state = match (wake.item(), &wake.answer) {
-                (Some(_), _) => WakeState::Released,
-                (None, Some(_)) => WakeState::Queued,
-                (None, None) => WakeState::Sent,
+            let state = match wake.local_session() {
+                Some(_) => WakeState::Released,
+                // This host's server has nothing to queue for a script, or for another host.
+                None => wake.state_when_queued(),
             };
             self.run(
                 "UPDATE wakes SET state = ?1, hop = 0, at = ?2, released_at = ?2,
@@ -87,57 +65,49 @@ impl Ledger {
         Ok(())
     }
 
+    fn drop_wakes(&self, held: &[Wake]) -> Result<()> {
+        for wake in held {
+            self.set_state(wake, WakeState::Dropped)?;
+        }
+        Ok(())
+    }
+
     /// Adds a note that carries a verdict to the other hosts of a shared channel.
     pub fn announce(&self, verdict: Release, held: &Wake) -> Result<()> {
-        let done = if verdict == Release::Continue {
-            "continued"
-        } else {
-            "dropped"
+        let done = match verdict {
+            Release::Continue => "continued",
+            Release::Drop => "dropped",
         };
-        let note = DueNote::new(
-            &held.channel,
-            None,
-            format!("The operator has {done} what was held."),
-        )?;
+        let text = format!("The operator has {done} what was held.");
+        let note = DueNote::new(&held.channel, None, text)?;
         self.transaction(|| {
-            let post = self.add_note_in(held.round, &note)?;
-            self.run(
-                "UPDATE posts SET verdict = ? WHERE id = ?",
-                params![Json(verdict), post],
-            )
-            .map(drop)
+            let post = self.add_note_to_round(held.round, &note)?;
+            let sql = "UPDATE posts SET verdict = ? WHERE id = ?";
+            self.run(sql, params![Json(verdict), post])?;
+            Ok(())
         })
     }
 
     /// The verdict that a note carries, if any.
     pub fn verdict_of(&self, channel: &ChannelName, place: &Place) -> Result<Option<Release>> {
-        let Some((post, _)) = self.post_of(channel, place)? else {
+        let Some(post) = self.post_of(channel, place)? else {
             return Ok(None);
         };
-        let found = self.row(
-            "SELECT verdict FROM posts WHERE id = ? AND verdict NOT NULL",
-            [post],
-        )?;
-        Ok(found.map(|(Json(verdict),)| verdict))
+        let sql = "SELECT verdict FROM posts WHERE id = ? AND verdict NOT NULL";
+        Ok(self.value(sql, [post.id])?.map(Json::into_inner))
     }
 
-    /// What the server is to queue. Call [`Self::is_queued`] once each is in its queue.
+    /// The wakes that the server is to queue. Call [`Self::is_queued`] once each is in its queue.
     pub fn released(&self) -> Result<Vec<Wake>> {
         self.wakes_where("state = 'released' ORDER BY w.id", [])
     }
 
+    /// Records that a released wake is in its queue.
     pub fn is_queued(&self, wake: &Wake) -> Result<()> {
-        self.set_state(
-            wake,
-            if wake.answer.is_some() {
-                WakeState::Queued
-            } else {
-                WakeState::Sent
-            },
-        )
+        self.set_state(wake, wake.state_when_queued())
     }
 
-    /// What has been continued for a script after `since`. The time of each is that of its release.
+    /// A script's wakes that were continued after `since`. The `at` of each is when that happened.
     pub fn continued_for(
         &self,
         channel: &ChannelName,
@@ -162,7 +132,7 @@ impl Ledger {
         )
     }
 
-    /// Adds one note for each round that has come to rest with something held.
+    /// Adds one note for each round that has stopped with something held.
     pub fn note_holds(&self) -> Result<()> {
         for (round, channel) in self.rounds_to_note()? {
             self.transaction(|| self.note_hold(round, &channel))?;
@@ -171,82 +141,100 @@ impl Ledger {
     }
 
     fn note_hold(&self, round: i64, channel: &ChannelName) -> Result<()> {
-        let values = params![round, channel];
-        let is_told = self.exists("SELECT 1 FROM rounds WHERE id = ? AND is_away", [round])?
-            || self.exists(
-                "SELECT 1 FROM wakes WHERE round = ? AND state = 'held' AND channel = ? AND is_noted",
-                values,
-            )?;
+        let needs_note = self.hold_needs_note(round, channel)?;
         let sql = "UPDATE wakes SET is_noted = 1
                    WHERE round = ? AND state = 'held' AND channel = ? AND NOT is_noted";
-        self.run(sql, values)?;
-        if is_told {
+        self.run(sql, params![round, channel])?;
+        if !needs_note {
             return Ok(());
         }
-        let Some((members, limit)) = summarise(&self.held_in(channel, round)?) else {
+
+        let condition = "state = 'held' AND w.channel = ? AND w.round = ? ORDER BY w.id";
+        let held = self.wakes_where(condition, params![channel, round])?;
+        let Some(text) = hold_text(channel, &held) else {
             return Ok(());
         };
-        let mut text = format!(
-            "@human {}, so {} {} not asked. Go on with `desk channels continue {channel}`, or add `--drop`.",
-            limit.event(),
-            Handle::list(&members),
-            if members.len() == 1 { "was" } else { "were" },
-        );
-        if let Some(flag) = limit.flag() {
-            text += &format!(" The limit is set with `{flag}`.");
+        let opener = self.opener(channel, round)?;
+        let note = DueNote::new(channel, opener.as_ref(), text)?;
+        self.add_note_to_round(round, &note)?;
+        Ok(())
+    }
+
+    /// A hold gets one note, from the host on which its round began.
+    fn hold_needs_note(&self, round: i64, channel: &ChannelName) -> Result<bool> {
+        if self.exists("SELECT 1 FROM rounds WHERE id = ? AND is_away", [round])? {
+            return Ok(false);
         }
-        let note = DueNote::new(channel, self.opener(channel, round)?.as_ref(), text)?;
-        self.add_note_in(round, &note).map(drop)
+        let sql =
+            "SELECT 1 FROM wakes WHERE round = ? AND state = 'held' AND channel = ? AND is_noted";
+        Ok(!self.exists(sql, params![round, channel])?)
     }
 
     /// One inbox item for each round that has something held in a channel.
     pub fn hold_items(&self) -> Result<Vec<InboxItem>> {
         let held = self.wakes_where("state = 'held' ORDER BY w.channel, w.round, w.id", [])?;
-        let item = |round: &[Wake]| {
-            let (first, (members, limit)) = (round.first()?, summarise(round)?);
-            let item = InboxItem::hold(
-                &format!("hold {}", first.id),
-                &first.channel,
-                &members,
-                limit,
-            );
-            let id = Some(first.question.id.clone());
-            let count = Some(round.len() as u64);
-            Some(InboxItem {
-                id,
-                count,
-                session_id: first.session.clone(),
-                ..item
-            })
-        };
-        let is_same = |a: &Wake, b: &Wake| (a.round, &a.channel) == (b.round, &b.channel);
-        Ok(held.chunk_by(is_same).filter_map(item).collect())
+        let rounds = held.chunk_by(|a, b| a.round == b.round && a.channel == b.channel);
+        Ok(rounds.filter_map(hold_item).collect())
     }
 
-    /// The oldest held hand-off of each member, with the number that the member has.
+    /// The oldest held hand-off of each member, and how many that member has.
     pub fn held_members(&self) -> Result<Vec<(Wake, u64)>> {
         let sql =
             "SELECT min(id), count(*) FROM wakes WHERE state = 'held' GROUP BY channel, member";
         let mut members = Vec::new();
-        for (id, count) in self.rows::<(i64, u64)>(sql, [])? {
-            members.extend(
-                self.wakes_where("w.id = ?", [id])?
-                    .pop()
-                    .map(|wake| (wake, count)),
-            );
+        for (oldest, count) in self.rows(sql, [])? {
+            if let Some(wake) = self.wake_by_id(oldest)? {
+                members.push((wake, count));
+            }
         }
         Ok(members)
     }
 
     /// Like [`Self::held_members`], for each session over all its channels.
     pub fn held_sessions(&self) -> Result<HashMap<SessionName, (Wake, u64)>> {
-        let mut sessions: HashMap<SessionName, (Wake, u64)> = HashMap::new();
+        let mut sessions = HashMap::new();
         for (wake, count) in self.held_members()? {
-            let Some((session, _)) = wake.item() else {
-                continue;
-            };
-            sessions.entry(session).or_insert((wake, 0)).1 += count;
+            if let Some(session) = wake.local_session().cloned() {
+                let (_, total) = sessions.entry(session).or_insert((wake, 0));
+                *total += count;
+            }
         }
         Ok(sessions)
     }
+}
+
+/// The note for the held wakes of one round. It names the first limit that the round reached.
+fn hold_text(channel: &ChannelName, held: &[Wake]) -> Option<String> {
+    let limit = held.first()?.held_by?;
+    let members = members_of(held);
+    let mut text = format!(
+        "@human {}, so {} {} not asked. Go on with `desk channels continue {channel}`, or add `--drop`.",
+        limit.event(),
+        Handle::list(&members),
+        if members.len() == 1 { "was" } else { "were" },
+    );
+    if let Some(flag) = limit.flag() {
+        text += &format!(" The limit is set with `{flag}`.");
+    }
+    Some(text)
+}
+
+/// The inbox item for the held wakes of one round.
+fn hold_item(held: &[Wake]) -> Option<InboxItem> {
+    let first = held.first()?;
+    let cause = format!("hold {}", first.id);
+    let item = InboxItem::hold(&cause, &first.channel, &members_of(held), first.held_by?);
+    Some(InboxItem {
+        id: Some(first.question.id.clone()),
+        count: Some(held.len() as u64),
+        session_id: first.session.clone(),
+        ..item
+    })
+}
+
+fn members_of(wakes: &[Wake]) -> Vec<Handle> {
+    let mut members: Vec<Handle> = wakes.iter().map(|wake| wake.member.clone()).collect();
+    members.sort();
+    members.dedup();
+    members
 }

@@ -1,4 +1,4 @@
-//! Takes in `state/rounds/<channel>.json`, in which desk 0.1.0 kept a channel's rounds.
+//! Imports `state/rounds/<channel>.json`, in which desk 0.1.0 kept a channel's rounds.
 
 use jiff::Timestamp;
 use jiff::civil::Date;
@@ -9,6 +9,7 @@ use super::causes::Cause;
 use super::columns::{Json, Micros};
 use super::database::Ledger;
 use super::notes::DueNote;
+use super::rounds::RoundOrigin;
 use super::spending::Day;
 use super::wakes::WakeState;
 use crate::Result;
@@ -16,9 +17,11 @@ use crate::error::Kind;
 use crate::fs::home::Home;
 use crate::fs::json::{self, Versioned};
 use crate::protocol::channel::limits::Limit;
-use crate::protocol::session::queue::{Folded, Item, Notice};
-use crate::protocol::{Author, Channel, ChannelName, Handle, MessageId, Place, SessionName};
-use crate::store::delivery::queues::{EngineFiles, StoredQueue};
+use crate::protocol::session::queue::Item;
+use crate::protocol::{
+    Author, Channel, ChannelName, Handle, Member, MessageId, Place, SessionName,
+};
+use crate::store::delivery::queues::EngineFiles;
 
 const DIR: &str = "state/rounds";
 
@@ -29,6 +32,7 @@ struct OldLedger {
     due_notes: Vec<OldNote>,
     /// The loop limit that held the whole channel.
     looped_at: Option<u32>,
+    /// A day, and the tokens that were spent on it.
     spent: Option<(Date, u64)>,
 }
 
@@ -62,6 +66,47 @@ struct OldWake {
     is_away: bool,
 }
 
+impl OldWake {
+    /// The wake that a queued item stands for. `None` if no message has caused the item.
+    fn of_item(item: &Item, session: &SessionName, member: &Member) -> Option<Self> {
+        let question = match item {
+            Item::Job(job) => job.question(),
+            Item::Message(notice) => Place::new(&notice.conversation.file, &notice.message_id),
+            Item::Folded(folded) => Place::new(&folded.conversation.file, &folded.last_id),
+            Item::Task(_) | Item::Briefing { .. } | Item::Prompt { .. } => return None,
+        };
+        let asker = match item {
+            Item::Message(notice) => notice.author.clone(),
+            _ => (&Handle::desk()).into(),
+        };
+        let answer = match item {
+            Item::Job(job) => Some(job.answer_id.clone()),
+            _ => None,
+        };
+        Some(Self {
+            session: session.clone(),
+            member: member.handle.clone(),
+            question,
+            asker,
+            hop: 0,
+            answer,
+            is_open: true,
+            failure: None,
+            was_asked: false,
+            own_answer: None,
+            is_away: false,
+        })
+    }
+
+    fn state(&self) -> WakeState {
+        match self.answer {
+            None => WakeState::Sent,
+            Some(_) if self.is_open => WakeState::Queued,
+            Some(_) => WakeState::Closed,
+        }
+    }
+}
+
 #[derive(Serialize, Deserialize)]
 struct OldNote {
     place: Place,
@@ -69,13 +114,15 @@ struct OldNote {
     text: String,
 }
 
-fn file_name(channel: &ChannelName) -> String {
-    format!("{channel}.json")
+pub(super) fn remove_old_file(home: &Home, channel: &ChannelName) -> Result<()> {
+    match home.dir(DIR)? {
+        Some(dir) => dir.remove(&format!("{channel}.json")),
+        None => Ok(()),
+    }
 }
 
-pub(super) fn forget(home: &Home, channel: &ChannelName) -> Result<()> {
-    home.dir(DIR)?
-        .map_or(Ok(()), |dir| dir.remove(&file_name(channel)))
+fn channel_of_file(name: &str) -> Option<ChannelName> {
+    name.strip_suffix(".json")?.parse().ok()
 }
 
 impl Ledger {
@@ -83,100 +130,83 @@ impl Ledger {
     pub fn import(
         &self,
         home: &Home,
-        find: impl Fn(&ChannelName) -> Option<Channel>,
+        find_channel: impl Fn(&ChannelName) -> Option<Channel>,
     ) -> Result<()> {
         let Some(dir) = home.dir(DIR)? else {
             return Ok(());
         };
-        for name in dir.names()? {
-            let channel = name
-                .strip_suffix(".json")
-                .and_then(|stem| find(&stem.parse().ok()?));
-            let Some(channel) = channel else { continue };
-            let Some(old) = json::read::<OldLedger>(home, &dir, &name)? else {
+        for file in dir.names()? {
+            let Some(channel) = channel_of_file(&file).and_then(|name| find_channel(&name)) else {
                 continue;
             };
+            let Some(old) = json::read::<OldLedger>(home, &dir, &file)? else {
+                continue;
+            };
+
             self.transaction(|| {
-                if self.is_first(&format!("import {name}"))? {
-                    self.import_one(&channel.name, &old)
-                } else {
-                    Ok(())
+                if self.mark_done(&format!("import {file}"))? {
+                    self.import_channel(&channel.name, &old)?;
                 }
+                Ok(())
             })?;
             if let Some(limit) = old.looped_at {
-                self.keep_held(home, &channel, Limit::Loop(limit))?;
+                self.import_held_items(home, &channel, Limit::Loop(limit))?;
             }
             self.sync()?;
-            dir.remove(&name)?;
+            dir.remove(&file)?;
         }
         Ok(())
     }
 
-    fn import_one(&self, channel: &ChannelName, old: &OldLedger) -> Result<()> {
-        for OldRound {
-            opener,
-            wakes,
-            posts,
-            is_away,
-        } in &old.rounds
-        {
-            let cause = self.open_round(*is_away)?;
-            for place in std::iter::once(opener).chain(posts) {
-                self.ensure_post(channel, place, cause)?;
-            }
-            wakes
-                .iter()
-                .try_for_each(|wake| self.import_wake(channel, wake, cause))?;
+    fn import_channel(&self, channel: &ChannelName, old: &OldLedger) -> Result<()> {
+        for round in &old.rounds {
+            self.import_round(channel, round)?;
         }
-        for OldNote { place, after, text } in &old.due_notes {
-            let place = place.clone();
-            let after = after.clone();
-            let text = text.clone();
+        for note in &old.due_notes {
             self.add_note(&DueNote {
                 channel: channel.clone(),
-                place,
-                after,
-                text,
+                place: note.place.clone(),
+                after: note.after.clone(),
+                text: note.text.clone(),
             })?;
         }
         if let Some((date, tokens)) = old.spent {
+            let at = Micros(Day::of(date).start);
+            let tokens = tokens.min(u32::MAX.into());
             let sql = "INSERT INTO spending (at, channel, tokens, charge) VALUES (?1, ?2, ?3, ?3)";
-            self.run(
-                sql,
-                params![
-                    Micros(Day::of(date).start),
-                    channel,
-                    tokens.min(u32::MAX.into())
-                ],
-            )?;
+            self.run(sql, params![at, channel, tokens])?;
         }
         Ok(())
     }
 
-    /// Returns the id of a message's row, which is added in `cause`'s round if there is none.
-    fn ensure_post(&self, channel: &ChannelName, place: &Place, cause: Cause) -> Result<i64> {
-        match self.post_of(channel, place)? {
-            Some((post, _)) => Ok(post),
-            None => self.add_post(channel, place, cause),
+    fn import_round(&self, channel: &ChannelName, round: &OldRound) -> Result<()> {
+        let origin = if round.is_away {
+            RoundOrigin::OtherHost
+        } else {
+            RoundOrigin::ThisHost
+        };
+        let cause = self.open_round(origin)?;
+
+        self.ensure_post(channel, &round.opener, cause)?;
+        for place in &round.posts {
+            self.ensure_post(channel, place, cause)?;
         }
+        for wake in &round.wakes {
+            self.import_wake(channel, wake, cause)?;
+        }
+        Ok(())
     }
 
-    fn import_wake(&self, channel: &ChannelName, wake: &OldWake, cause: Cause) -> Result<()> {
-        let state = match (&wake.answer, wake.is_open) {
-            (None, _) => WakeState::Sent,
-            (Some(_), true) => WakeState::Queued,
-            (Some(_), false) => WakeState::Closed,
-        };
-        self.run(
-            "UPDATE rounds SET wake_ups = wake_ups + 1 WHERE id = ?",
-            [cause.round],
-        )?;
-        self.run(
+    /// Returns the id of the new wake.
+    fn import_wake(&self, channel: &ChannelName, wake: &OldWake, cause: Cause) -> Result<i64> {
+        self.count_wake_up(cause.round)?;
+        let post = self.ensure_post(channel, &wake.question, cause)?;
+        self.insert(
             "INSERT INTO wakes (post, round, allowance, hop, channel, member, session, asker, answer,
                                 at, state, is_away, was_asked, failure, own_answer)
              VALUES (?, ?, 0, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
             params![
-                self.ensure_post(channel, &wake.question, cause)?,
+                post.id,
                 cause.round,
                 wake.hop,
                 channel,
@@ -185,72 +215,49 @@ impl Ledger {
                 wake.asker,
                 wake.answer,
                 Micros(Timestamp::now()),
-                Json(state),
+                Json(wake.state()),
                 wake.is_away,
                 wake.was_asked,
                 wake.failure.map(Json),
                 wake.own_answer.as_ref().map(Json),
             ],
         )
-        .map(drop)
     }
 
     /// The old loop limit held a channel's items in their queues. They become held hand-offs.
-    fn keep_held(&self, home: &Home, channel: &Channel, limit: Limit) -> Result<()> {
+    fn import_held_items(&self, home: &Home, channel: &Channel, limit: Limit) -> Result<()> {
         let files = EngineFiles::new(home.clone());
-        let cause = self.open_round(false)?;
-        for StoredQueue {
-            session, records, ..
-        } in files.record_files()?
-        {
-            let Some(member) = channel.member_of_session(&session) else {
+        let cause = self.open_round(RoundOrigin::ThisHost)?;
+        for queue in files.record_files()? {
+            let Some(member) = channel.member_of_session(&queue.session) else {
                 continue;
             };
-            for record in records
-                .iter()
-                .filter(|it| it.item.channel() == Some(&channel.name))
-            {
-                let (question, answer) = match &record.item {
-                    Item::Job(job) => (job.question(), Some(job.answer_id.clone())),
-                    Item::Message(Notice {
-                        conversation,
-                        message_id: id,
-                        ..
-                    })
-                    | Item::Folded(Folded {
-                        conversation,
-                        last_id: id,
-                        ..
-                    }) => (Place::new(&conversation.file, id), None),
-                    Item::Task(_) | Item::Briefing { .. } | Item::Prompt { .. } => continue,
-                };
-                let known = || self.wake_of(&channel.name, &question, &member.handle);
-                if known()?.is_none() {
-                    let asker = match &record.item {
-                        Item::Message(notice) => notice.author.clone(),
-                        _ => (&Handle::desk()).into(),
-                    };
-                    let wake = OldWake {
-                        session: session.clone(),
-                        member: member.handle.clone(),
-                        question: question.clone(),
-                        asker,
-                        hop: 0,
-                        answer,
-                        is_open: true,
-                        failure: None,
-                        was_asked: false,
-                        own_answer: None,
-                        is_away: false,
-                    };
-                    self.import_wake(&channel.name, &wake, cause)?;
+            for record in &queue.records {
+                if record.item.channel() == Some(&channel.name)
+                    && let Some(wake) = OldWake::of_item(&record.item, &queue.session, member)
+                {
+                    self.import_as_held(&channel.name, &wake, cause, limit)?;
+                    self.sync()?;
+                    files.remove(&queue.session, record.seq)?;
                 }
-                let sql = "UPDATE wakes SET state = 'held', held_by = ?, is_noted = 1 WHERE id = ?";
-                self.run(sql, params![Json(limit), known()?.map(|wake| wake.id)])?;
-                self.sync()?;
-                files.remove(&session, record.seq)?;
             }
         }
+        Ok(())
+    }
+
+    fn import_as_held(
+        &self,
+        channel: &ChannelName,
+        wake: &OldWake,
+        cause: Cause,
+        limit: Limit,
+    ) -> Result<()> {
+        let id = match self.wake_of(channel, &wake.question, &wake.member)? {
+            Some(known) => known.id,
+            None => self.import_wake(channel, wake, cause)?,
+        };
+        let sql = "UPDATE wakes SET state = 'held', held_by = ?, is_noted = 1 WHERE id = ?";
+        self.run(sql, params![Json(limit), id])?;
         Ok(())
     }
 }

@@ -5,37 +5,37 @@ use std::time::Duration;
 use jiff::Timestamp;
 use rusqlite::params;
 
-use super::Outage;
 use super::alerts::Alert;
 use super::columns::Json;
 use super::database::Ledger;
-use super::enter::{EnteredMessage, Recipient};
+use super::hand_offs::{EnteredMessage, Recipient};
 use super::notes::DueNote;
+use super::outages::Outage;
 use super::wakes::Wake;
 use crate::Result;
 use crate::board::scheduler::PromptProgress;
 use crate::error::Kind;
-use crate::fs::ids;
-use crate::protocol::FileName;
 use crate::protocol::inbox::InboxKind;
 use crate::protocol::session::queue::{Job, Record};
-use crate::protocol::{Channel, ChannelName, Handle, Message, MessageId, Place, SessionName};
+use crate::protocol::{
+    Channel, ChannelName, FileName, Handle, Message, MessageId, Place, SessionName,
+};
 
 /// After this long we stop waiting for another host to report on its job.
-const AWAY_PATIENCE: Duration = Duration::from_secs(24 * 3600);
+const AWAY_TIMEOUT: Duration = Duration::from_secs(24 * 3600);
 
 /// How a job's turn went.
 #[derive(Clone, Debug)]
 pub struct JobReport {
     pub job: Job,
     pub failure: Option<Kind>,
-    /// The notes that tell of permissions which the agent was denied.
+    /// The notes about the permissions that the agent was denied.
     pub notes: Vec<MessageId>,
     /// The post that is its answer, if the agent made that itself.
     pub own_answer: Option<Place>,
     /// Says which permission request nobody answered in time, if there was one.
     pub expired: Option<String>,
-    /// The turn was cancelled for a more urgent message, so its failure is no news.
+    /// The turn was cancelled for a more urgent message, so its failure needs no alert.
     pub is_superseded: bool,
     /// What the turn means for the task that it was about, if it was about one.
     pub turn: Option<PromptProgress>,
@@ -59,22 +59,26 @@ impl JobReport {
 
 impl Ledger {
     pub fn save_jobs(&self, session: &SessionName, records: &[&Record]) -> Result<()> {
-        let save = |record: &&Record| {
-            let values = params![session, record.seq, Json(record)];
-            self.run("REPLACE INTO jobs VALUES (?, ?, ?)", values)
-                .map(drop)
-        };
-        self.transaction(|| records.iter().try_for_each(save))
+        if records.is_empty() {
+            return Ok(());
+        }
+        self.transaction(|| {
+            for record in records {
+                let values = params![session, record.seq, Json(record)];
+                self.run("REPLACE INTO jobs VALUES (?, ?, ?)", values)?;
+            }
+            Ok(())
+        })
     }
 
     /// Returns false if there was no such job.
     pub fn remove_job(&self, session: &SessionName, seq: u64) -> Result<bool> {
         let values = params![session, seq];
         // Most records are notices, and looking for one takes no write lock.
-        Ok(
-            self.exists("SELECT 1 FROM jobs WHERE session = ? AND seq = ?", values)?
-                && self.run("DELETE FROM jobs WHERE session = ? AND seq = ?", values)? > 0,
-        )
+        if !self.exists("SELECT 1 FROM jobs WHERE session = ? AND seq = ?", values)? {
+            return Ok(false);
+        }
+        Ok(self.run("DELETE FROM jobs WHERE session = ? AND seq = ?", values)? > 0)
     }
 
     pub fn stored_jobs(&self) -> Result<Vec<(SessionName, Record)>> {
@@ -90,93 +94,93 @@ impl Ledger {
     }
 
     pub fn wake_of_job(&self, job: &Job) -> Result<Option<Wake>> {
-        self.answered_by(
-            &job.conversation.channel,
-            &Place::new(&job.conversation.file, &job.answer_id),
-        )
+        let answer = Place::new(&job.conversation.file, &job.answer_id);
+        self.answered_by(&job.conversation.channel, &answer)
     }
 
-    /// Notes that a job's answer has been posted. A crash may keep its report from ever coming.
-    pub(super) fn hear_answer(&self, job: &Wake, answer: &Message) -> Result<()> {
+    /// The jobs of this host that should be in a queue.
+    pub fn open_jobs(&self) -> Result<Vec<Wake>> {
+        self.wakes_where("state = 'queued' AND is_away = 0 ORDER BY w.id", [])
+    }
+
+    /// Records that a job's answer has been posted. A crash may keep its report from ever coming.
+    pub(super) fn record_answer(&self, job: &Wake, answer: &Message) -> Result<()> {
+        // The server posts a note of its own in place of an answer that the agent failed to give.
         let has_failed = answer.author.is_desk();
+        let failure = has_failed.then_some(Kind::NoAnswer);
         let sql = "UPDATE wakes SET was_asked = 1, failure = coalesce(failure, ?) WHERE id = ?";
-        self.run(
-            sql,
-            params![has_failed.then_some(Json(Kind::NoAnswer)), job.id],
-        )?;
+        self.run(sql, params![failure.map(Json), job.id])?;
+
         // A task whose turn has failed goes on, or to the inbox, by its board's own rules.
         let is_for_task = job.asker.is_board() && job.question.file != FileName::Root;
         if has_failed && !job.was_asked && !is_for_task {
-            let why = answer.body.lines().next().unwrap_or_default();
-            self.alert_of(job, InboxKind::Failure, why)?;
+            let reason = answer.body.lines().next().unwrap_or_default();
+            self.add_job_alert(job, InboxKind::Failure, reason)?;
         }
         Ok(())
     }
 
-    fn alert_of(&self, job: &Wake, kind: InboxKind, text: &str) -> Result<()> {
-        let (Some((session, _)), Some(id)) = (job.item(), job.answer.clone()) else {
+    /// Does nothing unless the job is one of this host's.
+    fn add_job_alert(&self, job: &Wake, kind: InboxKind, text: &str) -> Result<()> {
+        let (Some(session), Some(answer)) = (job.local_session(), &job.answer) else {
             return Ok(());
         };
-        let channel = Some(job.channel.clone());
-        self.add_alert(
-            &Alert {
-                id,
-                kind,
-                channel,
-                session: Some(session),
-                text: text.into(),
-            },
-            Some(job.id),
-        )
+        let alert = Alert {
+            id: answer.clone(),
+            kind,
+            channel: Some(job.channel.clone()),
+            session: Some(session.clone()),
+            text: text.into(),
+        };
+        self.add_alert(&alert, Some(job.id))
     }
 
-    /// Call this after the job's answer has been entered.
+    /// Records how a job's turn went. Call this after the job's answer has been entered.
     pub fn report(&self, report: &JobReport) -> Result<()> {
-        let JobReport {
-            job,
-            failure,
-            notes,
-            own_answer,
-            expired,
-            is_superseded,
-            turn,
-            outage,
-        } = report;
-        let Some(wake) = self.wake_of_job(job)? else {
+        let Some(wake) = self.wake_of_job(&report.job)? else {
             return Ok(());
         };
         self.transaction(|| {
-            let sql = "UPDATE wakes SET failure = ?, own_answer = ? WHERE id = ?";
-            self.run(
-                sql,
-                params![failure.map(Json), own_answer.as_ref().map(Json), wake.id],
-            )?;
-            if failure.is_none() || own_answer.is_some() {
-                self.run("UPDATE wakes SET was_asked = 1 WHERE id = ?", [wake.id])?;
+            self.record_result(&wake, report)?;
+            if let Some(turn) = &report.turn {
+                self.end_task_turn(&wake, turn)?;
+            }
+            if let Some(outage) = &report.outage {
+                self.note_outage(outage, Timestamp::now())?;
+            }
+            self.add_notes_of_job(&wake, &report.notes)?;
+            if report.is_superseded {
                 self.end_silence(&wake.channel, &wake.member)?;
+                self.dismiss(&report.job.answer_id)?;
             }
-            turn.iter()
-                .try_for_each(|turn| self.end_task_turn(&wake, turn))?;
-            outage
-                .iter()
-                .try_for_each(|outage| self.note_outage(outage, Timestamp::now()))?;
-            for id in notes {
-                let place = Place::new(&wake.question.file, id);
-                if let (false, Some(cause)) = (
-                    self.has_post(&wake.channel, &place)?,
-                    self.cause_of_wake(wake.id)?,
-                ) {
-                    self.add_post(&wake.channel, &place, cause)?;
-                }
+            if let Some(request) = &report.expired {
+                self.add_job_alert(&wake, InboxKind::Expired, request)?;
             }
-            if *is_superseded {
-                self.end_silence(&wake.channel, &wake.member)?;
-                self.dismiss(&job.answer_id)?;
-            }
-            expired
-                .iter()
-                .try_for_each(|what| self.alert_of(&wake, InboxKind::Expired, what))
+            Ok(())
         })
+    }
+
+    fn record_result(&self, wake: &Wake, report: &JobReport) -> Result<()> {
+        let failure = report.failure.map(Json);
+        let own_answer = report.own_answer.as_ref().map(Json);
+        let sql = "UPDATE wakes SET failure = ?, own_answer = ? WHERE id = ?";
+        self.run(sql, params![failure, own_answer, wake.id])?;
+
+        if report.failure.is_none() || report.own_answer.is_some() {
+            self.run("UPDATE wakes SET was_asked = 1 WHERE id = ?", [wake.id])?;
+            self.end_silence(&wake.channel, &wake.member)?;
+        }
+        Ok(())
+    }
+
+    /// Adds the notes that were posted during a job's turn to the job's round.
+    fn add_notes_of_job(&self, wake: &Wake, notes: &[MessageId]) -> Result<()> {
+        for id in notes {
+            if let Some(cause) = self.cause_of_wake(wake.id)? {
+                self.ensure_post(&wake.channel, &Place::new(&wake.question.file, id), cause)?;
+            }
+        }
+        Ok(())
     }
 
     /// Closes a job that has left its queue. `channel` is `None` if that is gone.
@@ -185,34 +189,31 @@ impl Ledger {
             return Ok(());
         };
         self.transaction(|| {
-            self.end(&wake, false)?;
-            let why = match channel.map(|channel| channel.member(&wake.member)) {
-                _ if wake.was_asked => return Ok(()),
-                Some(None) => "it has left the channel",
-                Some(Some(member)) if member.muted => "it is muted",
-                // The operator dropped the job, or deleted its question.
-                _ => return Ok(()),
-            };
-            let text = format!("No answer from @{}: {why}.", wake.member);
-            let note = DueNote::new(&wake.channel, Some(&wake.question), text)?;
-            self.add_note_in(wake.round, &note).map(drop)
+            self.close_wake(&wake)?;
+            if !wake.was_asked
+                && let Some(channel) = channel
+                && let Some(reason) = why_unreachable(channel, &wake.member)
+            {
+                let text = format!("No answer from @{}: {reason}.", wake.member);
+                let note = DueNote::new(&wake.channel, Some(&wake.question), text)?;
+                self.add_note_to_round(wake.round, &note)?;
+            }
+            Ok(())
         })
     }
 
-    fn end(&self, wake: &Wake, was_asked: bool) -> Result<()> {
-        let was_asked = was_asked || wake.was_asked;
-        let failure = wake.failure.or((!was_asked).then_some(Kind::NoAnswer));
+    /// A job whose agent was never asked closes as a failure.
+    fn close_wake(&self, wake: &Wake) -> Result<()> {
+        let mut failure = wake.failure;
+        if failure.is_none() && !wake.was_asked {
+            failure = Some(Kind::NoAnswer);
+        }
         let sql = "UPDATE wakes SET state = 'closed', was_asked = ?, failure = ? WHERE id = ?";
-        self.run(sql, params![was_asked, failure.map(Json), wake.id])
-            .map(drop)
+        self.run(sql, params![wake.was_asked, failure.map(Json), wake.id])?;
+        Ok(())
     }
 
-    /// The jobs of this host that should be in a queue.
-    pub fn open_jobs(&self) -> Result<Vec<Wake>> {
-        self.wakes_where("state = 'queued' AND is_away = 0 ORDER BY w.id", [])
-    }
-
-    /// Another host says that it is done with a job.
+    /// Closes a job that another host says it is done with.
     pub fn end_away(
         &self,
         channel: &ChannelName,
@@ -222,16 +223,19 @@ impl Ledger {
     ) -> Result<()> {
         let condition =
             "p.channel = ? AND p.message = ? AND member = ? AND is_away AND state = 'queued'";
-        let jobs = self.wakes_where(condition, params![channel, question, member])?;
-        jobs.iter().try_for_each(|job| self.end(job, was_asked))
+        for mut job in self.wakes_where(condition, params![channel, question, member])? {
+            job.was_asked |= was_asked;
+            self.close_wake(&job)?;
+        }
+        Ok(())
     }
 
-    /// Closes other hosts' jobs that are answered, overdue, or for a member that `is_member` denies.
+    /// Closes the jobs of other hosts that are answered or overdue, or whose member has left.
     pub fn settle_away(&self, now: Timestamp, is_member: impl Fn(&Wake) -> bool) -> Result<()> {
         for job in self.wakes_where("state = 'queued' AND is_away = 1", [])? {
-            let is_overdue = now.duration_since(job.at).unsigned_abs() > AWAY_PATIENCE;
+            let is_overdue = now.duration_since(job.at).unsigned_abs() > AWAY_TIMEOUT;
             if job.was_asked || is_overdue || !is_member(&job) {
-                self.end(&job, false)?;
+                self.close_wake(&job)?;
             }
         }
         Ok(())
@@ -252,32 +256,67 @@ impl Ledger {
         is_by_agent: bool,
         now: Timestamp,
     ) -> Result<bool> {
-        let member = channel
-            .member(&failed.member)
-            .filter(|member| member.wakes().is_some());
-        let (Some(member), Some(old_answer)) = (member, &failed.answer) else {
+        let Some(old_answer) = &failed.answer else {
             return Ok(false);
         };
+        let member = channel.member(&failed.member);
+        let Some(member) = member.filter(|member| member.wakes().is_some()) else {
+            return Ok(false);
+        };
+
         self.transaction(|| {
-            let sql = "UPDATE wakes SET state = 'retried' WHERE id = ? AND state IN ('closed', 'queued', 'dropped')";
-            let found = (self.post_of(&channel.name, &failed.question)?, self.cause_of_wake(failed.id)?);
-            let (Some((post, round)), Some(mut cause)) = found else { return Ok(false) };
-            // Another caller may have retried it just now.
-            if self.run(sql, [failed.id])? == 0 {
+            let Some(post) = self.post_of(&channel.name, &failed.question)? else {
+                return Ok(false);
+            };
+            let Some(mut cause) = self.cause_of_wake(failed.id)? else {
+                return Ok(false);
+            };
+            if !self.mark_retried(failed)? {
+                // Another caller has retried it just now.
                 return Ok(true);
             }
             self.dismiss(old_answer)?;
-            cause.hop = if is_by_agent { cause.hop.saturating_sub(1) } else { 0 };
-            if !is_by_agent {
-                self.renew(round, 0)?;
+
+            if is_by_agent {
+                // The new job takes the failed one's hop, and not the one after it.
+                cause.hop = cause.hop.saturating_sub(1);
+            } else {
+                cause.hop = 0;
+                self.renew_allowance(post.round, 0)?;
             }
-            let cause = self.under_present_allowance(cause)?;
-            let asker = &failed.asker;
-            let origin = EnteredMessage { channel, post, asker, body: "", cause, is_opening: false, is_limited: true, now };
-            let recipient = Recipient { member, answer: Some(ids::message_id()?), held_by: None };
-            let wake = self.hand_off(&origin, &recipient)?;
+            let message = EnteredMessage {
+                channel,
+                post: post.id,
+                asker: &failed.asker,
+                body: "",
+                cause: self.under_current_allowance(cause)?,
+                is_opening: false,
+                is_limited: true,
+                now,
+            };
+            let wake = self.hand_off(&message, &Recipient::of_job(member)?)?;
+
+            // The server is to queue the new job, unless a limit holds it.
             let sql = "UPDATE wakes SET state = 'released' WHERE id = ? AND state = 'queued'";
-            self.run(sql, [wake]).map(|_| true)
+            self.run(sql, [wake])?;
+            Ok(true)
         })
+    }
+
+    /// Returns false if the job is in no state to be retried.
+    fn mark_retried(&self, job: &Wake) -> Result<bool> {
+        let sql = "UPDATE wakes SET state = 'retried'
+                   WHERE id = ? AND state IN ('closed', 'queued', 'dropped')";
+        Ok(self.run(sql, [job.id])? > 0)
+    }
+}
+
+/// Why a member's job has left its queue unasked. With `None`, the operator has dropped the job or
+/// deleted its question, which needs no note.
+fn why_unreachable(channel: &Channel, member: &Handle) -> Option<&'static str> {
+    match channel.member(member) {
+        None => Some("it has left the channel"),
+        Some(member) if member.muted => Some("it is muted"),
+        Some(_) => None,
     }
 }

@@ -1,7 +1,7 @@
 //! Notes by `@desk` that the ledger has decided on. Each has its id before it is posted, so that no
 //! crash posts it twice.
 
-use rusqlite::params;
+use rusqlite::{Row, params};
 
 use super::causes::Cause;
 use super::database::Ledger;
@@ -22,71 +22,67 @@ pub struct DueNote {
 impl DueNote {
     /// A note in the conversation of the message at `after`, or else in the main one.
     pub(super) fn new(channel: &ChannelName, after: Option<&Place>, text: String) -> Result<Self> {
-        let file = after.map_or(FileName::Root, |place| place.file.clone());
-        let place = Place {
-            file,
-            id: ids::message_id()?,
+        let file = match after {
+            Some(place) => place.file.clone(),
+            None => FileName::Root,
         };
-        let after = after.map(|it| it.id.clone());
+        let id = ids::message_id()?;
         Ok(Self {
             channel: channel.clone(),
-            place,
-            after,
+            place: Place { file, id },
+            after: after.map(|place| place.id.clone()),
             text,
         })
     }
 }
 
+/// Reads the columns `file, message, channel, after, text`.
+impl TryFrom<&Row<'_>> for DueNote {
+    type Error = rusqlite::Error;
+
+    fn try_from(row: &Row<'_>) -> rusqlite::Result<Self> {
+        Ok(Self {
+            place: row.try_into()?,
+            channel: row.get(2)?,
+            after: row.get(3)?,
+            text: row.get(4)?,
+        })
+    }
+}
+
 impl Ledger {
-    pub(super) fn add_note(
-        &self,
-        DueNote {
+    pub(super) fn add_note(&self, note: &DueNote) -> Result<()> {
+        let DueNote {
             channel,
             place,
             after,
             text,
-        }: &DueNote,
-    ) -> Result<()> {
+        } = note;
         let sql = "INSERT INTO notes (channel, file, message, after, text) VALUES (?, ?, ?, ?, ?)";
-        self.run(sql, params![channel, place.file, place.id, after, text])
-            .map(drop)
+        self.run(sql, params![channel, place.file, place.id, after, text])?;
+        Ok(())
     }
 
     /// Adds a note that belongs to a round, and returns the id of its post.
-    pub(super) fn add_note_in(&self, round: i64, note: &DueNote) -> Result<i64> {
+    pub(super) fn add_note_to_round(&self, round: i64, note: &DueNote) -> Result<i64> {
         self.add_note(note)?;
-        self.add_post(
-            &note.channel,
-            &note.place,
-            Cause {
-                round,
-                allowance: 0,
-                hop: 0,
-            },
-        )
+        self.add_post(&note.channel, &note.place, Cause::start_of(round))
     }
 
     pub fn due_notes(&self) -> Result<Vec<DueNote>> {
-        let rows = self.rows(
-            "SELECT channel, file, message, after, text FROM notes ORDER BY id",
-            [],
-        )?;
-        let note = |(channel, file, id, after, text)| DueNote {
-            channel,
-            place: Place { file, id },
-            after,
-            text,
-        };
-        Ok(rows.into_iter().map(note).collect())
+        let sql = "SELECT file, message, channel, after, text FROM notes ORDER BY id";
+        self.rows(sql, [])
     }
 
+    /// Records that a note has been posted.
     pub fn note_is_posted(&self, note: &DueNote) -> Result<()> {
-        self.run("DELETE FROM notes WHERE message = ?", [&note.place.id])
-            .map(drop)
+        self.run("DELETE FROM notes WHERE message = ?", [&note.place.id])?;
+        Ok(())
     }
 
-    /// Tells a channel that a budget holds its work, once for each cause. `job` is a held question.
-    pub fn note_budget(&self, hold: &BudgetHold, job: &Place) -> Result<()> {
+    /// Tells a channel that a budget holds its work, once for each cause. `question` is that of a
+    /// held job.
+    pub fn note_budget(&self, hold: &BudgetHold, question: &Place) -> Result<()> {
         let BudgetHold {
             channel,
             cause,
@@ -94,17 +90,15 @@ impl Ledger {
             command,
         } = hold;
         self.transaction(|| {
-            if !self.is_first(&format!("{cause} in #{channel}"))? {
+            if !self.mark_done(&format!("{cause} in #{channel}"))? {
                 return Ok(());
             }
             let text = format!(
                 "@human {reason}. Work is held until tomorrow, or until you act: `{command}`"
             );
-            self.add_note(&DueNote::new(
-                channel,
-                Some(job).filter(|it| it.file == FileName::Root),
-                text,
-            )?)
+            // The note goes in the main conversation, even if the question is in a thread.
+            let after = (question.file == FileName::Root).then_some(question);
+            self.add_note(&DueNote::new(channel, after, text)?)
         })
     }
 }

@@ -3,24 +3,25 @@
 use jiff::{SignedDuration, Timestamp};
 use rusqlite::params;
 
-use super::Ledger;
 use super::columns::Micros;
+use super::database::Ledger;
 use crate::Result;
 use crate::protocol::inbox::{InboxItem, InboxKind};
 use crate::protocol::{MemberType, Session, SessionName, text};
 
-const FIRST_REST: SignedDuration = SignedDuration::from_secs(10);
-const LONGEST_REST: SignedDuration = SignedDuration::from_mins(15);
+const FIRST_BACKOFF: SignedDuration = SignedDuration::from_secs(10);
+const MAX_BACKOFF: SignedDuration = SignedDuration::from_mins(15);
 
-/// A turn may fail long after it began. So with no success in between, it is the same outage.
-const MEMORY: SignedDuration = SignedDuration::from_hours(6);
+/// A turn may fail long after it began. So a failure this soon after a backoff, with no success in
+/// between, is part of the same outage.
+const SAME_OUTAGE_WITHIN: SignedDuration = SignedDuration::from_hours(6);
 
-/// An outage stays in the inbox for this long after its rest.
-const TRIAL: SignedDuration = SignedDuration::from_mins(5);
+/// An outage stays in the inbox for this long after its backoff, while the next try is under way.
+const LISTED_AFTER_BACKOFF: SignedDuration = SignedDuration::from_mins(5);
 
 const MAX_REASON_CHARS: usize = 300;
 
-/// Who fails.
+/// Whom an outage affects.
 #[derive(Clone, Debug)]
 pub enum Culprit {
     /// Every session of this program, as at a usage limit.
@@ -30,17 +31,19 @@ pub enum Culprit {
 }
 
 impl Culprit {
-    fn name(&self) -> String {
+    /// The outage's key in the ledger, which is also how messages name it.
+    fn scope(&self) -> String {
         match self {
             Self::Provider(kind) => format!("the provider {kind}"),
             Self::Agent(name) => format!("the agent {name}"),
         }
     }
 
-    fn all_of(session: &Session) -> [String; 2] {
+    /// The scopes of the outages that would affect a session.
+    fn scopes_of(session: &Session) -> [String; 2] {
         [
-            Self::Provider(session.kind.clone()).name(),
-            Self::Agent(session.name.clone()).name(),
+            Self::Provider(session.kind.clone()).scope(),
+            Self::Agent(session.name.clone()).scope(),
         ]
     }
 }
@@ -65,77 +68,75 @@ impl Outage {
 }
 
 impl Ledger {
-    /// Starts a rest, twice as long as the last. Agents that fail during a rest do not lengthen it.
-    pub fn note_outage(
-        &self,
-        Outage {
-            culprit,
-            reason,
-            command,
-        }: &Outage,
-        now: Timestamp,
-    ) -> Result<()> {
-        let scope = culprit.name();
-        let last = self.row(
-            "SELECT until, failures FROM outages WHERE scope = ?",
-            [&scope],
-        )?;
-        let failures: u32 = match last {
-            Some((Micros(until), _)) if now < until => return Ok(()),
-            Some((Micros(until), failures)) if until.duration_until(now) < MEMORY => failures,
-            _ => 0,
-        };
-        let rest = LONGEST_REST.min(FIRST_REST * (1 << failures.min(16)));
-        let until = Micros(now.saturating_add(rest).unwrap_or(now));
-        let values = params![scope, reason, command, until, failures + 1];
-        self.run("REPLACE INTO outages VALUES (?, ?, ?, ?, ?)", values)
-            .map(drop)
+    /// Starts a backoff, twice as long as the last. A failure during one does not lengthen it.
+    pub fn note_outage(&self, outage: &Outage, now: Timestamp) -> Result<()> {
+        let scope = outage.culprit.scope();
+        self.transaction(|| {
+            let sql = "SELECT until, failures FROM outages WHERE scope = ?";
+            let mut failures: u32 = 0;
+            if let Some((Micros(until), failures_so_far)) = self.row(sql, [&scope])? {
+                if now < until {
+                    return Ok(());
+                }
+                if until.duration_until(now) < SAME_OUTAGE_WITHIN {
+                    failures = failures_so_far;
+                }
+            }
+
+            let backoff = MAX_BACKOFF.min(FIRST_BACKOFF * (1 << failures.min(16)));
+            let until = Micros(now.saturating_add(backoff).unwrap_or(now));
+            let values = params![scope, outage.reason, outage.command, until, failures + 1];
+            self.run("REPLACE INTO outages VALUES (?, ?, ?, ?, ?)", values)?;
+            Ok(())
+        })
     }
 
-    /// Whether a rest of the same culprit has lasted beyond `at`.
+    /// Whether a backoff of the same provider or agent has lasted beyond `at`.
     pub fn has_outage_since(&self, outage: &Outage, at: Timestamp) -> bool {
         let sql = "SELECT 1 FROM outages WHERE scope = ? AND until > ?";
-        self.exists(sql, params![outage.culprit.name(), Micros(at)]) == Ok(true)
+        self.exists(sql, params![outage.culprit.scope(), Micros(at)]) == Ok(true)
     }
 
     /// Returns false if the session had none.
     pub fn end_outage(&self, session: &Session) -> Result<bool> {
-        let scopes = Culprit::all_of(session);
-        Ok(self.has_tasks()?
-            && self.exists(
-                "SELECT 1 FROM outages WHERE scope IN (?, ?)",
-                scopes.each_ref(),
-            )?
-            && self.run(
-                "DELETE FROM outages WHERE scope IN (?, ?)",
-                scopes.each_ref(),
-            )? > 0)
+        if !self.has_table("outages")? {
+            return Ok(false);
+        }
+        let [provider, agent] = Culprit::scopes_of(session);
+        let scopes = params![provider, agent];
+        // Most sessions have no outage, and looking for one takes no write lock.
+        if !self.exists("SELECT 1 FROM outages WHERE scope IN (?, ?)", scopes)? {
+            return Ok(false);
+        }
+        Ok(self.run("DELETE FROM outages WHERE scope IN (?, ?)", scopes)? > 0)
     }
 
-    /// Why a session is resting now, if it is.
+    /// Why a session is handed no task now, if a backoff is the reason.
     pub fn outage_of(&self, session: &Session, now: Timestamp) -> Result<Option<String>> {
-        if !self.has_tasks()? {
+        if !self.has_table("outages")? {
             return Ok(None);
         }
-        let [provider, agent] = Culprit::all_of(session);
-        let sql = "SELECT scope || ' is paused: ' || reason FROM outages WHERE scope IN (?, ?) AND until > ?";
-        Ok(self
-            .row(sql, params![provider, agent, Micros(now)])?
-            .map(|(why,)| why))
+        let [provider, agent] = Culprit::scopes_of(session);
+        let sql = "SELECT scope || ' is paused: ' || reason FROM outages
+                   WHERE scope IN (?, ?) AND until > ?";
+        self.value(sql, params![provider, agent, Micros(now)])
     }
 
-    /// One item for each outage. It stays while the next try is under way.
+    /// One inbox item for each outage.
     pub fn outage_items(&self, now: Timestamp) -> Result<Vec<InboxItem>> {
-        if !self.has_tasks()? {
+        if !self.has_table("outages")? {
             return Ok(Vec::new());
         }
+        let since = now.saturating_sub(LISTED_AFTER_BACKOFF).unwrap_or(now);
         let sql = "SELECT scope, reason, command FROM outages WHERE until > ?";
-        let rows = self.rows(sql, [Micros(now.saturating_sub(TRIAL).unwrap_or(now))])?;
-        let item = |(scope, reason, command): (String, String, String)| {
-            let what =
+        let rows: Vec<(String, String, String)> = self.rows(sql, [Micros(since)])?;
+
+        let mut items = Vec::new();
+        for (scope, reason, command) in rows {
+            let text =
                 format!("{scope} is handed no task for now, and is tried again later: {reason}");
-            InboxItem::new(InboxKind::Outage, scope, &what, command)
-        };
-        Ok(rows.into_iter().map(item).collect())
+            items.push(InboxItem::new(InboxKind::Outage, scope, &text, command));
+        }
+        Ok(items)
     }
 }

@@ -1,4 +1,4 @@
-//! The posts of a round, and how the round stands for one who waits for it.
+//! Rounds: their allowances, their posts, and how one stands for a caller who waits for it.
 
 use rusqlite::params;
 
@@ -6,9 +6,7 @@ use super::causes::Cause;
 use super::database::Ledger;
 use super::wakes::Wake;
 use crate::Result;
-use crate::fs::home::Home;
-use crate::protocol::MessageId;
-use crate::protocol::{ChannelName, Place, SessionName};
+use crate::protocol::{ChannelName, MessageId, Place};
 
 /// The part of a round that has followed from one post, in that post's channel.
 #[derive(Clone, Debug, Default)]
@@ -20,15 +18,69 @@ pub struct Round {
     pub has_note_due: bool,
 }
 
+/// Where a round began. That host posts its notes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum RoundOrigin {
+    ThisHost,
+    OtherHost,
+}
+
+/// A message's row in `posts`.
+#[derive(Clone, Copy)]
+pub(super) struct PostRow {
+    pub id: i64,
+    pub round: i64,
+}
+
 impl Ledger {
-    /// The ids of a message's row and of its round.
-    pub(super) fn post_of(
-        &self,
-        channel: &ChannelName,
-        Place { file, id }: &Place,
-    ) -> Result<Option<(i64, i64)>> {
+    pub(super) fn open_round(&self, origin: RoundOrigin) -> Result<Cause> {
+        let is_away = origin == RoundOrigin::OtherHost;
+        let round = self.insert("INSERT INTO rounds (is_away) VALUES (?)", [is_away])?;
+        Ok(Cause::start_of(round))
+    }
+
+    /// How many wake-ups a round has made under its current allowance.
+    pub(super) fn wake_ups_in(&self, round: i64) -> Result<u32> {
+        let sql = "SELECT wake_ups FROM rounds WHERE id = ?";
+        Ok(self.value(sql, [round])?.unwrap_or_default())
+    }
+
+    pub(super) fn count_wake_up(&self, round: i64) -> Result<()> {
+        let sql = "UPDATE rounds SET wake_ups = wake_ups + 1 WHERE id = ?";
+        self.run(sql, [round])?;
+        Ok(())
+    }
+
+    pub(super) fn allowance_of(&self, round: i64) -> Result<u32> {
+        let sql = "SELECT allowance FROM rounds WHERE id = ?";
+        Ok(self.value(sql, [round])?.unwrap_or_default())
+    }
+
+    /// Gives a round a fresh allowance, of which `used` wake-ups are taken already.
+    pub(super) fn renew_allowance(&self, round: i64, used: usize) -> Result<()> {
+        let sql = "UPDATE rounds SET allowance = allowance + 1, wake_ups = ? WHERE id = ?";
+        self.run(sql, params![used, round])?;
+        Ok(())
+    }
+
+    /// Work that was under way when a person continued the round counts as the first hop of the
+    /// fresh allowance.
+    pub(super) fn under_current_allowance(&self, cause: Cause) -> Result<Cause> {
+        let allowance = self.allowance_of(cause.round)?;
+        if allowance == cause.allowance {
+            return Ok(cause);
+        }
+        Ok(Cause {
+            round: cause.round,
+            allowance,
+            hop: cause.hop.min(1),
+        })
+    }
+
+    pub(super) fn post_of(&self, channel: &ChannelName, place: &Place) -> Result<Option<PostRow>> {
         let sql = "SELECT id, round FROM posts WHERE channel = ? AND message = ? AND file = ?";
-        self.row(sql, params![channel, id, file])
+        let found = self.row(sql, params![channel, place.id, place.file])?;
+        Ok(found.map(|(id, round)| PostRow { id, round }))
     }
 
     /// Whether a message has been entered in a round.
@@ -36,121 +88,87 @@ impl Ledger {
         Ok(self.post_of(channel, place)?.is_some())
     }
 
+    /// Returns the id of the new row.
     pub(super) fn add_post(
         &self,
         channel: &ChannelName,
-        Place { file, id }: &Place,
+        place: &Place,
         cause: Cause,
     ) -> Result<i64> {
         self.insert(
             "INSERT INTO posts (channel, message, file, round, hop) VALUES (?, ?, ?, ?, ?)",
-            params![channel, id, file, cause.round, cause.hop],
+            params![channel, place.id, place.file, cause.round, cause.hop],
         )
+    }
+
+    /// Returns a message's row, which is added in `cause`'s round if there is none.
+    pub(super) fn ensure_post(
+        &self,
+        channel: &ChannelName,
+        place: &Place,
+        cause: Cause,
+    ) -> Result<PostRow> {
+        if let Some(post) = self.post_of(channel, place)? {
+            return Ok(post);
+        }
+        Ok(PostRow {
+            id: self.add_post(channel, place, cause)?,
+            round: cause.round,
+        })
     }
 
     /// A round's first message in one channel.
     pub(super) fn opener(&self, channel: &ChannelName, round: i64) -> Result<Option<Place>> {
         let sql = "SELECT file, message FROM posts WHERE round = ? AND channel = ? ORDER BY id";
-        Ok(self
-            .row(sql, params![round, channel])?
-            .map(|(file, id)| Place { file, id }))
+        self.row(sql, params![round, channel])
     }
 
     /// The first message, in this channel, of the round that a message belongs to.
     pub fn opener_of(&self, channel: &ChannelName, place: &Place) -> Result<Option<Place>> {
-        self.post_of(channel, place)?
-            .map_or(Ok(None), |(_, round)| self.opener(channel, round))
+        match self.post_of(channel, place)? {
+            Some(post) => self.opener(channel, post.round),
+            None => Ok(None),
+        }
     }
 
-    /// `None` if no server has entered the message.
+    /// What has followed from a message. `None` if no server has entered it.
     pub fn round_from(&self, channel: &ChannelName, place: &Place) -> Result<Option<Round>> {
-        self.snapshot(|| {
-            let Some((post, round)) = self.post_of(channel, place)? else {
-                return Ok(None);
-            };
-            let values = params![round, channel, post];
-            let sql = "SELECT file, message FROM posts WHERE round = ? AND channel = ? AND id > ?
-                       ORDER BY id";
-            let posts = self
-                .rows(sql, values)?
-                .into_iter()
-                .map(|(file, id)| Place { file, id });
-            let notes = self.due_notes()?;
-            let is_due = |place: &Place| notes.iter().any(|note| note.place == *place);
-            let posts = posts.take_while(|place| !is_due(place)).collect();
-            let wakes = self.wakes_where(
-                "w.round = ? AND w.channel = ? AND post >= ? AND state != 'retried'",
-                values,
-            )?;
-            let has_note_due = notes.iter().any(|note| note.channel == *channel)
-                || self.rounds_to_note()?.contains(&(round, channel.clone()));
-            Ok(Some(Round {
-                wakes,
-                posts,
-                has_note_due,
-            }))
+        self.snapshot(|| match self.post_of(channel, place)? {
+            Some(post) => self.round_after(channel, post).map(Some),
+            None => Ok(None),
+        })
+    }
+
+    fn round_after(&self, channel: &ChannelName, post: PostRow) -> Result<Round> {
+        let values = params![post.round, channel, post.id];
+        let sql = "SELECT file, message FROM posts WHERE round = ? AND channel = ? AND id > ?
+                   ORDER BY id";
+        let mut posts: Vec<Place> = self.rows(sql, values)?;
+
+        // A note has its row before it is posted, so the list stops short of the first such note.
+        let notes = self.due_notes()?;
+        let is_unposted = |place: &Place| notes.iter().any(|note| note.place == *place);
+        if let Some(first_unposted) = posts.iter().position(is_unposted) {
+            posts.truncate(first_unposted);
+        }
+
+        let wakes = self.wakes_where(
+            "w.round = ? AND w.channel = ? AND post >= ? AND state != 'retried'",
+            values,
+        )?;
+        let round_here = (post.round, channel.clone());
+        let has_note_due = notes.iter().any(|note| note.channel == *channel)
+            || self.rounds_to_note()?.contains(&round_here);
+        Ok(Round {
+            wakes,
+            posts,
+            has_note_due,
         })
     }
 
     /// A number that rises with the order in which a channel's messages were entered.
     pub fn order_of(&self, channel: &ChannelName, id: &MessageId) -> Result<Option<i64>> {
-        let found = self.row(
-            "SELECT id FROM posts WHERE channel = ? AND message = ?",
-            params![channel, id],
-        )?;
-        Ok(found.map(|(order,)| order))
-    }
-
-    /// Forgets a channel, so that a new one with its name starts afresh. Its spending still counts
-    /// for its agents and for the home.
-    fn forget_channel(&self, channel: &ChannelName) -> Result<()> {
-        self.transaction(|| {
-            let tables = ["posts", "wakes", "causes", "silences", "notes", "alerts"];
-            for table in tables.into_iter().chain(self.task_turns()?) {
-                self.run(&format!("DELETE FROM {table} WHERE channel = ?"), [channel])?;
-            }
-            self.run(
-                "UPDATE spending SET channel = NULL WHERE channel = ?",
-                [channel],
-            )
-            .map(drop)
-        })
-    }
-
-    /// Forgets all that waits for a session that has been removed, or for a person because of it.
-    pub fn forget_session(&self, session: &SessionName) -> Result<()> {
-        self.transaction(|| {
-            let sql = "UPDATE wakes SET state = 'dropped' WHERE state = 'held' AND session = ?";
-            self.run(sql, [session])?;
-            self.run("DELETE FROM alerts WHERE session = ?", [session])?;
-            self.forget_cause(session)
-        })
-    }
-
-    pub fn rename_session(&self, from: &SessionName, to: &SessionName) -> Result<()> {
-        self.transaction(|| {
-            for table in ["wakes", "alerts", "spending"]
-                .into_iter()
-                .chain(self.task_turns()?)
-            {
-                self.run(
-                    &format!("UPDATE {table} SET session = ? WHERE session = ?"),
-                    [to, from],
-                )?;
-            }
-            self.run(
-                "UPDATE OR REPLACE causes SET author = ? WHERE author = ?",
-                [to, from],
-            )
-            .map(drop)
-        })
-    }
-}
-
-impl Home {
-    pub(crate) fn forget_rounds(&self, channel: &ChannelName) {
-        // A sandbox may keep us out, and stale rounds cost little.
-        let _ = Ledger::open(self).and_then(|ledger| ledger.forget_channel(channel));
-        let _ = super::import::forget(self, channel);
+        let sql = "SELECT id FROM posts WHERE channel = ? AND message = ?";
+        self.value(sql, params![channel, id])
     }
 }

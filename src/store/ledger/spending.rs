@@ -5,8 +5,8 @@ use std::path::PathBuf;
 
 use jiff::Timestamp;
 use jiff::civil::Date;
-use rusqlite::params;
 use rusqlite::types::FromSql;
+use rusqlite::{Row, params};
 
 use super::columns::Micros;
 use super::database::Ledger;
@@ -41,20 +41,40 @@ impl Day {
     }
 }
 
+/// The columns that add up to a [`Spent`]. They come first in a query.
 pub(super) const SUMS: &str =
     "sum(tokens), sum(cost), count(tokens) < count(*), count(cost) < count(*)";
 
-/// The columns of [`SUMS`].
-pub(super) struct Sums(pub Option<u64>, pub Option<u64>, pub bool, pub bool);
+/// The index of the first column after [`SUMS`].
+pub(super) const AFTER_SUMS: usize = 4;
 
-impl From<Sums> for Spent {
-    fn from(Sums(tokens, cost, lacks_tokens, lacks_cost): Sums) -> Self {
-        Self {
-            tokens,
-            cost: cost.map(Usd),
-            tokens_partial: lacks_tokens && tokens.is_some(),
-            cost_partial: lacks_cost && cost.is_some(),
-        }
+pub(super) fn read_sums(row: &Row<'_>) -> rusqlite::Result<Spent> {
+    let tokens: Option<u64> = row.get(0)?;
+    let cost: Option<u64> = row.get(1)?;
+    let some_lack_tokens: bool = row.get(2)?;
+    let some_lack_cost: bool = row.get(3)?;
+    Ok(Spent {
+        tokens,
+        cost: cost.map(Usd),
+        tokens_partial: some_lack_tokens && tokens.is_some(),
+        cost_partial: some_lack_cost && cost.is_some(),
+    })
+}
+
+/// What one session or channel has spent.
+struct SpendingRow<K> {
+    spender: K,
+    spent: Spent,
+}
+
+impl<K: FromSql> TryFrom<&Row<'_>> for SpendingRow<K> {
+    type Error = rusqlite::Error;
+
+    fn try_from(row: &Row<'_>) -> rusqlite::Result<Self> {
+        Ok(Self {
+            spender: row.get(AFTER_SUMS)?,
+            spent: read_sums(row)?,
+        })
     }
 }
 
@@ -67,43 +87,42 @@ impl Ledger {
         expense: &Expense,
         charge: Option<u64>,
     ) -> Result<()> {
-        let Expense {
-            id,
-            at,
-            tokens,
-            cost,
-        } = expense;
-        let [tokens, cost, charge] = [*tokens, cost.map(|cost| cost.0), charge]
-            .map(|it| it.map(|count| count.min(MAX_COUNT)));
+        let capped = |count: u64| count.min(MAX_COUNT);
         self.run(
             "INSERT INTO spending VALUES (?, ?, ?, ?, ?, ?, ?)
              ON CONFLICT DO UPDATE SET tokens = excluded.tokens, cost = excluded.cost",
-            params![Micros(*at), session, channel, id, tokens, cost, charge],
-        )
-        .map(drop)
-    }
-
-    /// Notes whether an agent's complete turn had a cost in dollars. One that was cut short tells nothing.
-    pub fn note_pricing(&self, agent: &SessionName, expense: &Expense) -> Result<()> {
-        match expense.cost {
-            Some(_) => self.run("DELETE FROM unpriced WHERE session = ?", [agent]),
-            None => self.run(
-                "REPLACE INTO unpriced VALUES (?, ?)",
-                params![agent, Micros(expense.at)],
-            ),
-        }
-        .map(drop)
-    }
-
-    /// How far each of a terminal's own records has been read.
-    pub fn meters(&self, session: &SessionName) -> Result<BTreeMap<PathBuf, u64>> {
-        let rows = self.rows(
-            "SELECT path, offset FROM meters WHERE session = ?",
-            [session],
+            params![
+                Micros(expense.at),
+                session,
+                channel,
+                expense.id,
+                expense.tokens.map(capped),
+                expense.cost.map(|cost| capped(cost.0)),
+                charge.map(capped),
+            ],
         )?;
+        Ok(())
+    }
+
+    /// Records whether an agent's turn had a cost in dollars. Call it only for a complete turn,
+    /// since one that was cut short may lack its cost.
+    pub fn note_pricing(&self, agent: &SessionName, expense: &Expense) -> Result<()> {
+        if expense.cost.is_some() {
+            self.run("DELETE FROM unpriced WHERE session = ?", [agent])?;
+        } else {
+            let values = params![agent, Micros(expense.at)];
+            self.run("REPLACE INTO unpriced VALUES (?, ?)", values)?;
+        }
+        Ok(())
+    }
+
+    /// How far each of the files in which a terminal program logs its model calls has been read.
+    pub fn meters(&self, session: &SessionName) -> Result<BTreeMap<PathBuf, u64>> {
+        let sql = "SELECT path, offset FROM meters WHERE session = ?";
+        let rows: Vec<(String, u64)> = self.rows(sql, [session])?;
         Ok(rows
             .into_iter()
-            .map(|(path, offset): (String, u64)| (path.into(), offset))
+            .map(|(path, offset)| (path.into(), offset))
             .collect())
     }
 
@@ -113,23 +132,21 @@ impl Ledger {
         &self,
         session: &SessionName,
         calls: &[Expense],
-        read: &BTreeMap<PathBuf, u64>,
+        offsets: &BTreeMap<PathBuf, u64>,
         typed_at: Option<Timestamp>,
     ) -> Result<()> {
         self.transaction(|| {
-            let errand = self.errand(session)?;
+            let woken = self.last_woken_in(session)?;
             for call in calls {
-                let is_on_errand = |(_, since): &&(ChannelName, Timestamp)| {
-                    call.at >= *since && typed_at.is_none_or(|at| at < *since || call.at < at)
+                let channel = match &woken {
+                    Some((channel, at)) if follows_wake_up(call, *at, typed_at) => Some(channel),
+                    _ => None,
                 };
-                let channel = errand
-                    .as_ref()
-                    .filter(is_on_errand)
-                    .map(|(channel, _)| channel);
                 self.spend(session, channel, call, None)?;
             }
+
             self.run("DELETE FROM meters WHERE session = ?", [session])?;
-            for (path, offset) in read {
+            for (path, offset) in offsets {
                 let values = params![session, path.to_string_lossy(), offset];
                 self.run("INSERT INTO meters VALUES (?, ?, ?)", values)?;
             }
@@ -151,15 +168,14 @@ impl Ledger {
         since: Timestamp,
     ) -> Result<BTreeMap<K, Spent>> {
         let sql = format!(
-            "SELECT {column}, {SUMS}
+            "SELECT {SUMS}, {column}
              FROM spending INDEXED BY spending_by_time WHERE at >= ? AND {column} NOT NULL
              GROUP BY {column}"
         );
-        let sum = |(key, a, b, c, d)| (key, Sums(a, b, c, d).into());
-        Ok(self
-            .rows(&sql, [Micros(since)])?
+        let rows: Vec<SpendingRow<K>> = self.rows(&sql, [Micros(since)])?;
+        Ok(rows
             .into_iter()
-            .map(sum)
+            .map(|row| (row.spender, row.spent))
             .collect())
     }
 
@@ -168,36 +184,58 @@ impl Ledger {
         &self,
         agent: &SessionName,
         channel: &Channel,
-        of_home: Budget,
+        home_budget: Budget,
         day: Day,
     ) -> Result<Option<BudgetHold>> {
-        for (budget, is_of_home) in [(channel.limits.budget, false), (of_home, true)] {
-            if budget == Budget::default() {
+        let channels_account = Account {
+            budget: channel.limits.budget,
+            charges: Charges::default(),
+            is_of_home: false,
+            channel: &channel.name,
+            agent,
+            day: day.date,
+        };
+        let homes_account = Account {
+            budget: home_budget,
+            charges: Charges::default(),
+            is_of_home: true,
+            ..channels_account
+        };
+
+        for mut account in [channels_account, homes_account] {
+            if account.budget == Budget::default() {
                 continue;
             }
-            let sql = "SELECT coalesce(sum(charge) FILTER (WHERE ?2 OR channel = ?3), 0),
-                              coalesce(sum(cost) FILTER (WHERE ?2 OR channel = ?3), 0),
-                              EXISTS (SELECT 1 FROM unpriced WHERE session = ?4 AND at >= ?1)
-                       FROM spending WHERE at >= ?1 AND charge NOT NULL";
-            let values = params![Micros(day.start), is_of_home, channel.name, agent];
-            let (tokens, cost, is_unpriced) = self.row(sql, values)?.unwrap_or_default();
-            let charges = Charges {
-                tokens,
-                cost: Usd(cost),
-                is_unpriced,
-            };
-            let account = Account {
-                budget,
-                charges,
-                is_of_home,
-                channel: &channel.name,
-                agent,
-                day: day.date,
-            };
+            account.charges = self.charges_since(day.start, &account)?;
             if let Some(hold) = account.hold() {
                 return Ok(Some(hold));
             }
         }
         Ok(None)
     }
+
+    fn charges_since(&self, since: Timestamp, account: &Account<'_>) -> Result<Charges> {
+        let sql = "SELECT coalesce(sum(charge) FILTER (WHERE ?2 OR channel = ?3), 0),
+                          coalesce(sum(cost) FILTER (WHERE ?2 OR channel = ?3), 0),
+                          EXISTS (SELECT 1 FROM unpriced WHERE session = ?4 AND at >= ?1)
+                   FROM spending WHERE at >= ?1 AND charge NOT NULL";
+        let values = params![
+            Micros(since),
+            account.is_of_home,
+            account.channel,
+            account.agent
+        ];
+        let (tokens, cost, is_unpriced) = self.row(sql, values)?.unwrap_or_default();
+        Ok(Charges {
+            tokens,
+            cost: Usd(cost),
+            is_unpriced,
+        })
+    }
+}
+
+/// Whether a model call came after a wake-up, with no prompt by a person in between.
+fn follows_wake_up(call: &Expense, woken_at: Timestamp, typed_at: Option<Timestamp>) -> bool {
+    let was_typed_between = typed_at.is_some_and(|at| woken_at <= at && at <= call.at);
+    call.at >= woken_at && !was_typed_between
 }

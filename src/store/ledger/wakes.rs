@@ -1,7 +1,8 @@
-//! One member, woken by one message.
+//! Wakes, each of which records that one message wakes one member.
 
 use jiff::Timestamp;
 use rusqlite::{Params, Row, params};
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::columns::{Json, Micros};
@@ -79,12 +80,17 @@ impl TryFrom<&Row<'_>> for Wake {
             at: row.get::<_, Micros>(9)?.0,
             state: row.get::<_, Json<_>>(10)?.0,
             is_away: row.get(11)?,
-            held_by: row.get::<_, Option<Json<_>>>(12)?.map(|json| json.0),
+            held_by: optional_json(row, 12)?,
             was_asked: row.get(13)?,
-            failure: row.get::<_, Option<Json<_>>>(14)?.map(|json| json.0),
-            own_answer: row.get::<_, Option<Json<_>>>(15)?.map(|json| json.0),
+            failure: optional_json(row, 14)?,
+            own_answer: optional_json(row, 15)?,
         })
     }
+}
+
+fn optional_json<T: DeserializeOwned>(row: &Row<'_>, column: usize) -> rusqlite::Result<Option<T>> {
+    let json: Option<Json<T>> = row.get(column)?;
+    Ok(json.map(Json::into_inner))
 }
 
 impl Wake {
@@ -95,10 +101,11 @@ impl Wake {
 
     /// Whether it is not known to have ended.
     pub fn is_pending(&self) -> bool {
-        matches!(
+        let may_go_on = matches!(
             self.state,
             WakeState::Queued | WakeState::Sent | WakeState::Held
-        ) && !self.was_asked
+        );
+        may_go_on && !self.was_asked
     }
 
     /// Whether it is a job that will be done with no help from a person.
@@ -108,44 +115,62 @@ impl Wake {
 
     /// The limit that holds it now.
     pub fn hold(&self) -> Option<Limit> {
-        self.held_by.filter(|_| self.state == WakeState::Held)
+        match self.state {
+            WakeState::Held => self.held_by,
+            _ => None,
+        }
     }
 
     /// Says why it is held, and what to do about that.
     pub fn why_held(&self) -> Option<String> {
         let limit = self.hold()?;
-        Some(format!(
-            "{limit}; go on with: {}",
-            limit.remedy(&self.channel)
-        ))
+        let remedy = limit.remedy(&self.channel);
+        Some(format!("{limit}; go on with: {remedy}"))
     }
 
-    /// The queue of this host that it goes into, and its item there.
+    /// The session whose queue it goes into, and its item there. `None` unless that queue is on
+    /// this host.
     pub fn item(&self) -> Option<(SessionName, Item)> {
-        let session = self.session.clone().filter(|_| !self.is_away)?;
+        let session = self.local_session()?.clone();
         let conversation = Conversation::new(&self.channel, self.question.file.clone());
         let message_id = self.question.id.clone();
-        let author = self.asker.clone();
-        let item = match self.answer.clone() {
-            Some(answer_id) => Item::Job(Job {
+        if let Some(answer_id) = self.answer.clone() {
+            let job = Job {
                 conversation,
                 message_id,
                 answer_id,
-            }),
-            None if author.is_board() => Item::Task(Notice {
-                conversation,
-                message_id,
-                author,
-                prompt: None,
-            }),
-            None => Item::Message(Notice {
-                conversation,
-                message_id,
-                author,
-                prompt: None,
-            }),
+            };
+            return Some((session, Item::Job(job)));
+        }
+
+        let notice = Notice {
+            conversation,
+            message_id,
+            author: self.asker.clone(),
+            prompt: None,
         };
-        Some((session, item))
+        if self.asker.is_board() {
+            Some((session, Item::Task(notice)))
+        } else {
+            Some((session, Item::Message(notice)))
+        }
+    }
+
+    /// The session that it wakes, if that is on this host.
+    pub fn local_session(&self) -> Option<&SessionName> {
+        if self.is_away {
+            return None;
+        }
+        self.session.as_ref()
+    }
+
+    /// The state that it has once it is in its queue.
+    pub(super) fn state_when_queued(&self) -> WakeState {
+        if self.answer.is_some() {
+            WakeState::Queued
+        } else {
+            WakeState::Sent
+        }
     }
 }
 
@@ -155,11 +180,15 @@ impl Ledger {
         self.rows(&format!("{SELECT} WHERE {condition}"), values)
     }
 
+    pub(super) fn wake_by_id(&self, id: i64) -> Result<Option<Wake>> {
+        Ok(self.wakes_where("w.id = ?", [id])?.pop())
+    }
+
     /// The wake-ups that one message has made, or would have made but for a limit.
-    pub fn wakes_of(&self, channel: &ChannelName, Place { file, id }: &Place) -> Result<Vec<Wake>> {
+    pub fn wakes_of(&self, channel: &ChannelName, place: &Place) -> Result<Vec<Wake>> {
         self.wakes_where(
             "p.channel = ? AND p.message = ? AND p.file = ? AND state != 'retried' ORDER BY w.id",
-            params![channel, id, file],
+            params![channel, place.id, place.file],
         )
     }
 
@@ -169,10 +198,8 @@ impl Ledger {
         place: &Place,
         member: &Handle,
     ) -> Result<Option<Wake>> {
-        Ok(self
-            .wakes_of(channel, place)?
-            .into_iter()
-            .find(|wake| wake.member == *member))
+        let wakes = self.wakes_of(channel, place)?;
+        Ok(wakes.into_iter().find(|wake| wake.member == *member))
     }
 
     /// Returns the job whose answer, or note of failure, is at `place`.
@@ -183,10 +210,8 @@ impl Ledger {
     }
 
     pub(super) fn set_state(&self, wake: &Wake, state: WakeState) -> Result<()> {
-        self.run(
-            "UPDATE wakes SET state = ? WHERE id = ?",
-            params![Json(state), wake.id],
-        )
-        .map(drop)
+        let sql = "UPDATE wakes SET state = ? WHERE id = ?";
+        self.run(sql, params![Json(state), wake.id])?;
+        Ok(())
     }
 }

@@ -1,4 +1,4 @@
--- These tables are added to a ledger that lacks them. Earlier releases pay them no heed.
+-- Some ledgers of version 1 have these tables already, and keep their rows.
 
 -- One wake-up that a task has made. What its session spends meanwhile is the task's cost.
 CREATE TABLE IF NOT EXISTS task_turns (

@@ -1,4 +1,5 @@
-//! Work that waits for a file: hand-offs whose message is missing, and answers that cannot be posted yet.
+//! Work that waits for a missing file: hand-offs whose message is gone for now, and answers that
+//! cannot be posted yet.
 
 use rusqlite::params;
 use serde::{Deserialize, Serialize};
@@ -11,7 +12,7 @@ use crate::error::Kind;
 use crate::protocol::session::queue::Job;
 use crate::protocol::{Conversation, Handle, MessageId, Place, SessionName};
 
-/// What a job has come to: an answer, or a note of why there is none.
+/// A job's result that has yet to be posted: an answer, or a note of why there is none.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Unposted {
     pub author: Handle,
@@ -20,16 +21,17 @@ pub struct Unposted {
 }
 
 impl Ledger {
-    /// Holds a session's hand-off until its message is back. It gets no note, since a post to a file
-    /// that git has set aside would make a conflict.
+    /// Holds a session's hand-off until its message is back. It gets no note, since a post to a
+    /// file that git has set aside would make a conflict.
     pub fn park(&self, session: &SessionName, at: &Conversation, id: &MessageId) -> Result<()> {
         let sql = "UPDATE wakes SET state = 'held', held_by = 'missing', is_noted = 1
                    WHERE id = ? AND state IN ('queued', 'sent', 'released')";
-        let mut wakes = self.wakes_of(&at.channel, &Place::new(&at.file, id))?;
-        wakes.retain(|wake| wake.session.as_ref() == Some(session));
-        wakes
-            .iter()
-            .try_for_each(|wake| self.run(sql, [wake.id]).map(drop))
+        for wake in self.wakes_of(&at.channel, &Place::new(&at.file, id))? {
+            if wake.session.as_ref() == Some(session) {
+                self.run(sql, [wake.id])?;
+            }
+        }
+        Ok(())
     }
 
     pub fn parked(&self) -> Result<Vec<Wake>> {
@@ -43,19 +45,19 @@ impl Ledger {
     pub fn unpark(&self, wake: &Wake) -> Result<()> {
         let sql =
             "UPDATE wakes SET state = 'released', held_by = NULL WHERE id = ? AND state = 'held'";
-        self.run(sql, [wake.id]).map(drop)
+        self.run(sql, [wake.id])?;
+        Ok(())
     }
 
+    /// Stores a job's result durably, or with `None` forgets it.
     pub fn keep_unposted(&self, job: &Job, unposted: Option<&Unposted>) -> Result<()> {
         let sql = "UPDATE wakes SET unposted = ? WHERE answer = ?";
-        self.run(sql, params![unposted.map(Json), job.answer_id])
-            .and_then(|_| self.sync())
+        self.run(sql, params![unposted.map(Json), job.answer_id])?;
+        self.sync()
     }
 
     pub fn unposted(&self, job: &Job) -> Result<Option<Unposted>> {
         let sql = "SELECT unposted FROM wakes WHERE answer = ? AND unposted NOT NULL";
-        Ok(self
-            .row(sql, [&job.answer_id])?
-            .map(|(Json(unposted),)| unposted))
+        Ok(self.value(sql, [&job.answer_id])?.map(Json::into_inner))
     }
 }
