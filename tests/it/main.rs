@@ -38,6 +38,7 @@ mod landing_storm;
 mod layers;
 mod ledger;
 mod limits;
+mod long_boards;
 mod machine_failures;
 mod manuals;
 mod mcp;

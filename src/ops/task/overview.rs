@@ -5,16 +5,15 @@ use std::cmp::Reverse;
 use super::availability;
 use super::view::BoardView;
 use crate::Result;
-
 use crate::board::{Board, Task};
 use crate::ops::{Context, Operation};
 use crate::protocol::ChannelName;
 use crate::protocol::team::Branch;
-use crate::protocol::team::task::{TaskState, TaskView};
+use crate::protocol::team::task::{TaskId, TaskState, TaskView};
+use crate::store::tasks::{Boards, MAX_NEWEST_FINISHED};
 use crate::work::queue;
 
 const MAX_UNFINISHED: usize = 200;
-const MAX_FINISHED: usize = 50;
 
 /// The most pressing state is first.
 const STATES: [TaskState; 7] = [
@@ -38,11 +37,15 @@ pub struct TaskCounts {
 
 impl TaskCounts {
     pub fn of(board: &Board) -> Self {
-        let counts = STATES
-            .into_iter()
-            .map(|state| (state, board.ids(|it| it == state).count()));
+        let mut counts = Vec::new();
+        for state in STATES {
+            let count = ids_in(board, state).count();
+            if count > 0 {
+                counts.push((state, count));
+            }
+        }
         Self {
-            counts: counts.filter(|(_, count)| *count > 0).collect(),
+            counts,
             events: board.events(),
         }
     }
@@ -63,41 +66,12 @@ pub struct BoardOverview {
     /// The branch that its work lands on, if it is a team's.
     pub target: Option<Branch>,
     pub tally: TaskCounts,
-    /// By state, in the order of the tally. A state with many tasks has only its first ones.
+    /// The cards are grouped by state, in the order of the tally. A state with many tasks has only
+    /// its first ones.
     pub cards: Vec<TaskCard>,
 }
 
 pub struct SurveyBoard(pub ChannelName);
-
-/// Open tasks in the order in which they are taken, finished ones newest first, and others oldest first.
-fn first_of(board: &Board, state: TaskState) -> Result<Vec<Task>> {
-    if state == TaskState::Open {
-        let waiting = board
-            .ids(|it| it == state)
-            .filter(|id| !board.is_ready(*id));
-        let ids = board
-            .ready()
-            .into_iter()
-            .chain(waiting)
-            .take(MAX_UNFINISHED);
-        return ids.map(|id| board.task(id)).collect();
-    }
-    let times = board
-        .ids(|it| it == state)
-        .map(|id| Ok((board.task(id)?.since, id)));
-    let mut times = times.collect::<Result<Vec<_>>>()?;
-    if state.is_finished() {
-        times.sort_by_key(|it| Reverse(*it))
-    } else {
-        times.sort()
-    }
-    times.truncate(if state.is_finished() {
-        MAX_FINISHED
-    } else {
-        MAX_UNFINISHED
-    });
-    times.into_iter().map(|(_, id)| board.task(id)).collect()
-}
 
 impl Operation for SurveyBoard {
     type Reply = BoardOverview;
@@ -107,32 +81,27 @@ impl Operation for SurveyBoard {
     }
 
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
-        let reading = BoardView::or_empty(cx.store, &self.0)?;
-        reading
-            .damage
-            .iter()
-            .for_each(|damage| cx.home.report(damage));
-        let board = &reading.board;
-        let outlook = reading.outlook(availability::of(cx, &reading.channel))?;
-        let tally = TaskCounts::of(board);
-        let queue = queue::waiting(board)?;
+        let view = BoardView::or_empty(cx.store, &self.0)?;
+        if let Some(damage) = &view.damage {
+            cx.home.report(damage);
+        }
+        let outlook = view.outlook(availability::of(cx, &view.channel))?;
+        let tally = TaskCounts::of(&view.board);
+        let queue = queue::waiting(&view.board)?;
+
         let mut cards = Vec::new();
         for (state, _) in &tally.counts {
-            for task in first_of(board, *state)? {
-                let place = queue
-                    .iter()
-                    .position(|it| it.id == task.id)
-                    .map(|at| at + 1);
-                let needs_person = outlook
-                    .next(&task)
-                    .is_some_and(|next| next.command.is_some());
+            for task in shown_tasks(cx, &view, *state)? {
+                let index = queue.iter().position(|queued| queued.id == task.id);
+                let next = outlook.next(&task);
                 cards.push(TaskCard {
-                    place,
-                    needs_person,
-                    task: reading.view(&outlook, task),
+                    place: index.map(|index| index + 1),
+                    needs_person: next.is_some_and(|next| next.command.is_some()),
+                    task: view.view(&outlook, task),
                 });
             }
         }
+
         let target = cx.home.team(&self.0)?.map(|team| team.file.target);
         Ok(BoardOverview {
             channel: self.0,
@@ -141,4 +110,47 @@ impl Operation for SurveyBoard {
             cards,
         })
     }
+}
+
+fn ids_in(board: &Board, state: TaskState) -> impl Iterator<Item = TaskId> {
+    board.ids(move |other| other == state)
+}
+
+fn shown_tasks(cx: &Context<'_>, view: &BoardView, state: TaskState) -> Result<Vec<Task>> {
+    if state == TaskState::Open {
+        next_open(&view.board)
+    } else if state.is_finished() {
+        newest_finished(cx, view, state)
+    } else {
+        oldest_active(&view.board, state)
+    }
+}
+
+/// Open tasks in the order in which they are taken.
+fn next_open(board: &Board) -> Result<Vec<Task>> {
+    let not_ready = ids_in(board, TaskState::Open).filter(|id| !board.is_ready(*id));
+    let ids = board.ready().into_iter().chain(not_ready);
+    ids.take(MAX_UNFINISHED).map(|id| board.task(id)).collect()
+}
+
+fn oldest_active(board: &Board, state: TaskState) -> Result<Vec<Task>> {
+    let mut tasks = board.tasks(|other| other == state)?;
+    tasks.sort_by_key(|task| (task.since, task.id));
+    tasks.truncate(MAX_UNFINISHED);
+    Ok(tasks)
+}
+
+/// Finished tasks pile up for ever, so only those that are shown are read.
+fn newest_finished(cx: &Context<'_>, view: &BoardView, state: TaskState) -> Result<Vec<Task>> {
+    let board = &view.board;
+    if ids_in(board, state).count() <= MAX_NEWEST_FINISHED {
+        let mut tasks = board.tasks(|other| other == state)?;
+        tasks.sort_by_key(|task| Reverse((task.since, task.id)));
+        return Ok(tasks);
+    }
+
+    let mut ids = Boards::of(cx.store)?.newest_finished(&view.channel.name, state)?;
+    // Another process may have finished a task since `board` was loaded.
+    ids.retain(|id| board.state(*id) == Some(state));
+    ids.into_iter().map(|id| board.task(id)).collect()
 }

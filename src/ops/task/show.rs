@@ -17,7 +17,7 @@ use crate::{Error, Result, work};
 pub struct ShowTask {
     pub channel: ChannelName,
     pub id: TaskId,
-    /// With the change that it makes.
+    /// Whether the reply includes the change that the task makes.
     #[serde(default)]
     pub diff: bool,
 }
@@ -34,7 +34,7 @@ pub struct TaskDetails {
     #[serde(flatten)]
     pub task: TaskView,
     pub brief: String,
-    /// Why it has last come back.
+    /// Why the task last came back.
     pub setback: Option<String>,
     /// What the check, a reviewer or its holder has last said of it, in full.
     #[serde(skip)]
@@ -48,21 +48,6 @@ pub struct TaskDetails {
     pub spent: Spent,
 }
 
-/// `None` for a step that leaves the remark before it standing.
-fn remark(step: &TaskStep) -> Option<Option<String>> {
-    match step.deed {
-        TaskEvent::Referred { .. }
-        | TaskEvent::Released { .. }
-        | TaskEvent::Blocked { .. }
-        | TaskEvent::Held { why: Some(_) } => Some(Some(notes::text(step))),
-        TaskEvent::Finished { .. }
-        | TaskEvent::Landed { .. }
-        | TaskEvent::Held { why: None }
-        | TaskEvent::Reopened { .. } => Some(None),
-        _ => None,
-    }
-}
-
 impl Operation for ShowTask {
     type Reply = TaskDetails;
 
@@ -71,54 +56,75 @@ impl Operation for ShowTask {
     }
 
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
-        let (Self { channel, id, diff }, reading) =
-            (&self, BoardView::or_empty(cx.store, &self.channel)?);
-        reading
-            .damage
-            .iter()
-            .for_each(|damage| cx.home.report(damage));
-        let task = reading.board.require(channel, *id)?;
-        let steps = Boards::of(cx.store)?.history(channel, *id)?;
-        let remark = steps
-            .iter()
-            .rev()
-            .find_map(|(_, step)| remark(step))
-            .flatten();
-        let steps = steps
-            .into_iter()
-            .filter(|(_, step)| !matches!(step.deed, TaskEvent::Added { .. }));
-        let history = steps.map(|(at, step)| HistoryEntry {
-            at,
-            text: notes::text(&step),
-            by: step.by,
-        });
-        let ledger = cx.ledger_or_empty();
-        let spent = ledger
-            .spent_by_task(Timestamp::UNIX_EPOCH, Some((channel, *id)))?
-            .pop();
-        let site = workplace::site(cx, channel)?;
-        let no_team = || {
-            Error::refused(format!(
-                "#{channel} has no repository, so its tasks have no diff"
-            ))
-        };
-        let worktree = site.as_ref().and_then(|site| workplace::of(site, &task));
+        let channel = &self.channel;
+        let view = BoardView::or_empty(cx.store, channel)?;
+        if let Some(damage) = &view.damage {
+            cx.home.report(damage);
+        }
+        let task = view.board.require(channel, self.id)?;
+        let steps = Boards::of(cx.store)?.history(channel, self.id)?;
+        let spent = spent_on(cx, channel, self.id)?;
+
+        let repo = workplace::site(cx, channel)?;
+        let worktree = repo.as_ref().and_then(|repo| workplace::of(repo, &task));
+        let mut diff = None;
+        if self.diff {
+            let Some(repo) = &repo else {
+                let message = format!("#{channel} has no repository, so its tasks have no diff");
+                return Err(Error::refused(message));
+            };
+            diff = Some(work::diff::of(repo, &task)?);
+        }
+
+        let first_message = duty::as_added(cx.store, channel, &task)?;
+        let outlook = view.outlook(availability::of(cx, &view.channel))?;
         Ok(TaskDetails {
-            diff: diff
-                .then(|| work::diff::of(&site.ok_or_else(no_team)?, &task))
-                .transpose()?,
-            brief: notes::brief_in(&duty::as_added(cx.store, channel, &task)?, &task.spec).into(),
-            history: history.collect(),
-            remark,
+            brief: notes::brief_in(&first_message, &task.spec).into(),
             setback: task.setback.clone(),
-            spent: spent.map(|(.., spent)| spent).unwrap_or_default(),
+            remark: standing_remark(&steps),
+            history: history_entries(steps),
+            diff,
+            spent,
             task: TaskView {
                 worktree,
-                ..reading.view(
-                    &reading.outlook(availability::of(cx, &reading.channel))?,
-                    task,
-                )
+                ..view.view(&outlook, task)
             },
         })
     }
+}
+
+fn spent_on(cx: &Context<'_>, channel: &ChannelName, id: TaskId) -> Result<Spent> {
+    let ledger = cx.ledger_or_empty();
+    let mut rows = ledger.spent_by_task(Timestamp::UNIX_EPOCH, Some((channel, id)))?;
+    Ok(rows.pop().map(|(.., spent)| spent).unwrap_or_default())
+}
+
+/// The last remark on the task, unless a later step has dealt with it.
+fn standing_remark(steps: &[(Timestamp, TaskStep)]) -> Option<String> {
+    for (_, step) in steps.iter().rev() {
+        match step.deed {
+            TaskEvent::Referred { .. }
+            | TaskEvent::Released { .. }
+            | TaskEvent::Blocked { .. }
+            | TaskEvent::Held { why: Some(_) } => return Some(notes::text(step)),
+            TaskEvent::Finished { .. }
+            | TaskEvent::Landed { .. }
+            | TaskEvent::Held { why: None }
+            | TaskEvent::Reopened { .. } => return None,
+            _ => {}
+        }
+    }
+    None
+}
+
+fn history_entries(steps: Vec<(Timestamp, TaskStep)>) -> Vec<HistoryEntry> {
+    steps
+        .into_iter()
+        .filter(|(_, step)| !matches!(step.deed, TaskEvent::Added { .. }))
+        .map(|(at, step)| HistoryEntry {
+            at,
+            text: notes::text(&step),
+            by: step.by,
+        })
+        .collect()
 }

@@ -1,34 +1,123 @@
 //! Takes the text of an edited or deleted message out of a board's log, which has a copy of it.
 
-use std::cell::Cell;
+use std::ops::ControlFlow;
 
 use memchr::memmem::Finder;
 
 use super::log::{self, FILE};
+use super::snapshot;
 use crate::Result;
-use crate::board::{TaskEvent, TaskStep, notes};
+use crate::board::{BoardCommit, TaskEvent, TaskStep, notes};
 use crate::fs::dir::OpenMode;
 use crate::protocol::team::task::TaskId;
-use crate::protocol::{Body, Entry};
+use crate::protocol::{Body, Entry, Message, MessageId};
 use crate::store::channel::disk::Locked;
 
-const GONE: &str = "(deleted)";
+const DELETED: &str = "(deleted)";
 
-/// Gives a step the words that its message has now. Returns false if it has none to change.
-fn reword(step: &mut TaskStep, now: Option<&Body>) -> Result<bool> {
-    let note = notes::text(step);
-    // A note begins with words of desk's own, which are not in its step.
-    let words = |old: &str| {
-        let opening = note.strip_suffix(old).unwrap_or_default();
-        now.map_or(GONE, |now| {
-            now.as_str().strip_prefix(opening).unwrap_or(now.as_str())
-        })
+/// `old` is the message as it was. With no `new_body`, it has been deleted.
+pub(super) fn apply(folder: &Locked, old: &Entry, new_body: Option<&Body>) -> Result<()> {
+    let Some(file) = folder.dir.open(FILE, OpenMode::Read)? else {
+        return Ok(());
     };
+    let mut redactor = LogRedactor::new(old, new_body);
+    let mut new_log = Vec::new();
+    let mut has_changed = false;
+    log::each_line(&file, 0, |line| {
+        if let Some(commit) = redactor.redact_line(line)? {
+            new_log.extend(log::encode(&commit)?);
+            new_log.push(b'\n');
+            has_changed = true;
+        } else {
+            new_log.extend(line);
+        }
+        Ok(ControlFlow::Continue(()))
+    })?;
+
+    if has_changed {
+        folder.dir.write(FILE, &new_log)?;
+        snapshot::remove(folder)?;
+    }
+    Ok(())
+}
+
+/// Is given the log's lines in order, and rewrites those that have a copy of one message.
+struct LogRedactor<'a> {
+    old: &'a Message,
+    new_body: Option<&'a Body>,
+    /// The message itself, or the parent of its thread. It may be some task's brief.
+    brief: &'a MessageId,
+    brief_finder: Finder<'a>,
+    /// The task with that brief, once the line that adds it has been seen.
+    task: Option<TaskId>,
+}
+
+impl<'a> LogRedactor<'a> {
+    fn new(old: &'a Entry, new_body: Option<&'a Body>) -> Self {
+        let brief = old.conversation.file.parent().unwrap_or(&old.message.id);
+        Self {
+            old: &old.message,
+            new_body,
+            brief,
+            brief_finder: Finder::new(brief.as_str()),
+            task: None,
+        }
+    }
+
+    /// `None` if the line stays as it is.
+    fn redact_line(&mut self, line: &[u8]) -> Result<Option<BoardCommit>> {
+        // No line before the one that adds the task can have a copy, and most threads are no task's.
+        if self.task.is_none() && self.brief_finder.find(line).is_none() {
+            return Ok(None);
+        }
+        let Ok(mut commit) = log::parse(line) else {
+            return Ok(None);
+        };
+
+        let mut has_changed = false;
+        for step in &mut commit.steps {
+            if step.note == *self.brief && matches!(step.deed, TaskEvent::Added { .. }) {
+                self.task = Some(step.task);
+            }
+            if self.has_copy(step) {
+                has_changed |= replace_text(step, self.new_body)?;
+            }
+        }
+        Ok(has_changed.then_some(commit))
+    }
+
+    fn has_copy(&self, step: &TaskStep) -> bool {
+        if self.task != Some(step.task) {
+            return false;
+        }
+        // A brief's thread is deleted with it.
+        if self.new_body.is_none() && *self.brief == self.old.id {
+            return true;
+        }
+        if let TaskEvent::Reopened { answer: Some(text) } = &step.deed {
+            return *text == self.old.body && self.old.author.is(&step.by);
+        }
+        step.note == self.old.id
+    }
+}
+
+/// Gives a step the text that its message has now. Returns false if the step has no text.
+fn replace_text(step: &mut TaskStep, new_body: Option<&Body>) -> Result<bool> {
+    let old_note = notes::text(step);
+    let new_text = |old_text: &str| {
+        let Some(body) = new_body else {
+            return DELETED;
+        };
+        // A note begins with words of desk's own, which are not in its step.
+        let opening = old_note.strip_suffix(old_text).unwrap_or_default();
+        body.as_str().strip_prefix(opening).unwrap_or(body.as_str())
+    };
+
     match &mut step.deed {
         TaskEvent::Added { spec, brief } => {
-            *brief = now.and_then(|now| notes::brief_in(now.as_str(), spec).parse().ok());
+            *brief = new_body.and_then(|body| notes::brief_in(body.as_str(), spec).parse().ok());
         }
-        TaskEvent::Finished { summary, .. } => *summary = words(summary.as_str()).parse()?,
+        TaskEvent::Finished { summary, .. } => *summary = new_text(summary.as_str()).parse()?,
         TaskEvent::Blocked { text, .. }
         | TaskEvent::Released { why: text, .. }
         | TaskEvent::Prompted { why: text, .. }
@@ -37,59 +126,8 @@ fn reword(step: &mut TaskStep, now: Option<&Body>) -> Result<bool> {
         | TaskEvent::Held { why: Some(text) }
         | TaskEvent::Clashed { text, .. }
         | TaskEvent::Noted { text }
-        | TaskEvent::Reopened { answer: Some(text) } => *text = words(text).into(),
+        | TaskEvent::Reopened { answer: Some(text) } => *text = new_text(text).into(),
         _ => return Ok(false),
     }
     Ok(true)
-}
-
-/// `was` is the message as it was, and `now` its new text, unless it has been deleted.
-pub(super) fn apply(folder: &Locked, was: &Entry, now: Option<&Body>) -> Result<()> {
-    let Some(file) = folder.dir.open(FILE, OpenMode::Read)? else {
-        return Ok(());
-    };
-    let Entry {
-        conversation,
-        message,
-        ..
-    } = was;
-    let brief = conversation.file.parent().unwrap_or(&message.id);
-    let finder = Finder::new(brief.as_str());
-    let own = Cell::new(None::<TaskId>);
-    // A brief's thread is deleted with it.
-    let takes_thread = now.is_none() && *brief == message.id;
-    let is_copy = |step: &TaskStep| {
-        if step.note == *brief && matches!(step.deed, TaskEvent::Added { .. }) {
-            own.set(Some(step.task));
-        }
-        let is_its_message = match &step.deed {
-            TaskEvent::Reopened { answer: Some(it) } => {
-                *it == message.body && message.author.is(&step.by)
-            }
-            _ => step.note == message.id,
-        };
-        own.get() == Some(step.task) && (is_its_message || takes_thread)
-    };
-    let mut lines = Vec::new();
-    let mut has_changed = false;
-    log::each_line(&file, 0, |line| {
-        // No line before the one that adds the task can have a copy, and most threads are no task's.
-        let is_in_question = own.get().is_some() || finder.find(line).is_some();
-        let mut event = is_in_question.then(|| log::parse(line).ok()).flatten();
-        let mut is_reworded = false;
-        for step in event.iter_mut().flat_map(|event| &mut event.steps) {
-            is_reworded |= is_copy(step) && reword(step, now)?;
-        }
-        match event.filter(|_| is_reworded) {
-            Some(event) => lines.extend(log::encode(&event)?.iter().chain(b"\n")),
-            None => lines.extend(line),
-        }
-        has_changed |= is_reworded;
-        Ok(true)
-    })?;
-    if has_changed {
-        folder.dir.write(FILE, &lines)?;
-        super::snapshot::remove(folder)?;
-    }
-    Ok(())
 }

@@ -1,19 +1,24 @@
 //! `_cache/tasks.v1`: what a board's log folds to, up to some line. It can be deleted at any time.
 //!
-//! It has the length and a hash of its head, in eight bytes each. Then come the head and each task,
-//! all in postcard's format, so that one task can be read without the others. Each task has four
-//! bytes of its hash before it.
+//! | Part | Content |
+//! |---|---|
+//! | Prefix | The head's length and its hash, in eight bytes each |
+//! | Head | A [`SnapshotHead`], in postcard's format |
+//! | Records | For each task, four bytes of a hash and then a [`TaskRecord`], in postcard's format |
+//!
+//! So one task can be read without the others.
 
 use std::cell::RefCell;
 use std::fs::File;
-
+use std::ops::Range;
 use std::os::unix::fs::{FileExt, MetadataExt};
-use std::rc::Rc;
 
 use serde::{Deserialize, Serialize};
-use xxhash_rust::xxh3::xxh3_64;
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-use crate::board::{Board, Outline, Task};
+use super::finished::NewestFinished;
+use super::log::LogPosition;
+use crate::board::{Outline, Task};
 use crate::fs::dir::{Dir, OpenMode};
 use crate::protocol::team::task::TaskId;
 use crate::store::channel::folder::Folder;
@@ -23,163 +28,242 @@ const DIR: &str = "_cache";
 const FILE: &str = "tasks.v1";
 const PREFIX_BYTES: u64 = 16;
 
-/// This much of the log before the mark must be as it was.
-const CHECKED_BYTES: u64 = 4096;
+/// Raise this when the fields of anything in the file change. It seeds the head's hash, so each
+/// release replaces another's snapshot, and no stale copy of a deleted text stays behind.
+const LAYOUT: u64 = 1;
 
-/// Tasks are mostly read in their order, so a read takes in those that follow.
-const WINDOW_BYTES: u64 = 4096;
+/// How many of the last folded bytes a [`LogFingerprint`] covers.
+const FINGERPRINT_BYTES: u64 = 4096;
 
-/// How much of the log has been folded.
-#[derive(Clone, Copy, Default, Serialize, Deserialize)]
-pub(super) struct Mark {
-    pub end: u64,
-    pub lines: u64,
-}
+/// Tasks are mostly read in their order, so a read fetches this much at least.
+const READ_AHEAD_BYTES: u64 = 4096;
 
+/// `O` is an [`Outline`] when it is read, and a reference to one when it is written.
 #[derive(Serialize, Deserialize)]
 struct SnapshotHead<O> {
-    mark: Mark,
-    /// Tells the log from one that an editor or git has changed.
-    seal: (u64, u64),
+    position: LogPosition,
+    fingerprint: LogFingerprint,
     outline: O,
-    /// The bytes that each task takes.
+    newest_finished: NewestFinished,
+    /// The size of each task's record, with its hash.
     sizes: Vec<u32>,
 }
 
-fn seal(log: &File, end: u64) -> Option<(u64, u64)> {
-    let mut tail = vec![0; end.min(CHECKED_BYTES) as usize];
-    let start = end - tail.len() as u64;
-    log.read_exact_at(&mut tail, start).ok()?;
-    Some((log.metadata().ok()?.ino(), xxh3_64(&tail)))
+/// The task comes first, so that it can be decoded alone.
+#[derive(Serialize, Deserialize)]
+pub(super) struct TaskRecord {
+    pub task: Task,
+    /// Where the log has the task's history.
+    pub line_offsets: Vec<u64>,
 }
 
-#[derive(Clone)]
-pub(super) struct BoardSnapshot(Rc<Tasks>);
-
-struct Tasks {
-    dir: Dir,
-    file: File,
-    /// Where each task starts, and where the last one ends.
-    offsets: Vec<u64>,
-    /// The offset and the bytes of the last read.
-    window: RefCell<(u64, Vec<u8>)>,
+/// Tells the log that was folded from one that an editor or git has changed.
+#[derive(PartialEq, Eq, Serialize, Deserialize)]
+struct LogFingerprint {
+    inode: u64,
+    tail_hash: u64,
 }
 
-impl BoardSnapshot {
-    /// `None` if the snapshot is damaged. It is then removed, and the next reader makes it anew.
-    fn with_bytes<T>(&self, id: TaskId, take: impl FnOnce(&[u8]) -> Option<T>) -> Option<T> {
-        let Tasks {
-            dir,
-            file,
-            offsets,
-            window,
-        } = &*self.0;
-        let read = || {
-            let start = *offsets.get(id.index())?;
-            let end = *offsets.get(id.index() + 1)?;
-            let (from, bytes) = &mut *window.borrow_mut();
-            if start < *from || end > *from + bytes.len() as u64 {
-                bytes.resize(
-                    (end.max(start + WINDOW_BYTES).min(*offsets.last()?) - start) as usize,
-                    0,
-                );
-                *from = start;
-                file.read_exact_at(bytes, start)
-                    .inspect_err(|_| bytes.clear())
-                    .ok()?;
-            }
-            let (hash, task) = bytes
-                .get((start - *from) as usize..(end - *from) as usize)?
-                .split_first_chunk()?;
-            take(Some(task).filter(|task| short_hash(task) == *hash)?)
-        };
-        read().or_else(|| dir.remove(FILE).ok().and(None))
-    }
-
-    pub fn task(&self, id: TaskId) -> Option<Task> {
-        self.with_bytes(id, |bytes| postcard::from_bytes(bytes).ok())
+impl LogFingerprint {
+    fn of(log: &File, position: LogPosition) -> Option<Self> {
+        let length = position.bytes.min(FINGERPRINT_BYTES);
+        let mut tail = vec![0; length as usize];
+        log.read_exact_at(&mut tail, position.bytes - length).ok()?;
+        Some(Self {
+            inode: log.metadata().ok()?.ino(),
+            tail_hash: xxh3_64(&tail),
+        })
     }
 }
 
-fn short_hash(bytes: &[u8]) -> [u8; 4] {
-    (xxh3_64(bytes) as u32).to_le_bytes()
+fn head_hash(head: &[u8]) -> u64 {
+    xxh3_64_with_seed(head, LAYOUT)
 }
 
-/// `None` if there is none, or it is not of this log.
-pub(super) fn open(folder: &Folder, log: &File) -> Option<(BoardSnapshot, Outline, Mark)> {
+fn record_hash(record: &[u8]) -> [u8; 4] {
+    (xxh3_64(record) as u32).to_le_bytes()
+}
+
+fn encode(value: &impl Serialize) -> Result<Vec<u8>> {
+    postcard::to_allocvec(value).map_err(|cause| Error::failed(cause.to_string()))
+}
+
+pub(super) struct BoardSnapshot {
+    pub position: LogPosition,
+    pub outline: Outline,
+    pub newest_finished: NewestFinished,
+    pub records: SnapshotRecords,
+}
+
+/// `None` if there is no snapshot, or it is damaged, or it is not of this log.
+pub(super) fn open(folder: &Folder, log: &File) -> Option<BoardSnapshot> {
     let dir = folder.dir.dir(DIR).ok()??;
     let file = dir.open(FILE, OpenMode::Read).ok()??;
-    let length = file.metadata().ok()?.len();
-    let mut prefix = [[0; 8]; 2];
-    file.read_exact_at(prefix.as_flattened_mut(), 0).ok()?;
-    let [head_length, hash] = prefix.map(u64::from_le_bytes);
-    let mut bytes = vec![0; Some(head_length).filter(|it| *it <= length)? as usize];
-    file.read_exact_at(&mut bytes, PREFIX_BYTES)
-        .ok()
-        .filter(|()| xxh3_64(&bytes) == hash)?;
-    let head: SnapshotHead<Outline> = postcard::from_bytes(&bytes).ok()?;
+    let file_length = file.metadata().ok()?.len();
+    let head_bytes = read_head(&file, file_length)?;
+    let head: SnapshotHead<Outline> = postcard::from_bytes(&head_bytes).ok()?;
+
+    let mut end = PREFIX_BYTES + head_bytes.len() as u64;
     let mut offsets = Vec::with_capacity(head.sizes.len() + 1);
-    let mut end = PREFIX_BYTES + head_length;
     offsets.push(end);
     for size in head.sizes {
         end += u64::from(size);
         offsets.push(end);
     }
-    if end != length || seal(log, head.mark.end) != Some(head.seal) {
+    if end != file_length || LogFingerprint::of(log, head.position)? != head.fingerprint {
         return None;
     }
-    let snapshot = BoardSnapshot(Rc::new(Tasks {
-        dir,
-        file,
-        offsets,
-        window: RefCell::default(),
-    }));
-    Some((snapshot, head.outline, head.mark))
+
+    Some(BoardSnapshot {
+        position: head.position,
+        outline: head.outline,
+        newest_finished: head.newest_finished,
+        records: SnapshotRecords {
+            dir,
+            file,
+            offsets,
+            buffer: RefCell::default(),
+        },
+    })
+}
+
+fn read_head(file: &File, file_length: u64) -> Option<Vec<u8>> {
+    let mut prefix = [[0; 8]; 2];
+    file.read_exact_at(prefix.as_flattened_mut(), 0).ok()?;
+    let [length, hash] = prefix.map(u64::from_le_bytes);
+    if length > file_length {
+        return None;
+    }
+
+    let mut head = vec![0; length as usize];
+    file.read_exact_at(&mut head, PREFIX_BYTES).ok()?;
+    (head_hash(&head) == hash).then_some(head)
 }
 
 pub(super) fn remove(folder: &Folder) -> Result<()> {
-    folder.dir.dir(DIR)?.map_or(Ok(()), |dir| dir.remove(FILE))
+    match folder.dir.dir(DIR)? {
+        Some(dir) => dir.remove(FILE),
+        None => Ok(()),
+    }
 }
 
-/// `old` has the tasks that the board has not touched.
-pub(super) fn write(
-    folder: &Folder,
-    log: &File,
-    board: &Board,
-    old: Option<&BoardSnapshot>,
-    mark: Mark,
-) -> Result<()> {
-    let failed = |cause: postcard::Error| Error::failed(cause.to_string());
-    let Some(seal) = seal(log, mark.end) else {
-        return Ok(());
-    };
-    let mut tasks = Vec::new();
-    let mut sizes = Vec::new();
-    for id in board.ids(|_| true) {
-        let old = old.filter(|_| board.touched(id).is_none());
-        let bytes = match old.and_then(|old| old.with_bytes(id, |bytes| Some(bytes.to_vec()))) {
-            Some(bytes) => bytes,
-            None => postcard::to_allocvec(&board.task(id)?).map_err(failed)?,
-        };
-        let start = tasks.len();
-        tasks.extend(short_hash(&bytes).iter().chain(&bytes));
-        sizes.push((tasks.len() - start) as u32);
+/// Reads the records of an open snapshot. A method returns `None` if the record is damaged.
+pub(super) struct SnapshotRecords {
+    dir: Dir,
+    file: File,
+    /// Where each record starts, and where the last one ends.
+    offsets: Vec<u64>,
+    buffer: RefCell<ReadAhead>,
+}
+
+impl SnapshotRecords {
+    pub fn has(&self, id: TaskId) -> bool {
+        id.index() + 1 < self.offsets.len()
     }
-    let head = SnapshotHead {
-        mark,
-        seal,
-        outline: board.outline(),
-        sizes,
-    };
-    let head = postcard::to_allocvec(&head).map_err(failed)?;
-    let dir = folder.dir.ensure_dir(DIR)?;
-    let mut draft = dir.draft()?;
-    draft.write(
-        [head.len() as u64, xxh3_64(&head)]
-            .map(u64::to_le_bytes)
-            .as_flattened(),
-    )?;
-    draft.write(&head)?;
-    draft.write(&tasks)?;
-    draft.replace(FILE)
+
+    pub fn task(&self, id: TaskId) -> Option<Task> {
+        self.decode(id, |bytes| postcard::from_bytes(bytes).ok())
+    }
+
+    pub fn line_offsets(&self, id: TaskId) -> Option<Vec<u64>> {
+        let record: TaskRecord = self.decode(id, |bytes| postcard::from_bytes(bytes).ok())?;
+        Some(record.line_offsets)
+    }
+
+    pub fn encoded(&self, id: TaskId) -> Option<Vec<u8>> {
+        self.decode(id, |bytes| Some(bytes.to_vec()))
+    }
+
+    /// A damaged snapshot is removed, so that the next reader makes a new one.
+    fn decode<T>(&self, id: TaskId, decode: impl FnOnce(&[u8]) -> Option<T>) -> Option<T> {
+        let mut buffer = self.buffer.borrow_mut();
+        let value = self.read(id, &mut buffer).and_then(decode);
+        if value.is_none() {
+            let _ = self.dir.remove(FILE);
+        }
+        value
+    }
+
+    fn read<'a>(&self, id: TaskId, buffer: &'a mut ReadAhead) -> Option<&'a [u8]> {
+        let start = *self.offsets.get(id.index())?;
+        let end = *self.offsets.get(id.index() + 1)?;
+        let bytes = buffer.read(&self.file, start..end, *self.offsets.last()?)?;
+        let (hash, record) = bytes.split_first_chunk()?;
+        (record_hash(record) == *hash).then_some(record)
+    }
+}
+
+/// The bytes that were read last, and where in the file they start.
+#[derive(Default)]
+struct ReadAhead {
+    start: u64,
+    bytes: Vec<u8>,
+}
+
+impl ReadAhead {
+    fn read(&mut self, file: &File, wanted: Range<u64>, file_length: u64) -> Option<&[u8]> {
+        if wanted.start < self.start || wanted.end > self.start + self.bytes.len() as u64 {
+            let end = wanted.end.max(wanted.start + READ_AHEAD_BYTES);
+            let length = end.min(file_length) - wanted.start;
+            self.start = wanted.start;
+            self.bytes.resize(length as usize, 0);
+            if file.read_exact_at(&mut self.bytes, self.start).is_err() {
+                self.bytes.clear();
+                return None;
+            }
+        }
+
+        let from = (wanted.start - self.start) as usize;
+        let to = (wanted.end - self.start) as usize;
+        self.bytes.get(from..to)
+    }
+}
+
+/// Collects a record for each task, in the order of their ids, and then writes the snapshot.
+#[derive(Default)]
+pub(super) struct SnapshotWriter {
+    records: Vec<u8>,
+    sizes: Vec<u32>,
+}
+
+impl SnapshotWriter {
+    pub fn push(&mut self, record: &TaskRecord) -> Result<()> {
+        self.push_encoded(&encode(record)?);
+        Ok(())
+    }
+
+    pub fn push_encoded(&mut self, record: &[u8]) {
+        let hash = record_hash(record);
+        self.records.extend(hash);
+        self.records.extend(record);
+        self.sizes.push((hash.len() + record.len()) as u32);
+    }
+
+    pub fn write(
+        self,
+        folder: &Folder,
+        log: &File,
+        position: LogPosition,
+        outline: &Outline,
+        newest_finished: NewestFinished,
+    ) -> Result<()> {
+        let Some(fingerprint) = LogFingerprint::of(log, position) else {
+            return Ok(());
+        };
+        let head = encode(&SnapshotHead {
+            position,
+            fingerprint,
+            outline,
+            newest_finished,
+            sizes: self.sizes,
+        })?;
+        let prefix = [head.len() as u64, head_hash(&head)].map(u64::to_le_bytes);
+
+        let dir = folder.dir.ensure_dir(DIR)?;
+        let mut draft = dir.draft()?;
+        draft.write(prefix.as_flattened())?;
+        draft.write(&head)?;
+        draft.write(&self.records)?;
+        draft.replace(FILE)
+    }
 }
