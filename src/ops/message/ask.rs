@@ -16,7 +16,7 @@ use crate::protocol::api::wire::{MessageRef, Post};
 use crate::protocol::channel::limits::Limit;
 use crate::protocol::message::receipt::Receipt;
 use crate::protocol::{ChannelName, Conversation, Handle, Member, MessageId};
-use crate::store::ledger::{Wake, WakeState};
+use crate::store::ledger::WakeState;
 use crate::{Error, Result};
 
 /// A job can end with no post, and the ledger then changes without a file event in the channel.
@@ -38,48 +38,37 @@ impl Stream for Question {
     }
 
     fn run(self, cx: &Context<'_>, sink: &mut dyn Sink) -> Result<()> {
-        let Self { post, any, timeout } = self;
+        let Self { mut post, any, timeout } = self;
         let root = post.conversation();
         if post.thread.is_some() {
             return Err(Error::refused(
                 "a question is answered in its thread, so it cannot stand in one",
             ));
         }
-        let post = Post {
-            interrupt: false,
-            ..post
-        };
+        post.interrupt = false;
         let (mut awaited, waiter) = answers::prepare(cx, &post)?;
         let (own_id, post) = post::with_id(cx, post)?;
         let alarm = Alarm::new(cx.store, Some(&root.channel), Some(timeout));
-        let open = |id: &MessageId| {
-            cx.store
-                .disk()
-                .map(|disk| disk.open_question(&root.channel, id, &waiter))
-                .transpose()
+
+        let mark_open = |id: &MessageId| match cx.store.disk() {
+            Some(disk) => disk.open_question(&root.channel, id, &waiter).map(Some),
+            None => Ok(None),
         };
         // This comes before the post, so that its notice says where to answer.
-        let _open = open(&own_id)?;
-        let landed = alarm.within(|| cx.server.post(cx, post))?;
-        let id = &landed.id.clone();
-        // A retry under a key waits for the first try's message.
-        let _reopened = open(id)?;
-        let is_retry = *id != own_id;
-        sink.preface(Preface::Posted(landed))?;
-        if is_retry {
-            ask_again(cx, &root, id, &awaited)?;
+        let _open = mark_open(&own_id)?;
+        let posted = alarm.within(|| cx.server.post(cx, post))?;
+        // A retry under a key has the id of the first try's message, and waits for that one.
+        let id = posted.id.clone();
+        let _first_try = mark_open(&id)?;
+        sink.preface(Preface::Posted(posted))?;
+        if id != own_id {
+            ask_again(cx, &root, &id, &awaited)?;
         }
 
         let mut failures = Vec::new();
         let mut held = Vec::new();
         loop {
-            let mut left = awaited.clone();
-            let found = answers::collect(cx, &root, id, &mut left);
-            let responses = absence::outlast(cx.store, &root.channel, true, found)?;
-            if responses.is_some() {
-                awaited = left;
-            }
-            for response in responses.into_iter().flatten() {
+            for response in poll_responses(cx, &root, &id, &mut awaited)? {
                 match response {
                     Response::Answer(answer) if any => return sink.show(&answer),
                     Response::Answer(answer) => sink.show(&answer)?,
@@ -89,20 +78,18 @@ impl Stream for Question {
                 }
             }
             sink.flush()?;
+
             if awaited.is_empty() {
-                return verdict(&root.channel, failures, &held);
-            } else if !alarm.sleep_at_most(LEDGER_POLL) {
-                let target = MessageRef {
+                return require_all_answered(&root.channel, failures, &held);
+            }
+            if !alarm.sleep_at_most(LEDGER_POLL) {
+                let question = MessageRef {
                     channel: root.channel.clone(),
                     thread: None,
                     id: id.clone(),
                 };
-                return Err(timed_out(
-                    &root,
-                    id,
-                    &awaited,
-                    &cx.server.receipts(cx, &target)?,
-                ));
+                let receipts = cx.server.receipts(cx, &question)?;
+                return Err(timed_out(&root, &id, &awaited, &receipts));
             }
         }
     }
@@ -123,6 +110,22 @@ impl Stream for Question {
     }
 }
 
+/// Like [`answers::collect`], but finds nothing while the channel is missing for a moment.
+fn poll_responses(
+    cx: &Context<'_>,
+    root: &Conversation,
+    id: &MessageId,
+    awaited: &mut Vec<Member>,
+) -> Result<Vec<Response>> {
+    let mut still_awaited = awaited.clone();
+    let collected = answers::collect(cx, root, id, &mut still_awaited);
+    let Some(responses) = absence::outlast(cx.store, &root.channel, true, collected)? else {
+        return Ok(Vec::new());
+    };
+    *awaited = still_awaited;
+    Ok(responses)
+}
+
 /// Under a key, a question whose jobs have failed is asked again.
 fn ask_again(
     cx: &Context<'_>,
@@ -130,46 +133,46 @@ fn ask_again(
     id: &MessageId,
     awaited: &[Member],
 ) -> Result<()> {
-    let responses = answers::collect(cx, root, id, &mut awaited.to_vec())?.into_iter();
-    let failed = responses.filter_map(|it| {
-        if let Response::Failure(_, job) = it {
-            job
-        } else {
-            None
+    let mut failed = Vec::new();
+    for response in answers::collect(cx, root, id, &mut awaited.to_vec())? {
+        if let Response::Failure(_, Some(job)) = response {
+            failed.push(*job);
         }
-    });
+    }
+
     let channel = cx.store.channel(&root.channel)?;
     let asker = cx.member(&channel)?;
-    // Only a person undoes a drop, and nobody who can be woken renews a round.
-    let is_open = |job: &Wake| job.state != WakeState::Dropped || !asker.is_agent();
-    let failed: Vec<Wake> = failed.map(|job| *job).filter(is_open).collect();
-    if !failed.is_empty() {
-        let is_by_agent = held::can_be_woken(cx, &channel, asker);
-        cx.home
-            .or_report(release::retry(cx, &root.channel, &failed, is_by_agent));
+    // Only a person undoes a drop.
+    if asker.is_agent() {
+        failed.retain(|job| job.state != WakeState::Dropped);
     }
+    if failed.is_empty() {
+        return Ok(());
+    }
+
+    // A member that can be woken must not renew its own round.
+    let is_by_agent = held::can_be_woken(cx, &channel, asker);
+    let retried = release::retry(cx, &root.channel, &failed, is_by_agent);
+    cx.home.or_report(retried);
     Ok(())
 }
 
-fn verdict(
+fn require_all_answered(
     channel: &ChannelName,
     mut failures: Vec<String>,
     held: &[(Handle, Limit)],
 ) -> Result<()> {
-    let Some((_, limit)) = held.first() else {
-        return if failures.is_empty() {
-            Ok(())
-        } else {
-            Err(Error::new(Kind::NoAnswer, failures.join("; ")))
-        };
-    };
-    let members: Vec<Handle> = held.iter().map(|(member, _)| member.clone()).collect();
-    failures.push(format!(
-        "not asked: {}, because {limit}",
-        Handle::list(&members)
-    ));
-    Err(Error::new(Kind::NoAnswer, failures.join("; "))
-        .hint(format!("to ask them: desk channels continue {channel}")))
+    if let Some((_, limit)) = held.first() {
+        let members: Vec<Handle> = held.iter().map(|(member, _)| member.clone()).collect();
+        let members = Handle::list(&members);
+        failures.push(format!("not asked: {members}, because {limit}"));
+        let error = Error::new(Kind::NoAnswer, failures.join("; "));
+        return Err(error.hint(format!("to ask them: desk channels continue {channel}")));
+    }
+    if !failures.is_empty() {
+        return Err(Error::new(Kind::NoAnswer, failures.join("; ")));
+    }
+    Ok(())
 }
 
 fn timed_out(
@@ -178,31 +181,26 @@ fn timed_out(
     awaited: &[Member],
     receipts: &[Receipt],
 ) -> Error {
-    let describe = |member: &Member| {
-        let why = match receipts
-            .iter()
-            .find(|receipt| receipt.member == member.handle)
-        {
-            Some(receipt) if receipt.answer_id.is_some() => {
-                "it posted, but not in the thread".into()
-            }
-            Some(Receipt {
-                state,
-                reason: Some(reason),
-                ..
-            }) => format!("{state}: {reason}"),
-            Some(receipt) => receipt.state.to_string(),
-            None => "it has left the channel".into(),
-        };
-        format!("@{} ({why})", member.handle)
+    let mut missing = Vec::new();
+    for Member { handle, .. } in awaited {
+        let receipt = receipts.iter().find(|receipt| receipt.member == *handle);
+        missing.push(format!("@{handle} ({})", why_unanswered(receipt)));
+    }
+    let message = format!("timed out waiting for {}", missing.join(", "));
+    let channel = &root.channel;
+    let hint = format!("answers may still come: desk channels read {channel} {id}");
+    Error::new(Kind::TimedOut, message).hint(hint)
+}
+
+fn why_unanswered(receipt: Option<&Receipt>) -> String {
+    let Some(receipt) = receipt else {
+        return "it has left the channel".into();
     };
-    let missing: Vec<String> = awaited.iter().map(describe).collect();
-    Error::new(
-        Kind::TimedOut,
-        format!("timed out waiting for {}", missing.join(", ")),
-    )
-    .hint(format!(
-        "answers may still come: desk channels read {} {id}",
-        root.channel
-    ))
+    if receipt.answer_id.is_some() {
+        return "it posted, but not in the thread".into();
+    }
+    match &receipt.reason {
+        Some(reason) => format!("{}: {reason}", receipt.state),
+        None => receipt.state.to_string(),
+    }
 }

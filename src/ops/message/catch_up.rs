@@ -37,28 +37,39 @@ impl Stream for CatchUp {
             sink
         };
         for name in cx.channels()? {
-            if self.since.is_some() {
-                let mut found: Vec<Entry> = Vec::new();
-                Search {
-                    channels: vec![name],
-                    since: self.since,
-                    ..Search::default()
-                }
-                .run(cx, &mut found)?;
-                found.iter().rev().try_for_each(|entry| sink.show(entry))?;
-                continue;
-            }
-            let channel = cx.home.or_report(cx.store.channel(&name));
-            if channel.is_some_and(|channel| cx.member(&channel).is_ok()) {
-                reader::read(
-                    cx,
-                    &Conversation::root(&name),
-                    &Wanted::Unread { marks: !self.peek },
-                    false,
-                    sink,
-                )?;
+            match self.since {
+                Some(since) => show_since(cx, name, since, sink)?,
+                None => self.show_unread(cx, &name, sink)?,
             }
         }
         sink.flush()
     }
+}
+
+impl CatchUp {
+    /// Shows nothing unless the caller is a member.
+    fn show_unread(&self, cx: &Context<'_>, name: &ChannelName, sink: &mut dyn Sink) -> Result<()> {
+        let Some(channel) = cx.home.or_report(cx.store.channel(name)) else {
+            return Ok(());
+        };
+        if cx.member(&channel).is_err() {
+            return Ok(());
+        }
+        let wanted = Wanted::Unread { marks: !self.peek };
+        reader::read(cx, &Conversation::root(name), &wanted, sink)
+    }
+}
+
+fn show_since(cx: &Context<'_>, channel: ChannelName, since: Moment, sink: &mut dyn Sink) -> Result<()> {
+    let search = Search {
+        channels: vec![channel],
+        since: Some(since),
+        ..Search::default()
+    };
+    let mut newest_first: Vec<Entry> = Vec::new();
+    search.run(cx, &mut newest_first)?;
+    for entry in newest_first.iter().rev() {
+        sink.show(entry)?;
+    }
+    Ok(())
 }

@@ -3,22 +3,21 @@
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
+use super::addressees::Addressees;
 use crate::Result;
 use crate::ops::context::Context;
 use crate::protocol::api::wire::Posted;
-use crate::protocol::session::queue::Pause;
-use crate::protocol::{Channel, Conversation, Handle, Member, Place};
-use crate::protocol::{ChannelName, text};
+use crate::protocol::{Channel, ChannelName, Conversation, Entry, Handle, Member, Place, text};
 use crate::routing::limits::RoundCounts;
 use crate::store::host::server_lock;
-use crate::store::ledger::Prompts;
+use crate::store::ledger::{Prompts, Wake, WakeState};
 use crate::store::{EngineFiles, Ledger};
 
 /// A server takes a message in within milliseconds, unless it has been stopped.
-const PATIENCE: Duration = Duration::from_secs(2);
-const POLL: Duration = Duration::from_millis(1);
+const DECISION_TIMEOUT: Duration = Duration::from_secs(2);
+const POLL_INTERVAL: Duration = Duration::from_millis(1);
 
-fn is_served(cx: &Context<'_>) -> bool {
+fn is_server_running(cx: &Context<'_>) -> bool {
     server_lock::is_taken(cx.home) == Ok(true)
 }
 
@@ -38,20 +37,37 @@ pub fn is_likely(cx: &Context<'_>, channel: &Channel, author: &Member, count: us
         is_opening: true,
         ..RoundCounts::default()
     };
-    if count == 0
-        || !(opening.limit(channel).is_some() || can_be_woken(cx, channel, author))
-        || !is_served(cx)
-    {
+    if count == 0 {
         return false;
     }
-    let waited = EngineFiles::new(cx.home.clone()).taken(author);
+    let may_reach_limit = opening.limit(channel).is_some() || can_be_woken(cx, channel, author);
+    if !may_reach_limit || !is_server_running(cx) {
+        return false;
+    }
+
     let prompts = Prompts {
-        waited,
+        waited: EngineFiles::new(cx.home.clone()).taken(author),
         ..Prompts::default()
     };
-    cx.ledger()
-        .and_then(|ledger| ledger.may_hold(channel, author, &prompts, count))
-        == Ok(true)
+    let Ok(ledger) = cx.ledger() else {
+        return false;
+    };
+    ledger.may_hold(channel, author, &prompts, count) == Ok(true)
+}
+
+/// Whether a limit has kept `wait` from showing a message in its turn. Once it is continued, a
+/// script gets it out of turn, and a session gets a notice of it.
+pub fn was_withheld(addressees: &Addressees<'_>, entry: &Entry, member: &Member) -> Result<bool> {
+    if !member.is_agent() {
+        return Ok(false);
+    }
+    let channel = &entry.conversation.channel;
+    let ledger = addressees.ledger();
+    let Some(wake) = ledger.wake_of(channel, &entry.place(), &member.handle)? else {
+        return Ok(false);
+    };
+    let was_held_for_script = wake.held_by.is_some() && wake.session.is_none();
+    Ok(matches!(wake.state, WakeState::Held | WakeState::Dropped) || was_held_for_script)
 }
 
 /// Waits until a running server has decided on a message. Returns false if it takes too long.
@@ -62,31 +78,36 @@ pub fn await_decision(
     place: &Place,
 ) -> Result<bool> {
     let started = Instant::now();
-    while !ledger.has_post(&at.channel, place)? && is_served(cx) && cx.store.has_unseen(at)? {
-        if started.elapsed() > PATIENCE {
+    while !ledger.has_post(&at.channel, place)? && is_server_running(cx) && cx.store.has_unseen(at)? {
+        if started.elapsed() > DECISION_TIMEOUT {
             return Ok(false);
         }
-        sleep(POLL);
+        sleep(POLL_INTERVAL);
     }
     Ok(true)
 }
 
+fn held_wakes(cx: &Context<'_>, at: &Conversation, place: &Place) -> Result<Vec<Wake>> {
+    let ledger = cx.ledger()?;
+    await_decision(cx, &ledger, at, place)?;
+    let mut wakes = ledger.wakes_of(&at.channel, place)?;
+    wakes.retain(|wake| wake.hold().is_some());
+    Ok(wakes)
+}
+
 /// Tells the author of a post for whom it is held.
 pub fn warn(cx: &Context<'_>, at: &Conversation, posted: &mut Posted) {
-    let place = Place::new(&at.file, &posted.id);
-    let decided = || {
-        let ledger = cx.ledger()?;
-        await_decision(cx, &ledger, at, &place)?;
-        ledger.wakes_of(&at.channel, &place)
-    };
+    if !posted.may_be_held {
+        return;
+    }
     // The post has landed, so nothing here may look like a reason to send it again.
-    let Some(Ok(mut wakes)) = posted.may_be_held.then(decided) else {
+    let Ok(wakes) = held_wakes(cx, at, &Place::new(&at.file, &posted.id)) else {
         return;
     };
-    wakes.retain(|wake| wake.hold().is_some());
-    let Some(limit) = wakes.first().and_then(|wake| wake.hold()) else {
+    let Some(limit) = wakes.first().and_then(Wake::hold) else {
         return;
     };
+
     posted.held = wakes.into_iter().map(|wake| wake.member).collect();
     posted.wakes.retain(|handle| !posted.held.contains(handle));
     posted.warnings.push(format!(
@@ -105,10 +126,12 @@ pub fn warn_of_pauses(cx: &Context<'_>, channel: &ChannelName, posted: &mut Post
     let Ok(channel) = cx.store.channel(channel) else {
         return;
     };
-    for Pause { session_id, .. } in pauses {
-        let member = channel.member_of_session(&session_id);
-        if let Some(Member { handle, .. }) = member.filter(|it| posted.wakes.contains(&it.handle)) {
-            let name = text::shell_word(session_id.as_str());
+    for pause in pauses {
+        if let Some(member) = channel.member_of_session(&pause.session_id)
+            && posted.wakes.contains(&member.handle)
+        {
+            let handle = &member.handle;
+            let name = text::shell_word(pause.session_id.as_str());
             posted.warnings.push(format!(
                 "@{handle} is paused, and gets this after: desk resume {name}"
             ));

@@ -29,3 +29,4 @@ pub mod tell;
 pub mod unread;
 pub mod views;
 pub mod wait;
+mod wait_scan;

@@ -39,27 +39,30 @@ pub struct Selection {
     pub paged: bool,
 }
 
-struct Only<'a>(Criteria, &'a mut dyn Sink);
+/// Passes on only the messages that meet the criteria.
+struct FilteredSink<'a> {
+    criteria: Criteria,
+    sink: &'a mut dyn Sink,
+}
 
-impl Sink for Only<'_> {
+impl Sink for FilteredSink<'_> {
     fn show(&mut self, entry: &Entry) -> Result<()> {
-        if self.0.admits(entry) {
-            self.1.show(entry)
-        } else {
-            Ok(())
+        if self.criteria.admits(entry) {
+            self.sink.show(entry)?;
         }
+        Ok(())
     }
 
     fn flush(&mut self) -> Result<()> {
-        self.1.flush()
+        self.sink.flush()
     }
 
     fn confirm(&mut self) -> Result<()> {
-        self.1.confirm()
+        self.sink.confirm()
     }
 
     fn preface(&mut self, preface: Preface) -> Result<()> {
-        self.1.preface(preface)
+        self.sink.preface(preface)
     }
 }
 
@@ -82,13 +85,14 @@ impl<'a> WithReactions<'a> {
 
 impl Sink for WithReactions<'_> {
     fn show(&mut self, entry: &Entry) -> Result<()> {
-        match react::shown(self.home, &self.reactions, entry) {
-            reactions if reactions.is_empty() => self.sink.show(entry),
-            reactions => self.sink.show(&Entry {
-                reactions,
-                ..entry.clone()
-            }),
+        let reactions = react::shown(self.home, &self.reactions, entry);
+        if reactions.is_empty() {
+            return self.sink.show(entry);
         }
+        self.sink.show(&Entry {
+            reactions,
+            ..entry.clone()
+        })
     }
 
     fn flush(&mut self) -> Result<()> {
@@ -146,17 +150,14 @@ impl Stream for Reading {
                 last: selection.last,
             })
         };
-        let mut sink = Only(criteria, sink);
-        if selection.paged && !selection.follow {
-            return reader::read(
-                cx,
-                &conversation,
-                &wanted,
-                false,
-                &mut Paged::new(&mut sink),
-            );
+        let mut sink = FilteredSink { criteria, sink };
+        if selection.follow {
+            reader::follow(cx, &conversation, &wanted, &mut sink)
+        } else if selection.paged {
+            reader::read(cx, &conversation, &wanted, &mut Paged::new(&mut sink))
+        } else {
+            reader::read(cx, &conversation, &wanted, &mut sink)
         }
-        reader::read(cx, &conversation, &wanted, selection.follow, &mut sink)
     }
 }
 
@@ -167,28 +168,25 @@ fn introduce(
     selection: &Selection,
     sink: &mut dyn Sink,
 ) -> Result<()> {
-    let Selection {
-        last,
-        since,
-        unread,
-        view,
-        for_a_person,
-        ..
-    } = selection;
-    if *unread || view.is_some() || last.is_some() || since.is_some() {
+    let is_partial = selection.unread
+        || selection.view.is_some()
+        || selection.last.is_some()
+        || selection.since.is_some();
+    if is_partial {
         return Ok(());
     }
-    match at.file.parent() {
-        None => sink.preface(Preface::heading(cx.store.channel(&at.channel)?)),
-        Some(parent) if *for_a_person => {
-            let parent = cx.store.message(&Conversation::root(&at.channel), parent)?;
-            parent.map_or(Ok(()), |parent| {
-                sink.show(&Entry {
-                    replies: 0,
-                    ..parent
-                })
-            })
-        }
-        Some(_) => Ok(()),
+    let Some(parent) = at.file.parent() else {
+        return sink.preface(Preface::heading(cx.store.channel(&at.channel)?));
+    };
+
+    if selection.for_a_person
+        && let Some(parent) = cx.store.message(&Conversation::root(&at.channel), parent)?
+    {
+        // The replies follow, so the parent needs no count of them.
+        sink.show(&Entry {
+            replies: 0,
+            ..parent
+        })?;
     }
+    Ok(())
 }

@@ -3,23 +3,23 @@
 use std::cell::OnceCell;
 use std::collections::{BTreeSet, VecDeque};
 use std::ops::ControlFlow;
-use std::sync::mpsc;
+use std::sync::mpsc::{self, Receiver};
 use std::time::Duration;
 
-use super::absence;
 use super::addressees::Addressees;
-use super::{lookup, wait};
+use super::{absence, held, lookup};
 use crate::ops::context::Context;
 use crate::ops::sink::Sink;
 use crate::protocol::api::queries::Preface;
-use crate::protocol::{ChannelName, Conversation, Entry, FileName, Member, MessageId};
+use crate::protocol::{Channel, ChannelName, Conversation, Entry, FileName, Member, MessageId};
 use crate::store::{Change, Cursor, Filter, Since};
 use crate::{Error, Result};
 
 /// File events are only hints, so a follower also looks this often.
 const FOLLOW_SWEEP: Duration = Duration::from_secs(30);
 
-/// A follower's place is lost when the message under it is deleted, and it looks back a little.
+/// A follower reads a few messages again if the one at its cursor is deleted. It remembers this
+/// many, so that it shows none twice.
 const FOLLOW_MEMORY: usize = 256;
 
 #[derive(Clone, Debug)]
@@ -31,168 +31,175 @@ pub enum Wanted {
     },
 }
 
-/// Shows the selected messages and, with `follow`, every later one until the sink fails.
-///
-/// For the main conversation, "unread" and "later" take in its threads too.
+/// Shows the wanted messages. For the main conversation, "unread" includes its threads.
 pub fn read(
     cx: &Context<'_>,
     conversation: &Conversation,
-    selection: &Wanted,
-    follow: bool,
+    wanted: &Wanted,
     sink: &mut dyn Sink,
 ) -> Result<()> {
+    check_request(cx, conversation, wanted)?;
+    Reader::new(cx, conversation, sink).show_wanted(wanted)
+}
+
+/// Like [`read`], and then shows every later message until the sink fails. For the main
+/// conversation, that includes the replies in its threads.
+pub fn follow(
+    cx: &Context<'_>,
+    conversation: &Conversation,
+    wanted: &Wanted,
+    sink: &mut dyn Sink,
+) -> Result<()> {
+    check_request(cx, conversation, wanted)?;
+    let (sender, changes) = mpsc::channel();
+    let on_change = Box::new(move |change| drop(sender.send(change)));
+    let _watch = cx.store.watch(Some(&conversation.channel), on_change);
+
+    let mut reader = Reader::new(cx, conversation, sink);
+    if matches!(wanted, Wanted::Matching(_)) {
+        reader.skip_to_end()?;
+    }
+    reader.show_wanted(wanted)?;
+    reader.follow(&changes)
+}
+
+/// Fails if there is no such conversation, or if the main one is to be read from a reply on.
+fn check_request(cx: &Context<'_>, conversation: &Conversation, wanted: &Wanted) -> Result<()> {
     lookup::parent_author(cx.store, conversation)?;
-    let channel = &conversation.channel;
-    if let Wanted::Matching(Filter {
-        since: Some(Since::Id(id)),
-        ..
-    }) = selection
+    if let Wanted::Matching(filter) = wanted
+        && let Some(Since::Id(id)) = &filter.since
         && let Some(parent) = lookup::message(cx.store, conversation, id)?.thread
         && conversation.file == FileName::Root
     {
+        let channel = &conversation.channel;
         return Err(Error::refused(format!("{id} is a reply")).hint(format!(
             "read its thread: desk channels read {channel} {parent} --since {id}"
         )));
     }
-    let (hints, changes) = mpsc::channel();
-    let _watch = follow.then(|| {
-        cx.store
-            .watch(Some(channel), Box::new(move |c| drop(hints.send(c))))
-    });
-    let mut reader = Reader {
-        cx,
-        channel,
-        sink,
-        member: None,
-        marks: false,
-        cursor: Cursor::default(),
-        shown: VecDeque::new(),
-    };
-    let scope = Some(&conversation.file).filter(|file| **file != FileName::Root);
-    match selection {
-        Wanted::Unread { marks } => {
-            reader.marks = *marks;
-            let member = cx.member(&cx.store.channel(channel)?)?.clone();
-            reader.cursor = cx.store.cursor(channel, &member)?;
-            reader.member = Some(member);
-            reader.catch_up(scope)?;
-        }
-        Wanted::Matching(filter) => reader.start(conversation, filter, follow)?,
-    }
-    if !follow {
-        return Ok(());
-    }
-    loop {
-        let first = changes
-            .recv_timeout(FOLLOW_SWEEP)
-            .unwrap_or(Change::Everything);
-        for change in changes.try_iter().chain([first]).collect::<BTreeSet<_>>() {
-            let caught_up = match change {
-                Change::Conversation(changed) => reader.catch_up(scope.or(Some(&changed.file))),
-                Change::Everything | Change::Channel(_) => reader.catch_up(scope),
-                Change::Members(_) => Ok(()),
-            };
-            absence::outlast(cx.store, channel, true, caught_up)?;
-        }
-    }
+    Ok(())
 }
 
 struct Reader<'a> {
     cx: &'a Context<'a>,
-    channel: &'a ChannelName,
+    conversation: &'a Conversation,
     sink: &'a mut dyn Sink,
-    /// Whose unread messages these are.
+    /// The member whose unread messages these are.
     member: Option<Member>,
-    marks: bool,
+    marks_read: bool,
     cursor: Cursor,
-    shown: VecDeque<(FileName, MessageId)>,
+    recent: RecentMessages,
 }
 
-fn remember(shown: &mut VecDeque<(FileName, MessageId)>, entry: Entry) {
-    shown.truncate(FOLLOW_MEMORY - 1);
-    shown.push_front((entry.conversation.file, entry.message.id));
-}
-
-impl Reader<'_> {
-    fn start(&mut self, conversation: &Conversation, filter: &Filter, follow: bool) -> Result<()> {
-        if follow {
-            self.cursor = self.cx.store.cursor_at_end(self.channel)?;
-            let recent = Filter {
-                since: None,
-                last: Some(FOLLOW_MEMORY as u64),
-            };
-            self.cx.store.read(
-                conversation,
-                &recent,
-                &mut Cursor::default(),
-                &mut |entry| {
-                    remember(&mut self.shown, entry);
-                    Ok(())
-                },
-            )?;
+impl<'a> Reader<'a> {
+    fn new(cx: &'a Context<'a>, conversation: &'a Conversation, sink: &'a mut dyn Sink) -> Self {
+        Self {
+            cx,
+            conversation,
+            sink,
+            member: None,
+            marks_read: false,
+            cursor: Cursor::default(),
+            recent: RecentMessages::default(),
         }
-        self.cx
-            .store
-            .read(conversation, filter, &mut self.cursor, &mut |entry| {
-                self.sink.show(&entry)
-            })?;
-        self.sink.flush()
     }
 
+    /// The one file that is read. A reader of the main conversation reads them all.
+    fn only_file(&self) -> Option<&'a FileName> {
+        match &self.conversation.file {
+            FileName::Root => None,
+            thread => Some(thread),
+        }
+    }
+
+    /// Makes all that the channel has now count as shown.
+    fn skip_to_end(&mut self) -> Result<()> {
+        let store = self.cx.store;
+        self.cursor = store.cursor_at_end(&self.conversation.channel)?;
+        let newest = Filter {
+            since: None,
+            last: Some(FOLLOW_MEMORY as u64),
+        };
+        store.read(self.conversation, &newest, &mut Cursor::default(), &mut |entry| {
+            self.recent.push(entry);
+            Ok(())
+        })
+    }
+
+    fn show_wanted(&mut self, wanted: &Wanted) -> Result<()> {
+        let store = self.cx.store;
+        match wanted {
+            Wanted::Unread { marks } => {
+                let channel = &self.conversation.channel;
+                let member = self.cx.member(&store.channel(channel)?)?.clone();
+                self.cursor = store.cursor(channel, &member)?;
+                self.member = Some(member);
+                self.marks_read = *marks;
+                self.catch_up(self.only_file())
+            }
+            Wanted::Matching(filter) => {
+                let mut show = |entry: Entry| self.sink.show(&entry);
+                store.read(self.conversation, filter, &mut self.cursor, &mut show)?;
+                self.sink.flush()
+            }
+        }
+    }
+
+    fn follow(&mut self, changes: &Receiver<Change>) -> Result<()> {
+        let only = self.only_file();
+        loop {
+            let first = changes.recv_timeout(FOLLOW_SWEEP);
+            let mut batch: BTreeSet<Change> = changes.try_iter().collect();
+            batch.insert(first.unwrap_or(Change::Everything));
+            for change in batch {
+                let caught_up = match change {
+                    Change::Conversation(changed) => self.catch_up(only.or(Some(&changed.file))),
+                    Change::Everything | Change::Channel(_) => self.catch_up(only),
+                    Change::Members(_) => Ok(()),
+                };
+                absence::outlast(self.cx.store, &self.conversation.channel, true, caught_up)?;
+            }
+        }
+    }
+
+    /// Shows what follows the cursor, in one file or in all.
     fn catch_up(&mut self, only: Option<&FileName>) -> Result<()> {
         let cx = self.cx;
-        let channel = self.channel;
-        let before = self.marks.then(|| self.cursor.clone());
-        let whole = OnceCell::new();
-        let addressees = OnceCell::new();
-        let is_new = |entry: &Entry, was_waited: bool| -> Result<bool> {
-            let Some(member) = &self.member else {
-                return Ok(true);
-            };
-            let is_own = entry.message.author.is(&member.handle);
-            if is_own || !was_waited {
-                return Ok(!is_own);
-            }
-            // A wait has shown what addresses the member, and left the rest.
-            let whole = whole
-                .get_or_init(|| cx.store.channel(channel))
-                .as_ref()
-                .map_err(Error::clone)?;
-            let addressees = addressees.get_or_init(|| Addressees::in_context(cx, whole));
-            Ok(!addressees.include(entry, member)?
-                || wait::was_withheld(addressees, entry, member)?)
+        let channel = &self.conversation.channel;
+        let mark_before = self.marks_read.then_some(&self.cursor).cloned();
+        let unread = UnreadTest {
+            cx,
+            name: channel,
+            member: self.member.as_ref(),
+            channel: OnceCell::new(),
         };
+        let addressees = OnceCell::new();
+
         let mut is_full = false;
-        cx.store
-            .read_after(channel, only, &mut self.cursor, &mut |entry, was_waited| {
-                let is_it = |(file, id): &(_, _)| {
-                    (file, id) == (&entry.conversation.file, &entry.message.id)
-                };
-                if !is_new(&entry, was_waited)? || self.shown.iter().any(is_it) {
-                    return Ok(ControlFlow::Continue(()));
-                }
-                is_full = !self.sink.has_room(&entry);
-                if is_full {
-                    return Ok(ControlFlow::Break(()));
-                }
-                self.sink.show(&entry)?;
-                remember(&mut self.shown, entry);
-                Ok(ControlFlow::Continue(()))
-            })?;
+        let mut show = |entry: Entry, was_waited| {
+            if !unread.passes(&entry, was_waited, &addressees)? || self.recent.has(&entry) {
+                return Ok(ControlFlow::Continue(()));
+            }
+            is_full = !self.sink.has_room(&entry);
+            if is_full {
+                return Ok(ControlFlow::Break(()));
+            }
+            self.sink.show(&entry)?;
+            self.recent.push(entry);
+            Ok(ControlFlow::Continue(()))
+        };
+        cx.store.read_after(channel, only, &mut self.cursor, &mut show)?;
+
         if is_full {
             let mut left = 0;
-            cx.store.read_after(
-                channel,
-                only,
-                &mut self.cursor.clone(),
-                &mut |entry, was_waited| {
-                    left += u64::from(is_new(&entry, was_waited)?);
-                    Ok(ControlFlow::Continue(()))
-                },
-            )?;
+            let mut count = |entry: Entry, was_waited| {
+                left += u64::from(unread.passes(&entry, was_waited, &addressees)?);
+                Ok(ControlFlow::Continue(()))
+            };
+            cx.store.read_after(channel, only, &mut self.cursor.clone(), &mut count)?;
             self.sink.preface(Preface::Left(left))?;
         }
-        let (Some(member), Some(before)) = (&self.member, before) else {
+
+        let (Some(member), Some(before)) = (&self.member, mark_before) else {
             return self.sink.flush();
         };
         self.sink.confirm()?;
@@ -202,5 +209,56 @@ impl Reader<'_> {
             cx.home.report(&Error { message, ..error });
         }
         Ok(())
+    }
+}
+
+/// Decides whether a message after a member's read mark is new to it. With no member, all are.
+struct UnreadTest<'a> {
+    cx: &'a Context<'a>,
+    name: &'a ChannelName,
+    member: Option<&'a Member>,
+    /// Most reads need no members, so the channel is loaded on first use.
+    channel: OnceCell<Result<Channel>>,
+}
+
+impl UnreadTest<'_> {
+    /// `was_waited` says that a `wait` has passed the message.
+    fn passes<'s>(
+        &'s self,
+        entry: &Entry,
+        was_waited: bool,
+        addressees: &OnceCell<Addressees<'s>>,
+    ) -> Result<bool> {
+        let Some(member) = self.member else {
+            return Ok(true);
+        };
+        if entry.message.author.is(&member.handle) {
+            return Ok(false);
+        }
+        if !was_waited {
+            return Ok(true);
+        }
+
+        // The wait has shown what addresses the member, and left the rest.
+        let channel = self.channel.get_or_init(|| self.cx.store.channel(self.name));
+        let channel = channel.as_ref().map_err(Error::clone)?;
+        let addressees = addressees.get_or_init(|| Addressees::in_context(self.cx, channel));
+        Ok(!addressees.include(entry, member)? || held::was_withheld(addressees, entry, member)?)
+    }
+}
+
+/// The last messages that were shown, newest first.
+#[derive(Default)]
+struct RecentMessages(VecDeque<(FileName, MessageId)>);
+
+impl RecentMessages {
+    fn push(&mut self, entry: Entry) {
+        self.0.truncate(FOLLOW_MEMORY - 1);
+        self.0.push_front((entry.conversation.file, entry.message.id));
+    }
+
+    fn has(&self, entry: &Entry) -> bool {
+        let mut recent = self.0.iter();
+        recent.any(|(file, id)| *file == entry.conversation.file && *id == entry.message.id)
     }
 }

@@ -1,7 +1,5 @@
 //! What has become of one message, for each of its recipients.
 
-use std::fmt;
-
 use serde::{Deserialize, Serialize};
 
 use super::addressees::Addressees;
@@ -20,9 +18,33 @@ use crate::protocol::{ChannelName, Conversation, Entry, FileName, Member, Messag
 use crate::store::ledger::{Wake, WakeState};
 use crate::store::{EngineFiles, Ledger, Standing, Store};
 
-type RecipientFinding = (ReceiptState, Option<String>);
+/// How far a message has got with one member.
+struct DeliveryState {
+    state: ReceiptState,
+    reason: Option<String>,
+}
 
-struct Inquiry<'a> {
+impl DeliveryState {
+    fn new(state: ReceiptState, reason: Option<String>) -> Self {
+        Self { state, reason }
+    }
+
+    fn because(state: ReceiptState, reason: impl Into<String>) -> Self {
+        Self::new(state, Some(reason.into()))
+    }
+
+    /// The message is held because its item or its queue is in the state `what`.
+    fn held(what: impl ToString, why: Option<&String>) -> Self {
+        let what = what.to_string();
+        match why {
+            Some(why) => Self::because(ReceiptState::Held, format!("{what}: {why}")),
+            None => Self::because(ReceiptState::Held, what),
+        }
+    }
+}
+
+/// All that this host knows about one message.
+struct ReceiptSources<'a> {
     home: &'a Home,
     store: &'a dyn Store,
     entry: &'a Entry,
@@ -66,7 +88,7 @@ pub fn receipts(
     };
     let events = EngineFiles::new(home.clone()).events_about(&at.channel, id)?;
     let wakes = addressees.ledger().wakes_of(&at.channel, &place)?;
-    let inquiry = Inquiry {
+    let sources = ReceiptSources {
         home,
         store,
         entry,
@@ -80,44 +102,20 @@ pub fn receipts(
     let addressed = addressees.of(&entry.conversation.file, &entry.message)?;
     // A member on another host is dated by when this host heard of it.
     let is_shared = store.disk().is_some_and(|disk| disk.is_shared(&at.channel));
-    let had_joined = |member: &Member| {
-        is_shared
-            || store
-                .joined_at(&at.channel, member)
-                .is_none_or(|at| !entry.message.is_before(at))
-    };
-    let is_recipient = |member: &&Member| {
-        (addressed.contains(member) && had_joined(member))
-            || inquiry.wake(member).is_some()
-            || inquiry
-                .events_of(member)
-                .any(|event| event.message_id.as_ref() == Some(id))
-    };
-    channel
-        .members
-        .iter()
-        .filter(is_recipient)
-        .map(|member| inquiry.receipt(member))
-        .collect()
+
+    let mut receipts = Vec::new();
+    for member in &channel.members {
+        let was_addressed = addressed.contains(&member) && (is_shared || sources.had_joined(member));
+        if was_addressed || sources.has_trace(member) {
+            receipts.push(sources.receipt(member)?);
+        }
+    }
+    Ok(receipts)
 }
 
-impl Inquiry<'_> {
+impl ReceiptSources<'_> {
     fn wake(&self, member: &Member) -> Option<&Wake> {
         self.wakes.iter().find(|wake| wake.member == member.handle)
-    }
-
-    /// What the ledger knows that no queue does.
-    fn withheld(&self, member: &Member) -> Option<RecipientFinding> {
-        let wake = self.wake(member)?;
-        match wake.state {
-            WakeState::Held => Some((ReceiptState::Held, wake.why_held())),
-            WakeState::Dropped => Some((
-                ReceiptState::Unsent,
-                Some("it was held, and then dropped".into()),
-            )),
-            WakeState::Released => Some((ReceiptState::Queued, None)),
-            _ => None,
-        }
     }
 
     fn events_of(&self, member: &Member) -> impl DoubleEndedIterator<Item = &EngineEvent> {
@@ -127,198 +125,201 @@ impl Inquiry<'_> {
             .filter(move |event| queue.is_some() && event.session_id == queue)
     }
 
-    /// Whether a count may stand for the message. It keeps only its first and last ids.
+    fn had_joined(&self, member: &Member) -> bool {
+        let joined_at = self.store.joined_at(&self.entry.conversation.channel, member);
+        joined_at.is_none_or(|at| !self.entry.message.is_before(at))
+    }
+
+    /// Whether the server has routed the message to a member, even if it would not do so now.
+    fn has_trace(&self, member: &Member) -> bool {
+        self.wake(member).is_some() || self.events_of(member).any(|event| self.is_own_event(event))
+    }
+
+    fn receipt(&self, member: &Member) -> Result<Receipt> {
+        let standing = self.store.standing(&self.entry.conversation, member, &self.place.id)?;
+        let is_read = standing == Standing::Read;
+        let mut delivery = self.delivery(member);
+        let has_it = is_read || delivery.state == ReceiptState::Delivered;
+        let answer_id = self.answer(member, has_it)?;
+
+        // A job is still to be done, even if its text was seen beside another job's.
+        let is_waiting_job = matches!(delivery.state, ReceiptState::Queued | ReceiptState::Held)
+            && self.home.is_headless(member);
+        if answer_id.is_some() {
+            delivery = DeliveryState::new(ReceiptState::Answered, None);
+        } else if is_read && !is_waiting_job && self.state_in_ledger(member).is_none() {
+            delivery = DeliveryState::new(ReceiptState::Read, None);
+        }
+        Ok(Receipt {
+            member: member.handle.clone(),
+            session_id: member.session.clone(),
+            state: delivery.state,
+            reason: delivery.reason,
+            answer_id,
+        })
+    }
+
+    /// A record of the message itself counts before a folded item that may stand for it.
+    fn delivery(&self, member: &Member) -> DeliveryState {
+        self.state_in_queue(member, |item| self.is_own_item(item))
+            .or_else(|| self.state_in_ledger(member))
+            .or_else(|| self.state_in_events(member, |event| self.is_own_event(event)))
+            .or_else(|| self.state_in_queue(member, |item| self.is_in_folded_item(item)))
+            .or_else(|| self.state_in_events(member, |event| self.is_in_folded_event(event)))
+            .unwrap_or_else(|| self.state_without_trace(member))
+    }
+
+    fn is_own_item(&self, item: &Item) -> bool {
+        let (conversation, id) = match item {
+            Item::Message(notice) | Item::Task(notice) => (&notice.conversation, &notice.message_id),
+            Item::Job(job) => (&job.conversation, &job.message_id),
+            _ => return false,
+        };
+        *conversation == self.entry.conversation && *id == self.place.id
+    }
+
+    fn is_own_event(&self, event: &EngineEvent) -> bool {
+        event.message_id.as_ref() == Some(&self.place.id)
+    }
+
+    fn is_in_folded_item(&self, item: &Item) -> bool {
+        let Item::Folded(folded) = item else {
+            return false;
+        };
+        folded.covers(&self.entry.conversation)
+            && self.is_between(&folded.first_id, &folded.last_id, folded.spans_threads)
+    }
+
+    fn is_in_folded_event(&self, event: &EngineEvent) -> bool {
+        let (Some(first), Some(last)) = (&event.first_id, &event.message_id) else {
+            return false;
+        };
+        self.is_between(first, last, event.spans_threads)
+    }
+
+    /// A folded item keeps only the ids of its first and last messages. One that spans threads has
+    /// only replies, and the ledger knows their order.
     fn is_between(&self, first: &MessageId, last: &MessageId, spans_threads: bool) -> bool {
+        if spans_threads && self.entry.thread.is_none() {
+            return false;
+        }
         let at = &self.entry.conversation;
         let order = |id: &MessageId| {
             if spans_threads {
-                self.ledger
-                    .order_of(&at.channel, id)
-                    .ok()?
-                    .map(i64::unsigned_abs)
+                Some(self.ledger.order_of(&at.channel, id).ok()??.unsigned_abs())
             } else {
                 self.store.position(at, id).ok()?
             }
         };
-        let is_within = || {
-            let last = order(last)?;
-            let own = order(&self.place.id)?;
-            Some((order(first).unwrap_or(0)..=last).contains(&own))
+        let Some(last) = order(last) else {
+            return false;
         };
-        (!spans_threads || self.entry.thread.is_some()) && is_within() == Some(true)
+        order(&self.place.id).is_some_and(|own| (order(first).unwrap_or(0)..=last).contains(&own))
     }
 
-    fn waiting(&self, member: &Member, is_it: impl Fn(&Item) -> bool) -> Option<RecipientFinding> {
-        let status = self
-            .statuses
-            .iter()
-            .find(|s| Some(&s.session_id) == member.session.as_ref())?;
-        let Pending { state, reason, .. } =
-            status.items.iter().find(|item| is_it(&item.record.item))?;
-        let held = |what: &dyn fmt::Display, why: &Option<String>| {
-            let why = why
-                .as_ref()
-                .map(|why| format!(": {why}"))
-                .unwrap_or_default();
-            (ReceiptState::Held, Some(format!("{what}{why}")))
-        };
-        Some(match (state, status.state) {
-            (ItemState::Held, _) | (ItemState::Queued | ItemState::Sending, QueueState::Held) => {
-                (ReceiptState::Held, reason.clone().or(status.reason.clone()))
+    fn state_in_queue(&self, member: &Member, is_wanted: impl Fn(&Item) -> bool) -> Option<DeliveryState> {
+        let session = member.session.as_ref()?;
+        let queue = self.statuses.iter().find(|queue| queue.session_id == *session)?;
+        let item = queue.items.iter().find(|item| is_wanted(&item.record.item))?;
+        Some(state_of_item(item, queue))
+    }
+
+    /// The ledger knows of hand-offs that are in no queue.
+    fn state_in_ledger(&self, member: &Member) -> Option<DeliveryState> {
+        let wake = self.wake(member)?;
+        match wake.state {
+            WakeState::Held => Some(DeliveryState::new(ReceiptState::Held, wake.why_held())),
+            WakeState::Dropped => {
+                let reason = "it was held, and then dropped";
+                Some(DeliveryState::because(ReceiptState::Unsent, reason))
             }
-            (ItemState::SendFailed | ItemState::Stuck, _) => held(state, reason),
-            (
-                _,
-                QueueState::Paused
-                | QueueState::Offline
-                | QueueState::Booting
-                | QueueState::Retrying,
-            ) => held(&status.state, &status.reason),
-            (_, QueueState::Busy) => (ReceiptState::Queued, status.reason.clone()),
-            _ => (ReceiptState::Queued, None),
-        })
+            WakeState::Released => Some(DeliveryState::new(ReceiptState::Queued, None)),
+            _ => None,
+        }
     }
 
-    fn ended(
+    fn state_in_events(
         &self,
         member: &Member,
-        is_it: impl Fn(&EngineEvent) -> bool,
-    ) -> Option<RecipientFinding> {
-        self.events_of(member)
-            .rev()
-            .filter(|event| is_it(event))
-            .find_map(|event| match event.kind {
-                EventKind::Delivered => Some((ReceiptState::Delivered, None)),
-                EventKind::Dropped => Some((
-                    ReceiptState::Unsent,
-                    event.reason.as_ref().map(|why| format!("dropped: {why}")),
-                )),
-                _ => None,
-            })
+        is_wanted: impl Fn(&EngineEvent) -> bool,
+    ) -> Option<DeliveryState> {
+        for event in self.events_of(member).rev().filter(|event| is_wanted(event)) {
+            match event.kind {
+                EventKind::Delivered => return Some(DeliveryState::new(ReceiptState::Delivered, None)),
+                EventKind::Dropped => {
+                    let reason = event.reason.as_ref().map(|why| format!("dropped: {why}"));
+                    return Some(DeliveryState::new(ReceiptState::Unsent, reason));
+                }
+                _ => {}
+            }
+        }
+        None
     }
 
-    fn delivery(&self, member: &Member) -> RecipientFinding {
-        let here = &self.entry.conversation;
-        let id = &self.place.id;
-        let is_own = |item: &Item| match item {
-            Item::Message(notice) | Item::Task(notice) => {
-                (&notice.conversation, &notice.message_id) == (here, id)
-            }
-            Item::Job(job) => (&job.conversation, &job.message_id) == (here, id),
-            _ => false,
-        };
-        let counts = |item: &Item| match item {
-            Item::Folded(it) => {
-                it.covers(here) && self.is_between(&it.first_id, &it.last_id, it.spans_threads)
-            }
-            _ => false,
-        };
-        let counted = |e: &EngineEvent| {
-            e.first_id
-                .as_ref()
-                .zip(e.message_id.as_ref())
-                .is_some_and(|(first, last)| self.is_between(first, last, e.spans_threads))
-        };
-        let found = self
-            .waiting(member, is_own)
-            .or_else(|| self.withheld(member))
-            .or_else(|| self.ended(member, |event| event.message_id.as_ref() == Some(id)))
-            .or_else(|| self.waiting(member, counts))
-            .or_else(|| self.ended(member, counted));
-        found.unwrap_or_else(|| self.untraced(member))
+    fn state_without_trace(&self, member: &Member) -> DeliveryState {
+        if member.session.is_none() && member.away.is_none() {
+            let reason = "it has no session, and reads by itself";
+            return DeliveryState::because(ReceiptState::Unsent, reason);
+        }
+        if member.muted {
+            return DeliveryState::because(ReceiptState::Unsent, "it is muted");
+        }
+        if let Some(away) = &member.away {
+            let reason = format!("its host, {}, has not been heard from", away.host);
+            return DeliveryState::because(ReceiptState::Unknown, reason);
+        }
+        if self.wake(member).is_some_and(|wake| wake.was_asked) {
+            return DeliveryState::new(ReceiptState::Delivered, None);
+        }
+        if self.store.is_taken_in(&self.entry.conversation, &self.place.id) {
+            return DeliveryState::because(ReceiptState::Unknown, "it is older than the event history");
+        }
+        DeliveryState::because(ReceiptState::Queued, "no server has taken it in yet")
     }
 
-    fn untraced(&self, member: &Member) -> RecipientFinding {
-        let (state, why) = match member {
-            Member {
-                away: Some(away),
-                muted: false,
-                ..
-            } => {
-                return (
-                    ReceiptState::Unknown,
-                    Some(format!("its host, {}, has not been heard from", away.host)),
-                );
-            }
-            Member {
-                session: None,
-                away: None,
-                ..
-            } => (
-                ReceiptState::Unsent,
-                "it has no session, and reads by itself",
-            ),
-            Member { muted: true, .. } => (ReceiptState::Unsent, "it is muted"),
-            _ if self.wake(member).is_some_and(|wake| wake.was_asked) => {
-                return (ReceiptState::Delivered, None);
-            }
-            _ if self
-                .store
-                .is_taken_in(&self.entry.conversation, &self.place.id) =>
-            {
-                (ReceiptState::Unknown, "it is older than the event history")
-            }
-            _ => (ReceiptState::Queued, "no server has taken it in yet"),
-        };
-        (state, Some(why.into()))
-    }
-
-    /// A job's own answer, a reply in the thread, or the next post of someone who had it.
+    /// A job's own answer, or else a reply in the thread, or else the next post of a member that has
+    /// had the message.
     fn answer(&self, member: &Member, has_it: bool) -> Result<Option<MessageId>> {
-        let Entry {
-            conversation,
-            message,
-            ..
-        } = self.entry;
-        let thread = Conversation::new(&conversation.channel, FileName::Thread(message.id.clone()));
-        if let Some(Wake {
-            answer: Some(id),
-            was_asked,
-            ..
-        }) = self.wake(member)
+        let conversation = &self.entry.conversation;
+        let id = &self.place.id;
+        if let Some(wake) = self.wake(member)
+            && let Some(answer_id) = &wake.answer
         {
-            let answer = match was_asked {
-                true => self.store.message(conversation, id)?,
-                false => self.store.message_at_hand(conversation, id)?,
+            // An answer that the server has not seen is recent or absent, so a quick look will do.
+            let answer = if wake.was_asked {
+                self.store.message(conversation, answer_id)?
+            } else {
+                self.store.message_at_hand(conversation, answer_id)?
             };
-            return Ok(answer
-                .filter(|it| it.message.author.is(&member.handle))
-                .map(|it| it.message.id));
+            // A note of failure has the answer's id too.
+            let answer = answer.filter(|answer| answer.message.author.is(&member.handle));
+            return Ok(answer.map(|answer| answer.message.id));
         }
-        let reply = match self.entry.replies {
-            0 => None,
-            _ => self.store.first_by(&thread, None, &member.handle)?,
-        };
-        match reply {
-            None if has_it => self
-                .store
-                .first_by(conversation, Some(&message.id), &member.handle),
-            reply => Ok(reply),
-        }
-    }
 
-    fn receipt(&self, member: &Member) -> Result<Receipt> {
-        let is_read = self
-            .store
-            .standing(&self.entry.conversation, member, &self.place.id)?
-            == Standing::Read;
-        let is_agent = self.home.is_headless(member);
-        let delivery = self.delivery(member);
-        let answer_id = self.answer(member, is_read || delivery.0 == ReceiptState::Delivered)?;
-        let (state, reason) = match delivery.0 {
-            _ if answer_id.is_some() => (ReceiptState::Answered, None),
-            // A job is still to be done though its text was seen beside another.
-            ReceiptState::Queued | ReceiptState::Held if is_agent => delivery,
-            _ if self.withheld(member).is_some() => delivery,
-            _ if is_read => (ReceiptState::Read, None),
-            _ => delivery,
-        };
-        Ok(Receipt {
-            member: member.handle.clone(),
-            session_id: member.session.clone(),
-            state,
-            reason,
-            answer_id,
-        })
+        let thread = Conversation::new(&conversation.channel, FileName::Thread(id.clone()));
+        if self.entry.replies > 0
+            && let Some(reply) = self.store.first_by(&thread, None, &member.handle)?
+        {
+            return Ok(Some(reply));
+        }
+        if !has_it {
+            return Ok(None);
+        }
+        self.store.first_by(conversation, Some(id), &member.handle)
+    }
+}
+
+fn state_of_item(item: &Pending, queue: &QueueStatus) -> DeliveryState {
+    match (&item.state, queue.state) {
+        (ItemState::Held, _) | (ItemState::Queued | ItemState::Sending, QueueState::Held) => {
+            let reason = item.reason.clone().or(queue.reason.clone());
+            DeliveryState::new(ReceiptState::Held, reason)
+        }
+        (ItemState::SendFailed | ItemState::Stuck, _) => DeliveryState::held(item.state, item.reason.as_ref()),
+        (_, QueueState::Paused | QueueState::Offline | QueueState::Booting | QueueState::Retrying) => {
+            DeliveryState::held(queue.state, queue.reason.as_ref())
+        }
+        (_, QueueState::Busy) => DeliveryState::new(ReceiptState::Queued, queue.reason.clone()),
+        _ => DeliveryState::new(ReceiptState::Queued, None),
     }
 }
