@@ -4,7 +4,7 @@ use std::io::{self, Read};
 
 use super::context::{Context, Scope};
 use super::operation::{Listed, Operation, Stream};
-use super::sink::Sink;
+use super::sink::{HEADING_BYTES, Sink};
 use crate::error::Kind;
 use crate::protocol::api::operations::{Access, OperationRow};
 use crate::protocol::api::queries::Preface;
@@ -24,9 +24,9 @@ fn forbidden(message: String) -> Error {
 impl Context<'_> {
     pub fn call<O: Operation + Listed>(&self, operation: O) -> Result<O::Reply> {
         self.authorize(O::ROW, &operation.channels())?;
-        if (self.identity.session_id.is_some() || matches!(self.scope, Scope::Token(_)))
-            && let Some(what) = operation.needs_operator(self)?
-        {
+        let is_restricted =
+            self.identity.session_id.is_some() || matches!(self.scope, Scope::Token(_));
+        if is_restricted && let Some(what) = operation.needs_operator(self)? {
             self.require(Access::Operator(what))?;
         }
         operation.run(self)
@@ -43,29 +43,35 @@ impl Context<'_> {
 
     pub fn authorize(&self, row: OperationRow, channels: &[&ChannelName]) -> Result<()> {
         self.require(row.access)?;
-        channels.iter().try_for_each(|channel| self.reach(channel))
+        for channel in channels {
+            self.require_channel(channel)?;
+        }
+        Ok(())
     }
 
     fn require(&self, access: Access) -> Result<()> {
-        match (access, &self.scope) {
-            (Access::Session | Access::Operator(_), Scope::Token(_)) => {
-                Err(forbidden("this token is for channels only".into()))
-            }
-            (Access::Session | Access::Operator(_), Scope::Sandbox(_)) => Err(Error::new(
-                Kind::Forbidden,
-                "a sandbox reaches only channels and tasks",
-            )),
-            (Access::Operator(what), _) if self.identity.session_id.is_some() => Err(Error::new(
-                Kind::Forbidden,
-                format!("{what} from inside a session"),
-            )
-            .hint("the operator does that, from a shell of their own")),
-            _ => Ok(()),
+        if !matches!(access, Access::Session | Access::Operator(_)) {
+            return Ok(());
         }
+        match self.scope {
+            Scope::Token(_) => return Err(forbidden("this token is for channels only".into())),
+            Scope::Sandbox(_) => {
+                let message = "a sandbox reaches only channels and tasks";
+                return Err(Error::new(Kind::Forbidden, message));
+            }
+            Scope::Home => {}
+        }
+        if let Access::Operator(what) = access
+            && self.identity.session_id.is_some()
+        {
+            let error = Error::new(Kind::Forbidden, format!("{what} from inside a session"));
+            return Err(error.hint("the operator does that, from a shell of their own"));
+        }
+        Ok(())
     }
 
-    /// A token is told the same of another channel whether or not that exists.
-    fn reach(&self, channel: &ChannelName) -> Result<()> {
+    /// A token gets the same refusal for a channel that is not its own, whether or not that exists.
+    fn require_channel(&self, channel: &ChannelName) -> Result<()> {
         match &self.scope {
             Scope::Home if !self.identity.members_only => Ok(()),
             Scope::Token(grant) if !grant.channels.contains(channel) => {
@@ -80,11 +86,11 @@ impl Context<'_> {
     /// Every channel that the caller may reach.
     pub fn channels(&self) -> Result<Vec<ChannelName>> {
         let mut names = self.store.channels()?;
-        names.retain(|name| self.reach(name).is_ok());
+        names.retain(|name| self.require_channel(name).is_ok());
         Ok(names)
     }
 
-    /// Takes on who a request says that it is from. A token or a sandbox speaks only as its own member.
+    /// Adopts the identity that a request claims. A token or a sandbox speaks only as its own member.
     pub fn claiming(mut self, claimed: Identity) -> Result<Self> {
         match (&self.scope, &claimed.handle) {
             (Scope::Token(Grant { member, .. }), Some(other)) if other != member => {
@@ -99,23 +105,23 @@ impl Context<'_> {
         Ok(self)
     }
 
-    /// For work that lasts: a token can be revoked meanwhile, and its member removed.
+    /// Long operations call this, because a token can be revoked meanwhile, and its member removed.
     pub fn authorize_again(&self, channels: &[ChannelName]) -> Result<()> {
         let Scope::Token(old) = &self.scope else {
             return Ok(());
         };
-        let grant = self
-            .home
-            .grants()?
-            .into_iter()
-            .find(|grant| grant.id == old.id);
-        let grant =
-            grant.ok_or_else(|| Error::new(Kind::Forbidden, "the token has been revoked"))?;
-        let now = Self {
+        let grants = self.home.grants()?;
+        let Some(grant) = grants.into_iter().find(|grant| grant.id == old.id) else {
+            return Err(Error::new(Kind::Forbidden, "the token has been revoked"));
+        };
+        let current = Self {
             scope: Scope::Token(grant),
             ..self.clone()
         };
-        channels.iter().try_for_each(|channel| now.reach(channel))
+        for channel in channels {
+            current.require_channel(channel)?;
+        }
+        Ok(())
     }
 }
 
@@ -124,8 +130,7 @@ pub struct Guarded<'a, T> {
     cx: &'a Context<'a>,
     channels: Vec<ChannelName>,
     inner: T,
-    /// How much may pass before the next check.
-    credit: usize,
+    bytes_until_check: usize,
 }
 
 impl<'a, T> Guarded<'a, T> {
@@ -134,16 +139,16 @@ impl<'a, T> Guarded<'a, T> {
             cx,
             channels,
             inner,
-            credit: 0,
+            bytes_until_check: 0,
         }
     }
 
-    fn spend(&mut self, bytes: usize) -> Result<()> {
-        if self.credit == 0 {
+    fn count_bytes(&mut self, bytes: usize) -> Result<()> {
+        if self.bytes_until_check == 0 {
             self.cx.authorize_again(&self.channels)?;
-            self.credit = BYTES_BETWEEN_CHECKS;
+            self.bytes_until_check = BYTES_BETWEEN_CHECKS;
         }
-        self.credit = self.credit.saturating_sub(bytes);
+        self.bytes_until_check = self.bytes_until_check.saturating_sub(bytes);
         Ok(())
     }
 }
@@ -156,18 +161,18 @@ impl Sink for Guarded<'_, &mut dyn Sink> {
             self.cx.authorize_again(std::slice::from_ref(channel))?;
             self.channels.push(channel.clone());
         }
-        self.spend(entry.message.body.len() + 200)?;
+        self.count_bytes(entry.message.body.len() + HEADING_BYTES)?;
         self.inner.show(entry)
     }
 
     fn flush(&mut self) -> Result<()> {
-        self.credit = 0;
+        self.bytes_until_check = 0;
         self.cx.authorize_again(&self.channels)?;
         self.inner.flush()
     }
 
     fn confirm(&mut self) -> Result<()> {
-        self.credit = 0;
+        self.bytes_until_check = 0;
         self.cx.authorize_again(&self.channels)?;
         self.inner.confirm()
     }
@@ -180,10 +185,11 @@ impl Sink for Guarded<'_, &mut dyn Sink> {
 impl Read for Guarded<'_, Box<dyn Read + Send>> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let count = self.inner.read(buffer)?;
+        // The token is checked once more at the end.
         if count == 0 {
-            self.credit = 0;
+            self.bytes_until_check = 0;
         }
-        self.spend(count).map_err(io::Error::other)?;
+        self.count_bytes(count).map_err(io::Error::other)?;
         Ok(count)
     }
 }

@@ -86,7 +86,7 @@ impl<'a> Context<'a> {
     }
 }
 
-/// A command's environment, lent to the round that it starts.
+/// A command's environment, which is forwarded to the round that it starts.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ForwardedEnv {
     pub channel: ChannelName,
@@ -95,7 +95,7 @@ pub struct ForwardedEnv {
     pub env: Environment,
 }
 
-/// Works out a change on a board, and applies it there. Returns its event, if it needs one.
+/// Decides on a change to a board, and applies it there. Returns its commit, if it needs one.
 pub type Decide<'a> = &'a dyn Fn(&mut Board) -> Result<(Option<BoardCommit>, TaskView)>;
 
 /// What only a running server can do. The server implements it, and so does a client, by calling
@@ -131,7 +131,7 @@ pub trait ServerLink {
     /// Why this host is cut off from its fleet, if it is.
     fn fleet_troubles(&self) -> Result<Vec<String>>;
 
-    fn forward_env(&self, loan: ForwardedEnv);
+    fn forward_env(&self, env: ForwardedEnv);
 
     /// Only the server itself has any.
     fn forwarded_envs(&self) -> Vec<ForwardedEnv> {

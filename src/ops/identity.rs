@@ -9,42 +9,50 @@ use crate::fs::home::Home;
 use crate::platform::process;
 use crate::protocol::api::wire::Identity;
 use crate::protocol::text::shell_word;
-use crate::protocol::{
-    Binding, Channel, Codex, Handle, Member, Session, SessionName, ThreadId, Via,
-};
+use crate::protocol::{Binding, Channel, Handle, Member, SessionName, ThreadId, Via};
 use crate::{Error, Result, programs};
 
 /// The member that `--as` names, or else the session's member, or else the operator.
 pub fn resolve<'a>(channel: &'a Channel, identity: &Identity) -> Result<&'a Member> {
-    let name = &channel.name;
     let member = match (&identity.handle, &identity.session_id) {
-        (Some(handle), _) if handle.is_reserved() && !handle.is_human() => {
-            return Err(Error::new(
-                Kind::Forbidden,
-                format!("@{handle} is reserved: nobody speaks as it"),
-            )
-            .hint(format!("choose a member: desk members list {name}")));
-        }
-        (Some(handle), _) => channel.require_member(handle)?,
-        (None, Some(session)) if *session == SessionName::any_agent() => {
-            return Err(Error::refused("an agent must say who it is").hint("add --as YOUR-HANDLE"));
-        }
-        (None, Some(session)) => channel.member_of_session(session).ok_or_else(|| {
-            Error::refused(format!("session {session} is not a member of #{name}")).hint(format!(
-                "name yourself with --as, or add it: desk members add {name} --session {}",
-                shell_word(session.as_str())
-            ))
-        })?,
+        (Some(handle), _) => named_member(channel, handle)?,
+        (None, Some(session)) => member_of_session(channel, session)?,
         (None, None) => channel.require_member(&Handle::human())?,
     };
-    match &identity.session_id {
-        Some(session) if member.handle.is_human() => Err(Error::new(
-            Kind::Forbidden,
-            format!("session {session} cannot speak as @human"),
-        )
-        .hint("use your own handle with --as")),
-        _ => Ok(member),
+    if let Some(session) = &identity.session_id
+        && member.handle.is_human()
+    {
+        return Err(impersonation(format!(
+            "session {session} cannot speak as @human"
+        )));
     }
+    Ok(member)
+}
+
+fn named_member<'a>(channel: &'a Channel, handle: &Handle) -> Result<&'a Member> {
+    if handle.is_reserved() && !handle.is_human() {
+        let message = format!("@{handle} is reserved: nobody speaks as it");
+        let hint = format!("choose a member: desk members list {}", channel.name);
+        return Err(Error::new(Kind::Forbidden, message).hint(hint));
+    }
+    channel.require_member(handle)
+}
+
+fn member_of_session<'a>(channel: &'a Channel, session: &SessionName) -> Result<&'a Member> {
+    if *session == SessionName::any_agent() {
+        return Err(Error::refused("an agent must say who it is").hint("add --as YOUR-HANDLE"));
+    }
+    channel.member_of_session(session).ok_or_else(|| {
+        let name = &channel.name;
+        Error::refused(format!("session {session} is not a member of #{name}")).hint(format!(
+            "name yourself with --as, or add it: desk members add {name} --session {}",
+            shell_word(session.as_str())
+        ))
+    })
+}
+
+fn impersonation(message: String) -> Error {
+    Error::new(Kind::Forbidden, message).hint("use your own handle with --as")
 }
 
 /// Like [`resolve`], for writing. A post by a member with no session counts as one from outside,
@@ -56,7 +64,7 @@ pub fn resolve_author<'a>(channel: &'a Channel, identity: &Identity) -> Result<&
             "a session cannot speak as @{}, which has no session",
             member.handle
         );
-        return Err(Error::new(Kind::Forbidden, message).hint("use your own handle with --as"));
+        return Err(impersonation(message));
     }
     Ok(member)
 }
@@ -77,10 +85,10 @@ pub fn require_own_name_in_team(
     let Some(team) = home.team(&channel.name)? else {
         return Ok(());
     };
-    let is_of_team = |name: &SessionName| team.sessions.values().any(|it| it == name);
+    let is_of_team = |name: &SessionName| team.sessions.values().any(|session| session == name);
     if is_of_team(session) || member.session.as_ref().is_some_and(is_of_team) {
         let message = format!("session {session} cannot speak as @{}", member.handle);
-        return Err(Error::new(Kind::Forbidden, message).hint("use your own handle with --as"));
+        return Err(impersonation(message));
     }
     Ok(())
 }
@@ -108,18 +116,21 @@ pub fn current_session(home: &Home) -> Result<Option<SessionName>> {
 /// The session of this home that started this process, however indirectly.
 pub fn enclosing_session(home: &Home) -> Option<SessionName> {
     let [session, its_home] = process::inherited(["DESK_SESSION_ID", "DESK_HOME"])?;
-    session
-        .parse()
-        .ok()
-        .filter(|_| home.path() == Path::new(&its_home))
+    if home.path() != Path::new(&its_home) {
+        return None;
+    }
+    session.parse().ok()
 }
 
 /// The session that is bound to a Codex thread.
 fn of_thread(home: &Home, thread: &ThreadId) -> Result<Option<SessionName>> {
-    let is_bound = |session: &Session| matches!(&session.via, Via::Codex(Codex { binding: Binding::Thread(id), .. }) if id == thread);
-    Ok(home
-        .sessions()?
-        .into_iter()
-        .find(is_bound)
-        .map(|session| session.name))
+    for session in home.sessions()? {
+        if let Via::Codex(codex) = &session.via
+            && let Binding::Thread(bound) = &codex.binding
+            && bound == thread
+        {
+            return Ok(Some(session.name));
+        }
+    }
+    Ok(None)
 }

@@ -22,7 +22,8 @@ pub trait Operation: Sized {
         Vec::new()
     }
 
-    /// What a session cannot do, if these arguments make the operation one for the operator.
+    /// If these arguments make it an operation for the operator only, returns the start of the
+    /// refusal, such as "turns cannot be interrupted".
     fn needs_operator(&self, _: &Context<'_>) -> Result<Option<&'static str>> {
         Ok(None)
     }
@@ -35,13 +36,13 @@ pub trait Operation: Sized {
         Ok(())
     }
 
-    /// What a failed request to another machine comes to.
+    /// Turns a failed request to another machine into a reply or an error.
     fn recover(self, failure: CallFailure) -> Result<Self::Reply> {
         Err(failure.into())
     }
 }
 
-/// An operation whose reply is a run of messages.
+/// An operation whose reply is a stream of messages.
 pub trait Stream: Serialize + DeserializeOwned {
     /// See [`Operation::channels`].
     fn channels(&self) -> Vec<&ChannelName>;

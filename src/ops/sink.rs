@@ -4,7 +4,10 @@ use crate::Result;
 use crate::protocol::Entry;
 use crate::protocol::api::queries::Preface;
 
-/// Where messages go.
+/// About how much a message takes beyond its body, when it is shown.
+pub(super) const HEADING_BYTES: usize = 200;
+const HEADING_LINES: usize = 5;
+
 pub trait Sink {
     fn show(&mut self, entry: &Entry) -> Result<()>;
     fn flush(&mut self) -> Result<()>;
@@ -45,17 +48,17 @@ impl<'a> Paged<'a> {
     }
 
     /// The bytes and lines of the page with one more message, and its heading.
-    fn with(&self, Entry { message, .. }: &Entry) -> (usize, usize) {
+    fn size_with(&self, Entry { message, .. }: &Entry) -> (usize, usize) {
         (
-            self.bytes + message.body.len() + 200,
-            self.lines + message.body.lines().count() + 5,
+            self.bytes + message.body.len() + HEADING_BYTES,
+            self.lines + message.body.lines().count() + HEADING_LINES,
         )
     }
 }
 
 impl Sink for Paged<'_> {
     fn show(&mut self, entry: &Entry) -> Result<()> {
-        (self.bytes, self.lines) = self.with(entry);
+        (self.bytes, self.lines) = self.size_with(entry);
         self.sink.show(entry)
     }
 
@@ -72,7 +75,8 @@ impl Sink for Paged<'_> {
     }
 
     fn has_room(&self, entry: &Entry) -> bool {
-        let (bytes, lines) = self.with(entry);
+        let (bytes, lines) = self.size_with(entry);
+        // The first message is always shown, however long it is.
         self.bytes == 0 || (bytes <= Self::MAX_BYTES && lines <= Self::MAX_LINES)
     }
 }

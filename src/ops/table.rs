@@ -21,23 +21,24 @@ pub enum Handler {
     Stream(fn(Context<'_>, &[u8]) -> Result<Opened>),
 }
 
-/// A request's JSON: the operation's fields, and beside them who is calling.
+/// A request's JSON has the operation's fields, and beside them who is calling.
+#[derive(Serialize)]
+struct RequestEnvelope<'a, O> {
+    #[serde(flatten)]
+    operation: &'a O,
+    #[serde(flatten)]
+    identity: Option<&'a Identity>,
+}
+
 pub fn encode<O: Serialize + Listed>(operation: &O, identity: &Identity) -> Result<Value> {
-    #[derive(Serialize)]
-    struct Envelope<'a, O> {
-        #[serde(flatten)]
-        operation: &'a O,
-        #[serde(flatten)]
-        identity: Option<&'a Identity>,
-    }
-    let identity = Some(identity).filter(|_| carries_identity(O::ROW));
-    to_value(&Envelope {
+    to_value(&RequestEnvelope {
         operation,
-        identity,
+        identity: carries_identity(O::ROW).then_some(identity),
     })
 }
 
-/// Other requests are the operator's. In an engine action, `sessionId` names the target.
+/// Only a member's request says who is calling. Any other is the operator's, and may use `sessionId`
+/// for its target, as an engine action does.
 fn carries_identity(row: OperationRow) -> bool {
     row.access == Access::Member
 }
@@ -82,7 +83,7 @@ where
 
 fn open<S: Stream + Listed + Send + 'static>(cx: Context<'_>, request: &[u8]) -> Result<Opened> {
     let (cx, operation) = decode_request::<S>(cx, request)?;
-    // Checked here too, so that a refusal can still have an HTTP status.
+    // Access is checked here too, so that a refusal can still have an HTTP status.
     cx.authorize(S::ROW, &operation.channels())?;
     let identity = cx.identity;
     Ok(Box::new(move |cx, sink| {

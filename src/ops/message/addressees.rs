@@ -12,17 +12,17 @@ use crate::protocol::{
     Author, Channel, Conversation, Entry, FileName, Member, Message, MessageId, Place,
 };
 use crate::routing::Position;
-use crate::store::ledger::SharedLedger;
+use crate::store::ledger::{SharedLedger, Wake};
 use crate::store::{Ledger, Spot};
 
 /// How many of a thread's replies are searched for the agent that spoke last.
-const LOOK_BACK: usize = 200;
+const SEARCHED_REPLIES: usize = 200;
 
 pub struct Addressees<'a> {
     home: &'a Home,
     parts: &'a Parts,
     channel: &'a Channel,
-    /// The last thread's parent and its author, since replies come in runs.
+    /// Caches the last thread's parent and its author, since replies come in runs.
     parent: RefCell<Option<(MessageId, Option<Author>)>>,
     given_ledger: Option<&'a Ledger>,
     /// The ledger comes from here, unless one was given.
@@ -84,32 +84,24 @@ impl<'a> Addressees<'a> {
 
     /// The members that a posted message is for, whether or not they can be woken.
     pub fn of(&self, file: &FileName, message: &Message) -> Result<Vec<&'a Member>> {
-        let name = &self.channel.name;
-        let place = Place::new(file, &message.id);
         if message.author.is_desk() {
-            let is_called = |member: &&Member| {
+            // A note wakes no agent by its text, but it may call for the operator.
+            let mut members: Vec<&Member> = self.channel.members.iter().collect();
+            members.retain(|member| {
                 member.handle.is_human() && mention::names(&message.body, &member.handle)
-            };
-            return Ok(self.channel.members.iter().filter(is_called).collect());
+            });
+            return Ok(members);
         }
-        // An agent may have left the channel since it answered.
-        let may_be_answer = self
-            .author_of(&message.author)
-            .is_none_or(Member::has_session);
-        let job = if may_be_answer {
-            self.ledger().answered_by(name, &place)?
-        } else {
-            None
+        let Some(job) = self.job_answered_by(file, message)? else {
+            return self.of_post(file, message, Some(&message.id));
         };
-        let Some(job) = job else {
-            return self.of_post(file, message, true);
-        };
+
         // A headless asker is not woken by an answer, or two agents would never stop.
         let is_headless = self
             .author_of(&job.asker)
             .is_some_and(|asker| self.home.is_headless(asker));
         let position = Position::Answer {
-            asker: Some(&job.asker).filter(|_| !is_headless),
+            asker: if is_headless { None } else { Some(&job.asker) },
             is_reply: file.parent().is_some(),
         };
         Ok(self.parts.router.route(self.channel, position, message))
@@ -117,76 +109,96 @@ impl<'a> Addressees<'a> {
 
     /// Like [`Self::of`], for a message that is about to be posted. That is never a job's answer.
     pub fn of_new(&self, file: &FileName, message: &Message) -> Result<Vec<&'a Member>> {
-        self.of_post(file, message, false)
+        self.of_post(file, message, None)
     }
 
+    fn job_answered_by(&self, file: &FileName, message: &Message) -> Result<Option<Wake>> {
+        // An author that is no member may be an agent that has left since it answered.
+        let author = self.author_of(&message.author);
+        if author.is_some_and(|author| !author.has_session()) {
+            return Ok(None);
+        }
+        let place = Place::new(file, &message.id);
+        self.ledger().answered_by(&self.channel.name, &place)
+    }
+
+    /// `posted_as` is the message's id, if it is in its file already.
     fn of_post(
         &self,
         file: &FileName,
         message: &Message,
-        is_posted: bool,
+        posted_as: Option<&MessageId>,
     ) -> Result<Vec<&'a Member>> {
-        let route = |author: Option<&Author>| {
-            self.parts
-                .router
-                .route(self.channel, Position::new(file, author), message)
+        let route = |parent_author: Option<&Author>| {
+            let position = Position::new(file, parent_author);
+            self.parts.router.route(self.channel, position, message)
         };
         let Some(parent) = file.parent() else {
             return Ok(route(None));
         };
-        let mut members = route(self.parent_author(parent)?.as_ref());
-        // A person who replies in a thread, and names nobody, is talking to whoever spoke last.
-        let names_someone = || {
-            let mentions = mention::find(&message.body);
-            mentions
-                .iter()
-                .any(|it| self.channel.member(&it.handle).is_some())
-        };
-        if self
-            .author_of(&message.author)
-            .is_some_and(|author| !author.is_agent())
-            && members
-                .iter()
-                .all(|member| !member.is_wakeable() || member.supervisor)
-            && !names_someone()
-            && let Some(speaker) = self.last_speaker(file, is_posted.then_some(&message.id))?
-        {
-            let more = route(Some(&speaker));
-            members = self
-                .channel
-                .members
-                .iter()
-                .filter(|it| members.contains(it) || more.contains(it))
-                .collect();
+        let members = route(self.parent_author(parent)?.as_ref());
+        if !self.is_for_last_speaker(message, &members) {
+            return Ok(members);
         }
-        Ok(members)
+        let Some(speaker) = self.last_speaker(file, posted_as)? else {
+            return Ok(members);
+        };
+
+        let more = route(Some(&speaker));
+        let all = self.channel.members.iter();
+        Ok(all
+            .filter(|member| members.contains(member) || more.contains(member))
+            .collect())
+    }
+
+    /// A person who replies in a thread, and names nobody, is talking to whoever spoke last, unless
+    /// the reply wakes an agent anyway.
+    fn is_for_last_speaker(&self, reply: &Message, routed_to: &[&Member]) -> bool {
+        let author = self.author_of(&reply.author);
+        let is_by_person = author.is_some_and(|author| !author.is_agent());
+        let wakes_agent = routed_to
+            .iter()
+            .any(|member| member.is_wakeable() && !member.supervisor);
+        if !is_by_person || wakes_agent {
+            return false;
+        }
+        let mentions = mention::find(&reply.body);
+        mentions
+            .iter()
+            .all(|mention| self.channel.member(&mention.handle).is_none())
     }
 
     /// The agent whose reply is the last in a thread, or the last before the message `before`.
     fn last_speaker(&self, file: &FileName, before: Option<&MessageId>) -> Result<Option<Author>> {
         let thread = Conversation::new(&self.channel.name, file.clone());
         let spot = before.cloned().map_or(Spot::End, Spot::At);
-        let near = self
-            .parts
-            .store
-            .excerpt(&thread, &spot, LOOK_BACK)?
-            .unwrap_or_default();
-        let messages = near.entries.into_iter().map(|entry| entry.message);
-        let authors = messages
-            .take_while(|it| Some(&it.id) != before)
-            .map(|it| it.author);
-        Ok(authors
-            .filter(|author| self.author_of(author).is_some_and(Member::is_wakeable))
-            .last())
+        let excerpt = self.parts.store.excerpt(&thread, &spot, SEARCHED_REPLIES)?;
+
+        let mut speaker = None;
+        for Entry { message, .. } in excerpt.unwrap_or_default().entries {
+            if Some(&message.id) == before {
+                break;
+            }
+            if self
+                .author_of(&message.author)
+                .is_some_and(Member::is_wakeable)
+            {
+                speaker = Some(message.author);
+            }
+        }
+        Ok(speaker)
     }
 
+    /// Whether a message addresses `member`.
     pub fn include(&self, entry: &Entry, member: &Member) -> Result<bool> {
         let addressed = self.of(&entry.conversation.file, &entry.message)?;
         Ok(addressed.iter().any(|one| one.handle == member.handle))
     }
 
     fn parent_author(&self, parent: &MessageId) -> Result<Option<Author>> {
-        if let Some((_, author)) = self.parent.borrow().as_ref().filter(|(id, _)| id == parent) {
+        if let Some((cached, author)) = &*self.parent.borrow()
+            && cached == parent
+        {
             return Ok(author.clone());
         }
         let author = self.parts.store.parent_author(&self.channel.name, parent)?;

@@ -8,7 +8,7 @@ use crate::protocol::ChannelName;
 use crate::store::{Change, Store, Watch};
 
 /// File events are only hints, so a waiter also looks this often.
-const SWEEP: Duration = Duration::from_secs(2);
+const POLL_INTERVAL: Duration = Duration::from_secs(2);
 
 /// Sleeps until a file changes. Make it before the first look, so that nothing falls in between.
 pub struct Alarm {
@@ -33,22 +33,24 @@ impl Alarm {
         }
     }
 
-    /// Runs `work`, which waits for no stopped process for long after the time is up.
+    /// Runs `work`, which gives up on any lock that a stopped process still holds soon after the
+    /// deadline.
     pub fn within<T>(&self, work: impl FnOnce() -> T) -> T {
         lock::until(self.deadline, work)
     }
 
-    /// Sleeps until a change or the next sweep. Returns false once the time is up.
+    /// Sleeps until a change or the next poll. Returns false once the time is up.
     pub fn sleep(&self) -> bool {
-        self.sleep_at_most(SWEEP)
+        self.sleep_at_most(POLL_INTERVAL)
     }
 
     pub fn sleep_at_most(&self, longest: Duration) -> bool {
-        let left = self
-            .deadline
-            .map_or(SWEEP, |at| at.saturating_duration_since(Instant::now()));
+        let left = self.deadline.map_or(POLL_INTERVAL, |at| {
+            at.saturating_duration_since(Instant::now())
+        });
         let _ = self.changes.recv_timeout(left.min(longest));
-        self.changes.try_iter().for_each(drop);
+        // One look at the files covers all the changes so far.
+        while self.changes.try_recv().is_ok() {}
         !left.is_zero()
     }
 }

@@ -30,7 +30,10 @@ pub fn prepare(cx: &Context<'_>, post: &Post) -> Result<(Vec<Member>, Waiter)> {
 
     let mut waiter = Waiter {
         blocked: None,
-        awaited: members.iter().filter_map(|member| member.session.clone()).collect(),
+        awaited: members
+            .iter()
+            .filter_map(|member| member.session.clone())
+            .collect(),
     };
     if cx.home.is_headless(author) {
         waiter.blocked = author.session.clone();
@@ -163,7 +166,12 @@ fn collect_replies(
         }
         Ok(())
     };
-    cx.store.read(thread, &Filter::default(), &mut Cursor::default(), &mut visit)?;
+    cx.store.read(
+        thread,
+        &Filter::default(),
+        &mut Cursor::default(),
+        &mut visit,
+    )?;
     Ok(responses)
 }
 

@@ -38,7 +38,11 @@ impl Stream for Question {
     }
 
     fn run(self, cx: &Context<'_>, sink: &mut dyn Sink) -> Result<()> {
-        let Self { mut post, any, timeout } = self;
+        let Self {
+            mut post,
+            any,
+            timeout,
+        } = self;
         let root = post.conversation();
         if post.thread.is_some() {
             return Err(Error::refused(

@@ -60,7 +60,12 @@ impl CatchUp {
     }
 }
 
-fn show_since(cx: &Context<'_>, channel: ChannelName, since: Moment, sink: &mut dyn Sink) -> Result<()> {
+fn show_since(
+    cx: &Context<'_>,
+    channel: ChannelName,
+    since: Moment,
+    sink: &mut dyn Sink,
+) -> Result<()> {
     let search = Search {
         channels: vec![channel],
         since: Some(since),

@@ -48,16 +48,10 @@ pub struct Changed {
 }
 
 /// Checks that the caller may change the message.
-fn require_author(
-    cx: &Context<'_>,
-    Entry {
-        conversation,
-        message,
-        ..
-    }: &Entry,
-) -> Result<()> {
-    let channel = cx.store.channel(&conversation.channel)?;
-    let (actor, Message { id, author, .. }) = (&cx.author(&channel)?.handle, message);
+fn require_author(cx: &Context<'_>, entry: &Entry) -> Result<()> {
+    let channel = cx.store.channel(&entry.conversation.channel)?;
+    let actor = &cx.author(&channel)?.handle;
+    let Message { id, author, .. } = &entry.message;
     if !actor.is_human() && !author.is(actor) {
         let message =
             format!("@{actor} cannot change {id}: only its author, @{author}, or @human can");
@@ -82,9 +76,10 @@ fn begin<'a>(
     Ok((transaction, entry))
 }
 
-fn redact(cx: &Context<'_>, was: &Entry, now: Option<&Body>) {
+/// A task board may have a copy of the message. With no `new_body`, it has been deleted.
+fn redact(cx: &Context<'_>, old: &Entry, new_body: Option<&Body>) {
     if let Ok(boards) = Boards::of(cx.store) {
-        cx.home.or_report(boards.redact(was, now));
+        cx.home.or_report(boards.redact(old, new_body));
     }
 }
 
@@ -114,7 +109,7 @@ impl Operation for Delete {
 
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
         let id = &self.target.id;
-        let spares_replies = |entry: &Entry| {
+        let refuse_losing_replies = |entry: &Entry| {
             if entry.replies > 0 && !self.with_thread {
                 return Err(
                     Error::refused(format!("{id} has a thread, which would go with it"))
@@ -123,7 +118,7 @@ impl Operation for Delete {
             }
             Ok(())
         };
-        let (mut transaction, entry) = begin(cx, &self.target, spares_replies)?;
+        let (mut transaction, entry) = begin(cx, &self.target, refuse_losing_replies)?;
         transaction.delete(&entry.conversation, id)?;
         transaction.commit()?;
         redact(cx, &entry, None);

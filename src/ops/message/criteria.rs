@@ -7,16 +7,17 @@ use crate::platform::clock;
 use crate::protocol::api::queries::Moment;
 use crate::protocol::message::marks::ViewFilter;
 use crate::protocol::message::mention;
-use crate::protocol::{Author, Entry, Handle, time};
+use crate::protocol::{Entry, Handle, time};
 use crate::store::MAX_MATCH_BYTES;
 use crate::{Error, Result};
 
 const MAX_QUERY_BYTES: usize = 4096;
+
 /// Text to find, whatever its case.
 #[derive(Clone, Debug)]
 pub struct Pattern {
     pub regex: Regex,
-    /// Matches the stored bytes of every message that `regex` matches.
+    /// A quick first test, which matches the stored bytes of every message that `regex` matches.
     pub(crate) sieve: Option<regex::bytes::Regex>,
 }
 
@@ -74,15 +75,14 @@ pub struct Criteria {
 impl Criteria {
     /// `me` is whoever is reading.
     pub fn of_view(filter: &ViewFilter, me: Handle) -> Result<Self> {
+        let text = filter.text.as_deref().map(Pattern::literal).transpose()?;
+        let author = match &filter.author {
+            Some(author) if !author.as_str().is_empty() => Some(author.as_str().parse()?),
+            _ => None,
+        };
         Ok(Self {
-            text: filter.text.as_deref().map(Pattern::literal).transpose()?,
-            author: filter
-                .author
-                .as_ref()
-                .map(Author::as_str)
-                .filter(|name| !name.is_empty())
-                .map(str::parse)
-                .transpose()?,
+            text,
+            author,
             mentions: filter.mentions_me.then_some(me),
             has_thread: filter.has_thread,
             since: None,
@@ -90,48 +90,59 @@ impl Criteria {
         })
     }
 
-    pub fn admits(
-        &self,
-        Entry {
-            message, replies, ..
-        }: &Entry,
-    ) -> bool {
-        self.text
-            .as_ref()
-            .is_none_or(|text| text.regex.is_match(&message.body))
-            && self
-                .author
-                .as_ref()
-                .is_none_or(|author| message.author.is(author))
-            && self
-                .mentions
-                .as_ref()
-                .is_none_or(|handle| mention::names(&message.body, handle))
-            && (!self.has_thread || *replies > 0)
-            && self.since.is_none_or(|since| !message.is_before(since))
-            && self
-                .until
-                .is_none_or(|until| message.at.is_none_or(|at| at < until))
+    pub fn admits(&self, entry: &Entry) -> bool {
+        let message = &entry.message;
+        if let Some(text) = &self.text
+            && !text.regex.is_match(&message.body)
+        {
+            return false;
+        }
+        if let Some(author) = &self.author
+            && !message.author.is(author)
+        {
+            return false;
+        }
+        if let Some(handle) = &self.mentions
+            && !mention::names(&message.body, handle)
+        {
+            return false;
+        }
+        if self.has_thread && entry.replies == 0 {
+            return false;
+        }
+        if let Some(since) = self.since
+            && message.is_before(since)
+        {
+            return false;
+        }
+        match (self.until, message.at) {
+            (Some(until), Some(at)) => at < until,
+            _ => true,
+        }
     }
 }
 
 /// Reads a time as people type it: a date and time, or how long ago it was.
 pub fn moment(text: &str) -> Result<Moment> {
-    let ago = || {
-        Timestamp::from_second(Timestamp::now().as_second())
-            .ok()?
-            .checked_sub(time::parse_duration(text).ok()?)
-            .ok()
-    };
     let at = text
         .parse()
-        .map(Moment::Instant)
         .ok()
-        .or_else(|| Some(Moment::Instant(clock::instants(text.parse().ok()?)?.0)))
-        .or_else(|| ago().map(Moment::Instant));
-    at.ok_or_else(|| {
+        .or_else(|| parse_local(text))
+        .or_else(|| parse_ago(text));
+    at.map(Moment::Instant).ok_or_else(|| {
         Error::usage("give a time such as \"2026-12-31 14:00\", or a duration such as 5m")
     })
+}
+
+fn parse_local(text: &str) -> Option<Timestamp> {
+    let (earliest, _) = clock::instants(text.parse().ok()?)?;
+    Some(earliest)
+}
+
+fn parse_ago(text: &str) -> Option<Timestamp> {
+    let duration = time::parse_duration(text).ok()?;
+    let this_second = Timestamp::from_second(Timestamp::now().as_second()).ok()?;
+    this_second.checked_sub(duration).ok()
 }
 
 pub fn instant(moment: Moment) -> Timestamp {

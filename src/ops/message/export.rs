@@ -33,32 +33,45 @@ impl Stream for Export {
         let thread = Conversation::new(channel, self.thread.clone());
         lookup::parent_author(cx.store, &thread)?;
         sink.preface(Preface::heading(cx.store.channel(channel)?))?;
-        let all = |at: &Conversation, visit: &mut dyn FnMut(Entry) -> Result<()>| {
-            cx.store
-                .read(at, &Filter::default(), &mut Cursor::default(), visit)
-        };
+
         let root = Conversation::root(channel);
-        if let Some(parent) = &self.thread {
-            cx.store
-                .message(&root, parent)?
-                .iter()
-                .try_for_each(|parent| sink.show(parent))?;
-            return all(&thread, &mut |reply| sink.show(&reply));
+        if let Some(id) = &self.thread {
+            if let Some(parent) = cx.store.message(&root, id)? {
+                sink.show(&parent)?;
+            }
+            return show_replies(cx, &thread, sink);
         }
+
         let mut threads: BTreeSet<_> = cx.store.conversations(channel)?.into_iter().collect();
         threads.remove(&root);
-        all(&root, &mut |entry| {
+        let mut show_with_replies = |entry: Entry| {
             sink.show(&entry)?;
-            let thread = threads.take(&Conversation::new(
-                channel,
-                FileName::Thread(entry.message.id),
-            ));
-            thread.map_or(Ok(()), |thread| {
-                all(&thread, &mut |reply| sink.show(&reply))
-            })
-        })?;
-        threads
-            .iter()
-            .try_for_each(|thread| all(thread, &mut |reply| sink.show(&reply)))
+            let thread = Conversation::new(channel, FileName::Thread(entry.message.id));
+            if threads.remove(&thread) {
+                show_replies(cx, &thread, sink)?;
+            }
+            Ok(())
+        };
+        cx.store.read(
+            &root,
+            &Filter::default(),
+            &mut Cursor::default(),
+            &mut show_with_replies,
+        )?;
+
+        for orphan in &threads {
+            show_replies(cx, orphan, sink)?;
+        }
+        Ok(())
     }
+}
+
+fn show_replies(cx: &Context<'_>, thread: &Conversation, sink: &mut dyn Sink) -> Result<()> {
+    let mut show = |reply: Entry| sink.show(&reply);
+    cx.store.read(
+        thread,
+        &Filter::default(),
+        &mut Cursor::default(),
+        &mut show,
+    )
 }

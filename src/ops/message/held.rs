@@ -78,7 +78,10 @@ pub fn await_decision(
     place: &Place,
 ) -> Result<bool> {
     let started = Instant::now();
-    while !ledger.has_post(&at.channel, place)? && is_server_running(cx) && cx.store.has_unseen(at)? {
+    while !ledger.has_post(&at.channel, place)?
+        && is_server_running(cx)
+        && cx.store.has_unseen(at)?
+    {
         if started.elapsed() > DECISION_TIMEOUT {
             return Ok(false);
         }

@@ -18,12 +18,16 @@ pub fn message(store: &dyn Store, conversation: &Conversation, id: &MessageId) -
     if let Some(entry) = store.message_at_hand(conversation, id)? {
         return Ok(entry);
     }
-    // Threads first, or finding a reply would cost a reading of the whole main conversation.
-    match reply(store, &conversation.channel, id) {
-        Ok(Some(reply)) => Ok(reply),
-        other => store
-            .message(conversation, id)?
-            .ok_or_else(|| other.err().unwrap_or_else(missing)),
+
+    // The threads come first, or finding a reply would mean reading the whole main conversation.
+    let thread_failure = match find_reply(store, &conversation.channel, id) {
+        Ok(Some(reply)) => return Ok(reply),
+        Ok(None) => None,
+        Err(error) => Some(error),
+    };
+    match store.message(conversation, id)? {
+        Some(entry) => Ok(entry),
+        None => Err(thread_failure.unwrap_or_else(missing)),
     }
 }
 
@@ -36,31 +40,32 @@ pub fn parent_author(store: &dyn Store, conversation: &Conversation) -> Result<O
     if let Some(author) = store.parent_author(channel, parent)? {
         return Ok(Some(author));
     }
-    Err(
-        match reply(store, channel, parent)?.and_then(|reply| reply.thread) {
-            Some(outer) => Error::refused(format!("{parent} is a reply, and threads do not nest"))
-                .hint(format!("use the thread that it is in: {outer}")),
-            None => Conversation::root(channel).no_such_message(parent),
-        },
-    )
+    if let Some(reply) = find_reply(store, channel, parent)?
+        && let Some(outer) = reply.thread
+    {
+        let error = Error::refused(format!("{parent} is a reply, and threads do not nest"));
+        return Err(error.hint(format!("use the thread that it is in: {outer}")));
+    }
+    Err(Conversation::root(channel).no_such_message(parent))
 }
 
-/// Newest thread first. One that cannot be read matters only if no other has the reply.
-fn reply(store: &dyn Store, channel: &ChannelName, id: &MessageId) -> Result<Option<Entry>> {
+/// Looks in the newest thread first. One that cannot be read matters only if no other has the reply.
+fn find_reply(store: &dyn Store, channel: &ChannelName, id: &MessageId) -> Result<Option<Entry>> {
     let mut failure = None;
-    for thread in store
-        .may_have_reply(channel, id)?
-        .iter()
-        .rev()
-        .filter(|c| c.file != FileName::Root)
-    {
+    for thread in store.may_have_reply(channel, id)?.iter().rev() {
+        if thread.file == FileName::Root {
+            continue;
+        }
         match store.message(thread, id) {
+            Ok(Some(reply)) => return Ok(Some(reply)),
             Ok(None) => {}
             Err(error) => failure = Some(error),
-            found => return found,
         }
     }
-    failure.map_or(Ok(None), Err)
+    match failure {
+        Some(error) => Err(error),
+        None => Ok(None),
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

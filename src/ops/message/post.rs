@@ -14,7 +14,7 @@ use crate::routing::warnings;
 use crate::store::{Attempt, ChannelChange};
 use crate::{Error, Result};
 
-/// A turn that is interrupted may be the work of another channel.
+/// Only the operator may interrupt, because the turn may be the work of another channel.
 pub const INTERRUPTING: &str = "turns cannot be interrupted";
 
 impl Operation for Post {
@@ -150,24 +150,18 @@ pub fn append(cx: &Context<'_>, post: &Post) -> Result<Posted> {
         warnings: warnings::of(&channel, &message, &recipients, is_on_task),
         may_be_held: channel
             .member(&author)
-            .is_some_and(|it| held::is_likely(cx, &channel, it, agents)),
+            .is_some_and(|member| held::is_likely(cx, &channel, member, agents)),
         ..Posted::new(id, to.file)
     })
 }
 
 /// Chooses the id of a post that has none, for a caller who must know it before the post lands.
-pub fn with_id(cx: &Context<'_>, post: Post) -> Result<(MessageId, Post)> {
+pub fn with_id(cx: &Context<'_>, mut post: Post) -> Result<(MessageId, Post)> {
     if let Some(id) = post.id.clone() {
         return Ok((id, post));
     }
     let id = ids::message_id()?;
-    let after = cx.store.last_id(&post.conversation())?;
-    Ok((
-        id.clone(),
-        Post {
-            id: Some(id),
-            after,
-            ..post
-        },
-    ))
+    post.after = cx.store.last_id(&post.conversation())?;
+    post.id = Some(id.clone());
+    Ok((id, post))
 }

@@ -63,11 +63,33 @@ impl PostFiles {
     fn landed_post(&self, cx: &Context<'_>) -> Option<Post> {
         let at = &self.conversation;
         let id = self.id.as_ref()?;
-        cx.store
-            .has_after(at, id, self.after.as_ref())
-            .ok()
-            .filter(|has| *has)?;
-        Some(self.post(cx.store.message(at, id).ok()??.message.body.parse().ok()?))
+        if !cx.store.has_after(at, id, self.after.as_ref()).ok()? {
+            return None;
+        }
+        let entry = cx.store.message(at, id).ok()??;
+        Some(self.post(entry.message.body.parse().ok()?))
+    }
+
+    fn discard(&self, cx: &Context<'_>, stored: &[Attachment]) {
+        for attachment in stored {
+            let discarded = cx
+                .parts
+                .files
+                .discard(&self.conversation.channel, attachment);
+            cx.home.or_report(discarded);
+        }
+    }
+
+    fn may_have_landed(&self, posted: &Result<Posted>) -> bool {
+        let Err(error) = posted else {
+            return true;
+        };
+        match error.kind {
+            Kind::Unsynced | Kind::Failed | Kind::TimedOut => true,
+            // This home's server may have taken a local post, and died before it replied.
+            Kind::NoServer => self.files.iter().any(NewFile::is_local),
+            _ => false,
+        }
     }
 
     fn forget_staged(&self, cx: &Context<'_>) {
@@ -112,31 +134,21 @@ impl Operation for PostFiles {
     }
 
     fn run(mut self, cx: &Context<'_>) -> Result<Posted> {
-        let is_local = self
-            .files
-            .iter()
-            .any(|file| matches!(file.source, FileSource::Open(_)));
         let mut stored = Vec::new();
-        let (posted, keeps_files) = match (self.attach(cx, &mut stored), self.landed_post(cx)) {
-            (_, Some(earlier)) => (cx.server.post(cx, earlier), false),
-            (Err(error), None) => (Err(error), false),
-            (Ok(post), None) => {
+        let attached = self.attach(cx, &mut stored);
+        let mut keeps_files = false;
+        let posted = if let Some(earlier) = self.landed_post(cx) {
+            cx.server.post(cx, earlier)
+        } else {
+            attached.and_then(|post| {
                 let posted = cx.server.post(cx, post);
-                let may_have_landed = match posted.as_ref().map_err(|error| error.kind) {
-                    Ok(_) | Err(Kind::Unsynced | Kind::Failed | Kind::TimedOut) => true,
-                    // This home's server may have taken the post, and died before it replied.
-                    Err(Kind::NoServer) => is_local,
-                    Err(_) => false,
-                };
-                (posted, may_have_landed)
-            }
+                keeps_files = self.may_have_landed(&posted);
+                posted
+            })
         };
-        for attachment in stored.iter().filter(|_| !keeps_files) {
-            cx.home.or_report(
-                cx.parts
-                    .files
-                    .discard(&self.conversation.channel, attachment),
-            );
+
+        if !keeps_files {
+            self.discard(cx, &stored);
         }
         // Under a key, the message may have another try's id, so a repeat needs the files again.
         if !(keeps_files && self.conditions.key.is_some()) {
@@ -146,12 +158,11 @@ impl Operation for PostFiles {
     }
 
     fn make_repeatable(&mut self, server: &impl Caller) -> Result<()> {
-        self.after = server
-            .call(Prepare {
-                conversation: self.conversation.clone(),
-                join: self.join,
-            })?
-            .after;
+        let prepared = server.call(Prepare {
+            conversation: self.conversation.clone(),
+            join: self.join,
+        })?;
+        self.after = prepared.after;
         self.id = Some(ids::message_id()?);
         // All are read before any is sent, so that one which is too large leaves none behind.
         let contents: Vec<_> = self
@@ -173,6 +184,10 @@ impl Operation for PostFiles {
 }
 
 impl NewFile {
+    fn is_local(&self) -> bool {
+        matches!(self.source, FileSource::Open(_))
+    }
+
     /// `None` if it is staged already.
     fn read(&mut self) -> Result<Option<Vec<u8>>> {
         let FileSource::Open(content) = &mut self.source else {

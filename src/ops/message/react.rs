@@ -38,19 +38,17 @@ impl Operation for React {
         let Some(kind) = self.kind else {
             return Reactions::new(cx.home).of(&address);
         };
-        let me = cx
-            .author(&cx.store.channel(&self.target.channel)?)?
-            .handle
-            .clone();
+        let channel = cx.store.channel(&self.target.channel)?;
+        let author = cx.author(&channel)?;
         let new = Reaction {
             address,
             kind,
-            author: Some((&me).into()),
+            author: Some((&author.handle).into()),
             created_at: Timestamp::now(),
         };
-        let settles = new.settles() && !self.remove;
+        let dismisses_alert = new.settles() && !self.remove;
         let all = cx.home.set_reaction(new, !self.remove)?;
-        if settles {
+        if dismisses_alert {
             cx.home
                 .or_report(cx.ledger_or_empty().dismiss(&entry.message.id));
         }

@@ -16,7 +16,7 @@ use crate::store::{Change, Cursor, Filter, Since};
 use crate::{Error, Result};
 
 /// File events are only hints, so a follower also looks this often.
-const FOLLOW_SWEEP: Duration = Duration::from_secs(30);
+const POLL_INTERVAL: Duration = Duration::from_secs(30);
 
 /// A follower reads a few messages again if the one at its cursor is deleted. It remembers this
 /// many, so that it shows none twice.
@@ -119,10 +119,15 @@ impl<'a> Reader<'a> {
             since: None,
             last: Some(FOLLOW_MEMORY as u64),
         };
-        store.read(self.conversation, &newest, &mut Cursor::default(), &mut |entry| {
-            self.recent.push(entry);
-            Ok(())
-        })
+        store.read(
+            self.conversation,
+            &newest,
+            &mut Cursor::default(),
+            &mut |entry| {
+                self.recent.push(entry);
+                Ok(())
+            },
+        )
     }
 
     fn show_wanted(&mut self, wanted: &Wanted) -> Result<()> {
@@ -147,7 +152,7 @@ impl<'a> Reader<'a> {
     fn follow(&mut self, changes: &Receiver<Change>) -> Result<()> {
         let only = self.only_file();
         loop {
-            let first = changes.recv_timeout(FOLLOW_SWEEP);
+            let first = changes.recv_timeout(POLL_INTERVAL);
             let mut batch: BTreeSet<Change> = changes.try_iter().collect();
             batch.insert(first.unwrap_or(Change::Everything));
             for change in batch {
@@ -187,7 +192,8 @@ impl<'a> Reader<'a> {
             self.recent.push(entry);
             Ok(ControlFlow::Continue(()))
         };
-        cx.store.read_after(channel, only, &mut self.cursor, &mut show)?;
+        cx.store
+            .read_after(channel, only, &mut self.cursor, &mut show)?;
 
         if is_full {
             let mut left = 0;
@@ -195,7 +201,8 @@ impl<'a> Reader<'a> {
                 left += u64::from(unread.passes(&entry, was_waited, &addressees)?);
                 Ok(ControlFlow::Continue(()))
             };
-            cx.store.read_after(channel, only, &mut self.cursor.clone(), &mut count)?;
+            cx.store
+                .read_after(channel, only, &mut self.cursor.clone(), &mut count)?;
             self.sink.preface(Preface::Left(left))?;
         }
 
@@ -240,7 +247,9 @@ impl UnreadTest<'_> {
         }
 
         // The wait has shown what addresses the member, and left the rest.
-        let channel = self.channel.get_or_init(|| self.cx.store.channel(self.name));
+        let channel = self
+            .channel
+            .get_or_init(|| self.cx.store.channel(self.name));
         let channel = channel.as_ref().map_err(Error::clone)?;
         let addressees = addressees.get_or_init(|| Addressees::in_context(self.cx, channel));
         Ok(!addressees.include(entry, member)? || held::was_withheld(addressees, entry, member)?)
@@ -254,7 +263,8 @@ struct RecentMessages(VecDeque<(FileName, MessageId)>);
 impl RecentMessages {
     fn push(&mut self, entry: Entry) {
         self.0.truncate(FOLLOW_MEMORY - 1);
-        self.0.push_front((entry.conversation.file, entry.message.id));
+        self.0
+            .push_front((entry.conversation.file, entry.message.id));
     }
 
     fn has(&self, entry: &Entry) -> bool {

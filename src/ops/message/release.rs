@@ -34,7 +34,7 @@ impl From<&Wake> for HandOff {
 }
 
 /// Makes the ledger's change durable, and has a running server act on it now.
-fn carry_out(cx: &Context<'_>, ledger: &Ledger) -> Result<()> {
+fn sync_and_notify(cx: &Context<'_>, ledger: &Ledger) -> Result<()> {
     ledger.sync()?;
     // A server that is out of reach finds the change within a second, or when it starts.
     let _ = cx.server.act(cx, EngineAction::DrainReadyAll);
@@ -61,13 +61,13 @@ impl Operation for ReleaseHolds {
         let is_shared = cx.store.disk().is_some_and(|disk| disk.is_shared(&channel));
         let held = ledger.transaction(|| {
             let held = ledger.release(&channel, verdict, Timestamp::now())?;
-            if let Some(first) = held.first().filter(|_| is_shared) {
+            if is_shared && let Some(first) = held.first() {
                 ledger.announce(verdict, first)?;
             }
             Ok(held)
         })?;
         if !held.is_empty() {
-            carry_out(cx, &ledger)?;
+            sync_and_notify(cx, &ledger)?;
         }
         let hand_off = |wake: &Wake| {
             let is_passed_over = members
@@ -107,11 +107,12 @@ impl Operation for RetryJobs {
                 );
             }
         }
-        retry(cx, &self.channel, &failed, false)
+        let is_by_agent = false;
+        retry(cx, &self.channel, &failed, is_by_agent)
     }
 }
 
-/// Fails if no agent among those of the jobs can be asked.
+/// Fails if there are jobs, and none of their agents can be asked.
 pub fn retry(
     cx: &Context<'_>,
     name: &ChannelName,
@@ -126,11 +127,15 @@ pub fn retry(
             retried.push(job.into());
         }
     }
-    match failed.first().filter(|_| retried.is_empty()) {
-        Some(Wake { member, .. }) => Err(Error::refused(format!(
+    if retried.is_empty()
+        && let Some(Wake { member, .. }) = failed.first()
+    {
+        let message = format!(
             "@{member} cannot be asked again: it is muted, has left #{name}, or is on another host"
-        ))
-        .hint("to take its failure out of the inbox: desk channels inbox --dismiss ID")),
-        None => carry_out(cx, &ledger).map(|()| retried),
+        );
+        let hint = "to take its failure out of the inbox: desk channels inbox --dismiss ID";
+        return Err(Error::refused(message).hint(hint));
     }
+    sync_and_notify(cx, &ledger)?;
+    Ok(retried)
 }

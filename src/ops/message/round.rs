@@ -11,8 +11,8 @@ use crate::ops::operation::Operation;
 use crate::protocol::agent::turn::Permit;
 use crate::protocol::channel::limits::Limit;
 use crate::protocol::{Channel, ChannelName, Conversation, Entry, Handle, Member, Place};
+use crate::store::EngineFiles;
 use crate::store::ledger::{Day, Round, Wake, WakeState};
-use crate::store::{EngineFiles, Ledger};
 use crate::{Error, Result};
 
 /// Whether a post that has woken these members gets answers that its author can wait for.
@@ -31,14 +31,16 @@ impl Operation for ExpectsAnswers {
 
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
         let channel = cx.store.channel(&self.channel)?;
-        let is_agent = |member: &Member| cx.home.is_headless(member);
+        let is_headless = |member: &Member| cx.home.is_headless(member);
         // An agent never waits: an answer that mentions it would queue behind its own turn.
-        Ok(!cx.member(&channel).is_ok_and(is_agent)
-            && self
-                .wakes
-                .iter()
-                .filter_map(|handle| channel.member(handle))
-                .any(is_agent))
+        if cx.member(&channel).is_ok_and(is_headless) {
+            return Ok(false);
+        }
+        let mut woken = self
+            .wakes
+            .iter()
+            .filter_map(|handle| channel.member(handle));
+        Ok(woken.any(is_headless))
     }
 }
 
@@ -78,196 +80,178 @@ impl Operation for RoundProgress {
     }
 
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
-        let away = || RoundState::Working {
+        let state = absence::outlast(cx.store, &self.channel, true, self.state(cx))?;
+        // While the channel is missing for a moment, the caller is to go on waiting.
+        Ok(state.unwrap_or(RoundState::Working {
             working: Vec::new(),
             queued: Vec::new(),
             permits: Vec::new(),
-        };
-        Ok(absence::outlast(cx.store, &self.channel, true, self.look(cx))?.unwrap_or_else(away))
+        }))
     }
 }
 
 impl RoundProgress {
-    fn look(&self, cx: &Context<'_>) -> Result<RoundState> {
-        let ledger = cx.ledger()?;
-        let Some(round) = ledger.round_from(&self.channel, &self.opener)? else {
+    fn state(&self, cx: &Context<'_>) -> Result<RoundState> {
+        let Some(round) = cx.ledger()?.round_from(&self.channel, &self.opener)? else {
             return Ok(RoundState::Unknown);
         };
-        let find = |place: &Place| {
-            cx.store.message(
-                &Conversation::new(&self.channel, place.file.clone()),
-                &place.id,
-            )
-        };
-        let entries: Vec<_> = round
-            .posts
-            .iter()
-            .skip(self.shown)
-            .map(find)
-            .collect::<Result<_>>()?;
+
+        let mut entries = Vec::new();
+        for place in round.posts.iter().skip(self.shown) {
+            let conversation = Conversation::new(&self.channel, place.file.clone());
+            entries.push(cx.store.message(&conversation, &place.id)?);
+        }
         if !entries.is_empty() {
             return Ok(RoundState::Posted { entries });
         }
-        if !round.has_note_due && !round.wakes.iter().any(Wake::is_awaited) {
-            return verdict(&self.channel, &round).map(|()| RoundState::Over);
+
+        if round.has_note_due || round.wakes.iter().any(Wake::is_awaited) {
+            return state_under_way(cx, &self.channel, &round);
         }
-        progress(cx, &self.channel, &ledger, &round)
+        require_no_failure(&round)?;
+        require_asked(&self.channel, &round)?;
+        Ok(RoundState::Over)
     }
 }
 
-/// Why a job cannot start without the operator, if that is so.
-fn obstacle(
-    cx: &Context<'_>,
-    ledger: &Ledger,
-    channel: &Channel,
-    job: &Wake,
-) -> Result<Option<String>> {
-    let Some((session, _)) = job.item() else {
-        return Ok(None);
-    };
-    let pauses = EngineFiles::new(cx.home.clone()).pauses();
-    let is_paused = pauses.is_err()
-        || pauses
-            .iter()
-            .flatten()
-            .any(|pause| pause.session_id == session);
-    if !is_paused
-        && ledger
-            .budget_hold(&session, channel, budgets::of_home(cx.home), Day::today())?
-            .is_none()
-    {
-        return Ok(None);
-    }
-    // A turn ends just before its job is closed, so only the engine knows what is held.
-    let queues = cx
-        .server
-        .presence()
-        .map(|presence| presence.queues)
-        .unwrap_or_default();
-    let own = queues.iter().find(|status| status.session_id == session);
-    if own.is_some_and(|status| !status.items.is_empty()) {
-        return Ok(None);
-    }
-    let budget = own
-        .iter()
-        .flat_map(|status| &status.budgets)
-        .find(|hold| hold.channel == channel.name);
-    let hold = is_paused
-        .then(|| "paused; see desk status".into())
-        .or(budget.map(ToString::to_string));
-    let is_open = ledger
-        .wake_of(&channel.name, &job.question, &job.member)?
-        .is_some_and(|it| it.is_open());
-    Ok(hold.filter(|_| is_open))
-}
-
-fn progress(
-    cx: &Context<'_>,
-    name: &ChannelName,
-    ledger: &Ledger,
-    round: &Round,
-) -> Result<RoundState> {
-    let is_answering = |wake: &Wake| {
-        wake.session
-            .as_ref()
-            .is_some_and(|session| teams::is_answering(cx.home, session, name))
-    };
-    let working = members(round, |wake| wake.is_open() && is_answering(wake));
-    let queued = members(round, |wake| {
+fn state_under_way(cx: &Context<'_>, name: &ChannelName, round: &Round) -> Result<RoundState> {
+    let working = members_where(round, |wake| match &wake.session {
+        Some(session) => wake.is_open() && teams::is_answering(cx.home, session, name),
+        None => false,
+    });
+    let queued = members_where(round, |wake| {
         wake.is_awaited() && !working.contains(&wake.member)
     });
-    if working.is_empty() && !round.has_note_due {
-        let channel = cx.store.channel(name)?;
-        let open = round.wakes.iter().filter(|wake| wake.is_open());
-        let reasons: Result<Option<Vec<String>>> = open
-            .map(|job| obstacle(cx, ledger, &channel, job))
-            .collect();
-        if let Some(why) = reasons?.and_then(|mut all| all.pop()) {
-            let message = format!("the work of {} is held: {why}", Handle::list(&queued));
-            return Err(Error::new(Kind::NoAnswer, message));
-        }
+    if working.is_empty()
+        && !round.has_note_due
+        && let Some(why) = why_all_held(cx, name, round)?
+    {
+        let message = format!("the work of {} is held: {why}", Handle::list(&queued));
+        return Err(Error::new(Kind::NoAnswer, message));
     }
-    // An agent's request may come from its work in another channel, which a token must not see.
-    let mut permits = if matches!(cx.scope, Scope::Home) {
-        cx.home.permits()?
-    } else {
-        Vec::new()
-    };
-    permits.retain(|permit| {
-        round
-            .wakes
-            .iter()
-            .any(|wake| wake.is_open() && wake.session.as_ref() == Some(&permit.agent))
-    });
     Ok(RoundState::Working {
         working,
         queued,
-        permits,
+        permits: permits_of(cx, round)?,
     })
 }
 
-fn members(round: &Round, test: impl Fn(&Wake) -> bool) -> Vec<Handle> {
-    let mut handles: Vec<Handle> = round
-        .wakes
-        .iter()
-        .filter(|wake| test(wake))
-        .map(|wake| wake.member.clone())
-        .collect();
+/// The permission requests of the agents that have open jobs in the round.
+fn permits_of(cx: &Context<'_>, round: &Round) -> Result<Vec<Permit>> {
+    // An agent's request may come from its work in another channel, which a token must not see.
+    if !matches!(cx.scope, Scope::Home) {
+        return Ok(Vec::new());
+    }
+    let mut permits = cx.home.permits()?;
+    permits.retain(|permit| {
+        let mut wakes = round.wakes.iter();
+        wakes.any(|wake| wake.is_open() && wake.session.as_ref() == Some(&permit.agent))
+    });
+    Ok(permits)
+}
+
+/// Why the round's last open job is held. `None` if any can start without the operator.
+fn why_all_held(cx: &Context<'_>, name: &ChannelName, round: &Round) -> Result<Option<String>> {
+    let channel = cx.store.channel(name)?;
+    let mut reason = None;
+    for job in round.wakes.iter().filter(|wake| wake.is_open()) {
+        reason = why_held(cx, &channel, job)?;
+        if reason.is_none() {
+            break;
+        }
+    }
+    Ok(reason)
+}
+
+/// Why a job cannot start without the operator, if that is so.
+fn why_held(cx: &Context<'_>, channel: &Channel, job: &Wake) -> Result<Option<String>> {
+    let Some(session) = job.local_session() else {
+        return Ok(None);
+    };
+    let ledger = cx.ledger()?;
+    let is_paused = match EngineFiles::new(cx.home.clone()).pauses() {
+        Ok(pauses) => pauses.iter().any(|pause| pause.session_id == *session),
+        // A damaged file of pauses holds every session.
+        Err(_) => true,
+    };
+    if !is_paused {
+        let home_budget = budgets::of_home(cx.home);
+        let hold = ledger.budget_hold(session, channel, home_budget, Day::today())?;
+        if hold.is_none() {
+            return Ok(None);
+        }
+    }
+
+    // A turn ends just before its job is closed, so only the engine knows what is held.
+    let presence = cx.server.presence();
+    let queues = presence.map(|presence| presence.queues).unwrap_or_default();
+    let queue = queues.iter().find(|queue| queue.session_id == *session);
+    if queue.is_some_and(|queue| !queue.items.is_empty()) {
+        return Ok(None);
+    }
+    let job_now = ledger.wake_of(&channel.name, &job.question, &job.member)?;
+    if !job_now.is_some_and(|job| job.is_open()) {
+        return Ok(None);
+    }
+
+    if is_paused {
+        return Ok(Some("paused; see desk status".into()));
+    }
+    let mut holds = queue.into_iter().flat_map(|queue| &queue.budgets);
+    let hold = holds.find(|hold| hold.channel == channel.name);
+    Ok(hold.map(ToString::to_string))
+}
+
+fn members_where(round: &Round, test: impl Fn(&Wake) -> bool) -> Vec<Handle> {
+    let wakes = round.wakes.iter().filter(|wake| test(wake));
+    let mut handles: Vec<Handle> = wakes.map(|wake| wake.member.clone()).collect();
     handles.sort();
     handles.dedup();
     handles
 }
 
-fn verdict(channel: &ChannelName, round: &Round) -> Result<()> {
-    let failed = members(round, |wake| wake.failure.is_some());
-    if !failed.is_empty() {
-        let only_timeouts = round
-            .wakes
-            .iter()
-            .filter_map(|wake| wake.failure)
-            .all(|kind| kind == Kind::TimedOut);
-        let kind = if only_timeouts {
-            Kind::TimedOut
-        } else {
-            Kind::NoAnswer
-        };
-        let error = Error::new(
-            kind,
-            format!("no complete answer from {}", Handle::list(&failed)),
-        );
-        return Err(if round.posts.is_empty() {
-            error.hint("the job was dropped; see: desk engine events")
-        } else {
-            error
-        });
+fn require_no_failure(round: &Round) -> Result<()> {
+    let failed = members_where(round, |wake| wake.failure.is_some());
+    if failed.is_empty() {
+        return Ok(());
     }
-    let is_asked = |wake: &Wake| !matches!(wake.state, WakeState::Held | WakeState::Dropped);
-    let has_asked = round.wakes.iter().any(is_asked);
-    // A team's round that has had its answers ends well at a relay limit.
-    let is_relay = |limit: &Limit| {
-        matches!(
-            limit,
-            Limit::Hops(_) | Limit::Answers(_) | Limit::PerAgent(_)
-        )
-    };
-    let limit = round
-        .wakes
-        .iter()
-        .filter_map(Wake::hold)
-        .find(|limit| !(has_asked && is_relay(limit)));
-    if let Some(limit) = limit {
-        let held = Handle::list(&members(round, |wake| wake.hold().is_some()));
-        return Err(Error::new(
-            Kind::NoAnswer,
-            format!("the work of {held} is held: {limit}"),
-        )
-        .hint(format!(
-            "the operator goes on with: desk channels continue {channel}"
-        )));
-    }
-    if has_asked {
-        Ok(())
+
+    let mut failures = round.wakes.iter().filter_map(|wake| wake.failure);
+    let kind = if failures.all(|kind| kind == Kind::TimedOut) {
+        Kind::TimedOut
     } else {
-        Err(Error::new(Kind::NoAnswer, "nobody was asked"))
+        Kind::NoAnswer
+    };
+    let message = format!("no complete answer from {}", Handle::list(&failed));
+    let error = Error::new(kind, message);
+    if round.posts.is_empty() {
+        return Err(error.hint("the job was dropped; see: desk engine events"));
     }
+    Err(error)
+}
+
+/// Fails if a limit has cut the round short, or nobody was asked.
+fn require_asked(channel: &ChannelName, round: &Round) -> Result<()> {
+    let was_sent = |wake: &Wake| !matches!(wake.state, WakeState::Held | WakeState::Dropped);
+    let has_asked = round.wakes.iter().any(was_sent);
+
+    for limit in round.wakes.iter().filter_map(Wake::hold) {
+        // A team's round that has had its answers ends well at a relay limit.
+        if has_asked
+            && matches!(
+                limit,
+                Limit::Hops(_) | Limit::Answers(_) | Limit::PerAgent(_)
+            )
+        {
+            continue;
+        }
+        let held = Handle::list(&members_where(round, |wake| wake.hold().is_some()));
+        let message = format!("the work of {held} is held: {limit}");
+        let hint = format!("the operator goes on with: desk channels continue {channel}");
+        return Err(Error::new(Kind::NoAnswer, message).hint(hint));
+    }
+    if !has_asked {
+        return Err(Error::new(Kind::NoAnswer, "nobody was asked"));
+    }
+    Ok(())
 }

@@ -10,7 +10,7 @@ use crate::ops::context::Context;
 use crate::ops::operation::Stream;
 use crate::ops::sink::Sink;
 use crate::protocol::api::queries::Moment;
-use crate::protocol::{ChannelName, Handle};
+use crate::protocol::{ChannelName, Entry, Handle};
 use crate::store::Clues;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -62,10 +62,10 @@ impl Stream for Search {
         channels.sort();
         channels.dedup();
         channels.reverse();
-        let (sieve, [since, until]) = (
-            text.sieve.clone(),
-            [since, until].map(|it| it.map(criteria::instant)),
-        );
+
+        let since = since.map(criteria::instant);
+        let until = until.map(criteria::instant);
+        let sieve = text.sieve.clone();
         let clues = Clues {
             text: (!regex).then_some(&query),
             sieve: sieve.as_ref(),
@@ -83,19 +83,15 @@ impl Stream for Search {
         if left == 0 {
             return Ok(());
         }
-        cx.store.newest_first(
-            &channels,
-            clues,
-            &|entry| criteria.admits(entry),
-            &mut |hit| {
-                sink.show(&hit)?;
-                left -= 1;
-                Ok(if left == 0 {
-                    ControlFlow::Break(())
-                } else {
-                    ControlFlow::Continue(())
-                })
-            },
-        )
+        let mut show = |hit: Entry| {
+            sink.show(&hit)?;
+            left -= 1;
+            if left == 0 {
+                return Ok(ControlFlow::Break(()));
+            }
+            Ok(ControlFlow::Continue(()))
+        };
+        let admits = |entry: &Entry| criteria.admits(entry);
+        cx.store.newest_first(&channels, clues, &admits, &mut show)
     }
 }

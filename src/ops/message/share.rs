@@ -47,12 +47,11 @@ impl Operation for Share {
     }
 
     fn make_repeatable(&mut self, server: &impl Caller) -> Result<()> {
-        self.after = server
-            .call(Prepare {
-                conversation: Conversation::root(&self.to),
-                join: false,
-            })?
-            .after;
+        let prepared = server.call(Prepare {
+            conversation: Conversation::root(&self.to),
+            join: false,
+        })?;
+        self.after = prepared.after;
         self.id = Some(ids::message_id()?);
         Ok(())
     }
@@ -70,11 +69,13 @@ fn quote(files: &str, entry: &Entry, comment: Option<&Body>) -> Result<Body> {
         message,
         ..
     } = entry;
-    let quoted = mention::quote(&if files.contains([' ', '(', ')']) {
+    // Links to attachments are made to work from the other channel, if a link can hold that path.
+    let text = if files.contains([' ', '(', ')']) {
         message.body.clone()
     } else {
         message.body.replace("](_files/", &format!("]({files}/"))
-    });
+    };
+    let quoted = mention::quote(&text);
     let author = message.author.as_word();
     let comment = comment.map_or("", Body::as_str);
     let shared = format!(
@@ -82,12 +83,14 @@ fn quote(files: &str, entry: &Entry, comment: Option<&Body>) -> Result<Body> {
         message.id
     );
     let body = format!("{comment}\n\n{shared}");
-    if mention::find(&body)
+
+    let mentions = mention::find(&body);
+    if mentions
         .iter()
-        .all(|found| found.range.start < comment.len())
+        .all(|mention| mention.range.start < comment.len())
     {
-        body.parse()
-    } else {
-        format!("{comment}\n\n{}", shared.replace('@', "＠")).parse()
+        return body.parse();
     }
+    // A mention in the quotation would still count, so it gets a sign that only looks like `@`.
+    format!("{comment}\n\n{}", shared.replace('@', "＠")).parse()
 }

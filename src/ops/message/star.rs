@@ -29,24 +29,24 @@ impl Operation for SetStar {
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
         let entry = lookup::message(cx.store, &self.target.conversation(), &self.target.id)?;
         let address = Address::from(&entry);
-        let is_it = |star: &Star| star.address == address;
-        let old = cx.home.marks()?.into_iter().find(is_it);
-        let (old_note, old_tag) = old.map_or((None, None), |old| (old.note, old.tag));
-        let text = |new: Option<Line>, old| {
-            new.map(|line| line.to_string())
-                .or(old)
-                .filter(|text: &String| !text.is_empty())
-        };
-        let new = Star {
+        let is_on_message = |star: &Star| star.address == address;
+        let old = cx.home.marks()?.into_iter().find(is_on_message);
+        let star = Star {
             address: address.clone(),
-            note: text(self.note, old_note),
-            tag: text(self.tag, old_tag),
+            note: new_or_old(self.note, old.as_ref().and_then(|old| old.note.clone())),
+            tag: new_or_old(self.tag, old.and_then(|old| old.tag)),
             saved_at: Timestamp::now(),
         };
-        cx.home
-            .replace_mark(is_it, Some(&new).filter(|_| !self.remove))?;
-        Ok(new)
+        let replacement = if self.remove { None } else { Some(&star) };
+        cx.home.replace_mark(is_on_message, replacement)?;
+        Ok(star)
     }
+}
+
+/// An empty text removes the old one.
+fn new_or_old(new: Option<Line>, old: Option<String>) -> Option<String> {
+    let text = new.map(|line| line.to_string()).or(old);
+    text.filter(|text| !text.is_empty())
 }
 
 /// Lists the stars whose message still exists.
@@ -70,29 +70,25 @@ impl Operation for ListStars {
     }
 
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
-        let channels = self
-            .channel
-            .map_or_else(|| cx.channels(), |name| Ok(vec![name]))?;
-        let is_wanted = |star: &Star| {
-            channels.contains(&star.address.conversation.channel)
-                && self
-                    .tag
-                    .as_ref()
-                    .is_none_or(|tag| star.tag.as_deref() == Some(tag.as_str()))
+        let channels = match self.channel {
+            Some(name) => vec![name],
+            None => cx.channels()?,
         };
-        let with_message = |star: Star| {
-            let message = cx
+        let mut stars: Vec<Star> = cx.home.marks()?;
+        stars.retain(|star| channels.contains(&star.address.conversation.channel));
+        if let Some(tag) = &self.tag {
+            stars.retain(|star| star.tag.as_deref() == Some(tag.as_str()));
+        }
+
+        let mut starred = Vec::new();
+        for star in stars {
+            let found = cx
                 .store
-                .message(&star.address.conversation, &star.address.id)
-                .ok()??;
-            Some(Starred { star, message })
-        };
-        Ok(cx
-            .home
-            .marks()?
-            .into_iter()
-            .filter(is_wanted)
-            .filter_map(with_message)
-            .collect())
+                .message(&star.address.conversation, &star.address.id);
+            if let Ok(Some(message)) = found {
+                starred.push(Starred { star, message });
+            }
+        }
+        Ok(starred)
     }
 }

@@ -105,7 +105,8 @@ pub fn receipts(
 
     let mut receipts = Vec::new();
     for member in &channel.members {
-        let was_addressed = addressed.contains(&member) && (is_shared || sources.had_joined(member));
+        let was_addressed =
+            addressed.contains(&member) && (is_shared || sources.had_joined(member));
         if was_addressed || sources.has_trace(member) {
             receipts.push(sources.receipt(member)?);
         }
@@ -126,7 +127,9 @@ impl ReceiptSources<'_> {
     }
 
     fn had_joined(&self, member: &Member) -> bool {
-        let joined_at = self.store.joined_at(&self.entry.conversation.channel, member);
+        let joined_at = self
+            .store
+            .joined_at(&self.entry.conversation.channel, member);
         joined_at.is_none_or(|at| !self.entry.message.is_before(at))
     }
 
@@ -136,7 +139,9 @@ impl ReceiptSources<'_> {
     }
 
     fn receipt(&self, member: &Member) -> Result<Receipt> {
-        let standing = self.store.standing(&self.entry.conversation, member, &self.place.id)?;
+        let standing = self
+            .store
+            .standing(&self.entry.conversation, member, &self.place.id)?;
         let is_read = standing == Standing::Read;
         let mut delivery = self.delivery(member);
         let has_it = is_read || delivery.state == ReceiptState::Delivered;
@@ -171,7 +176,9 @@ impl ReceiptSources<'_> {
 
     fn is_own_item(&self, item: &Item) -> bool {
         let (conversation, id) = match item {
-            Item::Message(notice) | Item::Task(notice) => (&notice.conversation, &notice.message_id),
+            Item::Message(notice) | Item::Task(notice) => {
+                (&notice.conversation, &notice.message_id)
+            }
             Item::Job(job) => (&job.conversation, &job.message_id),
             _ => return false,
         };
@@ -217,10 +224,20 @@ impl ReceiptSources<'_> {
         order(&self.place.id).is_some_and(|own| (order(first).unwrap_or(0)..=last).contains(&own))
     }
 
-    fn state_in_queue(&self, member: &Member, is_wanted: impl Fn(&Item) -> bool) -> Option<DeliveryState> {
+    fn state_in_queue(
+        &self,
+        member: &Member,
+        is_wanted: impl Fn(&Item) -> bool,
+    ) -> Option<DeliveryState> {
         let session = member.session.as_ref()?;
-        let queue = self.statuses.iter().find(|queue| queue.session_id == *session)?;
-        let item = queue.items.iter().find(|item| is_wanted(&item.record.item))?;
+        let queue = self
+            .statuses
+            .iter()
+            .find(|queue| queue.session_id == *session)?;
+        let item = queue
+            .items
+            .iter()
+            .find(|item| is_wanted(&item.record.item))?;
         Some(state_of_item(item, queue))
     }
 
@@ -243,9 +260,15 @@ impl ReceiptSources<'_> {
         member: &Member,
         is_wanted: impl Fn(&EngineEvent) -> bool,
     ) -> Option<DeliveryState> {
-        for event in self.events_of(member).rev().filter(|event| is_wanted(event)) {
+        for event in self
+            .events_of(member)
+            .rev()
+            .filter(|event| is_wanted(event))
+        {
             match event.kind {
-                EventKind::Delivered => return Some(DeliveryState::new(ReceiptState::Delivered, None)),
+                EventKind::Delivered => {
+                    return Some(DeliveryState::new(ReceiptState::Delivered, None));
+                }
                 EventKind::Dropped => {
                     let reason = event.reason.as_ref().map(|why| format!("dropped: {why}"));
                     return Some(DeliveryState::new(ReceiptState::Unsent, reason));
@@ -271,8 +294,14 @@ impl ReceiptSources<'_> {
         if self.wake(member).is_some_and(|wake| wake.was_asked) {
             return DeliveryState::new(ReceiptState::Delivered, None);
         }
-        if self.store.is_taken_in(&self.entry.conversation, &self.place.id) {
-            return DeliveryState::because(ReceiptState::Unknown, "it is older than the event history");
+        if self
+            .store
+            .is_taken_in(&self.entry.conversation, &self.place.id)
+        {
+            return DeliveryState::because(
+                ReceiptState::Unknown,
+                "it is older than the event history",
+            );
         }
         DeliveryState::because(ReceiptState::Queued, "no server has taken it in yet")
     }
@@ -315,10 +344,13 @@ fn state_of_item(item: &Pending, queue: &QueueStatus) -> DeliveryState {
             let reason = item.reason.clone().or(queue.reason.clone());
             DeliveryState::new(ReceiptState::Held, reason)
         }
-        (ItemState::SendFailed | ItemState::Stuck, _) => DeliveryState::held(item.state, item.reason.as_ref()),
-        (_, QueueState::Paused | QueueState::Offline | QueueState::Booting | QueueState::Retrying) => {
-            DeliveryState::held(queue.state, queue.reason.as_ref())
+        (ItemState::SendFailed | ItemState::Stuck, _) => {
+            DeliveryState::held(item.state, item.reason.as_ref())
         }
+        (
+            _,
+            QueueState::Paused | QueueState::Offline | QueueState::Booting | QueueState::Retrying,
+        ) => DeliveryState::held(queue.state, queue.reason.as_ref()),
         (_, QueueState::Busy) => DeliveryState::new(ReceiptState::Queued, queue.reason.clone()),
         _ => DeliveryState::new(ReceiptState::Queued, None),
     }

@@ -69,7 +69,10 @@ impl Operation for Tell {
 /// Finds or makes the channel in which only the operator and this session are.
 fn direct_channel(cx: &Context<'_>, session: &SessionName) -> Result<ChannelName> {
     let slug = Handle::slug(session.as_str()).filter(|handle| !handle.is_reserved());
-    let handle = slug.map_or_else(|| "agent".parse(), Ok)?;
+    let handle = match slug {
+        Some(handle) => handle,
+        None => "agent".parse()?,
+    };
     let stem: String = handle
         .as_str()
         .replace('_', "-")
@@ -79,31 +82,18 @@ fn direct_channel(cx: &Context<'_>, session: &SessionName) -> Result<ChannelName
     let hash = text::digest(session.as_str().as_bytes()) as u32;
     for name in [format!("dm-{stem}"), format!("dm-{stem}-{hash:08x}")] {
         let name: ChannelName = name.parse()?;
-        let found = match cx.store.channel(&name) {
-            Err(error) if error.kind == Kind::NotFound => {
-                let goal = Line::lossy(&format!("The operator and {session} talk directly"));
-                // Another command may be making it too, and then the next look finds that.
-                let made = cx.call(CreateChannel {
-                    channel: name.clone(),
-                    goal,
-                    routing: Routing::Direct,
-                });
-                cx.store
-                    .channel(&name)
-                    .map_err(|missing| made.err().unwrap_or(missing))?
-            }
-            found => found?,
-        };
-        if is_for(&found, session) {
+        let channel = find_or_create(cx, &name, session)?;
+        if !is_direct_with(&channel, session) {
+            continue;
+        }
+        if channel.member_of_session(session).is_none() {
             let newcomer = Newcomer::Session {
                 session: session.clone(),
                 handle: Some(handle),
             };
-            if found.member_of_session(session).is_none() {
-                members::add(cx, &name, &[newcomer], &Traits::default())?;
-            }
-            return Ok(name);
+            members::add(cx, &name, &[newcomer], &Traits::default())?;
         }
+        return Ok(name);
     }
     Err(Error::refused(format!(
         "#dm-{stem} is taken, so {session} cannot have a channel of its own"
@@ -111,7 +101,22 @@ fn direct_channel(cx: &Context<'_>, session: &SessionName) -> Result<ChannelName
     .hint("post in a channel that it is a member of"))
 }
 
-fn is_for(channel: &Channel, session: &SessionName) -> bool {
+fn find_or_create(cx: &Context<'_>, name: &ChannelName, session: &SessionName) -> Result<Channel> {
+    match cx.store.channel(name) {
+        Err(error) if error.kind == Kind::NotFound => {}
+        found => return found,
+    }
+    let created = cx.call(CreateChannel {
+        channel: name.clone(),
+        goal: Line::lossy(&format!("The operator and {session} talk directly")),
+        routing: Routing::Direct,
+    });
+    // Another command may have made it first, so a failure counts only if it is still missing.
+    let found = cx.store.channel(name);
+    found.map_err(|missing| created.err().unwrap_or(missing))
+}
+
+fn is_direct_with(channel: &Channel, session: &SessionName) -> bool {
     let is_stranger =
         |member: &Member| member.is_agent() && member.session.as_ref() != Some(session);
     channel.routing == Routing::Direct && !channel.members.iter().any(is_stranger)

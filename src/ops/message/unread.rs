@@ -28,27 +28,36 @@ impl Operation for MarkUnread {
         let channel = cx.store.channel(&self.0.channel)?;
         let member = cx.member(&channel)?;
         let first = lookup::message(cx.store, &self.0.conversation(), &self.0.id)?;
-        let mut firsts = BTreeMap::new();
-        if let since @ Some(_) = first.message.at {
-            // Within one second, files are read in the order of their names.
-            let order = |entry: &Entry| (entry.message.at, entry.conversation.file.clone());
-            let is_later =
-                |entry: &Entry| order(entry) > order(&first) && !entry.message.author.is_desk();
-            let channels = [channel.name.clone()];
-            let clues = Clues {
-                since,
-                ..Clues::default()
-            };
-            cx.store
-                .newest_first(&channels, clues, &is_later, &mut |entry| {
-                    firsts.insert(entry.conversation.file, entry.message.id);
-                    Ok(ControlFlow::Continue(()))
-                })?;
-        }
-        firsts.insert(first.conversation.file.clone(), first.message.id.clone());
-        let firsts = Vec::from_iter(firsts.into_iter().map(|(file, id)| Place { file, id }));
-        cx.store
-            .mark_unread(&channel.name, member, &firsts)
-            .map(|()| first)
+        let starts = unread_starts(cx, &first)?;
+        cx.store.mark_unread(&channel.name, member, &starts)?;
+        Ok(first)
     }
+}
+
+/// For each file of the channel, the first message that is read no earlier than `first`.
+fn unread_starts(cx: &Context<'_>, first: &Entry) -> Result<Vec<Place>> {
+    let mut starts = BTreeMap::new();
+    if first.message.at.is_some() {
+        // Within one second, files are read in the order of their names.
+        let order = |entry: &Entry| (entry.message.at, entry.conversation.file.clone());
+        let is_later =
+            |entry: &Entry| order(entry) > order(first) && !entry.message.author.is_desk();
+        let channels = [first.conversation.channel.clone()];
+        let clues = Clues {
+            since: first.message.at,
+            ..Clues::default()
+        };
+        // A file's oldest message comes last, and so replaces the others.
+        let mut visit = |entry: Entry| {
+            starts.insert(entry.conversation.file, entry.message.id);
+            Ok(ControlFlow::Continue(()))
+        };
+        cx.store
+            .newest_first(&channels, clues, &is_later, &mut visit)?;
+    }
+    starts.insert(first.conversation.file.clone(), first.message.id.clone());
+    Ok(starts
+        .into_iter()
+        .map(|(file, id)| Place { file, id })
+        .collect())
 }

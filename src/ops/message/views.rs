@@ -54,12 +54,8 @@ impl Operation for RemoveView {
 }
 
 pub fn find(cx: &Context<'_>, name: &Line) -> Result<View> {
-    let found = cx
-        .parts
-        .views
-        .views()?
-        .into_iter()
-        .find(|view| view.is_named(name));
+    let views = cx.parts.views.views()?;
+    let found = views.into_iter().find(|view| view.is_named(name));
     found.ok_or_else(|| {
         Error::not_found(format!("there is no view \"{name}\"")).hint("see desk channels views")
     })

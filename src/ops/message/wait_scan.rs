@@ -108,7 +108,9 @@ impl ChannelScan {
             claimed.claim.keep();
             return;
         }
-        let marked = cx.store.mark_read(&self.channel, member, &self.read_mark, to);
+        let marked = cx
+            .store
+            .mark_read(&self.channel, member, &self.read_mark, to);
         if cx.home.or_report(marked).is_none() {
             claimed.claim.keep();
         } else if *to == claimed.unread.end {
@@ -195,7 +197,8 @@ impl ChannelScan {
         };
 
         let mut end = self.scanned_to.clone();
-        cx.store.read_unwaited(&self.channel, &mut end, &mut visit)?;
+        cx.store
+            .read_unwaited(&self.channel, &mut end, &mut visit)?;
         unread.end = end;
         Ok(unread)
     }
