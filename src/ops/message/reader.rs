@@ -170,10 +170,14 @@ impl<'a> Reader<'a> {
     fn catch_up(&mut self, only: Option<&FileName>) -> Result<()> {
         let cx = self.cx;
         let channel = &self.conversation.channel;
-        let mark_before = self.marks_read.then_some(&self.cursor).cloned();
+        let mark_before = if self.marks_read {
+            Some(self.cursor.clone())
+        } else {
+            None
+        };
         let unread = UnreadTest {
             cx,
-            name: channel,
+            channel_name: channel,
             member: self.member.as_ref(),
             channel: OnceCell::new(),
         };
@@ -222,14 +226,15 @@ impl<'a> Reader<'a> {
 /// Decides whether a message after a member's read mark is new to it. With no member, all are.
 struct UnreadTest<'a> {
     cx: &'a Context<'a>,
-    name: &'a ChannelName,
+    channel_name: &'a ChannelName,
     member: Option<&'a Member>,
     /// Most reads need no members, so the channel is loaded on first use.
     channel: OnceCell<Result<Channel>>,
 }
 
 impl UnreadTest<'_> {
-    /// `was_waited` says that a `wait` has passed the message.
+    /// `was_waited` says that a `wait` has passed the message. The caller keeps the cell for
+    /// `addressees`, because they borrow the channel from `self`.
     fn passes<'s>(
         &'s self,
         entry: &Entry,
@@ -249,7 +254,7 @@ impl UnreadTest<'_> {
         // The wait has shown what addresses the member, and left the rest.
         let channel = self
             .channel
-            .get_or_init(|| self.cx.store.channel(self.name));
+            .get_or_init(|| self.cx.store.channel(self.channel_name));
         let channel = channel.as_ref().map_err(Error::clone)?;
         let addressees = addressees.get_or_init(|| Addressees::in_context(self.cx, channel));
         Ok(!addressees.include(entry, member)? || held::was_withheld(addressees, entry, member)?)

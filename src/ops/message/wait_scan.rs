@@ -79,7 +79,11 @@ impl ChannelScan {
         let channel = cx.store.channel(&self.channel)?;
         let member = cx.member(&channel)?;
         self.was_seen = true;
-        self.agent = member.is_agent().then_some(member).cloned();
+        self.agent = if member.is_agent() {
+            Some(member.clone())
+        } else {
+            None
+        };
 
         let claimed = self.claim_due(cx, &channel, member)?;
         if self.waiting_lock.is_none() {
