@@ -103,7 +103,7 @@ pub fn act(
 /// Carries out an action while no server is running.
 pub fn act_on_files(cx: &Context<'_>, action: &EngineAction) -> Result<()> {
     let home = cx.home;
-    let ledger = Ledger::open(cx.home)?;
+    let ledger = cx.ledger()?;
     let files = EngineFiles::new(home.clone());
     let now = Now::outside_server();
 
@@ -158,7 +158,7 @@ pub fn forget_session(cx: &Context<'_>, session: &SessionName) -> Result<()> {
     let session_id = session.clone();
     act_anyhow(cx, EngineAction::CancelWork { session_id })?;
     resume(cx.home, session, None)?;
-    Ledger::open(cx.home)?.forget_session(session)
+    cx.ledger()?.forget_session(session)
 }
 
 pub fn pause(

@@ -12,7 +12,7 @@ use crate::protocol::inbox::InboxItem;
 use crate::protocol::message::marks::{Address, Reaction};
 use crate::protocol::message::mention;
 use crate::protocol::{Channel, Conversation, Entry, Handle, Message, MessageId, Routing};
-use crate::store::{Attention, Ledger, Reactions};
+use crate::store::{Attention, Reactions};
 use crate::{Error, Result};
 
 fn is_settled_by_reaction(reactions: &Reactions<'_>, entry: &Entry) -> Result<bool> {
@@ -148,7 +148,7 @@ impl Operation for ListInbox {
 
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
         let home = cx.home;
-        let ledger = Ledger::open_or_empty(cx.home);
+        let ledger = cx.ledger_or_empty();
         let names = cx.store.channels()?;
         let presence = presence::of(cx, &home.sessions()?)?;
         let mut items = needs::lasting(home, cx.store, &ledger, &presence)?;
@@ -184,7 +184,7 @@ impl Operation for DismissItems {
     type Reply = Vec<InboxItem>;
 
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
-        let ledger = Ledger::open(cx.home)?;
+        let ledger = cx.ledger()?;
         let mut items = ledger.alert_items()?;
         for id in &self.0 {
             if !items.iter().any(|item| item.id.as_ref() == Some(id)) {

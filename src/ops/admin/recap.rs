@@ -15,7 +15,6 @@ use crate::protocol::agent::spending::Spent;
 use crate::protocol::inbox::{InboxItem, InboxKind};
 use crate::protocol::team::task::{TaskState, TaskView};
 use crate::protocol::{ChannelName, SessionName};
-use crate::store::Ledger;
 use crate::store::tasks::Boards;
 
 /// With no visit on record, a recap reaches back this far.
@@ -180,7 +179,7 @@ impl Recap {
 /// The sessions that have spent anything, the costliest first.
 fn spending(cx: &Context<'_>, since: Timestamp) -> Result<Vec<(SessionName, Spent)>> {
     let mut sessions = Vec::new();
-    for (name, spent) in Ledger::open_or_empty(cx.home).spent_by_session(since)? {
+    for (name, spent) in cx.ledger_or_empty().spent_by_session(since)? {
         if spent.tokens > Some(0) || spent.cost.is_some_and(|usd| usd.0 > 0) {
             sessions.push((name, spent));
         }

@@ -109,7 +109,7 @@ impl Operation for SurveyMembers {
 
 fn rows(cx: &Context<'_>, sessions: &[Session], channels: &[Channel]) -> Result<Vec<StatusRow>> {
     let presence = presence::of(cx, sessions)?;
-    let ledger = Ledger::open_or_empty(cx.home);
+    let ledger = cx.ledger_or_empty();
     let sources = StatusSources {
         cx,
         ledger: &ledger,

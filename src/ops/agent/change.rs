@@ -11,7 +11,7 @@ use crate::ops::operation::Operation;
 use crate::ops::session::find;
 use crate::protocol::text::shell_word;
 use crate::protocol::{NamedAgent, SessionName};
-use crate::store::{EngineFiles, Ledger};
+use crate::store::EngineFiles;
 use crate::{Error, Result};
 
 /// Changes an agent's record under the lock on sessions, and returns the result.
@@ -109,7 +109,7 @@ impl Operation for RenameAgent {
         create::check_name(home, new, Some(&named.name))?;
 
         let files = EngineFiles::new(home.clone());
-        let ledger = Ledger::open(home)?;
+        let ledger = cx.ledger()?;
         let has_jobs = files
             .queues(&ledger)?
             .iter()

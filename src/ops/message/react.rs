@@ -12,7 +12,6 @@ use crate::protocol::Entry;
 use crate::protocol::api::wire::MessageRef;
 use crate::protocol::message::marks::Reacted;
 use crate::protocol::message::marks::{Address, Reaction, ReactionKind};
-use crate::store::Ledger;
 use crate::store::{Home, MarkItem, Reactions};
 
 /// Returns all the reactions that the message has afterwards.
@@ -39,21 +38,19 @@ impl Operation for React {
         let Some(kind) = self.kind else {
             return Reactions::new(cx.home).of(&address);
         };
-        let me = cx
-            .author(&cx.store.channel(&self.target.channel)?)?
-            .handle
-            .clone();
+        let channel = cx.store.channel(&self.target.channel)?;
+        let author = cx.author(&channel)?;
         let new = Reaction {
             address,
             kind,
-            author: Some((&me).into()),
+            author: Some((&author.handle).into()),
             created_at: Timestamp::now(),
         };
-        let settles = new.settles() && !self.remove;
+        let dismisses_alert = new.settles() && !self.remove;
         let all = cx.home.set_reaction(new, !self.remove)?;
-        if settles {
+        if dismisses_alert {
             cx.home
-                .or_report(Ledger::open_or_empty(cx.home).dismiss(&entry.message.id));
+                .or_report(cx.ledger_or_empty().dismiss(&entry.message.id));
         }
         Ok(all)
     }

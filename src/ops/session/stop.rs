@@ -17,7 +17,6 @@ use crate::protocol::api::wire::EngineAction;
 use crate::protocol::session::presence::Presence;
 use crate::protocol::session::queue::{Obstacle, PauseCause};
 use crate::protocol::{ChannelName, Line, Session, SessionName, Via};
-use crate::store::Ledger;
 use crate::store::{Activity, EngineFiles, Turns};
 use crate::{Result, runtime};
 
@@ -122,7 +121,7 @@ pub fn pause_and_interrupt(
 
 /// Asks a headless agent or a command to stop. Returns whether it was at work.
 fn request_stop(cx: &Context<'_>, session: &Session, presence: &Presence) -> Result<bool> {
-    let ledger = Ledger::open_or_empty(cx.home);
+    let ledger = cx.ledger_or_empty();
     let work = MemberSurvey::new(cx.home, &ledger, presence).work(session)?;
     let is_run_by_server = match work {
         // Background work is no turn, and so cannot be interrupted.
@@ -215,7 +214,7 @@ impl Operation for ResumeSessions {
         }
 
         let mut resumed: Vec<SessionName> = to_resume.difference(&staying_down).cloned().collect();
-        let ledger = Ledger::open_or_empty(cx.home);
+        let ledger = cx.ledger_or_empty();
         for session in chosen {
             if ledger.end_outage(&session)? && !resumed.contains(&session.name) {
                 resumed.push(session.name);

@@ -16,7 +16,7 @@ pub fn ask_server(cx: &Context<'_>, channel: &Channel) -> MemberStates {
         .iter()
         .any(|member| member.wakes().is_some());
     if has_sessions && let Ok(presence) = cx.server.presence() {
-        let ledger = Ledger::open_or_empty(cx.home);
+        let ledger = cx.ledger_or_empty();
         let survey = MemberSurvey::new(cx.home, &ledger, &presence);
         return from_survey(cx.home, &survey, channel);
     }

@@ -10,7 +10,7 @@ use crate::protocol::team::task::{ChangeTask, TaskCommand, TaskId, TaskState, Ta
 use crate::protocol::{Channel, ChannelName, Conversation, Handle, Member, MessageId, SessionName};
 use crate::store::approvals::Approval;
 use crate::store::tasks::Boards;
-use crate::store::{Activity, Ledger, Turns};
+use crate::store::{Activity, Turns};
 use crate::{Result, runtime};
 
 impl Operation for ChangeTask {
@@ -157,7 +157,7 @@ fn has_person_asked(
     if last_direct_prompt(cx, name)? > Some(at) {
         return Ok(true);
     }
-    Ok(Ledger::open_or_empty(cx.home).last_asked(name)? > Some(at))
+    Ok(cx.ledger_or_empty().last_asked(name)? > Some(at))
 }
 
 /// When a person last typed into this terminal, or started the turn that this headless agent is in.
