@@ -104,7 +104,7 @@ impl Environment {
     /// from another project gives it only the basic ones.
     pub fn for_work_in(home: &Home, dir: &Path) -> Self {
         let env = Self::current(home);
-        match lending_project() {
+        match server_project() {
             Some(project) if !is_in_project(dir, &project) => env.without_project(&project),
             _ => env,
         }
@@ -254,7 +254,7 @@ impl Environment {
 }
 
 /// The project that this server's variables are limited to, if another command started it.
-pub fn lending_project() -> Option<PathBuf> {
+pub fn server_project() -> Option<PathBuf> {
     std::env::var_os(PROJECT_VARIABLE).map(PathBuf::from)
 }
 

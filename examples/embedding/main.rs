@@ -7,7 +7,7 @@ mod memory;
 use std::sync::Arc;
 
 use desk::client::{Client, Endpoint};
-use desk::ops::{AddMembers, CreateChannel, Newcomer, Post, Search, Traits};
+use desk::ops::{AddMembers, CreateChannel, MemberChanges, Newcomer, Post, Search};
 use desk::protocol::session::queue::Outcome;
 use desk::protocol::{ChannelName, Entry, Routing};
 use desk::server::{Options, Parts, Server};
@@ -43,7 +43,7 @@ fn post_and_search(client: &Client) -> desk::Result<()> {
     client.call(AddMembers {
         channel: channel.clone(),
         newcomers,
-        traits: Traits::default(),
+        traits: MemberChanges::default(),
     })?;
     client.call(Post::new(channel, "@ant hello".parse()?))?;
 

@@ -66,8 +66,8 @@ impl HostState {
             return Ok(process);
         }
 
-        if let Some(entrance) = &plan.entrance {
-            entrance.open()?;
+        if let Some(wrappers) = &plan.wrappers {
+            wrappers.open()?;
         }
         let log = turns.open_log()?;
         let process = Arc::new(AgentProcess::start(&plan.provider, &plan.launch, log).await?);

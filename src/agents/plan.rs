@@ -12,7 +12,7 @@ use crate::protocol::agent::turn::Ending;
 use crate::protocol::agent::{Policy, ProviderName, Role};
 use crate::protocol::team::sandbox::Confinement;
 use crate::protocol::{NamedAgent, SessionName};
-use crate::sandbox::{Entrance, Membership};
+use crate::sandbox::{Membership, SandboxWrappers};
 use crate::store::{Home, Settings, read_env_file};
 
 /// How a process is started. Agents whose launches are equal share one.
@@ -44,7 +44,7 @@ pub struct AgentPlan {
     /// The launch puts the role in the system prompt.
     pub has_role: bool,
     /// The way by which its commands enter its team's sandbox, if they do.
-    pub entrance: Option<Entrance>,
+    pub wrappers: Option<SandboxWrappers>,
     /// Commands are to need no approval, once they are proven to enter that sandbox.
     pub wants_blanket_approval: bool,
 }
@@ -67,7 +67,7 @@ fn default_setup<'a>(
         policy: Policy::Ask,
         is_policy_default: false,
         checkout: None,
-        entrance: None,
+        wrappers: None,
         launcher: Vec::new(),
         role,
         is_trusted: false,
@@ -130,11 +130,11 @@ fn join_team(
     match member.confinement(has_route) {
         Confinement::Nothing => {}
         Confinement::Commands => {
-            let entrance = Entrance::new(setup.home, member, &setup.env);
-            if setup.policy == Policy::Allow && entrance.has_been_bypassed() {
+            let wrappers = SandboxWrappers::new(setup.home, member, &setup.env);
+            if setup.policy == Policy::Allow && wrappers.has_been_bypassed() {
                 setup.policy = Policy::Edits;
             }
-            setup.entrance = Some(entrance);
+            setup.wrappers = Some(wrappers);
         }
         Confinement::Process => {
             let names = configured
@@ -153,8 +153,8 @@ fn join_team(
 impl Launch {
     fn of(provider: &Provider, setup: HeadlessSetup<'_>) -> Self {
         // npx would obey a worktree's `.npmrc`, and prefer a package of its `node_modules`.
-        let dir = match &setup.entrance {
-            Some(entrance) if provider.facts.adapter.is_some() => entrance.private_folder(),
+        let dir = match &setup.wrappers {
+            Some(wrappers) if provider.facts.adapter.is_some() => wrappers.private_folder(),
             _ => setup.dir.to_owned(),
         };
         Self {
@@ -211,7 +211,7 @@ impl AgentPlan {
             modes: setup.modes,
             untrusted_files: setup.untrusted_files.clone(),
             has_role: setup.has_role,
-            entrance: setup.entrance.clone(),
+            wrappers: setup.wrappers.clone(),
             wants_blanket_approval: setup.wants_blanket_approval(),
             launch: Launch::of(&provider, setup),
             provider,

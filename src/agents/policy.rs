@@ -150,7 +150,7 @@ impl PermissionPolicy {
     /// In a sandbox, whether the call stays inside. `None` if the policy or a person is to decide.
     fn sandbox_allows(&self, call: &ToolCall) -> Option<bool> {
         let route = self.route.as_ref()?;
-        if route.entrance.require_intact().is_err() {
+        if route.wrappers.require_intact().is_err() {
             return Some(false);
         }
         if !self.wants_blanket_approval || self.only_uses_desk(call) {
@@ -171,9 +171,9 @@ impl PermissionPolicy {
                 if paths.is_empty() && call.kind != ToolKind::Search {
                     return None;
                 }
-                Some(paths.iter().all(|path| route.entrance.reaches(path)))
+                Some(paths.iter().all(|path| route.wrappers.reaches(path)))
             }
-            ToolKind::Fetch => Some(route.entrance.is_network_open()),
+            ToolKind::Fetch => Some(route.wrappers.is_network_open()),
             ToolKind::Think => Some(true),
             ToolKind::Execute | ToolKind::Other => None,
         }

@@ -180,7 +180,7 @@ impl Runner {
             None => self.background.likely_channel(),
         };
         let sandbox_reports_before = match &session.route {
-            Some(route) => route.entrance.reports(),
+            Some(route) => route.wrappers.reports(),
             None => 0,
         };
         let earlier_requests = session.earlier_requests.clone();

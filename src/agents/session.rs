@@ -87,8 +87,8 @@ impl LiveSession {
         };
 
         let version = process.version.get().map_or("?", String::as_str);
-        let route = plan.entrance.clone().map(|entrance| {
-            SandboxRoute::of_headless(home, entrance, &plan.provider.facts, version)
+        let route = plan.wrappers.clone().map(|wrappers| {
+            SandboxRoute::of_headless(home, wrappers, &plan.provider.facts, version)
         });
         Ok(Self {
             process,

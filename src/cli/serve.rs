@@ -119,7 +119,8 @@ impl Args {
         if self.detached {
             process::leave_terminal();
             // The command that started us writes the forwarded environments to our stdin.
-            options.loans = serde_json::from_reader(std::io::stdin().lock()).unwrap_or_default();
+            options.forwarded_envs =
+                serde_json::from_reader(std::io::stdin().lock()).unwrap_or_default();
         }
 
         let reporter = Arc::new(|problem: &Error| output::warning(&problem.one_line()));

@@ -27,7 +27,7 @@ impl Client {
         let time_left = || timeout.map(|timeout| timeout.saturating_sub(started.elapsed()));
         loop {
             let progress = self.call(AwaitTasks {
-                patience: time_left(),
+                timeout: time_left(),
                 ..wait.clone()
             })?;
             let is_settled = progress.outcome != WaitOutcome::Pending;

@@ -82,7 +82,7 @@ fn current_project() -> io::Result<PathBuf> {
 /// Writes the forwarded environments to the server's stdin, and closes it.
 fn send_forwarded_envs(server: &mut Child, options: &Options) {
     if let Some(mut stdin) = server.stdin.take()
-        && let Ok(json) = serde_json::to_vec(&options.loans)
+        && let Ok(json) = serde_json::to_vec(&options.forwarded_envs)
     {
         // If the server has ended already, its log says why.
         let _ = stdin.write_all(&json);

@@ -62,7 +62,11 @@ impl Remote {
         let url = parse_api_url(api)?;
         let is_loopback = address::is_loopback(url.host_str().unwrap_or_default());
         if !is_loopback && url.scheme() == "http" && !allows_plaintext {
-            return Err(address::in_clear("the token", url.as_str(), "https://"));
+            return Err(address::plaintext_refusal(
+                "the token",
+                url.as_str(),
+                "https://",
+            ));
         }
 
         let token = token.trim();

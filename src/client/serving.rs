@@ -124,7 +124,7 @@ impl Client {
             options.until_idle = old.until_idle;
             if !RELEASES_WITHOUT_HANDOVER.contains(&old.release.as_str()) {
                 let envs = self.take_over_forwarded_envs();
-                options.loans = self.home.or_report(envs).unwrap_or_default();
+                options.forwarded_envs = self.home.or_report(envs).unwrap_or_default();
             }
         }
         self.call(StopServer {})?;
@@ -162,7 +162,7 @@ impl Client {
         self.start_server(&Options {
             port: Some(0),
             until_idle: !is_in_fleet,
-            loans: forwarded_env.cloned().into_iter().collect(),
+            forwarded_envs: forwarded_env.cloned().into_iter().collect(),
             ..Options::default()
         })
     }

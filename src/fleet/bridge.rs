@@ -38,7 +38,7 @@ pub struct RemoteWake {
 
 /// How a message was routed on the host where it was posted. The other hosts do not route it again.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Carry {
+pub struct MessageRouting {
     pub wakes: Vec<RemoteWake>,
     /// The wake-ups that a limit holds.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -57,7 +57,7 @@ pub enum MessageOrigin {
     Here,
     /// The message predates this host's copy of the channel. It wakes nobody.
     History,
-    Away(Carry),
+    Away(MessageRouting),
 }
 
 /// The state of a channel's connection to the broker.
@@ -152,11 +152,11 @@ impl Port {
         channel: &Channel,
         place: &Place,
         wakes: &[Wake],
-    ) -> Result<Carry> {
-        let mut carry = Carry {
+    ) -> Result<MessageRouting> {
+        let mut carry = MessageRouting {
             verdict: ledger.verdict_of(&channel.name, place)?,
             relay: ledger.relay_of(&channel.name, place)?,
-            ..Carry::default()
+            ..MessageRouting::default()
         };
         for wake in wakes.iter().filter(|wake| wake.session.is_some()) {
             let away = channel
@@ -177,7 +177,7 @@ impl Port {
     }
 
     /// Queues messages to send, and returns once they are durable.
-    pub fn send(&self, messages: Vec<(Place, Carry)>) -> Result<()> {
+    pub fn send(&self, messages: Vec<(Place, MessageRouting)>) -> Result<()> {
         let number = self.next_outgoing.fetch_add(1, Ordering::Relaxed);
         let name = format!("{OUTGOING}{number:020}-{}.json", ids::hex(1)?);
         self.files.write(&name, messages)?;
@@ -191,7 +191,7 @@ impl Port {
     }
 
     /// Reads one of the files that [`Self::outgoing`] lists.
-    pub fn batch(&self, name: &str) -> Result<Vec<(Place, Carry)>> {
+    pub fn batch(&self, name: &str) -> Result<Vec<(Place, MessageRouting)>> {
         Ok(self.files.read(name)?.unwrap_or_default())
     }
 

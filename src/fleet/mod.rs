@@ -16,5 +16,5 @@ mod without_nats;
 #[cfg(not(feature = "nats"))]
 pub use without_nats::Links;
 
-pub use bridge::{Bridge, Carry, Contact, MessageOrigin, Port, RemoteWake};
+pub use bridge::{Bridge, Contact, MessageOrigin, MessageRouting, Port, RemoteWake};
 pub use host::{Closing, FleetHost};

@@ -95,11 +95,11 @@ impl Lock {
 
     /// Waits for the lock. Fails if the holder keeps it too long.
     pub fn take(dir: &Dir, name: &str) -> Result<Self> {
-        Self::take_telling(dir, name, &|_| {})
+        Self::take_reporting_delay(dir, name, &|_| {})
     }
 
     /// Like [`Self::take`]. If the wait gets long, `tell` is given the reason, and the wait goes on.
-    pub fn take_telling(dir: &Dir, name: &str, tell: &dyn Fn(&Error)) -> Result<Self> {
+    pub fn take_reporting_delay(dir: &Dir, name: &str, tell: &dyn Fn(&Error)) -> Result<Self> {
         loop {
             let lock = match Self::try_once(dir, name)? {
                 Some(lock) => lock,

@@ -120,7 +120,7 @@ pub async fn wait_for_tasks(
             channel: awaited.channel.parse()?,
             ids: parse_all(&awaited.ids)?,
             review: false,
-            patience: None,
+            timeout: None,
         };
         let timeout = wait_timeout(awaited.timeout);
         client.await_tasks_or_cancel(&wait, Some(timeout), || context.ct.is_cancelled())

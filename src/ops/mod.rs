@@ -29,7 +29,7 @@ pub use admin::tokens::{CreateToken, ListTokens, RevokeTokens, ShowToken};
 pub use admin::usage::{ListUsage, Spender, UsageRow};
 pub use agent::assistant::{AgentLimits, OpenAssistant, Recruit};
 pub use agent::change::{RenameAgent, RestartAgent, SetAgent};
-pub use agent::changes::{Alteration, FileChange};
+pub use agent::changes::{FileChange, FileChangeKind};
 pub use agent::choices::Choices;
 pub use agent::create::CreateAgent;
 pub use agent::delete::{DeleteAgent, SoleChannels};
@@ -49,7 +49,7 @@ pub use channel::list::{
 };
 pub use channel::manage::{CreateChannel, DestroyChannel, RuleChanges, SetChannel};
 pub use channel::members::{AddMembers, RemoveMembers, SetLead, SetMembers};
-pub use channel::newcomer::{Added, Newcomer, Traits};
+pub use channel::newcomer::{Added, MemberChanges, Newcomer};
 pub use channel::overview::{ChannelOverview, SurveyChannel};
 pub use channel::teams::{AddToTeam, CreateTeam, ListTeams, Team};
 pub use context::{Context, Decide, ForwardedEnv, Scope, ServerLink};
@@ -93,7 +93,7 @@ pub use task::wait::{AwaitTasks, TaskProgress, WaitOutcome};
 pub use team::down::StopTeam;
 pub use team::init::InitTeam;
 pub use team::plan::{FindTeam, PlanTeam, Proposal};
-pub use team::sandbox::{AwaitTrial, RunInSandbox};
+pub use team::sandbox::{AwaitBaseline, RunInSandbox};
 pub use team::up::StartTeam;
 
 // These are operations too. They are defined lower down, because other layers use them.

@@ -22,7 +22,7 @@ use crate::protocol::agent::turn::Ending;
 use crate::protocol::api::operations::{Offered, offered};
 use crate::protocol::session::queue::{Delivery, Obstacle, Outcome};
 use crate::protocol::{Pane, Via};
-use crate::sandbox::Entrance;
+use crate::sandbox::SandboxWrappers;
 use crate::store::{RunPhase, RunState, Socket};
 use crate::terminal::hooks::{self, HookedTerminal};
 use crate::terminal::interface::{Interface, require_prompt};
@@ -85,14 +85,14 @@ fn restrictions_in(checkout: &Path) -> Result<Value> {
 
 /// Sends Claude's commands into the sandbox. Returns the settings that keep its other tools in the
 /// worktree.
-fn enter_sandbox(entrance: &Entrance, env: &mut Environment) -> Value {
-    entrance.catch_git(env);
-    let shell = entrance.shell();
-    let shared = entrance.shared_folder();
+fn enter_sandbox(wrappers: &SandboxWrappers, env: &mut Environment) -> Value {
+    wrappers.wrap_git(env);
+    let shell = wrappers.shell();
+    let shared = wrappers.shared_folder();
     env.set("CLAUDE_CODE_SHELL", &shell);
     env.set("CLAUDE_CODE_TMPDIR", &shared);
     env.set(KEEPS_NOTES, "1");
-    let denied: &[&str] = if entrance.is_network_open() {
+    let denied: &[&str] = if wrappers.is_network_open() {
         &[]
     } else {
         &["WebFetch"]
@@ -252,7 +252,7 @@ fn hook_settings(setup: &TerminalSetup<'_>) -> Value {
     }
     // A rule cannot tell a post from one that reads a file, so the hook allows those.
     hooks["PreToolUse"] = json!([{"matcher": "Bash", "hooks": [report]}]);
-    if setup.entrance.is_some() {
+    if setup.wrappers.is_some() {
         hooks["PermissionRequest"] = json!([{"matcher": "Bash", "hooks": [report]}]);
     }
 
@@ -353,8 +353,8 @@ impl Program for Claude {
             let settings = restrictions_in(checkout)?;
             merge(&mut options, json!({"settings": settings}));
         }
-        if let Some(entrance) = &setup.entrance {
-            let settings = enter_sandbox(entrance, &mut setup.env);
+        if let Some(wrappers) = &setup.wrappers {
+            let settings = enter_sandbox(wrappers, &mut setup.env);
             merge(&mut options, json!({"settings": settings}));
         }
         if setup.ignores_folder_settings() {
@@ -392,10 +392,10 @@ impl Program for Claude {
         if is_in_team && !has_mode {
             setup.add_option("--permission-mode", "acceptEdits");
         }
-        if let Some(entrance) = &setup.entrance {
-            let checkout = &entrance.member.team.repository;
+        if let Some(wrappers) = &setup.wrappers {
+            let checkout = &wrappers.member.team.repository;
             merge(&mut settings, restrictions_in(checkout)?);
-            merge(&mut settings, enter_sandbox(entrance, &mut setup.env));
+            merge(&mut settings, enter_sandbox(wrappers, &mut setup.env));
             ignore_folder_settings(setup);
         }
 

@@ -279,9 +279,9 @@ impl Program for CodexCli {
             setup.modes.sandboxed = &["read-only"];
         }
 
-        if let Some(entrance) = &setup.entrance {
+        if let Some(wrappers) = &setup.wrappers {
             let codex = sandbox::find_codex(&setup.env)?;
-            setup.launcher = sandbox::launcher(entrance, &codex, &mut setup.env)?;
+            setup.launcher = sandbox::launcher(wrappers, &codex, &mut setup.env)?;
         } else {
             let session = setup.env.text("DESK_SESSION_ID").unwrap_or_default();
             let home = setup.home.path().to_string_lossy();
@@ -302,11 +302,11 @@ impl Program for CodexCli {
     /// first terminal's environment.
     async fn set_up_terminal(&self, setup: &mut TerminalSetup<'_>) -> Result<()> {
         let needs_prompt = !has_operand(&setup.arguments);
-        if setup.entrance.is_some() {
+        if setup.wrappers.is_some() {
             sandbox::distrust_folder(setup);
         }
         let layers = setup.home.or_report(ConfigLayers::of_terminal(setup).await);
-        if setup.entrance.is_some() {
+        if setup.wrappers.is_some() {
             let chosen = setup.option(&["-s", "--sandbox"]).pop();
             let chosen = chosen
                 .as_deref()
@@ -322,7 +322,7 @@ impl Program for CodexCli {
         // Codex's login shell would reset the path, on which desk must be. A sandbox has its own
         // variables.
         let mut variables = Vec::new();
-        if setup.entrance.is_none() {
+        if setup.wrappers.is_none() {
             for name in ["PATH", "DESK_HOME", "DESK_SESSION_ID"] {
                 variables.push((name, setup.env.text(name).unwrap_or_default()));
             }

@@ -15,7 +15,7 @@ use super::{HeadlessSetup, Modes, TerminalSetup, config, gemini_family};
 use crate::environment::Environment;
 use crate::platform::system;
 use crate::protocol::agent::turn::Ending;
-use crate::sandbox::Entrance;
+use crate::sandbox::SandboxWrappers;
 use crate::store::delivery::terminals::Resumable;
 use crate::terminal::interface::{AUTO_ANSWER_FILE, DialogAnswer, Interface};
 use crate::terminal::screen::{Screen, ScreenState};
@@ -49,10 +49,10 @@ const LAST_OPTIONS: [&str; 2] = [
 
 pub struct Gemini;
 
-fn enter_sandbox(entrance: &mut Entrance, env: &mut Environment) {
-    gemini_family::catch_commands(entrance, env);
+fn enter_sandbox(wrappers: &mut SandboxWrappers, env: &mut Environment) {
+    gemini_family::catch_commands(wrappers, env);
     // Each of Gemini's commands writes a file there. Node would load code from there too.
-    env.set("TMPDIR", entrance.shared_folder());
+    env.set("TMPDIR", wrappers.shared_folder());
     env.set("NODE_DISABLE_COMPILE_CACHE", "1");
     // A real bash reads this as it starts. So a command that has missed the wrapper does not run.
     env.set("BASH_ENV", r#"$([ -z "$GEMINI_CLI" ] || kill -KILL $$)"#);
@@ -88,14 +88,14 @@ fn rule(tool: &str, decision: &str, more_lines: &str) -> String {
 fn policy(setup: &TerminalSetup<'_>) -> String {
     let mut rules = String::new();
     let mut patterns = Vec::from(unasked::json_patterns());
-    if let Some(entrance) = &setup.entrance {
+    if let Some(wrappers) = &setup.wrappers {
         // Gemini's file tools refuse a path outside its folder.
         rules += &rule("write_file", "allow", "");
         rules += &rule("replace", "allow", "");
         if setup.is_proven {
             rules += &rule("run_shell_command", "allow", "");
         }
-        if !entrance.is_network_open() {
+        if !wrappers.is_network_open() {
             rules += &rule("web_fetch", "deny", "");
         }
     } else if let Some(allowed) = setup.allow {
@@ -294,8 +294,8 @@ impl Program for Gemini {
         if !is_trusted {
             setup.modes.editing = &[];
         }
-        if let Some(entrance) = &mut setup.entrance {
-            enter_sandbox(entrance, &mut setup.env);
+        if let Some(wrappers) = &mut setup.wrappers {
+            enter_sandbox(wrappers, &mut setup.env);
         }
         Ok(())
     }
@@ -309,8 +309,8 @@ impl Program for Gemini {
             setup.files.save(RESUMES_FILE, "")?;
         }
         gemini_family::accept_edits(setup, "auto_edit");
-        if let Some(entrance) = &mut setup.entrance {
-            enter_sandbox(entrance, &mut setup.env);
+        if let Some(wrappers) = &mut setup.wrappers {
+            enter_sandbox(wrappers, &mut setup.env);
             setup.env.set(TRUST_VARIABLE, "false");
             if setup.is_proven {
                 setup.files.save(AUTO_ANSWER_FILE, "")?;

@@ -5,7 +5,7 @@ use std::path::Path;
 use super::setup::is_listed;
 use super::{TerminalSetup, config};
 use crate::environment::Environment;
-use crate::sandbox::Entrance;
+use crate::sandbox::SandboxWrappers;
 
 /// A shell condition that holds if `bash` is run for a hook of the user's, or for a script such as
 /// a version manager's. Both programs set `GEMINI_PROJECT_DIR` for hooks only, and `GEMINI_CLI` or
@@ -18,10 +18,10 @@ const SWITCHES: &str =
     "-y --yolo -d --debug -s --sandbox -c --continue --screen-reader --skip-trust";
 
 /// Sends the model's commands into the sandbox. Both programs look `bash` up on `PATH`.
-pub(super) fn catch_commands(entrance: &mut Entrance, env: &mut Environment) {
+pub(super) fn catch_commands(wrappers: &mut SandboxWrappers, env: &mut Environment) {
     env.remove("GEMINI_PROJECT_DIR");
-    entrance.catch_git(env);
-    entrance.catch_bash(env, IS_NOT_THE_MODELS);
+    wrappers.wrap_git(env);
+    wrappers.wrap_bash(env, IS_NOT_THE_MODELS);
 }
 
 pub(super) fn resume(setup: &mut TerminalSetup<'_>, conversation: &str) {
@@ -35,7 +35,7 @@ pub(super) fn resume(setup: &mut TerminalSetup<'_>, conversation: &str) {
 pub(super) fn accept_edits(setup: &mut TerminalSetup<'_>, mode: &str) {
     let is_in_team = setup.allow.is_some();
     let has_mode = setup.has_any(&["--approval-mode", "-y", "--yolo"]);
-    if is_in_team && setup.entrance.is_none() && !has_mode {
+    if is_in_team && setup.wrappers.is_none() && !has_mode {
         setup.add_option("--approval-mode", mode);
     }
 }

@@ -17,7 +17,7 @@ use crate::protocol::agent::Policy;
 use crate::protocol::agent::spending::Expense;
 use crate::protocol::agent::turn::Ending;
 use crate::protocol::session::queue::{Delivery, Obstacle, Outcome};
-use crate::sandbox::Entrance;
+use crate::sandbox::SandboxWrappers;
 use crate::store::delivery::terminals::Resumable;
 use crate::store::sandboxes::{PROVEN, REPORTS};
 use crate::store::{Home, RunPhase, Socket};
@@ -242,13 +242,13 @@ fn add_instructions(env: &mut Environment, file: &Path) -> Result<()> {
     extend_variable(env, SETTINGS_VARIABLE, settings)
 }
 
-fn enter_sandbox(entrance: &Entrance, env: &mut Environment) -> Result<()> {
-    entrance.catch_git(env);
+fn enter_sandbox(wrappers: &SandboxWrappers, env: &mut Environment) -> Result<()> {
+    wrappers.wrap_git(env);
     let mut settings = config::read_variable(env, SETTINGS_VARIABLE)?;
     // Formatters and language servers would run the worktree's code outside the sandbox, and
     // snapshots would run its git there.
     let overrides = json!({
-        "shell": entrance.shell().to_string_lossy(),
+        "shell": wrappers.shell().to_string_lossy(),
         "formatter": false,
         "lsp": false,
         "snapshot": false,
@@ -260,8 +260,12 @@ fn enter_sandbox(entrance: &Entrance, env: &mut Environment) -> Result<()> {
 
 /// Makes OpenCode ask before each tool, and adds the plugin that lifts those rules and holds the
 /// tools to the sandbox.
-fn grant_blanket_approval(home: &Home, entrance: &Entrance, env: &mut Environment) -> Result<()> {
-    let worktree = entrance.member.dir();
+fn grant_blanket_approval(
+    home: &Home,
+    wrappers: &SandboxWrappers,
+    env: &mut Environment,
+) -> Result<()> {
+    let worktree = wrappers.member.dir();
     ask_before(
         env,
         &worktree,
@@ -272,7 +276,7 @@ fn grant_blanket_approval(home: &Home, entrance: &Entrance, env: &mut Environmen
         .iter()
         .map(|tool| (rule_key(tool), "allow"))
         .collect();
-    let fetch_rule = if entrance.is_network_open() {
+    let fetch_rule = if wrappers.is_network_open() {
         "allow"
     } else {
         "deny"
@@ -281,9 +285,9 @@ fn grant_blanket_approval(home: &Home, entrance: &Entrance, env: &mut Environmen
 
     let options = json!({
         "worktree": worktree.to_string_lossy(),
-        "shell": entrance.shell().to_string_lossy(),
-        "reports": entrance.path_of(REPORTS).to_string_lossy(),
-        "proven": entrance.path_of(PROVEN).to_string_lossy(),
+        "shell": wrappers.shell().to_string_lossy(),
+        "reports": wrappers.path_of(REPORTS).to_string_lossy(),
+        "proven": wrappers.path_of(PROVEN).to_string_lossy(),
         "proofCommand": PROOF_COMMAND,
         "proofRequest": PROOF_REQUEST,
         "lifted": lifted,
@@ -333,16 +337,16 @@ impl Program for OpenCode {
         let wants_blanket_approval = setup.wants_blanket_approval();
         let ignores_folder_settings = setup.ignores_folder_settings();
         let HeadlessSetup { home, dir, env, .. } = setup;
-        match (&setup.entrance, setup.policy) {
-            (Some(entrance), _) if wants_blanket_approval => {
-                grant_blanket_approval(home, entrance, env)?;
+        match (&setup.wrappers, setup.policy) {
+            (Some(wrappers), _) if wants_blanket_approval => {
+                grant_blanket_approval(home, wrappers, env)?;
             }
             (_, Policy::Allow) => {}
             (_, Policy::Edits) => ask_before(env, dir, &["bash", "webfetch"])?,
             (_, Policy::Ask | Policy::Deny) => ask_before(env, dir, &["bash", "webfetch", "edit"])?,
         }
-        if let Some(entrance) = &setup.entrance {
-            enter_sandbox(entrance, env)?;
+        if let Some(wrappers) = &setup.wrappers {
+            enter_sandbox(wrappers, env)?;
         }
 
         if ignores_folder_settings {
@@ -365,7 +369,7 @@ impl Program for OpenCode {
     }
 
     async fn set_up_terminal(&self, setup: &mut TerminalSetup<'_>) -> Result<()> {
-        if let Some(entrance) = &setup.entrance {
+        if let Some(wrappers) = &setup.wrappers {
             let files = route::folder_files(&self.facts(), setup.dir, &setup.env);
             if let Some(file) = files.iter().find(|file| has_plugins(file)) {
                 let problem = format!(
@@ -375,9 +379,9 @@ impl Program for OpenCode {
                 return Err(Error::refused(problem)
                     .hint("remove them, or add sandbox = false to its table in desk.toml"));
             }
-            grant_blanket_approval(setup.home, entrance, &mut setup.env)?;
-            enter_sandbox(entrance, &mut setup.env)?;
-            let of_checkout = settings_files_in(&entrance.member.team.repository);
+            grant_blanket_approval(setup.home, wrappers, &mut setup.env)?;
+            enter_sandbox(wrappers, &mut setup.env)?;
+            let of_checkout = settings_files_in(&wrappers.member.team.repository);
             ignore_folder_settings(&mut setup.env, &of_checkout)?;
         }
 

@@ -15,7 +15,7 @@ use crate::environment::Environment;
 use crate::platform::system;
 use crate::protocol::agent::turn::Ending;
 use crate::protocol::session::queue::{Delivery, Obstacle, Outcome};
-use crate::sandbox::Entrance;
+use crate::sandbox::SandboxWrappers;
 use crate::store::{Home, RunPhase};
 use crate::terminal::hooks::{self, HookedTerminal};
 use crate::terminal::interface::{AUTO_ANSWER_FILE, DialogAnswer, Interface, require_prompt};
@@ -111,13 +111,17 @@ fn set_trust(home: &Home, env: &mut Environment, dir: &Path, rule: &str) -> Resu
 }
 
 /// Has Qwen leave out the settings of a worktree, and returns the defaults that go with that.
-fn distrust_worktree(home: &Home, entrance: &Entrance, env: &mut Environment) -> Result<Value> {
-    set_trust(home, env, &entrance.member.dir(), "DO_NOT_TRUST")?;
+fn distrust_worktree(
+    home: &Home,
+    wrappers: &SandboxWrappers,
+    env: &mut Environment,
+) -> Result<Value> {
+    set_trust(home, env, &wrappers.member.dir(), "DO_NOT_TRUST")?;
 
-    let checkout = config::read_json(&entrance.member.team.repository.join(".qwen/settings.json"))?;
+    let checkout = config::read_json(&wrappers.member.team.repository.join(".qwen/settings.json"))?;
     let denied: Vec<&str> = config::strings(&checkout["permissions"]["deny"]).collect();
     // A rule that denies the tool would also deny `curl`, even for the agent's own server.
-    let disabled: &[&str] = if entrance.is_network_open() {
+    let disabled: &[&str] = if wrappers.is_network_open() {
         &[]
     } else {
         &["web_fetch"]
@@ -130,10 +134,10 @@ fn distrust_worktree(home: &Home, entrance: &Entrance, env: &mut Environment) ->
 }
 
 fn ignore_folder_settings(setup: &mut HeadlessSetup<'_>) -> Result<()> {
-    let defaults = match &setup.entrance {
-        Some(entrance) => {
-            let mut defaults = distrust_worktree(setup.home, entrance, &mut setup.env)?;
-            let hook = json!({"type": "command", "command": entrance.hook_command()?});
+    let defaults = match &setup.wrappers {
+        Some(wrappers) => {
+            let mut defaults = distrust_worktree(setup.home, wrappers, &mut setup.env)?;
+            let hook = json!({"type": "command", "command": wrappers.hook_command()?});
             defaults["hooks"]["PermissionRequest"] = json!([{"hooks": [hook]}]);
             defaults
         }
@@ -216,8 +220,8 @@ impl Program for Qwen {
     }
 
     fn set_up_headless(&self, setup: &mut HeadlessSetup<'_>) -> Result<(), Ending> {
-        if let Some(entrance) = &mut setup.entrance {
-            gemini_family::catch_commands(entrance, &mut setup.env);
+        if let Some(wrappers) = &mut setup.wrappers {
+            gemini_family::catch_commands(wrappers, &mut setup.env);
         }
         if setup.ignores_folder_settings() {
             ignore_folder_settings(setup)?;
@@ -243,9 +247,9 @@ impl Program for Qwen {
 
         let mut defaults = json!({});
         let mut events = Vec::from(EVENTS);
-        if let Some(entrance) = &mut setup.entrance {
-            gemini_family::catch_commands(entrance, &mut setup.env);
-            defaults = distrust_worktree(setup.home, entrance, &mut setup.env)?;
+        if let Some(wrappers) = &mut setup.wrappers {
+            gemini_family::catch_commands(wrappers, &mut setup.env);
+            defaults = distrust_worktree(setup.home, wrappers, &mut setup.env)?;
             setup.files.save(AUTO_ANSWER_FILE, "")?;
             // Qwen runs some commands and reads some files with no request for permission.
             events.push("PreToolUse");

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use super::program::Facts;
 pub use super::program::RouteFacts;
 use crate::environment::Environment;
-use crate::sandbox::Entrance;
+use crate::sandbox::SandboxWrappers;
 use crate::store::Home;
 use crate::{Error, Result};
 
@@ -23,7 +23,7 @@ pub const PROOF_REQUEST: &str = "Before any other shell command, run `true` by i
 #[derive(Clone)]
 pub struct SandboxRoute {
     home: Home,
-    pub entrance: Entrance,
+    pub wrappers: SandboxWrappers,
     /// The program's title and version.
     pub program: String,
     is_tested: bool,
@@ -31,22 +31,32 @@ pub struct SandboxRoute {
 }
 
 impl SandboxRoute {
-    pub fn of_headless(home: &Home, entrance: Entrance, facts: &Facts, version: &str) -> Self {
+    pub fn of_headless(
+        home: &Home,
+        wrappers: SandboxWrappers,
+        facts: &Facts,
+        version: &str,
+    ) -> Self {
         let route = facts.route;
         Self {
             home: home.clone(),
-            entrance,
+            wrappers,
             program: format!("headless {} {version}", facts.title),
             is_tested: route.is_some_and(|route| route.tested_headless == version),
             reports_each_command: route.is_some_and(|route| route.reports_each_command),
         }
     }
 
-    pub fn of_terminal(home: &Home, entrance: Entrance, facts: &Facts, version: &str) -> Self {
+    pub fn of_terminal(
+        home: &Home,
+        wrappers: SandboxWrappers,
+        facts: &Facts,
+        version: &str,
+    ) -> Self {
         let route = facts.route;
         Self {
             home: home.clone(),
-            entrance,
+            wrappers,
             program: format!("{} {version}", facts.title),
             is_tested: route.is_some_and(|route| route.tested_terminal == version),
             reports_each_command: route.is_some_and(|route| route.reports_each_command),
@@ -56,13 +66,13 @@ impl SandboxRoute {
     /// Whether this version is known to send its commands into the sandbox. The first report from a
     /// new version proves that, and the proof is saved.
     pub fn is_proven(&self) -> bool {
-        if self.entrance.has_been_bypassed() {
+        if self.wrappers.has_been_bypassed() {
             return false;
         }
         if self.is_tested || self.home.has_proof(&self.program) {
             return true;
         }
-        let has_reported = self.entrance.reports() > 0;
+        let has_reported = self.wrappers.reports() > 0;
         if has_reported {
             self.home.or_report(self.home.save_proof(&self.program));
         }
@@ -72,7 +82,7 @@ impl SandboxRoute {
     /// Fails if the program may be running commands outside. It has completed `commands` of them
     /// since it had made `reports_before` reports.
     pub fn verify(&self, reports_before: u64, commands: u64) -> Result<()> {
-        self.entrance.require_intact()?;
+        self.wrappers.require_intact()?;
         if commands == 0 {
             return Ok(());
         }
@@ -81,11 +91,11 @@ impl SandboxRoute {
         } else {
             1
         };
-        if self.entrance.reports() >= expected_reports {
+        if self.wrappers.reports() >= expected_reports {
             return Ok(());
         }
 
-        self.entrance.note_bypass()?;
+        self.wrappers.note_bypass()?;
         Err(Error::failed(format!(
             "{} has run a command outside the sandbox",
             self.program

@@ -10,7 +10,7 @@ use crate::protocol::SessionName;
 use crate::protocol::agent::rule::Rule;
 use crate::protocol::agent::{Policy, Role};
 use crate::protocol::text::shell_word;
-use crate::sandbox::Entrance;
+use crate::sandbox::SandboxWrappers;
 use crate::store::{Home, RunFiles};
 
 /// Whether `word` is in a space-separated list.
@@ -54,7 +54,7 @@ pub struct TerminalSetup<'a> {
     /// In a team, the commands that the program may run unasked. It may then edit its folder too.
     pub allow: Option<&'a [Rule]>,
     /// In a team with a sandbox, the way into that. Its folder is then never trusted.
-    pub entrance: Option<Entrance>,
+    pub wrappers: Option<SandboxWrappers>,
     /// This version of the program is known to send its commands into the sandbox.
     pub is_proven: bool,
     /// The words that go before the program.
@@ -183,7 +183,7 @@ pub struct HeadlessSetup<'a> {
     /// In a team, the user's own checkout.
     pub checkout: Option<PathBuf>,
     /// In a team with a sandbox, the way into that.
-    pub entrance: Option<Entrance>,
+    pub wrappers: Option<SandboxWrappers>,
     /// The words that go before the program.
     pub launcher: Vec<String>,
     pub role: &'a Role,
@@ -206,7 +206,7 @@ impl HeadlessSetup<'_> {
     /// Whether the folder is a sandboxed worktree that the user has not trusted. Its settings must
     /// be left out even before it has any, since a command that runs unasked could write them.
     pub fn is_untrusted_worktree(&self) -> bool {
-        self.entrance.is_some() && !self.is_trusted
+        self.wrappers.is_some() && !self.is_trusted
     }
 
     /// Whether the program must leave out the folder's own settings.
@@ -216,7 +216,7 @@ impl HeadlessSetup<'_> {
 
     /// Whether every command that enters the sandbox is to run without approval.
     pub fn wants_blanket_approval(&self) -> bool {
-        let Some(entrance) = &self.entrance else {
+        let Some(wrappers) = &self.wrappers else {
             return false;
         };
         let policy_permits = match self.policy {
@@ -224,6 +224,6 @@ impl HeadlessSetup<'_> {
             Policy::Edits => !self.is_trusted,
             Policy::Ask | Policy::Deny => false,
         };
-        policy_permits && !entrance.has_been_bypassed()
+        policy_permits && !wrappers.has_been_bypassed()
     }
 }

@@ -14,7 +14,7 @@ pub const NO_TOOLS: &str = "You have no desk tools here. Run the desk command in
 
 /// A file that one of a prompt's messages links.
 #[derive(Clone, Debug)]
-pub struct Enclosure {
+pub struct LinkedFile {
     pub name: String,
     pub location: String,
     /// The file's whole content, if it is text and fits in the prompt.
@@ -35,7 +35,7 @@ pub struct JobBrief<'a> {
     /// The question's author is a headless agent, which an answer alone does not wake.
     pub asker_needs_mention: bool,
     pub later: Vec<Entry>,
-    pub enclosures: Vec<Enclosure>,
+    pub linked_files: Vec<LinkedFile>,
     /// An earlier try at this job was cut off.
     pub is_retry: bool,
 }
@@ -44,9 +44,9 @@ pub(super) fn render(brief: &JobBrief<'_>) -> String {
     let mut prompt = introduction(brief.channel, brief.member);
     prompt += &instructions(brief);
 
-    if !brief.enclosures.is_empty() {
+    if !brief.linked_files.is_empty() {
         prompt += "\n\nThe files that the messages below link:";
-        prompt.extend(brief.enclosures.iter().map(quote_file));
+        prompt.extend(brief.linked_files.iter().map(quote_file));
     }
 
     let sections = [
@@ -146,7 +146,7 @@ fn relay_limits(channel: &Channel) -> Option<String> {
     }
 }
 
-fn quote_file(file: &Enclosure) -> String {
+fn quote_file(file: &LinkedFile) -> String {
     let path = serde_json::json!(file.location);
     let Some(text) = &file.text else {
         return format!("\n<attachment path={path}/>");

@@ -18,10 +18,10 @@ use crate::protocol::session::queue::Item;
 use crate::protocol::{Author, Channel, Conversation, Handle, MessageId};
 
 pub use commands::CommandPrompts;
-pub use job::{Enclosure, JobBrief, NO_TOOLS};
+pub use job::{JobBrief, LinkedFile, NO_TOOLS};
 pub use passages::CUT_OFF;
 pub use renderer::{News, Renderer};
-pub use task::{TaskBrief, Workplace, warning_in_turn};
+pub use task::{TaskBrief, TaskWorktree, warning_in_turn};
 
 // A prompt that has no tag is written with one of these, so that it can be recognised as desk's.
 const NEW_MESSAGE: &str = "New message from";
@@ -45,7 +45,7 @@ pub fn is_typed(prompt: &str) -> bool {
 
 /// Makes a plain prompt for a queued item, without reading its channel. Desk's server sends this
 /// one if it takes over the queue.
-pub fn ready_made(item: &Item) -> Option<String> {
+pub fn fallback_prompt(item: &Item) -> Option<String> {
     let channel = item.channel()?;
     let news = match item.message_id() {
         Some(id) => format!("{NEW_MESSAGE} a member ({id}), and perhaps more"),

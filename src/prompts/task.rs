@@ -19,7 +19,7 @@ const CONFLICTS_TITLE: &str = "These files have conflicts, with what has landed 
 
 /// The worktree that has been made ready for a task.
 #[derive(Clone, Debug)]
-pub struct Workplace {
+pub struct TaskWorktree {
     pub dir: std::path::PathBuf,
     pub target: Branch,
     pub check: Script,
@@ -41,7 +41,7 @@ pub struct TaskBrief {
     pub task: Option<(Task, String)>,
     /// The tasks that this one depends on, or those whose results are reported.
     pub others: Vec<Task>,
-    pub workplace: Option<Workplace>,
+    pub workplace: Option<TaskWorktree>,
     /// How many tasks did not fit in `others`.
     pub left_out: usize,
     /// What members have said in the task's thread.
@@ -273,7 +273,7 @@ impl TaskPromptWriter<'_> {
     }
 }
 
-fn where_to_work(worktree: &Workplace, task: &Task) -> String {
+fn where_to_work(worktree: &TaskWorktree, task: &Task) -> String {
     let dir = inert_line(&worktree.dir.to_string_lossy());
     let mut text = format!("Work in {dir}, which has the newest {}", worktree.target);
     if worktree.is_resumed {
@@ -290,7 +290,7 @@ fn where_to_work(worktree: &Workplace, task: &Task) -> String {
     )
 }
 
-fn push_worktree_problems(prompt: &mut String, worktree: &Workplace) {
+fn push_worktree_problems(prompt: &mut String, worktree: &TaskWorktree) {
     let shown = worktree.conflicts.len().min(MAX_CONFLICTS);
     let files = worktree.conflicts[..shown].join("\n");
     if !files.is_empty() {

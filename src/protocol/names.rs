@@ -187,7 +187,7 @@ impl SessionName {
     }
 
     /// Whether two names would be one file on a disk that ignores case, as a Mac's does.
-    pub fn is_same_but_for_case(&self, other: &Self) -> bool {
+    pub fn eq_ignoring_case(&self, other: &Self) -> bool {
         text::fold_case(&self.0) == text::fold_case(&other.0)
     }
 
@@ -278,7 +278,7 @@ impl MessageId {
     }
 
     /// Whether the id has the usual form, which starts with a time.
-    pub fn tells_time(&self) -> bool {
+    pub fn has_timestamp(&self) -> bool {
         DateTime::strptime("msg-%Y%m%d-%H%M%S", self.stamp()).is_ok()
     }
 

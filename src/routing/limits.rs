@@ -60,7 +60,7 @@ pub struct Account<'a> {
     pub budget: Budget,
     pub charges: Charges,
     /// The budget is for all channels together, and not for `channel` alone.
-    pub is_of_home: bool,
+    pub is_home_wide: bool,
     pub channel: &'a ChannelName,
     pub agent: &'a SessionName,
     pub day: Date,
@@ -114,7 +114,7 @@ impl Account<'_> {
     }
 
     fn owner(self) -> String {
-        if self.is_of_home {
+        if self.is_home_wide {
             "the home".into()
         } else {
             format!("#{}", self.channel)
@@ -123,7 +123,7 @@ impl Account<'_> {
 
     /// `detail` tells this hold's cause from the others that the budget can have on the same day.
     fn make_hold(self, detail: &str, mut reason: String, setting: &BudgetSetting) -> BudgetHold {
-        let command = if self.is_of_home {
+        let command = if self.is_home_wide {
             reason += &format!(" (see {} in settings.json)", setting.key);
             EDIT_SETTINGS.into()
         } else {

@@ -26,7 +26,7 @@ pub struct Membership {
 impl Membership {
     /// Returns `None` unless the session is an agent in a team's file, and `dir` is its own worktree.
     pub fn of(home: &Home, session: &SessionName, dir: &Path) -> Result<Option<Self>> {
-        for team in home.teams_strictly(dir)? {
+        for team in home.teams_for_worktree(dir)? {
             for (handle, name) in &team.sessions {
                 if name == session && team.worktree(handle.as_str()) == dir {
                     return Ok(Self::in_team(&team, handle));

@@ -12,7 +12,6 @@
 
 mod bridge;
 mod commands;
-mod entrance;
 mod helper;
 mod identity;
 mod init;
@@ -31,12 +30,13 @@ mod secrets;
 mod strays;
 pub mod survey;
 mod toolchains;
+mod wrappers;
 
-pub use entrance::Entrance;
 pub use helper::serve_if_asked;
 pub use identity::Sandbox;
 pub use member::Membership;
-pub use one_shot::{command_under, run_telling};
+pub use one_shot::{command_under, run_and_report_refusals};
 pub use policy::{Purpose, SandboxPolicy, private_folder};
 pub use secrets::Secrets;
 pub use strays::end_strays;
+pub use wrappers::SandboxWrappers;

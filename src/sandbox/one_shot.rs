@@ -37,7 +37,11 @@ pub fn command_under(policy: &SandboxPolicy, words: &[impl AsRef<OsStr>]) -> io:
 /// the proxy refused. Returns the command's exit code.
 ///
 /// This process must have no other child. If the team has no sandbox, it becomes the command.
-pub fn run_telling(home: &Home, policy: &SandboxPolicy, words: Vec<OsString>) -> Result<i32> {
+pub fn run_and_report_refusals(
+    home: &Home,
+    policy: &SandboxPolicy,
+    words: Vec<OsString>,
+) -> Result<i32> {
     let Some((channel, worktree)) = &policy.owner else {
         return run(home, policy, words);
     };
@@ -51,7 +55,7 @@ pub fn run_telling(home: &Home, policy: &SandboxPolicy, words: Vec<OsString>) ->
     Ok(code)
 }
 
-/// Like [`run_telling`], but prints no refusals.
+/// Like [`run_and_report_refusals`], but prints no refusals.
 pub(super) fn run(home: &Home, policy: &SandboxPolicy, words: Vec<OsString>) -> Result<i32> {
     if policy.interior.rules.is_none() {
         return Err(exec_unconfined(policy, &words));

@@ -60,7 +60,7 @@ impl fmt::Display for SandboxRefusal {
 impl SandboxRefusal {
     /// Whether the path holds the user's own keys, settings or caches. These should not be opened
     /// just because an agent's code asks for them.
-    pub fn is_about_users_own(&self) -> bool {
+    pub fn is_about_private_files(&self) -> bool {
         match self {
             Self::Host(_) => false,
             Self::Reading(path) => path.to_string_lossy().starts_with("~/."),

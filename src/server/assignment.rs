@@ -8,13 +8,13 @@ use crate::agents::{Image, TurnRequest};
 use crate::ops::task::duty;
 use crate::ops::team::coverage;
 use crate::ports::Parts;
-use crate::prompts::{Enclosure, JobBrief, NO_TOOLS, TaskBrief};
+use crate::prompts::{JobBrief, LinkedFile, NO_TOOLS, TaskBrief};
 use crate::protocol::agent::turn::Ask;
 use crate::protocol::session::queue::Job;
 use crate::protocol::{
     Channel, Conversation, Entry, Member, MessageId, NamedAgent, Place, Session, SessionName, text,
 };
-use crate::store::{Attachment, Cursor, Files, Home, Ledger, Standing, Store, Turns};
+use crate::store::{Attachment, Cursor, Files, Home, Ledger, ReadStatus, Store, Turns};
 
 /// The limit on each of: the unread messages before a question, those after it, and attached text.
 const MAX_CONTEXT_BYTES: usize = 32 * 1024;
@@ -76,14 +76,14 @@ fn read_if_small(content: impl Read) -> Option<Vec<u8>> {
 fn enclose<'a>(
     files: &dyn Files,
     entries: impl Iterator<Item = &'a Entry>,
-) -> (Vec<Enclosure>, Vec<Image>) {
-    let mut enclosures = Vec::<Enclosure>::new();
+) -> (Vec<LinkedFile>, Vec<Image>) {
+    let mut linked_files = Vec::<LinkedFile>::new();
     let mut images = Vec::new();
     let mut room = MAX_CONTEXT_BYTES;
     for entry in entries {
         for name in Attachment::linked_in(&entry.message.body) {
-            let is_repeat = enclosures.iter().any(|enclosure| enclosure.name == name);
-            if is_repeat || enclosures.len() >= MAX_ENCLOSURES {
+            let is_repeat = linked_files.iter().any(|enclosure| enclosure.name == name);
+            if is_repeat || linked_files.len() >= MAX_ENCLOSURES {
                 continue;
             }
             let channel = &entry.conversation.channel;
@@ -105,14 +105,14 @@ fn enclose<'a>(
                     inline_text = Some(text.into());
                 }
             }
-            enclosures.push(Enclosure {
+            linked_files.push(LinkedFile {
                 name: name.into(),
                 location: format!("{}/{name}", files.folder(channel)),
                 text: inline_text,
             });
         }
     }
-    (enclosures, images)
+    (linked_files, images)
 }
 
 struct Prompt {
@@ -165,7 +165,7 @@ fn for_message(
     let mut earlier = RecentMessages::default();
     let mut later = RecentMessages::default();
     let mut is_past_question =
-        store.standing(conversation, member, message_id)? != Standing::Unread;
+        store.standing(conversation, member, message_id)? != ReadStatus::Unread;
     let shown = store.unread(&channel.name, member, &mut |entry| {
         let is_same_conversation = entry.conversation == *conversation;
         let is_parent =
@@ -190,7 +190,7 @@ fn for_message(
         .into_iter()
         .chain(&parent)
         .chain(earlier.entries.iter().rev());
-    let (enclosures, images) = enclose(&*parts.files, nearest_first.chain(&later.entries));
+    let (linked_files, images) = enclose(&*parts.files, nearest_first.chain(&later.entries));
     let asker = channel
         .members
         .iter()
@@ -204,7 +204,7 @@ fn for_message(
         question,
         asker_needs_mention: asker.is_some_and(|asker| home.is_headless(asker)),
         later: later.entries.into(),
-        enclosures,
+        linked_files,
         is_retry,
     });
     Ok(Prompt {

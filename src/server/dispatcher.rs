@@ -357,7 +357,7 @@ impl Dispatcher {
     }
 
     fn check_in(&self) {
-        let terminals = self.terminals.sightings();
+        let terminals = self.terminals.statuses();
         self.home.or_report(
             self.rounds
                 .check_in(&self.ledger, &self.effects, &terminals),
@@ -412,7 +412,7 @@ impl Dispatcher {
             return;
         }
         let sessions = self.effects.engine.sessions();
-        let presence = presence::of(&self.effects, sessions, self.terminals.sightings());
+        let presence = presence::of(&self.effects, sessions, self.terminals.statuses());
         let store = &*self.effects.worker.parts.store;
         self.home
             .or_report(self.notifier.scan(store, &self.ledger, presence, scan));
@@ -441,7 +441,8 @@ impl Dispatcher {
         if self.timers.is_expired(Timer::Sweep) {
             self.timers.start(Timer::Sweep, self.options.sweep);
             self.changes.insert(Change::Everything);
-            self.home.or_report(self.rounds.settle_away(&self.ledger));
+            self.home
+                .or_report(self.rounds.close_finished_away_jobs(&self.ledger));
             self.start_tidying();
         }
     }

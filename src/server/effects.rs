@@ -182,7 +182,7 @@ async fn deliver(
     let sender = PromptSender {
         home: worker.home,
         parts: worker.parts,
-        pending_sends: worker.wakings,
+        pending_sends: worker.pending_sends,
         session,
     };
     sender.deliver(records, cancellation).await

@@ -39,7 +39,7 @@ impl Intake {
                 home: worker.home.clone(),
                 parts: worker.parts.clone(),
                 bridge: bridge.clone(),
-                pending_sends: worker.wakings.clone(),
+                pending_sends: worker.pending_sends.clone(),
             },
             bridge,
             home: worker.home.clone(),

@@ -28,7 +28,7 @@ pub struct Worker {
     pub host: AgentHost,
     pub dispatcher: Mailbox,
     pub forwarded_envs: ForwardedEnvs,
-    pub wakings: PendingSends,
+    pub pending_sends: PendingSends,
     pub outbox: Outbox,
 }
 
@@ -50,7 +50,7 @@ impl Worker {
             parts,
             dispatcher,
             forwarded_envs: ForwardedEnvs::default(),
-            wakings: PendingSends::default(),
+            pending_sends: PendingSends::default(),
             outbox: Outbox::default(),
         }
     }
@@ -188,7 +188,7 @@ impl Worker {
     ) -> Result<Option<TurnResult>> {
         let AnswerPoster { job, named, .. } = &turn.poster;
         request.late_results = Some(turn.poster.late_results());
-        self.wakings.add(
+        self.pending_sends.add(
             &named.name,
             vec![(job.conversation.clone(), job.message_id.clone())],
         );

@@ -84,7 +84,7 @@ impl Server {
 
         let (mailbox, mail) = Mailbox::open();
         let worker = Worker::new(home.clone(), parts.clone(), mailbox.clone());
-        for forwarded in options.loans.clone() {
+        for forwarded in options.forwarded_envs.clone() {
             worker.forwarded_envs.add(&home, forwarded);
         }
         let disk = Disk::new(home.clone());

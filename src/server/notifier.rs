@@ -88,7 +88,8 @@ impl Notifier {
             .retain(|queue| may_need_operator(queue, scan));
         let lasting = needs::lasting(&self.home, store, ledger, &presence)?;
         let is_complete = scan == NeedsScan::Last || self.clock.since(self.started) > WARM_UP;
-        self.needs.extend(ledger.take_news(lasting, is_complete)?);
+        self.needs
+            .extend(ledger.take_unnotified(lasting, is_complete)?);
         Ok(())
     }
 

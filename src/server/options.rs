@@ -17,7 +17,7 @@ pub struct Options {
     /// How often to look for what the watcher missed.
     pub sweep: Duration,
     /// The environments forwarded by the command that starts the server, or by the last server.
-    pub loans: Vec<ForwardedEnv>,
+    pub forwarded_envs: Vec<ForwardedEnv>,
     /// Set this only with [`Parts::standard`](crate::ports::Parts::standard). Commands then append
     /// their posts themselves.
     pub is_standard: bool,
@@ -31,7 +31,7 @@ impl Default for Options {
             port: None,
             until_idle: false,
             sweep: Duration::from_secs(30),
-            loans: Vec::new(),
+            forwarded_envs: Vec::new(),
             is_standard: false,
         }
     }

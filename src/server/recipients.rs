@@ -9,7 +9,7 @@ use tokio::runtime::Handle as Runtime;
 
 use crate::Result;
 use crate::error::Kind;
-use crate::fleet::{Carry, MessageOrigin};
+use crate::fleet::{MessageOrigin, MessageRouting};
 use crate::fs::ids;
 use crate::ops::message::addressees::Addressees;
 use crate::ports::Parts;
@@ -219,7 +219,11 @@ impl<'a> Recipients<'a> {
     }
 
     /// Those whom the host that a message was posted on has decided to wake or to hold.
-    pub fn as_carried(&self, carry: &Carry, here: Option<&HostName>) -> Result<Vec<Recipient<'a>>> {
+    pub fn as_carried(
+        &self,
+        carry: &MessageRouting,
+        here: Option<&HostName>,
+    ) -> Result<Vec<Recipient<'a>>> {
         let live = carry.wakes.iter().map(|wake| (wake, None));
         let held = carry.held.iter().map(|(wake, limit)| (wake, Some(*limit)));
         let mut recipients = Vec::new();

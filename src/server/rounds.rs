@@ -63,7 +63,7 @@ impl RoundService {
     /// Call after intake, which may add to a round, and before the pump, which a budget must stop.
     /// What the ledger refuses is kept for the next call.
     pub fn review(&mut self, ledger: &Ledger, effects: &mut Effects) -> Result<()> {
-        effects.worker.wakings.record(ledger)?;
+        effects.worker.pending_sends.record(ledger)?;
         let has_news =
             !self.reports.is_empty() || !self.closings.is_empty() || !effects.closed.is_empty();
         if has_news {
@@ -73,7 +73,7 @@ impl RoundService {
             effects.closed.clear();
         }
         if effects.bridge.fleet.is_some() {
-            self.settle_away(ledger)?;
+            self.close_finished_away_jobs(ledger)?;
         }
         self.unpark(ledger, effects)?;
         queue_released(ledger, effects)
@@ -141,7 +141,7 @@ impl RoundService {
             let found = match recheck {
                 Recheck::Everywhere => store.message(&conversation, id),
                 Recheck::AtHand if still_missing.contains(&conversation) => continue,
-                Recheck::AtHand => store.message_at_hand(&conversation, id),
+                Recheck::AtHand => store.find_message_quickly(&conversation, id),
             };
             if let Ok(Some(_)) = found {
                 ledger.unpark(wake)?;
@@ -154,8 +154,8 @@ impl RoundService {
     }
 
     /// Ends the jobs on other hosts that are overdue, or whose member has left the channel.
-    pub fn settle_away(&self, ledger: &Ledger) -> Result<()> {
-        ledger.settle_away(Timestamp::now(), |job| match self.channel(&job.channel) {
+    pub fn close_finished_away_jobs(&self, ledger: &Ledger) -> Result<()> {
+        ledger.close_finished_away_jobs(Timestamp::now(), |job| match self.channel(&job.channel) {
             Ok(Some(channel)) => channel.member(&job.member).is_some(),
             Ok(None) => false,
             // A channel that cannot be read may still have the member.
@@ -231,7 +231,7 @@ impl RoundService {
                 Err(error) if error.kind != Kind::NotFound => self.home.report(&error),
                 // A note for a conversation that is gone is given up.
                 _ => {
-                    ledger.note_is_posted(due)?;
+                    ledger.mark_note_posted(due)?;
                     changes.push(Change::Conversation(conversation));
                 }
             }

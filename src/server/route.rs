@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use super::pending_sends::PendingSends;
 use super::recipients::Recipients;
 use crate::Result;
-use crate::fleet::{Bridge, Carry, MessageOrigin};
+use crate::fleet::{Bridge, MessageOrigin, MessageRouting};
 use crate::fs::home::Home;
 use crate::ports::Parts;
 use crate::protocol::session::queue::Item;
@@ -52,7 +52,7 @@ fn enter(ledger: &Ledger, arrival: &Arrival<'_>) -> Result<Vec<Wake>> {
 }
 
 /// Whether the ledger has given an id to the answer of any job in these messages.
-fn names_an_answer(outgoing: &[(Place, Carry)]) -> bool {
+fn names_an_answer(outgoing: &[(Place, MessageRouting)]) -> bool {
     let mut wakes = outgoing.iter().flat_map(|(_, carry)| &carry.wakes);
     wakes.any(|wake| wake.answer.is_some())
 }

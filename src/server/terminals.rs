@@ -34,7 +34,7 @@ struct LastLook {
 }
 
 impl TerminalMonitor {
-    pub fn sightings(&self) -> Vec<TerminalStatus> {
+    pub fn statuses(&self) -> Vec<TerminalStatus> {
         let looks = locked(&self.0);
         looks.values().map(|look| look.status.clone()).collect()
     }
@@ -103,7 +103,7 @@ impl TerminalMonitor {
     async fn look(&self, home: &Home, parts: &Parts, session: &Session, second: i64) {
         let name = &session.name;
         let transport = &*parts.transport;
-        guard::answer_formality(home, session).await;
+        guard::auto_answer_dialog(home, session).await;
         let status = probe::look(transport, name).await;
         home.or_report(probe::meter(home, transport, name).await);
         home.or_report(memory::note(home, transport, name).await);

@@ -26,7 +26,7 @@ pub struct Design {
     pub version: u32,
     pub schema: &'static str,
     /// How long to wait for another writer.
-    pub patience: Duration,
+    pub busy_timeout: Duration,
     /// What the user can do if the file is damaged.
     pub remedy: &'static str,
 }
@@ -230,7 +230,7 @@ impl Database {
         // This does not wait for a reader that is in the way. The next call will try again.
         let _ = connection.busy_timeout(Duration::ZERO);
         let _ = connection.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)");
-        let _ = connection.busy_timeout(self.design.patience);
+        let _ = connection.busy_timeout(self.design.busy_timeout);
     }
 }
 
@@ -244,7 +244,7 @@ fn create_empty_file(dir: &Dir, name: &str) -> Result<()> {
 }
 
 fn configure(connection: &Connection, design: &Design) -> rusqlite::Result<()> {
-    connection.busy_timeout(design.patience)?;
+    connection.busy_timeout(design.busy_timeout)?;
     connection.set_prepared_statement_cache_capacity(CACHED_STATEMENTS);
     // The log's files must outlast us, because a reader in a sandbox cannot make them.
     connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 
 use super::channel::cursor::{Cursor, Pass};
-use super::channel::cursors::Standing;
+use super::channel::cursors::ReadStatus;
 use super::log::bookmark::Bookmark;
 use super::log::excerpts::{Excerpt, Spot};
 use super::log::reading::{Filter, Since};
@@ -218,15 +218,15 @@ pub fn standing(
     at: &Conversation,
     member: &Member,
     id: &MessageId,
-) -> Result<Standing> {
+) -> Result<ReadStatus> {
     let entries = entries(storage, at)?;
     let cursor = storage.cursor(&at.channel, member)?;
     let read = count_passed_by(&entries, &cursor, Pass::Read, &at.file);
     let waited = count_passed_by(&entries, &cursor, Pass::Wait, &at.file);
     Ok(match position(&entries, id) {
-        None => Standing::Gone,
-        Some(index) if index < read.max(waited) => Standing::Read,
-        Some(_) => Standing::Unread,
+        None => ReadStatus::Gone,
+        Some(index) if index < read.max(waited) => ReadStatus::Read,
+        Some(_) => ReadStatus::Unread,
     })
 }
 

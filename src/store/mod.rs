@@ -27,7 +27,7 @@ pub use agent::turns::{Activity, Stalled, Steering, Ticket, TurnLock, Turns};
 pub use agent::variables::read_env_file;
 pub use channel::attachments::{Attachment, safe_name};
 pub use channel::cursor::Cursor;
-pub use channel::cursors::Standing;
+pub use channel::cursors::ReadStatus;
 pub use channel::disk::Disk;
 pub use channel::drafts::DraftTarget;
 pub use channel::marks::MarkItem;
@@ -44,14 +44,14 @@ pub use fleet::replica::AttachmentChunk;
 pub use fleet::revisions::Revision;
 pub use host::settings::{ProviderSettings, Settings};
 pub use host::tokens::Grant;
-pub use index::Clues;
+pub use index::SearchHints;
 pub use ledger::Ledger;
 pub use log::bookmark::Bookmark;
 pub use log::check::Flaw;
 pub use log::excerpts::{Excerpt, Spot};
 pub use log::post_keys::{content_digest, key_is_taken};
 pub use log::reading::{Filter, Since};
-pub use log::reverse_reader::{Backwards, MAX_MATCH_BYTES};
+pub use log::reverse_reader::{MAX_MATCH_BYTES, ReverseReader};
 pub use port::{
     Attempt, Change, ChannelChange, Files, OnChange, Storage, Transaction, Views, Watch,
 };

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use super::channel::attachments::Attachment;
 use super::channel::cursor::Pass;
-use super::channel::cursors::{self, Standing};
+use super::channel::cursors::{self, ReadStatus};
 use super::channel::disk::Disk;
 use super::channel::folder::Folder;
 use super::channel::transaction::DiskTransaction;
@@ -20,7 +20,7 @@ use super::port::{
     Files, IsNews, OnChange, Storage, Transaction, Views, Visit, VisitUnread, VisitUntil, Watch,
 };
 use super::queries::Store;
-use super::{Attention, Bookmark, Clues, Cursor, Filter};
+use super::{Attention, Bookmark, Cursor, Filter, SearchHints};
 use crate::Result;
 use crate::protocol::message::marks::View;
 use crate::protocol::{
@@ -70,7 +70,7 @@ impl Storage for Disk {
         accept: &mut dyn FnMut(&[Message]) -> Result<()>,
     ) -> Result<()> {
         let Conversation { channel, file } = conversation;
-        let folder = self.open_settled(channel)?;
+        let folder = self.open_recovered(channel)?;
         let mut unfinished = Vec::new();
         let mut accept = |batch: &[Message]| {
             // Nobody may be woken under the defaults that stand in for damaged settings.
@@ -161,7 +161,7 @@ impl Store for Disk {
     fn newest_first(
         &self,
         channels: &[ChannelName],
-        clues: Clues<'_>,
+        clues: SearchHints<'_>,
         is_match: &dyn Fn(&Entry) -> bool,
         visit: VisitUntil<'_>,
     ) -> Result<()> {
@@ -323,13 +323,13 @@ impl Store for Disk {
         })
     }
 
-    fn message_at_hand(&self, at: &Conversation, id: &MessageId) -> Result<Option<Entry>> {
+    fn find_message_quickly(&self, at: &Conversation, id: &MessageId) -> Result<Option<Entry>> {
         let folder = self.open(&at.channel)?;
         messages::find(&folder, &at.file, id, Scanner::find_quickly)
     }
 
     fn may_have_unseen(&self, channel: &ChannelName) -> Result<Vec<Conversation>> {
-        let files = self.settled.sift(&self.open_settled(channel)?)?;
+        let files = self.settled.sift(&self.open_recovered(channel)?)?;
         Ok(conversations_of(channel, files))
     }
 
@@ -360,11 +360,11 @@ impl Store for Disk {
         self.find_or_rescue(channel, |folder| threads::parent_author(folder, parent))
     }
 
-    fn standing(&self, at: &Conversation, member: &Member, id: &MessageId) -> Result<Standing> {
+    fn standing(&self, at: &Conversation, member: &Member, id: &MessageId) -> Result<ReadStatus> {
         let standing = self.find_or_rescue(&at.channel, |folder| {
             cursors::standing(folder, &at.file, &member.handle, id)
         })?;
-        Ok(standing.unwrap_or(Standing::Gone))
+        Ok(standing.unwrap_or(ReadStatus::Gone))
     }
 
     fn has_unread(&self, at: &Conversation, member: &Member) -> Result<bool> {
@@ -378,7 +378,10 @@ impl Store for Disk {
     }
 
     fn needs_briefing(&self, channel: &ChannelName, member: &Member) -> Result<bool> {
-        Ok(!briefed::is_briefed(&self.open_settled(channel)?, member)?)
+        Ok(!briefed::is_briefed(
+            &self.open_recovered(channel)?,
+            member,
+        )?)
     }
 }
 

@@ -5,10 +5,10 @@ use std::ops::ControlFlow;
 use jiff::Timestamp;
 
 use super::channel::cursor::{Cursor, Pass};
-use super::channel::cursors::Standing;
+use super::channel::cursors::ReadStatus;
 use super::channel::disk::Disk;
 use super::generic;
-use super::index::Clues;
+use super::index::SearchHints;
 use super::log::excerpts::{Excerpt, Spot};
 use super::log::reading::Filter;
 use super::port::{
@@ -55,7 +55,7 @@ pub trait Store: Storage {
     }
 
     /// Like [`Self::message`], but may miss a message that takes long to find.
-    fn message_at_hand(&self, at: &Conversation, id: &MessageId) -> Result<Option<Entry>> {
+    fn find_message_quickly(&self, at: &Conversation, id: &MessageId) -> Result<Option<Entry>> {
         self.message(at, id)
     }
 
@@ -88,7 +88,7 @@ pub trait Store: Storage {
     fn newest_first(
         &self,
         channels: &[ChannelName],
-        _: Clues<'_>,
+        _: SearchHints<'_>,
         is_match: &dyn Fn(&Entry) -> bool,
         visit: VisitUntil<'_>,
     ) -> Result<()> {
@@ -224,7 +224,7 @@ pub trait Store: Storage {
         Ok(self.last_id(at)? != cursor.last_read(&at.file))
     }
 
-    fn standing(&self, at: &Conversation, member: &Member, id: &MessageId) -> Result<Standing> {
+    fn standing(&self, at: &Conversation, member: &Member, id: &MessageId) -> Result<ReadStatus> {
         generic::standing(self, at, member, id)
     }
 

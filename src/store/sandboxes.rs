@@ -21,7 +21,7 @@ use crate::protocol::{ChannelName, Run};
 use crate::store::Home;
 
 const RECORD: &str = "sandbox.json";
-const TRIAL: &str = "trial.json";
+const BASELINE: &str = "trial.json";
 const LEARNED: &str = "hosts";
 const SANDBOXES: &str = "sandboxes";
 const PROOFS: &str = "state/routes";
@@ -70,10 +70,10 @@ pub struct SandboxRecord {
 
 impl Versioned for SandboxRecord {}
 
-/// The state of the trial, which is the check that `desk up` runs on the target branch.
+/// The state of the baseline, which is the check that `desk up` runs on the target branch.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct TrialRecord {
+pub struct BaselineRecord {
     /// A hash of the commands and the mirrors whose hosts have been learned.
     pub learned_for: Option<u64>,
     /// The user's commit from which hosts may still be learned, and the hash for `learned_for`. It
@@ -81,13 +81,13 @@ pub struct TrialRecord {
     pub to_learn: Option<(Oid, u64)>,
     /// The commit that has passed, and a hash of the settings that it has passed with.
     pub passed: Option<(Oid, u64)>,
-    /// The time of the `desk up` whose trial has ended.
+    /// The time of the `desk up` whose baseline has ended.
     pub ended_for: Option<Timestamp>,
     /// Why the target is red, until a check passes.
     pub failure: Option<String>,
 }
 
-impl Versioned for TrialRecord {}
+impl Versioned for BaselineRecord {}
 
 impl Versioned for Run {}
 
@@ -121,24 +121,24 @@ impl Home {
         json::write(&self.team_dir(channel)?, RECORD, record)
     }
 
-    pub fn trial(&self, channel: &ChannelName) -> Result<TrialRecord> {
-        Ok(json::read(self, &self.team_dir(channel)?, TRIAL)?.unwrap_or_default())
+    pub fn baseline(&self, channel: &ChannelName) -> Result<BaselineRecord> {
+        Ok(json::read(self, &self.team_dir(channel)?, BASELINE)?.unwrap_or_default())
     }
 
-    pub fn change_trial(
+    pub fn change_baseline(
         &self,
         channel: &ChannelName,
-        change: impl FnOnce(&mut TrialRecord),
+        change: impl FnOnce(&mut BaselineRecord),
     ) -> Result<()> {
         let dir = self.team_dir(channel)?;
         let _lock = Lock::take(&dir, "trial.flock")?;
-        let old = self.trial(channel)?;
+        let old = self.baseline(channel)?;
         let mut new = old.clone();
         change(&mut new);
         if new == old {
             return Ok(());
         }
-        json::write(&dir, TRIAL, &new)
+        json::write(&dir, BASELINE, &new)
     }
 
     /// The hosts that the set-up and the check have used on the user's own commits.
@@ -156,7 +156,7 @@ impl Home {
     /// Removes all that is kept about a team's sandbox.
     pub(super) fn forget_sandboxes(&self, channel: &ChannelName) -> Result<()> {
         let dir = self.team_dir(channel)?;
-        for name in [RECORD, TRIAL, LEARNED, SANDBOXES] {
+        for name in [RECORD, BASELINE, LEARNED, SANDBOXES] {
             dir.remove(name)?;
         }
         Ok(())
@@ -293,7 +293,7 @@ impl SandboxFiles {
     }
 
     /// Clears refusals and bypasses at `desk up`, so that the operator hears anew of any that recur.
-    pub fn forget_troubles(&self) -> Result<()> {
+    pub fn clear_refusals_and_bypass(&self) -> Result<()> {
         self.forget_refusals()?;
         self.dir.remove(BYPASSED)
     }

@@ -79,7 +79,7 @@ impl TeamRecord {
 /// What a worktree holds.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Holding {
+pub struct WorktreeContents {
     /// The claim or the review that the worktree has been prepared for.
     pub purpose: Option<String>,
     pub task: Option<TaskId>,
@@ -114,10 +114,11 @@ pub struct WorktreeRecord {
     pub base: Option<Oid>,
     /// The hash of each file that the set-up has generated and git does not ignore. None of these is
     /// anyone's work.
-    pub litter: BTreeMap<String, u64>,
+    #[serde(rename = "litter")]
+    pub generated_files: BTreeMap<String, u64>,
     /// The hash of each copy, as it was written.
     pub copied: BTreeMap<String, u64>,
-    pub holding: Holding,
+    pub holding: WorktreeContents,
 }
 
 impl Versioned for WorktreeRecord {
@@ -154,7 +155,7 @@ impl Home {
 
     /// The teams that a session in `dir` may be an agent of. If that folder looks like a worktree and
     /// a team cannot be read, this fails, since the agent would otherwise run outside its sandbox.
-    pub fn teams_strictly(&self, dir: &Path) -> Result<Vec<TeamRecord>> {
+    pub fn teams_for_worktree(&self, dir: &Path) -> Result<Vec<TeamRecord>> {
         let extension = dir.parent().and_then(Path::extension);
         if extension.is_none_or(|extension| extension != "desk") {
             return Ok(Vec::new());
@@ -174,7 +175,7 @@ impl Home {
     /// Hold this while a team is planned, or brought up or down.
     pub fn lock_teams(&self) -> Result<impl Sized + use<>> {
         let dir = self.ensure_dir(DIR)?;
-        Lock::take_telling(&dir, ".flock", &|why| self.report(why))
+        Lock::take_reporting_delay(&dir, ".flock", &|why| self.report(why))
     }
 
     /// The team that has last had this channel, whether or not it has been forgotten.

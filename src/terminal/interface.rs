@@ -63,7 +63,7 @@ impl Interface {
     }
 
     /// Answers the open dialog, if [`Self::auto_answer`] recognises it.
-    pub async fn answer_formality(&self, terminal: Terminal<'_>) -> Result<(), Obstacle> {
+    pub async fn auto_answer_dialog(&self, terminal: Terminal<'_>) -> Result<(), Obstacle> {
         if !terminal.has_run_file(AUTO_ANSWER_FILE) {
             return Ok(());
         }

@@ -69,7 +69,7 @@ pub trait Transport: Send + Sync {
     }
 
     /// How long a send may take.
-    fn patience(&self, _: &SessionName) -> Duration {
+    fn send_timeout(&self, _: &SessionName) -> Duration {
         SEND_TIMEOUT
     }
 

@@ -319,7 +319,7 @@ impl Transport for Registered {
         Ok(was_working)
     }
 
-    fn patience(&self, name: &SessionName) -> Duration {
+    fn send_timeout(&self, name: &SessionName) -> Duration {
         match self.session(name).map(|session| session.via) {
             Ok(Via::Exec { timeout, .. }) => Duration::from_secs(timeout),
             _ => PICKUP_TIMEOUT + 2 * SEND_TIMEOUT,

@@ -51,7 +51,7 @@ impl Checks {
         };
         run.refusal
             .as_ref()
-            .filter(|refusal| !refusal.is_about_users_own())
+            .filter(|refusal| !refusal.is_about_private_files())
     }
 
     /// Forgets failures that are old or were on another tip, and all passes if the cache is full.

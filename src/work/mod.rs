@@ -6,6 +6,7 @@
 //!
 //! Every function here blocks, and can be repeated after a crash at any point.
 
+pub mod baseline;
 mod candidate;
 mod capture;
 pub mod checks;
@@ -27,7 +28,6 @@ mod snapshot;
 pub mod starter;
 mod target;
 mod team_repo;
-pub mod trial;
 mod worktree;
 pub mod worktree_jobs;
 

@@ -7,7 +7,7 @@ use crate::Result;
 use crate::board::Task;
 use crate::protocol::team::Oid;
 use crate::protocol::team::task::TaskState;
-use crate::store::teams::Holding;
+use crate::store::teams::WorktreeContents;
 
 /// What a worktree is to start from, for the work on a task or for its review.
 struct StartingPoint {
@@ -36,7 +36,7 @@ impl Worktree<'_> {
         if is_same_task {
             self.snapshot()?;
         } else {
-            self.put_away()?;
+            self.archive_work()?;
         }
 
         let mut start = self.starting_point(task)?;
@@ -64,13 +64,13 @@ impl Worktree<'_> {
             self.commit_snapshot(&state, &work_ref)?;
         }
 
-        self.record.holding = Holding {
+        self.record.holding = WorktreeContents {
             task: is_work.then_some(task.id),
             work: is_work.then_some(work_ref),
             saved: Some(state.to_record()),
             is_resumed: start.differs_from_tip,
             conflicts: start.conflicts.unwrap_or_default(),
-            ..Holding::default()
+            ..WorktreeContents::default()
         };
         self.save()?;
         Ok(start.tree)
@@ -159,7 +159,7 @@ impl Worktree<'_> {
     /// Saves the work on the worktree's task. Later edits no longer count as work on that task.
     pub(super) fn release_task(&mut self) -> Result<()> {
         self.end_processes()?;
-        self.put_away()?;
+        self.archive_work()?;
         self.detach_head()?;
         self.clear_task();
         self.save()

@@ -3,13 +3,13 @@
 use std::cell::Cell;
 use std::collections::HashMap;
 
+use super::baseline;
 use super::candidate::{self, Candidate};
 use super::checks::{self, CheckVerdict, Checks};
 use super::git::{self, Git};
 use super::shell::Hosts;
 use super::target::TargetBranch;
 use super::team_repo::TeamRepo;
-use super::trial;
 use super::worktree::{CHECK, Worktree};
 use crate::Result;
 use crate::board::{Board, HoldCause, LandingOutcome, Task, TaskHold};
@@ -34,7 +34,7 @@ pub struct Memory {
 type LandingBatch = Vec<(Task, Oid)>;
 
 struct LandingQueue<'a> {
-    site: &'a TeamRepo,
+    repo: &'a TeamRepo,
     memory: &'a mut Memory,
     worktree: Worktree<'a>,
     git: Git,
@@ -71,15 +71,15 @@ pub fn waiting(board: &Board) -> Result<Vec<Task>> {
 
 impl LandingQueue<'_> {
     fn has_persons_approval(&self, task: &Task) -> bool {
-        let recorded = self.site.home.approval(&self.site.team.channel, task);
+        let recorded = self.repo.home.approval(&self.repo.team.channel, task);
         matches!(recorded, Ok(Some(Approval::Snapshot(it))) if task.snapshot.as_ref() == Some(&it))
     }
 
     /// The queue's tasks. Whatever the board says, each waits for any review by a person that it lacks.
     fn tasks(&self) -> Result<Vec<Task>> {
-        let mut tasks = waiting(&self.site.board()?)?;
+        let mut tasks = waiting(&self.repo.board()?)?;
         for task in &mut tasks {
-            let mut reviewers = self.site.team.file.review.iter().chain(&task.reviewer);
+            let mut reviewers = self.repo.team.file.review.iter().chain(&task.reviewer);
             if reviewers.any(Handle::is_human) && !self.has_persons_approval(task) {
                 (task.reviewer, task.approval) = (Some(Handle::human()), None);
             }
@@ -89,12 +89,12 @@ impl LandingQueue<'_> {
 
     /// This ref names a task's commit from just before the target moves until the board knows.
     fn landing_ref(&self, task: &Task) -> String {
-        format!("{}-landing", task.work_ref(&self.site.team.channel))
+        format!("{}-landing", task.work_ref(&self.repo.team.channel))
     }
 
     /// Asks git about each landing that has been begun, and tells the board of those that have happened.
     fn settle(&self, tip: &Oid) -> Result<()> {
-        let channel = &self.site.team.channel;
+        let channel = &self.repo.team.channel;
         let pattern = format!("refs/desk/{channel}/t*-landing");
         let begun = self.git.text(&[
             "for-each-ref",
@@ -106,7 +106,7 @@ impl LandingQueue<'_> {
                 .rsplit('/')
                 .next()
                 .and_then(|it| it.split('-').next()?.parse().ok());
-            let board = self.site.board()?;
+            let board = self.repo.board()?;
             let commit = commit.parse()?;
             let task = id
                 .and_then(|id| board.task(id).ok())
@@ -114,8 +114,8 @@ impl LandingQueue<'_> {
             if let Some(task) = task
                 && self.git.is_ancestor(&commit, tip)?
             {
-                self.site.record(&task, LandingOutcome::Landed(commit))?;
-                self.site.home.forget_approval(channel, &task)?;
+                self.repo.record(&task, LandingOutcome::Landed(commit))?;
+                self.repo.home.forget_approval(channel, &task)?;
                 if let Some(snapshot) = &task.snapshot {
                     // This fails, and the ref stays, if its holder has made edits since.
                     let _ = self.git.run(&[
@@ -151,7 +151,7 @@ impl LandingQueue<'_> {
             known.clone()?
         } else {
             // An error holds only this task, and is not remembered.
-            let made = candidate::make(self.site, task, &key.0, parent);
+            let made = candidate::make(self.repo, task, &key.0, parent);
             let made =
                 made.map_err(|error| LandingOutcome::Held(TaskHold::workspace(error.one_line())))?;
             self.memory.candidates.entry(key).or_insert(made).clone()?
@@ -181,7 +181,7 @@ impl LandingQueue<'_> {
     ) -> Result<LandingBatch> {
         let git = self.git.clone();
         let mut batch = LandingBatch::new();
-        let target = TargetBranch::look(&git, &self.site.team.file.target)?;
+        let target = TargetBranch::look(&git, &self.repo.team.file.target)?;
         for task in tasks {
             if batch.len() == most {
                 break;
@@ -206,7 +206,7 @@ impl LandingQueue<'_> {
                 batch.push((task.clone(), commit));
             } else if let Err(outcome) = self.fit(task, tip, &target) {
                 // A task that conflicts only with the others waits for the next batch.
-                self.site.record(task, outcome)?;
+                self.repo.record(task, outcome)?;
             }
         }
         Ok(batch)
@@ -215,16 +215,16 @@ impl LandingQueue<'_> {
     /// Returns false if the check was stopped, because one of its tasks has been taken out of the queue.
     /// The holds of `freed` end once the check has run for a moment, and so is known to start.
     fn check(&mut self, commit: &Oid, batch: &LandingBatch, freed: &[&Task]) -> Result<bool> {
-        let site = self.site;
+        let repo = self.repo;
         let is_wanted = self.is_wanted;
         let freed = Cell::new(freed);
         let is_wanted = || {
             freed.take().iter().for_each(|task| {
-                _ = site
+                _ = repo
                     .home
-                    .or_report(site.record(task, LandingOutcome::HoldEnded));
+                    .or_report(repo.record(task, LandingOutcome::HoldEnded));
             });
-            is_wanted() && site.board().is_ok_and(|board| all_stand(&board, batch))
+            is_wanted() && repo.board().is_ok_and(|board| all_stand(&board, batch))
         };
         self.memory
             .checks
@@ -239,9 +239,9 @@ impl LandingQueue<'_> {
             self.git
                 .run(&["update-ref", &self.landing_ref(task), commit.as_str()])?;
         }
-        let target = TargetBranch::look(&self.git, &self.site.team.file.target)?;
+        let target = TargetBranch::look(&self.git, &self.repo.team.file.target)?;
         // The board is locked, so a task is either cancelled before this or done after it.
-        self.site.change(|draft| {
+        self.repo.change(|draft| {
             if all_stand(draft.board, batch) && (self.is_wanted)() && target.advance(tip, last)? {
                 batch.iter().try_for_each(|(task, commit)| {
                     draft.record(task, LandingOutcome::Landed(commit.clone()))
@@ -249,9 +249,9 @@ impl LandingQueue<'_> {
             }
             Ok(())
         })?;
-        self.site
+        self.repo
             .home
-            .change_trial(&self.site.team.channel, |trial| trial.failure = None)
+            .change_baseline(&self.repo.team.channel, |baseline| baseline.failure = None)
     }
 
     /// For a task that fails the check by itself. Nobody is blamed for a target that is red already.
@@ -264,15 +264,15 @@ impl LandingQueue<'_> {
         if !self.check(tip, batch, &[])? {
             return Ok(());
         }
-        let site = self.site;
+        let repo = self.repo;
         let checks = &self.memory.checks;
-        let target = &self.site.team.file.target;
-        let finding = match (checks.known(tip), checks.known(commit)) {
-            (Some(CheckVerdict::Red(_)), _) if is_held_as_red(&site.board()?.task(task.id)?) => {
+        let target = &self.repo.team.file.target;
+        let outcome = match (checks.known(tip), checks.known(commit)) {
+            (Some(CheckVerdict::Red(_)), _) if is_held_as_red(&repo.board()?.task(task.id)?) => {
                 return Ok(());
             }
             (Some(CheckVerdict::Red(run)), _) => {
-                let report = checks::with_attachment(site, run, "check.log");
+                let report = checks::with_attachment(repo, run, "check.log");
                 LandingOutcome::Held(TaskHold {
                     cause: HoldCause::RedTarget,
                     why: format!(
@@ -282,25 +282,25 @@ impl LandingQueue<'_> {
                 })
             }
             (_, Some(CheckVerdict::Red(run))) => {
-                let report = checks::with_attachment(site, run, &format!("{}-check.log", task.id));
+                let report = checks::with_attachment(repo, run, &format!("{}-check.log", task.id));
                 let why = format!("The check fails on its merge with {target}. {report}");
                 let Some(refusal) = checks.refusal_of(commit) else {
-                    return site.record(task, LandingOutcome::Faulty(why));
+                    return repo.record(task, LandingOutcome::Faulty(why));
                 };
                 // Tasks with one cause have one text, and so one item in the inbox.
-                site.record(task, LandingOutcome::Noted(why))?;
+                repo.record(task, LandingOutcome::Noted(why))?;
                 LandingOutcome::Held(TaskHold::workspace(format!(
                     "the check fails because {refusal}"
                 )))
             }
             _ => return Ok(()),
         };
-        site.record(task, finding)
+        repo.record(task, outcome)
     }
 
     /// Takes one step. Returns false if nothing can move now.
     fn step(&mut self) -> Result<bool> {
-        let tip = self.site.tip()?;
+        let tip = self.repo.tip()?;
         self.settle(&tip)?;
         let has_moved = self
             .memory
@@ -354,7 +354,7 @@ impl LandingQueue<'_> {
         self.suspects = suspects.saturating_sub(batch.len());
         for (task, _) in batch.iter().filter(|(task, _)| awaits_review(task)) {
             let reviewer = task.reviewer.clone().unwrap_or_else(Handle::human);
-            self.site.record(
+            self.repo.record(
                 task,
                 LandingOutcome::Referred(reviewer, format!("The check {report}")),
             )?;
@@ -367,16 +367,16 @@ impl LandingQueue<'_> {
 }
 
 /// Checks and lands what waits, until nothing more can move.
-pub fn run(site: &TeamRepo, memory: &mut Memory, is_wanted: &dyn Fn() -> bool) -> Result<()> {
-    let tried = site.tip().and_then(|tip| {
-        let mut worktree = Worktree::open(site, CHECK, &tip)?;
-        trial::check(&mut worktree, is_wanted)?;
+pub fn run(repo: &TeamRepo, memory: &mut Memory, is_wanted: &dyn Fn() -> bool) -> Result<()> {
+    let tried = repo.tip().and_then(|tip| {
+        let mut worktree = Worktree::open(repo, CHECK, &tip)?;
+        baseline::check(&mut worktree, is_wanted)?;
         Ok(worktree)
     });
     let worktree =
-        tried.inspect_err(|error| _ = site.home.or_report(trial::give_up(site, error)))?;
+        tried.inspect_err(|error| _ = repo.home.or_report(baseline::give_up(repo, error)))?;
     let mut queue = LandingQueue {
-        site,
+        repo,
         memory,
         git: worktree.repository.clone(),
         worktree,

@@ -46,7 +46,7 @@ impl Worktree<'_> {
     /// Whether desk or a tool can make an ignored file or folder again.
     fn is_disposable(&self, path: &str) -> bool {
         self.is_unedited_copy(path)
-            || self.record.litter.contains_key(path)
+            || self.record.generated_files.contains_key(path)
             || (path.ends_with('/') && is_cache(path))
     }
 

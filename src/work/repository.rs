@@ -184,7 +184,7 @@ impl Repository {
 
     /// How many commits the user's branch is ahead of `target`. Returns `None` if it is not ahead,
     /// or if it is also behind.
-    pub fn lead_over(&self, target: &Oid) -> Option<u32> {
+    pub fn commits_ahead_of(&self, target: &Oid) -> Option<u32> {
         let range = format!("{target}...HEAD");
         let counts = self
             .git

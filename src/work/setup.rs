@@ -83,7 +83,7 @@ impl Worktree<'_> {
     }
 
     /// Sets up a worktree that has no task, on the commit that it is at.
-    pub fn set_up_as_it_is(&mut self) -> Result<Option<ShellRun>> {
+    pub fn set_up_at_base(&mut self) -> Result<Option<ShellRun>> {
         if !self.repo.team.copies.is_empty() {
             self.copy_private_files()?;
         }
@@ -103,10 +103,10 @@ impl Worktree<'_> {
     fn record_generated_files(&mut self, untracked_before: &BTreeSet<String>) -> Result<()> {
         let untracked = self.untracked(&[])?;
         for path in untracked.difference(untracked_before) {
-            self.record.litter.entry(path.clone()).or_default();
+            self.record.generated_files.entry(path.clone()).or_default();
         }
         // The set-up may also have rewritten what it generated earlier.
-        for (path, hash) in &mut self.record.litter {
+        for (path, hash) in &mut self.record.generated_files {
             *hash = hash_file(&self.dir.join(path));
         }
         self.save_excludes()
@@ -115,13 +115,13 @@ impl Worktree<'_> {
     /// Stops ignoring the generated files that have been edited, since they are now someone's
     /// work. The set-up then runs again for the next task.
     pub(super) fn release_edited_generated_files(&mut self) -> Result<()> {
-        let count_before = self.record.litter.len();
-        self.record.litter.retain(|path, generated_hash| {
+        let count_before = self.record.generated_files.len();
+        self.record.generated_files.retain(|path, generated_hash| {
             let hash = hash_file(&self.dir.join(path));
             let is_folder_or_missing = hash == 0;
             is_folder_or_missing || hash == *generated_hash
         });
-        if self.record.litter.len() == count_before {
+        if self.record.generated_files.len() == count_before {
             return Ok(());
         }
 
@@ -138,7 +138,7 @@ impl Worktree<'_> {
             .team
             .copies
             .iter()
-            .chain(self.record.litter.keys())
+            .chain(self.record.generated_files.keys())
         {
             patterns.push(b'\n');
             patterns.extend(ignore_pattern(path).bytes());

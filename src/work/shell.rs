@@ -220,7 +220,7 @@ pub(super) fn run(
         sandbox::command_under(&policy, &["/bin/sh", "-c", script.as_str()]).map_err(failed)?;
     command.stdout(output.as_file().try_clone().map_err(failed)?);
     command.stderr(output.as_file().try_clone().map_err(failed)?);
-    let ending = run_with_limits(command, output.as_file(), team.file.patience(), is_wanted)
+    let ending = run_with_limits(command, output.as_file(), team.file.time_limit(), is_wanted)
         .map_err(failed)?;
 
     let mut run = ShellRun {

@@ -10,7 +10,7 @@ use crate::Result;
 use crate::board::{LandingOutcome, Task};
 use crate::protocol::team::Oid;
 use crate::protocol::team::task::TaskState;
-use crate::store::teams::Holding;
+use crate::store::teams::WorktreeContents;
 
 impl Worktree<'_> {
     /// Takes a snapshot if anything has changed, and returns it.
@@ -88,7 +88,7 @@ impl Worktree<'_> {
     /// Merges the loose edits with `tip`, if there are any. They do not include what the
     /// worktree's last task left in it.
     pub(super) fn merge_loose_edits(&self, tip: &Oid) -> Result<Option<Merge>> {
-        let Holding {
+        let WorktreeContents {
             task: None,
             work: Some(_),
             origin: Some(origin),
@@ -109,7 +109,7 @@ impl Worktree<'_> {
 
     /// Takes a last snapshot before the worktree is used for something else. If it has work that
     /// has not landed, names the work's ref in its task's thread, and returns that ref.
-    pub fn put_away(&mut self) -> Result<Option<String>> {
+    pub fn archive_work(&mut self) -> Result<Option<String>> {
         self.snapshot()?;
         let Some(work_ref) = self.record.holding.work.clone() else {
             return Ok(None);

@@ -17,7 +17,7 @@ use crate::fs::lock;
 use crate::protocol::team::Oid;
 use crate::sandbox::{self, Sandbox, private_folder};
 use crate::store::Dir;
-use crate::store::teams::{Holding, WorktreeFiles, WorktreeRecord};
+use crate::store::teams::{WorktreeContents, WorktreeFiles, WorktreeRecord};
 use crate::{Error, Result};
 
 /// The name of the worktree in which the check runs. No handle starts with an underscore.
@@ -230,9 +230,9 @@ impl<'a> Worktree<'a> {
 
     /// Forgets the worktree's task and its ref, but not what the last snapshot had.
     pub(super) fn clear_task(&mut self) {
-        self.record.holding = Holding {
+        self.record.holding = WorktreeContents {
             saved: self.record.holding.saved.take(),
-            ..Holding::default()
+            ..WorktreeContents::default()
         };
     }
 

@@ -9,7 +9,7 @@ use crate::board::{LandingOutcome, Task};
 use crate::protocol::Handle;
 use crate::protocol::team::task::{TaskId, TaskState};
 use crate::store::approvals::Approval;
-use crate::store::teams::Holding;
+use crate::store::teams::WorktreeContents;
 
 /// Whether a member's worktree is ready for its work on a task, or for its review of it.
 pub fn is_ready(repo: &TeamRepo, member: &Handle, task: &Task) -> bool {
@@ -23,7 +23,7 @@ pub fn holds(repo: &TeamRepo, member: &Handle, task: &Task) -> bool {
 }
 
 /// What a member's worktree holds, or `None` if it or the repository is gone. This takes no lock.
-fn holding_of(repo: &TeamRepo, member: &Handle) -> Option<Holding> {
+fn holding_of(repo: &TeamRepo, member: &Handle) -> Option<WorktreeContents> {
     let name = member.as_str();
     let record = repo.home.worktree(&repo.team.channel, name).ok()??;
     let is_whole = Worktree::is_whole(&record, &repo.team.worktree(name));
@@ -197,7 +197,7 @@ pub fn follow(repo: &TeamRepo, member: &Handle) -> Result<()> {
     }
 
     worktree.snapshot()?;
-    let Holding { task, work, .. } = worktree.record.holding.clone();
+    let WorktreeContents { task, work, .. } = worktree.record.holding.clone();
     let tip_tree = repo.git.tree_of(&tip)?;
     let tree = match worktree.merge_loose_edits(&tip)? {
         Some(merge) if merge.conflicts.is_none() => merge.tree,
@@ -207,11 +207,11 @@ pub fn follow(repo: &TeamRepo, member: &Handle) -> Result<()> {
 
     let index = worktree.switch_files(&tree)?;
     worktree.reset_head(index, &tip, None)?;
-    worktree.record.holding = Holding {
+    worktree.record.holding = WorktreeContents {
         work,
         origin: Some(tip_tree),
         saved: Some((tree, tip)),
-        ..Holding::default()
+        ..WorktreeContents::default()
     };
     worktree.save()
 }

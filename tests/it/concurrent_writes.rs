@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 
 use desk::protocol::Conversation;
-use desk::store::{Disk, Home, Standing, Storage, Store};
+use desk::store::{Disk, Home, ReadStatus, Storage, Store};
 
 use crate::support::{DESK, Desk, Output, Process, append, assert_has, block, read, wait_until};
 
@@ -245,7 +245,7 @@ fn a_block_that_is_yet_to_be_carried_over_does_not_count_as_deleted() {
     let alpha = disk.channel(&root.channel).unwrap().members.remove(1);
     assert_eq!(
         disk.standing(&root, &alpha, &"msg-late-1".parse().unwrap()),
-        Ok(Standing::Unread)
+        Ok(ReadStatus::Unread)
     );
     old.write_all(block("msg-late-2", "ci", "later").as_bytes())
         .unwrap();

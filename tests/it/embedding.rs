@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use desk::client::{Client, Endpoint};
-use desk::ops::{AddMembers, CreateChannel, Newcomer, Post, SaveView, Traits};
+use desk::ops::{AddMembers, CreateChannel, MemberChanges, Newcomer, Post, SaveView};
 use desk::prompts::{News, Renderer};
 use desk::protocol::message::marks::ViewFilter;
 use desk::protocol::session::queue::Outcome;
@@ -96,7 +96,7 @@ fn embed(desk: &Desk) -> (Home, Parts, Arc<Memory>, mpsc::UnboundedReceiver<Deli
         .call(AddMembers {
             channel,
             newcomers,
-            traits: Traits::default(),
+            traits: MemberChanges::default(),
         })
         .unwrap();
     let filter = ViewFilter {

@@ -87,7 +87,7 @@ impl Runner {
                 first: summary.session.is_none(),
             });
         }
-        summary.turn_to(&plan.provider.id, &setup.transcript)?;
+        summary.switch_provider(&plan.provider.id, &setup.transcript)?;
 
         let home = &self.host.home;
         let session = LiveSession::open(home, process, plan, summary, notes).await?;
@@ -114,9 +114,9 @@ fn check_sandbox_route(session: &LiveSession, plan: &AgentPlan) -> Result<String
     let Some(route) = &session.route else {
         return Ok(String::new());
     };
-    route.entrance.require_intact()?;
+    route.wrappers.require_intact()?;
     if session.has_blanket_approval(plan) {
-        route.entrance.note_proof()?;
+        route.wrappers.note_proof()?;
     } else if plan.wants_blanket_approval {
         return Ok(format!("[desk] {PROOF_REQUEST}\n\n"));
     }

@@ -163,7 +163,7 @@ pub fn print_new_agent(cx: &mut Invocation, named: NamedAgent) -> Result<()> {
     let provider = &named.agent.provider;
     let dir = named.dir.display();
     let hint = format!("{name} runs {provider} in {dir}. Talk to it: ta agent chat {name}");
-    if let Some(warning) = cx.call(ShowAgent(name.clone()))?.distrust {
+    if let Some(warning) = cx.call(ShowAgent(name.clone()))?.trust_warning {
         output::warning(&warning);
     }
     print_result(cx, named, name)?;

@@ -45,7 +45,7 @@ fn settings(details: &AgentDetails) -> Vec<(&'static str, String)> {
     let trust = if agent.trusted {
         "its folder is trusted".into()
     } else {
-        cell(details.distrust.as_ref())
+        cell(details.trust_warning.as_ref())
     };
     let env_file = cell(agent.env_file.as_ref().map(|file| file.display()));
     vec![

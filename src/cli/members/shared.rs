@@ -8,7 +8,7 @@ use crate::Result;
 use crate::cli::args::{InChannel, text};
 use crate::cli::complete;
 use crate::cli::invocation::Invocation;
-use crate::ops::Traits;
+use crate::ops::MemberChanges;
 use crate::protocol::{Handle, Line, Member, MemberType, time};
 
 #[derive(Debug, clap::Args)]
@@ -46,7 +46,7 @@ pub struct TraitArgs {
     max_idle: Option<Duration>,
 }
 
-impl From<TraitArgs> for Traits {
+impl From<TraitArgs> for MemberChanges {
     fn from(args: TraitArgs) -> Self {
         Self {
             kind: args.kind,

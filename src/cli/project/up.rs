@@ -7,7 +7,7 @@ use crate::cli::invocation::Invocation;
 use crate::cli::output::{self, Mode, Out};
 use crate::cli::variables::variable;
 use crate::ops::team::up::RunningTeam;
-use crate::ops::{AwaitTrial, PaneChoice, PlanTeam, StartTeam};
+use crate::ops::{AwaitBaseline, PaneChoice, PlanTeam, StartTeam};
 use crate::protocol::{ChannelName, text};
 
 /// Start the team of this repository's desk.toml, or bring it back
@@ -127,7 +127,7 @@ fn print_next_steps(team: &RunningTeam) {
 /// Waits for the check that the server runs on the target branch, and reports a failure.
 fn await_target_check(cx: &Invocation, channel: &ChannelName) -> Result<()> {
     let spinner = output::spinner("running the check on the target; Ctrl-C stops only the waiting");
-    let failure = cx.call(AwaitTrial(channel.clone()))?;
+    let failure = cx.call(AwaitBaseline(channel.clone()))?;
     drop(spinner);
 
     if let Some(report) = failure {

@@ -66,7 +66,7 @@ fn await_task(board: &BoardClient, id: TaskId, timeout: Option<Duration>) -> Res
         channel: board.channel.clone(),
         ids: vec![id],
         review: true,
-        patience: None,
+        timeout: None,
     };
     let started = Instant::now();
     let mut reported_step = None;

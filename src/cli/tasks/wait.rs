@@ -41,7 +41,7 @@ impl Args {
                 .map(shared::parse_word)
                 .collect::<Result<_>>()?,
             review: false,
-            patience: None,
+            timeout: None,
         };
 
         // The first call does not wait, so that a finished board gets no hint and no spinner.

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::roster::RosterPatch;
-use crate::fleet::bridge::Carry;
+use crate::fleet::bridge::MessageRouting;
 use crate::protocol::{Author, Body, Handle, Line, MessageId, Place};
 use crate::store::AttachmentChunk;
 use crate::{Error, Result};
@@ -21,7 +21,7 @@ pub enum Payload {
         /// The message's time as an instant, so that each host can write it in its own zone.
         at: Option<jiff::Timestamp>,
         body: Body,
-        carry: Option<Carry>,
+        carry: Option<MessageRouting>,
     },
     Edit {
         place: Place,

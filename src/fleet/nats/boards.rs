@@ -138,7 +138,7 @@ impl SharedBoard<'_> {
 
         // The visit cannot be stopped, so the events after a conflict or an error are skipped.
         let mut all_match = Ok(true);
-        Boards::of(self.disk)?.each_event(&self.port.channel, "", |event| {
+        Boards::of(self.disk)?.each_commit(&self.port.channel, "", |event| {
             if all_match == Ok(true) {
                 all_match = self.ensure_published(&event);
             }

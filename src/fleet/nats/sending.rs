@@ -11,7 +11,7 @@ use super::batch::{JobEnd, Payload, PayloadBatch};
 use super::broker::{claim_subject, log_subject};
 use super::link::{ChannelLink, LinkSession};
 use crate::error::Kind;
-use crate::fleet::bridge::{Carry, Port};
+use crate::fleet::bridge::{MessageRouting, Port};
 use crate::fs::ids;
 use crate::protocol::session::queue::{EngineEvent, EventKind};
 use crate::protocol::{Body, Channel, Conversation, Line, Message, MessageId, Place, text};
@@ -145,7 +145,7 @@ impl<'s, 'a> BatchPublisher<'s, 'a> {
         &mut self,
         at: &Conversation,
         message: Message,
-        carry: Option<Carry>,
+        carry: Option<MessageRouting>,
     ) -> Result<()> {
         let body = self.prepare_body(&message.body)?;
         self.add(&Payload::Message {
@@ -187,7 +187,7 @@ fn pending_carry(
     ledger: &Ledger,
     channel: &Channel,
     place: &Place,
-) -> Result<Option<Carry>> {
+) -> Result<Option<MessageRouting>> {
     let mut wakes = ledger.wakes_of(&channel.name, place)?;
     wakes.retain(|wake| wake.is_away && wake.is_pending());
     if wakes.is_empty() {

@@ -43,8 +43,8 @@ pub struct Recap {
     /// How many are done with no commit.
     pub done_count: usize,
     /// Only tasks that have not been finished since. The newest is first.
-    pub mishaps: Vec<FailedAttempt>,
-    pub mishap_count: usize,
+    pub failures: Vec<FailedAttempt>,
+    pub failure_count: usize,
     /// The inbox, however old its items are, without what is merely unread.
     pub waiting: Vec<InboxItem>,
     /// The costliest is first.
@@ -75,12 +75,12 @@ impl Operation for ShowRecap {
             cx.home.or_report(recap.add_board(cx, &name));
         }
         recap.done.sort_by_key(|task| Reverse(task.since));
-        recap.mishaps.sort_by_key(|failure| Reverse(failure.at));
+        recap.failures.sort_by_key(|failure| Reverse(failure.at));
         recap.spent = spending(cx, recap.since)?;
 
         // A turn that fails at once spends nothing, so the agents are asked too.
         let has_had_turn = |agent: &AgentOverview| agent.summary.last_turn_at > Some(recap.since);
-        recap.has_news |= recap.mishap_count > 0
+        recap.has_news |= recap.failure_count > 0
             || !recap.spent.is_empty()
             || cx.call(ListAgents)?.iter().any(has_had_turn);
         if recap.has_news || !self.only_news {
@@ -147,7 +147,7 @@ impl Recap {
     ) -> Result<()> {
         let board = &view.board;
         let mut failed = BTreeMap::new();
-        Boards::of(cx.store)?.each_event(&view.channel.name, COSTLY_STEP, |commit| {
+        Boards::of(cx.store)?.each_commit(&view.channel.name, COSTLY_STEP, |commit| {
             if commit.at <= self.since {
                 return;
             }
@@ -167,10 +167,10 @@ impl Recap {
             }
         })?;
 
-        self.mishap_count += failed.len();
+        self.failure_count += failed.len();
         for (id, (at, why)) in failed.into_iter().rev().take(MAX_LISTED) {
             let task = view.view(outlook, board.task(id)?);
-            self.mishaps.push(FailedAttempt { task, at, why });
+            self.failures.push(FailedAttempt { task, at, why });
         }
         Ok(())
     }

@@ -249,7 +249,7 @@ impl StatusSources<'_> {
             }
             _ => return None,
         };
-        let Ok(Some(entry)) = self.cx.store.message_at_hand(conversation, id) else {
+        let Ok(Some(entry)) = self.cx.store.find_message_quickly(conversation, id) else {
             return None;
         };
         let excerpt = text::excerpt(&entry.message.body, MAX_QUOTED_CHARS);

@@ -15,7 +15,7 @@ const DIFF_DEADLINE: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Alteration {
+pub enum FileChangeKind {
     Added,
     Modified,
     Deleted,
@@ -24,7 +24,7 @@ pub enum Alteration {
 #[derive(Clone, Debug, Serialize)]
 pub struct FileChange {
     pub path: PathBuf,
-    pub status: Alteration,
+    pub status: FileChangeKind,
     /// The diff is in the unified format, which `git apply` reads.
     pub diff: String,
 }
@@ -49,14 +49,16 @@ pub fn changes(
 }
 
 /// Returns `None` if the file has not changed.
-fn status_of(path: &Path, before: &Content, now: &Content) -> Option<Alteration> {
+fn status_of(path: &Path, before: &Content, now: &Content) -> Option<FileChangeKind> {
     match (before, now) {
         // Two versions that cannot be compared are assumed to differ.
-        (Content::Unreadable, Content::Unreadable) if !path.is_dir() => Some(Alteration::Modified),
+        (Content::Unreadable, Content::Unreadable) if !path.is_dir() => {
+            Some(FileChangeKind::Modified)
+        }
         _ if before == now => None,
-        (Content::Absent, _) => Some(Alteration::Added),
-        (_, Content::Absent) => Some(Alteration::Deleted),
-        _ => Some(Alteration::Modified),
+        (Content::Absent, _) => Some(FileChangeKind::Added),
+        (_, Content::Absent) => Some(FileChangeKind::Deleted),
+        _ => Some(FileChangeKind::Modified),
     }
 }
 

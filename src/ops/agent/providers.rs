@@ -70,7 +70,7 @@ fn describe(name: &ProviderName, provider: Provider, env: &Environment) -> Offer
 }
 
 /// Warns the operator of what an agent cannot do because nobody has trusted its folder.
-pub fn distrust(home: &Home, named: &NamedAgent) -> Result<Option<String>> {
+pub fn trust_warning(home: &Home, named: &NamedAgent) -> Result<Option<String>> {
     let language = Language::current();
     let settings = home.settings()?;
     let env = Environment::current(home);

@@ -136,7 +136,7 @@ pub struct AgentDetails {
     pub policy: Policy,
     pub channels: Vec<ChannelName>,
     /// A warning of what the agent runs without, because nobody has trusted its folder.
-    pub distrust: Option<String>,
+    pub trust_warning: Option<String>,
 }
 
 impl Operation for ShowAgent {
@@ -148,9 +148,9 @@ impl Operation for ShowAgent {
         Ok(AgentDetails {
             policy: choices::policy(cx.home, &named.agent),
             channels: channels.into_iter().map(|channel| channel.name).collect(),
-            distrust: cx
+            trust_warning: cx
                 .home
-                .or_report(providers::distrust(cx.home, &named))
+                .or_report(providers::trust_warning(cx.home, &named))
                 .flatten(),
             overview: overview(cx.home, named)?,
         })

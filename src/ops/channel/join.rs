@@ -1,6 +1,6 @@
 //! Making the caller a member.
 
-use super::newcomer::{Newcomer, ResolvedNewcomer, Traits};
+use super::newcomer::{MemberChanges, Newcomer, ResolvedNewcomer};
 use crate::Result;
 use crate::ops::context::Context;
 use crate::ops::operation::Operation;
@@ -33,7 +33,8 @@ pub fn add_caller(cx: &Context<'_>, change: &mut ChannelChange) -> Result<bool> 
     let Some(newcomer) = caller_as_newcomer(cx, &change.channel)? else {
         return Ok(false);
     };
-    let added = ResolvedNewcomer::new(cx.home, &newcomer)?.add(change, &Traits::default())?;
+    let added =
+        ResolvedNewcomer::new(cx.home, &newcomer)?.add(change, &MemberChanges::default())?;
     // Nobody may add a member that they could not then speak as.
     cx.author(&change.channel)?;
     Ok(added.is_new)

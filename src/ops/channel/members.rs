@@ -1,7 +1,8 @@
 //! Adding, changing and removing members.
 
 use super::newcomer::{
-    Added, Newcomer, ResolvedNewcomer, Traits, check_member, derived_handles, is_free, member_mut,
+    Added, MemberChanges, Newcomer, ResolvedNewcomer, check_member, derived_handles, is_free,
+    member_mut,
 };
 use crate::ops::context::Context;
 use crate::ops::operation::Operation;
@@ -14,7 +15,7 @@ use crate::{Error, Result};
 pub struct AddMembers {
     pub channel: ChannelName,
     pub newcomers: Vec<Newcomer>,
-    pub traits: Traits,
+    pub traits: MemberChanges,
 }
 
 impl Operation for AddMembers {
@@ -33,7 +34,7 @@ pub(crate) fn add(
     cx: &Context<'_>,
     channel: &ChannelName,
     newcomers: &[Newcomer],
-    traits: &Traits,
+    traits: &MemberChanges,
 ) -> Result<Vec<Added>> {
     let mut resolved = Vec::new();
     for newcomer in newcomers {
@@ -54,7 +55,7 @@ pub struct SetMembers {
     /// `Some(None)` unbinds the session.
     pub session: Option<Option<SessionName>>,
     pub muted: Option<bool>,
-    pub traits: Traits,
+    pub traits: MemberChanges,
 }
 
 impl SetMembers {
@@ -64,7 +65,7 @@ impl SetMembers {
             handles,
             session: None,
             muted: Some(muted),
-            traits: Traits::default(),
+            traits: MemberChanges::default(),
         }
     }
 
@@ -236,7 +237,7 @@ pub(crate) fn unbind(cx: &Context<'_>, session: &SessionName) -> Result<()> {
 }
 
 /// Gives a new session the members that [`unbind`] left, and has it briefed on what it has missed.
-pub(crate) fn bind_again(cx: &Context<'_>, session: &Session) -> Result<()> {
+pub(crate) fn restore_bindings(cx: &Context<'_>, session: &Session) -> Result<()> {
     cx.home.restore_memberships(&session.name, |name, handle| {
         if let Ok(channel) = cx.store.channel(name)
             && let Some(member) = channel.member(handle)
@@ -261,7 +262,7 @@ fn bind_unbriefed(
         handles: vec![member.handle.clone()],
         session: Some(Some(session.clone())),
         muted: None,
-        traits: Traits::default(),
+        traits: MemberChanges::default(),
     })?;
     Ok(())
 }

@@ -14,7 +14,7 @@ use crate::{Error, Result};
 
 /// Changes to a member's settings. `None` leaves a setting alone, and an empty line clears it.
 #[derive(Clone, Debug, Default)]
-pub struct Traits {
+pub struct MemberChanges {
     pub kind: Option<MemberType>,
     pub role: Option<Line>,
     pub functions: Option<Line>,
@@ -22,7 +22,7 @@ pub struct Traits {
     pub max_idle: Option<Duration>,
 }
 
-impl Traits {
+impl MemberChanges {
     pub(crate) fn apply(&self, member: &mut Member) {
         set_line(&mut member.role, self.role.as_ref());
         set_line(&mut member.functions, self.functions.as_ref());
@@ -186,7 +186,7 @@ impl ResolvedNewcomer {
     }
 
     /// Adds the member, or applies `traits` to it if it exists.
-    pub(crate) fn add(&self, change: &mut ChannelChange, traits: &Traits) -> Result<Added> {
+    pub(crate) fn add(&self, change: &mut ChannelChange, traits: &MemberChanges) -> Result<Added> {
         let channel = &mut change.channel;
         if let Some(existing) = self.existing(channel) {
             let handle = existing.handle.clone();

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::manage::CreateChannel;
 use super::members;
-use super::newcomer::{Added, Newcomer, Traits};
+use super::newcomer::{Added, MemberChanges, Newcomer};
 use crate::ops::context::Context;
 use crate::ops::operation::Operation;
 use crate::ops::session::find;
@@ -95,7 +95,7 @@ impl Operation for CreateTeam {
             goal: self.goal,
             routing: Routing::Lead,
         })?;
-        if let Err(error) = members::add(cx, name, &founders, &Traits::default()) {
+        if let Err(error) = members::add(cx, name, &founders, &MemberChanges::default()) {
             cx.home.or_report(cx.store.destroy(name));
             return Err(error);
         }
@@ -118,7 +118,7 @@ impl Operation for AddToTeam {
 
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
         let newcomers = newcomers(cx.home, &self.agents)?;
-        members::add(cx, &self.channel, &newcomers, &Traits::default())
+        members::add(cx, &self.channel, &newcomers, &MemberChanges::default())
     }
 }
 

@@ -18,7 +18,7 @@ const MAX_QUERY_BYTES: usize = 4096;
 pub struct Pattern {
     pub regex: Regex,
     /// A quick first test, which matches the stored bytes of every message that `regex` matches.
-    pub(crate) sieve: Option<regex::bytes::Regex>,
+    pub(crate) prefilter: Option<regex::bytes::Regex>,
 }
 
 impl Pattern {
@@ -36,7 +36,7 @@ impl Pattern {
         };
         Ok(Self {
             regex: built.map_err(invalid)?,
-            sieve: None,
+            prefilter: None,
         })
     }
 
@@ -51,11 +51,11 @@ impl Pattern {
             .max_by_key(|piece| piece.len())
             .unwrap_or_default();
         let piece: String = piece.chars().take(MAX_MATCH_BYTES as usize / 4).collect();
-        let sieve = regex::bytes::RegexBuilder::new(&regex::escape(&piece))
+        let prefilter = regex::bytes::RegexBuilder::new(&regex::escape(&piece))
             .case_insensitive(true)
             .build();
         Ok(Self {
-            sieve: sieve.ok(),
+            prefilter: prefilter.ok(),
             ..Self::regex(&regex::escape(query))?
         })
     }

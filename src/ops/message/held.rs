@@ -1,5 +1,7 @@
 //! Finds out whether a limit holds a message, for its author and for a script that waits for it.
 
+use std::collections::BTreeSet;
+
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
@@ -129,12 +131,13 @@ pub fn warn_of_pauses(cx: &Context<'_>, channel: &ChannelName, posted: &mut Post
     let Ok(channel) = cx.store.channel(channel) else {
         return;
     };
-    for pause in pauses {
-        if let Some(member) = channel.member_of_session(&pause.session_id)
+    let paused: BTreeSet<_> = pauses.into_iter().map(|pause| pause.session_id).collect();
+    for session in paused {
+        if let Some(member) = channel.member_of_session(&session)
             && posted.wakes.contains(&member.handle)
         {
             let handle = &member.handle;
-            let name = text::shell_word(pause.session_id.as_str());
+            let name = text::shell_word(session.as_str());
             posted.warnings.push(format!(
                 "@{handle} is paused, and gets this after: desk resume {name}"
             ));

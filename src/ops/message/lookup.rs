@@ -15,7 +15,7 @@ pub fn message(store: &dyn Store, conversation: &Conversation, id: &MessageId) -
     if conversation.file != FileName::Root {
         return store.message(conversation, id)?.ok_or_else(missing);
     }
-    if let Some(entry) = store.message_at_hand(conversation, id)? {
+    if let Some(entry) = store.find_message_quickly(conversation, id)? {
         return Ok(entry);
     }
 

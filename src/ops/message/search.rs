@@ -11,7 +11,7 @@ use crate::ops::operation::Stream;
 use crate::ops::sink::Sink;
 use crate::protocol::api::queries::Moment;
 use crate::protocol::{ChannelName, Entry, Handle};
-use crate::store::Clues;
+use crate::store::SearchHints;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -65,10 +65,10 @@ impl Stream for Search {
 
         let since = since.map(criteria::instant);
         let until = until.map(criteria::instant);
-        let sieve = text.sieve.clone();
-        let clues = Clues {
+        let prefilter = text.prefilter.clone();
+        let clues = SearchHints {
             text: (!regex).then_some(&query),
-            sieve: sieve.as_ref(),
+            prefilter: prefilter.as_ref(),
             since,
         };
         let criteria = Criteria {

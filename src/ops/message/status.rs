@@ -16,7 +16,7 @@ use crate::protocol::session::queue::{
 };
 use crate::protocol::{ChannelName, Conversation, Entry, FileName, Member, MessageId, Place};
 use crate::store::ledger::{Wake, WakeState};
-use crate::store::{EngineFiles, Ledger, Standing, Store};
+use crate::store::{EngineFiles, Ledger, ReadStatus, Store};
 
 /// How far a message has got with one member.
 struct DeliveryState {
@@ -142,7 +142,7 @@ impl ReceiptSources<'_> {
         let standing = self
             .store
             .standing(&self.entry.conversation, member, &self.place.id)?;
-        let is_read = standing == Standing::Read;
+        let is_read = standing == ReadStatus::Read;
         let mut delivery = self.delivery(member);
         let has_it = is_read || delivery.state == ReceiptState::Delivered;
         let answer_id = self.answer(member, has_it)?;
@@ -318,7 +318,7 @@ impl ReceiptSources<'_> {
             let answer = if wake.was_asked {
                 self.store.message(conversation, answer_id)?
             } else {
-                self.store.message_at_hand(conversation, answer_id)?
+                self.store.find_message_quickly(conversation, answer_id)?
             };
             // A note of failure has the answer's id too.
             let answer = answer.filter(|answer| answer.message.author.is(&member.handle));

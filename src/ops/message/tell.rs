@@ -3,7 +3,7 @@
 use crate::error::Kind;
 use crate::ops::channel::manage::CreateChannel;
 use crate::ops::channel::members;
-use crate::ops::channel::newcomer::{Newcomer, Traits};
+use crate::ops::channel::newcomer::{MemberChanges, Newcomer};
 use crate::ops::context::Context;
 use crate::ops::operation::Operation;
 use crate::ops::session::stop::Whom;
@@ -91,7 +91,7 @@ fn direct_channel(cx: &Context<'_>, session: &SessionName) -> Result<ChannelName
                 session: session.clone(),
                 handle: Some(handle),
             };
-            members::add(cx, &name, &[newcomer], &Traits::default())?;
+            members::add(cx, &name, &[newcomer], &MemberChanges::default())?;
         }
         return Ok(name);
     }

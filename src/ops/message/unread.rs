@@ -11,7 +11,7 @@ use crate::ops::context::Context;
 use crate::ops::operation::Operation;
 use crate::protocol::api::wire::MessageRef;
 use crate::protocol::{ChannelName, Entry, Place};
-use crate::store::Clues;
+use crate::store::SearchHints;
 
 /// Makes a message unread again for the caller, with all that `read --unread` shows after it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -43,9 +43,9 @@ fn unread_starts(cx: &Context<'_>, first: &Entry) -> Result<Vec<Place>> {
         let is_later =
             |entry: &Entry| order(entry) > order(first) && !entry.message.author.is_desk();
         let channels = [first.conversation.channel.clone()];
-        let clues = Clues {
+        let clues = SearchHints {
             since: first.message.at,
-            ..Clues::default()
+            ..SearchHints::default()
         };
         // A file's oldest message comes last, and so replaces the others.
         let mut visit = |entry: Entry| {

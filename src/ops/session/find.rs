@@ -76,7 +76,7 @@ pub(crate) fn refuse_lookalike(
             continue;
         }
         let shares_agents_handle = taken.resembles(name) && (is_agent || home.is_agent(&taken));
-        if taken.is_same_but_for_case(name) || shares_agents_handle {
+        if taken.eq_ignoring_case(name) || shares_agents_handle {
             let problem = format!("an agent or session named {taken} already exists");
             return Err(Error::refused(problem).hint("choose another name"));
         }

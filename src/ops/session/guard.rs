@@ -10,7 +10,7 @@ use crate::programs;
 use crate::programs::route::{PROOF_COMMAND, PROOF_REQUEST, SandboxRoute};
 use crate::protocol::Session;
 use crate::protocol::inbox::InboxKind;
-use crate::sandbox::{Entrance, Membership};
+use crate::sandbox::{Membership, SandboxWrappers};
 use crate::store::ledger::Alert;
 use crate::store::{Home, Ledger, RunFiles};
 use crate::terminal::Terminal;
@@ -50,10 +50,10 @@ pub(crate) fn route_of(home: &Home, session: &Session) -> Result<Option<SandboxR
     let Some(version) = RunFiles::open(home, &session.name)?.read(VERSION) else {
         return Ok(None);
     };
-    let entrance = Entrance::new(home, member, &Environment::default());
+    let wrappers = SandboxWrappers::new(home, member, &Environment::default());
     Ok(Some(SandboxRoute::of_terminal(
         home,
-        entrance,
+        wrappers,
         &program.facts(),
         &version,
     )))
@@ -62,7 +62,7 @@ pub(crate) fn route_of(home: &Home, session: &Session) -> Result<Option<SandboxR
 /// Whether the terminal has been started without a blanket approval, and could have one by now.
 pub(crate) fn has_gained_proof(home: &Home, session: &Session) -> Result<bool> {
     let route = route_of(home, session)?;
-    Ok(route.is_some_and(|route| route.is_proven() && !route.entrance.has_proof()))
+    Ok(route.is_some_and(|route| route.is_proven() && !route.wrappers.has_proof()))
 }
 
 /// Kills the terminal's program, and tells the operator why.
@@ -96,13 +96,13 @@ pub fn watch(home: &Home, session: &Session) -> Result<()> {
         return Ok(());
     };
     route
-        .entrance
+        .wrappers
         .require_intact()
         .or_else(|cause| stop(home, session, &cause))
 }
 
 /// Approves a dialog that asks about a command which will run in the sandbox anyway.
-pub async fn answer_formality(home: &Home, session: &Session) {
+pub async fn auto_answer_dialog(home: &Home, session: &Session) {
     let interface = programs::of_type(&session.kind).and_then(|program| program.facts().interface);
     let Some(interface) = interface else {
         return;
@@ -112,7 +112,7 @@ pub async fn answer_formality(home: &Home, session: &Session) {
     };
     // A pane that cannot be reached shows as that in its status.
     let _ = interface
-        .answer_formality(Terminal {
+        .auto_answer_dialog(Terminal {
             home,
             session,
             pane,
@@ -131,16 +131,16 @@ pub(super) fn judge_headless(
         return Ok(None);
     };
     Ok(refusal_of_files(
-        &Entrance::new(home, member, &Environment::default()),
+        &SandboxWrappers::new(home, member, &Environment::default()),
         event,
     ))
 }
 
-fn refusal_of_files(entrance: &Entrance, event: &HookEvent) -> Option<ToolVerdict> {
+fn refusal_of_files(wrappers: &SandboxWrappers, event: &HookEvent) -> Option<ToolVerdict> {
     let outside = event
         .files()?
         .into_iter()
-        .find(|path| !entrance.reaches(path))?;
+        .find(|path| !wrappers.reaches(path))?;
     Some(ToolVerdict::Deny(format!(
         "{} is outside your worktree",
         outside.display()
@@ -154,12 +154,12 @@ pub(super) fn judge(
     route: &SandboxRoute,
     event: &HookEvent,
 ) -> Result<Option<ToolVerdict>> {
-    if let Err(cause) = route.entrance.require_intact() {
+    if let Err(cause) = route.wrappers.require_intact() {
         stop(home, session, &cause)?;
         return Ok(Some(ToolVerdict::Deny(cause.message)));
     }
     if let Some(command) = event.shell_command() {
-        if route.entrance.has_been_bypassed() {
+        if route.wrappers.has_been_bypassed() {
             return Ok(None);
         }
         if route.is_proven() || command.trim() == PROOF_COMMAND {
@@ -170,7 +170,7 @@ pub(super) fn judge(
     if event.files().is_none() {
         return Ok(None);
     }
-    Ok(refusal_of_files(&route.entrance, event).or(Some(ToolVerdict::Allow)))
+    Ok(refusal_of_files(&route.wrappers, event).or(Some(ToolVerdict::Allow)))
 }
 
 /// Call this after each shell command that has run to its end.

@@ -20,7 +20,7 @@ use crate::programs::{self, Program, TerminalSetup};
 use crate::protocol::session::queue::Obstacle;
 use crate::protocol::team::sandbox::Confinement;
 use crate::protocol::{Handle, MemberType, Pane, Session, SessionName, Via};
-use crate::sandbox::{Entrance, Membership};
+use crate::sandbox::{Membership, SandboxWrappers};
 use crate::store::{Briefings, Home, RunFiles, Socket};
 use crate::terminal::poll;
 use crate::terminal::tmux::{self, AfterExit};
@@ -127,12 +127,12 @@ fn confine(
     {
         let version = guard::version_of(setup.program, &setup.env);
         setup.files.save(guard::VERSION, &version)?;
-        let entrance = Entrance::new(setup.home, member, &setup.env);
+        let wrappers = SandboxWrappers::new(setup.home, member, &setup.env);
         // This clears what the last program has reported, which says nothing of this one.
-        entrance.open()?;
-        let route = SandboxRoute::of_terminal(setup.home, entrance.clone(), &facts, &version);
+        wrappers.open()?;
+        let route = SandboxRoute::of_terminal(setup.home, wrappers.clone(), &facts, &version);
         setup.is_proven = route.is_proven();
-        setup.entrance = Some(entrance);
+        setup.wrappers = Some(wrappers);
     }
     Ok(())
 }
@@ -211,10 +211,10 @@ impl TerminalPlan {
             }
             known.set_up_terminal(setup).await?;
         }
-        if let Some(entrance) = &setup.entrance {
-            entrance.open()?;
+        if let Some(wrappers) = &setup.wrappers {
+            wrappers.open()?;
             if setup.is_proven {
-                entrance.note_proof()?;
+                wrappers.note_proof()?;
             }
         }
         Ok(())
@@ -239,7 +239,7 @@ impl TerminalPlan {
             arguments: self.recall.command.iter().skip(1).cloned().collect(),
             allow: self.recall.allow.as_deref(),
             env: self.environment(home, desk),
-            entrance: None,
+            wrappers: None,
             is_proven: false,
             launcher: Vec::new(),
         };

@@ -51,7 +51,7 @@ impl Operation for AddSession {
 
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
         let (session, obstacle) = runtime::new()?.block_on(add(cx.home, self))?;
-        members::bind_again(cx, &session)?;
+        members::restore_bindings(cx, &session)?;
         // Whatever is queued for it need not wait out a back-off. With no server, nothing waits.
         let _ = cx.server.act(cx, EngineAction::DrainReadyAll);
         Ok((session, obstacle))

@@ -6,7 +6,7 @@ use super::find;
 use super::launch::{self, PaneChoice, TerminalPlan};
 use super::memory::{self, Recall};
 use crate::ops::channel::members;
-use crate::ops::channel::newcomer::{Newcomer, Traits};
+use crate::ops::channel::newcomer::{MemberChanges, Newcomer};
 use crate::ops::context::Context;
 use crate::ops::operation::Operation;
 use crate::protocol::api::wire::EngineAction;
@@ -58,7 +58,7 @@ impl Operation for RunTerminal {
         }
         cx.server.ensure_running()?;
         let pending = runtime.block_on(plan.register(cx.home, &self.pane))?;
-        members::bind_again(cx, &pending.session)?;
+        members::restore_bindings(cx, &pending.session)?;
         forget_briefings(cx, &name)?;
         for channel in &self.join {
             self.join(cx, channel, &name)?;
@@ -100,7 +100,7 @@ impl RunTerminal {
         }
         let session = session.clone();
         let newcomer = Newcomer::Session { session, handle };
-        members::add(cx, channel, &[newcomer], &Traits::default())?;
+        members::add(cx, channel, &[newcomer], &MemberChanges::default())?;
         Ok(())
     }
 }

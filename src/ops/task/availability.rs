@@ -6,8 +6,8 @@ use crate::ops::Context;
 use crate::ops::session::survey::MemberSurvey;
 use crate::protocol::Channel;
 use crate::protocol::hold::Hold;
+use crate::store::Home;
 use crate::store::host::server_lock;
-use crate::store::{Home, Ledger};
 
 /// Asks the server, if the channel has a member that the server could wake.
 pub fn ask_server(cx: &Context<'_>, channel: &Channel) -> MemberStates {

@@ -29,7 +29,7 @@ impl Operation for ChangeTask {
                 .change_shared_task(cx, &self, &|board| self.decide(cx, board));
         }
         let mut view = boards.change(&self.channel, |board| self.decide(cx, board))?;
-        if matches!(self.order, TaskCommand::Take { .. })
+        if matches!(self.command, TaskCommand::Take { .. })
             && let Some(holder) = &view.holder
         {
             view.worktree = workplace::await_ready(cx, &self.channel, view.id, holder)?;
@@ -80,19 +80,19 @@ impl ChangeTask {
         transaction: &mut BoardTransaction<'_>,
         me: &Member,
     ) -> Result<TaskId> {
-        let is_adding = matches!(self.order, TaskCommand::Add { .. });
+        let is_adding = matches!(self.command, TaskCommand::Add { .. });
         if !is_adding {
             view::reconcile(cx.store, transaction)?;
         }
         let has_asked = |brief: &MessageId, at| has_person_asked(cx, &self.channel, me, brief, at);
         if transaction.board.policy.is_none() {
-            return commands::carry_out(transaction, me, self.order.clone(), &has_asked);
+            return commands::carry_out(transaction, me, self.command.clone(), &has_asked);
         }
 
         // On a team's board, a command must also agree with the worktrees.
         let held_before = transaction.board.duty_of(&me.handle)?;
-        let id = commands::carry_out(transaction, me, self.order.clone(), &has_asked)?;
-        if matches!(self.order, TaskCommand::Done { .. })
+        let id = commands::carry_out(transaction, me, self.command.clone(), &has_asked)?;
+        if matches!(self.command, TaskCommand::Done { .. })
             && let Some(task) = held_before
             && task.id == id
         {
@@ -115,7 +115,7 @@ impl ChangeTask {
         if task.state != TaskState::Landing {
             return None;
         }
-        match self.order {
+        match self.command {
             TaskCommand::Done { .. } if me.handle.is_human() => {
                 task.taken.clone().map(Approval::Claim)
             }

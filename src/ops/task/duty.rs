@@ -3,7 +3,7 @@
 use crate::Result;
 use crate::board::{Board, Task, notes};
 use crate::ops::team::coverage::unread_notes;
-use crate::prompts::{TaskBrief, Workplace};
+use crate::prompts::{TaskBrief, TaskWorktree};
 use crate::protocol::team::task::{Duty, TaskId};
 use crate::protocol::{Channel, ChannelName, Conversation, Entry, Member, MessageId};
 use crate::store::tasks::Boards;
@@ -146,7 +146,7 @@ fn workplace(
     channel: &ChannelName,
     member: &Member,
     task: &Task,
-) -> Result<Option<Workplace>> {
+) -> Result<Option<TaskWorktree>> {
     let name = member.handle.as_str();
     let Some(record) = home.worktree(channel, name)? else {
         return Ok(None);
@@ -158,7 +158,7 @@ fn workplace(
     let Some(team) = home.team(channel)? else {
         return Ok(None);
     };
-    Ok(Some(Workplace {
+    Ok(Some(TaskWorktree {
         dir: team.worktree(name),
         unread_notes: unread_notes(home, &team, &member.handle),
         target: team.file.target,

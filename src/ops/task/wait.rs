@@ -20,7 +20,7 @@ const MAX_TIMEOUT: Duration = Duration::from_secs(20);
 /// A terminal's state changes no file, so a waiter also looks this often.
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
 
-/// Returns once the wait is over, or `patience` has passed.
+/// Returns once the wait is over, or `timeout` has passed.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct AwaitTasks {
     pub channel: ChannelName,
@@ -30,7 +30,8 @@ pub struct AwaitTasks {
     /// Waits only for as long as the tasks are in review or about to land, whoever is to move them.
     #[serde(default)]
     pub review: bool,
-    pub patience: Option<Duration>,
+    #[serde(rename = "patience")]
+    pub timeout: Option<Duration>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -146,7 +147,7 @@ impl Operation for AwaitTasks {
     }
 
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
-        let timeout = self.patience.unwrap_or(MAX_TIMEOUT).min(MAX_TIMEOUT);
+        let timeout = self.timeout.unwrap_or(MAX_TIMEOUT).min(MAX_TIMEOUT);
         let alarm = Alarm::new(cx.store, Some(&self.channel), Some(timeout));
         let mut is_last = false;
         loop {

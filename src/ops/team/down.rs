@@ -109,7 +109,7 @@ fn return_prompted_tasks(repo: &TeamRepo) -> Result<()> {
 
 /// Saves a worktree's work in git. Returns the ref that has it, if it has not landed.
 fn keep_work(worktree: &mut Worktree<'_>) -> Result<Option<String>> {
-    worktree.put_away().map_err(|error| {
+    worktree.archive_work().map_err(|error| {
         let dir = worktree.dir.display();
         Error::failed(format!("cannot keep the work in {dir}: {}", error.message))
             .hint("the team is down, and nothing was removed")

@@ -10,7 +10,7 @@ use crate::error::Kind;
 use crate::ops::agent::change;
 use crate::ops::agent::create::{self, Naming};
 use crate::ops::channel::members;
-use crate::ops::channel::newcomer::{Newcomer, Traits};
+use crate::ops::channel::newcomer::{MemberChanges, Newcomer};
 use crate::ops::{
     AddSession, Choices, Context, CreateChannel, RemoveMembers, RemoveSession, RestartAgent,
     SessionAddress, SetMembers,
@@ -177,8 +177,8 @@ impl TeamMember<'_> {
 
     /// A terminal learns its role and its folder from the channel. A headless agent has both in its
     /// own settings, so the channel needs only the start of its role.
-    fn traits(&self) -> Traits {
-        let mut traits = Traits::default();
+    fn traits(&self) -> MemberChanges {
+        let mut traits = MemberChanges::default();
         let mut max_chars = MAX_ROLE_CHARS;
         if self.entry.terminal.is_some() {
             traits.functions = Some(folder_note(self.team));

@@ -36,7 +36,7 @@ pub(super) fn renew(home: &Home, team: &TeamRecord, has_changed: bool) -> Result
         if has_changed {
             sandbox.stop(home)?;
         }
-        sandbox.files(home)?.forget_troubles()?;
+        sandbox.files(home)?.clear_refusals_and_bypass()?;
     }
     Ok(())
 }
@@ -58,7 +58,7 @@ pub fn inbox(home: &Home, team: &TeamRecord, tasks: &[InboxItem]) -> Result<Vec<
                 .map(|host| SandboxRefusal::Host(host).to_string()),
         );
     }
-    let failure = home.trial(&team.channel)?.failure;
+    let failure = home.baseline(&team.channel)?.failure;
 
     let mut items = Vec::new();
     for cause in &causes {
@@ -127,17 +127,17 @@ pub fn examine(home: &Home, team: &TeamRecord) -> Result<String> {
 }
 
 /// Waits for the check that `desk up` has started on the target. Returns its report if it has failed.
-pub struct AwaitTrial(pub ChannelName);
+pub struct AwaitBaseline(pub ChannelName);
 
-impl Operation for AwaitTrial {
+impl Operation for AwaitBaseline {
     type Reply = Option<String>;
 
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
         loop {
             let up_since = cx.home.team(&self.0)?.and_then(|team| team.up_since);
-            let trial = cx.home.trial(&self.0)?;
-            if up_since.is_none() || trial.ended_for == up_since {
-                return Ok(trial.failure);
+            let baseline = cx.home.baseline(&self.0)?;
+            if up_since.is_none() || baseline.ended_for == up_since {
+                return Ok(baseline.failure);
             }
             if !crate::store::host::server_lock::is_taken(cx.home)? {
                 return Ok(None);
@@ -166,7 +166,7 @@ fn prepare_shell_worktree(cx: &Context<'_>, repo: &TeamRepo) -> Result<()> {
     if worktree.record.base.as_ref() != Some(&tip) {
         worktree.overwrite(&tip)?;
     }
-    if let Some(run) = worktree.set_up_as_it_is()? {
+    if let Some(run) = worktree.set_up_at_base()? {
         cx.home.report(&Error::failed(format!(
             "the set-up has failed. {}",
             run.summary()
@@ -199,6 +199,6 @@ impl Operation for RunInSandbox {
             self.words
                 .push(env.get("SHELL").unwrap_or("/bin/sh".as_ref()).into());
         }
-        sandbox::run_telling(cx.home, &policy, self.words)
+        sandbox::run_and_report_refusals(cx.home, &policy, self.words)
     }
 }

@@ -22,7 +22,7 @@ use crate::store::EngineFiles;
 use crate::store::teams::TeamRecord;
 use crate::work::repository::Repository;
 use crate::work::shell::ShellRun;
-use crate::work::{CHECK, TeamRepo, Worktree, repository, trial};
+use crate::work::{CHECK, TeamRepo, Worktree, baseline, repository};
 use crate::{Error, Result};
 
 /// For the repository that `dir` is in.
@@ -149,7 +149,7 @@ fn prepare_worktrees(repo: &TeamRepo, plan: &TeamPlan) -> Result<()> {
         .is_some_and(|old| old.file.setup != team.file.setup);
     let own_commit = plan.repository.own_commit(&team.channel)?;
     let own_commit = own_commit.as_ref().unwrap_or(&plan.start);
-    if let Some(run) = trial::set_up(repo, own_commit, &plan.start, has_new_setup)? {
+    if let Some(run) = baseline::set_up(repo, own_commit, &plan.start, has_new_setup)? {
         return Err(setup_failure(&run, &team.worktree(CHECK)));
     }
 
@@ -174,7 +174,7 @@ fn ensure_worktree(repo: &TeamRepo, plan: &TeamPlan, name: &str) -> Result<()> {
     }
 
     let mut worktree = Worktree::open(repo, name, &plan.start)?;
-    match worktree.set_up_as_it_is()? {
+    match worktree.set_up_at_base()? {
         Some(run) => Err(setup_failure(&run, &worktree.dir)),
         None => Ok(()),
     }
@@ -208,7 +208,7 @@ fn ensure_target(
 ) -> Result<()> {
     let is_new = repository.ensure_target(&repo.team.file, start)?;
     let target = &repo.team.file.target;
-    let warning = if let Some(count) = repository.lead_over(start) {
+    let warning = if let Some(count) = repository.commits_ahead_of(start) {
         let command = format!("git branch -f {target} HEAD");
         format!("{target} lacks {count} of your commits; to give them to the team: {command}")
     } else if is_new && repository.is_dirty() {

@@ -8,7 +8,7 @@ use super::settings::is_read_only;
 use super::threads;
 use crate::environment::Environment;
 use crate::programs::TerminalSetup;
-use crate::sandbox::Entrance;
+use crate::sandbox::SandboxWrappers;
 use crate::terminal::Terminal;
 use crate::terminal::interface::{AUTO_ANSWER_FILE, DialogAnswer};
 use crate::terminal::screen::Screen;
@@ -47,13 +47,13 @@ fn codex_of_adapter(env: &Environment) -> Option<PathBuf> {
 
 /// The words that start Codex with its commands in the sandbox.
 pub(super) fn launcher(
-    entrance: &Entrance,
+    wrappers: &SandboxWrappers,
     codex: &Path,
     env: &mut Environment,
 ) -> Result<Vec<String>> {
-    entrance.catch_git(env);
+    wrappers.wrap_git(env);
     let server = [&codex.to_string_lossy(), "exec-server", "--listen", "stdio"];
-    entrance.bridged(ADDRESS_VARIABLE, server.map(String::from).into())
+    wrappers.bridged(ADDRESS_VARIABLE, server.map(String::from).into())
 }
 
 /// A command could write hooks and MCP servers into the folder, and they would run outside.
@@ -83,10 +83,10 @@ pub(super) fn is_loading(terminal: Terminal<'_>, screen: &Screen) -> bool {
 
 /// `chosen` is the sandbox of Codex's own that the user has chosen.
 pub(super) fn route_terminal(setup: &mut TerminalSetup<'_>, chosen: Option<&str>) -> Result<()> {
-    let Some(entrance) = &setup.entrance else {
+    let Some(wrappers) = &setup.wrappers else {
         return Ok(());
     };
-    setup.launcher = launcher(entrance, setup.program, &mut setup.env)?;
+    setup.launcher = launcher(wrappers, setup.program, &mut setup.env)?;
     setup.files.save(AUTO_ANSWER_FILE, "")?;
     if setup.is_proven && !chosen.is_some_and(is_read_only) && !setup.has_any(&APPROVAL_FLAGS) {
         setup.take_option(&["-s", "--sandbox"]);

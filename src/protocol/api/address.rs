@@ -13,7 +13,7 @@ pub fn is_loopback(host: &str) -> bool {
 }
 
 /// The error for a secret that would be sent to `to` without TLS. `scheme` is the secure alternative.
-pub fn in_clear(what: &str, to: &str, scheme: &str) -> Error {
+pub fn plaintext_refusal(what: &str, to: &str, scheme: &str) -> Error {
     Error::refused(format!(
         "{what} would cross the network in clear to {}",
         text::excerpt(to, 200)

@@ -117,7 +117,7 @@ macro_rules! with_operations {
             FindTeam: "teams/find", Session, Local, [];
             PlanTeam: "teams/plan", Operator("a team cannot be brought up"), Host, [];
             StartTeam: "teams/up", Operator("a team cannot be brought up"), Host, [];
-            AwaitTrial: "teams/await-trial", Session, Host, [];
+            AwaitBaseline: "teams/await-trial", Session, Host, [];
             RunInSandbox: "teams/sandbox", Session, Host, [];
             StopTeam: "teams/down", Operator("a team cannot be brought down"), Host, [];
 

@@ -159,7 +159,7 @@ pub struct AgentEntry {
 }
 
 impl TeamFile {
-    pub fn patience(&self) -> Duration {
+    pub fn time_limit(&self) -> Duration {
         let given = self
             .timeout
             .as_ref()

@@ -295,16 +295,16 @@ pub enum TaskCommand {
 pub struct ChangeTask {
     pub channel: ChannelName,
     #[serde(flatten)]
-    pub order: TaskCommand,
+    pub command: TaskCommand,
     /// Asking again with the same id changes nothing more.
     pub request: Option<MessageId>,
 }
 
 impl ChangeTask {
-    pub fn new(channel: ChannelName, order: TaskCommand) -> Self {
+    pub fn new(channel: ChannelName, command: TaskCommand) -> Self {
         Self {
             channel,
-            order,
+            command,
             request: None,
         }
     }

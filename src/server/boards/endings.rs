@@ -6,7 +6,7 @@ use crate::board::turns::PromptProgress;
 use crate::protocol::agent::explanations::Language;
 use crate::protocol::agent::turn::{Ending, TurnResult};
 use crate::protocol::{MemberType, NamedAgent, Session, text};
-use crate::store::ledger::{Culprit, Outage};
+use crate::store::ledger::{Outage, OutageScope};
 use crate::store::{Home, RunFiles};
 use crate::{Result, programs};
 
@@ -42,8 +42,8 @@ pub fn of_turn(
 }
 
 /// `None` if the ending is no outage.
-fn culprit_of_outage(named: &NamedAgent, ending: &Ending) -> Option<Culprit> {
-    let provider = Culprit::Provider(MemberType::of_provider(&named.agent.provider));
+fn culprit_of_outage(named: &NamedAgent, ending: &Ending) -> Option<OutageScope> {
+    let provider = OutageScope::Provider(MemberType::of_provider(&named.agent.provider));
     match ending {
         Ending::SignedOut { .. } => Some(provider),
         Ending::Failed { class, .. } if class.is_outage() => Some(provider),
@@ -52,7 +52,7 @@ fn culprit_of_outage(named: &NamedAgent, ending: &Ending) -> Option<Culprit> {
         | Ending::MissingNode
         | Ending::UnknownProvider { .. }
         | Ending::UnknownModel { .. }
-        | Ending::NotRun { .. } => Some(Culprit::Agent(named.name.clone())),
+        | Ending::NotRun { .. } => Some(OutageScope::Agent(named.name.clone())),
         _ => None,
     }
 }

@@ -32,7 +32,7 @@ use crate::protocol::{
 use crate::server::effects::Effects;
 use crate::server::presence;
 use crate::server::terminals::TerminalMonitor;
-use crate::store::ledger::{Culprit, Outage, Wake, WakeState};
+use crate::store::ledger::{Outage, OutageScope, Wake, WakeState};
 use crate::store::{Home, Ledger};
 
 /// A terminal may look idle for a moment as its turn begins, or between two steps.
@@ -162,7 +162,7 @@ impl<'a> LiveMembers<'a> {
             ledger,
             monitor,
             channel,
-            presence: presence::of(effects, sessions, monitor.sightings()),
+            presence: presence::of(effects, sessions, monitor.statuses()),
             were_idle,
             idle_since: RefCell::default(),
             is_expecting: Cell::new(false),
@@ -249,7 +249,7 @@ impl<'a> LiveMembers<'a> {
         }
 
         let reason = format!("the turn of {} has ended with: {error}", session.name);
-        let provider = Culprit::Provider(session.kind.clone());
+        let provider = OutageScope::Provider(session.kind.clone());
         let outage = Outage::new(provider, &session.name, &reason);
         // This runs again and again until the task moves, but one turn must start only one back-off.
         if !self.ledger.has_outage_since(&outage, prompt.at) {

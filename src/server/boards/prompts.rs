@@ -46,7 +46,7 @@ impl PendingPrompt {
             return Ok(PendingPromptState::Recorded);
         }
         let conversation = Conversation::new(channel, self.note.file.clone());
-        match store.message_at_hand(&conversation, &self.note.id) {
+        match store.find_message_quickly(&conversation, &self.note.id) {
             Ok(Some(_)) => Ok(PendingPromptState::Posted),
             _ => Ok(PendingPromptState::Unposted),
         }
@@ -56,11 +56,11 @@ impl PendingPrompt {
 pub fn pending(board: &Board) -> Result<Vec<PendingPrompt>> {
     let mut prompts = Vec::new();
     for task in board.active()? {
-        let Some(cue) = &task.prompt else { continue };
-        for member in &cue.members {
+        let Some(prompt) = &task.prompt else { continue };
+        for member in &prompt.members {
             prompts.push(PendingPrompt {
                 member: member.clone(),
-                note: task.place_of(cue),
+                note: task.place_of(prompt),
                 task: Some((task.id, task.duty())),
             });
         }
@@ -116,7 +116,7 @@ pub fn record_wake(
         is_headless: worker.home.is_headless(member),
         task: prompt.task,
     };
-    ledger.summon(&wake, Timestamp::now())?;
+    ledger.add_task_wake(&wake, Timestamp::now())?;
     if let Some((id, Duty::Work)) = prompt.task {
         warnings::warn_during_turn(effects, ledger, channel, &prompt.member, &board.task(id)?)?;
     }

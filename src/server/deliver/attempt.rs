@@ -59,7 +59,7 @@ impl PromptSender {
         }
 
         self.pending_sends.add(session, messages);
-        let send_timeout = transport.patience(session);
+        let send_timeout = transport.send_timeout(session);
         let unanswered = |_| {
             let seconds = send_timeout.as_secs();
             let name = shell_word(session.as_str());

@@ -19,7 +19,7 @@ use crate::protocol::{
     Channel, ChannelName, Conversation, Handle, Member, Message, MessageId, Place, Routing,
     SessionName, text,
 };
-use crate::store::{EngineFiles, Home, Ledger, Standing};
+use crate::store::{EngineFiles, Home, Ledger, ReadStatus};
 use crate::transport::Delivery;
 
 /// Desk's own prompts are far shorter.
@@ -469,10 +469,10 @@ impl PromptBuilder {
     ) -> Result<bool> {
         let store = &self.parts.store;
         // If the newest message that still exists is read, so are the others.
-        let mut newest = Standing::Gone;
+        let mut newest = ReadStatus::Gone;
         for id in ids.iter().rev() {
             newest = store.standing(at, member, id)?;
-            if newest != Standing::Gone {
+            if newest != ReadStatus::Gone {
                 break;
             }
             self.park_unless_deleted(at, id)?;
@@ -482,9 +482,9 @@ impl PromptBuilder {
             return Ok(true);
         }
         match newest {
-            Standing::Unread => Ok(true),
+            ReadStatus::Unread => Ok(true),
             // A count may stand for more messages between its first and its last.
-            Standing::Gone => Ok(item.weight() > 2 && store.has_unread(at, member)?),
+            ReadStatus::Gone => Ok(item.weight() > 2 && store.has_unread(at, member)?),
             _ => self.was_passed_over(at, member, ids),
         }
     }

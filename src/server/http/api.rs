@@ -165,7 +165,7 @@ impl ServerLink for Api {
         let queues = Handle::current().block_on(self.dispatcher.status(Detail::Summary))?;
         Ok(Presence {
             queues,
-            terminals: self.terminals.sightings(),
+            terminals: self.terminals.statuses(),
             background: self.host.with_background_work(),
         })
     }

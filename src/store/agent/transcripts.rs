@@ -38,7 +38,11 @@ pub struct Summary {
 impl Summary {
     /// Switches to a provider. Another provider's session is set aside, and this provider's is resumed
     /// if it has had one.
-    pub fn turn_to(&mut self, provider: &ProviderName, transcript: &Transcript) -> Result<()> {
+    pub fn switch_provider(
+        &mut self,
+        provider: &ProviderName,
+        transcript: &Transcript,
+    ) -> Result<()> {
         let end = transcript.end()?;
         if let Some(mut former) = self
             .session

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use super::archive::{Archive, FileBookmarks};
 use super::cursor::{Cursor, Pass};
 use super::folder::Folder;
-use super::locks::{BriefLock, lock_name};
+use super::locks::{BriefLock, lock_named};
 use crate::fs::dir::Dir;
 use crate::fs::json;
 use crate::protocol::{FileName, Handle, Member, MessageId, Place};
@@ -20,7 +20,7 @@ const DIR: &str = "_cursors";
 
 /// Whether a member has read one message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Standing {
+pub enum ReadStatus {
     Unread,
     /// The message has been read, or is older than the membership.
     Read,
@@ -34,7 +34,7 @@ fn file_name(handle: &Handle) -> String {
 
 fn lock(folder: &Folder, handle: &Handle) -> Result<BriefLock> {
     let name = format!("{}.read.{}", folder.name, handle.lowercase());
-    lock_name(&folder.home, &name)
+    lock_named(&folder.home, &name)
 }
 
 /// Returns a member's cursor. A member with none stored has read all that came before it joined.
@@ -316,7 +316,7 @@ pub fn standing(
     file: &FileName,
     handle: &Handle,
     id: &MessageId,
-) -> Result<Option<Standing>> {
+) -> Result<Option<ReadStatus>> {
     let Some(mut scanner) = folder.read(file)? else {
         return Ok(None);
     };
@@ -327,8 +327,8 @@ pub fn standing(
     let cursor = stored(folder, handle)?.unwrap_or_default();
     let extents = cursor.extents(folder, file, &mut scanner)?;
     if extents.covers(Pass::Wait, &span) {
-        Ok(Some(Standing::Read))
+        Ok(Some(ReadStatus::Read))
     } else {
-        Ok(Some(Standing::Unread))
+        Ok(Some(ReadStatus::Unread))
     }
 }

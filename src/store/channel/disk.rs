@@ -3,7 +3,7 @@
 use std::ops::Deref;
 
 use super::folder::Folder;
-pub(crate) use super::locks::{BriefLock, lock_name};
+use super::locks::{BriefLock, lock_named};
 use super::{cursors, locks, members};
 use crate::Result;
 use crate::protocol::ChannelName;
@@ -62,7 +62,7 @@ impl Disk {
         if !locks::has_lock_file(&self.home, channel.as_str()) {
             self.open(channel)?;
         }
-        let lock = lock_name(&self.home, channel.as_str())?;
+        let lock = lock_named(&self.home, channel.as_str())?;
         let folder = self.open(channel)?;
 
         if !adoption::is_adopted(&folder)? {
@@ -78,7 +78,7 @@ impl Disk {
     }
 
     /// Opens a channel for the server. It locks only to adopt the channel or to rescue late blocks.
-    pub(crate) fn open_settled(&self, channel: &ChannelName) -> Result<Folder> {
+    pub(crate) fn open_recovered(&self, channel: &ChannelName) -> Result<Folder> {
         let folder = self.open(channel)?;
         if adoption::is_adopted(&folder)? && !rescue::has_late_writes(&folder)? {
             return Ok(folder);
@@ -97,7 +97,7 @@ impl Disk {
         let folder = self.open(channel)?;
         let found = find(&folder)?;
         if found.is_none() && rescue::has_replaced_files(&folder)? {
-            return find(&self.open_settled(channel)?);
+            return find(&self.open_recovered(channel)?);
         }
         Ok(found)
     }

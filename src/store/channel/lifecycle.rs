@@ -3,7 +3,7 @@
 use super::cursor::Cursor;
 use super::disk::Disk;
 use super::folder::{ChannelSettings, Folder};
-use super::locks::{LOCKS, lock_name};
+use super::locks::{LOCKS, lock_named};
 use super::{cursors, members};
 use crate::fs::dir::OpenMode;
 use crate::platform::clock;
@@ -22,7 +22,7 @@ fn destroyed_mark(name: &ChannelName) -> String {
 impl Disk {
     /// Builds the channel under a hidden name and renames it, so it appears whole or not at all.
     pub fn create_channel(&self, name: &ChannelName, goal: &Line, routing: Routing) -> Result<()> {
-        let _lock = lock_name(self.home(), name.as_str())?;
+        let _lock = lock_named(self.home(), name.as_str())?;
         let channels = self.home().ensure_dir("channels")?;
         if Folder::find(self.home(), name)?.is_some() {
             let hint = format!("to change it: desk channels set {name} --goal TEXT");
@@ -77,7 +77,7 @@ impl Disk {
             return Err(Error::refused(problem).hint(hint));
         }
 
-        let _lock = lock_name(self.home(), name.as_str())?;
+        let _lock = lock_named(self.home(), name.as_str())?;
         let channels = self.home().ensure_dir("channels")?;
         let hidden = format!(".destroying-{name}");
         channels.remove(&hidden)?;

@@ -21,10 +21,10 @@ fn file_name(name: &str) -> String {
 }
 
 /// Takes `channels/.locks/<name>.flock`. Fails if Desk's own server is writing in this home.
-pub(crate) fn lock_name(home: &Home, name: &str) -> Result<BriefLock> {
+pub(crate) fn lock_named(home: &Home, name: &str) -> Result<BriefLock> {
     foreign_lease::refuse_if_foreign(home)?;
     let dir = home.ensure_dir("channels")?.ensure_dir(LOCKS)?;
-    let lock = Lock::take_telling(&dir, &file_name(name), &|delay| home.report(delay))?;
+    let lock = Lock::take_reporting_delay(&dir, &file_name(name), &|delay| home.report(delay))?;
     Ok(BriefLock {
         _lock: lock,
         _deferral: DeferredStop::new(),

@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use super::locks::{LOCKS, lock_name};
+use super::locks::{LOCKS, lock_named};
 use crate::fs::dir::{Dir, OpenMode};
 use crate::fs::home::Home;
 use crate::fs::json::{self, Loaded, Versioned};
@@ -168,7 +168,7 @@ impl Home {
         // An item may be half added, by a writer that is at it now or by one that a power cut ended.
         let lock = match lock_state {
             LockState::Locked => None,
-            LockState::Unlocked => lock_name(self, name).ok(),
+            LockState::Unlocked => lock_named(self, name).ok(),
         };
         let is_locked = lock_state == LockState::Locked || lock.is_some();
         if is_locked && json::read_strictly::<MarkFile>(&channels, name).is_err() {
@@ -206,7 +206,7 @@ impl Home {
         is_replaced: impl Fn(&T) -> bool,
         new: Option<&T>,
     ) -> Result<bool> {
-        let _lock = lock_name(self, T::FILE)?;
+        let _lock = lock_named(self, T::FILE)?;
         self.rewrite_marks(is_replaced, new)
     }
 

@@ -3,7 +3,7 @@
 use std::cell::OnceCell;
 use std::collections::HashMap;
 
-use super::locks::lock_name;
+use super::locks::lock_named;
 use super::marks::{LockState, MarkItem};
 use crate::Result;
 use crate::fs::home::Home;
@@ -98,7 +98,7 @@ fn is_same(a: &Reaction, b: &Reaction) -> bool {
 impl Home {
     /// Adds a reaction, or takes it away. Returns all that its message has afterwards.
     pub fn set_reaction(&self, new: Reaction, is_wanted: bool) -> Result<Vec<Reaction>> {
-        let _lock = lock_name(self, Reaction::FILE)?;
+        let _lock = lock_named(self, Reaction::FILE)?;
         let reactions = Reactions {
             lock_state: LockState::Locked,
             ..Reactions::new(self)

@@ -10,7 +10,7 @@ use super::folder::Folder;
 use super::{cursors, members};
 use crate::Result;
 use crate::protocol::{ChannelName, Conversation, Entry, Handle};
-use crate::store::index::{CheckedIndex, Clues, Need};
+use crate::store::index::{CheckedIndex, Need, SearchHints};
 use crate::store::log::matches::{MergedMatches, SearchedFile};
 use crate::store::port::IsNews;
 use crate::store::queries::{self, Attention};
@@ -26,7 +26,7 @@ impl Disk {
     pub(crate) fn search<'a>(
         &'a self,
         channels: &[ChannelName],
-        clues: Clues<'a>,
+        clues: SearchHints<'a>,
         is_match: &'a dyn Fn(&Entry) -> bool,
     ) -> Result<MergedMatches<'a>> {
         let folders: Vec<Folder> = channels
@@ -59,7 +59,7 @@ impl Disk {
                 }
             }
         }
-        Ok(MergedMatches::new(self, files, clues.sieve, is_match))
+        Ok(MergedMatches::new(self, files, clues.prefilter, is_match))
     }
 
     /// Finds what each of these channels has for the operator.

@@ -15,7 +15,7 @@ use crate::fs::dir::Dir;
 use crate::fs::ids;
 use crate::fs::lock::{self, Lock};
 use crate::protocol::{ChannelName, Entry, Handle, text};
-use crate::store::channel::disk::{BriefLock, lock_name};
+use crate::store::channel::locks::{BriefLock, lock_named};
 
 const SEPARATOR: u64 = 0;
 
@@ -48,7 +48,7 @@ fn encode(hashes: impl IntoIterator<Item = u64>) -> Vec<u8> {
 impl EngineFiles {
     fn lock_claims(&self, channel: &ChannelName, member: &Handle) -> Result<(BriefLock, Dir)> {
         let name = format!("{channel}.wait.{}", member.lowercase());
-        let lock = lock::until(Some(Instant::now()), || lock_name(&self.home, &name))?;
+        let lock = lock::until(Some(Instant::now()), || lock_named(&self.home, &name))?;
         Ok((lock, self.ensure_waits()?))
     }
 

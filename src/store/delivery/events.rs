@@ -12,7 +12,7 @@ use crate::Result;
 use crate::fs::dir::{Dir, OpenMode};
 use crate::protocol::session::queue::{EngineEvent, EventKind};
 use crate::protocol::{ChannelName, MessageId, SessionName};
-use crate::store::channel::disk::lock_name;
+use crate::store::channel::locks::lock_named;
 
 const EVENTS: &str = "events.jsonl";
 
@@ -133,7 +133,7 @@ impl EngineFiles {
     pub fn log(&self, events: &[EngineEvent]) -> Result<()> {
         let dir = self.ensure_dir()?;
         let failed = |cause| dir.error("write", EVENTS, cause);
-        let _lock = lock_name(&self.home, "_events")?;
+        let _lock = lock_named(&self.home, "_events")?;
         let line = |(event, seq): (&EngineEvent, u64)| EventLine {
             seq: Some(seq),
             version: Some(OWN),

@@ -64,7 +64,7 @@ impl From<&Record> for StoredRecord {
                 own: None,
             };
         }
-        for_desk["prompt"] = json!(prompts::ready_made(&record.item));
+        for_desk["prompt"] = json!(prompts::fallback_prompt(&record.item));
         if !matches!(record.item, Item::Message(_)) {
             let id = record
                 .item

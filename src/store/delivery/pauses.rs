@@ -7,7 +7,7 @@ use crate::Result;
 use crate::fs::json::{self, Versioned};
 use crate::protocol::session::queue::{Pause, PauseCause};
 use crate::protocol::{Handle, SessionName};
-use crate::store::channel::disk::lock_name;
+use crate::store::channel::locks::lock_named;
 
 /// The operator's pauses. The original Desk reads this file too.
 const OPERATOR_PAUSES: &str = "paused.json";
@@ -51,7 +51,7 @@ impl EngineFiles {
 
     /// Replaces the session's pause that has the same cause, and keeps its others.
     pub fn add_pause(&self, pause: Pause) -> Result<()> {
-        let _lock = lock_name(&self.home, DIR)?;
+        let _lock = lock_named(&self.home, DIR)?;
         let mut pauses = self.pauses()?;
         pauses.retain(|other| other.session_id != pause.session_id || other.cause != pause.cause);
         pauses.push(pause);
@@ -68,7 +68,7 @@ impl EngineFiles {
             return Ok(false);
         }
 
-        let _lock = lock_name(&self.home, DIR)?;
+        let _lock = lock_named(&self.home, DIR)?;
         let mut pauses = self.pauses()?;
         pauses.retain(|pause| !is_to_end(pause));
         self.save_pauses(pauses)?;
@@ -98,7 +98,7 @@ impl EngineFiles {
         if known.is_empty() {
             return Ok(self.read_pauses(TEAM_PAUSES)?.unwrap_or_default());
         }
-        let _lock = lock_name(&self.home, DIR)?;
+        let _lock = lock_named(&self.home, DIR)?;
         self.save_pauses(known.to_vec())?;
         Ok(known.to_vec())
     }

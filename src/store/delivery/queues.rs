@@ -133,7 +133,7 @@ impl EngineFiles {
             };
             // On a disk that ignores case, `Bot` has the folder that a former `bot` has left.
             let owner = sessions.iter().find(|session| {
-                session.is_same_but_for_case(&named)
+                session.eq_ignoring_case(&named)
                     && queues.still_names(session.as_str(), dir.as_file()) == Ok(true)
             });
             found.push(self.queue(owner.cloned().unwrap_or(named), &dir)?);

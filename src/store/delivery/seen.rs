@@ -169,10 +169,10 @@ pub fn drop_known(folder: &Folder, file: &FileName, ids: &mut HashSet<u64>) -> R
     let log = SeenLog::open(folder, file)?;
     let mut words = vec![[0; 8]; WORDS_AT_ONCE];
     // A filter on the low 16 bits of each id avoids a set lookup for nearly all of the log.
-    let mut sieve = vec![false; 1 << 16];
+    let mut prefilter = vec![false; 1 << 16];
     let slot = |id: u64| usize::from(id as u16);
     for &id in &*ids {
-        sieve[slot(id)] = true;
+        prefilter[slot(id)] = true;
     }
     for first in (0..log.count).step_by(words.len()) {
         let words = &mut words[..(log.count - first).min(WORDS_AT_ONCE as u64) as usize];
@@ -181,7 +181,7 @@ pub fn drop_known(folder: &Folder, file: &FileName, ids: &mut HashSet<u64>) -> R
             .read_exact_at(words.as_flattened_mut(), HEADER_BYTES + first * 8);
         read.map_err(|cause| log.dir.error("read", &log.name, cause))?;
         for id in words.iter().copied().map(u64::from_le_bytes) {
-            if sieve[slot(id)] {
+            if prefilter[slot(id)] {
                 ids.remove(&id);
             }
         }

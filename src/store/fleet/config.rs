@@ -56,7 +56,7 @@ fn parse_server(text: &str, allows_plaintext: bool) -> Result<String> {
     })?;
     let host = url.host_str().unwrap_or_default();
     if url.scheme() == "nats" && !address::is_loopback(host) && !allows_plaintext {
-        return Err(address::in_clear("messages", host, "tls://"));
+        return Err(address::plaintext_refusal("messages", host, "tls://"));
     }
     Ok(url.into())
 }

@@ -17,7 +17,7 @@ const DESIGN: Design = Design {
     version: 2,
     schema: include_str!("schema.sql"),
     // A reader can do without writing, so it does not wait long.
-    patience: Duration::from_millis(100),
+    busy_timeout: Duration::from_millis(100),
     remedy: "it is rebuilt by itself",
 };
 

@@ -20,4 +20,4 @@ pub(crate) use barrier::DIR as BARRIERS;
 pub use checked::{CheckedIndex, Need};
 pub(crate) use database::{Index, path};
 pub(crate) use hint::IndexHint;
-pub use text::{CandidateRanges, Clues};
+pub use text::{CandidateRanges, SearchHints};

@@ -23,16 +23,16 @@ const MAX_TRIGRAMS: usize = 24;
 
 /// What is known of every message that a search matches. A store may skip those that do not fit.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Clues<'a> {
+pub struct SearchHints<'a> {
     /// The body holds this text, whatever its case.
     pub text: Option<&'a str>,
     /// The stored bytes match this.
-    pub sieve: Option<&'a Regex>,
+    pub prefilter: Option<&'a Regex>,
     /// The message is not known to be older than this.
     pub since: Option<Timestamp>,
 }
 
-impl Clues<'_> {
+impl SearchHints<'_> {
     /// Returns what a search with these clues needs of the index, or `None` if that cannot help.
     pub(crate) fn need(self) -> Option<Need> {
         if self.text.and_then(trigram_query).is_some() {
@@ -246,7 +246,7 @@ impl Index {
     /// Visits each chunk that may fit the clues.
     fn each_candidate(
         &self,
-        clues: Clues<'_>,
+        clues: SearchHints<'_>,
         mut visit: impl FnMut(CandidateChunk),
     ) -> Result<()> {
         let since = clues.since.map_or(i64::MIN, Timestamp::as_second);
@@ -271,7 +271,7 @@ impl Index {
 impl CheckedIndex {
     /// Finds the files that may fit the clues, and where. A channel that the result leaves out is to
     /// be read whole.
-    pub(crate) fn narrow(&self, clues: Clues<'_>) -> HashMap<ChannelName, CandidateFiles> {
+    pub(crate) fn narrow(&self, clues: SearchHints<'_>) -> HashMap<ChannelName, CandidateFiles> {
         // The index may be wrong about a stale file, so all of that is read.
         let mut channels: HashMap<ChannelName, CandidateFiles> = HashMap::new();
         for (channel, stale) in &self.stale {

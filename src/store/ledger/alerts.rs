@@ -139,7 +139,11 @@ impl Ledger {
     ///
     /// That is the new alerts, and those `ongoing` items whose cause is new. With `is_complete`,
     /// a cause that `ongoing` lacks has ended, and counts as new if it comes again.
-    pub fn take_news(&self, ongoing: Vec<InboxItem>, is_complete: bool) -> Result<Vec<InboxItem>> {
+    pub fn take_unnotified(
+        &self,
+        ongoing: Vec<InboxItem>,
+        is_complete: bool,
+    ) -> Result<Vec<InboxItem>> {
         let notified = self.column("SELECT cause FROM notified", [])?;
         let mut notified: HashSet<String> = notified.into_iter().collect();
         let ended = if is_complete {

@@ -26,7 +26,7 @@ const DESIGN: Design = Design {
     version: 1,
     schema: MIGRATIONS[0],
     // Transactions take milliseconds, so only a stopped process keeps us waiting this long.
-    patience: Duration::from_secs(10),
+    busy_timeout: Duration::from_secs(10),
     remedy: "restore it from a backup, or stop the server and move ledger.db* away, which forgets \
              waiting jobs, holds and spending",
 };

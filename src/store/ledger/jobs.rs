@@ -231,7 +231,11 @@ impl Ledger {
     }
 
     /// Closes the jobs of other hosts that are answered or overdue, or whose member has left.
-    pub fn settle_away(&self, now: Timestamp, is_member: impl Fn(&Wake) -> bool) -> Result<()> {
+    pub fn close_finished_away_jobs(
+        &self,
+        now: Timestamp,
+        is_member: impl Fn(&Wake) -> bool,
+    ) -> Result<()> {
         for job in self.wakes_where("state = 'queued' AND is_away = 1", [])? {
             let is_overdue = now.duration_since(job.at).unsigned_abs() > AWAY_TIMEOUT;
             if job.was_asked || is_overdue || !is_member(&job) {

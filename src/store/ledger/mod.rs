@@ -38,7 +38,7 @@ pub use holds::Release;
 pub use jobs::JobReport;
 pub use missing_files::Unposted;
 pub use notes::DueNote;
-pub use outages::{Culprit, Outage};
+pub use outages::{Outage, OutageScope};
 pub use rounds::Round;
 pub use shared::SharedLedger;
 pub use spending::Day;

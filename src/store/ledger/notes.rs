@@ -75,7 +75,7 @@ impl Ledger {
     }
 
     /// Records that a note has been posted.
-    pub fn note_is_posted(&self, note: &DueNote) -> Result<()> {
+    pub fn mark_note_posted(&self, note: &DueNote) -> Result<()> {
         self.run("DELETE FROM notes WHERE message = ?", [&note.place.id])?;
         Ok(())
     }

@@ -6,11 +6,11 @@ use rusqlite::params;
 use super::columns::Micros;
 use super::database::Ledger;
 use crate::Result;
+use crate::protocol::backoff::Backoff;
 use crate::protocol::inbox::{InboxItem, InboxKind};
 use crate::protocol::{MemberType, Session, SessionName, text};
 
-const FIRST_BACKOFF: SignedDuration = SignedDuration::from_secs(10);
-const MAX_BACKOFF: SignedDuration = SignedDuration::from_mins(15);
+const BACKOFF: Backoff = Backoff::from_secs(10, 15 * 60);
 
 /// A turn may fail long after it began. So a failure this soon after a backoff, with no success in
 /// between, is part of the same outage.
@@ -23,14 +23,14 @@ const MAX_REASON_CHARS: usize = 300;
 
 /// Whom an outage affects.
 #[derive(Clone, Debug)]
-pub enum Culprit {
+pub enum OutageScope {
     /// Every session of this program, as at a usage limit.
     Provider(MemberType),
     /// One agent, as with a model that does not exist.
     Agent(SessionName),
 }
 
-impl Culprit {
+impl OutageScope {
     /// The outage's key in the ledger, which is also how messages name it.
     fn scope(&self) -> String {
         match self {
@@ -50,14 +50,14 @@ impl Culprit {
 
 #[derive(Clone, Debug)]
 pub struct Outage {
-    pub culprit: Culprit,
+    pub culprit: OutageScope,
     pub reason: String,
     /// The command with which a person has it tried again at once.
     pub command: String,
 }
 
 impl Outage {
-    pub fn new(culprit: Culprit, session: &SessionName, reason: &str) -> Self {
+    pub fn new(culprit: OutageScope, session: &SessionName, reason: &str) -> Self {
         let command = format!("desk resume {}", text::shell_word(session.as_str()));
         Self {
             culprit,
@@ -83,7 +83,7 @@ impl Ledger {
                 }
             }
 
-            let backoff = MAX_BACKOFF.min(FIRST_BACKOFF * (1 << failures.min(16)));
+            let backoff = BACKOFF.delay(failures + 1);
             let until = Micros(now.saturating_add(backoff).unwrap_or(now));
             let values = params![scope, outage.reason, outage.command, until, failures + 1];
             self.run("REPLACE INTO outages VALUES (?, ?, ?, ?, ?)", values)?;
@@ -102,7 +102,7 @@ impl Ledger {
         if !self.has_table("outages")? {
             return Ok(false);
         }
-        let [provider, agent] = Culprit::scopes_of(session);
+        let [provider, agent] = OutageScope::scopes_of(session);
         let scopes = params![provider, agent];
         // Most sessions have no outage, and looking for one takes no write lock.
         if !self.exists("SELECT 1 FROM outages WHERE scope IN (?, ?)", scopes)? {
@@ -116,7 +116,7 @@ impl Ledger {
         if !self.has_table("outages")? {
             return Ok(None);
         }
-        let [provider, agent] = Culprit::scopes_of(session);
+        let [provider, agent] = OutageScope::scopes_of(session);
         let sql = "SELECT scope || ' is paused: ' || reason FROM outages
                    WHERE scope IN (?, ?) AND until > ?";
         self.value(sql, params![provider, agent, Micros(now)])

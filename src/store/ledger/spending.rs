@@ -190,7 +190,7 @@ impl Ledger {
         let channels_account = Account {
             budget: channel.limits.budget,
             charges: Charges::default(),
-            is_of_home: false,
+            is_home_wide: false,
             channel: &channel.name,
             agent,
             day: day.date,
@@ -198,7 +198,7 @@ impl Ledger {
         let homes_account = Account {
             budget: home_budget,
             charges: Charges::default(),
-            is_of_home: true,
+            is_home_wide: true,
             ..channels_account
         };
 
@@ -221,7 +221,7 @@ impl Ledger {
                    FROM spending WHERE at >= ?1 AND charge NOT NULL";
         let values = params![
             Micros(since),
-            account.is_of_home,
+            account.is_home_wide,
             account.channel,
             account.agent
         ];

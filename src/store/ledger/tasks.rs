@@ -47,7 +47,7 @@ impl TryFrom<&Row<'_>> for TaskSpendingRow {
 
 impl Ledger {
     /// Has the server queue a wake-up. Each note opens a round, so no relay limit counts a task.
-    pub fn summon(&self, wake: &TaskWake<'_>, now: Timestamp) -> Result<()> {
+    pub fn add_task_wake(&self, wake: &TaskWake<'_>, now: Timestamp) -> Result<()> {
         let TaskWake {
             channel, member, ..
         } = *wake;

@@ -15,7 +15,7 @@ const SLACK_BYTES: u64 = 64 * 1024;
 impl Scanner {
     /// Finds the last block with this id, even if that takes a search of the whole file.
     pub fn find(&mut self, id: &MessageId) -> Result<Option<Span>> {
-        if id.tells_time()
+        if id.has_timestamp()
             && let Some(span) = self.find_quickly(id)?
         {
             return Ok(Some(span));
@@ -27,7 +27,7 @@ impl Scanner {
     /// time, the whole file is searched.
     pub fn find_quickly(&mut self, id: &MessageId) -> Result<Option<Span>> {
         let tail_start = self.end().saturating_sub(SLACK_BYTES);
-        if !id.tells_time() || tail_start == 0 {
+        if !id.has_timestamp() || tail_start == 0 {
             return self.find_in(id, 0..self.end());
         }
         if let Some(span) = self.find_in(id, tail_start..self.end())? {

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use regex::bytes::Regex;
 
 use super::bookmark::Bookmark;
-use super::reverse_reader::Backwards;
+use super::reverse_reader::ReverseReader;
 use crate::Result;
 use crate::protocol::{Conversation, Entry};
 use crate::store::channel::disk::Disk;
@@ -37,7 +37,7 @@ impl SearchedFile {
 /// A file's next match, and the reader that goes on from there.
 struct PendingMatch {
     file_index: usize,
-    reader: Backwards,
+    reader: ReverseReader,
     entry: Entry,
 }
 
@@ -78,8 +78,8 @@ impl<'a> MergedMatches<'a> {
         matches
     }
 
-    fn open_reader(&self, file: &SearchedFile) -> Result<Option<Backwards>> {
-        Backwards::open(
+    fn open_reader(&self, file: &SearchedFile) -> Result<Option<ReverseReader>> {
+        ReverseReader::open(
             self.disk.open(&file.conversation.channel)?,
             &file.conversation,
             file.candidates.as_ref(),
@@ -93,7 +93,7 @@ impl<'a> MergedMatches<'a> {
         self.read_to_match(file_index, reader)
     }
 
-    fn read_to_match(&self, file_index: usize, mut reader: Backwards) -> Option<PendingMatch> {
+    fn read_to_match(&self, file_index: usize, mut reader: ReverseReader) -> Option<PendingMatch> {
         loop {
             let entry = self.disk.home().or_report(reader.next(self.prefilter))??;
             if (self.is_match)(&entry) {

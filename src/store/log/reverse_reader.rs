@@ -20,7 +20,7 @@ const STEP_BYTES: u64 = 96 * 1024;
 pub const MAX_MATCH_BYTES: u64 = 1024;
 
 /// Reads one conversation, newest first.
-pub struct Backwards {
+pub struct ReverseReader {
     scanner: Scanner,
     entries: EntryReader<Folder>,
     /// The only parts of the file that can have a match, if the index knows them.
@@ -30,7 +30,7 @@ pub struct Backwards {
     last_returned: Option<Bookmark>,
 }
 
-impl Backwards {
+impl ReverseReader {
     /// Opens a reader whose first block is the one at `start`, or else the file's last. Returns
     /// `None` if there is no such file.
     pub fn open(

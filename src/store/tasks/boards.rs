@@ -116,7 +116,7 @@ impl<'a> Boards<'a> {
 
     /// Visits the commits whose lines contain `needle`, oldest first, as far as the log can be read.
     /// This reads the whole log.
-    pub fn each_event(
+    pub fn each_commit(
         self,
         channel: &ChannelName,
         needle: &str,

@@ -61,7 +61,7 @@ impl BoardWriter {
     /// The commit has happened, so a note that cannot be posted is only reported, and holds up no
     /// other.
     pub fn post_notes(&mut self, commit: &BoardCommit, which: NotesToPost) {
-        for step in &commit.steps {
+        for step in commit.steps.iter().filter(|step| !step.is_quiet) {
             let posted = self.post_note(step, which);
             self.folder.home.or_report(posted);
         }

@@ -132,7 +132,7 @@ fn all_rows(recap: &Recap) -> Vec<RecapRow> {
 
     let mut rows = Vec::new();
     rows.extend(recap.waiting.iter().cloned().map(RecapRow::Waiting));
-    rows.extend(recap.mishaps.iter().cloned().map(RecapRow::Failed));
+    rows.extend(recap.failures.iter().cloned().map(RecapRow::Failed));
     rows.extend(done.into_iter().map(RecapRow::Done));
     for (name, spent) in &recap.spent {
         rows.push(RecapRow::Cost(name.clone(), *spent));
@@ -145,7 +145,7 @@ pub fn summary(recap: &Recap) -> Vec<Span<'static>> {
     let counts = [
         (recap.landed_count, "landed", GOOD),
         (recap.done_count, "done", GOOD),
-        (recap.mishap_count, "failed", BAD),
+        (recap.failure_count, "failed", BAD),
         (recap.waiting.len(), "for you", WARN),
     ];
     let mut parts = Vec::new();

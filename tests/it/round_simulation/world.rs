@@ -595,7 +595,7 @@ impl World {
                 let (round, hop) = self.truth.hand_offs[&(note.after.clone().unwrap(), at)].cause;
                 cause = Some((round, hop + 1));
             }
-            self.ledger.note_is_posted(&note).unwrap();
+            self.ledger.mark_note_posted(&note).unwrap();
             self.post(channel, note.place.id, "desk", note.text, cause);
             self.take_in();
         }

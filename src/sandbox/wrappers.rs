@@ -35,7 +35,7 @@ const GIT: WrapperScript = WrapperScript {
 };
 
 #[derive(Clone, Debug)]
-pub struct Entrance {
+pub struct SandboxWrappers {
     home: Home,
     pub member: Membership,
     /// A shell condition. It holds when the program runs `bash` for itself, and not for the model.
@@ -44,7 +44,7 @@ pub struct Entrance {
     users_path: String,
 }
 
-impl Entrance {
+impl SandboxWrappers {
     pub fn new(home: &Home, member: Membership, env: &Environment) -> Self {
         Self {
             home: home.clone(),
@@ -105,13 +105,13 @@ impl Entrance {
 
     /// Sends the program's own git into the sandbox. git obeys the worktree's settings, which
     /// commands can write, and which can name programs to run.
-    pub fn catch_git(&self, env: &mut Environment) {
+    pub fn wrap_git(&self, env: &mut Environment) {
         env.prepend_to_path(&self.path_of(GIT.folder));
     }
 
     /// Sends `bash` into the sandbox, for a program that looks it up on its `PATH`. It stays outside
     /// when the shell condition `exemption` holds.
-    pub fn catch_bash(&mut self, env: &mut Environment, exemption: &'static str) {
+    pub fn wrap_bash(&mut self, env: &mut Environment, exemption: &'static str) {
         self.exemption = Some(exemption);
         env.prepend_to_path(&self.path_of(SHELL.folder));
     }

@@ -1,6 +1,6 @@
-//! The trial that `desk up` runs before any task is checked: the set-up, and then the check.
+//! The baseline, which `desk up` runs before any task is checked: the set-up, and then the check.
 //!
-//! The trial also learns which hosts the two commands need. For that it runs them once with an open
+//! The baseline also learns which hosts the two commands need. For that it runs them once with an open
 //! network, in a new worktree, on the user's own commit. That commit has no agent's code, except
 //! what the user has built on. Every later sandbox may reach the hosts that this run has used.
 
@@ -43,7 +43,7 @@ pub fn set_up(
     start: &Oid,
     has_changed: bool,
 ) -> Result<Option<ShellRun>> {
-    let record = repo.home.trial(&repo.team.channel)?;
+    let record = repo.home.baseline(&repo.team.channel)?;
     let fingerprint = fingerprint(repo)?;
     let is_learned = record.learned_for == Some(fingerprint)
         || record.learned_for == Some(fingerprint_of_failure(fingerprint, user_commit));
@@ -96,14 +96,14 @@ fn learn_setup_hosts(
     let repo = worktree.repo;
     let channel = &repo.team.channel;
     repo.home
-        .change_trial(channel, |record| record.to_learn = None)?;
+        .change_baseline(channel, |record| record.to_learn = None)?;
     worktree.recreate(user_commit)?;
 
     let failed = worktree.set_up(user_commit, Hosts::Learn, &|| true)?;
     if failed.is_none() {
         let to_learn = Some((user_commit.clone(), fingerprint));
         repo.home
-            .change_trial(channel, |record| record.to_learn = to_learn)?;
+            .change_baseline(channel, |record| record.to_learn = to_learn)?;
     }
     Ok(failed)
 }
@@ -112,7 +112,7 @@ fn learn_setup_hosts(
 pub(super) fn check(worktree: &mut Worktree<'_>, is_wanted: &dyn Fn() -> bool) -> Result<()> {
     let repo = worktree.repo;
     let channel = &repo.team.channel;
-    let record = repo.home.trial(channel)?;
+    let record = repo.home.baseline(channel)?;
     if record.to_learn.is_none() && record.ended_for == repo.team.up_since {
         return Ok(());
     }
@@ -133,10 +133,10 @@ pub(super) fn check(worktree: &mut Worktree<'_>, is_wanted: &dyn Fn() -> bool) -
             fingerprint
         };
         repo.home
-            .change_trial(channel, |record| record.learned_for = Some(learned))?;
+            .change_baseline(channel, |record| record.learned_for = Some(learned))?;
     }
     repo.home
-        .change_trial(channel, |record| record.to_learn = None)?;
+        .change_baseline(channel, |record| record.to_learn = None)?;
 
     // Check the tip, unless it has already passed with these settings.
     let tip = repo.tip()?;
@@ -152,16 +152,16 @@ pub(super) fn check(worktree: &mut Worktree<'_>, is_wanted: &dyn Fn() -> bool) -
         Some(CheckVerdict::Red(run)) => Some(checks::with_attachment(repo, run, "check.log")),
         _ => None,
     };
-    repo.home.change_trial(channel, |record| {
+    repo.home.change_baseline(channel, |record| {
         record.passed = if failure.is_none() { passed } else { None };
         record.failure = failure;
         record.ended_for = repo.team.up_since;
     })
 }
 
-/// Ends a trial that could not be run, so that nobody waits for it.
+/// Ends a baseline that could not be run, so that nobody waits for it.
 pub(super) fn give_up(repo: &TeamRepo, error: &Error) -> Result<()> {
-    repo.home.change_trial(&repo.team.channel, |record| {
+    repo.home.change_baseline(&repo.team.channel, |record| {
         if record.ended_for != repo.team.up_since {
             record.failure = Some(format!("It could not be run: {}.", error.one_line()));
             record.ended_for = repo.team.up_since;
