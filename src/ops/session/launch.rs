@@ -82,7 +82,7 @@ pub struct PendingTerminal {
 /// Whether a session is a terminal whose program is at work in its pane.
 pub fn is_running(home: &Home, name: &SessionName) -> Result<bool> {
     let session = home.session(name)?;
-    let Some(pane) = session.as_ref().and_then(|it| it.via.pane()) else {
+    let Some(pane) = session.as_ref().and_then(|session| session.via.pane()) else {
         return Ok(false);
     };
     runtime::new()?.block_on(tmux::is_occupied(name, pane))

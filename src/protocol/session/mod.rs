@@ -73,9 +73,12 @@ impl FromStr for ThreadId {
     fn from_str(text: &str) -> Result<Self> {
         let is_uuid = text.split('-').map(str::len).eq([8, 4, 4, 4, 12])
             && text.bytes().all(|b| b == b'-' || b.is_ascii_hexdigit());
-        is_uuid
-            .then(|| Self(text.to_ascii_lowercase()))
-            .ok_or_else(|| Error::refused("a Codex thread's id is a UUID, as in $CODEX_THREAD_ID"))
+        if !is_uuid {
+            return Err(Error::refused(
+                "a Codex thread's id is a UUID, as in $CODEX_THREAD_ID",
+            ));
+        }
+        Ok(Self(text.to_ascii_lowercase()))
     }
 }
 

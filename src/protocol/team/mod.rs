@@ -5,6 +5,7 @@ pub mod task;
 
 use std::collections::BTreeMap;
 
+use std::fmt::Display;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -23,6 +24,8 @@ pub const FILE: &str = "desk.toml";
 /// Lists ignored files that each worktree gets, in the form of a `.gitignore`.
 pub const INCLUDES: &str = ".worktreeinclude";
 
+const DEFAULT_TIME_LIMIT: Duration = Duration::from_mins(30);
+
 /// The variables that desk sets for a team's members and commands.
 pub mod variable {
     /// The first of a worktree's own ports.
@@ -37,7 +40,7 @@ checked!(
     /// The full name of a commit or a tree.
     Oid,
     "the id of a commit",
-    |text| matches!(text.len(), 40 | 64) && text.bytes().all(|it| it.is_ascii_hexdigit())
+    |text| matches!(text.len(), 40 | 64) && text.bytes().all(|byte| byte.is_ascii_hexdigit())
 );
 
 checked!(Branch, "a name for a branch", |text| {
@@ -58,7 +61,10 @@ checked!(
     /// Files of a repository, as git reads a path: a folder, a file, or a pattern with `*`.
     Pattern,
     "a path from the repository's root",
-    |text| !text.is_empty() && !text.starts_with(['/', ':', '!', '~']) && text.split('/').all(|it| it != "..")
+    |text| {
+        let stays_inside = text.split('/').all(|part| part != "..");
+        !text.is_empty() && !text.starts_with(['/', ':', '!', '~']) && stays_inside
+    }
 );
 
 checked!(
@@ -159,26 +165,26 @@ pub struct AgentEntry {
 }
 
 impl TeamFile {
+    /// How long one run of the set-up or the check may take.
     pub fn time_limit(&self) -> Duration {
-        let given = self
-            .timeout
-            .as_ref()
-            .and_then(|it| time::parse_duration(it.as_str()).ok());
-        given.unwrap_or(Duration::from_secs(30 * 60))
+        if let Some(timeout) = &self.timeout
+            && let Ok(limit) = time::parse_duration(timeout.as_str())
+        {
+            return limit;
+        }
+        DEFAULT_TIME_LIMIT
     }
 
     /// Each member, with its table. The lead is first.
     pub fn members(&self) -> Result<Vec<(Handle, &AgentEntry)>> {
         let mut entries: Vec<_> = self.agents.iter().collect();
-        let mut members = Vec::new();
         entries.sort_by_key(|(_, entry)| entry.line);
+
+        let mut members = Vec::new();
         for (name, entry) in entries {
-            members.extend(
-                entry
-                    .handles(name)?
-                    .into_iter()
-                    .map(|handle| (handle, entry)),
-            );
+            for handle in entry.handles(name)? {
+                members.push((handle, entry));
+            }
         }
         Ok(members)
     }
@@ -202,13 +208,16 @@ impl TeamFile {
 
     /// `has_route` says that desk knows how to send this agent's commands into the sandbox.
     pub fn confinement(&self, entry: &AgentEntry, has_route: bool) -> Confinement {
-        match entry.sandbox {
-            _ if !self.sandbox => Confinement::Nothing,
-            Some(false) => Confinement::Nothing,
-            _ if has_route => Confinement::Commands,
-            Some(true) => Confinement::Process,
-            None => Confinement::Nothing,
+        if !self.sandbox || entry.sandbox == Some(false) {
+            return Confinement::Nothing;
         }
+        if has_route {
+            return Confinement::Commands;
+        }
+        if entry.sandbox == Some(true) {
+            return Confinement::Process;
+        }
+        Confinement::Nothing
     }
 
     /// The table of one member.
@@ -220,32 +229,30 @@ impl TeamFile {
             .map(|(_, entry)| entry)
     }
 
-    /// All that it runs, hands out or permits, one line each. The operator approves these.
+    /// All that the file runs, hands out or permits, one line each. The operator approves these.
     pub fn terms(&self) -> Vec<String> {
         let mut terms = vec![format!("target: {}", self.target)];
-        terms.extend(self.setup.iter().map(|it| format!("setup: {it}")));
+        add_terms(&mut terms, "setup", &self.setup);
         terms.push(format!("check: {}", self.check));
-        terms.extend(self.copy.iter().map(|it| format!("copy: {it}")));
-        terms.extend(self.protect.iter().map(|it| format!("protect: {it}")));
-        terms.extend(self.review.iter().map(|it| format!("review: {it}")));
-        terms.extend(self.allow.iter().map(|it| format!("allow: {it}")));
-        terms.extend(self.writable.iter().map(|it| format!("writable: {it}")));
-        terms.extend(self.readable.iter().map(|it| format!("readable: {it}")));
+        add_terms(&mut terms, "copy", &self.copy);
+        add_terms(&mut terms, "protect", &self.protect);
+        add_terms(&mut terms, "review", &self.review);
+        add_terms(&mut terms, "allow", &self.allow);
+        add_terms(&mut terms, "writable", &self.writable);
+        add_terms(&mut terms, "readable", &self.readable);
         match &self.network {
-            Network::Hosts(hosts) => terms.extend(hosts.iter().map(|it| format!("network: {it}"))),
+            Network::Hosts(hosts) => add_terms(&mut terms, "network", hosts),
             Network::Open => terms.push("network: open to every host and local port".into()),
             Network::Closed => terms.push("network: closed after the set-up".into()),
         }
         if !self.sandbox {
             terms.push("sandbox: off, so code that agents wrote runs unconfined".into());
         }
-        terms.extend(
-            self.env
-                .iter()
-                .map(|(name, value)| format!("env: {name}={value}")),
-        );
+        add_env_terms(&mut terms, &self.env);
         for (agent, entry) in &self.agents {
-            terms.extend(entry.terms().iter().map(|term| format!("{agent}'s {term}")));
+            for term in entry.terms() {
+                terms.push(format!("{agent}'s {term}"));
+            }
         }
         terms
     }
@@ -258,30 +265,37 @@ impl AgentEntry {
             let words: Vec<_> = words.iter().map(|word| shell_word(word.as_str())).collect();
             terms.push(format!("terminal: {}", words.join(" ")));
         }
-        terms.extend(self.command.iter().map(|it| format!("command: {it}")));
-        terms.extend(
-            self.permissions
-                .iter()
-                .map(|it| format!("permissions: {it}")),
-        );
-        terms.extend(self.sandbox.iter().map(|it| format!("sandbox: {it}")));
+        add_terms(&mut terms, "command", &self.command);
+        add_terms(&mut terms, "permissions", self.permissions);
+        add_terms(&mut terms, "sandbox", self.sandbox);
         if self.trust {
             terms.push("trust: the repository's hooks and MCP servers run".into());
         }
-        terms.extend(
-            self.env
-                .iter()
-                .map(|(name, value)| format!("env: {name}={value}")),
-        );
+        add_env_terms(&mut terms, &self.env);
         terms
     }
 
+    /// The members that the table `name` stands for. With a count, they are `name-1` and so on.
     pub fn handles(&self, name: &Handle) -> Result<Vec<Handle>> {
-        match self.count {
-            None => Ok(vec![name.lowercase()]),
-            Some(count) => (1..=count)
-                .map(|it| format!("{}-{it}", name.lowercase()).parse())
-                .collect(),
-        }
+        let name = name.lowercase();
+        let Some(count) = self.count else {
+            return Ok(vec![name]);
+        };
+        (1..=count)
+            .map(|number| format!("{name}-{number}").parse())
+            .collect()
+    }
+}
+
+/// Adds a line `KEY: VALUE` for each value.
+fn add_terms(terms: &mut Vec<String>, key: &str, values: impl IntoIterator<Item = impl Display>) {
+    for value in values {
+        terms.push(format!("{key}: {value}"));
+    }
+}
+
+fn add_env_terms(terms: &mut Vec<String>, env: &TeamVariables) {
+    for (name, value) in env {
+        terms.push(format!("env: {name}={value}"));
     }
 }
