@@ -264,7 +264,11 @@ impl<'a> Outlook<'a> {
                 self.command("set", &format!("{id} --after none")),
             ),
         };
-        let why = text::excerpt(text::without_output(&block.text), MAX_QUOTED_CHARS);
+        let why = match block.cause {
+            BlockCause::Attempts => text::without_output(&block.text),
+            BlockCause::Question | BlockCause::Dependency => &block.text,
+        };
+        let why = text::excerpt(why, MAX_QUOTED_CHARS);
         self.by_asked(task, &block.asked, &format!("{action}: {why}"), command)
     }
 

@@ -179,16 +179,15 @@ pub(super) fn normalise(text: &str) -> String {
         .join("\n")
 }
 
-/// The text up to its first indented block, which is how a command's output is quoted. If the line
-/// that introduces the block is not the first, it goes too.
-pub fn without_output(text: &str) -> &str {
-    let Some((before, _)) = text.split_once("\n\n    ") else {
-        return text;
-    };
-    match before.rsplit_once('\n') {
-        Some((summary, _introduction)) => summary,
-        None => before,
+/// Leaves out the output that a command's report quotes. Such a report has a summary, then a line that
+/// introduces the output, and then the output as an indented block.
+pub fn without_output(report: &str) -> &str {
+    if let Some((before_block, _)) = report.split_once("\n\n    ")
+        && let Some((summary, _introduction)) = before_block.rsplit_once('\n')
+    {
+        return summary;
     }
+    report
 }
 
 #[cfg(test)]

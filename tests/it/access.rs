@@ -130,7 +130,7 @@ const COMMANDS: &[(&str, &str)] = &[
 /// Only the chat, completion, the team tools or the client itself call these.
 const WITHOUT_COMMAND: &str = "Upload Download ReactionsVersion ReadExcerpt FindReader MarkRead \
     LoadDraft SaveDraft ChannelNames SummariseChannel SurveyChannel Join Recruit FleetTroubles Loan \
-    SurveyBoard SurveyMembers PeekTerminal ShowRecap NoteVisit HandOverLoans MayReturn AwaitTrial";
+    SurveyBoard SurveyMembers PeekTerminal ShowRecap NoteVisit HandOverLoans MayReturn AwaitBaseline";
 
 /// Written out here, so that a slip in the table cannot pass as a rule.
 const FOR_THE_OPERATOR: [&str; 17] = [
