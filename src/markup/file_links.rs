@@ -30,6 +30,8 @@ impl FileLink {
 }
 
 /// Returns the URL of the file that a link or a bare word names. Its line becomes the fragment.
+/// Only absolute paths, `~/`, `file:` URLs and the channel's `_files/` count. Any other relative
+/// path is not linked, because a message does not say which folder it starts from.
 pub(super) fn file_url(target: &str, channel_dir: &Path) -> Option<Url> {
     // Every word of every message comes here, and most have no slash.
     if !target.contains('/') {

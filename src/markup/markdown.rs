@@ -18,7 +18,8 @@ use crate::protocol::text::inert;
 
 const CODE: Style = AnsiColor::Cyan.on_default();
 
-/// This goes before a line such as `[ERROR]: full`, which markdown would hide as a link's definition.
+/// Markdown reads a line such as `[ERROR]: full` as the definition of a link, and hides it. Putting
+/// this private-use character first makes the line plain text. It is removed again on output.
 const UNHIDE: char = '\u{e000}';
 
 /// The parser reports one definition for each label, so a repeated label takes several passes.
@@ -39,9 +40,10 @@ pub struct Piece {
 /// One line of a message, before it is wrapped.
 #[derive(Clone, Debug, Default)]
 pub struct Row {
+    /// What goes before the text, such as a quote's bar or a list's indent.
     pub margin: String,
     /// The margin of the lines that follow if the row is wrapped.
-    pub hanging: String,
+    pub hanging_margin: String,
     pub pieces: Vec<Piece>,
 }
 
@@ -161,6 +163,12 @@ enum InlineKind {
     Code,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+enum ListKind {
+    Bulleted,
+    Numbered,
+}
+
 /// A mention or a file's path within a line.
 struct InlineToken {
     range: Range<usize>,
@@ -181,8 +189,8 @@ struct RowWriter<'a> {
     rows: Vec<Row>,
     /// What starts each line, for each quote, item or code block that is open.
     margins: Vec<String>,
-    /// For each open list, whether it is numbered.
-    lists: Vec<bool>,
+    /// The open lists, with the innermost last.
+    lists: Vec<ListKind>,
     styles: Vec<Style>,
     link: Option<OpenLink>,
     is_in_code_block: bool,
@@ -217,6 +225,8 @@ impl<'a> RowWriter<'a> {
         let body = self.body;
         let source = &body[range.clone()];
         match event {
+            // The marks belong to a name or a glob, so they are written out: one character at each
+            // end for emphasis, and two for strong emphasis.
             Event::Start(Tag::Emphasis) | Event::End(TagEnd::Emphasis)
                 if is_literal_emphasis(body, &range) =>
             {
@@ -232,7 +242,8 @@ impl<'a> RowWriter<'a> {
             Event::Text(text) if self.is_in_code_block => self.write_code(&text),
             Event::Text(_) => {
                 // Text is shown as typed. In a chat, a backslash is more often part of a pattern
-                // than an escape.
+                // than an escape. The parser leaves such a backslash out of the text's range, so it
+                // is put back.
                 let backslash = if body[..range.start].ends_with('\\') {
                     "\\"
                 } else {
@@ -273,9 +284,11 @@ impl<'a> RowWriter<'a> {
                 self.margins.push("  ".into());
                 self.request_breaks(LINE_BREAK);
             }
-            Tag::List(first_number) => self.lists.push(first_number.is_some()),
+            Tag::List(Some(_first_number)) => self.lists.push(ListKind::Numbered),
+            Tag::List(None) => self.lists.push(ListKind::Bulleted),
             Tag::Item => self.start_item(source),
             Tag::Link { dest_url, .. } | Tag::Image { dest_url, .. } => {
+                // An image can be inside a link, and only one label is collected at a time.
                 self.end_link();
                 self.link = Some(OpenLink {
                     target: inert(&dest_url).replace('\n', " "),
@@ -320,7 +333,7 @@ impl<'a> RowWriter<'a> {
 
     /// A numbered item keeps the number that was typed.
     fn start_item(&mut self, source: &str) {
-        let is_numbered = self.lists.last() == Some(&true);
+        let is_numbered = self.lists.last() == Some(&ListKind::Numbered);
         let marker = match source.split_whitespace().next() {
             Some(number) if is_numbered => number,
             _ => "•",
@@ -332,7 +345,8 @@ impl<'a> RowWriter<'a> {
         self.margins.push(" ".repeat(bullet.chars().count()));
     }
 
-    /// The target is shown unless it is the label, so that no label misleads.
+    /// Writes the open link's label, and then its target unless the two are the same. A label
+    /// therefore cannot hide where the link leads.
     fn end_link(&mut self) {
         let Some(OpenLink { target, label }) = self.link.take() else {
             return;
@@ -419,7 +433,8 @@ impl<'a> RowWriter<'a> {
         tokens
     }
 
-    /// Adds inert text. It is underlined if it is a link, and inverted where it matches the search.
+    /// Adds text that has been through [`inert`], and so has no control characters. The text is
+    /// underlined if it is a link, and inverted where it matches the search.
     fn push_text(&mut self, style: Style, text: &str, link: Option<&Url>) {
         let style = if link.is_some() {
             style.underline()
@@ -454,7 +469,7 @@ impl<'a> RowWriter<'a> {
         if !text.is_empty()
             && let Some(row) = self.rows.last_mut()
         {
-            row.hanging = margin;
+            row.hanging_margin = margin;
             row.pieces.push(Piece {
                 style,
                 text: text.into(),

@@ -4,6 +4,7 @@
 pub enum PatchLineKind {
     /// What git says of the file as a whole, such as its new mode.
     Remark,
+    /// The `@@ -7,2 +9,2 @@` line that starts a hunk.
     Hunk,
     /// An added line, with its number in the new file.
     Added(u32),
@@ -87,7 +88,8 @@ pub fn parse(patch: &str) -> Vec<PatchFile> {
     files
 }
 
-/// Finds the name in `a/NAME b/NAME`. The halves have the same length, unless the file is renamed.
+/// Finds the name in `a/NAME b/NAME`. A name may hold spaces, so the text is split in the middle.
+/// That is wrong for a renamed file, whose `rename to` line then corrects the name.
 fn file_name(paths: &str) -> String {
     let second = paths.get(paths.len() / 2 + 1..).unwrap_or(paths);
     second.replacen("b/", "", 1)
@@ -102,6 +104,7 @@ fn hunk_start(header: &str) -> Option<u32> {
 fn label_for(remark: &str) -> Option<&str> {
     let words: Vec<&str> = remark.splitn(3, ' ').collect();
     match words[..] {
+        // This is git's mode for a symbolic link.
         ["new", "file", "mode 120000"] => Some("new link"),
         ["new", "file", _] => Some("new"),
         ["deleted", "file", _] => Some("deleted"),

@@ -28,12 +28,13 @@ struct ActivityCounts {
     task_events: u64,
     spent: Spent,
     last_turn_at: Option<Timestamp>,
-    /// A job's failure reaches the inbox after its turn ends, but before its agent is idle.
+    /// How many members are in a turn. A job's failure reaches the inbox after `last_turn_at` has
+    /// changed, but before its agent is idle, so this is the change that makes the failure news.
     answering: usize,
 }
 
 impl ActivityCounts {
-    fn of(snapshot: &ChatSnapshot) -> Self {
+    fn from_snapshot(snapshot: &ChatSnapshot) -> Self {
         let channels = snapshot.channels.values();
         let agents = snapshot.agents.iter();
         Self {
@@ -57,6 +58,7 @@ pub struct AwayTracker {
     is_unread: bool,
     /// What the banner sums up, until the user goes to look at any of it.
     pub news: Option<Recap>,
+    /// The counts of the last snapshot, or `None` before the first snapshot.
     activity: Option<ActivityCounts>,
     /// When `activity` last changed, unless that change is already news or has been seen.
     changed_at: Option<Timestamp>,
@@ -125,7 +127,11 @@ impl AwayTracker {
 
     /// Compares a snapshot with the last one. Returns whether there may be news.
     pub fn observe(&mut self, snapshot: &ChatSnapshot, focus: UserFocus) -> bool {
-        self.observe_at(ActivityCounts::of(snapshot), focus, Timestamp::now())
+        self.observe_at(
+            ActivityCounts::from_snapshot(snapshot),
+            focus,
+            Timestamp::now(),
+        )
     }
 
     fn observe_at(&mut self, activity: ActivityCounts, focus: UserFocus, now: Timestamp) -> bool {
@@ -146,6 +152,8 @@ impl AwayTracker {
         }
 
         self.changed_at = None;
+        // If the user has seen the last recap, a new one starts at their last input. Otherwise the
+        // unread recap keeps its start, and grows.
         if !self.is_unread {
             self.is_unread = true;
             self.recap_start = Some(self.last_active());

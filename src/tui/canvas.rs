@@ -18,6 +18,21 @@ use super::scroll::VisibleLines;
 use super::style::{ACCENT, BOLD, DECORATION, DIM, PLAIN};
 use crate::protocol::ChannelName;
 
+/// A heading is one line of text with a rule below it.
+pub const HEADING_HEIGHT: u16 = 2;
+
+/// The columns that a box takes from its content: a border and one of padding, on each side.
+pub const BOX_FRAME_COLUMNS: u16 = 4;
+
+/// The rows that a box takes from its content: its top and bottom borders.
+pub const BOX_FRAME_ROWS: u16 = 2;
+
+/// The height of a box around one line of text.
+pub const MIN_BOX_HEIGHT: u16 = BOX_FRAME_ROWS + 1;
+
+const GUTTER_WIDTH: u16 = 1;
+const RIGHT_MARGIN: u16 = 1;
+
 /// A part of the screen that the mouse can point at. Later regions lie on top of earlier ones.
 #[derive(Clone, Copy)]
 pub struct Region {
@@ -27,6 +42,7 @@ pub struct Region {
     pub item: Option<usize>,
 }
 
+/// The frame that is being drawn. It records where each part and item goes, for the mouse.
 pub struct Canvas<'a, 'f> {
     pub frame: &'a mut Frame<'f>,
     pub cx: RenderContext<'a>,
@@ -36,9 +52,10 @@ pub struct Canvas<'a, 'f> {
 }
 
 impl<'a> Canvas<'a, '_> {
-    /// The context for lines that go between the gutter and a margin of one column.
+    /// The context for lines that go between the gutter and the right margin.
     pub fn content_context(&self, area: Rect) -> RenderContext<'a> {
-        self.cx.with_width(area.width.saturating_sub(2))
+        self.cx
+            .with_width(area.width.saturating_sub(GUTTER_WIDTH + RIGHT_MARGIN))
     }
 
     /// The context for the lines of [`Self::draw_indented`].
@@ -59,7 +76,8 @@ impl<'a> Canvas<'a, '_> {
         });
     }
 
-    /// The gutter's marker for the selected item of `part`. It is bolder while `part` has the focus.
+    /// The gutter's marker for the selected item of `part`. It is bolder while `part` has the
+    /// focus.
     pub fn selection_marker(&self, part: Focus) -> Span<'static> {
         let is_filtering = part == Focus::Sidebar && self.has_focus(Focus::Filter);
         if self.has_focus(part) || is_filtering {
@@ -82,7 +100,7 @@ impl<'a> Canvas<'a, '_> {
     }
 
     fn draw_with_gutter(&mut self, row: Rect, gutter: Span<'_>, line: Line<'_>) {
-        let [left, right] = Layout::horizontal([Length(1), Fill(1)]).areas(row);
+        let [left, right] = Layout::horizontal([Length(GUTTER_WIDTH), Fill(1)]).areas(row);
         self.frame.render_widget(gutter, left);
         self.frame.render_widget(line, right);
     }
@@ -132,6 +150,8 @@ impl<'a> Canvas<'a, '_> {
     ) {
         self.add_region(area, part);
         for (row, (index, line)) in area.rows().zip(lines) {
+            // A heading or a divider is not part of its item, so it gets no marker and a click on
+            // it selects nothing.
             let item = if line.style == DECORATION {
                 None
             } else {
@@ -256,8 +276,7 @@ pub fn subtitle_span(text: &str) -> Span<'static> {
 
 /// Splits a pane into the area of a conversation and, below it, the area of its composer's box.
 pub fn split_for_composer(area: Rect, field: &Field) -> [Rect; 2] {
-    // The box has a border all around, and one column of padding on each side.
-    let wanted = field.height(area.width.saturating_sub(4)) + 2;
-    let limit = (area.height / 2).max(3);
+    let wanted = field.height(area.width.saturating_sub(BOX_FRAME_COLUMNS)) + BOX_FRAME_ROWS;
+    let limit = (area.height / 2).max(MIN_BOX_HEIGHT);
     Layout::vertical([Fill(1), Length(wanted.min(limit))]).areas(area)
 }

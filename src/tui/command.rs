@@ -11,10 +11,11 @@ pub enum ChatCommand {
     Open,
     Back,
     Send,
-    /// Moves the focus to the next part (1) or the previous one (-1).
-    CycleFocus(isize),
-    /// Enters the next channel or agent (1) or the previous one (-1).
-    SwitchConversation(isize),
+    /// Moves the focus to another part of the screen.
+    CycleFocus(Direction),
+    /// Enters a neighbouring channel or agent of the sidebar.
+    SwitchConversation(Direction),
+    /// Moves the focus to the field that narrows the sidebar.
     Filter,
     /// Goes from a channel to its board, or back.
     Board,
@@ -22,11 +23,14 @@ pub enum ChatCommand {
     Inbox,
     Search,
     Engine,
+    /// Opens or closes the list of the channel's members.
     Members,
+    /// Goes to the unread messages above the view, or else to an unread thread.
     Unread,
+    /// Opens the thread of the selected task.
     TaskThread,
-    /// Goes to the next file of a task's diff (1) or the previous one (-1).
-    JumpToFile(isize),
+    /// Goes to another file of a task's diff.
+    JumpToFile(Direction),
     Menu,
     Help,
     Redraw,
@@ -37,6 +41,14 @@ pub enum ChatCommand {
     Do(Action),
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Direction {
+    Next,
+    Previous,
+}
+
+/// A command that acts on the home or on what is selected, where the others only move around the
+/// chat. The `actions` module carries these out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Action {
     NewChannel,
@@ -106,6 +118,7 @@ pub enum AgentAction {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ChannelAction {
     AddMembers,
+    /// Wakes the members that a limit holds in this channel.
     Continue,
     Title,
     Goal,
@@ -132,7 +145,8 @@ pub enum MessageAction {
     Delete,
 }
 
-/// Work that needs the terminal itself, and is done before the next frame.
+/// Something that needs the terminal itself, which the app does not own. The screen carries it out
+/// before the next frame.
 pub enum TerminalRequest {
     Copy(String),
     /// Hands the terminal to a program until it ends. `name` is for the message if it fails.

@@ -58,6 +58,7 @@ impl Composer {
             .iter()
             .map(|member| member.handle.to_string())
             .collect();
+        // `@channel` mentions every member.
         names.push("channel".into());
         names.retain(|name| name.to_ascii_lowercase().starts_with(&typed));
         if names.is_empty() {
@@ -82,6 +83,7 @@ impl Composer {
             KeyCode::Down => self.completion_offset += 1,
             KeyCode::Esc => self.are_completions_closed = true,
             KeyCode::Tab => self.field.complete_mention(name),
+            // Enter completes a partial name. Once the name is whole, Enter sends the message.
             KeyCode::Enter if field::is_submit(key) && !self.is_typed_in_full(name) => {
                 self.field.complete_mention(name);
             }

@@ -67,6 +67,8 @@ impl Field {
         self.editor.insert_str(format!("{gap}{text}\n\n"));
     }
 
+    /// Edits the text. Ctrl-U deletes to the start of the line, as in a shell. A character that a
+    /// terminal would act on, such as a control character, is ignored.
     pub fn handle_key(&mut self, key: KeyEvent) {
         if is_line_break(key) {
             self.editor.insert_newline();
@@ -91,6 +93,7 @@ impl Field {
 
     /// Estimates how many rows the text needs. If wrapped words need more, the field scrolls.
     pub fn height(&self, width: u16) -> u16 {
+        // The lower limit keeps `width - WRAP_SLACK` positive, however narrow the field is.
         let width = usize::from(width).max(2 * WRAP_SLACK);
         let mut rows = 0;
         for line in self.editor.lines().iter().take(MAX_HEIGHT) {

@@ -9,7 +9,9 @@ use std::time::Duration;
 
 static CHILD_HAS_TERMINAL: AtomicBool = AtomicBool::new(false);
 
-/// A key that ends the child signals us too, and our handler may run this much later.
+/// Ctrl-C signals the chat as well as the child, and the chat's handler may run after the child has
+/// ended. So after a child fails, the flag stays set this long, or that handler would quit the
+/// chat.
 const SIGNAL_LAG: Duration = Duration::from_millis(100);
 
 pub fn child_has_terminal() -> bool {

@@ -30,7 +30,7 @@ const SECTIONS: [(&str, &[KeyTable]); 11] = [
     ("On a terminal", &[keys::TERMINAL, keys::SESSION]),
     (
         "In the inbox",
-        &[keys::INBOX, keys::HOLD, keys::FAILURE, keys::MENTION],
+        &[keys::INBOX, keys::HOLD, keys::DISMISSIBLE, keys::MENTION],
     ),
     ("In the engine", &[keys::ENGINE]),
 ];

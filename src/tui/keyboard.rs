@@ -1,4 +1,5 @@
-//! The thread that reads the terminal's input. It can be paused while another program needs the keys.
+//! The thread that reads the terminal's input. It can be paused while another program needs the
+//! keys.
 
 use std::io;
 use std::sync::mpsc::{self, Receiver, Sender};

@@ -1,11 +1,15 @@
 //! What each key does. The same tables give the hints, the menus and the help.
+//!
+//! Each table holds the keys of one situation, such as a selected message. A key is looked up in
+//! the tables of the focused part, then in [`ALWAYS`], and last in [`NOT_TYPING`] unless a text
+//! field has the focus. So one letter can mean different things in different panes.
 
 use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 
 use super::command::ChatCommand::{self, Do, Open};
 use super::command::{
-    Action, AgentAction, ChannelAction, MemberAction, MessageAction, QueueAction, SessionAction,
-    TaskAction,
+    Action, AgentAction, ChannelAction, Direction, MemberAction, MessageAction, QueueAction,
+    SessionAction, TaskAction,
 };
 
 pub struct KeyBinding {
@@ -67,16 +71,24 @@ fn key_name(key: KeyEvent) -> Option<String> {
 }
 
 pub const ALWAYS: KeyTable = &[
-    bind("Tab", "next pane", ChatCommand::CycleFocus(1)),
-    bind("⇧Tab", "previous pane", ChatCommand::CycleFocus(-1)),
+    bind("Tab", "next pane", ChatCommand::CycleFocus(Direction::Next)),
+    bind(
+        "⇧Tab",
+        "previous pane",
+        ChatCommand::CycleFocus(Direction::Previous),
+    ),
     bind("Esc", "back", ChatCommand::Back),
     bind("^K", "find a channel or member", ChatCommand::Filter),
     bind(
         "^N",
         "next channel or agent",
-        ChatCommand::SwitchConversation(1),
+        ChatCommand::SwitchConversation(Direction::Next),
     ),
-    bind("^P", "previous one", ChatCommand::SwitchConversation(-1)),
+    bind(
+        "^P",
+        "previous one",
+        ChatCommand::SwitchConversation(Direction::Previous),
+    ),
     bind("^T", "task board, and back", ChatCommand::Board),
     bind("^R", "while you were away", ChatCommand::Recap),
     bind("^G", "inbox", ChatCommand::Inbox),
@@ -157,10 +169,12 @@ pub const BOARD: KeyTable = &[
     bind("a", "add", task(TaskAction::Add)),
 ];
 
+/// The keys that reach a task whether or not the board lists it.
 pub const ANY_TASK: KeyTable = &[bind("#", "open by id", task(TaskAction::Find))];
 
 pub const TASK: KeyTable = &[bind("t", "thread", ChatCommand::TaskThread)];
 
+/// The keys of a task that is neither done nor cancelled.
 pub const UNFINISHED: KeyTable = &[
     bind("r", "reassign", task(TaskAction::Reassign)),
     bind("x", "cancel", task(TaskAction::Cancel)),
@@ -174,8 +188,12 @@ pub const REVIEW: KeyTable = &[
 ];
 
 pub const DIFF: KeyTable = &[
-    bind("]", "next file", ChatCommand::JumpToFile(1)),
-    bind("[", "previous", ChatCommand::JumpToFile(-1)),
+    bind("]", "next file", ChatCommand::JumpToFile(Direction::Next)),
+    bind(
+        "[",
+        "previous",
+        ChatCommand::JumpToFile(Direction::Previous),
+    ),
 ];
 
 pub const SESSION: KeyTable = &[bind("p", "stop/resume", session(SessionAction::Pause))];
@@ -218,9 +236,11 @@ pub const AGENT: KeyTable = &[
 
 pub const INBOX: KeyTable = &[bind("Enter", "open or answer", Open)];
 
+/// The keys of an inbox item that says a limit holds a member.
 pub const HOLD: KeyTable = &[bind("C", "continue", channel(ChannelAction::Continue))];
 
-pub const FAILURE: KeyTable = &[bind("x", "dismiss", Do(Action::Dismiss))];
+/// The keys of an inbox item that only informs, such as a failure.
+pub const DISMISSIBLE: KeyTable = &[bind("x", "dismiss", Do(Action::Dismiss))];
 
 pub const MENTION: KeyTable = &[bind("r", "react", message(MessageAction::React))];
 

@@ -8,7 +8,7 @@ use ratatui::style::Color;
 use ratatui::widgets::Paragraph;
 
 use super::app::App;
-use super::canvas::Canvas;
+use super::canvas::{Canvas, HEADING_HEIGHT};
 use super::hints;
 use super::links::Hyperlinks;
 use super::render::RenderContext;
@@ -16,10 +16,18 @@ use super::render::RenderContext;
 const MIN_SIDEBAR_WIDTH: u16 = 26;
 const MAX_SIDEBAR_GROWTH: u16 = 8;
 
+/// The sidebar grows by one column for this many that the screen has beyond [`WIDE_SCREEN`].
+const COLUMNS_PER_SIDEBAR_GROWTH: u16 = 5;
+
+/// The main pane and the side pane share their room in this ratio.
+const MAIN_PANE_SHARE: u16 = 6;
+const SIDE_PANE_SHARE: u16 = 5;
+
 /// The least width of a pane that is beside another.
 const MIN_PANE_WIDTH: u16 = 38;
 
-/// On a narrower screen, code needs the sidebar's room. On a wider one, the sidebar grows.
+/// On a narrower screen, a diff or a terminal's screen takes the sidebar's room. On a wider screen,
+/// the sidebar grows.
 const WIDE_SCREEN: u16 = 110;
 
 const MAX_HINT_LINES: usize = 5;
@@ -63,6 +71,8 @@ pub fn draw(frame: &mut Frame<'_>, app: &mut App) {
     }
     app.regions = canvas.regions;
 
+    // A hidden sidebar ends at column 0. The subtraction then wraps to a column that is off the
+    // screen, where nothing is drawn.
     join_borders(frame.buffer_mut(), sidebar_area.right().wrapping_sub(1));
     join_borders(frame.buffer_mut(), side_area.x);
     if let Some(dialog) = &mut app.dialog {
@@ -79,7 +89,8 @@ pub fn draw(frame: &mut Frame<'_>, app: &mut App) {
 
 /// Draws a cross if a vertical border in this column meets the rule below the headings.
 fn join_borders(buffer: &mut Buffer, column: u16) {
-    if let Some(cell) = buffer.cell_mut((column, 1))
+    let rule_row = HEADING_HEIGHT - 1;
+    if let Some(cell) = buffer.cell_mut((column, rule_row))
         && cell.symbol() == "│"
     {
         cell.set_symbol("┼");
@@ -98,14 +109,16 @@ impl VisiblePanes {
         let has_side = app.side.is_some();
         let is_in_sidebar = app.focus.is_in_sidebar();
         let pane_count = if has_side { 2 } else { 1 };
+        let needs_whole_width = width < WIDE_SCREEN && app.shows_full_width_text();
+        let fits_all = width >= MIN_SIDEBAR_WIDTH + pane_count * MIN_PANE_WIDTH;
 
-        if width < WIDE_SCREEN && app.shows_code() && !has_side && !is_in_sidebar {
+        if needs_whole_width && !has_side && !is_in_sidebar {
             Self {
                 sidebar: false,
                 main: true,
                 side: false,
             }
-        } else if width >= MIN_SIDEBAR_WIDTH + pane_count * MIN_PANE_WIDTH {
+        } else if fits_all {
             Self {
                 sidebar: true,
                 main: true,
@@ -118,6 +131,7 @@ impl VisiblePanes {
                 side: false,
             }
         } else if width >= 2 * MIN_PANE_WIDTH {
+            // A side pane must be open, or else everything would have fitted in this width.
             Self {
                 sidebar: false,
                 main: true,
@@ -135,7 +149,8 @@ impl VisiblePanes {
     /// Returns the areas of the sidebar, the main pane and the side pane. A hidden one is empty.
     fn split(&self, area: Rect) -> [Rect; 3] {
         let hidden = Length(0);
-        let growth = (area.width.saturating_sub(WIDE_SCREEN) / 5).min(MAX_SIDEBAR_GROWTH);
+        let growth = (area.width.saturating_sub(WIDE_SCREEN) / COLUMNS_PER_SIDEBAR_GROWTH)
+            .min(MAX_SIDEBAR_GROWTH);
         let sidebar = if !self.sidebar {
             hidden
         } else if self.main {
@@ -143,8 +158,16 @@ impl VisiblePanes {
         } else {
             Fill(1)
         };
-        let main = if self.main { Fill(6) } else { hidden };
-        let side = if self.side { Fill(5) } else { hidden };
+        let main = if self.main {
+            Fill(MAIN_PANE_SHARE)
+        } else {
+            hidden
+        };
+        let side = if self.side {
+            Fill(SIDE_PANE_SHARE)
+        } else {
+            hidden
+        };
         Layout::horizontal([sidebar, main, side]).areas(area)
     }
 }

@@ -80,7 +80,7 @@ pub fn wrap(rows: &[Row], indent: &str, width: usize, links: Option<&Hyperlinks>
                 break;
             }
             remaining = rest;
-            margin = &row.hanging;
+            margin = &row.hanging_margin;
         }
     }
     lines
@@ -119,6 +119,8 @@ fn break_point(graphemes: &[StyledGrapheme<'_>], room: usize) -> usize {
             if is_space {
                 return index + 1;
             }
+            // With no place to break, the word is split. At least one grapheme is taken, so that
+            // wrapping always ends.
             return last_break.unwrap_or(index.max(1));
         }
         if is_space || text.width() > 1 {

@@ -67,8 +67,10 @@ fn link_cell(cell: &mut Cell, url: &Url) {
     let Some(width) = NonZeroU16::new(symbol.width() as u16) else {
         return;
     };
+    // Cells with the same id are one link to the terminal, which highlights them together.
     let id = text::digest(url.as_str().as_bytes()) as u32;
     let linked = format!("\x1b]8;id={id:x};{url}\x1b\\{symbol}\x1b]8;;\x1b\\");
+    // ratatui would count the escape sequences as text, so it is told the cell's real width.
     cell.set_symbol(&linked)
         .set_diff_option(CellDiffOption::ForcedWidth(width));
 }

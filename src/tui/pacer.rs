@@ -30,7 +30,8 @@ pub struct FramePacer {
 }
 
 impl FramePacer {
-    /// Whether messages keep coming while the user only watches.
+    /// Whether messages keep coming while the user only watches. That takes two recent changes, so
+    /// that a single message is still drawn at once.
     pub fn is_streaming(&self) -> bool {
         is_recent(self.previous_change) && !is_recent(self.last_input)
     }
@@ -51,6 +52,7 @@ impl FramePacer {
         let delay = self.delay_after(batch.first());
         let mut deadline = Instant::now() + delay;
         while batch.len() < MAX_UPDATES_PER_FRAME {
+            // Input must be answered at once. The batch then takes only what is already waiting.
             if matches!(batch.last(), Some(Update::Input(_) | Update::Stop)) {
                 deadline = Instant::now();
             }

@@ -36,6 +36,11 @@ impl<T> Picker<T> {
     /// Selects an item and scrolls to it. An index past the end selects the last item.
     pub fn select(&mut self, index: usize) {
         self.index = index.min(self.items.len().saturating_sub(1));
+        self.scroll_to_selected();
+    }
+
+    /// Brings the selected item into view in the next frame.
+    pub fn scroll_to_selected(&mut self) {
         self.scroll.reveal = Some(self.index);
     }
 
@@ -86,7 +91,8 @@ impl<T: PartialEq> Picker<T> {
         self.items.iter().position(|item| item == wanted)
     }
 
-    /// Replaces the items. The selected item stays selected if it is still among them.
+    /// Replaces the items. The selected item stays selected if it is still among them, and
+    /// otherwise the selection keeps its row. The view does not scroll, even if the item has moved.
     pub fn set_items(&mut self, items: Vec<T>) {
         let same_item = items.iter().position(|item| Some(item) == self.selected());
         let same_row = self.index.min(items.len().saturating_sub(1));
@@ -95,7 +101,7 @@ impl<T: PartialEq> Picker<T> {
     }
 }
 
-/// A [`Picker`] of any type of item.
+/// A [`Picker`] of any type of item, so that one set of keys can move through every list.
 pub trait AnyPicker {
     fn index(&self) -> usize;
     fn select(&mut self, index: usize);

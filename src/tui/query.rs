@@ -55,12 +55,14 @@ pub fn parse(typed: &str, me: &Handle) -> Result<Search> {
             "mentions" => search.mentions = Some(parse_member(value, me)?),
             "since" => search.since = Some(moment(value)?),
             "until" => search.until = Some(moment(value)?),
+            // The search runs at each key, so a half-typed `has:thr` must not be an error.
             "has" if "thread".starts_with(value) => search.has_thread = true,
             _ => return Err(Error::usage("the only filter with has: is has:thread")),
         }
     }
 
-    // Outer spaces are searched for, unless they may only have set a filter apart.
+    // Spaces at either end are part of the text to find. But if a filter or an escape has been
+    // taken out, they may only have separated it from the text, so they are trimmed.
     let text = words.join(" ");
     let is_all_text = text.len() == typed.len();
     search.query = if is_all_text {
@@ -80,7 +82,7 @@ fn parse_member(name: &str, me: &Handle) -> Result<Handle> {
 }
 
 /// Returns what the user would type to get a saved view.
-pub fn of_view(filter: &ViewFilter) -> String {
+pub fn from_view(filter: &ViewFilter) -> String {
     let mut words = Vec::new();
     if let Some(author) = &filter.author
         && !author.as_str().is_empty()
@@ -135,7 +137,7 @@ mod tests {
             "two  spaces ",
             "from:@me mentions:me has:thread \\in:ops http://x \\n",
         ] {
-            assert_eq!(of_view(&to_view(typed, &Handle::human()).unwrap()), typed);
+            assert_eq!(from_view(&to_view(typed, &Handle::human()).unwrap()), typed);
         }
         assert_eq!(
             parse("a from:ci \\in:ops ", &Handle::human())

@@ -60,6 +60,8 @@ impl FullScreen {
         Ok(())
     }
 
+    /// Every request but a copy gives up the terminal, and ends by taking it over again. That also
+    /// makes the next frame redraw the whole screen.
     fn handle_request(&mut self, request: TerminalRequest, app: &mut App) -> io::Result<()> {
         match request {
             TerminalRequest::Copy(text) => return self.copy_to_clipboard(&text),
@@ -72,7 +74,8 @@ impl FullScreen {
                 restore_terminal();
                 app.or_show_error(run_program(&name, &mut command));
             }
-            // A shell may have changed the mode while we were stopped.
+            // A shell may have changed the terminal's mode while we were stopped. crossterm would
+            // still think that raw mode is on and not set it again, so it is turned off first.
             TerminalRequest::Redraw => terminal::disable_raw_mode()?,
         }
         self.terminal = take_over_terminal()?;

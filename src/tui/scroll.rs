@@ -43,6 +43,12 @@ pub struct Scroll {
 }
 
 impl Scroll {
+    /// A view of the end, which follows the items that are added.
+    pub fn at_end() -> Self {
+        Self::default()
+    }
+
+    /// A view of the start, which stays there until the user scrolls.
     pub fn at_top() -> Self {
         Self {
             bottom: Some(ScrollAnchor::end_of(0)),
@@ -52,7 +58,8 @@ impl Scroll {
         }
     }
 
-    /// Applies the waiting requests, and returns what a view of `height` lines shows of `count` items.
+    /// Applies the waiting requests, and returns what a view of `height` lines shows of `count`
+    /// items.
     pub fn visible_lines(
         &mut self,
         count: usize,
@@ -71,11 +78,13 @@ impl Scroll {
         let mut bottom = self.apply_requests(&view);
         let mut lines = view.lines(bottom);
         if lines.len() < height {
-            // The view has gone past the start.
+            // Too few lines lie above the anchor to fill the view, so show the start instead.
             bottom = view.starting_at(0);
             lines = view.lines(bottom);
         }
 
+        // The anchor is at the bottom, so a view of the start would drift if items were added or
+        // grew. Asking for the top again in the next frame holds it there.
         let shows_first_item = matches!(lines.first(), Some((0, _)));
         if self.sticks_to_top && shows_first_item && bottom == view.starting_at(0) {
             self.top = Some(0);
@@ -87,6 +96,8 @@ impl Scroll {
         lines
     }
 
+    /// Returns the bottom of the view after the waiting requests, which apply in this order: an
+    /// item to put at the top, lines to scroll, and an item to reveal.
     fn apply_requests(&mut self, view: &Viewport<impl Fn(usize) -> Lines>) -> ScrollAnchor {
         let start = match (self.top.take(), self.bottom) {
             (Some(top), _) => view.starting_at(top.min(view.last)),
@@ -95,12 +106,17 @@ impl Scroll {
         };
 
         let lines_up = std::mem::take(&mut self.lines_up);
-        let scrolled = view.anchor(start.item, start.lines_below.cast_signed() + lines_up);
+        let scrolled = view.anchor_above(start.item, start.lines_below.cast_signed() + lines_up);
 
         match self.reveal.take() {
             Some(item) => view.revealing(item.min(view.last), scrolled),
             None => scrolled,
         }
+    }
+
+    /// Whether the view shows the end, and moves with it as items are added.
+    pub fn is_following_end(&self) -> bool {
+        self.bottom.is_none()
     }
 
     pub fn has_more_below(&self, count: usize) -> bool {
@@ -131,8 +147,9 @@ impl<F: Fn(usize) -> Lines> Viewport<F> {
         (self.render)(item).len().cast_signed()
     }
 
-    /// Finds the point `lines_up` lines above the end of `item`, which may be in another item.
-    fn anchor(&self, mut item: usize, mut lines_up: isize) -> ScrollAnchor {
+    /// Finds the point `lines_up` lines above the end of `item`, which may be in another item. A
+    /// negative number leads below the end.
+    fn anchor_above(&self, mut item: usize, mut lines_up: isize) -> ScrollAnchor {
         while lines_up < 0 && item < self.last {
             item += 1;
             lines_up += self.item_height(item);
@@ -149,7 +166,7 @@ impl<F: Fn(usize) -> Lines> Viewport<F> {
 
     /// Returns the anchor that puts `item` at the top of the view.
     fn starting_at(&self, item: usize) -> ScrollAnchor {
-        self.anchor(item, self.item_height(item) - self.height.cast_signed())
+        self.anchor_above(item, self.item_height(item) - self.height.cast_signed())
     }
 
     /// Moves `bottom` just far enough to show all of `item`, or its start if it is too tall.

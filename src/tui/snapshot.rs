@@ -1,4 +1,7 @@
 //! What the chat knows about the home, apart from the messages of the open conversation.
+//!
+//! A worker keeps a [`ChatSnapshot`] up to date, and sends a copy to the main thread after each
+//! [`Refresh`]. Panes draw from that copy, so they need not read the home for each frame.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
@@ -79,12 +82,15 @@ pub struct ChatSnapshot {
     /// The rows of `desk status`, sorted by project.
     pub statuses: Vec<(Destination, StatusRow)>,
     pub permits: Vec<Permit>,
+    /// Changes whenever any reaction does, which tells the feeds to reload.
     pub reactions_version: Option<i64>,
     pub stars: Vec<Starred>,
     pub views: Vec<View>,
     pub queues: Vec<QueueStatus>,
     pub engine_events: Vec<EngineEvent>,
+    /// The board that is on the screen. The app moves it from here into the board's pane.
     pub board: Option<BoardOverview>,
+    /// The screen of the terminal that the main pane shows.
     pub screen: Option<PolledScreen>,
     /// This is `None` until the first refresh.
     pub is_server_running: Option<bool>,
@@ -201,6 +207,7 @@ impl ChatSnapshot {
                 continue;
             };
             // Without a server, nothing else remembers since when a terminal has been in its state.
+            // So the time is carried over from the last poll while the state stays the same.
             if row.kind == SessionKind::Terminal
                 && let Some(old) = self.status(&destination)
                 && old.condition.state == row.condition.state
@@ -261,7 +268,8 @@ impl ChatSnapshot {
         })
     }
 
-    /// The folder that holds a channel's `_files/`. With no channel, it is the folder of all channels.
+    /// The folder that holds a channel's `_files/`. With no channel, it is the folder of all
+    /// channels.
     pub fn channel_dir(&self, channel: Option<&ChannelName>) -> PathBuf {
         let name = channel.map_or("", ChannelName::as_str);
         self.channels_dir.join(name)

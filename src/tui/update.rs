@@ -3,7 +3,7 @@
 use ratatui::crossterm::event::Event;
 
 use super::composer::UnsentText;
-use super::dialog::WorkOutcome;
+use super::dialog::ChatJobOutcome;
 use super::panes::task_page::TaskPage;
 use super::snapshot::ChatSnapshot;
 use crate::ops::{Change, Recap};
@@ -25,14 +25,18 @@ pub enum Update {
     },
     Task(Box<TaskPage>),
     Recap(Box<Recap>),
-    /// Work that had a thread of its own has ended.
-    FetchEnded(Result<WorkOutcome>),
+    /// A job that had a thread of its own has ended.
+    SlowJobEnded(Result<ChatJobOutcome>),
     /// The oldest job in the queue has ended.
-    JobEnded(Result<WorkOutcome>),
+    JobEnded(Result<ChatJobOutcome>),
     /// A turn has ended. Its prompt is included if the agent never received it.
     TurnEnded(Option<UnsentText>),
+    /// A signal asks the process to suspend itself.
     Suspend,
+    /// The process runs again after being suspended.
     Resumed,
+    /// An error to show to the user. The chat goes on.
     Problem(Error),
+    /// The chat must quit, because of a signal, a panic or the end of the terminal's input.
     Stop,
 }

@@ -17,7 +17,7 @@ use crate::protocol::agent::Face;
 use crate::protocol::{ChannelName, NamedAgent, SessionName};
 use crate::tui::command::{AgentAction, TerminalRequest};
 use crate::tui::destination::Destination;
-use crate::tui::dialog::{Dialog, FormField, MenuItem, NextStep, WorkOutcome};
+use crate::tui::dialog::{ChatJobOutcome, Dialog, FormField, MenuItem, NextStep};
 use crate::tui::format;
 use crate::tui::lines::span;
 use crate::tui::snapshot::ChatSnapshot;
@@ -97,13 +97,13 @@ fn create_and_join(create: CreateAgent, channel: Option<ChannelName>) -> NextSte
     NextStep::run(|client| {
         let name = client.call(create)?.name;
         let Some(channel) = channel else {
-            return Ok(WorkOutcome::GoTo(Destination::Agent(name)));
+            return Ok(ChatJobOutcome::GoTo(Destination::Agent(name)));
         };
         client.call(AddToTeam {
             channel,
             agents: vec![name],
         })?;
-        Ok(WorkOutcome::Nothing)
+        Ok(ChatJobOutcome::Nothing)
     })
 }
 
@@ -156,7 +156,7 @@ fn confirm_delete(name: SessionName, client: &Client) -> Result<NextStep> {
 fn compact_dialog(named: NamedAgent) -> Dialog {
     let question = format!("Have {} shorten its own context?", named.name);
     Dialog::confirm("Compact", question, move || {
-        NextStep::Ask(Box::new(named.clone()), "/compact".into())
+        NextStep::Prompt(Box::new(named.clone()), "/compact".into())
     })
 }
 
@@ -175,7 +175,7 @@ fn fork_form(name: SessionName) -> Dialog {
         };
         Ok(NextStep::run(|client| {
             let forked = client.call(fork)?;
-            Ok(WorkOutcome::GoTo(Destination::Agent(forked.name)))
+            Ok(ChatJobOutcome::GoTo(Destination::Agent(forked.name)))
         }))
     })
 }
@@ -248,7 +248,7 @@ fn rename_form(named: &NamedAgent) -> Dialog {
         };
         Ok(NextStep::run(|client| {
             let renamed = client.call(rename)?;
-            Ok(WorkOutcome::GoTo(Destination::Agent(renamed.name)))
+            Ok(ChatJobOutcome::GoTo(Destination::Agent(renamed.name)))
         }))
     })
 }

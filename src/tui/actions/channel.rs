@@ -9,7 +9,7 @@ use crate::ops::{
 use crate::protocol::{Channel, ChannelName, Handle, Line, Member, Routing, Session, SessionName};
 use crate::tui::command::{ChannelAction, MemberAction};
 use crate::tui::destination::Destination;
-use crate::tui::dialog::{Dialog, FormField, MenuItem, NextStep, WorkOutcome};
+use crate::tui::dialog::{ChatJobOutcome, Dialog, FormField, MenuItem, NextStep};
 use crate::tui::format;
 use crate::tui::lines::span;
 use crate::tui::snapshot::ChatSnapshot;
@@ -76,7 +76,7 @@ fn create_with(name: ChannelName, goal: Line, agents: Vec<SessionName>) -> NextS
                 agents,
             })?;
         }
-        Ok(WorkOutcome::GoTo(Destination::Channel(name)))
+        Ok(ChatJobOutcome::GoTo(Destination::Channel(name)))
     })
 }
 
@@ -139,11 +139,12 @@ fn continue_held_round(name: ChannelName) -> NextStep {
         members.dedup();
         if members.is_empty() {
             let warning = format!("No limit holds anyone in #{name}. For a budget, see the inbox");
-            return Ok(WorkOutcome::Warn(warning));
+            return Ok(ChatJobOutcome::Warn(warning));
         }
 
+        // Only a server wakes the members that have been released.
         client.ensure_server(None)?;
-        Ok(WorkOutcome::Report(format!(
+        Ok(ChatJobOutcome::Report(format!(
             "Handed to {}",
             Handle::list(&members)
         )))

@@ -46,7 +46,8 @@ fn open(file: FileLink) -> Result<NextStep> {
         return Err(Error::io("open", &file.path, cause));
     }
 
-    // As for git, the variable is a piece of shell. The path is only ever an argument.
+    // `$EDITOR` may hold arguments, as in `code --wait`, so a shell runs it, as git does. The path
+    // comes from a message, so it is passed as an argument and never as part of the script.
     let editor = user_editor();
     let mut shell = Command::new("sh");
     shell

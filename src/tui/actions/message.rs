@@ -16,7 +16,7 @@ use crate::protocol::message::mention;
 use crate::protocol::message::receipt::Receipt;
 use crate::protocol::{ChannelName, Conversation, Entry, text};
 use crate::tui::command::{MessageAction, TerminalRequest};
-use crate::tui::dialog::{Dialog, FormField, MenuItem, NextStep, WorkOutcome};
+use crate::tui::dialog::{ChatJobOutcome, Dialog, FormField, MenuItem, NextStep};
 use crate::tui::format;
 use crate::tui::lines::span;
 use crate::tui::snapshot::ChatSnapshot;
@@ -165,7 +165,7 @@ fn toggle_reaction(target: MessageRef, kind: ReactionKind) -> NextStep {
             kind: Some(kind),
             remove: has_reacted,
         })?;
-        Ok(WorkOutcome::Nothing)
+        Ok(ChatJobOutcome::Nothing)
     })
 }
 
@@ -179,7 +179,7 @@ fn show_receipts(target: MessageRef) -> NextStep {
         } else {
             lines.join("\n")
         };
-        Ok(WorkOutcome::Show(Dialog::notice(title, text)))
+        Ok(ChatJobOutcome::Show(Dialog::notice(title, text)))
     })
 }
 

@@ -1,4 +1,7 @@
 //! The operator's actions. Each asks for the input that it needs, and then calls an operation.
+//!
+//! An action does not change the chat's state itself. [`begin`] returns a [`NextStep`], usually a
+//! dialog to show or a job to run, and a dialog's answer leads to a further step.
 
 mod agent;
 mod channel;

@@ -13,7 +13,8 @@ const KEYS: AnswerKeys = AnswerKeys {
 /// The answer goes to the request that is shown, however the inbox changes meanwhile.
 pub fn permit_dialog(permit: &Permit) -> Dialog {
     let title = format!("{} asks to {}", permit.agent, permit.kind);
-    // A line break starts a second command, and must not pass for a line that was wrapped.
+    // In a shell command, a line break starts a second command. It is marked, so that the user does
+    // not mistake it for the wrapping of one long line.
     let text = permit.target.replace('\n', "␊\n");
 
     let id = permit.id.clone();

@@ -10,6 +10,7 @@ use crate::tui::dialog::NextStep;
 pub struct QueueTarget {
     pub session: SessionName,
     pub is_paused: bool,
+    /// The number of the selected item, or `None` if the whole queue is selected.
     pub seq: Option<u64>,
 }
 

@@ -8,7 +8,7 @@ use crate::ops::{PeekTerminal, ResumeSessions, StopSessions, Whom};
 use crate::protocol::session::presence::MemberState;
 use crate::protocol::{Pane, SessionName};
 use crate::tui::command::{SessionAction, TerminalRequest};
-use crate::tui::dialog::{Dialog, NextStep, WorkOutcome};
+use crate::tui::dialog::{ChatJobOutcome, Dialog, NextStep};
 use crate::tui::snapshot::ChatSnapshot;
 
 impl SessionAction {
@@ -34,6 +34,7 @@ pub fn stop_all() -> NextStep {
     }))
 }
 
+/// Interrupts and pauses sessions. `resume_key` is the key that the report says will resume them.
 fn stop(whom: Whom, resume_key: char) -> NextStep {
     NextStep::run(move |client| {
         let halts = client.call(StopSessions(whom))?;
@@ -47,9 +48,9 @@ fn stop(whom: Whom, resume_key: char) -> NextStep {
             }
         }
         if warnings.is_empty() {
-            return Ok(WorkOutcome::Report(report));
+            return Ok(ChatJobOutcome::Report(report));
         }
-        Ok(WorkOutcome::Warn(format!(
+        Ok(ChatJobOutcome::Warn(format!(
             "{report}. {}",
             warnings.join(". ")
         )))
@@ -80,7 +81,7 @@ fn go_to_pane(name: SessionName, pane: &Pane) -> NextStep {
     NextStep::run(|client| {
         // This fails if the pane is gone, or belongs to another program by now.
         client.call(PeekTerminal(name))?;
-        Ok(WorkOutcome::Terminal(request))
+        Ok(ChatJobOutcome::Terminal(request))
     })
 }
 
@@ -94,6 +95,7 @@ fn tmux_command(pane: &Pane) -> Command {
     if is_same_server {
         tmux.arg("switch-client");
     } else {
+        // tmux refuses to attach from within another tmux while `$TMUX` is set.
         tmux.env_remove("TMUX")
             .arg("-S")
             .arg(&pane.socket)

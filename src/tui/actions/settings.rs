@@ -8,7 +8,7 @@ use crate::client::Client;
 use crate::ops::{Choices, ListModels, ListProviders, SetAgent, ShowAgent};
 use crate::protocol::agent::{Policy, Thinking};
 use crate::protocol::{Line, NamedAgent, SessionName};
-use crate::tui::dialog::{Dialog, MenuItem, NextStep, WorkOutcome};
+use crate::tui::dialog::{ChatJobOutcome, Dialog, MenuItem, NextStep};
 use crate::tui::lines::span;
 use crate::tui::style::{DIM, PLAIN};
 
@@ -78,7 +78,7 @@ pub fn menu(named: NamedAgent, client: &Client) -> Result<Dialog> {
         move |(setting, current)| {
             let options = match setting {
                 AgentSetting::Provider => provider_options(&client)?,
-                AgentSetting::Model => return Ok(fetch_model_menu(named.clone(), current)),
+                AgentSetting::Model => return Ok(load_model_menu(named.clone(), current)),
                 AgentSetting::Thinking => thinking_options(),
                 AgentSetting::Policy => policy_options(),
             };
@@ -93,13 +93,13 @@ pub fn menu(named: NamedAgent, client: &Client) -> Result<Dialog> {
 }
 
 /// This can be slow, because a provider that has never run must be started to list its models.
-fn fetch_model_menu(named: NamedAgent, current: String) -> NextStep {
-    NextStep::Fetch {
+fn load_model_menu(named: NamedAgent, current: String) -> NextStep {
+    NextStep::RunSlow {
         status: format!("Asking {} for its models…", named.agent.provider),
-        work: Box::new(move |client| {
+        job: Box::new(move |client| {
             let options = model_options(client, &named)?;
             let menu = option_menu(AgentSetting::Model, named.name, &current, options);
-            Ok(WorkOutcome::Show(menu))
+            Ok(ChatJobOutcome::Show(menu))
         }),
     }
 }

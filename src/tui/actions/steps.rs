@@ -6,11 +6,11 @@ use std::str::FromStr;
 use crate::Result;
 use crate::client::Client;
 use crate::protocol::api::wire::Posted;
-use crate::tui::dialog::{Dialog, NextStep, WorkOutcome};
+use crate::tui::dialog::{ChatJobOutcome, Dialog, NextStep};
 
 /// Queues a job, which returns what to tell the user.
 pub fn run_and_report(job: impl FnOnce(&Client) -> Result<String> + Send + 'static) -> NextStep {
-    NextStep::run(|client| job(client).map(WorkOutcome::Report))
+    NextStep::run(|client| job(client).map(ChatJobOutcome::Report))
 }
 
 /// Like [`run_and_report`], once the user has said yes.
@@ -25,14 +25,14 @@ pub fn confirm_and_run(
 }
 
 /// Tells the user of a post's warnings, after `report` if there is one.
-pub fn post_outcome(posted: Posted, report: Option<String>) -> WorkOutcome {
+pub fn post_outcome(posted: Posted, report: Option<String>) -> ChatJobOutcome {
     if !posted.warnings.is_empty() {
         let parts: Vec<String> = report.into_iter().chain(posted.warnings).collect();
-        return WorkOutcome::Warn(parts.join("; "));
+        return ChatJobOutcome::Warn(parts.join("; "));
     }
     match report {
-        Some(report) => WorkOutcome::Report(report),
-        None => WorkOutcome::Nothing,
+        Some(report) => ChatJobOutcome::Report(report),
+        None => ChatJobOutcome::Nothing,
     }
 }
 

@@ -8,15 +8,17 @@ use crate::protocol::team::task::{
 };
 use crate::protocol::{Channel, ChannelName, Handle, text};
 use crate::tui::command::TaskAction;
-use crate::tui::dialog::{Dialog, FormField, MenuItem, NextStep, WorkOutcome};
+use crate::tui::dialog::{ChatJobOutcome, Dialog, FormField, MenuItem, NextStep};
 use crate::tui::lines::span;
 use crate::tui::style::PLAIN;
 
 const MAX_TITLE_CHARS: usize = 40;
 
 impl TaskAction {
-    /// `task` is the task as the user has seen it, so a review applies only to that work. Returns
-    /// `None` if the action needs a task, and none is selected.
+    /// Returns `None` if the action needs a task, and none is selected.
+    ///
+    /// `task` is the task as it is on the screen. An approval or a rejection carries its `since`,
+    /// so that the verdict cannot apply to newer work that the user has not seen.
     pub(super) fn begin(self, channel: &Channel, task: Option<TaskView>) -> Option<NextStep> {
         let name = channel.name.clone();
         let dialog = match self {
@@ -102,7 +104,7 @@ fn add_form(channel: ChannelName) -> Dialog {
             let change = ChangeTask::new(channel.clone(), TaskCommand::Add { spec, brief });
             Ok(NextStep::run(|client| {
                 let task = client.call(change)?;
-                Ok(WorkOutcome::TaskAdded(Box::new(task)))
+                Ok(ChatJobOutcome::TaskAdded(Box::new(task)))
             }))
         },
     )
@@ -124,7 +126,7 @@ fn find_form(channel: ChannelName) -> Dialog {
         };
         Ok(NextStep::run(|client| {
             let details = client.call(show)?;
-            Ok(WorkOutcome::OpenTask(details.task.id))
+            Ok(ChatJobOutcome::OpenTask(details.task.id))
         }))
     })
 }

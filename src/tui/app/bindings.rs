@@ -59,7 +59,7 @@ impl App {
             InboxKind::Hold => vec![keys::INBOX, keys::HOLD],
             InboxKind::Mention | InboxKind::Reply => vec![keys::INBOX, keys::MENTION],
             InboxKind::Failure | InboxKind::Expired | InboxKind::Result | InboxKind::Unfinished => {
-                vec![keys::INBOX, keys::FAILURE]
+                vec![keys::INBOX, keys::DISMISSIBLE]
             }
             _ => vec![keys::INBOX],
         }

@@ -15,7 +15,7 @@ use crate::tui::lines::span;
 use crate::tui::panes::MainPane;
 use crate::tui::scroll::Scroll;
 use crate::tui::style::{DIM, GOOD, PLAIN, WARN};
-use crate::tui::workers::AgentQuestion;
+use crate::tui::workers::AgentPrompt;
 use crate::tui::{actions, help, keys};
 use crate::{Error, Result};
 
@@ -77,12 +77,12 @@ impl App {
             NextStep::Show(dialog) => self.dialog = Some(dialog),
             NextStep::Run(job) => self.queue_job(job, undo),
             NextStep::Command(command) => self.run_command(command),
-            NextStep::Fetch { status, work } => {
+            NextStep::RunSlow { status, job } => {
                 self.show_flash(status, DIM);
-                let started = self.workers.fetch(&self.client, work);
+                let started = self.workers.spawn_slow_job(&self.client, job);
                 self.or_show_error(started);
             }
-            NextStep::Ask(named, text) => {
+            NextStep::Prompt(named, text) => {
                 let asked = self.ask(*named, text);
                 self.or_show_error(asked);
             }
@@ -101,6 +101,8 @@ impl App {
         }
     }
 
+    /// Lists the commands of the focused part, and then the actions that apply anywhere. Starting
+    /// the server is left out while one runs.
     fn action_menu(&self) -> Dialog {
         let general = keys::NOT_TYPING
             .iter()
@@ -136,7 +138,7 @@ impl App {
         if let DraftTarget::Conversation(conversation) = composer.to.clone() {
             self.post(conversation, text)?;
         } else if let MainPane::Agent(pane) = &mut self.main {
-            pane.scroll = Scroll::default();
+            pane.scroll = Scroll::at_end();
             let named = pane.named.clone();
             self.ask(named, text)?;
         } else {
@@ -150,6 +152,8 @@ impl App {
         Ok(())
     }
 
+    /// Queues a post, and scrolls to the end of the feed, where it will appear. If the post fails,
+    /// its text goes back into the composer.
     fn post(&mut self, conversation: Conversation, text: String) -> Result<()> {
         let mut post = Post::new(conversation.channel.clone(), text.parse()?);
         post.thread = conversation.file.parent().cloned();
@@ -169,8 +173,10 @@ impl App {
         Ok(())
     }
 
+    /// Sends a prompt to an agent. An agent that is in a turn gets the prompt when that turn ends.
     fn ask(&mut self, named: NamedAgent, text: String) -> Result<()> {
         let mut ask = Ask::new(named.name.clone(), text);
+        // The user is here to answer the agent's requests for permission.
         ask.attended = true;
         ask.check()?;
 
@@ -181,8 +187,8 @@ impl App {
         }
         if self
             .workers
-            .questions
-            .send(AgentQuestion { named, ask })
+            .prompts
+            .send(AgentPrompt { named, ask })
             .is_ok()
         {
             self.open_turns += 1;

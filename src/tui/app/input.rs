@@ -16,7 +16,9 @@ use crate::tui::{help, keys};
 
 impl App {
     pub(super) fn handle_input(&mut self, event: Event) {
-        // A user who has just come back has not yet seen what happened. One who leaves has seen it.
+        // The user is taken to have seen all that happened before their last input. Losing the
+        // focus counts as input, since they were watching until then. Gaining the focus does not,
+        // since they have yet to see what happened while they were away.
         if !matches!(event, Event::Resize(..) | Event::FocusGained) {
             self.away.last_input = Some(Timestamp::now());
         }
@@ -24,6 +26,7 @@ impl App {
         match event {
             Event::Key(key) if key.kind != KeyEventKind::Release => {
                 self.flash = None;
+                // A key shows that the user is here, whatever the terminal last reported.
                 self.is_terminal_focused = true;
                 self.handle_key(key);
             }
@@ -44,13 +47,15 @@ impl App {
         if self
             .dialog
             .as_ref()
-            .is_some_and(|dialog| dialog.is_tentative)
+            .is_some_and(|dialog| dialog.is_tentative_help)
         {
+            // Backspace takes back the `?` that opened the help.
             if key.code == KeyCode::Backspace {
                 self.dialog = None;
                 return;
             }
-            // The user goes on typing, so the `?` that opened the help was text.
+            // The user goes on typing, so the `?` that opened the help was text. It is typed now,
+            // and this key follows it below.
             if matches!(key.code, KeyCode::Char(_)) && global_command.is_none() {
                 self.dialog = None;
                 self.type_key(KeyCode::Char('?').into());
@@ -58,6 +63,7 @@ impl App {
         }
 
         if let Some(dialog) = &mut self.dialog {
+            // Over a dialog, Ctrl-C cancels the dialog and leaves the chat running.
             if global_command == Some(ChatCommand::Quit) {
                 self.dialog = None;
             } else if let Some(next) = dialog.handle_key(key) {
@@ -85,7 +91,7 @@ impl App {
         match key.code {
             KeyCode::Char('?') if is_empty => {
                 let mut dialog = help::dialog();
-                dialog.is_tentative = true;
+                dialog.is_tentative_help = true;
                 self.dialog = Some(dialog);
             }
             KeyCode::Up if is_empty => self.go_back(),
@@ -131,6 +137,7 @@ impl App {
             return dialog.paste(text);
         }
 
+        // Pasted text is never a command, so it goes to the composer even if that lacks the focus.
         if !self.is_typing() && self.composer().is_some() {
             let is_in_thread =
                 self.focus == Focus::Side && matches!(self.side, Some(SidePane::Thread(_)));
@@ -151,6 +158,7 @@ impl App {
     /// Updates what depends on the text of the focused field.
     fn after_edit(&mut self) {
         if self.focus == Focus::Filter {
+            // Refilling an empty list makes the sidebar select the best match for the new text.
             self.sidebar.list = Picker::default();
             self.sync_panes();
         } else if let MainPane::Search(search) = &mut self.main {

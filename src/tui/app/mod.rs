@@ -21,7 +21,7 @@ use super::canvas::Region;
 use super::command::TerminalRequest;
 use super::composer::{Composer, UnsentText};
 use super::destination::Destination;
-use super::dialog::{Dialog, Work};
+use super::dialog::{ChatJob, Dialog};
 use super::feed::Feed;
 use super::focus::Focus;
 use super::panes::sidebar::Sidebar;
@@ -33,7 +33,8 @@ use crate::client::Client;
 use crate::protocol::{ChannelName, Member, SessionName};
 use crate::{Error, Result};
 
-/// What to bring back if a job fails.
+/// What to bring back if a job fails. A dialog closes and a composer empties as soon as the job is
+/// queued, so without this a failure would lose what the user has typed.
 enum Undo {
     Nothing,
     Dialog(Dialog),
@@ -44,7 +45,8 @@ enum Undo {
 pub struct Flash {
     pub text: String,
     pub style: Style,
-    /// The message says that this channel is missing, so it also ends when the channel is back.
+    /// Set if the flash says that this channel's files are away. The flash then also ends when the
+    /// channel is back.
     missing_channel: Option<ChannelName>,
 }
 
@@ -62,7 +64,7 @@ pub struct App {
     pub away: AwayTracker,
     pub has_colour: bool,
     pub should_quit: bool,
-    /// Messages keep coming while the user only watches.
+    /// Messages keep coming while the user only watches, so refreshes may be put off and merged.
     pub is_streaming: bool,
     client: Client,
     workers: Workers,
@@ -70,8 +72,9 @@ pub struct App {
     is_terminal_focused: bool,
     /// The number of open turns that this chat started. They end if we exit.
     open_turns: usize,
-    /// There is one entry for each queued job, oldest first.
-    open_jobs: VecDeque<Undo>,
+    /// One entry for each queued job, oldest first. Jobs end in order, so the first entry belongs
+    /// to the next job that ends.
+    undo_queue: VecDeque<Undo>,
     /// The refresh to request at the end of this batch of updates.
     pending_refresh: Option<Refresh>,
     started: Instant,
@@ -102,7 +105,7 @@ impl App {
             workers,
             is_terminal_focused: true,
             open_turns: 0,
-            open_jobs: VecDeque::new(),
+            undo_queue: VecDeque::new(),
             pending_refresh: None,
             started: Instant::now(),
         };
@@ -135,9 +138,9 @@ impl App {
         result.inspect_err(|error| self.show_error(error)).ok()
     }
 
-    fn queue_job(&mut self, job: Work, undo: Undo) {
+    fn queue_job(&mut self, job: ChatJob, undo: Undo) {
         if self.workers.jobs.send(job).is_ok() {
-            self.open_jobs.push_back(undo);
+            self.undo_queue.push_back(undo);
         }
     }
 
@@ -167,8 +170,9 @@ impl App {
         session.via.pane().is_some().then_some(name)
     }
 
-    /// Whether the main pane has lines that were made for a terminal's whole width.
-    pub fn shows_code(&self) -> bool {
+    /// Whether the main pane has lines that were made for a terminal's whole width: another
+    /// terminal's screen, or a task's page with its diff.
+    pub fn shows_full_width_text(&self) -> bool {
         self.visible_terminal().is_some() || self.main.shows_task()
     }
 

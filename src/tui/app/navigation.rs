@@ -4,6 +4,7 @@ use super::App;
 use crate::Result;
 use crate::ops::{FindAgent, SurveyBoard, SurveyChannel};
 use crate::protocol::{ChannelName, Conversation, FileName, MessageId};
+use crate::tui::command::Direction;
 use crate::tui::destination::Destination;
 use crate::tui::feed::Feed;
 use crate::tui::focus::Focus;
@@ -19,6 +20,7 @@ use crate::tui::workers::BackgroundQuery;
 impl App {
     /// Shows a destination, and moves the focus to it.
     pub(super) fn enter(&mut self, destination: Destination) {
+        // The banner has done its job once the user opens a pane that shows what it sums up.
         let shows_news = matches!(
             destination,
             Destination::Recap | Destination::Inbox | Destination::Board(_)
@@ -29,6 +31,7 @@ impl App {
         }
 
         self.sidebar.filter.clear();
+        // If the new pane has no text field, `sync_panes` moves the focus to the pane itself.
         self.focus = Focus::MainInput;
         self.preview(destination);
         self.sync_panes();
@@ -44,7 +47,8 @@ impl App {
             Err(error) => return self.show_error(&error),
         }
 
-        // A list of members stays open from one channel to the next.
+        // A thread belongs to the channel that the user has left, so it closes. A list of members
+        // stays open from one channel to the next.
         if matches!(self.side, Some(SidePane::Thread(_))) || self.main.channel().is_none() {
             self.side = None;
         }
@@ -82,7 +86,8 @@ impl App {
         })
     }
 
-    /// A channel can be opened before any snapshot has included it.
+    /// Adds a channel to the snapshot if it is missing. A channel can be opened before any refresh
+    /// has seen it, as at start-up, and its pane takes its title and members from the snapshot.
     fn ensure_in_snapshot(&mut self, name: &ChannelName) -> Result<()> {
         if !self.snapshot.channels.contains_key(name) {
             let overview = self.client.call(SurveyChannel(name.clone()))?;
@@ -91,24 +96,26 @@ impl App {
         Ok(())
     }
 
-    /// Enters the next channel or agent, or the previous one if `direction` is negative. Other
-    /// destinations have no composer, so the user's next letter would be a command there.
-    pub(super) fn switch_conversation(&mut self, direction: isize) {
+    /// Enters the next or the previous channel or agent. Other destinations are skipped: they have
+    /// no composer, so the user's next letter would be taken for a command there.
+    pub(super) fn switch_conversation(&mut self, direction: Direction) {
         let list = &self.sidebar.list;
         let all = list.items.iter();
-        let next = if direction > 0 {
-            all.skip(list.index + 1)
-                .find(|destination| destination.has_composer())
-        } else {
-            all.take(list.index)
-                .rfind(|destination| destination.has_composer())
+        let next = match direction {
+            Direction::Next => all
+                .skip(list.index + 1)
+                .find(|destination| destination.has_composer()),
+            Direction::Previous => all
+                .take(list.index)
+                .rfind(|destination| destination.has_composer()),
         };
         if let Some(destination) = next {
             self.enter(destination.clone());
         }
     }
 
-    /// With no channel open, this goes to the board that has had the most events.
+    /// Goes from a channel to its board, or back. With no channel open, this goes to the board that
+    /// has had the most events.
     pub(super) fn toggle_board(&mut self) {
         let Some(name) = self
             .main
@@ -206,16 +213,21 @@ impl App {
         };
     }
 
-    pub(super) fn cycle_focus(&mut self, direction: isize) {
+    pub(super) fn cycle_focus(&mut self, direction: Direction) {
         let order = self.focus_order();
         let current = order
             .iter()
             .position(|part| *part == self.focus)
             .unwrap_or(0);
-        let next = (current + order.len()).saturating_add_signed(direction) % order.len();
+        let next = match direction {
+            Direction::Next => (current + 1) % order.len(),
+            Direction::Previous => (current + order.len() - 1) % order.len(),
+        };
         self.move_focus(order[next]);
     }
 
+    /// Moves the focus, and tidies up the part that loses it: a selected message is deselected, the
+    /// draft is saved, and the sidebar's filter is cleared.
     pub(super) fn move_focus(&mut self, focus: Focus) {
         for feed in self.feeds() {
             feed.selected = None;
@@ -230,17 +242,20 @@ impl App {
         if matches!(self.focus, Focus::Main | Focus::Side)
             && let Some(feed) = self.focused_feed()
         {
-            // This selects the last message in view.
+            // No message is selected now, so a step of zero selects the last message in view.
             feed.step(0);
         }
     }
 
+    /// Handles Esc, which closes the open task or the side pane, or leaves the sidebar. In a
+    /// conversation it switches between the composer and the messages, and from any other pane it
+    /// goes to the sidebar.
     pub(super) fn go_back(&mut self) {
         if self.focus == Focus::Main
             && let MainPane::Board(board) = &mut self.main
-            && board.page.is_some()
+            && board.open_task.is_some()
         {
-            board.page = None;
+            board.open_task = None;
             return;
         }
 

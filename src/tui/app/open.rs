@@ -31,6 +31,7 @@ impl App {
         if let Some(name) = self.action_target().session {
             self.open_session(&name);
         } else {
+            // The last part is a thread's composer, or else the list of members itself.
             let last = self.focus_order().pop().unwrap_or(Focus::Side);
             self.move_focus(last);
         }
@@ -90,6 +91,7 @@ impl App {
         } else if let Some(channel) = item.channel {
             self.enter(Destination::Channel(channel));
         } else {
+            // The item is in no channel, so its session's pane or the engine is where to look.
             let member = item
                 .session_id
                 .and_then(|name| self.snapshot.destination_of(&name));

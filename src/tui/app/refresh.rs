@@ -10,7 +10,7 @@ use crate::client::Client;
 use crate::error::Kind;
 use crate::ops::{AgentState, MarkRead, MayReturn};
 use crate::protocol::Conversation;
-use crate::tui::dialog::{Dialog, WorkOutcome};
+use crate::tui::dialog::{ChatJobOutcome, Dialog};
 use crate::tui::feed::Feed;
 use crate::tui::focus::Focus;
 use crate::tui::panes::{MainPane, SidePane, engine, members, stars};
@@ -24,10 +24,13 @@ const ANIMATION_STEP_MILLIS: u64 = 450;
 /// How often the ages of tasks are brought up to date.
 const AGE_REFRESH_INTERVAL: Duration = Duration::from_secs(60);
 
+/// The least time between ticks while news is due. News stays due until the next snapshot comes, so
+/// with no delay the main loop would spin meanwhile.
 const MIN_NEWS_DELAY: Duration = Duration::from_secs(1);
 
 impl App {
-    /// Asks for a new snapshot at the end of this batch. The caller may add channels to the request.
+    /// Asks for a new snapshot at the end of this batch. The caller may add channels to the
+    /// request.
     pub(super) fn request_refresh(&mut self) -> &mut Refresh {
         self.pending_refresh.get_or_insert_default()
     }
@@ -72,6 +75,8 @@ impl App {
         let snapshot = &self.snapshot;
         let open = self.main.destination();
         self.sidebar.sync(snapshot, open.as_ref());
+        // While the user types a filter, the selection is among the matches. At other times it
+        // marks what is open.
         if self.focus != Focus::Filter
             && let Some(open) = &open
         {
@@ -122,6 +127,7 @@ impl App {
                 refresh.is_some_and(|refresh| refresh.covers(&feed.conversation.channel));
             if has_changed || feed.should_load_more() {
                 feed.reload()?;
+                // Messages that come while the user is in another window are marked as NEW.
                 if is_user_elsewhere {
                     feed.place_unread_divider();
                 }
@@ -130,6 +136,8 @@ impl App {
         Ok(())
     }
 
+    /// Requests a snapshot. The inbox and the recap are not in the snapshot, so they get a query of
+    /// their own while they are open.
     fn send_refresh(&self, mut refresh: Refresh) {
         refresh.visible = Some(self.visible_parts());
         refresh.can_wait = self.is_streaming;
@@ -204,7 +212,9 @@ impl App {
         self.sync_panes();
     }
 
-    /// Call this after each frame. Passing through the sidebar marks nothing.
+    /// Marks a conversation as read if the last frame showed its end, so call this after each
+    /// frame. Nothing is marked while the user is in another window, in a dialog, or only passing
+    /// channels in the sidebar.
     pub fn mark_visible_messages_read(&mut self) {
         if !self.is_terminal_focused || self.dialog.is_some() || self.focus.is_in_sidebar() {
             return;
@@ -220,6 +230,7 @@ impl App {
         }
     }
 
+    /// Saves a read mark, and then refreshes its channel so that the sidebar drops its unread mark.
     fn queue_read_mark(&mut self, mark: MarkRead) {
         let refreshes = self.workers.refreshes.clone();
         let refresh = Refresh {
@@ -231,7 +242,7 @@ impl App {
             // In a home that we cannot write, the message just stays unread.
             let _ = client.call(mark);
             let _ = refreshes.send(refresh);
-            Ok(WorkOutcome::Nothing)
+            Ok(ChatJobOutcome::Nothing)
         };
         self.queue_job(Box::new(job), Undo::Nothing);
     }

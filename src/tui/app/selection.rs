@@ -38,7 +38,7 @@ impl App {
         match &mut self.main {
             MainPane::Channel(feed) => Some(&mut feed.scroll),
             MainPane::Agent(pane) => Some(&mut pane.scroll),
-            MainPane::Board(board) => Some(&mut board.page.as_mut()?.scroll),
+            MainPane::Board(board) => Some(&mut board.open_task.as_mut()?.scroll),
             _ => None,
         }
     }
@@ -86,6 +86,7 @@ impl App {
     }
 
     pub(super) fn scroll_pages(&mut self, pages_up: isize) {
+        // The main pane's tallest region is its scrolling area. The other panes are about as tall.
         let main_regions = self
             .regions
             .iter()
@@ -112,11 +113,12 @@ impl App {
 
     pub(super) fn go_to_bottom(&mut self) {
         if self.list_at(self.focus).is_some() {
+            // An index past the end selects the last item.
             self.select(usize::MAX);
         } else if self.focused_feed().is_some() {
             self.jump_in_feed(&Spot::End);
         } else if let Some(scroll) = self.scroll_at(self.focus) {
-            *scroll = Scroll::default();
+            *scroll = Scroll::at_end();
         }
     }
 

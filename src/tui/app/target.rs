@@ -21,17 +21,17 @@ impl App {
         };
         match &self.side {
             Some(SidePane::Members(list)) if self.focus == Focus::Side => {
-                self.add_member(&mut target, list.selected());
+                self.fill_from_member(&mut target, list.selected());
             }
             Some(SidePane::Thread(feed)) if self.focus == Focus::Side => {
-                add_message(&mut target, feed);
+                fill_from_feed(&mut target, feed);
             }
-            _ => self.add_main_selection(&mut target),
+            _ => self.fill_from_main_pane(&mut target),
         }
         target
     }
 
-    fn add_member(&self, target: &mut ActionTarget, handle: Option<&Handle>) {
+    fn fill_from_member(&self, target: &mut ActionTarget, handle: Option<&Handle>) {
         let Some(member) = self
             .members()
             .iter()
@@ -47,9 +47,9 @@ impl App {
         target.session = member.session.clone();
     }
 
-    fn add_main_selection(&self, target: &mut ActionTarget) {
+    fn fill_from_main_pane(&self, target: &mut ActionTarget) {
         match &self.main {
-            MainPane::Channel(feed) => add_message(target, feed),
+            MainPane::Channel(feed) => fill_from_feed(target, feed),
             MainPane::Board(board) => target.task = board.selected_task().cloned(),
             MainPane::Agent(pane) => {
                 target.agent = Some(pane.named.clone());
@@ -85,7 +85,7 @@ impl App {
         })
     }
 
-    /// The recap lists inbox items too.
+    /// The inbox item that is selected in the inbox or in the recap, which lists such items too.
     pub(super) fn selected_inbox_item(&self) -> Option<&InboxItem> {
         match &self.main {
             MainPane::Inbox(inbox) => match inbox.list.selected()? {
@@ -110,7 +110,7 @@ impl App {
     }
 }
 
-fn add_message(target: &mut ActionTarget, feed: &Feed) {
+fn fill_from_feed(target: &mut ActionTarget, feed: &Feed) {
     target.entry = feed.selected_entry().cloned();
     target.conversation = Some(feed.conversation.clone());
 }

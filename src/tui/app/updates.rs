@@ -9,7 +9,7 @@ use crate::tui::away::UserFocus;
 use crate::tui::command::TerminalRequest;
 use crate::tui::composer::{Composer, UnsentText};
 use crate::tui::destination::Destination;
-use crate::tui::dialog::WorkOutcome;
+use crate::tui::dialog::ChatJobOutcome;
 use crate::tui::panes::MainPane;
 use crate::tui::panes::task_page::TaskPage;
 use crate::tui::snapshot::ChatSnapshot;
@@ -49,10 +49,10 @@ impl App {
             }
             Update::Task(page) => self.set_task_page(*page),
             Update::Recap(recap) => self.set_recap(*recap),
-            Update::FetchEnded(result) => self.end_fetch(result),
+            Update::SlowJobEnded(result) => self.end_slow_job(result),
             Update::JobEnded(result) => {
-                let undo = self.open_jobs.pop_front().unwrap_or(Undo::Nothing);
-                self.end_work(result, undo);
+                let undo = self.undo_queue.pop_front().unwrap_or(Undo::Nothing);
+                self.end_job(result, undo);
             }
             Update::TurnEnded(unsent) => {
                 self.open_turns = self.open_turns.saturating_sub(1);
@@ -72,7 +72,8 @@ impl App {
         let had_terminal = self.visible_terminal().is_some();
         self.snapshot = snapshot;
 
-        // A member may be opened before its session is known, and then no screen has been asked for.
+        // A terminal's screen is loaded only on request. If its pane was opened before its session
+        // was known, the last refresh could not name the terminal, so ask again.
         if !had_terminal && self.visible_terminal().is_some() {
             self.request_refresh();
         }
@@ -83,6 +84,7 @@ impl App {
         {
             self.flash = None;
         }
+        // Reactions are kept outside the channel's files, so no change of a channel announces them.
         if have_reactions_changed {
             for feed in self.feeds() {
                 // A channel that is gone is dealt with when its own change comes.
@@ -108,6 +110,8 @@ impl App {
         }
     }
 
+    /// Reloads the recap if it is open. Otherwise, if the user may have missed something, asks for
+    /// the summary that the banner shows.
     fn check_for_news(&mut self) {
         let focus = if matches!(self.main, MainPane::Recap(_)) {
             UserFocus::OnRecap
@@ -161,6 +165,8 @@ impl App {
         }
     }
 
+    /// Gives a recap to its pane if that is open, and otherwise to the banner. The pane ignores an
+    /// answer that was meant for the banner, since that may be incomplete.
     fn set_recap(&mut self, recap: Recap) {
         let MainPane::Recap(pane) = &mut self.main else {
             return self.away.set_news(recap);
@@ -171,18 +177,19 @@ impl App {
         }
     }
 
-    fn end_fetch(&mut self, result: Result<WorkOutcome>) {
+    fn end_slow_job(&mut self, result: Result<ChatJobOutcome>) {
         self.flash = None;
 
-        // A dialog that comes late must not take keys that are meant for something else.
+        // The only slow job lists an agent's models, and ends in a menu. If the user has left the
+        // agent or begun to type, the menu is dropped, or it would take keys meant for elsewhere.
         let has_user_moved_on = self.is_typing() || !matches!(self.main, MainPane::Agent(_));
-        if has_user_moved_on && matches!(result, Ok(WorkOutcome::Show(_))) {
+        if has_user_moved_on && matches!(result, Ok(ChatJobOutcome::Show(_))) {
             return;
         }
-        self.end_work(result, Undo::Nothing);
+        self.end_job(result, Undo::Nothing);
     }
 
-    fn end_work(&mut self, result: Result<WorkOutcome>, undo: Undo) {
+    fn end_job(&mut self, result: Result<ChatJobOutcome>, undo: Undo) {
         self.request_refresh();
         match result {
             Ok(outcome) => self.apply_outcome(outcome),
@@ -190,31 +197,32 @@ impl App {
         }
     }
 
-    fn apply_outcome(&mut self, outcome: WorkOutcome) {
+    fn apply_outcome(&mut self, outcome: ChatJobOutcome) {
         match outcome {
-            WorkOutcome::Nothing => {}
-            WorkOutcome::Report(text) => self.show_flash(text, GOOD),
-            WorkOutcome::Warn(text) => self.show_flash(text, WARN),
-            WorkOutcome::Show(dialog) => {
+            ChatJobOutcome::Nothing => {}
+            ChatJobOutcome::Report(text) => self.show_flash(text, GOOD),
+            ChatJobOutcome::Warn(text) => self.show_flash(text, WARN),
+            ChatJobOutcome::Show(dialog) => {
                 if self.dialog.is_none() {
                     self.dialog = Some(dialog);
                 }
             }
-            WorkOutcome::GoTo(destination) => self.enter(destination),
-            WorkOutcome::TaskAdded(task) => {
+            ChatJobOutcome::GoTo(destination) => self.enter(destination),
+            ChatJobOutcome::TaskAdded(task) => {
                 self.show_flash(format!("Added {}", task.id), GOOD);
                 if let MainPane::Board(board) = &mut self.main {
                     let is_on_this_board = board.overview.channel == task.channel;
                     board.select_when_listed = is_on_this_board.then_some(task.id);
                 }
             }
-            WorkOutcome::OpenTask(id) => self.open_task_on_board(id),
-            WorkOutcome::Terminal(request) => self.terminal_requests.push(request),
+            ChatJobOutcome::OpenTask(id) => self.open_task_on_board(id),
+            ChatJobOutcome::Terminal(request) => self.terminal_requests.push(request),
         }
     }
 
     fn handle_failure(&mut self, error: &Error, undo: Undo) {
         match undo {
+            // The dialog comes back with what was typed into it, so that the user can correct that.
             Undo::Dialog(mut dialog) if self.dialog.is_none() && dialog.has_text_field() => {
                 dialog.error = Some(error.one_line());
                 self.dialog = Some(dialog);
@@ -249,6 +257,7 @@ impl App {
 
     /// Saves the drafts, and waits for the queued jobs. Fails if one of those jobs has failed.
     pub fn close(mut self, updates: &Receiver<Update>) -> Result<()> {
+        // Dropping the panes drops their composers, which save their drafts.
         self.main = MainPane::Welcome;
         self.side = None;
         self.workers.close();
@@ -260,11 +269,13 @@ impl App {
             let _ = self.client.call(NoteVisit(at));
         }
 
+        // The screen is gone, but a post or a prompt that has failed meanwhile must still be saved
+        // as a draft. Handling its update does that.
         let mut outcome = Ok(());
         for update in updates.try_iter() {
             match &update {
                 Update::JobEnded(Ok(_)) => {
-                    self.open_jobs.pop_front();
+                    self.undo_queue.pop_front();
                 }
                 Update::JobEnded(Err(error)) => {
                     outcome = Err(error.clone());

@@ -69,6 +69,7 @@ impl<R: Default + 'static> FormDialog<R> {
         Self {
             rows: rows.into(),
             focused: 0,
+            // There is one text for each of the `N` rows, so the conversion cannot fail.
             on_submit: Box::new(move |texts| match texts.try_into() {
                 Ok(texts) => on_submit(texts),
                 Err(_) => Ok(R::default()),

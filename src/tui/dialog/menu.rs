@@ -68,6 +68,10 @@ impl<R: Default + 'static> MenuDialog<R> {
         menu
     }
 
+    fn allows_several(&self) -> bool {
+        self.ticked.is_some()
+    }
+
     pub fn select(&mut self, index: usize) {
         self.matches.select(index);
     }
@@ -81,7 +85,7 @@ impl<R: Default + 'static> MenuDialog<R> {
         if field::is_submit(key) {
             return self.submit();
         }
-        if self.ticked.is_some() && key.code == KeyCode::Char(' ') {
+        if self.allows_several() && key.code == KeyCode::Char(' ') {
             self.toggle_tick();
         } else {
             self.filter.handle_key(key);
@@ -97,7 +101,7 @@ impl<R: Default + 'static> MenuDialog<R> {
             .iter()
             .find(|(area, _)| area.contains(position))?;
         self.select(index);
-        if self.ticked.is_none() {
+        if !self.allows_several() {
             return self.submit();
         }
         self.toggle_tick();
@@ -141,7 +145,8 @@ impl<R: Default + 'static> MenuDialog<R> {
         self.matches = Picker::new(matches);
     }
 
-    /// The height does not shrink as the filter narrows the list.
+    /// One row for the filter, and one for each item. The height does not shrink as the filter
+    /// narrows the list.
     pub fn height(&self) -> usize {
         1 + self.labels.len().max(1)
     }
@@ -176,7 +181,7 @@ impl<R: Default + 'static> MenuDialog<R> {
             frame.render_widget(line, row);
         }
 
-        if self.ticked.is_some() {
+        if self.allows_several() {
             "Space tick · Enter done · Esc cancel"
         } else {
             "Enter choose · Esc cancel"

@@ -21,6 +21,7 @@ use self::menu::MenuDialog;
 pub use self::menu::MenuItem;
 pub use self::notice::AnswerKeys;
 use self::notice::NoticeDialog;
+use super::canvas::{BOX_FRAME_COLUMNS, BOX_FRAME_ROWS};
 use super::command::{ChatCommand, TerminalRequest};
 use super::destination::Destination;
 use super::lines::span;
@@ -32,6 +33,9 @@ use crate::protocol::NamedAgent;
 use crate::protocol::team::task::{TaskId, TaskView};
 
 const MAX_WIDTH: u16 = 72;
+
+/// The rows that stay free above the box, and again below it.
+const MIN_VERTICAL_MARGIN: u16 = 1;
 
 /// If no more columns than this are left beside the box, all of them are cleared.
 const NARROW_MARGINS: u16 = 12;
@@ -46,14 +50,14 @@ pub enum NextStep {
     Nothing,
     Show(Dialog),
     /// Queues a job.
-    Run(Work),
-    /// Runs work that may take minutes, and shows `status` meanwhile.
-    Fetch {
+    Run(ChatJob),
+    /// Runs a job that may take minutes outside the queue, and shows `status` meanwhile.
+    RunSlow {
         status: String,
-        work: Work,
+        job: ChatJob,
     },
     /// Sends a prompt to an agent.
-    Ask(Box<NamedAgent>, String),
+    Prompt(Box<NamedAgent>, String),
     /// Adds a paragraph to the message that is being written.
     Compose(String),
     Terminal(TerminalRequest),
@@ -61,16 +65,17 @@ pub enum NextStep {
 }
 
 impl NextStep {
-    pub fn run(work: impl FnOnce(&Client) -> Result<WorkOutcome> + Send + 'static) -> Self {
-        Self::Run(Box::new(work))
+    pub fn run(job: impl FnOnce(&Client) -> Result<ChatJobOutcome> + Send + 'static) -> Self {
+        Self::Run(Box::new(job))
     }
 }
 
-/// Calls to the client that run off the main thread.
-pub type Work = Box<dyn FnOnce(&Client) -> Result<WorkOutcome> + Send>;
+/// The calls to the client that carry out one action of the user's. A job runs off the main thread,
+/// and so cannot touch the screen: it returns an outcome, which the main thread applies.
+pub type ChatJob = Box<dyn FnOnce(&Client) -> Result<ChatJobOutcome> + Send>;
 
-/// What the chat does when [`Work`] has succeeded.
-pub enum WorkOutcome {
+/// What the chat does when a [`ChatJob`] has succeeded.
+pub enum ChatJobOutcome {
     Nothing,
     Report(String),
     Warn(String),
@@ -92,8 +97,9 @@ pub struct Dialog {
     body: DialogBody,
     /// Why the last answer failed.
     pub error: Option<String>,
-    /// This is the help, opened by a `?` in an empty field. The `?` may yet turn out to be text.
-    pub is_tentative: bool,
+    /// The dialog is the help, opened by a `?` in an empty field. The user may have meant to start
+    /// a message with `?`, so typing on closes the dialog.
+    pub is_tentative_help: bool,
 }
 
 impl Dialog {
@@ -102,7 +108,7 @@ impl Dialog {
             title: title.into(),
             body,
             error: None,
-            is_tentative: false,
+            is_tentative_help: false,
         }
     }
 
@@ -198,7 +204,7 @@ impl Dialog {
             DialogBody::Menu(menu) => menu.handle_key(key),
             DialogBody::Notice(notice) => notice.handle_key(key).map(Ok),
         };
-        self.accept(answer?)
+        self.next_step_or_show_error(answer?)
     }
 
     /// Returns `None` while the dialog stays open.
@@ -210,14 +216,14 @@ impl Dialog {
             }
             DialogBody::Menu(menu) => {
                 let answer = menu.click(position)?;
-                self.accept(answer)
+                self.next_step_or_show_error(answer)
             }
             DialogBody::Notice(_) => None,
         }
     }
 
-    /// Keeps the dialog open if its callback has failed.
-    fn accept(&mut self, answer: Result<NextStep>) -> Option<NextStep> {
+    /// Returns `None`, which keeps the dialog open, if its callback has failed.
+    fn next_step_or_show_error(&mut self, answer: Result<NextStep>) -> Option<NextStep> {
         match answer {
             Ok(next) => Some(next),
             Err(error) => {
@@ -247,14 +253,14 @@ impl Dialog {
     pub fn draw(&mut self, frame: &mut Frame<'_>, cx: RenderContext<'_>) {
         let screen = frame.area();
         let width = MAX_WIDTH.min(screen.width);
-        // The box has a border all around, and one column of padding on each side.
-        let cx = cx.with_width(width.saturating_sub(4));
+        let cx = cx.with_width(width.saturating_sub(BOX_FRAME_COLUMNS));
         let error = match &self.error {
             Some(error) => cx.wrap("", error, BAD),
             None => Vec::new(),
         };
-        let wanted_height = self.body_height(cx) + error.len() + 2;
-        let height = wanted_height.min(screen.height.saturating_sub(2).into()) as u16;
+        let wanted_height = self.body_height(cx) + error.len() + usize::from(BOX_FRAME_ROWS);
+        let max_height = screen.height.saturating_sub(2 * MIN_VERTICAL_MARGIN);
+        let height = wanted_height.min(max_height.into()) as u16;
         let area = screen.centered(Length(width), Length(height));
         clear_around(frame, area, screen.width - width);
 

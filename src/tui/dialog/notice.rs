@@ -10,7 +10,8 @@ use crate::tui::field;
 use crate::tui::render::RenderContext;
 use crate::tui::style::PLAIN;
 
-/// A letter this soon after another is part of a word that the user is typing, and is no answer.
+/// A letter this soon after another is taken for part of a word, and not for an answer. Otherwise a
+/// user who types on, unaware of the dialog, could agree to it with the `y` in some word.
 const TYPING_GAP: Duration = Duration::from_millis(700);
 
 /// The letters that answer a question, and the hint that explains them.
@@ -72,6 +73,7 @@ impl<R: Default + 'static> NoticeDialog<R> {
             && key.modifiers == KeyModifiers::NONE
             && !is_mid_word
         {
+            // Refusing is always safe, but the user can agree only to a text that they have seen.
             if !self.is_read && letter != 'n' {
                 return None;
             }

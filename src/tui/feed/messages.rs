@@ -51,12 +51,13 @@ impl Feed {
         previous: Option<&Entry>,
         entry: &Entry,
     ) -> Option<Line<'static>> {
-        let follows_parent = previous.is_some_and(|previous| !self.is_own(previous));
+        let follows_parent = previous.is_some_and(|previous| !self.is_in_conversation(previous));
         let has_none_before = previous.is_none() && !self.excerpt.has_earlier;
-        let is_first = self.is_own(entry) && (follows_parent || has_none_before);
+        let starts_conversation =
+            self.is_in_conversation(entry) && (follows_parent || has_none_before);
         let is_first_unread = match &self.unread_divider {
             UnreadDivider::None => false,
-            UnreadDivider::AtStart => is_first,
+            UnreadDivider::AtStart => starts_conversation,
             UnreadDivider::After(id) => previous.is_some_and(|previous| previous.message.id == *id),
         };
         let timestamp = timestamp_after_gap(previous, entry);
@@ -69,7 +70,7 @@ impl Feed {
             Some(cx.rule(span(label, BAD.bold()), BAD))
         } else if let Some(timestamp) = timestamp {
             Some(cx.rule(span(timestamp, DIM), DIM))
-        } else if is_first && follows_parent {
+        } else if starts_conversation && follows_parent {
             Some(cx.rule(span("replies", DIM), DIM))
         } else {
             None

@@ -40,6 +40,8 @@ pub struct Feed {
     excerpt: Excerpt,
     unread_divider: UnreadDivider,
     client: Client,
+    /// The last message that the user has read. It moves on as the end comes into view, while the
+    /// NEW divider stays where it was put.
     last_read: Option<MessageId>,
 }
 
@@ -59,7 +61,7 @@ impl Feed {
         let mut feed = Self {
             conversation,
             composer: Composer::new(client, draft_target, &placeholder),
-            scroll: Scroll::default(),
+            scroll: Scroll::at_end(),
             selected: None,
             unread_above: None,
             reader,
@@ -111,8 +113,8 @@ impl Feed {
     /// before it, and then the end.
     fn load_around_view(&mut self) -> Result<()> {
         if let Some(bottom) = self.scroll.bottom.take() {
-            let upwards = self.excerpt.entries.iter().take(bottom.item + 1).rev();
-            let candidates: Vec<MessageId> = upwards
+            let from_bottom_upwards = self.excerpt.entries.iter().take(bottom.item + 1).rev();
+            let candidates: Vec<MessageId> = from_bottom_upwards
                 .take(2)
                 .map(|entry| entry.message.id.clone())
                 .collect();
@@ -148,15 +150,16 @@ impl Feed {
         entries.iter().rposition(|entry| entry.message.id == *id)
     }
 
-    /// Returns false for a thread's parent, which is shown with the thread.
-    fn is_own(&self, entry: &Entry) -> bool {
+    /// Returns false for a thread's parent, which is shown with the thread but belongs to the
+    /// channel's main conversation.
+    fn is_in_conversation(&self, entry: &Entry) -> bool {
         entry.conversation == self.conversation
     }
 
     /// Shows the message at `spot`, and selects it.
     pub fn jump_to(&mut self, spot: &Spot) -> Result<()> {
         self.load(spot)?;
-        self.scroll = Scroll::default();
+        self.scroll = Scroll::at_end();
         match spot {
             Spot::Start => self.select(0),
             Spot::At(id) => {
@@ -189,7 +192,8 @@ impl Feed {
     /// Moves the selection, or selects the last message in view if none is selected. Returns false
     /// if the move leads past the end of the conversation.
     pub fn step(&mut self, by: isize) -> bool {
-        // More is usually loaded between frames, but keys can come faster than frames.
+        // More messages are usually loaded between frames, but keys can come faster than frames.
+        // Jumping to the selected message loads a new excerpt around it.
         if self.would_leave_excerpt(by)
             && let Some(id) = self.selected.clone()
         {
@@ -230,12 +234,14 @@ impl Feed {
         let start = last_read_index.map_or(0, |index| index + 1);
         let first_unread = (start..entries.len()).find(|&index| {
             let entry = &entries[index];
-            self.is_own(entry) && !entry.message.author.is(&reader.handle)
+            self.is_in_conversation(entry) && !entry.message.author.is(&reader.handle)
         });
         let Some(first_unread) = first_unread else {
             return;
         };
 
+        // If the last read message is not loaded, the unread messages may begin before the excerpt.
+        // The divider then goes after that message, or at the start if nothing has been read.
         let may_start_earlier = last_read_index.is_none() && self.excerpt.has_earlier;
         self.unread_divider = if first_unread > 0 && !may_start_earlier {
             UnreadDivider::After(entries[first_unread - 1].message.id.clone())
@@ -252,13 +258,12 @@ impl Feed {
 
     /// If the newest message has just come into view, returns the operation that marks it read.
     pub fn take_read_mark(&mut self) -> Option<MarkRead> {
-        let is_at_end = self.scroll.bottom.is_none();
-        if self.reader.is_none() || !is_at_end {
+        if self.reader.is_none() || !self.scroll.is_following_end() {
             return None;
         }
         let newest = self.excerpt.entries.last()?;
         let id = &newest.message.id;
-        if !self.is_own(newest) || self.last_read.as_ref() == Some(id) {
+        if !self.is_in_conversation(newest) || self.last_read.as_ref() == Some(id) {
             return None;
         }
 

@@ -47,6 +47,7 @@ impl Feed {
         let lines = self.scroll_in_steps(canvas.content_context(area), area.height.into());
 
         let selected = self.selected_index();
+        // A message that has scrolled out of view is deselected, so no key acts on it unseen.
         let is_selection_visible = lines.iter().any(|(index, _)| Some(*index) == selected);
         if !is_selection_visible {
             self.selected = None;
@@ -108,10 +109,13 @@ impl Feed {
     fn unread_divider_above(&self, top: usize) -> Option<Spot> {
         match &self.unread_divider {
             UnreadDivider::None => None,
+            // In a thread, the parent has index 0 and the divider is drawn with index 1.
             UnreadDivider::AtStart => (top > 1 || self.excerpt.has_earlier).then_some(Spot::Start),
             UnreadDivider::After(id) => {
                 let is_above = match self.position(id) {
+                    // The divider is drawn with the message that follows `id`.
                     Some(index) => index + 1 < top,
+                    // The message is not loaded. If the excerpt reaches the end, it must be above.
                     None => !self.excerpt.has_later,
                 };
                 is_above.then_some(Spot::At(id.clone()))
@@ -128,11 +132,12 @@ impl Feed {
 
     /// The note in the top border of the composer's box.
     fn composer_note(&self, canvas: &Canvas<'_, '_>, pane: Focus) -> Option<Span<'static>> {
-        if self.scroll.bottom.is_some() {
+        if !self.scroll.is_following_end() {
             return Some(span(" ↓ more below ", WARN));
         }
 
-        // A letter is a command only once the focus is on the messages.
+        // The notes below name a letter to press. In the composer that letter would be typed, so
+        // the user is told to move up to the messages first.
         let first_key = if canvas.has_focus(pane) {
             ""
         } else {

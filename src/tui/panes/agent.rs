@@ -45,22 +45,26 @@ impl AgentPane {
         Self {
             named,
             composer: Composer::new(client, draft_target, &placeholder),
-            scroll: Scroll::default(),
+            scroll: Scroll::at_end(),
             steps: Vec::new(),
             transcript_steps: 0,
             transcript_offset: None,
         }
     }
 
+    /// Reads what the transcript has gained, and then the live steps if a turn is running. After a
+    /// restart the agent has a new conversation, which is read afresh.
     pub fn reload(&mut self, client: &Client, named: NamedAgent, is_answering: bool) -> Result<()> {
         let is_same_conversation = named.agent.id == self.named.agent.id
             && named.agent.conversation == self.named.agent.conversation;
         if !is_same_conversation {
             self.transcript_steps = 0;
             self.transcript_offset = None;
-            self.scroll = Scroll::default();
+            self.scroll = Scroll::at_end();
         }
         self.named = named;
+        // The live steps are dropped. They are read again below, from the transcript if their turn
+        // has ended.
         self.steps.truncate(self.transcript_steps);
 
         let history = client.call(OpenHistory {
@@ -118,7 +122,11 @@ impl AgentPane {
         self.scroll.follow_if_at_end(count);
         canvas.draw_items_at_bottom(steps_area, Focus::Main, lines, |_| None);
 
-        let note = self.scroll.bottom.map(|_| span(" ↓ more below ", WARN));
+        let note = if self.scroll.is_following_end() {
+            None
+        } else {
+            Some(span(" ↓ more below ", WARN))
+        };
         canvas.draw_field(composer_area, Focus::MainInput, &self.composer.field, note);
     }
 

@@ -16,18 +16,25 @@ use crate::tui::picker::Picker;
 use crate::tui::render::RenderContext;
 use crate::tui::style::{self, BOLD, DIM, PLAIN, WARN};
 
-/// From this width on, a task takes one line.
+/// From this width on, a task takes one line. Below it, a task's progress needs a second line.
 const ONE_LINE_WIDTH: usize = 90;
 const HOLDER_WIDTH: usize = 13;
 const AGE_WIDTH: usize = 7;
+
+/// A task's progress is clipped to one line anyway, so no more than this is rendered.
 const MAX_PROGRESS_BYTES: usize = 1000;
+
+const COLUMN_GAP: &str = "  ";
+
+/// The gap between the title and the holder on a narrow board.
+const NARROW_GAP: &str = " ";
 
 pub struct BoardPane {
     pub overview: BoardOverview,
     pub list: Picker<TaskId>,
     /// The task that is open in place of the list.
-    pub page: Option<TaskPane>,
-    /// A task that was just added, and is not in the overview yet.
+    pub open_task: Option<TaskPane>,
+    /// A task that the user has just added. It is selected once an overview includes it.
     pub select_when_listed: Option<TaskId>,
 }
 
@@ -36,32 +43,41 @@ impl BoardPane {
         Self {
             list: Picker::new(task_ids(&overview)),
             overview,
-            page: None,
+            open_task: None,
             select_when_listed: None,
         }
     }
 
-    /// Returns whether the task on the open page may have changed.
+    /// Replaces the overview. Returns whether the open task may have changed, in which case the
+    /// caller must load its page again.
     pub fn set_overview(&mut self, overview: BoardOverview) -> bool {
+        let old = std::mem::replace(&mut self.overview, overview);
+        self.sync_list();
+        self.may_open_task_differ_from(&old)
+    }
+
+    /// Lists the overview's tasks, and keeps the selected task in view.
+    fn sync_list(&mut self) {
         let old_index = self.list.index;
-        self.list.set_items(task_ids(&overview));
+        self.list.set_items(task_ids(&self.overview));
         if let Some(id) = self
             .select_when_listed
             .take_if(|id| self.list.items.contains(id))
         {
             self.select(id);
         } else if self.list.index != old_index {
-            // The selected task has moved, so the view follows it.
-            self.list.select(self.list.index);
+            // The selection follows its task, which may have moved to a group that is out of view.
+            self.list.scroll_to_selected();
         }
+    }
 
-        let old = std::mem::replace(&mut self.overview, overview);
-        let Some(page) = &self.page else {
+    fn may_open_task_differ_from(&self, old: &BoardOverview) -> bool {
+        let Some(open_task) = &self.open_task else {
             return false;
         };
-        match find_card(&self.overview, page.id) {
-            Some(card) => find_card(&old, page.id) != Some(card),
-            // The overview lists only so many tasks, so any change may be to this one.
+        match find_card(&self.overview, open_task.id) {
+            Some(card) => find_card(old, open_task.id) != Some(card),
+            // The overview lists only so many tasks, so any change may be to the open task.
             None => old.tally != self.overview.tally,
         }
     }
@@ -74,12 +90,12 @@ impl BoardPane {
 
     pub fn open(&mut self, id: TaskId) {
         self.select(id);
-        self.page = Some(TaskPane::new(id));
+        self.open_task = Some(TaskPane::new(id));
     }
 
-    /// The query that loads the open page.
+    /// The query that loads the open task's page. A board with no target branch has no diffs.
     pub fn page_query(&self) -> Option<ShowTask> {
-        let page = self.page.as_ref()?;
+        let page = self.open_task.as_ref()?;
         Some(ShowTask {
             channel: self.overview.channel.clone(),
             id: page.id,
@@ -92,7 +108,7 @@ impl BoardPane {
         let state = self.selected_task().map(|task| task.state);
         let mut tables = Vec::new();
 
-        if let Some(page) = &self.page {
+        if let Some(page) = &self.open_task {
             if state == Some(TaskState::Review) {
                 tables.push(keys::REVIEW);
             }
@@ -113,7 +129,7 @@ impl BoardPane {
             }
         }
 
-        if self.page.is_none() {
+        if self.open_task.is_none() {
             tables.push(keys::ANY_TASK);
         }
         tables
@@ -121,7 +137,7 @@ impl BoardPane {
 
     /// Returns the task as it is on the screen, which may be out of date.
     pub fn selected_task(&self) -> Option<&TaskView> {
-        if let Some(page) = &self.page {
+        if let Some(page) = &self.open_task {
             return page.task();
         }
         let card = find_card(&self.overview, *self.list.selected()?)?;
@@ -130,7 +146,7 @@ impl BoardPane {
 
     pub fn draw(&mut self, canvas: &mut Canvas<'_, '_>, area: Rect) {
         let overview = &self.overview;
-        if let Some(page) = &mut self.page {
+        if let Some(page) = &mut self.open_task {
             return page.draw(canvas, area, &overview.channel);
         }
 
@@ -194,42 +210,81 @@ fn render_task(cx: RenderContext<'_>, overview: &BoardOverview, id: TaskId) -> L
     let Some(card) = find_card(overview, id) else {
         return vec![Line::default()];
     };
-    let task = &card.task;
-    let is_finished = task.state.is_finished();
-
-    let task_count: usize = overview.tally.counts.iter().map(|(_, count)| count).sum();
-    let id_width = task_count.to_string().len() + 3;
-    let room = cx.width.saturating_sub(id_width + AGE_WIDTH + 1);
-
-    let title = vec![span(&task.title, PLAIN)];
-    let holder = match &task.holder {
-        Some(holder) => vec![cx.member_name(&task.channel, holder.as_str())],
-        None => Vec::new(),
-    };
-    let age = span(format!("{:>AGE_WIDTH$}", format::age(task.since)), DIM);
-    let id_style = if is_finished { DIM } else { BOLD };
-    let mut spans = fit(vec![span(id, id_style)], id_width);
-
     if cx.width >= ONE_LINE_WIDTH {
-        let title_width = widest_title(overview).min((room - HOLDER_WIDTH) / 2);
-        spans.extend(fit(title, title_width));
-        spans.push("  ".into());
-        spans.extend(fit(holder, HOLDER_WIDTH));
-        spans.extend([age, "  ".into(), progress(card)]);
-        return vec![cx.clip(spans)];
+        vec![render_wide_task(cx, overview, card)]
+    } else {
+        render_narrow_task(cx, overview, card)
     }
+}
 
-    let holder = clip(holder, HOLDER_WIDTH);
-    spans.extend(fit(title, room.saturating_sub(holder.width())));
-    spans.push(" ".into());
+/// Renders a task as one row of a table: id, title, holder, age and progress.
+fn render_wide_task(
+    cx: RenderContext<'_>,
+    overview: &BoardOverview,
+    card: &TaskCard,
+) -> Line<'static> {
+    let task = &card.task;
+    let id_width = id_column_width(overview);
+    // The titles get at most half of what the fixed columns leave, and the progress gets the rest.
+    let max_title_width = (width_between_id_and_age(cx, id_width) - HOLDER_WIDTH) / 2;
+    let title_width = widest_title(overview).min(max_title_width);
+
+    let mut spans = id_cell(task, id_width);
+    spans.extend(fit(vec![span(&task.title, PLAIN)], title_width));
+    spans.push(COLUMN_GAP.into());
+    spans.extend(fit(holder_cell(cx, task), HOLDER_WIDTH));
+    spans.extend([age_cell(task), COLUMN_GAP.into(), progress(card)]);
+    cx.clip(spans)
+}
+
+/// Renders a task's id, title, holder and age on one line. An unfinished task has its progress on a
+/// second line, below the title.
+fn render_narrow_task(cx: RenderContext<'_>, overview: &BoardOverview, card: &TaskCard) -> Lines {
+    let task = &card.task;
+    let id_width = id_column_width(overview);
+    let holder = clip(holder_cell(cx, task), HOLDER_WIDTH);
+    let title_width = width_between_id_and_age(cx, id_width).saturating_sub(holder.width());
+
+    let mut spans = id_cell(task, id_width);
+    spans.extend(fit(vec![span(&task.title, PLAIN)], title_width));
+    spans.push(NARROW_GAP.into());
     spans.extend(holder.spans);
-    spans.push(age);
+    spans.push(age_cell(task));
 
     let mut lines = vec![Line::from(spans)];
-    if !is_finished {
+    if !task.state.is_finished() {
         lines.push(cx.clip(vec![" ".repeat(id_width).into(), progress(card)]));
     }
     lines
+}
+
+/// The width of the longest id, such as `t120`, and of the gap after it. Tasks are numbered from 1,
+/// so the highest number is the count of all tasks.
+fn id_column_width(overview: &BoardOverview) -> usize {
+    let task_count: usize = overview.tally.counts.iter().map(|(_, count)| count).sum();
+    format!("t{task_count}").len() + COLUMN_GAP.len()
+}
+
+/// The columns that are left once the id, the age and one narrow gap have theirs.
+fn width_between_id_and_age(cx: RenderContext<'_>, id_width: usize) -> usize {
+    cx.width
+        .saturating_sub(id_width + AGE_WIDTH + NARROW_GAP.len())
+}
+
+fn id_cell(task: &TaskView, width: usize) -> Vec<Span<'static>> {
+    let style = if task.state.is_finished() { DIM } else { BOLD };
+    fit(vec![span(task.id, style)], width)
+}
+
+fn holder_cell(cx: RenderContext<'_>, task: &TaskView) -> Vec<Span<'static>> {
+    match &task.holder {
+        Some(holder) => vec![cx.member_name(&task.channel, holder.as_str())],
+        None => Vec::new(),
+    }
+}
+
+fn age_cell(task: &TaskView) -> Span<'static> {
+    span(format!("{:>AGE_WIDTH$}", format::age(task.since)), DIM)
 }
 
 fn widest_title(overview: &BoardOverview) -> usize {

@@ -79,7 +79,8 @@ fn render_item(cx: RenderContext<'_>, item: &InboxItem) -> Lines {
         None => String::new(),
     };
     let detail = match item.kind {
-        // A key deals with these, so the command that the text suggests is left out.
+        // The full text of these ends by suggesting a command. In the chat a key does the same, so
+        // the suggestion is left out.
         InboxKind::Task | InboxKind::Dialog | InboxKind::Stalled => item.what(),
         _ => &item.text,
     };

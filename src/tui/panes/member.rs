@@ -72,6 +72,7 @@ fn render(cx: RenderContext<'_>, member: &Destination, status: &StatusRow, heigh
             }
         }
         Err(error) => {
+            // The member's status may already give this error as its reason, in the first line.
             let is_among_facts = status.condition.on.as_ref() == Some(&error.message);
             if !is_among_facts {
                 lines.extend(cx.wrap("", &error.one_line(), BAD));

@@ -83,12 +83,12 @@ impl MainPane {
 
     /// Whether one task's page is open in place of its board.
     pub fn shows_task(&self) -> bool {
-        matches!(self, Self::Board(board) if board.page.is_some())
+        matches!(self, Self::Board(board) if board.open_task.is_some())
     }
 
     pub fn task_mut(&mut self) -> Option<&mut TaskPane> {
         match self {
-            Self::Board(board) => board.page.as_mut(),
+            Self::Board(board) => board.open_task.as_mut(),
             _ => None,
         }
     }

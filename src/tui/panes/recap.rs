@@ -19,8 +19,11 @@ use crate::tui::style::{BAD, BOLD, DIM, GOOD, PLAIN, WARN};
 
 const MAX_QUOTED_CHARS: usize = 300;
 
-/// A long section is folded to this many rows, so that it hides no other.
+/// A long section is folded to this many rows, so that it does not push the others out of view.
 const FOLDED_ROWS: usize = 4;
+
+/// The summary is one line, with a blank line below it.
+const SUMMARY_HEIGHT: u16 = 2;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum RecapSection {
@@ -83,7 +86,7 @@ impl RecapPane {
         let mut shown = Vec::new();
         for rows in all_rows(recap).chunk_by(|a, b| a.section() == b.section()) {
             let section = rows[0].section();
-            // Folding away one row would save no room.
+            // The "more" row takes a line itself, so folding away one row would save no room.
             if rows.len() <= FOLDED_ROWS + 1 || self.unfolded.contains(&section) {
                 shown.extend_from_slice(rows);
             } else {
@@ -102,7 +105,11 @@ impl RecapPane {
         let area = canvas.draw_title(area, "While you were away", &since);
 
         let mut summary = self.recap.as_ref().map(summary).unwrap_or_default();
-        let summary_height = if summary.is_empty() { 0 } else { 2 };
+        let summary_height = if summary.is_empty() {
+            0
+        } else {
+            SUMMARY_HEIGHT
+        };
         let [summary_area, list_area] =
             Layout::vertical([Length(summary_height), Fill(1)]).areas(area);
         summary.insert(0, " ".into());

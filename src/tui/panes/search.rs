@@ -7,7 +7,7 @@ use regex::Regex;
 use crate::ops::Pattern;
 use crate::protocol::message::marks::View;
 use crate::protocol::{Entry, Handle, Line};
-use crate::tui::canvas::Canvas;
+use crate::tui::canvas::{Canvas, MIN_BOX_HEIGHT};
 use crate::tui::field::Field;
 use crate::tui::focus::Focus;
 use crate::tui::format;
@@ -35,7 +35,7 @@ pub struct SearchPane {
 impl SearchPane {
     pub fn new(view: Option<&View>) -> Self {
         let typed = view
-            .map(|view| query::of_view(&view.filter))
+            .map(|view| query::from_view(&view.filter))
             .unwrap_or_default();
         Self {
             query: Field::new(&typed, "Search every channel"),
@@ -78,7 +78,8 @@ impl SearchPane {
         };
         let area = canvas.draw_title(area, title, &count);
 
-        let [query_area, hits_area] = Layout::vertical([Length(3), Fill(1)]).areas(area);
+        let [query_area, hits_area] =
+            Layout::vertical([Length(MIN_BOX_HEIGHT), Fill(1)]).areas(area);
         canvas.draw_field(query_area, Focus::MainInput, &self.query, None);
 
         let placeholder = self.placeholder().to_owned();

@@ -63,6 +63,8 @@ impl Sidebar {
             }
         }
 
+        // The list is emptied whenever the filter is edited, and only then does the selection jump
+        // to the best match. A refresh leaves the selection on the item that the user has chosen.
         let was_empty = self.list.items.is_empty();
         let old_index = self.list.index;
         self.list.set_items(matches);
@@ -213,7 +215,8 @@ fn render_entry(cx: RenderContext<'_>, destination: &Destination, filter: &Field
     Some(vec![cx.justify(vec![span(label, PLAIN)], note)])
 }
 
-/// A board is listed below its channel, unless a filter may have hidden that.
+/// A board is listed below its channel, and so needs no name. A filter may hide the channel's row,
+/// so then the label names the channel.
 fn board_label(channel: &ChannelName, filter: &Field) -> String {
     if filter.is_empty() {
         "  Board".into()
@@ -326,6 +329,8 @@ fn render_channel(cx: RenderContext<'_>, overview: &ChannelOverview) -> Lines {
     ]
 }
 
+/// Returns `new` for an unopened channel that Ta has made or joined, `@` for an unread mention, and
+/// a dot for any other unread message.
 fn unread_mark(overview: &ChannelOverview) -> Span<'static> {
     if overview.is_from_ta {
         span("new", GOOD.bold())

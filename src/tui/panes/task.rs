@@ -8,7 +8,8 @@ use ratatui::text::Span;
 use super::task_page::TaskPage;
 use crate::protocol::ChannelName;
 use crate::protocol::team::task::{TaskId, TaskState, TaskView};
-use crate::tui::canvas::{Canvas, subtitle_span};
+use crate::tui::canvas::{Canvas, HEADING_HEIGHT, subtitle_span};
+use crate::tui::command::Direction;
 use crate::tui::focus::Focus;
 use crate::tui::format;
 use crate::tui::lines::span;
@@ -21,7 +22,8 @@ pub struct TaskPane {
     pub scroll: Scroll,
     /// This is `None` until the page is loaded.
     page: Option<TaskPage>,
-    /// The start of the first review that this pane has shown.
+    /// When the first review that this pane has shown began. If a later review replaces it, the
+    /// title warns the user that the work is no longer what they began to read.
     first_review: Option<Timestamp>,
     /// The index of the part at the top of the view.
     top_part: usize,
@@ -72,22 +74,22 @@ impl TaskPane {
             .is_some_and(|page| page.file_starts().next().is_some())
     }
 
-    /// Goes to the diff's next file, or to the previous one if `direction` is negative. Before the
-    /// first file comes the top of the page.
-    pub fn jump_to_file(&mut self, direction: isize) {
+    /// Scrolls to the diff's next or previous file. Going back from the first file leads to the top
+    /// of the page, and going on from the last file does nothing.
+    pub fn jump_to_file(&mut self, direction: Direction) {
         let mut starts = self.page.iter().flat_map(TaskPage::file_starts);
-        let wanted = if direction > 0 {
-            starts.find(|start| *start > self.top_part)
-        } else {
-            Some(starts.rfind(|start| *start < self.top_part).unwrap_or(0))
+        let wanted = match direction {
+            Direction::Next => starts.find(|start| *start > self.top_part),
+            Direction::Previous => Some(starts.rfind(|start| *start < self.top_part).unwrap_or(0)),
         };
+        // A second jump may come before the next frame, and must start from where this one leads.
         self.top_part = wanted.unwrap_or(self.top_part);
         self.scroll.top = wanted;
     }
 
     pub fn draw(&mut self, canvas: &mut Canvas<'_, '_>, area: Rect, channel: &ChannelName) {
         // The body is laid out first, because the heading says whether there is more below.
-        let [_, body_area] = Layout::vertical([Length(2), Fill(1)]).areas(area);
+        let [_, body_area] = Layout::vertical([Length(HEADING_HEIGHT), Fill(1)]).areas(area);
         let lines = self.visible_lines(canvas.indented_context(body_area), body_area.height.into());
 
         let part_count = self.page.as_ref().map_or(0, TaskPage::part_count);

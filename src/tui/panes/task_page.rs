@@ -15,18 +15,21 @@ use crate::tui::style::{ACCENT, BAD, BOLD, DIM, GOOD, PLAIN, WARN};
 /// A longer line is cut, so that no frame takes long.
 const MAX_LINE_BYTES: usize = 8 * 1024;
 
-/// A longer remark is abridged to its first line and its last [`REMARK_TAIL_LINES`].
+/// A remark is what the check, a reviewer or the holder last said of the task. A remark with more
+/// lines than this is abridged to its first line and its last [`REMARK_TAIL_LINES`].
 const MAX_REMARK_LINES: usize = 14;
 const REMARK_TAIL_LINES: usize = 10;
 
 const TIME_WIDTH: usize = 6;
 
 pub struct TaskPage {
+    /// The remark, the diff, the brief and the history have been moved from here into `parts`.
     pub details: TaskDetails,
     parts: Vec<TaskPagePart>,
 }
 
-/// Only the parts in view are rendered.
+/// One item of the scrolling page. Each line of the diff is a part of its own, so that a frame
+/// renders only the lines in view, however long the diff is.
 enum TaskPagePart {
     Facts,
     Heading(String),
@@ -49,7 +52,7 @@ struct FileSummary {
 }
 
 impl FileSummary {
-    fn of(file: &PatchFile) -> Self {
+    fn new(file: &PatchFile) -> Self {
         Self {
             name: file.name.clone(),
             added: file.added,
@@ -188,11 +191,11 @@ fn push_diff(parts: &mut Vec<TaskPagePart>, diff: &str) {
     if files.len() > 1 {
         parts.push(TaskPagePart::Heading(format!("{} FILES", files.len())));
         for file in &files {
-            parts.push(TaskPagePart::ListedFile(FileSummary::of(file)));
+            parts.push(TaskPagePart::ListedFile(FileSummary::new(file)));
         }
     }
     for file in files {
-        parts.push(TaskPagePart::FileHeader(FileSummary::of(&file)));
+        parts.push(TaskPagePart::FileHeader(FileSummary::new(&file)));
         for (kind, text) in file.lines {
             parts.push(TaskPagePart::DiffLine(kind, text));
         }

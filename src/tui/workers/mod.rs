@@ -1,4 +1,12 @@
-//! The threads that do the chat's slow work. They all report to the main thread with [`Update`]s.
+//! The threads that keep slow calls off the main thread, so that the chat always answers keys. They
+//! all report to the main thread with [`Update`]s.
+//!
+//! There is one thread for each kind of request:
+//!
+//! - A *job* carries out something that the user has done, such as a post. See [`ChatJob`].
+//! - A *refresh* reloads the snapshot of the home.
+//! - A *query* looks up what one pane shows, such as the hits of a search.
+//! - A *prompt* starts a turn of a headless agent.
 
 mod queries;
 mod snapshots;
@@ -10,8 +18,8 @@ use std::thread::JoinHandle;
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 
 pub use self::queries::BackgroundQuery;
-pub use self::turns::AgentQuestion;
-use super::dialog::Work;
+pub use self::turns::AgentPrompt;
+use super::dialog::ChatJob;
 use super::snapshot::Refresh;
 use super::update::Update;
 use crate::client::Client;
@@ -20,14 +28,16 @@ use crate::{Result, runtime};
 
 pub struct Workers {
     /// Jobs run one at a time, in order.
-    pub jobs: Sender<Work>,
+    pub jobs: Sender<ChatJob>,
     pub refreshes: Sender<Refresh>,
     /// Of the waiting queries of each kind, only the newest runs.
     pub queries: Sender<BackgroundQuery>,
-    pub questions: UnboundedSender<AgentQuestion>,
+    pub prompts: UnboundedSender<AgentPrompt>,
     updates: Sender<Update>,
-    /// The threads that must end before we exit.
+    /// The threads that must end before we exit, so that no post is lost and no turn is left
+    /// running. Refreshes and queries only read, so their threads are not waited for.
     threads: Vec<JoinHandle<()>>,
+    /// The file watchers send updates for as long as they are kept.
     _channel_watch: Watch,
     _state_watch: Option<Watch>,
 }
@@ -40,14 +50,14 @@ impl Workers {
         let channel_watch = watch_channels(client, updates.clone());
 
         let (jobs, job_thread) = spawn_worker(client, updates, run_jobs)?;
-        let (questions, turn_thread) = turns::spawn(client.clone(), updates.clone())?;
+        let (prompts, turn_thread) = turns::spawn(client.clone(), updates.clone())?;
         let (refreshes, _) = spawn_worker(client, updates, snapshots::run)?;
         let (queries, _) = spawn_worker(client, updates, queries::run)?;
         Ok(Self {
             jobs,
             refreshes,
             queries,
-            questions,
+            prompts,
             updates: updates.clone(),
             threads: vec![job_thread, turn_thread],
             _channel_watch: channel_watch,
@@ -55,12 +65,13 @@ impl Workers {
         })
     }
 
-    /// Runs work on a thread of its own, because it may take minutes and would hold up the jobs.
-    pub fn fetch(&self, client: &Client, work: Work) -> Result<()> {
+    /// Runs a job on a thread of its own. The job may take minutes, and in the queue it would hold
+    /// up every job after it.
+    pub fn spawn_slow_job(&self, client: &Client, job: ChatJob) -> Result<()> {
         let client = client.clone();
         let updates = self.updates.clone();
-        runtime::spawn_thread("fetch", move || {
-            let _ = updates.send(Update::FetchEnded(work(&client)));
+        runtime::spawn_thread("slow-job", move || {
+            let _ = updates.send(Update::SlowJobEnded(job(&client)));
         })?;
         Ok(())
     }
@@ -69,7 +80,7 @@ impl Workers {
     pub fn close(&mut self) {
         // Replacing a sender closes its queue, which lets the thread end.
         self.jobs = mpsc::channel().0;
-        self.questions = unbounded_channel().0;
+        self.prompts = unbounded_channel().0;
         for thread in self.threads.drain(..) {
             let _ = thread.join();
         }
@@ -102,7 +113,7 @@ fn spawn_worker<T: Send + 'static>(
     Ok((requests, thread))
 }
 
-fn run_jobs(client: &Client, queue: &Receiver<Work>, updates: &Sender<Update>) {
+fn run_jobs(client: &Client, queue: &Receiver<ChatJob>, updates: &Sender<Update>) {
     for job in queue {
         let _ = updates.send(Update::JobEnded(job(client)));
     }

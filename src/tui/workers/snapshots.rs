@@ -22,6 +22,7 @@ pub fn run(client: &Client, queue: &Receiver<Refresh>, updates: &Sender<Update>)
                 snapshot.refresh(client, merge_requests(first, queue));
                 true
             }
+            // The main thread is waiting for a child program, so snapshots would only pile up.
             Err(RecvTimeoutError::Timeout) if handover::child_has_terminal() => false,
             Err(RecvTimeoutError::Timeout) => snapshot.poll_members(client).unwrap_or(false),
             Err(RecvTimeoutError::Disconnected) => return,

@@ -18,7 +18,8 @@ use crate::tui::handover;
 use crate::tui::update::Update;
 use crate::{Error, Result, runtime};
 
-pub struct AgentQuestion {
+/// A prompt that the user has sent from an agent's pane.
+pub struct AgentPrompt {
     pub named: NamedAgent,
     pub ask: Ask,
 }
@@ -27,22 +28,24 @@ pub struct AgentQuestion {
 pub fn spawn(
     client: Client,
     updates: Sender<Update>,
-) -> Result<(UnboundedSender<AgentQuestion>, JoinHandle<()>)> {
+) -> Result<(UnboundedSender<AgentPrompt>, JoinHandle<()>)> {
     let runtime = runtime::new()?;
+    // Signal handlers can be registered only from within a runtime.
     let _entered = runtime.enter();
     forward_signals(&updates)?;
 
-    let (questions, queue) = unbounded_channel();
+    let (prompts, queue) = unbounded_channel();
     let thread = runtime::spawn_thread("asks", move || {
         runtime.block_on(serve(client, queue, updates));
         runtime.shutdown_background();
     })?;
-    Ok((questions, thread))
+    Ok((prompts, thread))
 }
 
 fn forward_signals(updates: &Sender<Update>) -> Result<()> {
     let sender = updates.clone();
     signals::on_suspend(move || {
+        // The main thread is waiting for the child, and has already restored the terminal.
         if handover::child_has_terminal() {
             signals::suspend();
         } else {
@@ -65,13 +68,9 @@ fn forward_signals(updates: &Sender<Update>) -> Result<()> {
     })
 }
 
-async fn serve(
-    client: Client,
-    mut queue: UnboundedReceiver<AgentQuestion>,
-    updates: Sender<Update>,
-) {
+async fn serve(client: Client, mut queue: UnboundedReceiver<AgentPrompt>, updates: Sender<Update>) {
     let asker = Asker::new(client, Hosting::Chat);
-    while let Some(AgentQuestion { named, ask }) = queue.recv().await {
+    while let Some(AgentPrompt { named, ask }) = queue.recv().await {
         let mut turn = OpenTurn {
             updates: updates.clone(),
             unsent: Some(UnsentText {
