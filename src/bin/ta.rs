@@ -15,7 +15,8 @@ fn main() -> ExitCode {
         }
     };
 
-    // Completion scripts call back the path by which they were asked for, so its folder is kept.
+    // A completion script runs the program by the path in `argv[0]` when the script was made. So
+    // only the file name is set, and the folder by which `ta` was called is kept.
     let mut arguments = std::env::args_os();
     let called_as = PathBuf::from(arguments.next().unwrap_or_default());
     let cause = Command::new(&desk)
@@ -28,7 +29,8 @@ fn main() -> ExitCode {
     ExitCode::FAILURE
 }
 
-/// A link to `ta` leads to the folder in which both commands are installed.
+/// Returns the path of the `desk` that is installed beside this program. Symlinks are resolved
+/// first, because a link to `ta` may be in a folder that has no `desk`.
 fn find_desk() -> io::Result<PathBuf> {
     let ta = std::env::current_exe()?.canonicalize()?;
     Ok(ta.with_file_name("desk"))

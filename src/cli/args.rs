@@ -12,11 +12,14 @@ use crate::ops::Whom;
 use crate::protocol::{ChannelName, Handle, Line, SessionName};
 use crate::{Result, programs};
 
-/// A prefix that marks an argument as text. No real argument can hold this character.
+/// A prefix that marks an argument as text, and hides its leading hyphen from clap. It is NUL,
+/// which no real argument can hold. [`text`] removes it again.
 pub const TEXT_MARKER: char = '\0';
 
-/// Marks text such as `- item`, which clap would take for a flag. Letting a body take hyphens
-/// instead would make it swallow the real flags that follow it.
+/// Puts [`TEXT_MARKER`] before each argument such as `- item`, which clap would take for a flag.
+///
+/// clap's own `allow_hyphen_values` will not do: a message's text takes any number of words, so it
+/// would also swallow the real flags that follow it.
 pub fn mark_hyphenated_text(
     arguments: impl Iterator<Item = OsString>,
 ) -> impl Iterator<Item = OsString> {
@@ -47,34 +50,36 @@ fn is_hyphenated_text(argument: &str) -> bool {
     !is_flag
 }
 
-/// The value parser of every argument that takes free text.
+/// Removes any [`TEXT_MARKER`], and parses the rest. Every argument whose value may start with a
+/// hyphen, such as free text or a negative number, needs this as its value parser.
 pub fn text<T: FromStr>(argument: &str) -> Result<T, T::Err> {
     argument.trim_start_matches(TEXT_MARKER).parse()
 }
 
 #[derive(Debug, Args)]
-pub struct InChannel {
+pub struct ChannelArg {
     /// The channel, as ops or #ops
     #[arg(value_name = "CHANNEL", add = ArgValueCandidates::new(complete::channels))]
     pub name: ChannelName,
 }
 
 #[derive(Debug, Args)]
-pub struct OfSession {
+pub struct SessionArg {
     /// The session's name
     #[arg(id = "session", value_name = "SESSION", add = ArgValueCandidates::new(complete::sessions))]
     pub name: SessionName,
 }
 
 #[derive(Debug, Args)]
-pub struct AnySession {
+pub struct SessionFilter {
     /// Only this session
     #[arg(id = "session", value_name = "SESSION", add = ArgValueCandidates::new(complete::sessions))]
     pub name: Option<SessionName>,
 }
 
-impl AnySession {
-    pub fn admits(&self, session: &SessionName) -> bool {
+impl SessionFilter {
+    /// Whether the user has named this session, or has named none.
+    pub fn matches(&self, session: &SessionName) -> bool {
         self.name
             .as_ref()
             .is_none_or(|name| name.resembles(session))
@@ -110,14 +115,14 @@ impl From<SessionList> for Whom {
 }
 
 #[derive(Debug, Args)]
-pub struct OfAgent {
+pub struct AgentArg {
     /// The agent's name
     #[arg(id = "agent", value_name = "NAME", add = ArgValueCandidates::new(complete::agents))]
     pub name: SessionName,
 }
 
 #[derive(Debug, Args)]
-pub struct Key {
+pub struct KeyArg {
     /// Post only once under this key: a retry prints the first post's id, and a different text
     /// exits 5
     #[arg(long, value_parser = text::<Line>)]
@@ -144,7 +149,10 @@ impl Paging {
     }
 }
 
-/// Whether a model will read the output. A command session is a script, and reads all of it.
+/// Whether a model will read the output, in which case unread messages come a page at a time.
+///
+/// A session that runs a shell command has `DESK_SESSION_ID` too, but it is a script and needs all
+/// of the output. It is told apart by `DESK_MESSAGE_IDS`.
 pub fn is_read_by_model() -> bool {
     let is_script = std::env::var_os("DESK_MESSAGE_IDS").is_some();
     let is_agent_session = variable("DESK_SESSION_ID").is_some() && !is_script;

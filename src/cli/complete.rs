@@ -22,7 +22,8 @@ pub fn channels() -> Vec<CompletionCandidate> {
     candidates(try_call(ChannelNames).unwrap_or_default())
 }
 
-/// Offers unfinished tasks with their titles, and finished ones too to the verbs that take those.
+/// Offers unfinished tasks with their titles. Finished tasks are offered too after `show` or
+/// `--reopen`, which are the places where they are of use.
 pub fn tasks() -> Vec<CompletionCandidate> {
     let takes_finished = typed_words()
         .iter()
@@ -79,6 +80,7 @@ fn candidates(names: impl IntoIterator<Item = impl ToString>) -> Vec<CompletionC
     names.into_iter().map(CompletionCandidate::new).collect()
 }
 
+/// Runs an operation on this machine's home, and discards any error or warning.
 fn try_call<O: Callable>(operation: O) -> Option<O::Reply> {
     let home = find_home(typed_home()).ok()?;
     let ignore_problems = Arc::new(|_: &_| {});

@@ -14,7 +14,9 @@ pub struct Args {}
 
 pub fn run(cx: &mut Invocation) -> Result<()> {
     let client = cx.client()?;
-    let checks = if client.is_elsewhere() {
+    // With a named server, this machine's home is not in use. All that can be checked is whether
+    // that server answers a request.
+    let checks = if client.has_named_server() {
         let reach = doctor::reach(client.call(ListChannels {}));
         vec![doctor::check("DESK_API", reach)]
     } else {

@@ -1,4 +1,7 @@
-//! `desk hook`, which a terminal program runs under `desk run`.
+//! `desk hook`, which a terminal program runs as a hook under `desk run`.
+//!
+//! The program writes the hook's event to stdin as JSON. By default this command then waits for a
+//! prompt for the session, and wakes the model with it. With `--report` it only records the event.
 
 use std::io::Write;
 
@@ -32,6 +35,7 @@ impl Args {
             return Ok(());
         }
 
+        // A prompt is meant for the session's main agent, so a subagent's hook must not take it.
         let is_from_subagent = event.agent_id.is_some();
         if !is_from_subagent && let Some(prompt) = cx.call(AwaitPrompt(self.session))? {
             let _ = writeln!(std::io::stderr(), "{prompt}");

@@ -52,7 +52,7 @@ fn decode(bytes: &[u8]) -> String {
 }
 
 impl Text {
-    pub fn of_words(words: Vec<String>) -> Self {
+    pub fn from_words(words: Vec<String>) -> Self {
         Self {
             words: words.into_iter().map(Into::into).collect(),
             file: None,
@@ -72,7 +72,8 @@ impl Text {
         self.words.is_empty() && self.file.is_none()
     }
 
-    /// The file to read, if the text is not in the arguments.
+    /// The file to read the text from, which is `-` for stdin. `None` if the text is in the
+    /// arguments.
     pub fn source(&self) -> Option<&Path> {
         if let Some(file) = &self.file {
             return Some(file);
@@ -90,7 +91,8 @@ impl Text {
         words.join(" ")
     }
 
-    /// Stops reading, and fails with `too_large`, once the input is over `limit` bytes.
+    /// Returns the text from the arguments, a file or stdin. Once a file or stdin has given more
+    /// than `limit` bytes, this stops reading and fails with `too_large`.
     fn read(&self, limit: usize, too_large: fn() -> Error) -> Result<String> {
         let Some(path) = self.source() else {
             return Ok(self.joined_words());
@@ -124,7 +126,8 @@ impl Text {
             Err(error) => error,
         };
 
-        // A log with progress bars may fit without their earlier frames.
+        // A progress bar in a log redraws its line many times. The text may fit if only the last
+        // state of each such line is kept.
         if error.kind == Kind::TooLarge
             && let Ok(shorter) = text::last_frames(&text).parse()
         {
@@ -162,7 +165,7 @@ impl Consent {
         }
 
         let action = text::inert(action);
-        output::progress(format_args!("This will {action}. Go ahead? [y/N] "));
+        output::write_stderr(format_args!("This will {action}. Go ahead? [y/N] "));
         let mut answer = String::new();
         let _ = io::stdin().read_line(&mut answer);
         if !is_yes(&answer) {

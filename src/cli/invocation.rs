@@ -33,10 +33,11 @@ pub struct Invocation {
 }
 
 impl Invocation {
+    /// Runs a verb, and then flushes stdout. If both fail, the verb's error is returned.
     pub fn run(globals: &Globals, verb: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
         let mut cx = Self::new(globals);
         let result = verb(&mut cx);
-        // What was printed before a failure still counts.
+        // Flush even after a failure, since the verb may have printed results before it failed.
         let flushed = cx.out.flush();
         result?;
         flushed
@@ -83,7 +84,8 @@ fn endpoint_from_environment() -> Result<Endpoint> {
     let api = variable("DESK_API");
     let token = variable("DESK_TOKEN");
 
-    // CI passes a missing secret as an empty variable, and a post to the local home would reach nobody.
+    // CI passes a missing secret as an empty variable. If that counted as unset, a post would go to
+    // the local home, and reach nobody.
     let is_token_empty = token.is_none() && std::env::var_os("DESK_TOKEN").is_some();
     if api.is_some() && is_token_empty {
         return Err(

@@ -12,6 +12,7 @@ use crate::error::Kind;
 use crate::protocol::text;
 use crate::{Error, Result};
 
+/// The end of `--help`, for both `desk` and `ta`.
 pub const REFERENCE: &str = "\
 Environment:
   DESK_HOME        Where everything is kept (default: ~/.config/desk)
@@ -34,6 +35,7 @@ Exit codes:
 
 fn exit_code(kind: Kind) -> u8 {
     match kind {
+        // The reader has all that it wants, as in `desk channels read ops | head`.
         Kind::ClosedPipe => 0,
         Kind::Refused
         | Kind::Forbidden
@@ -50,7 +52,8 @@ fn exit_code(kind: Kind) -> u8 {
 }
 
 pub fn main<C: Parser>(run: impl FnOnce(C) -> Result<()>) -> ExitCode {
-    // Each of these exits if this process was started for it.
+    // desk runs its own program as a reaper and as a sandbox's helper, and a shell runs it to
+    // complete a word. In those cases one of these two calls does the work, and exits.
     crate::serve_if_asked();
     CompleteEnv::with_factory(C::command)
         .var(complete::VARIABLE)
@@ -101,6 +104,7 @@ fn exec_external(command: clap::Command) -> Result<()> {
     let Some((verb, verb_matches)) = matches.subcommand() else {
         return Ok(());
     };
+    // With a slash the name would be a path, and would not be looked up on `PATH`.
     if verb.contains('/') {
         return Ok(());
     }
@@ -136,12 +140,13 @@ fn report_clap_error(error: &clap::Error) -> ExitCode {
         return ExitCode::SUCCESS;
     }
 
-    // clap quotes the offending argument unescaped, so its message may hold control characters.
+    // clap quotes the offending argument unescaped, so its message may hold control characters or
+    // our text marker. Such a message is made inert, and printed without clap's colours.
     let message = error.render().to_string();
     let has_controls = message.contains(args::TEXT_MARKER)
         || std::env::args_os().any(|argument| argument.to_string_lossy().contains(text::is_active));
     if has_controls {
-        output::progress(text::inert(&message.replace(args::TEXT_MARKER, "")));
+        output::write_stderr(text::inert(&message.replace(args::TEXT_MARKER, "")));
     } else {
         let _ = error.print();
     }

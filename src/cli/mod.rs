@@ -1,7 +1,12 @@
 //! The command line. Each verb has one file, which holds its arguments, builds an operation, and
 //! prints the reply. The rules are all in the operations.
 //!
-//! The doc comments on argument types and their fields are the help text.
+//! The doc comments on argument types and their fields are the help text. A type that is flattened
+//! into a verb may lend that verb its doc comment, so a note for programmers goes in a `//`
+//! comment.
+//!
+//! `#[command(defer = true)]` makes clap build a verb's arguments only when that verb is used,
+//! which keeps start-up fast.
 
 mod agent;
 mod args;

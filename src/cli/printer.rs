@@ -1,4 +1,5 @@
-//! Prints messages: as JSON, in the plain form that Desk pipes, or styled for a person.
+//! Prints messages in one of three forms: as JSON, as plain text for a pipe, or styled for a
+//! person. The plain form is the one that Desk, the project that desk follows, prints.
 
 use regex::Regex;
 
@@ -15,18 +16,22 @@ use crate::protocol::{Author, ChannelName, Conversation, Entry, FileName, Handle
 
 pub struct Printer<'a> {
     out: &'a mut Out,
-    /// The file that the reader asked for. Replies from any other say where they are from.
+    /// The conversation that the reader asked for: a channel's main file, or one thread. A reply
+    /// from any other thread is printed with its location.
     file: FileName,
-    /// Who wrote the last message that was styled, and where.
+    /// The author and conversation of the last styled message, so that a run of messages by one
+    /// author has the name only once.
     last_speaker: Option<(Author, Conversation)>,
     /// How many messages have been printed.
     pub shown: u64,
     /// Whether every message says which conversation it is in.
-    pub names_channels: bool,
+    pub shows_channels: bool,
     /// Whether a reply from another file says which thread it is in.
-    pub names_threads: bool,
-    /// The client that posts a question, which is needed to warn that no server is running.
+    pub shows_threads: bool,
+    /// Set by `channels ask` to the client that posts the question. The printer then shows the
+    /// post's warnings, and says so if no server is running to wake anyone.
     pub poster: Option<Client>,
+    /// The search pattern, whose matches are highlighted in styled output.
     pub highlight: Option<Regex>,
 }
 
@@ -37,8 +42,8 @@ impl<'a> Printer<'a> {
             file,
             last_speaker: None,
             shown: 0,
-            names_channels: false,
-            names_threads: true,
+            shows_channels: false,
+            shows_threads: true,
             poster: None,
             highlight: None,
         }
@@ -46,12 +51,12 @@ impl<'a> Printer<'a> {
 
     /// Says where a message is, if the reader cannot tell.
     fn location(&self, entry: &Entry) -> Option<String> {
-        if self.names_channels {
+        if self.shows_channels {
             return Some(format!("in {}", entry.conversation));
         }
         let parent = entry.thread.as_ref()?;
         let is_from_other_file = entry.conversation.file != self.file;
-        if self.names_threads && is_from_other_file {
+        if self.shows_threads && is_from_other_file {
             return Some(format!("in thread {parent}"));
         }
         None
@@ -116,7 +121,8 @@ impl<'a> Printer<'a> {
 
         let speaker = (author.clone(), entry.conversation.clone());
         let previous = self.last_speaker.replace(speaker);
-        if previous == self.last_speaker {
+        let is_same_speaker = previous == self.last_speaker;
+        if is_same_speaker {
             return self.out.line(format_args!("· {details}"));
         }
 
@@ -176,13 +182,14 @@ impl<'a> Printer<'a> {
         self.out.line(format_args!("({remark})"))
     }
 
+    /// Says on stderr whom a question has gone to, after any warnings about it.
     fn report_question(&self, posted: &Posted) {
         if let Some(client) = &self.poster {
             warn_poster(client, posted);
         }
         if !posted.wakes.is_empty() {
             let asked = Handle::list(&posted.wakes);
-            output::progress(format_args!("asked {asked} in {}\n", posted.id));
+            output::write_stderr(format_args!("asked {asked} in {}\n", posted.id));
         }
     }
 }

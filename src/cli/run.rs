@@ -55,7 +55,9 @@ pub struct Args {
 impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
         if self.registered {
-            // This replaces the process, so it returns only an error.
+            // We are the process that an earlier `desk run` has started in a new pane. The
+            // operation replaces this process with the agent's program, so it returns only an
+            // error.
             let never = cx.call(BecomeTerminal(self.name))?;
             match never {}
         }
@@ -66,11 +68,12 @@ impl Args {
             Some(_) => PaneChoice::NewWindow,
             None => PaneChoice::NewSession,
         };
+        // With `PaneChoice::Here` this does not return: the program takes this process's place.
         let (session, hold_reason) = cx.call(self.into_operation(pane_choice.clone()))?;
 
         let pane = session.via.pane().map_or("", |pane| pane.pane.as_str());
         if is_foreground && pane_choice == PaneChoice::NewSession {
-            // This too replaces the process.
+            // `attach` replaces this process with tmux, so it returns only an error.
             return Err(tmux::attach(pane));
         }
 
@@ -88,11 +91,14 @@ impl Args {
     }
 
     fn into_operation(self, pane: PaneChoice) -> RunTerminal {
+        // With no program, the terminal is brought back as it was last run.
         let resumes = self.command.is_empty();
         let program = if resumes {
             None
         } else {
-            Some(Recall::new(self.command, ".".into(), !self.no_hold))
+            let dir = ".".into();
+            let hold = !self.no_hold;
+            Some(Recall::new(self.command, dir, hold))
         };
         RunTerminal {
             name: self.name,

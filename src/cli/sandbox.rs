@@ -29,6 +29,7 @@ impl Args {
     }
 }
 
+/// Removes the marker that is put before a word such as `-1`, to hide it from clap.
 fn without_marker(word: OsString) -> OsString {
     if let Some(text) = word.to_str()
         && let Some(unmarked) = text.strip_prefix(TEXT_MARKER)

@@ -96,6 +96,7 @@ impl Args {
             return print_address(cx, &url);
         }
 
+        // The background half of `--detach` does not warn, since its parent has done so.
         if !self.host.is_loopback() && !self.detached {
             output::warning(
                 "other machines can reach this address, and the token crosses the network in clear",
@@ -181,7 +182,7 @@ fn stop(cx: &mut Invocation) -> Result<()> {
 }
 
 fn print_address(cx: &mut Invocation, url: &str) -> Result<()> {
-    let line = format!("{}{url}", client::READY);
+    let line = format!("{}{url}", client::READY_PREFIX);
     cx.out.result(&json!({ "url": url }), line)?;
     cx.out.flush()
 }

@@ -3,7 +3,7 @@ use jiff::Timestamp;
 
 use super::complete;
 use super::invocation::Invocation;
-use super::output::{self, Mode, cell};
+use super::output::{self, Mode, cell, colour};
 use super::project;
 use super::usage::{cost, tokens};
 use crate::Result;
@@ -25,11 +25,11 @@ pub struct Args {
 }
 
 /// The 256-colour code of a row's name.
-fn tint(row: &StatusRow) -> Option<u8> {
+fn name_colour(row: &StatusRow) -> Option<u8> {
     match row.condition.state {
-        MemberState::Working => Some(35),
-        MemberState::NeedsYou => Some(160),
-        MemberState::Paused | MemberState::Held => Some(166),
+        MemberState::Working => Some(colour::GREEN),
+        MemberState::NeedsYou => Some(colour::RED),
+        MemberState::Paused | MemberState::Held => Some(colour::ORANGE),
         MemberState::Idle | MemberState::Offline => None,
     }
 }
@@ -50,7 +50,7 @@ impl Args {
         let mode = cx.out.mode;
         let headings = ["NAME", "STATE", "FOR", "ON", "FOLDER", "TOKENS", "COST"];
         cx.out
-            .coloured_list(&rows, headings, tint, |row| cells(row, mode))
+            .coloured_list(&rows, headings, name_colour, |row| cells(row, mode))
     }
 }
 
@@ -74,7 +74,8 @@ fn cells(row: &StatusRow, mode: Mode) -> [String; 7] {
     ]
 }
 
-/// What the member is working on or held by, after its channel unless the text starts with that.
+/// The `ON` cell: the member's channel, and then what the member is working on or held by. The
+/// channel is not repeated if that text already starts with it.
 fn subject(row: &StatusRow) -> String {
     let on = row.condition.on.clone();
     let Some(name) = &row.condition.channel else {

@@ -38,7 +38,7 @@ pub struct Args {
 impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
         let (whom, text) = if self.all {
-            (Whom::All, Text::of_words(self.words))
+            (Whom::All, Text::from_words(self.words))
         } else {
             split_names_from_text(self.words)?
         };
@@ -79,7 +79,7 @@ fn split_names_from_text(mut words: Vec<String>) -> Result<(Whom, Text)> {
         .iter()
         .map(|name| name.parse())
         .collect::<Result<_>>()?;
-    Ok((Whom::Named(names), Text::of_words(text)))
+    Ok((Whom::Named(names), Text::from_words(text)))
 }
 
 fn print_told(out: &mut Out, told: &Told) -> Result<()> {

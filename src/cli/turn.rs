@@ -47,8 +47,10 @@ pub struct AgentConsole<'a> {
     client: Client,
     asker: Asker,
     timeouts: Timeouts,
+    /// The user's terminal, if there is one. Permission requests are answered on it.
     pub tty: Option<Tty>,
-    /// Lines typed before a permission request was shown. They are no answer to it.
+    /// Lines that the user had typed before a permission request was shown. They must not be taken
+    /// for its answer, so they are kept here, and a chat sends them as its next turn.
     pub typed_ahead: Vec<String>,
     /// Whether the last turn was cancelled.
     pub was_interrupted: bool,
@@ -118,7 +120,8 @@ impl AgentConsole<'_> {
             self.tty.as_ref(),
             &mut self.typed_ahead,
         );
-        // When the steps have all been sent, the watcher still has to show the last of them.
+        // The second branch matches only an error. If `send_steps` succeeds, `select!` disables
+        // that branch and goes on waiting for the watcher, which still has steps to show.
         let ending = tokio::select! {
             ending = watcher.watch(steps, self.timeouts.timeout) => ending?,
             Err(error) = send_steps(&self.asker, ask, when_busy, sender) => return Err(error),
@@ -131,7 +134,8 @@ impl AgentConsole<'_> {
         }
     }
 
-    /// Waits for the agent's process to end, but only briefly if the user is in a hurry.
+    /// Waits for the agent's process to end. After a cancelled turn it waits only `SAVE_GRACE`, and
+    /// Ctrl-C ends the wait at once.
     async fn close(&self) -> Result<()> {
         tokio::select! {
             () = self.asker.close() => {}

@@ -29,21 +29,23 @@ pub struct TurnView<'a> {
     out: &'a mut Out,
     /// The painter for stderr.
     painter: Painter,
-    /// Whether all of the agent's text goes to stdout as it comes. Otherwise a script may be reading
-    /// stdout, and only the final answer goes there.
+    /// Whether all of the agent's text goes to stdout as it comes. Otherwise a script may be
+    /// reading stdout, so the text is streamed to stderr, and stdout gets only the final answer.
     is_live: bool,
-    /// What the unfinished line on the screen holds.
+    /// Which stream wrote the last text, if that text did not end its line.
     open_line: Option<OutputStream>,
     spinner: Option<ProgressBar>,
 }
 
 impl<'a> TurnView<'a> {
     pub fn new(out: &'a mut Out, agent: &str) -> Self {
+        // If stdout and stderr are one file, as with `2>&1`, streaming to stderr and then printing
+        // the answer on stdout would show the answer twice.
         let is_live = out.mode == Mode::Terminal || user_terminal::outputs_share_a_file();
         let spinner = Some(output::spinner(&format!("{agent} is working")));
         Self {
             out,
-            painter: Painter::of(&io::stderr()),
+            painter: Painter::for_stream(&io::stderr()),
             is_live,
             open_line: None,
             spinner,
@@ -78,6 +80,7 @@ impl<'a> TurnView<'a> {
                 };
                 self.status_line(style, &format!("▸ {tool}"))
             }
+            // The watcher shows the request itself, with `show_request`, when its turn comes.
             TurnStep::Asking(_) => self.end_line(),
             TurnStep::Permission(decision) => self.status_line(DIM, &language.decision(decision)),
             TurnStep::Note(note) => {
@@ -100,7 +103,7 @@ impl<'a> TurnView<'a> {
             AnswerVia::Keyboard => "Allow it once? [y/N] ".to_owned(),
             AnswerVia::PermitCommand => format!("waiting for: ta permit {} [--deny]\n", permit.id),
         };
-        output::progress(format_args!("{request}\n{prompt}"));
+        output::write_stderr(format_args!("{request}\n{prompt}"));
     }
 
     /// Prints the final answer, unless it has been printed as it came.
@@ -130,8 +133,8 @@ impl<'a> TurnView<'a> {
     fn write(&mut self, stream: OutputStream, text: &str) -> Result<()> {
         match stream {
             OutputStream::Text if self.is_live => return self.out.write_now(text),
-            OutputStream::Text => output::progress(self.painter.paint(DIM, text)),
-            OutputStream::Thinking => output::progress(self.painter.paint(DIM.italic(), text)),
+            OutputStream::Text => output::write_stderr(self.painter.paint(DIM, text)),
+            OutputStream::Thinking => output::write_stderr(self.painter.paint(DIM.italic(), text)),
         }
         Ok(())
     }
@@ -147,7 +150,7 @@ impl<'a> TurnView<'a> {
     fn status_line(&mut self, style: Style, line: &str) -> Result<()> {
         self.end_line()?;
         let line = self.painter.paint(style, inert_line(line));
-        output::progress(format_args!("{line}\n"));
+        output::write_stderr(format_args!("{line}\n"));
         Ok(())
     }
 }

@@ -92,7 +92,8 @@ impl<'a> TurnWatcher<'a> {
                 }
                 line = self.typed_answer() => self.on_answer(&line),
                 ending = self.deadline_passed() => {
-                    // A turn that we only steered does not know our timeout.
+                    // A turn that we started enforces the timeout itself. One that we only steered
+                    // was started by someone else, and must be told to stop.
                     if self.is_running {
                         self.request_stop()?;
                     }
@@ -123,12 +124,13 @@ impl<'a> TurnWatcher<'a> {
         Ok(None)
     }
 
-    /// Never returns while there is no deadline.
+    /// Waits for the deadline, and returns the ending to report. With no deadline it never returns.
     async fn deadline_passed(&self) -> Ending {
         let Some(TurnDeadline { mut at, ending }) = self.deadline.clone() else {
             return pending().await;
         };
-        // A running turn keeps its own time, and needs a while to stop and report.
+        // A running turn is being stopped at this deadline, by its own timeout or by our request.
+        // Allow it time to stop and send its real result before we give up.
         if self.is_running {
             at = at.checked_add(CANCEL_GRACE + SAVE_GRACE).unwrap_or(at);
         }
@@ -142,6 +144,8 @@ impl<'a> TurnWatcher<'a> {
             .is_some_and(|deadline| deadline.ending == Ending::Cancelled)
     }
 
+    /// Asks the turn to stop, and sets the deadline to now. `deadline_passed` adds a grace period,
+    /// so the turn can still send its own result.
     fn cancel(&mut self) -> Result<()> {
         self.request_stop()?;
         self.deadline = Some(TurnDeadline {
@@ -165,6 +169,8 @@ impl<'a> TurnWatcher<'a> {
         Ok(ending)
     }
 
+    /// Queues a permission request for the user to answer. With no terminal to ask on, it only
+    /// prints the `ta permit` command that answers the request.
     fn on_request(&mut self, permit: Permit) {
         if self.tty.is_none() {
             self.view.show_request(&permit, AnswerVia::PermitCommand);
@@ -180,6 +186,7 @@ impl<'a> TurnWatcher<'a> {
         if let Some(tty) = self.tty
             && let Some(permit) = self.requests.front()
         {
+            // Set aside what the user has typed so far, so that an earlier "y" cannot allow this.
             self.typed_ahead.extend(tty.typed_ahead());
             self.view.show_request(permit, AnswerVia::Keyboard);
         }

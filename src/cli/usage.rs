@@ -17,6 +17,7 @@ pub struct Args {
     since: Option<Moment>,
 }
 
+/// Formats an amount, which may be unknown, or only a lower bound.
 fn figure(value: Option<impl std::fmt::Display>, is_partial: bool) -> String {
     match value {
         Some(value) if is_partial => format!("at least {value}"),

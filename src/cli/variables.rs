@@ -17,7 +17,8 @@ pub fn find_home(flag: Option<PathBuf>) -> Result<PathBuf> {
     let Some(path) = flag.or_else(home_variable).or_else(Client::default_home) else {
         return Err(Error::usage("there is no home folder").hint("set DESK_HOME, or use --home"));
     };
-    // cron, systemd and quotes leave a tilde as it is.
+    // Only a shell expands `~`, and only outside quotes. A path from cron or systemd may still
+    // start with one.
     if let Ok(rest) = path.strip_prefix("~")
         && let Some(user_dir) = std::env::home_dir()
     {

@@ -13,6 +13,7 @@ use crate::protocol::agent::turn::{Ask, TurnStep};
 /// Runs agents' turns for one command. It needs a tokio runtime.
 pub struct Asker {
     client: Client,
+    /// Runs the turns that no server takes.
     host: AgentHost,
 }
 
@@ -28,9 +29,12 @@ impl Asker {
     /// Dropping the receiver cancels the turn.
     pub async fn ask(&self, ask: Ask) -> Result<UnboundedReceiver<TurnStep>> {
         let agent = self.client.call(BeginTurn(ask.clone()))?;
+        // If the user asks an agent directly, its next post starts a new round, and is not counted
+        // in the round that last woke it. The turn can run even if this fails.
         let renewed = self.client.call(RenewRound(agent.name.clone()));
         self.client.or_report(renewed);
 
+        // A server has its own environment, so the request carries this command's.
         let request = AskWith {
             ask,
             env: Some(Environment::current(&self.client.home)),
@@ -45,7 +49,8 @@ impl Asker {
         self.host.ask(&agent, request)
     }
 
-    /// Returns `None` if no server has received the request.
+    /// Starts the turn in this home's server, and returns its steps. Returns `None` if no server
+    /// has received the request, in which case it is safe to run the turn here.
     async fn ask_server(&self, request: &AskWith) -> Result<Option<UnboundedReceiver<TurnStep>>> {
         let Ok(Some(server)) = self.client.own_server() else {
             return Ok(None);

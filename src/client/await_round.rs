@@ -1,7 +1,10 @@
 //! Follows the round that a post sets off, whichever server runs it.
 //!
-//! A round is a post together with all the wake-ups and answers that follow from it. Its state is in
-//! the ledger, so it outlives a server, and the next server carries it on.
+//! A round is a post together with all the wake-ups and answers that follow from it. Its state is
+//! in the ledger, so it outlives a server, and the next server carries it on.
+//!
+//! A server does not have the environment variables of the command that posted. The command
+//! therefore *forwards* them for the round's agents, and does so again to each new server.
 
 use std::sync::mpsc::{self, Receiver};
 use std::time::{Duration, Instant};
@@ -17,22 +20,25 @@ use crate::protocol::{ChannelName, Entry, Handle, Place};
 use crate::store::host::server_lock;
 use crate::{Error, Result};
 
-/// The first poll comes soon, because the ledger follows a post closely.
+/// The wait between polls at first, and after each change in the channel. It is short because the
+/// server updates the ledger just after a post.
 const MIN_POLL_INTERVAL: Duration = Duration::from_millis(1);
 
-/// Polling never stops, because the ledger changes without a file event in the channel.
+/// The wait doubles up to this while nothing changes. Waiting for file events alone would not do,
+/// because the ledger can change without any event in the channel.
 const MAX_POLL_INTERVAL: Duration = Duration::from_millis(25);
 
 /// How often another machine's server is asked how a round is going.
 const REMOTE_POLL_INTERVAL: Duration = Duration::from_millis(250);
 
-/// A post that a running server has not entered in the ledger by now wakes no agent after all.
+/// How long a server has to enter the post in the ledger. After that, we assume that the post has
+/// started no round, and stop waiting.
 const LEDGER_ENTRY_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// How many servers in a row may end without the round having moved.
 const MAX_STARTS_WITHOUT_PROGRESS: u32 = 3;
 
-/// Hears how a round is going.
+/// Receives a round's posts and progress while a command waits for the round to end.
 pub trait RoundObserver {
     fn on_post(&mut self, entry: &Entry) -> Result<()>;
 
@@ -55,8 +61,11 @@ pub struct RoundWaitOptions {
 }
 
 impl Client {
-    /// Forwards this command's environment to the round that `post` is about to start. It chooses the
-    /// post's id, which is what names the round.
+    /// Forwards this command's environment to the round that `post` is about to start. A round is
+    /// identified by its first post, so this also chooses the id and sets it in `post`.
+    ///
+    /// Returns what was forwarded, for [`RoundWaitOptions::forwarded_env`]. A remote client
+    /// forwards nothing, and gets `None`.
     pub fn forward_env_to_round(&self, post: &mut Post) -> Result<Option<ForwardedEnv>> {
         if self.is_remote() {
             return Ok(None);
@@ -87,6 +96,8 @@ impl Client {
         observer: &mut dyn RoundObserver,
     ) -> Result<()> {
         let recipients = [posted.wakes.as_slice(), &posted.held].concat();
+        // The caller expects answers. A post that reaches nobody and has drawn a warning has
+        // probably gone wrong, so it is reported as a failure.
         if recipients.is_empty() && !posted.warnings.is_empty() {
             let problem = format!("{} is posted, but nobody was asked", posted.id);
             let hint = format!("see who can be: desk members list {channel}");
@@ -101,7 +112,8 @@ impl Client {
             return self.follow_round(channel, posted, options, observer);
         }
 
-        // There is nothing to wait for, but the post must still be delivered.
+        // No headless agent was woken, or the caller is one itself, so there is no answer to wait
+        // for. The post must still be delivered.
         if options.starts_server && !recipients.is_empty() {
             self.ensure_server(options.forwarded_env.as_ref())?;
         }
@@ -144,9 +156,11 @@ struct RoundFollower<'a> {
     options: &'a RoundWaitOptions,
     changes: Receiver<Change>,
     started: Instant,
+    /// How many of the round's posts we have received. The next poll returns only later ones.
     posts_shown: usize,
     /// The server that was running at the last poll.
     server_pid: Option<u32>,
+    /// How many times we have had to start a server since the round last had a new post.
     starts_without_progress: u32,
     poll_interval: Duration,
 }
@@ -154,12 +168,16 @@ struct RoundFollower<'a> {
 impl RoundFollower<'_> {
     fn run(mut self, observer: &mut dyn RoundObserver) -> Result<()> {
         loop {
-            // This comes first, so that what a server wrote before it ended is sure to be read.
+            // Check for the server before reading the round. In the other order, a server could
+            // finish the round and exit in between, and we would think that it had left the round
+            // unfinished.
             self.track_server()?;
 
             let awaited = match self.round_state()? {
                 RoundState::Over => return Ok(()),
                 RoundState::Posted { entries } => {
+                    // A deleted post is `None`. It is not shown, but it counts towards
+                    // `posts_shown`.
                     for entry in entries.iter().flatten() {
                         observer.on_post(entry)?;
                     }
@@ -240,6 +258,8 @@ impl RoundFollower<'_> {
         Ok(())
     }
 
+    /// Starts a server to carry the round on. Fails if the caller does not want that, or if servers
+    /// keep ending without moving the round.
     fn start_server(&mut self) -> Result<()> {
         self.starts_without_progress += 1;
         if !self.options.starts_server || self.starts_without_progress > MAX_STARTS_WITHOUT_PROGRESS

@@ -1,4 +1,5 @@
-//! Waits for tasks, for longer than a single `AwaitTasks` call does.
+//! Waits for tasks for any length of time. A single `AwaitTasks` call caps its own timeout, so the
+//! call is repeated until the tasks settle.
 
 use std::time::{Duration, Instant};
 
@@ -7,7 +8,8 @@ use crate::Result;
 use crate::ops::{AwaitTasks, TaskProgress, WaitOutcome};
 
 impl Client {
-    /// The outcome is pending only if `timeout` has passed.
+    /// Waits until the tasks are finished or stuck. The outcome is `Pending` only if `timeout` has
+    /// passed. `wait.timeout` is ignored.
     pub fn await_tasks(
         &self,
         wait: &AwaitTasks,

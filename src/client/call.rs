@@ -17,6 +17,7 @@ use crate::{Error, Result};
 impl Client {
     /// Runs an operation. One that goes to a server is retried while that server is briefly away.
     pub fn call<O: Callable>(&self, mut operation: O) -> Result<O::Reply> {
+        // Only an operation with a JSON route has a codec. Any other runs in this process.
         let (Some(server), Some(codec)) = (self.remote_for(O::ROW)?, O::CODEC) else {
             return self.context().call(operation);
         };
@@ -36,6 +37,7 @@ impl Client {
         };
         operation.make_repeatable(self)?;
         let started = Instant::now();
+        // `resumed` returns `None` for an operation that cannot carry on after a lost connection.
         let mut sink = match operation.resumed(Duration::ZERO) {
             Some(_) => RetrySink::resumable(sink),
             None => RetrySink::single_use(sink),
@@ -44,7 +46,8 @@ impl Client {
             let resumed = operation.resumed(started.elapsed());
             let request = table::encode(resumed.as_ref().unwrap_or(&operation), &self.identity)?;
             match server.relay(&S::ROW.route(), &request, &mut sink) {
-                // A refusal is never retried.
+                // Some output has been shown, and a retry would repeat it. Report the failure as a
+                // refusal, because `retry` never repeats those.
                 Err(failure) if !sink.allows_retry() => Err(CallFailure::Refused(failure.into())),
                 outcome => outcome,
             }
@@ -62,7 +65,10 @@ impl Client {
         )
     }
 
-    /// The server that an operation must go to, or `None` if it runs in this process.
+    /// Returns the server that an operation must go to, or `None` if it runs in this process.
+    ///
+    /// Fails if the operation needs this machine's home while the caller has named a server. Before
+    /// an operation runs here, this also warns of a setup that is probably a mistake.
     fn remote_for(&self, row: OperationRow) -> Result<Option<Remote>> {
         if row.access == Access::Member && self.is_remote() {
             return self.server().map(Some);
@@ -77,7 +83,8 @@ impl Client {
         Ok(None)
     }
 
-    /// Warns once of a server of another release, which may ignore what this one writes, such as tasks.
+    /// Warns, once in each process, if the running server is of another release. Such a server may
+    /// ignore what this release writes, such as tasks.
     fn report_other_release(&self) {
         static HAS_CHECKED: AtomicBool = AtomicBool::new(false);
         if HAS_CHECKED.swap(true, Ordering::Relaxed) {
@@ -120,6 +127,7 @@ impl Caller for Client {
         Self::call(self, operation)
     }
 
+    /// Uploads an attachment's content to the server, ahead of the post that refers to it.
     fn stage(&self, content: Vec<u8>) -> Result<String> {
         let server = self.server()?;
         let send = || {

@@ -18,7 +18,8 @@ use crate::{Error, Result};
 #[derive(Clone, Debug, Default)]
 pub struct Endpoint {
     pub api: Option<String>,
-    /// With a token the server is remote, and nothing falls back to the files.
+    /// If this is set, a member's operations go to the server. They fail if it does not answer, and
+    /// never fall back to the home's files.
     pub token: Option<String>,
     /// Whether the token may cross a network unencrypted.
     pub allows_plaintext: bool,
@@ -78,8 +79,9 @@ impl Client {
         self
     }
 
-    /// A client for an agent's tools, which reach only the channels that it is a member of. A `session`
-    /// speaks under whatever handle it has in each channel.
+    /// A client for an agent's MCP tools, which reach only the channels that the agent is a member
+    /// of. If `session` is given, it replaces `--as`, and the client speaks under whatever handle
+    /// that session has in each channel.
     #[must_use]
     pub fn for_tools(mut self, session: Option<SessionName>) -> Self {
         if session.is_some() {
@@ -88,15 +90,17 @@ impl Client {
                 ..Identity::default()
             };
         } else if self.identity.session_id.is_none() {
-            // Some agents start an MCP server with none of their variables. It must not be taken
-            // for the operator.
+            // Some agent programs start an MCP server without passing on `DESK_SESSION_ID`. The
+            // tools would then act as the operator, so look for the session that encloses this
+            // process.
             self.identity.session_id = identity::enclosing_session(&self.home);
         }
         self.identity.members_only = true;
         self
     }
 
-    /// Ta itself posts as the member `ta`, which has no session.
+    /// A client that speaks as the member `ta`, which has no session. The tools of `ta mcp` post
+    /// and add tasks under that handle.
     #[must_use]
     pub fn as_ta(&self) -> Self {
         Self {
@@ -105,7 +109,8 @@ impl Client {
         }
     }
 
-    /// A client for the chat, which works on this machine's home only, and shows problems in its own way.
+    /// A client for the full-screen chat. It ignores `DESK_API` and `DESK_TOKEN`, and sends
+    /// problems to `reporter`, since a warning on stderr would garble the screen.
     #[must_use]
     pub fn for_screen(&self, reporter: Reporter) -> Self {
         let home = self.home.with_reporter(reporter);
@@ -152,7 +157,7 @@ impl Client {
 
     /// Fails if the caller has named a server, because this machine's files would be the wrong ones.
     pub fn require_own_home(&self) -> Result<()> {
-        if !self.is_elsewhere() {
+        if !self.has_named_server() {
             return Ok(());
         }
         if std::env::var_os(variable::SANDBOX).is_some() {
@@ -171,7 +176,7 @@ impl Client {
     }
 
     /// Whether `DESK_API` and `DESK_TOKEN` name a server, which may have another home.
-    pub fn is_elsewhere(&self) -> bool {
+    pub fn has_named_server(&self) -> bool {
         self.is_remote() && self.endpoint.api.is_some()
     }
 

@@ -1,4 +1,7 @@
-//! Starts a server in the background, by running this program again.
+//! Starts a server in the background, by running this program again as `serve --detached`.
+//!
+//! The child reads any forwarded environments from its stdin, and prints its address on stdout once
+//! it is ready. Its stderr is the server's log, from which we read its warnings and errors.
 
 use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
@@ -12,8 +15,8 @@ use crate::store::Home;
 use crate::store::host::server_lock;
 use crate::{Error, Result};
 
-/// Starts the line that a server prints once it is ready.
-pub const READY: &str = "listening on ";
+/// Starts the line that a server prints once it is ready. Its address follows.
+pub const READY_PREFIX: &str = "listening on ";
 
 /// Why a server is started, which decides what its environment may be used for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,7 +38,7 @@ pub fn start(home: &Home, options: &Options, starter: Starter) -> Result<String>
     send_forwarded_envs(&mut server, options);
     let url = await_ready(&mut server).map_err(cannot_start)?;
 
-    // What the server has logged so far is meant for whoever started it.
+    // The server has no terminal, so repeat to the user what it has logged while starting.
     let mut logged = String::new();
     log.seek(SeekFrom::Start(log_start)).map_err(cannot_start)?;
     log.read_to_string(&mut logged).map_err(cannot_start)?;
@@ -61,7 +64,8 @@ fn serve_command(home: &Home, options: &Options, starter: Starter) -> io::Result
         command.arg("--until-idle");
     }
 
-    // With these variables, the server would be killed along with an agent that started it.
+    // desk finds an agent's descendants by these variables, in order to kill them. If an agent runs
+    // this command, the server must not inherit them, or it would be killed with that agent.
     command.env_remove(TAG_VARIABLE);
     command.env_remove(variable::WORKTREE);
     if starter == Starter::Command {
@@ -95,7 +99,7 @@ fn await_ready(server: &mut Child) -> io::Result<Option<String>> {
     if let Some(stdout) = server.stdout.take() {
         BufReader::new(stdout).read_line(&mut first_line)?;
     }
-    if let Some(url) = first_line.trim_end().strip_prefix(READY) {
+    if let Some(url) = first_line.trim_end().strip_prefix(READY_PREFIX) {
         return Ok(Some(url.to_owned()));
     }
     server.wait()?;

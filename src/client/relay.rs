@@ -23,6 +23,7 @@ impl Remote {
                 Frame::Message(entry) => sink.show(&entry)?,
                 Frame::Flush(confirmation) => {
                     sink.flush()?;
+                    // The server marks messages read only once we confirm that they are printed.
                     if let Some(confirmation) = confirmation {
                         self.confirm(&confirmation)?;
                     }
@@ -38,6 +39,7 @@ impl Remote {
 /// The sink for a request that may be retried. It keeps a retry from repeating any output.
 pub struct RetrySink<'a> {
     inner: &'a mut dyn Sink,
+    /// Whether any part of a reply has been passed to `inner`.
     has_begun: bool,
     /// The messages that have been passed on. It is `None` for a request that cannot be resumed.
     shown: Option<HashSet<(Conversation, MessageId)>>,
@@ -52,7 +54,8 @@ impl<'a> RetrySink<'a> {
         }
     }
 
-    /// For a request that cannot. Its messages are not remembered, since there may be too many.
+    /// For a request that cannot be resumed, and so is retried only until its reply begins. Its
+    /// messages are not remembered, since there may be too many.
     pub fn single_use(inner: &'a mut dyn Sink) -> Self {
         Self {
             inner,
@@ -85,7 +88,8 @@ impl Sink for RetrySink<'_> {
     }
 
     fn preface(&mut self, preface: Preface) -> Result<()> {
-        // A retried question reports its post again.
+        // A question's reply opens with the `Posted` preface, and so does the reply to each retry.
+        // The user needs to see it only once.
         if self.has_begun && matches!(preface, Preface::Posted(_)) {
             return Ok(());
         }

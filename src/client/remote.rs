@@ -1,4 +1,7 @@
 //! Makes HTTP calls to a server, and classifies their failures.
+//!
+//! The kind of [`CallFailure`] tells a caller whether the server may have carried the request out,
+//! and so whether it is safe to try again. A streamed reply has one JSON value on each line.
 
 use std::future::ready;
 use std::io;
@@ -29,12 +32,17 @@ use crate::{Error, Result, runtime};
 const LOOPBACK_CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 const NETWORK_CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// A post has the files to fall back on, so it does not wait long for a frozen server.
+/// A post to a server on this machine gives up sooner than other requests. If the server is frozen,
+/// a command with no token can append the post to the file itself.
 const LOCAL_POST_TIMEOUT: Duration = Duration::from_secs(5);
-/// Other requests wait this long. A stream's heartbeat comes well within it.
+/// How long other requests wait for their reply, and a stream for its next line. A quiet stream
+/// does not time out, because the server sends heartbeats more often than this.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 const UPLOAD_TIMEOUT: Duration = Duration::from_secs(600);
 const MAX_REPLY_BYTES: usize = 16 * 1024 * 1024;
+
+/// How much of a failure's cause is quoted in the error.
+const MAX_CAUSE_LENGTH: usize = 300;
 
 /// A server's address, and the token for it.
 pub struct Remote {
@@ -94,7 +102,8 @@ impl Remote {
 
     /// Sends an encoded operation once, and returns the encoded reply.
     pub fn call(&self, row: OperationRow, body: &Value) -> Result<Value, CallFailure> {
-        // A GET has no body in which to say that the caller keeps to its own channels.
+        // `membersOnly` limits the reply to the caller's own channels. A GET has no body to carry
+        // that field, so such a request is sent as a POST.
         let request = if row.reach == Reach::Get && body.get("membersOnly").is_none() {
             self.request(Method::GET, &row.route())?
         } else {
@@ -120,7 +129,8 @@ impl Remote {
         self.exchange(request.body(bytes).timeout(UPLOAD_TIMEOUT))
     }
 
-    /// Hands each frame of the reply to `handle`, until that breaks off.
+    /// Sends a request, and calls `handle` with each frame of the reply until it returns `Break`. A
+    /// reply that ends before then counts as a lost connection.
     pub fn for_each_frame(
         &self,
         route: &str,
@@ -193,8 +203,8 @@ impl Remote {
             .connect_timeout(connect_timeout);
 
         if !self.base_url.starts_with("https:") {
-            // Over plain http, a proxy would see the token. Certificates are not loaded either, since
-            // that takes longer than a post.
+            // Over plain http, a proxy would see the token, so none is used. Plain http needs no
+            // root certificates either, and loading them takes longer than a whole post.
             builder.no_proxy().tls_certs_only([]).build()
         } else if self.is_loopback {
             builder.no_proxy().build()
@@ -271,6 +281,8 @@ impl Remote {
         }
     }
 
+    /// Classifies an error of the HTTP library. The request is known not to have reached the server
+    /// only if it could not be built, or no connection was made.
     fn transport_failure(&self, error: &reqwest::Error) -> CallFailure {
         let no_answer = self.no_answer(&root_cause(error));
         if error.is_connect() || error.is_builder() {
@@ -281,7 +293,7 @@ impl Remote {
     }
 
     fn no_answer(&self, cause: &str) -> Error {
-        let cause = text::excerpt(cause, 300);
+        let cause = text::excerpt(cause, MAX_CAUSE_LENGTH);
         // The TLS library's errors reach us only as text.
         let hint = if cause.contains("certificate") {
             "to trust a certificate authority of your own, name its file in SSL_CERT_FILE"

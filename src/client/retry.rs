@@ -4,7 +4,8 @@ use std::time::{Duration, Instant};
 
 use crate::ops::CallFailure;
 
-/// Retries last until a killed server's successor has waited out the lease.
+/// How long an outage may last before we give up. A killed server leaves its lease behind, and the
+/// next server must wait a few seconds for that lease to go stale. This outlasts that wait.
 const RETRY_FOR: Duration = Duration::from_secs(5);
 const RETRY_INTERVAL: Duration = Duration::from_millis(250);
 
@@ -24,7 +25,8 @@ pub fn retry<T>(mut call: impl FnMut() -> Result<T, CallFailure>) -> Result<T, C
             }
             Err(CallFailure::Broken(error)) => {
                 may_have_run = true;
-                // A stream that had been running for long has met a new outage.
+                // This stream ran for a good while before it broke, so any earlier outage had
+                // ended. The new outage gets the full retry time.
                 if attempt_start.elapsed() > RETRY_FOR {
                     outage_start = None;
                 }

@@ -1,4 +1,7 @@
-//! What an operation that runs outside the server does when it needs the server.
+//! The client's implementation of [`ServerLink`].
+//!
+//! An operation that runs in a command may need something that only a server knows or can do. These
+//! methods call the server over HTTP, and some fall back to the home's files if none answers.
 
 use super::connection::Client;
 use super::remote::Remote;
@@ -22,7 +25,10 @@ use crate::store::host::server_lock;
 use crate::{Error, Result};
 
 impl Client {
-    /// The server that a post has to go through, or `None` if it can simply be appended.
+    /// Returns the server that a post has to go through, or `None` if it can simply be appended.
+    ///
+    /// A running server is needed to interrupt the recipients, to post in a shared channel, and
+    /// when an embedding program has replaced parts such as the store.
     fn server_for_post(&self, cx: &Context<'_>, post: &Post) -> Option<Remote> {
         // Errors are ignored: a sandbox may hide the server's files, and an append needs none of them.
         let Ok(Some(server)) = server_lock::live_server(cx.home) else {
@@ -61,17 +67,22 @@ impl ServerLink for Client {
         let Some(server) = self.server_for_post(cx, &post) else {
             return append_without_server(cx, &post);
         };
+        // Choose the id now. If the server appends the post and its reply is lost, the fallback
+        // below finds the id in the file, and does not post twice.
         if post.id.is_none() {
             post.after = cx.store.last_id(&post.conversation())?;
             post.id = Some(ids::message_id()?);
         }
         match server.call_once(&post, &cx.identity) {
             Ok(posted) => Ok(posted),
+            // `Kind::Failed` is a fault in the server, and no verdict on the post.
             Err(CallFailure::Refused(error)) if error.kind != Kind::Failed => Err(error),
             Err(_) => append_without_server(cx, &post),
         }
     }
 
+    /// Sends the change to the server, which alone can get the other hosts' agreement. The server
+    /// decides on the change itself, so the `Decide` callback is not used.
     fn change_shared_task(
         &self,
         cx: &Context<'_>,
@@ -101,7 +112,8 @@ impl ServerLink for Client {
         Self::is_remote(self)
     }
 
-    /// Pausing and resuming work on the files when no server runs.
+    /// Has the server carry out the action. If no server runs, a pause or a resume is written to
+    /// the home's files instead, and any other action fails.
     fn act(&self, cx: &Context<'_>, action: EngineAction) -> Result<Vec<QueueStatus>> {
         let works_on_files = matches!(
             action,
@@ -140,7 +152,8 @@ impl ServerLink for Client {
 
     fn forward_env(&self, env: ForwardedEnv) {
         if let Ok(Some(server)) = self.own_server() {
-            // A server that does not answer runs no round, and the next one is sent this too.
+            // A failure is ignored. A server that does not answer runs no round, and the command
+            // that follows the round forwards the environment again to the next server.
             let _ = server.call_once(&env, &self.identity);
         }
     }

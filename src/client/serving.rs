@@ -29,20 +29,24 @@ use crate::{Error, Result, runtime};
 /// `desk up` after a restart. 0.1.0 did not state its release.
 const RELEASES_WITHOUT_HANDOVER: [&str; 2] = ["", "0.2.0"];
 
-/// A stop may take longer than the time that the server gives to sends under way.
+/// How long we wait for a server to exit. It is well above the few seconds that a stopping server
+/// allows for deliveries that are under way.
 const STOP_TIMEOUT: Duration = Duration::from_secs(20);
 
 const POLL_INTERVAL: Duration = Duration::from_millis(10);
 
-/// Long enough for a starting server to wait out the lease of one that was killed.
+/// How long we wait for a server that holds the lock to publish its address. It may first have to
+/// wait for a killed server's lease to go stale.
 const START_TIMEOUT: Duration = Duration::from_secs(8);
 
 /// How many times a lasting server tries to take the place of a temporary one.
 const MAX_TAKEOVERS: usize = 3;
 
 impl Client {
-    /// Serves the home in this process, until it is told to stop. Problems go to the log, and to
-    /// `reporter` too, unless the server is detached and has become ready.
+    /// Serves the home in this process, until it is told to stop.
+    ///
+    /// Problems go to the log, and to `reporter`. A detached server's stderr is the log, so its
+    /// `reporter` is muted once the server is ready, or each problem would be logged twice.
     pub fn serve(
         &self,
         options: &Options,
@@ -107,6 +111,7 @@ impl Client {
 
     /// Starts a server in the background, and returns its address once it is ready.
     pub fn serve_detached(&self, options: &Options) -> Result<String> {
+        // A session's environment belongs to its project, and must not be used for all work.
         let starter = if self.is_operator() {
             Starter::User
         } else {
@@ -131,7 +136,11 @@ impl Client {
         self.serve_detached(&options)
     }
 
-    /// Has the running server send its forwarded environments to a socket that we listen on.
+    /// Fetches the running server's forwarded environments, so that its successor can be given
+    /// them.
+    ///
+    /// They may hold secrets, so the server never puts them in an HTTP reply. It writes them to a
+    /// socket in the home, on which we listen.
     fn take_over_forwarded_envs(&self) -> Result<Vec<ForwardedEnv>> {
         let failed =
             |cause| Error::failed(format!("cannot take over the teams' variables: {cause}"));
@@ -157,9 +166,11 @@ impl Client {
         if self.is_served() {
             return Ok(());
         }
-        // A fleet gets a lasting server, since one here would be idle while another host works.
+        // A host in a fleet gets a lasting server. A temporary one would find itself idle while
+        // another host works, and exit before the answer came.
         let is_in_fleet = Fleet::load(&self.home)?.is_some();
         self.start_server(&Options {
+            // Port 0 picks a free port.
             port: Some(0),
             until_idle: !is_in_fleet,
             forwarded_envs: forwarded_env.cloned().into_iter().collect(),
@@ -175,8 +186,8 @@ impl Client {
         }
     }
 
-    /// Starts a server in the background. Losing a race with another command is no failure, since
-    /// that command's server does for both.
+    /// Starts a server in the background. If another command has started one first, ours fails to
+    /// take the lock. That is no error, since either server will do.
     fn start_server(&self, options: &Options) -> Result<()> {
         if let Err(error) = detach::start(&self.home, options, Starter::Command)
             && !server_lock::is_taken(&self.home)?
@@ -186,7 +197,8 @@ impl Client {
         Ok(())
     }
 
-    /// If a server is still starting, this waits to see which kind it is.
+    /// Whether the running server is a temporary one. A server that holds the lock but is still
+    /// starting has not said which kind it is, so this waits for it.
     fn has_temporary_server(&self) -> Result<bool> {
         let started = Instant::now();
         while server_lock::is_taken(&self.home)? && started.elapsed() < START_TIMEOUT {

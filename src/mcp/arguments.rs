@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use crate::{Error, Result};
 
-/// Clients commonly give up on a call after a minute.
+/// MCP clients commonly give up on a call after a minute, so a wait ends before that.
 const DEFAULT_WAIT_SECONDS: u64 = 50;
 
-/// Codex ends a call after 300 s.
+/// Codex ends a tool call after 300 s, so even the longest wait must return before that.
 const MAX_WAIT_SECONDS: u64 = 280;
 
 /// How long a tool waits, given how long it was asked to.

@@ -119,7 +119,8 @@ impl Sink for MessageCollector<'_> {
         Ok(())
     }
 
-    /// Messages are marked read after a flush, so this fails once the caller has given up.
+    /// The operation marks messages read once this succeeds. If the MCP client has cancelled the
+    /// call, the model will never see them, so this fails and they stay unread.
     fn flush(&mut self) -> Result<()> {
         if self.context.ct.is_cancelled() {
             return Err(Error::failed("the call was cancelled"));
@@ -219,7 +220,8 @@ impl ChannelTools {
                 paged: true,
             };
             let mut page = MessageCollector::new(&context);
-            // Messages that came before an error may be marked read already, so they are returned.
+            // A timeout is no error here: the reply is just empty. Any other error is dropped if
+            // messages have come, because they may be marked read already and would be lost.
             if let Err(error) = client.stream(wait, &mut page)
                 && error.kind != Kind::TimedOut
                 && page.entries.is_empty()

@@ -84,7 +84,8 @@ pub async fn list_tasks(client: Client, filter: TaskFilter) -> CallToolResult {
             all: filter.all,
         })?;
 
-        // Of ready tasks the first matter most, and of others the newest.
+        // Ready tasks are listed in the order in which they would be taken, so keep the first ones.
+        // In any other list the newest tasks come last, so keep the end.
         let omitted = tasks.len().saturating_sub(MAX_LISTED);
         if filter.ready {
             tasks.truncate(MAX_LISTED);

@@ -1,6 +1,8 @@
-//! The MCP servers on stdio: `desk mcp` has the channel and task tools, and `ta mcp` the team tools.
+//! The MCP servers on stdio: `desk mcp` has the channel and task tools, and `ta mcp` the team
+//! tools.
 //!
-//! Like the other front ends, they only build operations and show the replies.
+//! Like the other front ends, they only build operations and show the replies. The doc comments on
+//! the fields of a tool's arguments go into its schema, so the model reads them.
 
 mod arguments;
 pub mod channel_tools;

@@ -12,7 +12,8 @@ use crate::{Error, Result, runtime};
 pub fn serve(tools: impl ServerHandler) -> Result<()> {
     let runtime = runtime::without_sockets()?;
     let served = runtime.block_on(serve_stdio(tools));
-    // A tool may still be waiting for a round.
+    // A tool may still be waiting for a round on a blocking thread. Dropping the runtime would wait
+    // for that thread, although the client has gone.
     runtime.shutdown_background();
     served
 }

@@ -24,12 +24,14 @@ use crate::protocol::api::wire::Post;
 use crate::protocol::{Entry, Handle, MessageId};
 use crate::{Error, Result};
 
-/// Clients that hear of progress wait longer for a result.
+/// How often a long call sends a progress notification. An MCP client that receives these waits
+/// longer before it gives up on the call.
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(10);
 
 #[derive(Clone)]
 pub struct TeamTools {
     pub client: Client,
+    /// The folder and the permission policy that a new agent may not go beyond.
     pub limits: AgentLimits,
 }
 
@@ -89,6 +91,7 @@ struct RoundAnswers {
     notes: Vec<String>,
 }
 
+/// Builds the reply of `post_to_channel` from the round's posts.
 struct AnswerCollector<F> {
     reply: RoundAnswers,
     is_cancelled: F,
@@ -104,7 +107,12 @@ impl<F: Fn() -> bool> RoundObserver for AnswerCollector<F> {
         Ok(())
     }
 
-    fn on_waiting(&mut self, _: &[Handle], _: &[Handle], _: &[Permit]) -> Result<()> {
+    fn on_waiting(
+        &mut self,
+        _working: &[Handle],
+        _queued: &[Handle],
+        _permits: &[Permit],
+    ) -> Result<()> {
         if (self.is_cancelled)() {
             return Err(Error::refused("stopped waiting"));
         }
@@ -112,6 +120,7 @@ impl<F: Fn() -> bool> RoundObserver for AnswerCollector<F> {
     }
 }
 
+/// Posts, and collects the answers until the round ends. A server must be running already.
 fn post_and_wait(
     client: &Client,
     new: &TeamPost,
@@ -187,6 +196,7 @@ impl TeamTools {
     async fn create_agent(&self, Parameters(new): Parameters<NewAgent>) -> CallToolResult {
         let Self { client, limits } = self.clone();
         run_tool(move || {
+            // The model "default" means the same as leaving the argument out.
             let named_model = new.model.filter(|model| model != "default");
             let choices = Choices {
                 provider: parse_optional(new.provider)?,

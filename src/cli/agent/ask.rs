@@ -1,5 +1,5 @@
 use crate::Result;
-use crate::cli::args::OfAgent;
+use crate::cli::args::AgentArg;
 use crate::cli::input::Text;
 use crate::cli::invocation::Invocation;
 use crate::cli::turn::{Timeouts, WhenBusy, ask_once};
@@ -13,7 +13,7 @@ use crate::ops::FindAgent;
 #[derive(Debug, clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    agent: OfAgent,
+    agent: AgentArg,
 
     #[command(flatten)]
     text: Text,

@@ -1,6 +1,6 @@
 use anstyle::{AnsiColor, Style};
 
-use super::shared::OfConversation;
+use super::shared::ConversationArgs;
 use crate::Result;
 use crate::cli::invocation::Invocation;
 use crate::cli::output::{BOLD, Mode, Out};
@@ -13,7 +13,7 @@ use crate::protocol::text::inert;
 #[derive(Debug, clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    conversation: OfConversation,
+    conversation: ConversationArgs,
 }
 
 impl Args {

@@ -2,7 +2,7 @@ use std::io::{self, BufRead, IsTerminal, Read};
 
 use super::shared::badge;
 use crate::agents::Hosting;
-use crate::cli::args::OfAgent;
+use crate::cli::args::AgentArg;
 use crate::cli::invocation::Invocation;
 use crate::cli::output;
 use crate::cli::turn::{AgentConsole, Timeouts, WhenBusy, with_console};
@@ -19,7 +19,7 @@ use crate::{Error, Result};
 #[derive(Debug, clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    agent: OfAgent,
+    agent: AgentArg,
 
     #[command(flatten)]
     timeouts: Timeouts,
@@ -32,6 +32,7 @@ impl Args {
     }
 }
 
+/// Runs one turn for each line of input, until the input ends.
 pub fn chat(cx: &mut Invocation, named: NamedAgent, timeouts: Timeouts) -> Result<()> {
     let prompt = format!("\n{} › ", badge(cx, &named));
     with_console(cx, named, Hosting::Chat, timeouts, async |console| {
@@ -43,7 +44,7 @@ pub fn chat(cx: &mut Invocation, named: NamedAgent, timeouts: Timeouts) -> Resul
     })
 }
 
-/// A turn that fails is reported, and the chat goes on.
+/// Chats on a terminal. A turn that fails is reported, and the chat goes on.
 async fn chat_with_person(console: &mut AgentConsole<'_>, prompt: &str) -> Result<()> {
     loop {
         let text = tokio::select! {
@@ -63,8 +64,8 @@ async fn chat_with_person(console: &mut AgentConsole<'_>, prompt: &str) -> Resul
     }
 }
 
-/// The chat goes on after a turn with no answer, but it ends with the last such error, so that the
-/// exit code tells the script.
+/// Chats over a pipe. A turn with no answer does not end the chat, but the last such error is
+/// returned at the end, so that the script sees it in the exit code. Any other error ends the chat.
 async fn chat_with_script(console: &mut AgentConsole<'_>) -> Result<()> {
     let mut outcome = Ok(());
     loop {
@@ -81,6 +82,7 @@ async fn chat_with_script(console: &mut AgentConsole<'_>) -> Result<()> {
             if error.kind != Kind::NoAnswer || console.was_interrupted {
                 return Err(error);
             }
+            // Only the last error is returned, so print the one that it replaces.
             if let Err(earlier) = &outcome {
                 output::error(earlier);
             }
@@ -89,13 +91,14 @@ async fn chat_with_script(console: &mut AgentConsole<'_>) -> Result<()> {
     }
 }
 
-/// Lines that come together, as in a paste, are one text. Returns `None` on Ctrl-D.
+/// Reads the text of the next turn from the terminal. Lines that were typed during the last turn,
+/// or that arrive together as in a paste, make one text. Returns `None` on Ctrl-D.
 async fn read_typed_text(console: &mut AgentConsole<'_>, prompt: &str) -> Option<String> {
     let tty = console.tty.as_ref()?;
     let mut lines = std::mem::take(&mut console.typed_ahead);
     lines.extend(tty.typed_ahead());
     if lines.is_empty() {
-        output::progress(prompt);
+        output::write_stderr(prompt);
         lines.push(tty.line().await?);
         lines.extend(tty.typed_ahead());
     }
@@ -115,7 +118,8 @@ async fn read_piped_line() -> Result<Option<String>> {
     Ok(Some(text::decode(&line)?.trim_end().to_owned()))
 }
 
-/// Reads a line of stdin, but at most one byte more than a prompt may have.
+/// Reads a line of stdin, but at most one byte more than a prompt may have. The extra byte lets the
+/// caller tell that the line is too long.
 fn read_bounded_line() -> io::Result<Vec<u8>> {
     let mut stdin = io::stdin().lock().take(Ask::MAX_TEXT_BYTES as u64 + 1);
     let mut line = Vec::new();

@@ -1,5 +1,5 @@
 use crate::Result;
-use crate::cli::args::OfAgent;
+use crate::cli::args::AgentArg;
 use crate::cli::invocation::Invocation;
 use crate::cli::turn::{Timeouts, WhenBusy, ask_once};
 use crate::ops::FindAgent;
@@ -8,7 +8,7 @@ use crate::ops::FindAgent;
 #[derive(Debug, clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    agent: OfAgent,
+    agent: AgentArg,
 
     #[command(flatten)]
     timeouts: Timeouts,

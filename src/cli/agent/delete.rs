@@ -1,5 +1,5 @@
 use crate::Result;
-use crate::cli::args::OfAgent;
+use crate::cli::args::AgentArg;
 use crate::cli::input::Consent;
 use crate::cli::invocation::Invocation;
 use crate::cli::output;
@@ -11,7 +11,7 @@ use crate::ops::{DeleteAgent, FindAgent, SoleChannels};
 #[derive(Debug, clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    agent: OfAgent,
+    agent: AgentArg,
 
     #[command(flatten)]
     consent: Consent,

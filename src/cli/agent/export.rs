@@ -1,4 +1,4 @@
-use super::shared::OfConversation;
+use super::shared::ConversationArgs;
 use crate::Result;
 use crate::cli::invocation::Invocation;
 use crate::cli::output::Mode;
@@ -8,13 +8,14 @@ use crate::markup::turns;
 #[derive(Debug, clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    conversation: OfConversation,
+    conversation: ConversationArgs,
 }
 
 impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
         let history = self.conversation.open(cx)?;
         if cx.out.mode == Mode::Json {
+            // Read the transcript from its start.
             history.read(0, |recorded| cx.out.json(&recorded))?;
             return Ok(());
         }

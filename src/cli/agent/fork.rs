@@ -1,6 +1,6 @@
 use super::shared::{ChoiceArgs, print_new_agent};
 use crate::Result;
-use crate::cli::args::OfAgent;
+use crate::cli::args::AgentArg;
 use crate::cli::invocation::Invocation;
 use crate::ops::ForkAgent;
 use crate::protocol::SessionName;
@@ -11,7 +11,7 @@ use crate::protocol::SessionName;
 #[derive(Debug, clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    agent: OfAgent,
+    agent: AgentArg,
 
     /// What to call the copy [default: an unused name]
     new: Option<SessionName>,

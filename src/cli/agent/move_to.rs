@@ -2,7 +2,7 @@ use std::path::PathBuf;
 
 use super::shared::print_result;
 use crate::Result;
-use crate::cli::args::OfAgent;
+use crate::cli::args::AgentArg;
 use crate::cli::invocation::Invocation;
 use crate::ops::RestartAgent;
 
@@ -10,7 +10,7 @@ use crate::ops::RestartAgent;
 #[derive(Debug, clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    agent: OfAgent,
+    agent: AgentArg,
 
     /// The agent's new working folder
     #[arg(value_hint = clap::ValueHint::DirPath)]

@@ -1,6 +1,6 @@
 use super::shared::print_result;
 use crate::Result;
-use crate::cli::args::OfAgent;
+use crate::cli::args::AgentArg;
 use crate::cli::invocation::Invocation;
 use crate::ops::RenameAgent;
 use crate::protocol::SessionName;
@@ -9,7 +9,7 @@ use crate::protocol::SessionName;
 #[derive(Debug, clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    agent: OfAgent,
+    agent: AgentArg,
 
     /// The agent's new name
     new: SessionName,

@@ -1,6 +1,6 @@
 use super::shared::print_result;
 use crate::Result;
-use crate::cli::args::OfAgent;
+use crate::cli::args::AgentArg;
 use crate::cli::invocation::Invocation;
 use crate::ops::RestartAgent;
 
@@ -8,7 +8,7 @@ use crate::ops::RestartAgent;
 #[derive(Debug, clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    agent: OfAgent,
+    agent: AgentArg,
 }
 
 impl Args {

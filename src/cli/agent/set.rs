@@ -1,6 +1,6 @@
 use super::shared::{ChoiceArgs, print_result};
 use crate::Result;
-use crate::cli::args::OfAgent;
+use crate::cli::args::AgentArg;
 use crate::cli::invocation::Invocation;
 use crate::ops::SetAgent;
 
@@ -12,7 +12,7 @@ use crate::ops::SetAgent;
 #[command(mut_group("choices", |group| group.required(true)))]
 pub struct Args {
     #[command(flatten)]
-    agent: OfAgent,
+    agent: AgentArg,
 
     #[command(flatten)]
     choices: ChoiceArgs,

@@ -8,7 +8,7 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap_complete::ArgValueCandidates;
 
 use crate::Result;
-use crate::cli::args::{OfAgent, text};
+use crate::cli::args::{AgentArg, text};
 use crate::cli::invocation::Invocation;
 use crate::cli::{complete, output};
 use crate::ops::{Choices, History, OpenHistory, ShowAgent};
@@ -93,8 +93,11 @@ fn thinking_parser() -> impl TypedValueParser<Value = ThinkingChoice> {
     let levels = Thinking::value_variants()
         .iter()
         .filter_map(ValueEnum::to_possible_value);
-    PossibleValuesParser::new(levels.chain(["default".into()]))
-        .map(|name| ThinkingChoice(Thinking::from_str(&name, false).ok()))
+    PossibleValuesParser::new(levels.chain(["default".into()])).map(|name| {
+        // "default" is the one value that is no level, so it becomes `None`.
+        let ignore_case = false;
+        ThinkingChoice(Thinking::from_str(&name, ignore_case).ok())
+    })
 }
 
 impl From<ChoiceArgs> for Choices {
@@ -133,16 +136,16 @@ impl From<ChoiceArgs> for Choices {
 }
 
 #[derive(Debug, clap::Args)]
-pub struct OfConversation {
+pub struct ConversationArgs {
     #[command(flatten)]
-    agent: OfAgent,
+    agent: AgentArg,
 
     /// The number of an earlier conversation, counted from 1; restart and move each start a new one
     #[arg(long, value_name = "N")]
     conversation: Option<u32>,
 }
 
-impl OfConversation {
+impl ConversationArgs {
     pub fn open(self, cx: &Invocation) -> Result<History> {
         cx.call(OpenHistory {
             name: self.agent.name,
@@ -157,7 +160,8 @@ pub fn print_result(cx: &mut Invocation, named: NamedAgent, line: impl Display) 
     cx.out.result(&details.overview, line)
 }
 
-/// Prints a new agent's name, which a script may not know yet.
+/// Prints a new agent's name, which desk may have chosen, so that a script can capture it. A
+/// warning about an untrusted folder, and a hint on what to do next, go to stderr.
 pub fn print_new_agent(cx: &mut Invocation, named: NamedAgent) -> Result<()> {
     let name = named.name.clone();
     let provider = &named.agent.provider;

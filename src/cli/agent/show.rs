@@ -1,6 +1,6 @@
 use super::shared::{badge, or_default};
 use crate::Result;
-use crate::cli::args::OfAgent;
+use crate::cli::args::AgentArg;
 use crate::cli::invocation::Invocation;
 use crate::cli::output::{DIM, Mode, cell, channel_list, joined, local_time};
 use crate::ops::{AgentDetails, AgentOverview, AgentState, ShowAgent};
@@ -10,7 +10,7 @@ use crate::protocol::text::inert;
 #[derive(Debug, clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    agent: OfAgent,
+    agent: AgentArg,
 }
 
 const LABEL_WIDTH: usize = 14;

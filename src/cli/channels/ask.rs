@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use crate::Result;
-use crate::cli::args::{InChannel, Key, Speaker};
+use crate::cli::args::{ChannelArg, KeyArg, Speaker};
 use crate::cli::input::Text;
 use crate::cli::invocation::Invocation;
 use crate::cli::printer::Printer;
@@ -18,7 +18,7 @@ use crate::protocol::{FileName, time};
 #[derive(Debug, clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    channel: InChannel,
+    channel: ChannelArg,
 
     #[command(flatten)]
     text: Text,
@@ -31,7 +31,7 @@ pub struct Args {
     join: bool,
 
     #[command(flatten)]
-    key: Key,
+    key: KeyArg,
 
     /// Stop at the first answer
     #[arg(long)]

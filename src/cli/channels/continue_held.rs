@@ -1,5 +1,5 @@
 use crate::Result;
-use crate::cli::args::InChannel;
+use crate::cli::args::ChannelArg;
 use crate::cli::invocation::Invocation;
 use crate::cli::output;
 use crate::ops::{HandOff, Release, ReleaseHolds};
@@ -10,7 +10,7 @@ use crate::ops::{HandOff, Release, ReleaseHolds};
 #[derive(Debug, clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    channel: InChannel,
+    channel: ChannelArg,
 
     /// Discard them instead. The messages stay in the channel
     #[arg(long)]
@@ -44,7 +44,7 @@ impl Args {
     }
 }
 
-/// Prints a line such as "ID handed to @member" for each, where `action` is the "handed to".
+/// Prints one line for each hand-off, in the form "ID `action` @member".
 pub fn print_hand_offs(cx: &mut Invocation, hand_offs: &[HandOff], action: &str) -> Result<()> {
     for hand_off in hand_offs {
         let HandOff { id, member, .. } = hand_off;

@@ -25,7 +25,8 @@ impl Args {
         let with_thread = self.consent.yes;
         let deleted = match client.call(Delete::new(target.clone(), with_thread)) {
             Err(refusal) if refusal.kind == Kind::Refused && !with_thread => {
-                // If the message has replies, those may be why it was refused.
+                // A message with replies is refused unless its thread goes too, so ask the user and
+                // try again. With no replies, the refusal had another cause.
                 let replies = client.call(FindMessage(target.clone()))?.replies;
                 if replies == 0 {
                     return Err(refusal);

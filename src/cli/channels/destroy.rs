@@ -1,7 +1,7 @@
 use serde_json::json;
 
 use crate::Result;
-use crate::cli::args::InChannel;
+use crate::cli::args::ChannelArg;
 use crate::cli::input::Consent;
 use crate::cli::invocation::Invocation;
 use crate::ops::{DestroyChannel, SummariseChannel};
@@ -10,7 +10,7 @@ use crate::ops::{DestroyChannel, SummariseChannel};
 #[derive(Debug, clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    channel: InChannel,
+    channel: ChannelArg,
 
     #[command(flatten)]
     consent: Consent,

@@ -1,5 +1,5 @@
 use crate::Result;
-use crate::cli::args::InChannel;
+use crate::cli::args::ChannelArg;
 use crate::cli::invocation::Invocation;
 use crate::cli::output::{Mode, Out};
 use crate::ops::{Export, Sink};
@@ -12,7 +12,7 @@ use crate::protocol::{Entry, Message};
 #[derive(Debug, clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    channel: InChannel,
+    channel: ChannelArg,
 
     /// Only the thread under this message, with the message itself
     parent: Option<MessageId>,

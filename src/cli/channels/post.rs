@@ -2,7 +2,7 @@ use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 
-use crate::cli::args::{InChannel, Key, Speaker};
+use crate::cli::args::{ChannelArg, KeyArg, Speaker};
 use crate::cli::input::{self, Text};
 use crate::cli::invocation::Invocation;
 use crate::cli::output::Out;
@@ -23,7 +23,7 @@ use crate::{Error, Result};
 #[derive(Debug, clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    channel: InChannel,
+    channel: ChannelArg,
 
     #[command(flatten)]
     text: Text,
@@ -48,7 +48,7 @@ pub struct Args {
     attach: Vec<PathBuf>,
 
     #[command(flatten)]
-    key: Key,
+    key: KeyArg,
 
     /// Post only if this message is still the latest; otherwise print what you missed, and exit 5
     #[arg(long, value_name = "ID")]
@@ -80,7 +80,8 @@ impl Args {
         print_posted(cx, &conversation, &posted?)
     }
 
-    /// Returns `None` for a post that has only attachments.
+    /// Reads the message's text. Returns `None` for a post that has only attachments. Fails if
+    /// stdin is named more than once, since it can be read only once.
     fn read_text(&self) -> Result<Option<Body>> {
         if self.attach.is_empty() {
             return self.text.body().map(Some);
@@ -148,7 +149,8 @@ fn print_missed(
     latest: MessageId,
 ) -> Result<()> {
     let thread = conversation.file.parent();
-    // A thread's parent is not in the thread's own file, and all of the replies come after it.
+    // If `latest` is the thread's parent, then every reply was missed. The parent is not in the
+    // thread's own file, so it cannot serve as the starting point.
     let since = if thread == Some(&latest) {
         None
     } else {
@@ -165,7 +167,7 @@ fn print_missed(
     client.stream(missed, &mut Printer::new(out, conversation.file.clone()))
 }
 
-/// Prints the id, and whatever its poster should know.
+/// Prints the new message's id on stdout, and any warnings for its author on stderr.
 pub fn print_posted(
     cx: &mut Invocation,
     conversation: &Conversation,
@@ -177,7 +179,8 @@ pub fn print_posted(
         thread: conversation.file.parent(),
         posted,
     };
-    // The post has landed, so this must not look like a reason to send it again.
+    // If printing fails, the command fails although the message is posted. The hint says so, or the
+    // caller might send it again.
     let printed = cx
         .out
         .result(&report, &posted.id)

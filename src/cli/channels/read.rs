@@ -83,7 +83,8 @@ impl Args {
         };
 
         let mut printer = Printer::new(&mut cx.out, self.parent.clone().into());
-        printer.names_threads = selection.message.is_none();
+        // A message that is asked for by its id is printed without saying which thread it is in.
+        printer.shows_threads = selection.message.is_none();
         if let Some(channel) = self.channel {
             let reading = Reading {
                 channel,
@@ -92,7 +93,7 @@ impl Args {
             };
             client.stream(reading, &mut printer)?;
         } else {
-            printer.names_channels = true;
+            printer.shows_channels = true;
             client.stream(read_every_channel(selection)?, &mut printer)?;
         }
 

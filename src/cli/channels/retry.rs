@@ -1,6 +1,6 @@
 use super::continue_held::print_hand_offs;
 use crate::Result;
-use crate::cli::args::InChannel;
+use crate::cli::args::ChannelArg;
 use crate::cli::invocation::Invocation;
 use crate::cli::output;
 use crate::ops::RetryJobs;
@@ -12,7 +12,7 @@ use crate::protocol::MessageId;
 #[derive(Debug, clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    channel: InChannel,
+    channel: ChannelArg,
 
     /// The question, or the note of its failure [default: all of the channel's that are in the inbox]
     id: Option<MessageId>,

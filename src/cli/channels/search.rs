@@ -66,7 +66,7 @@ impl Args {
         let pattern = search.pattern()?;
 
         let mut printer = Printer::new(&mut cx.out, FileName::Root);
-        printer.names_channels = true;
+        printer.shows_channels = true;
         printer.highlight = Some(pattern.regex.clone());
         client.stream(search, &mut printer)?;
         if printer.shown == 0 {

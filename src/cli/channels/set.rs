@@ -1,5 +1,5 @@
 use crate::Result;
-use crate::cli::args::{InChannel, text};
+use crate::cli::args::{ChannelArg, text};
 use crate::cli::invocation::Invocation;
 use crate::ops::{RuleChanges, SetChannel};
 use crate::protocol::channel::limits::Usd;
@@ -12,7 +12,7 @@ use crate::protocol::{Line, Routing};
 #[command(group = clap::ArgGroup::new("change").required(true).multiple(true))]
 pub struct Args {
     #[command(flatten)]
-    channel: InChannel,
+    channel: ChannelArg,
 
     /// A title in any script, which is shown beside its name; '' removes it
     #[arg(long, group = "change", value_name = "TEXT", value_parser = text::<Line>)]

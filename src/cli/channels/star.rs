@@ -10,6 +10,9 @@ use crate::protocol::api::wire::MessageRef;
 use crate::protocol::text::excerpt;
 use crate::protocol::{ChannelName, Line, MessageId};
 
+/// How much of each starred message the list shows.
+const EXCERPT_LENGTH: usize = 80;
+
 /// Star a message; with no id, list the starred ones
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -72,6 +75,10 @@ fn cells(starred: &Starred) -> [String; 5] {
         message.id.to_string(),
         cell(starred.star.tag.as_ref()),
         cell(starred.star.note.as_ref()),
-        format!("@{}: {}", message.author, excerpt(&message.body, 80)),
+        format!(
+            "@{}: {}",
+            message.author,
+            excerpt(&message.body, EXCERPT_LENGTH)
+        ),
     ]
 }

@@ -1,5 +1,5 @@
 use crate::Result;
-use crate::cli::args::InChannel;
+use crate::cli::args::ChannelArg;
 use crate::cli::invocation::Invocation;
 use crate::cli::output::cell;
 use crate::ops::MessageStatus;
@@ -14,7 +14,7 @@ use crate::protocol::message::receipt::Receipt;
 #[derive(Debug, clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    channel: InChannel,
+    channel: ChannelArg,
 
     /// The message's id
     id: MessageId,

@@ -1,16 +1,17 @@
 //! The arguments that pick a message to change.
 
 use crate::Result;
-use crate::cli::args::{InChannel, Speaker};
+use crate::cli::args::{ChannelArg, Speaker};
 use crate::cli::invocation::Invocation;
 use crate::client::Client;
 use crate::protocol::MessageId;
 use crate::protocol::api::wire::MessageRef;
 
+// For verbs that take the id as `--message ID`.
 #[derive(Debug, clap::Args)]
 pub struct MessageFlagArgs {
     #[command(flatten)]
-    channel: InChannel,
+    channel: ChannelArg,
 
     /// The message's id
     #[arg(long, value_name = "ID")]
@@ -25,6 +26,7 @@ pub struct MessageFlagArgs {
 }
 
 impl MessageFlagArgs {
+    /// Returns a client that speaks as the `--as` member, and the message to act on.
     pub fn resolve(self, cx: &Invocation) -> Result<(Client, MessageRef)> {
         let target = MessageRef {
             channel: self.channel.name,
@@ -39,7 +41,7 @@ impl MessageFlagArgs {
 #[derive(Debug, clap::Args)]
 pub struct MessageArgs {
     #[command(flatten)]
-    channel: InChannel,
+    channel: ChannelArg,
 
     /// The message's id
     id: MessageId,

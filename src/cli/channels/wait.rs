@@ -34,7 +34,7 @@ impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
         let client = cx.client_as(self.speaker)?;
         let mut printer = Printer::new(&mut cx.out, FileName::Root);
-        printer.names_channels = self.channel.is_none();
+        printer.shows_channels = self.channel.is_none();
         let wait = Wait {
             channel: self.channel,
             timeout: self.timeout,

@@ -92,7 +92,8 @@ pub fn run(cx: &mut Invocation) -> Result<()> {
     })
 }
 
-/// Fills `dir` with the scripts, and with the programs that they call. It is first on their path.
+/// Fills `dir` with the demo's folders and scripts, and with links to `desk` and `git`. The scripts
+/// find those two because `dir` is first on their `PATH`.
 fn prepare_folder(dir: &Path) -> Result<()> {
     for folder in ["home", "shop", "tmp"] {
         std::fs::create_dir(dir.join(folder)).map_err(failed)?;
@@ -123,32 +124,32 @@ impl Demo<'_> {
         self.create_repository().await?;
         self.say("A small repository, and its team. Shell scripts stand in for coding agents:")
             .await?;
-        self.run(&["cat", "desk.toml"]).await?;
+        self.run_and_show(&["cat", "desk.toml"]).await?;
 
         // The server ends when this is dropped, however the demo ends.
         let _server = self.start_server().await?;
         self.say("\nEach agent gets a worktree of its own:").await?;
-        self.run(&["desk", "up", "--yes"]).await?;
+        self.run_and_show(&["desk", "up", "--yes"]).await?;
 
         self.say("\nThe lead splits a goal into tasks. From there on, the server keeps the books:")
             .await?;
         // This marks what is there as read, so that only what follows the goal is shown.
-        self.output(&READ_UNREAD).await?;
-        self.run(&POST_GOAL).await?;
+        self.run_quietly(&READ_UNREAD).await?;
+        self.run_and_show(&POST_GOAL).await?;
         self.watch().await?;
 
         self.say("\nOne task had a conflict and one failed its check. Nobody merged or relayed anything:").await?;
-        self.run(&["git", "log", "--format=%h %s (%an)", "team"])
+        self.run_and_show(&["git", "log", "--format=%h %s (%an)", "team"])
             .await?;
 
-        self.output(&["desk", "serve", "--stop"]).await?;
+        self.run_quietly(&["desk", "serve", "--stop"]).await?;
         self.say("\nThe temporary repository is gone now. To do the same with your own agents:")
             .await?;
         self.narrate(format!("  {NEXT_STEPS}"))
     }
 
     async fn create_repository(&self) -> Result<()> {
-        self.output(&["sh", "../project.sh"]).await?;
+        self.run_quietly(&["sh", "../project.sh"]).await?;
 
         // The scripts are desk's own, so the demo can do without a sandbox where there is none.
         let mut team_file = TEAM_FILE.to_owned();
@@ -177,7 +178,8 @@ impl Demo<'_> {
     async fn watch(&mut self) -> Result<()> {
         loop {
             let mut entries = self.read_unread().await?;
-            // desk's notes go first, since the report may have the same second as the last landing.
+            // Put desk's notes before the lead's report. Times are in whole seconds, so the report
+            // may sort before the last landing, and the loop would end without showing that.
             entries.sort_by_key(|entry| !entry.message.author.is_desk());
             for entry in entries {
                 self.show_entry(&entry).await?;
@@ -191,7 +193,7 @@ impl Demo<'_> {
     }
 
     async fn read_unread(&self) -> Result<Vec<Entry>> {
-        let printed = self.output(&READ_UNREAD).await?;
+        let printed = self.run_quietly(&READ_UNREAD).await?;
         printed
             .lines()
             .map(|line| serde_json::from_str(line).map_err(|cause| failed(cause.into())))
@@ -236,8 +238,8 @@ impl Demo<'_> {
         command
     }
 
-    /// Runs a command unseen, and returns its stdout.
-    async fn output(&self, arguments: &[&str]) -> Result<String> {
+    /// Runs a command without showing it, and returns its stdout.
+    async fn run_quietly(&self, arguments: &[&str]) -> Result<String> {
         let output = self.command(arguments).output().await.map_err(failed)?;
         if !output.status.success() {
             let stderr = String::from_utf8_lossy(&output.stderr);
@@ -251,9 +253,9 @@ impl Demo<'_> {
     }
 
     /// Runs a command, and shows it with its output.
-    async fn run(&mut self, arguments: &[&str]) -> Result<()> {
+    async fn run_and_show(&mut self, arguments: &[&str]) -> Result<()> {
         self.echo(arguments)?;
-        let printed = self.output(arguments).await?;
+        let printed = self.run_quietly(arguments).await?;
         self.narrate(printed.trim_end())?;
         self.pause(READING_TIME).await
     }
@@ -268,13 +270,15 @@ impl Demo<'_> {
         )
     }
 
+    /// Prints a caption in bold, and gives the viewer time to read it.
     async fn say(&mut self, line: &str) -> Result<()> {
         let painter = self.out.painter;
         self.narrate(painter.paint(BOLD, line))?;
         self.pause(READING_TIME).await
     }
 
-    /// With --json, only the messages are printed.
+    /// Prints a line of the story. With `--json` it prints nothing, so that stdout has only
+    /// messages.
     fn narrate(&mut self, line: impl std::fmt::Display) -> Result<()> {
         if self.out.mode == Mode::Json {
             Ok(())
@@ -283,6 +287,7 @@ impl Demo<'_> {
         }
     }
 
+    /// Flushes the output, and waits only if a person is watching.
     async fn pause(&mut self, length: Duration) -> Result<()> {
         self.out.flush()?;
         if self.out.mode == Mode::Terminal {

@@ -1,6 +1,6 @@
-use super::status::act;
+use super::status::act_and_print;
 use crate::Result;
-use crate::cli::args::OfSession;
+use crate::cli::args::SessionArg;
 use crate::cli::invocation::Invocation;
 use crate::protocol::api::wire::EngineAction;
 
@@ -8,7 +8,7 @@ use crate::protocol::api::wire::EngineAction;
 #[derive(Debug, clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    session: OfSession,
+    session: SessionArg,
 }
 
 impl Args {
@@ -16,6 +16,6 @@ impl Args {
         let action = EngineAction::ForceDeliver {
             session_id: self.session.name,
         };
-        act(cx, &action)
+        act_and_print(cx, &action)
     }
 }

@@ -1,6 +1,6 @@
-use super::status::act;
+use super::status::act_and_print;
 use crate::Result;
-use crate::cli::args::AnySession;
+use crate::cli::args::SessionFilter;
 use crate::cli::invocation::Invocation;
 use crate::protocol::api::wire::EngineAction;
 
@@ -8,7 +8,7 @@ use crate::protocol::api::wire::EngineAction;
 #[derive(Debug, clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    session: AnySession,
+    session: SessionFilter,
 }
 
 impl Args {
@@ -17,6 +17,6 @@ impl Args {
             Some(session_id) => EngineAction::DrainSession { session_id },
             None => EngineAction::DrainReadyAll,
         };
-        act(cx, &action)
+        act_and_print(cx, &action)
     }
 }

@@ -1,6 +1,6 @@
-use super::status::act;
+use super::status::act_and_print;
 use crate::Result;
-use crate::cli::args::OfSession;
+use crate::cli::args::SessionArg;
 use crate::cli::invocation::Invocation;
 use crate::protocol::api::wire::EngineAction;
 
@@ -8,7 +8,7 @@ use crate::protocol::api::wire::EngineAction;
 #[derive(Debug, clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    session: OfSession,
+    session: SessionArg,
 
     /// Only the item with this number
     #[arg(long, value_name = "N")]
@@ -22,6 +22,6 @@ impl Args {
             Some(seq) => EngineAction::DropMessage { session_id, seq },
             None => EngineAction::DropQueue { session_id },
         };
-        act(cx, &action)
+        act_and_print(cx, &action)
     }
 }

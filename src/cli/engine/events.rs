@@ -1,5 +1,5 @@
 use crate::Result;
-use crate::cli::args::AnySession;
+use crate::cli::args::SessionFilter;
 use crate::cli::invocation::Invocation;
 use crate::cli::output::{Mode, Out, cell, channel_cell, local_time};
 use crate::ops::ListEvents;
@@ -10,7 +10,7 @@ use crate::protocol::text::inert_line;
 #[derive(Debug, clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    session: AnySession,
+    session: SessionFilter,
 
     /// Only the newest N
     #[arg(long, value_name = "N")]
@@ -52,6 +52,7 @@ impl Args {
 
         loop {
             cx.out.flush()?;
+            // This call blocks until there is a new event.
             let mut events = cx.call(ListEvents::After(newest))?;
             newest = events.last().cloned();
             events.retain(|event| self.selects(event));
@@ -59,9 +60,10 @@ impl Args {
         }
     }
 
+    /// Whether the event is to be shown. An event of no session is shown only if none is named.
     fn selects(&self, event: &EngineEvent) -> bool {
         match &event.session_id {
-            Some(session) => self.session.admits(session),
+            Some(session) => self.session.matches(session),
             None => self.session.name.is_none(),
         }
     }

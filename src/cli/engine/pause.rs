@@ -1,6 +1,6 @@
-use super::status::act;
+use super::status::act_and_print;
 use crate::Result;
-use crate::cli::args::{OfSession, text};
+use crate::cli::args::{SessionArg, text};
 use crate::cli::invocation::Invocation;
 use crate::protocol::Line;
 use crate::protocol::api::wire::EngineAction;
@@ -9,7 +9,7 @@ use crate::protocol::api::wire::EngineAction;
 #[derive(Debug, clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    session: OfSession,
+    session: SessionArg,
 
     /// The reason for the pause, shown in the status
     #[arg(long, value_name = "TEXT", value_parser = text::<Line>)]
@@ -22,6 +22,6 @@ impl Args {
             session_id: self.session.name,
             reason: self.reason,
         };
-        act(cx, &action)
+        act_and_print(cx, &action)
     }
 }

@@ -1,7 +1,7 @@
 use serde::Serialize;
 
 use crate::Result;
-use crate::cli::args::AnySession;
+use crate::cli::args::SessionFilter;
 use crate::cli::invocation::Invocation;
 use crate::cli::output::{cell, channel_cell, local_time};
 use crate::ops::ListQueues;
@@ -13,7 +13,7 @@ use crate::protocol::session::queue::Pending;
 #[derive(Debug, clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    session: AnySession,
+    session: SessionFilter,
 }
 
 #[derive(Serialize)]
@@ -27,7 +27,7 @@ struct QueueRow<'a> {
 impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
         let mut statuses = cx.call(ListQueues)?;
-        statuses.retain(|status| self.session.admits(&status.session_id));
+        statuses.retain(|status| self.session.matches(&status.session_id));
         if statuses.is_empty()
             && let Some(name) = &self.session.name
         {

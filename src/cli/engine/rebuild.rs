@@ -1,4 +1,4 @@
-use super::status::act;
+use super::status::act_and_print;
 use crate::Result;
 use crate::cli::invocation::Invocation;
 use crate::protocol::api::wire::EngineAction;
@@ -11,5 +11,5 @@ use crate::protocol::api::wire::EngineAction;
 pub struct Args {}
 
 pub fn run(cx: &mut Invocation) -> Result<()> {
-    act(cx, &EngineAction::RebuildEngine)
+    act_and_print(cx, &EngineAction::RebuildEngine)
 }

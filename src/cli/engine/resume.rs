@@ -1,6 +1,6 @@
-use super::status::act;
+use super::status::act_and_print;
 use crate::Result;
-use crate::cli::args::OfSession;
+use crate::cli::args::SessionArg;
 use crate::cli::invocation::Invocation;
 use crate::protocol::api::wire::EngineAction;
 
@@ -8,12 +8,12 @@ use crate::protocol::api::wire::EngineAction;
 #[derive(Debug, clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    session: OfSession,
+    session: SessionArg,
 }
 
 impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
-        act(
+        act_and_print(
             cx,
             &EngineAction::ResumeSession {
                 only: None,

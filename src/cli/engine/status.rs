@@ -1,5 +1,5 @@
 use crate::Result;
-use crate::cli::args::AnySession;
+use crate::cli::args::SessionFilter;
 use crate::cli::invocation::Invocation;
 use crate::cli::output::{self, cell, local_time};
 use crate::error::Kind;
@@ -14,12 +14,14 @@ use crate::protocol::session::queue::QueueStatus;
 #[derive(Debug, clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    session: AnySession,
+    session: SessionFilter,
 }
 
 impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
         let client = cx.client()?;
+        // With no server, the queues on disk are printed instead. The error is kept in `outcome`,
+        // and returned after them, so that the exit code still says that no server runs.
         let (mut statuses, outcome) = match client.call(EngineStatus {}) {
             Err(error) if error.kind == Kind::NoServer && !client.is_remote() => {
                 let mut stored = client.call(ListQueues)?;
@@ -28,7 +30,7 @@ impl Args {
             }
             statuses => (statuses?.sessions, Ok(())),
         };
-        statuses.retain(|status| self.session.admits(&status.session_id));
+        statuses.retain(|status| self.session.matches(&status.session_id));
         print(cx, &statuses)?;
         if !client.is_remote() {
             for problem in client.call(RecentProblems)? {
@@ -69,7 +71,7 @@ pub fn print(cx: &mut Invocation, statuses: &[QueueStatus]) -> Result<()> {
 }
 
 /// Carries out an action, and prints where its session stands afterwards.
-pub fn act(cx: &mut Invocation, action: &EngineAction) -> Result<()> {
+pub fn act_and_print(cx: &mut Invocation, action: &EngineAction) -> Result<()> {
     let mut statuses = cx.call(action.clone())?.sessions;
     statuses.retain(|status| {
         action

@@ -1,7 +1,7 @@
 use clap_complete::ArgValueCandidates;
 
 use super::shared::TraitArgs;
-use crate::cli::args::InChannel;
+use crate::cli::args::ChannelArg;
 use crate::cli::invocation::Invocation;
 use crate::cli::{complete, output};
 use crate::ops::{AddMembers, Added, ListSessions, Newcomer};
@@ -16,7 +16,7 @@ use crate::{Error, Result};
 #[derive(Debug, clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    channel: InChannel,
+    channel: ChannelArg,
 
     /// Session names, or handles
     #[arg(value_name = "NAME", required_unless_present = "session", add = ArgValueCandidates::new(complete::sessions))]

@@ -1,7 +1,7 @@
 use clap_complete::ArgValueCandidates;
 
 use crate::Result;
-use crate::cli::args::InChannel;
+use crate::cli::args::ChannelArg;
 use crate::cli::invocation::Invocation;
 use crate::cli::{complete, output};
 use crate::ops::SetLead;
@@ -11,7 +11,7 @@ use crate::protocol::{Handle, Routing};
 #[derive(Debug, clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    channel: InChannel,
+    channel: ChannelArg,
 
     /// The member's handle
     #[arg(add = ArgValueCandidates::new(complete::members))]

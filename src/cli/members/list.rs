@@ -1,7 +1,7 @@
 use serde::Serialize;
 
 use crate::Result;
-use crate::cli::args::InChannel;
+use crate::cli::args::ChannelArg;
 use crate::cli::invocation::Invocation;
 use crate::cli::output::{cell, joined};
 use crate::ops::ShowChannel;
@@ -11,7 +11,7 @@ use crate::protocol::Member;
 #[derive(Debug, clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    channel: InChannel,
+    channel: ChannelArg,
 }
 
 #[derive(Serialize)]

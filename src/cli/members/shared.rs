@@ -5,7 +5,7 @@ use std::time::Duration;
 use clap_complete::ArgValueCandidates;
 
 use crate::Result;
-use crate::cli::args::{InChannel, text};
+use crate::cli::args::{ChannelArg, text};
 use crate::cli::complete;
 use crate::cli::invocation::Invocation;
 use crate::ops::MemberChanges;
@@ -14,7 +14,7 @@ use crate::protocol::{Handle, Line, Member, MemberType, time};
 #[derive(Debug, clap::Args)]
 pub struct MemberList {
     #[command(flatten)]
-    pub channel: InChannel,
+    pub channel: ChannelArg,
 
     /// The members' handles
     #[arg(value_name = "MEMBER", required = true, add = ArgValueCandidates::new(complete::members))]

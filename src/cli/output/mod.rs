@@ -4,13 +4,14 @@
 //! replaced, so that it cannot move the cursor or otherwise drive the terminal.
 
 mod cells;
+pub mod colour;
 mod painter;
 mod stderr;
 mod stdout;
 
 pub use cells::{cell, channel_cell, channel_list, joined, short_path};
 pub use painter::Painter;
-pub use stderr::{error, hint, index_progress, progress, spinner, warning};
+pub use stderr::{error, hint, index_progress, spinner, warning, write_stderr};
 pub use stdout::{Mode, Out};
 
 pub use crate::markup::{BOLD, DIM, local_time};

@@ -15,7 +15,7 @@ pub struct Painter {
 }
 
 impl Painter {
-    pub fn of(stream: &impl IsTerminal) -> Self {
+    pub fn for_stream(stream: &impl IsTerminal) -> Self {
         let has_colour = stream.is_terminal()
             && variable("NO_COLOR").is_none()
             && variable("TERM").as_deref() != Some("dumb");

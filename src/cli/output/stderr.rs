@@ -32,13 +32,13 @@ pub fn error(error: &Error) {
 }
 
 fn print_labelled(label: &str, colour: AnsiColor, message: &str) {
-    let painter = Painter::of(&io::stderr());
+    let painter = Painter::for_stream(&io::stderr());
     let label = painter.paint(colour.on_default().bold(), format!("{label}:"));
-    progress(format_args!("{label} {}\n", text::inert(message)));
+    write_stderr(format_args!("{label} {}\n", text::inert(message)));
 }
 
 /// Prints text as it is, in one write. The caller must already have made it inert.
-pub fn progress(text: impl Display) {
+pub fn write_stderr(text: impl Display) {
     // With stderr gone there is nobody left to tell.
     let _ = io::stderr().write_all(text.to_string().as_bytes());
 }

@@ -45,7 +45,7 @@ impl Out {
         };
         Self {
             channels_path,
-            painter: Painter::of(&stdout),
+            painter: Painter::for_stream(&stdout),
             writer: BufWriter::with_capacity(BUFFER_BYTES, stdout),
             mode,
         }
@@ -132,6 +132,7 @@ impl Out {
             }
         }));
         for column in table.column_iter_mut() {
+            // No padding on the left, and two spaces on the right.
             column.set_padding((0, 2));
         }
         table

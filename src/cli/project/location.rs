@@ -13,7 +13,8 @@ pub fn current_dir() -> Result<PathBuf> {
         .map_err(|cause| Error::failed(format!("cannot find the current folder: {cause}")))
 }
 
-/// The channel of the team in whose sandbox the command is run. desk's home is hidden there.
+/// The channel of the team in whose sandbox the command is run. It comes from a variable, because
+/// the sandbox hides desk's home, where the team would otherwise be looked up.
 pub fn team_of_sandbox() -> Option<ChannelName> {
     variable(team::variable::SANDBOX)?.parse().ok()
 }

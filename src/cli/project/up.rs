@@ -37,7 +37,10 @@ impl Args {
         Ok(())
     }
 
-    /// Shows what desk.toml would run and allow, and asks if that has changed. Returns those lines.
+    /// Shows the terms of desk.toml, which are the commands that it would run and allow, and asks
+    /// for consent if they differ from those last approved. Also shows any news about the sandbox.
+    ///
+    /// Returns the terms. `StartTeam` is given them because the file may change in the meantime.
     fn ask_for_approval(&self, cx: &Invocation) -> Result<Vec<String>> {
         let proposal = cx.call(PlanTeam(current_dir()?))?;
         let has_changed = proposal.terms != proposal.earlier;
@@ -45,7 +48,7 @@ impl Args {
             print_changes(&proposal.earlier, &proposal.terms);
         }
         for line in proposal.grant.iter().chain(&proposal.exceptions) {
-            output::progress(format_args!("{}\n", text::inert(line)));
+            output::write_stderr(format_args!("{}\n", text::inert(line)));
         }
         if has_changed {
             self.consent.require("run and allow the above")?;
@@ -57,14 +60,14 @@ impl Args {
 /// Prints the proposed lines, as a diff if some were approved before.
 fn print_changes(approved: &[String], proposed: &[String]) {
     if approved.is_empty() {
-        output::progress("desk.toml says:\n");
+        output::write_stderr("desk.toml says:\n");
         for line in proposed {
             print_marked(' ', line);
         }
         return;
     }
 
-    output::progress("desk.toml has changed:\n");
+    output::write_stderr("desk.toml has changed:\n");
     for line in approved {
         if !proposed.contains(line) {
             print_marked('-', line);
@@ -78,7 +81,7 @@ fn print_changes(approved: &[String], proposed: &[String]) {
 
 fn print_marked(mark: char, line: &str) {
     let indented = text::inert(line).replace('\n', "\n      ");
-    output::progress(format_args!("{mark} {indented}\n"));
+    output::write_stderr(format_args!("{mark} {indented}\n"));
 }
 
 fn start_team(cx: &Invocation, approved: Vec<String>) -> Result<RunningTeam> {
@@ -132,7 +135,7 @@ fn await_target_check(cx: &Invocation, channel: &ChannelName) -> Result<()> {
 
     if let Some(report) = failure {
         let report = text::inert(&report);
-        output::progress(format_args!("The check fails on the target. {report}\n"));
+        output::write_stderr(format_args!("The check fails on the target. {report}\n"));
     }
     Ok(())
 }

@@ -1,5 +1,5 @@
 use crate::Result;
-use crate::cli::args::OfSession;
+use crate::cli::args::SessionArg;
 use crate::cli::invocation::Invocation;
 use crate::ops::RemoveSession;
 
@@ -10,7 +10,7 @@ use crate::ops::RemoveSession;
 #[derive(Debug, clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    session: OfSession,
+    session: SessionArg,
 }
 
 impl Args {

@@ -80,7 +80,7 @@ fn join_title(words: &[OsString], after: &[TaskId]) -> Result<String> {
         .map(shared::parse_word)
         .collect::<Result<_>>()?;
     if words.is_empty() {
-        return Err(shared::missing("title"));
+        return Err(shared::missing_argument("title"));
     }
     // In `--after t1 t2`, clap takes t2 for a word of the title.
     if !after.is_empty()

@@ -60,7 +60,8 @@ impl Args {
     }
 }
 
-/// Waits for the task, and during a long wait prints its next step, which may be the caller's own.
+/// Waits for the task's review and landing. During a long wait it prints the task's next step
+/// whenever that changes, because the task may be waiting for the caller to act.
 fn await_task(board: &BoardClient, id: TaskId, timeout: Option<Duration>) -> Result<TaskProgress> {
     let wait = AwaitTasks {
         channel: board.channel.clone(),
@@ -71,9 +72,10 @@ fn await_task(board: &BoardClient, id: TaskId, timeout: Option<Duration>) -> Res
     let started = Instant::now();
     let mut reported_step = None;
     loop {
-        let time_left = timeout.map_or(Duration::MAX, |limit| {
-            limit.saturating_sub(started.elapsed())
-        });
+        let time_left = match timeout {
+            Some(limit) => limit.saturating_sub(started.elapsed()),
+            None => Duration::MAX,
+        };
         let is_last_wait = time_left <= REPORT_INTERVAL;
         let interval = time_left.min(REPORT_INTERVAL);
         let progress = board.client.await_tasks(&wait, Some(interval))?;
@@ -85,7 +87,7 @@ fn await_task(board: &BoardClient, id: TaskId, timeout: Option<Duration>) -> Res
         if next_step != reported_step
             && let Some(step) = &next_step
         {
-            output::progress(format_args!("{id}: {}\n", text::inert_line(step)));
+            output::write_stderr(format_args!("{id}: {}\n", text::inert_line(step)));
         }
         reported_step = next_step;
     }

@@ -10,7 +10,8 @@ use crate::protocol::text;
 /// Deeper tasks are not indented any further.
 const MAX_DEPTH: usize = 16;
 
-/// Draws each task under the last of the listed tasks that it comes after, and names the others.
+/// Draws each task under its parent. A task may come after several others, but a tree allows it one
+/// parent: the last of them that is in `tasks`. The rest are named in an "after" note.
 pub fn draw(out: &mut Out, tasks: &[TaskView]) -> Result<()> {
     if let Some(task) = tasks.first() {
         out.line(out.painter.paint(BOLD, format_args!("#{}", task.channel)))?;
@@ -28,6 +29,7 @@ pub fn draw(out: &mut Out, tasks: &[TaskView]) -> Result<()> {
 
         let task = node.task;
         let mut unshown_after = task.after.clone();
+        // Past `MAX_DEPTH` the indentation no longer shows the parent, so the note names it too.
         let is_indented_under_parent = levels.len() <= MAX_DEPTH;
         if is_indented_under_parent {
             unshown_after.retain(|id| Some(*id) != node.parent);
@@ -46,7 +48,7 @@ struct TaskNode<'a> {
 
 type Siblings<'a> = VecDeque<TaskNode<'a>>;
 
-/// The roots are under `None`.
+/// Maps each task's id to its children. The tasks that have no parent are under the key `None`.
 fn group_by_parent(tasks: &[TaskView]) -> BTreeMap<Option<TaskId>, Siblings<'_>> {
     let listed: BTreeSet<TaskId> = tasks.iter().map(|task| task.id).collect();
     let mut children: BTreeMap<_, Siblings<'_>> = BTreeMap::new();

@@ -5,7 +5,7 @@ use crate::Result;
 use crate::cli::args::Speaker;
 use crate::cli::complete;
 use crate::cli::invocation::Invocation;
-use crate::cli::output::{Mode, cell};
+use crate::cli::output::{Mode, cell, colour};
 use crate::cli::project;
 use crate::ops::ListTasks;
 use crate::protocol::ChannelName;
@@ -36,10 +36,10 @@ pub struct Args {
 /// The 256-colour code of a task's id.
 fn id_colour(task: &TaskView) -> Option<u8> {
     match task.state {
-        TaskState::Working => Some(35),
-        TaskState::Blocked => Some(160),
-        TaskState::Review => Some(166),
-        TaskState::Landing => Some(33),
+        TaskState::Working => Some(colour::GREEN),
+        TaskState::Blocked => Some(colour::RED),
+        TaskState::Review => Some(colour::ORANGE),
+        TaskState::Landing => Some(colour::BLUE),
         TaskState::Open | TaskState::Done | TaskState::Cancelled => None,
     }
 }
@@ -47,7 +47,7 @@ fn id_colour(task: &TaskView) -> Option<u8> {
 impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
         let channel = project::channel_or_team_here(cx, self.channel)?;
-        let names_channels = channel.is_none();
+        let shows_channels = channel.is_none();
         let tasks = cx.client_as(self.speaker)?.call(ListTasks {
             channel,
             ready: self.ready,
@@ -67,7 +67,7 @@ impl Args {
 
         let headings = ["TASK", "STATE", "HOLDER", "TITLE", "NEXT"];
         cx.out.coloured_list(&tasks, headings, id_colour, |task| {
-            let name = if names_channels {
+            let name = if shows_channels {
                 format!("{}/{}", task.channel, task.id)
             } else {
                 task.id.to_string()

@@ -31,6 +31,7 @@ pub struct BoardArgs {
     speaker: Speaker,
 }
 
+/// A client together with the channel whose board a verb works on.
 pub struct BoardClient {
     pub channel: ChannelName,
     pub client: Client,
@@ -39,8 +40,10 @@ pub struct BoardClient {
 }
 
 impl BoardArgs {
-    /// `rest` holds the verb's other words. If the channel is left out, the word that clap took for
-    /// it is really the first of those.
+    /// Works out the channel, and returns a client for its board together with the remaining words.
+    ///
+    /// `rest` holds the verb's other words. Inside a team's repository the channel may be left out,
+    /// and then the word that clap took for the channel is really the first of those.
     pub fn open(
         self,
         cx: &Invocation,
@@ -54,9 +57,8 @@ impl BoardArgs {
         {
             team
         } else if words.is_empty() {
-            return Err(
-                missing("channel").hint("only inside a team's repository can it be left out")
-            );
+            return Err(missing_argument("channel")
+                .hint("only inside a team's repository can it be left out"));
         } else {
             parse_word(&words.remove(0))?
         };
@@ -77,7 +79,8 @@ fn starts_with_channel(client: &Client, words: &[OsString]) -> Result<bool> {
         return Ok(false);
     };
 
-    // A word before a quoted text is no part of that text. It is a channel, even if it has a typo.
+    // In `desk tasks add shpo "Fix the tax"`, the first word cannot be part of the quoted title.
+    // Take it for a channel even though there is none of that name, so that the typo is reported.
     let precedes_quoted_text = words.len() == 2 && words[1].to_string_lossy().contains(' ');
     if precedes_quoted_text && first.parse::<TaskId>().is_err() {
         return Ok(true);
@@ -94,7 +97,7 @@ fn channel_exists(client: &Client, name: &ChannelName) -> Result<bool> {
     Ok(client.call(ChannelNames)?.contains(name))
 }
 
-pub fn missing(what: &str) -> Error {
+pub fn missing_argument(what: &str) -> Error {
     Error::usage(format!("the {what} is missing")).hint("see --help")
 }
 
@@ -116,7 +119,8 @@ impl BoardClient {
         match self.words.as_slice() {
             [] => Ok(None),
             [id] => parse_word(id).map(Some),
-            // With two words left, the first was meant as the channel.
+            // The verb takes a channel and an id, so two words are left only if the first was not
+            // recognised as a channel.
             [first, ..] => {
                 let name = text::excerpt(&first.to_string_lossy(), 80);
                 Err(Error::not_found(format!("there is no channel {name}")))
@@ -125,7 +129,7 @@ impl BoardClient {
     }
 
     pub fn required_id(&self) -> Result<TaskId> {
-        self.id()?.ok_or_else(|| missing("task's id"))
+        self.id()?.ok_or_else(|| missing_argument("task's id"))
     }
 }
 
@@ -151,6 +155,8 @@ pub struct HeldTaskArgs {
 }
 
 impl HeldTaskArgs {
+    /// Opens the board, and splits the words into the task's id, if the first word is one, and the
+    /// text. With no text among the words, that is read from `--file` or stdin.
     pub fn read(self, cx: &Invocation, board: BoardArgs) -> Result<(BoardClient, ClaimRef, Body)> {
         let mut board = board.open(cx, self.words)?;
         let mut words = std::mem::take(&mut board.words);

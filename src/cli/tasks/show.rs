@@ -115,7 +115,7 @@ fn print_history(out: &mut Out, history: &[HistoryEntry]) -> Result<()> {
     Ok(())
 }
 
-/// A program gets the patch as it is, so that `git apply` takes it.
+/// Prints a patch in colour on a terminal. A pipe gets it unchanged, so that `git apply` takes it.
 fn print_patch(out: &mut Out, patch: &str) -> Result<()> {
     if out.mode != Mode::Terminal {
         return out.write_now(patch);

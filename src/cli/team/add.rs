@@ -1,7 +1,7 @@
 use clap_complete::ArgValueCandidates;
 
 use crate::Result;
-use crate::cli::args::InChannel;
+use crate::cli::args::ChannelArg;
 use crate::cli::invocation::Invocation;
 use crate::cli::{complete, members};
 use crate::ops::AddToTeam;
@@ -13,7 +13,7 @@ use crate::protocol::SessionName;
 #[derive(Debug, clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    channel: InChannel,
+    channel: ChannelArg,
 
     /// The agents or sessions to add
     #[arg(value_name = "AGENT", required = true, add = ArgValueCandidates::new(complete::sessions))]

@@ -4,7 +4,7 @@ use std::time::Duration;
 use indicatif::ProgressBar;
 
 use crate::Result;
-use crate::cli::args::{InChannel, Speaker};
+use crate::cli::args::{ChannelArg, Speaker};
 use crate::cli::input::Text;
 use crate::cli::invocation::Invocation;
 use crate::cli::printer::Printer;
@@ -23,7 +23,7 @@ use crate::protocol::{Entry, FileName, Handle, MessageId, time};
 #[derive(Debug, clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    channel: InChannel,
+    channel: ChannelArg,
 
     #[command(flatten)]
     text: Text,
@@ -79,6 +79,7 @@ impl Args {
         client.await_round(&post.channel, &posted, &options, &mut observer)?;
 
         if observer.printer.shown == 0 {
+            // Clear the spinner's line before the hint is printed.
             observer.spinner = None;
             output::hint(&format!("posted {}; there is no answer to show", posted.id));
         }
@@ -141,7 +142,7 @@ impl RoundObserver for RoundPrinter<'_> {
         // With no terminal for a spinner, a line is printed whenever another member starts.
         let has_new_worker = working.iter().any(|handle| !self.working.contains(handle));
         if spinner.is_hidden() && has_new_worker {
-            output::progress(format_args!("{status}\n"));
+            output::write_stderr(format_args!("{status}\n"));
         }
         spinner.set_message(status);
         self.working = working.to_vec();
