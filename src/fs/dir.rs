@@ -13,9 +13,18 @@ use super::ids;
 use crate::platform::system;
 use crate::{Error, Result};
 
+/// [`Dir::open_log`] starts a new file once a log is larger than this.
 const MAX_LOG_BYTES: u64 = 1024 * 1024;
 
+/// How often creating a file is tried while other processes race to create it too.
 const CREATE_TRIES: usize = 8;
+
+/// A new folder is durable only once its parent is synced, and that parent may be new too. This
+/// many levels are synced.
+const SYNCED_ANCESTORS: usize = 3;
+
+/// How many random hex digits keep the names of damaged files apart.
+const ASIDE_SUFFIX_DIGITS: usize = 8;
 
 /// A file under this size is read with one call.
 const SMALL_FILE_BYTES: usize = 1024;
@@ -64,7 +73,8 @@ fn unless_missing<T>(result: rustix::io::Result<T>) -> rustix::io::Result<Option
 }
 
 impl Dir {
-    /// Opens a folder, if it exists. Links in `path` itself are followed, because the user chose it.
+    /// Opens a folder, if it exists. Links in `path` itself are followed, because the user chose
+    /// it.
     pub fn at(path: &Path) -> Result<Option<Self>> {
         let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC;
         let fd = unless_missing(sys::open(path, flags, Mode::empty()))
@@ -86,7 +96,7 @@ impl Dir {
             .create(path)
             .map_err(|cause| Error::io("create", path, cause))?;
 
-        for parent in path.ancestors().skip(1).take(3) {
+        for parent in path.ancestors().skip(1).take(SYNCED_ANCESTORS) {
             // We may be allowed to pass through a folder that we cannot open.
             let _ = File::open(parent).and_then(|parent| parent.sync_all());
         }
@@ -214,14 +224,16 @@ impl Dir {
         let mut bytes = vec![0; SMALL_FILE_BYTES];
         let count = file.read(&mut bytes).map_err(failed)?;
         bytes.truncate(count);
-        // A post reads every manifest, so we spare small files the read that finds their end.
+        // `read_to_end` needs an extra system call to find the end. Every post reads all the
+        // manifests, so that call is skipped if the first read has returned the whole file.
         if count == SMALL_FILE_BYTES || count as u64 != size {
             file.read_to_end(&mut bytes).map_err(failed)?;
         }
         Ok(Some(bytes))
     }
 
-    /// Starts a file under a temporary name in this folder.
+    /// Starts a file under a temporary name in this folder. It gets its real name from
+    /// [`PendingFile::replace`] or [`PendingFile::create`].
     pub fn draft(&self) -> Result<PendingFile<'_>> {
         let name = format!("{DRAFT_PREFIX}{}", ids::hex(1)?);
         let file = self
@@ -273,7 +285,8 @@ impl Dir {
         Ok(names)
     }
 
-    /// Whether the folder has more than `count` entries. It is not listed any further.
+    /// Whether the folder has more than `count` entries, including `.` and `..`. The listing stops
+    /// there, so this is cheap in a large folder.
     pub fn has_more_than(&self, count: usize) -> Result<bool> {
         let mut entries = sys::Dir::read_from(&self.handle)
             .map_err(|cause| Error::io("list", &self.path, cause))?;
@@ -334,7 +347,7 @@ impl Dir {
 
     /// Moves a damaged file out of the way, with its bytes intact. Returns its new name.
     pub fn set_aside(&self, name: &str) -> Result<String> {
-        let aside = format!("{name}.damaged-{}", &ids::hex(1)?[..8]);
+        let aside = format!("{name}.damaged-{}", &ids::hex(1)?[..ASIDE_SUFFIX_DIGITS]);
         self.rename(name, &aside)?;
         Ok(aside)
     }
@@ -369,7 +382,8 @@ impl PendingFile<'_> {
             .map_err(|cause| self.error(cause))
     }
 
-    /// The file must be whole on the disk before its name is. Only the folder's sync makes both durable.
+    /// Makes the content reach the disk before any later rename or link does, so that a power cut
+    /// cannot leave a partial file under the real name. Only syncing the folder makes both durable.
     pub fn sync(&self) -> Result<()> {
         system::sync_in_order(&self.file).map_err(|cause| self.error(cause))
     }

@@ -1,4 +1,7 @@
 //! Lets the threads of one process share a sync of the same file.
+//!
+//! A sync is the slow part of a post, and it covers all that was written before it began. So while
+//! one thread syncs, the others wait, and the next sync serves all of them.
 
 use std::fs::{File, Metadata};
 use std::io;

@@ -35,6 +35,7 @@ impl Home {
         std::env::home_dir().map(|home| home.join(".config/desk"))
     }
 
+    /// Returns the same home with another reporter, and with no progress callback.
     #[must_use]
     pub fn with_reporter(&self, reporter: Reporter) -> Self {
         Self {

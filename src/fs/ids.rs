@@ -35,5 +35,6 @@ pub fn hex(words: usize) -> Result<String> {
 
 /// Returns a random number of 53 bits, which JSON and SQLite both hold exactly.
 pub fn number() -> Result<u64> {
-    Ok(getrandom::u64().map_err(no_entropy)? >> 11)
+    let excess_bits = u64::BITS - f64::MANTISSA_DIGITS;
+    Ok(getrandom::u64().map_err(no_entropy)? >> excess_bits)
 }

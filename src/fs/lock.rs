@@ -17,7 +17,8 @@ use crate::{Error, Result};
 /// How long to wait for a lock. No rewrite takes this long, so only a stopped holder times us out.
 const MAX_TIMEOUT: Duration = Duration::from_secs(60);
 
-/// Even after the deadline, a holder that is running gets this long.
+/// Every wait lasts at least this long, even past the deadline, so that a holder which is still
+/// running can finish.
 const MIN_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// We poll briefly first, because a post holds the lock for less time than a thread takes to start.
@@ -32,13 +33,19 @@ const LONG_WAIT: Duration = Duration::from_secs(5);
 
 thread_local!(static DEADLINE: Cell<Option<Instant>> = const { Cell::new(None) });
 
-/// Runs `work` with a deadline for the locks that it takes on this thread. Each wait for a lock ends
-/// at the deadline, but lasts at least two seconds.
+/// Runs `work` with a deadline for the locks that it takes on this thread. Each wait for a lock
+/// ends at the deadline, but lasts at least two seconds.
 pub fn until<T>(deadline: Option<Instant>, work: impl FnOnce() -> T) -> T {
     let outer = DEADLINE.replace(deadline);
     let result = work();
     DEADLINE.set(outer);
     result
+}
+
+/// Runs `work` with the shortest wait for each lock, which is two seconds. This is for work that
+/// can be skipped, so that a stopped holder does not block the caller for a minute.
+pub fn with_short_wait<T>(work: impl FnOnce() -> T) -> T {
+    until(Some(Instant::now()), work)
 }
 
 /// Returns how long this thread may wait for a lock.
@@ -77,6 +84,8 @@ impl Lock {
             if let Some(lock) = Self::try_once(dir, name)? {
                 return Ok(Some(lock));
             }
+            // A probe holds a shared lock for a moment, which makes our attempt fail too. If no one
+            // holds the lock exclusively, a probe was the cause, so try again.
             if Self::is_held(dir, name)? || started.elapsed() > PROBE_TIMEOUT {
                 return Ok(None);
             }
@@ -98,7 +107,8 @@ impl Lock {
         Self::take_reporting_delay(dir, name, &|_| {})
     }
 
-    /// Like [`Self::take`]. If the wait gets long, `tell` is given the reason, and the wait goes on.
+    /// Like [`Self::take`]. If the wait gets long, `tell` is given the reason, and the wait goes
+    /// on.
     pub fn take_reporting_delay(dir: &Dir, name: &str, tell: &dyn Fn(&Error)) -> Result<Self> {
         loop {
             let lock = match Self::try_once(dir, name)? {
@@ -154,7 +164,8 @@ impl Lock {
         };
         match FileExt::try_lock_shared(&file) {
             Ok(()) => {
-                // Dropping a `Lock` releases the probe for certain, which closing may not.
+                // The probe now holds a shared lock. Dropping a `Lock` unlocks it explicitly,
+                // whereas closing the file would not while a forked child shares the descriptor.
                 drop(Self(file));
                 Ok(false)
             }

@@ -2,8 +2,8 @@
 
 use std::path::{Component, Path, PathBuf};
 
-/// Returns the real path, although its end may not exist yet. Returns `None` if that cannot be told,
-/// as when the missing part has a `..`.
+/// Like `canonicalize`, but the end of the path need not exist yet. Returns `None` if the real path
+/// cannot be known, as when the missing part has a `..`.
 pub fn resolve(path: &Path) -> Option<PathBuf> {
     let existing = path
         .ancestors()

@@ -6,7 +6,8 @@ use jiff::{SignedDuration, Timestamp};
 use rustix::fs::Stat;
 use xxhash_rust::xxh3::xxh3_64;
 
-/// The system stamps a write with a clock that may be this far behind.
+/// File times come from a clock that advances in ticks, of at most this length. Two writes within
+/// one tick can get the same time.
 const TICK: SignedDuration = SignedDuration::from_millis(20);
 
 /// Like [`TICK`], on a file system that keeps whole seconds.
@@ -14,7 +15,8 @@ const COARSE_TICK: SignedDuration = SignedDuration::from_secs(2);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Signature {
-    /// A hash of the file's inode, size and change time. It is always odd, and so never 0.
+    /// A hash of the file's inode, size and change time. It is always odd, which leaves the even
+    /// numbers free for the index to mean "in doubt" and "no file".
     pub hash: i64,
     pub size: u64,
     changed: Timestamp,

@@ -1,4 +1,6 @@
-//! The default answers to [`Store`](super::Store)'s queries, from whole conversations.
+//! The default answers to [`Store`](super::Store)'s queries, for a store that an embedding program
+//! supplies. They load whole conversations through [`Storage`], so they are simple but slow. The
+//! markdown files have faster ones, in `on_disk.rs`.
 
 use jiff::Timestamp;
 
@@ -25,7 +27,8 @@ pub fn entries(storage: &(impl Storage + ?Sized), at: &Conversation) -> Result<V
     Ok(entries)
 }
 
-/// A store that has no files has no offsets, so only the id counts.
+/// Makes a bookmark that is found by its id alone. Its offset is unused, since the store has no
+/// files.
 fn bookmark_on(id: &MessageId) -> Bookmark {
     Bookmark::bare(0, id.clone())
 }
@@ -115,7 +118,7 @@ pub fn newest_first(
 }
 
 /// Gives each entry a time to sort by. A message counts as no newer than the one after it, so that
-/// each file keeps its order.
+/// each file keeps its order. An unknown time is `None`, which sorts as the oldest.
 fn with_ordered_times(entries: Vec<Entry>) -> Vec<(Option<Timestamp>, Entry)> {
     let mut timed = Vec::new();
     let mut earliest = Some(Timestamp::MAX);
@@ -155,6 +158,7 @@ pub fn excerpt(
 struct UnreadEntry {
     sort_time: Option<Timestamp>,
     entry: Entry,
+    /// Whether a wait has already passed the message.
     was_waited: bool,
 }
 
@@ -213,7 +217,7 @@ fn unread_in(
     Ok(unread)
 }
 
-pub fn standing(
+pub fn read_status(
     storage: &(impl Storage + ?Sized),
     at: &Conversation,
     member: &Member,

@@ -1,4 +1,7 @@
-//! The ports, as the markdown files provide them.
+//! Implements the storage ports for [`Disk`], the store of markdown files.
+//!
+//! The methods are documented on their traits. Most only open a channel's folder and call into
+//! `channel/`, `log/` or `delivery/`.
 
 use std::io::Read;
 
@@ -20,7 +23,7 @@ use super::port::{
     Files, IsNews, OnChange, Storage, Transaction, Views, Visit, VisitUnread, VisitUntil, Watch,
 };
 use super::queries::Store;
-use super::{Attention, Bookmark, Cursor, Filter, SearchHints};
+use super::{Attention, Bookmark, Cursor, Filter, Home, SearchHints};
 use crate::Result;
 use crate::protocol::message::marks::View;
 use crate::protocol::{
@@ -33,6 +36,15 @@ fn conversations_of(channel: &ChannelName, files: Vec<FileName>) -> Vec<Conversa
         .into_iter()
         .map(|file| Conversation::new(channel, file))
         .collect()
+}
+
+/// Tells the operator of blocks that have no end marker, and so are delivered to nobody.
+fn alert_unfinished(home: &Home, conversation: &Conversation, ids: Vec<MessageId>) {
+    for id in ids {
+        let alert = Alert::unfinished(conversation.clone(), id);
+        let recorded = Ledger::open(home).and_then(|ledger| ledger.alert(&alert));
+        home.or_report(recorded);
+    }
 }
 
 impl Storage for Disk {
@@ -79,17 +91,16 @@ impl Storage for Disk {
         };
         let count = seen::drain(&folder, file, &mut |id| unfinished.push(id), &mut accept)?;
 
-        for id in unfinished {
-            let alert = Alert::unfinished(conversation.clone(), id);
-            let recorded = Ledger::open(self.home()).and_then(|ledger| ledger.alert(&alert));
-            self.home().or_report(recorded);
-        }
+        alert_unfinished(self.home(), conversation, unfinished);
+
+        // Earlier member lists are kept only until the messages posted under them are routed.
         if rosters::are_kept(&folder, file)? {
             let locked = self.lock(channel)?;
             rosters::forget_if_routed(&locked, file)?;
         }
 
-        // A reply may be from an outside writer, who keeps no thread line.
+        // A new reply may be from an outside writer, which does not update the parent's thread
+        // line.
         if count > 0
             && let Some(parent) = file.parent()
         {
@@ -161,11 +172,11 @@ impl Store for Disk {
     fn newest_first(
         &self,
         channels: &[ChannelName],
-        clues: SearchHints<'_>,
+        hints: SearchHints<'_>,
         is_match: &dyn Fn(&Entry) -> bool,
         visit: VisitUntil<'_>,
     ) -> Result<()> {
-        for entry in self.search(channels, clues, is_match)? {
+        for entry in self.search(channels, hints, is_match)? {
             if visit(entry)?.is_break() {
                 break;
             }
@@ -347,7 +358,8 @@ impl Store for Disk {
         let Some(id) = cursor.last_read(&FileName::Root) else {
             return Ok(false);
         };
-        // A delete of our own moves the cursors off the message first.
+        // When desk deletes a message, it first moves the cursors off it. So if the last message
+        // that was read is missing, another program has removed it.
         Ok(folder.root()?.find(&id)?.is_none())
     }
 
@@ -361,10 +373,10 @@ impl Store for Disk {
     }
 
     fn standing(&self, at: &Conversation, member: &Member, id: &MessageId) -> Result<ReadStatus> {
-        let standing = self.find_or_rescue(&at.channel, |folder| {
-            cursors::standing(folder, &at.file, &member.handle, id)
+        let status = self.find_or_rescue(&at.channel, |folder| {
+            cursors::read_status(folder, &at.file, &member.handle, id)
         })?;
-        Ok(standing.unwrap_or(ReadStatus::Gone))
+        Ok(status.unwrap_or(ReadStatus::Gone))
     }
 
     fn has_unread(&self, at: &Conversation, member: &Member) -> Result<bool> {

@@ -59,7 +59,7 @@ impl Change {
 
 pub type OnChange = Box<dyn Fn(Change) + Send>;
 
-/// Hints stop when this is dropped.
+/// Keeps a watch going. Changes are no longer reported once it is dropped.
 pub type Watch = Box<dyn Send>;
 
 /// Where conversations live. This is all that a new store must implement.
@@ -105,7 +105,8 @@ pub trait Transaction {
 
     fn message(&self, at: &Conversation, id: &MessageId) -> Result<Option<Entry>>;
 
-    /// Fails if [`Self::append`] would fail for its conditions. By default, a store takes none.
+    /// Fails if [`Self::append`] would refuse the post because of its conditions, which are a key
+    /// and `--if-latest`. The default is for a store that supports neither, and always fails.
     fn check(&self, _: &Conversation, _: &Message, _: Attempt<'_>, _: &Conditions) -> Result<()> {
         Err(Error::refused(
             "this store takes neither keys nor --if-latest",
@@ -156,8 +157,8 @@ impl From<Channel> for ChannelChange {
 
 /// Where attachments live.
 pub trait Files: Send + Sync {
-    /// Stores a file, and never overwrites one. With `may_reuse`, an earlier file with the same name
-    /// and bytes serves again.
+    /// Stores a file, and never overwrites one. With `may_reuse`, an earlier file with the same
+    /// name and bytes serves again.
     fn attach(
         &self,
         channel: &ChannelName,

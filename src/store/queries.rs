@@ -26,8 +26,11 @@ use crate::protocol::{
 #[derive(Debug)]
 pub struct Attention {
     pub routing: Routing,
-    /// At least the calls that are open, and the operator's messages that bear on any call here.
-    /// Each conversation's are newest first, and the main conversation's come last.
+    /// The messages from which the inbox works out which calls are open. A call is a message that
+    /// mentions the operator. The list has at least the open calls, and the operator's messages
+    /// that may answer any call in it.
+    ///
+    /// Each conversation's messages are newest first, and the main conversation's come last.
     pub calls: Vec<Entry>,
     /// How many unread messages are news to the operator.
     pub unread: u64,
@@ -162,7 +165,8 @@ pub trait Store: Storage {
         Ok(())
     }
 
-    /// Reads up to `reach` messages on either side of `spot`. Returns `None` if that message is gone.
+    /// Reads up to `reach` messages on either side of `spot`. Returns `None` if that message is
+    /// gone.
     fn excerpt(&self, at: &Conversation, spot: &Spot, reach: usize) -> Result<Option<Excerpt>> {
         generic::excerpt(self, at, spot, reach)
     }
@@ -179,7 +183,8 @@ pub trait Store: Storage {
         generic::read_after(self, channel, only, cursor, Pass::Read, visit)
     }
 
-    /// Visits what neither a read nor a wait has passed, and moves only the wait's part of `cursor`.
+    /// Visits what neither a read nor a wait has passed, and moves only the wait's part of
+    /// `cursor`.
     fn read_unwaited(
         &self,
         channel: &ChannelName,
@@ -190,7 +195,8 @@ pub trait Store: Storage {
         generic::read_after(self, channel, None, cursor, Pass::Wait, &mut visit)
     }
 
-    /// Visits a member's unread messages. A store may leave out all but each conversation's last `depth`.
+    /// Visits a member's unread messages. A store may leave out all but each conversation's last
+    /// `depth`.
     fn recent_unread(
         &self,
         channel: &ChannelName,
@@ -203,7 +209,8 @@ pub trait Store: Storage {
         Ok(())
     }
 
-    /// Visits what a member has not read. Returns the arguments for [`Self::mark_read`].
+    /// Visits what a member has not read, and stores nothing. Returns the member's cursor before
+    /// and after those messages, which [`Self::mark_read`] takes as `from` and `to`.
     fn unread(
         &self,
         channel: &ChannelName,
@@ -224,8 +231,9 @@ pub trait Store: Storage {
         Ok(self.last_id(at)? != cursor.last_read(&at.file))
     }
 
+    /// Returns whether a member has read a message. One that a wait has passed counts as read.
     fn standing(&self, at: &Conversation, member: &Member, id: &MessageId) -> Result<ReadStatus> {
-        generic::standing(self, at, member, id)
+        generic::read_status(self, at, member, id)
     }
 
     /// Returns a cursor that is past everything in the channel.
@@ -291,8 +299,8 @@ pub trait Store: Storage {
         self.conversations(channel)
     }
 
-    /// Whether [`Storage::intake`] has yet to hand over something of a conversation. By default it
-    /// is not known, and nobody waits for that.
+    /// Whether a conversation has messages that [`Storage::intake`] has yet to hand over. The
+    /// default is false, so that no caller waits on a store that cannot tell.
     fn has_unseen(&self, _: &Conversation) -> Result<bool> {
         Ok(false)
     }
@@ -302,8 +310,10 @@ pub trait Store: Storage {
         false
     }
 
-    /// Returns earlier versions of the channel, oldest first, each with how many of `batch` were
-    /// posted before it changed. The rest were posted under the present version.
+    /// Returns the members and rules that applied when the messages of `batch` were posted, if they
+    /// have changed since. Each earlier version of the channel comes with how many of `batch` were
+    /// posted before it changed, oldest first. The other messages were posted under the present
+    /// version.
     fn rosters(&self, _: &Conversation, _batch: &[&MessageId]) -> Result<Vec<(usize, Channel)>> {
         Ok(Vec::new())
     }
@@ -359,7 +369,8 @@ pub fn change_channel<T>(
     name: &ChannelName,
     change: impl Fn(&mut ChannelChange) -> Result<T>,
 ) -> Result<T> {
-    // A dry run comes first, because beginning a transaction adopts a channel that Desk wrote.
+    // Try the change on a copy first. Beginning a transaction adopts a channel that Desk wrote, and
+    // a change that is refused must leave such a channel untouched.
     change(&mut ChannelChange::from(store.channel(name)?))?;
 
     let mut transaction = store.begin(name)?;

@@ -1,8 +1,11 @@
-//! A member's bookmarks in older threads, kept apart so that a read costs the same with any number.
+//! A member's bookmarks in older threads.
 //!
-//! `_cursors/<handle>.<nonce>.v1` is a hash table that is never changed. It starts with the offset of
-//! each bucket and of the file's end, eight bytes each. A bucket has a line for each of its threads:
-//! the file's name, a tab, and its two bookmarks in JSON.
+//! Every read loads and rewrites the member's cursor, which would be slow if that listed thousands
+//! of threads. So their bookmarks are moved to an archive, where one can be looked up by itself.
+//!
+//! `_cursors/<handle>.<nonce>.v1` is a hash table that is never changed. It starts with the offset
+//! of each bucket and of the file's end, eight bytes each. A bucket has a line for each of its
+//! threads: the file's name, a tab, and its two bookmarks in JSON.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -49,8 +52,11 @@ impl FileBookmarks {
 /// A cursor's reference to its archive. It finds no bookmark until it has been opened.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Archive {
+    /// A random number in the file's name. Each new version of an archive gets another.
     pub nonce: u64,
-    /// The archive that this one has replaced, if no bookmark has moved back since.
+    /// The nonce of the archive that this one replaced, so that the index can go on using what it
+    /// has recorded about that one. This is `None` if a bookmark has moved back, since threads that
+    /// the old archive had finished may then be unread.
     pub follows: Option<u64>,
     #[serde(skip)]
     opened: Option<Arc<ArchiveFile>>,
@@ -151,7 +157,8 @@ impl Archive {
         format!("{}{:x}.v1", name_prefix(handle), self.nonce)
     }
 
-    /// Returns false if the file is missing. An open archive can be read after it has been replaced.
+    /// Returns false if the file is missing. An open archive can be read after it has been
+    /// replaced.
     pub fn open(&mut self, dir: &Dir, handle: &Handle) -> Result<bool> {
         let file = dir.open(&self.name(handle), OpenMode::Read)?;
         self.opened = file.map(|file| {
@@ -173,7 +180,8 @@ impl Archive {
         self.opened.as_ref()?.load().get(TABLE_BYTES..)
     }
 
-    /// What cannot be read counts as no bookmark, which repeats messages but hides none.
+    /// Returns a thread's bookmarks. A damaged or unreadable archive gives `None`, so the thread's
+    /// messages are shown again and none is hidden.
     pub fn get(&self, file: &FileName) -> Option<FileBookmarks> {
         let name = file.to_string();
         let bucket = self.opened.as_ref()?.bucket(bucket_index(&name))?;
@@ -198,7 +206,8 @@ impl Archive {
         let old_lines = old.and_then(Self::lines).unwrap_or_default();
         let bytes = encode_table(parse_lines(old_lines).chain(new_lines));
 
-        // A line that was lost is a bookmark that has moved back.
+        // A damaged line in the old archive loses a thread's bookmarks, which moves them back to
+        // its start.
         let follows = match old {
             Some(old) if are_intact(old_lines) => Some(old.nonce),
             _ => None,

@@ -19,6 +19,12 @@ pub(crate) const DIR: &str = "_files";
 const MAX_NAME_CHARS: usize = 56;
 const CHUNK_BYTES: usize = 8192;
 
+/// How much of the content's hash goes into a name in a shared channel.
+const HASH_HEX_DIGITS: usize = 12;
+
+/// The longest file name that common file systems allow.
+const MAX_FILE_NAME_BYTES: usize = 255;
+
 /// A stored upload.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Attachment {
@@ -38,11 +44,12 @@ impl Attachment {
         .hint("compress it, or link it by its absolute path")
     }
 
-    /// Adds a hash of the content to a name, because a host cannot see which names others have
-    /// taken.
+    /// Returns the name for an upload in a channel that several hosts share. A host cannot see
+    /// which names the others have taken, so a hash of the content is added, unless the name
+    /// already has it.
     pub fn shared_name(name: &str, content: &File) -> io::Result<String> {
         let (stem, extension) = split_extension(name);
-        let suffix = format!("-{}", &sha256_hex(content)?[..12]);
+        let suffix = format!("-{}", &sha256_hex(content)?[..HASH_HEX_DIGITS]);
         let stem = stem.strip_suffix(&suffix).unwrap_or(stem);
         Ok(format!("{stem}{suffix}{extension}"))
     }
@@ -97,6 +104,7 @@ fn have_same_content(left: &File, right: &File) -> io::Result<bool> {
     Ok(true)
 }
 
+/// Splits a name at its first dot, so that `logs.tar.gz` keeps its whole extension.
 fn split_extension(name: &str) -> (&str, &str) {
     name.split_at(name.find('.').unwrap_or(name.len()))
 }
@@ -117,7 +125,7 @@ fn sha256_hex(file: &File) -> io::Result<String> {
 
 /// Whether `name` stays within the folder, and is not that of a temporary file.
 pub(crate) fn is_plain(name: &str) -> bool {
-    (1..=255).contains(&name.len())
+    (1..=MAX_FILE_NAME_BYTES).contains(&name.len())
         && !name.contains(|c: char| c == '/' || c.is_control())
         && !name.starts_with('.')
 }
@@ -166,6 +174,8 @@ impl Disk {
             wanted = Attachment::shared_name(&wanted, draft.file())
                 .map_err(|cause| draft.error(cause))?;
         }
+        // In a shared channel the name follows from the content, so the same upload must keep the
+        // same name.
         let may_reuse = may_reuse || is_shared;
 
         // If the name is taken, try `name-2`, `name-3` and so on.

@@ -1,4 +1,10 @@
 //! How far a reader has come in each of a channel's files.
+//!
+//! A member goes through messages in two ways, called passes. A read shows every message. A wait
+//! shows only those addressed to the member, and leaves the others unread. So a cursor has two
+//! bookmarks for each file, one for each pass.
+//!
+//! A cursor "lists" the bookmarks that it holds itself. Those of older threads are in its archive.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -52,8 +58,8 @@ pub(crate) struct Extents {
 }
 
 impl Extents {
-    /// Returns the extent that a pass goes on from. A wait skips what has been read, but a read does
-    /// not skip what has been waited through.
+    /// Returns the extent that a pass goes on from. A wait skips what has been read, but a read
+    /// does not skip what has been waited through.
     fn farthest(&self, pass: Pass) -> &Extent {
         if pass == Pass::Wait && self.waited.end > self.read.end {
             &self.waited
@@ -161,10 +167,11 @@ impl Cursor {
         files.filter(|file| **file != FileName::Root).collect()
     }
 
-    /// Whether the cursor has passed so many threads that it is worth storing, even if nothing was
-    /// shown.
+    /// Whether the cursor lists more threads than belong in it. Storing it moves them to the
+    /// archive and spares later readers the work, so that is worth doing even if nothing was shown.
     pub fn is_long(&self) -> bool {
-        self.read.len().max(self.waited.len()) > Self::MAX_LISTED + 1
+        let max_files = Self::MAX_LISTED + 1; // The threads, and root.md.
+        self.read.len().max(self.waited.len()) > max_files
     }
 
     /// Lists each bookmark that differs from its match in `old`.

@@ -62,8 +62,9 @@ pub fn stored(folder: &Folder, handle: &Handle) -> Result<Option<Cursor>> {
             return Ok(Some(cursor));
         }
 
-        // Another reader may just have replaced both files. An archive is lost only if it is
-        // missing twice.
+        // Another process may have replaced the cursor and removed its old archive since we read
+        // it, so read the cursor again. The archive is lost only if the same one is still missing
+        // then.
         if missing_nonce == Some(archive.nonce) {
             let path = dir.path().display();
             folder.home.report(&Error::failed(format!(
@@ -76,7 +77,8 @@ pub fn stored(folder: &Folder, handle: &Handle) -> Result<Option<Cursor>> {
     }
 }
 
-/// Returns a cursor at the member's join time, which is all we know of a member that we did not add.
+/// Returns a cursor that is past the messages from before the member joined. This serves a member
+/// that another program added, and that therefore has no stored cursor.
 fn at_joining(folder: &Folder, member: &Member) -> Result<Cursor> {
     let mut cursor = Cursor::default();
     let Some(joined) = zones::joined_at(folder, member) else {
@@ -140,7 +142,8 @@ fn save_rewound(
     }
 
     let mut archive = Archive::write(&dir, handle, cursor.archive.as_ref(), changes)?;
-    // What the index knows of the old archive does not hold for this one.
+    // The index records which threads the old archive had finished. Some of those are unread again,
+    // so the new archive must not inherit that record.
     archive.follows = None;
     switch_archive(&dir, handle, cursor, archive)
 }
@@ -173,7 +176,9 @@ pub fn start(folder: &Folder, handle: &Handle, cursor: Cursor) -> Result<()> {
     folder.dir.ensure_dir(DIR)?.sync()
 }
 
-/// Fixes where adopted members start, before writers in other time zones add messages.
+/// Stores a cursor for each member that has none, when desk adopts a channel. Their positions come
+/// from comparing local times, so they are fixed now, before writers in other time zones add
+/// messages.
 pub fn start_at_joining(folder: &Folder, members: &[Member]) -> Result<()> {
     for member in members {
         if stored(folder, &member.handle)?.is_none() {
@@ -189,6 +194,7 @@ pub fn advance(folder: &Folder, member: &Member, from: &Cursor, to: &Cursor) -> 
     let _lock = lock(folder, &member.handle)?;
     let mut cursor = load(folder, member)?;
     for (pass, file, new) in to.changes_since(from) {
+        // A stored bookmark that differs from `from` was moved by another reader of this member.
         if let Some(current) = cursor.bookmark(pass, file)
             && Some(&current) != from.bookmark(pass, file).as_ref()
             && !is_farther(folder, file, new, &current)?
@@ -220,6 +226,8 @@ pub fn rewind(folder: &Folder, member: &Member, firsts: &[Place]) -> Result<()> 
             continue;
         };
         let offsets = cursor.offsets(folder, file, &mut scanner)?;
+        // If the message is the first in its file, there is no block to go back to, and the
+        // bookmark is removed instead.
         let rewound = match scanner.previous(first.start)? {
             Some(previous) => Some(Bookmark::lasting(folder, file, &mut scanner, previous)?),
             None => None,
@@ -273,7 +281,9 @@ pub fn step_back(
             continue;
         };
         for (pass, old) in bookmarks_on(&cursor, file, id) {
-            // A bookmark that has yet to pass an earlier block finds its place by what it has passed.
+            // Moving the bookmark would mark all before it as passed. So if blocks were inserted
+            // behind it and are still unread, it is left on the deleted message, and its trail
+            // finds the place later.
             if old.extent(folder, file, scanner)?.inserted.is_empty() {
                 let progress = ReadProgress::starting_at(vec![old]);
                 let new = Bookmark::reached(folder, file, scanner, to.clone(), progress)?;
@@ -311,7 +321,7 @@ fn bookmarks_on(cursor: &Cursor, file: &FileName, id: &MessageId) -> Vec<(Pass, 
 }
 
 /// Returns whether the member has read a message, or `None` if the message is not there.
-pub fn standing(
+pub fn read_status(
     folder: &Folder,
     file: &FileName,
     handle: &Handle,
@@ -326,6 +336,7 @@ pub fn standing(
 
     let cursor = stored(folder, handle)?.unwrap_or_default();
     let extents = cursor.extents(folder, file, &mut scanner)?;
+    // A message that a wait has passed counts as read too.
     if extents.covers(Pass::Wait, &span) {
         Ok(Some(ReadStatus::Read))
     } else {

@@ -16,6 +16,8 @@ use crate::store::log::rescue;
 #[derive(Clone, Debug)]
 pub struct Disk {
     home: Home,
+    /// The files in which the server's sweep found nothing new, and which it need not open again
+    /// until they change.
     pub(crate) settled: Settled,
 }
 
@@ -56,7 +58,9 @@ impl Disk {
         Folder::open(&self.home, channel)
     }
 
-    /// Locks and opens a channel, then adopts it if needed and rescues any late blocks.
+    /// Locks and opens a channel, and gets it ready for writing. A channel that another program
+    /// made is adopted first. Blocks that outside writers added to replaced files are copied over,
+    /// as [`rescue`] explains.
     pub(crate) fn lock(&self, channel: &ChannelName) -> Result<Locked> {
         // A mistyped name must not leave a lock file behind.
         if !locks::has_lock_file(&self.home, channel.as_str()) {
@@ -86,9 +90,9 @@ impl Disk {
         Ok(self.lock(channel)?.folder)
     }
 
-    /// Runs `find`, and if it finds nothing, again after rescuing late blocks. Just after a rewrite,
-    /// an outside writer's block may be only in the replaced file, and treating it as deleted would
-    /// drop its delivery.
+    /// Runs `find`, and if it finds nothing, again after rescuing late blocks. Just after a
+    /// rewrite, an outside writer's block may be only in the replaced file, and treating it as
+    /// deleted would drop its delivery.
     pub(crate) fn find_or_rescue<T>(
         &self,
         channel: &ChannelName,

@@ -20,8 +20,10 @@ const DAMAGE_HINT: &str = "the channel wakes nobody until you mend or remove tha
 const SAVE_TIMEOUT: Duration = Duration::from_millis(500);
 const POLL_INTERVAL: Duration = Duration::from_millis(1);
 
-/// A folder is crowded if it has more entries than this, or if its listing takes more bytes.
+/// A folder with more entries than this is crowded, and the index is used for its threads.
 const CROWDED_ENTRIES: usize = 64;
+
+/// A folder is crowded too if the file system gives the folder itself a size above this.
 const CROWDED_BYTES: u64 = 16 * 1024;
 
 /// The settings of a channel that Desk's files have no place for.
@@ -32,7 +34,8 @@ pub struct ChannelSettings {
     pub title: Line,
     pub routing: Routing,
     pub limits: Limits,
-    /// Members that are not listed follow, in the order in which they joined.
+    /// The order in which members are shown. Any that are left out come last, in the order in which
+    /// they joined.
     pub order: Vec<Handle>,
     pub muted: Vec<Handle>,
 }
@@ -72,6 +75,8 @@ impl Folder {
         }
     }
 
+    /// Like [`Self::find`], but fails if there is no such channel. It waits briefly for a root.md
+    /// that is being saved.
     pub fn open(home: &Home, name: &ChannelName) -> Result<Self> {
         let path = home.channels_path().join(name.as_str());
         let found = retry_during_save(&path, || Self::find(home, name))?;
@@ -88,7 +93,8 @@ impl Folder {
             FileName::Thread(_) => self.open_scanner(&name, mode)?,
         };
 
-        // We may have opened a file just as a rewrite replaced it and emptied it.
+        // A rewrite empties the file that it has replaced. If we opened that one just before the
+        // rename, opening the name again gets the new file.
         if scanner.as_ref().is_some_and(|scanner| scanner.end() == 0) {
             return self.open_scanner(&name, mode);
         }
@@ -142,8 +148,9 @@ impl Folder {
         Ok(())
     }
 
-    /// The defaults stand in for a damaged file, so that reading and posting go on. Whatever wakes
-    /// or spends must call [`Self::require_valid_settings`] first.
+    /// Loads the settings. A damaged file is reported and the defaults stand in, so that reading
+    /// and posting go on. The defaults may lack the operator's mutes and limits, so code that wakes
+    /// an agent or spends money must call [`Self::require_valid_settings`] first.
     pub fn settings(&self) -> Result<ChannelSettings> {
         let Some(bytes) = self.dir.read(SETTINGS, json::MAX_BYTES)? else {
             return Ok(ChannelSettings::default());
@@ -187,8 +194,9 @@ impl Folder {
     }
 }
 
-/// git and some editors save a file by removing it first. So a root.md that is missing from a folder
-/// that has only just changed is waited for.
+/// Calls `find` until it finds something, for as long as a save may be under way. git and some
+/// editors save a file by removing it first. So if `folder` has only just changed, a missing
+/// root.md is likely to come back.
 fn retry_during_save<T>(folder: &Path, find: impl Fn() -> Result<Option<T>>) -> Result<Option<T>> {
     let started = Instant::now();
     loop {

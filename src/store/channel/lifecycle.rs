@@ -30,6 +30,8 @@ impl Disk {
         }
 
         self.home().ensure_gitignore()?;
+        // An earlier channel of this name may have left records, which the new one must not
+        // inherit.
         self.forget_records(name);
         channels.ensure_dir(LOCKS)?.remove(&destroyed_mark(name))?;
 
@@ -50,8 +52,9 @@ impl Disk {
         channels.sync()
     }
 
-    /// Whether a channel that is missing may come back, as after `git stash`. If the caller has never
-    /// seen the channel, at least its folder must be there.
+    /// Whether a missing channel may come back, as after `git stash`. One that desk destroyed does
+    /// not. `was_seen` says that the caller has seen the channel exist. Without that, the name
+    /// could be a mistake, so at least its folder must be there.
     pub fn may_return(&self, name: &ChannelName, was_seen: bool) -> bool {
         let channels = self.home().channels_path();
         if channels.join(LOCKS).join(destroyed_mark(name)).exists() {
@@ -110,6 +113,8 @@ fn write_first_files(folder: &Folder, goal: &Line, routing: Routing) -> Result<(
     })?;
     members::save(folder, &human)?;
     cursors::start(folder, &human.handle, Cursor::default())?;
-    zones::note_joining(folder, &human);
+    zones::record_joining(folder, &human);
+    // Mark the channel as desk's own. Otherwise the first lock would adopt it, and count the
+    // messages that are there by then as already delivered.
     adoption::adopt(folder, &[])
 }

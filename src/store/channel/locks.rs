@@ -8,8 +8,8 @@ use crate::store::host::foreign_lease;
 
 pub(crate) const LOCKS: &str = ".locks";
 
-/// A lock that is held for a moment. Ctrl-Z takes effect only once it is released, because a stopped
-/// holder would block all who want the lock.
+/// A lock that is held for a moment. Ctrl-Z takes effect only once it is released, because a
+/// stopped holder would block all who want the lock.
 #[derive(Debug)]
 pub(crate) struct BriefLock {
     _lock: Lock,

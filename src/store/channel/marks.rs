@@ -1,4 +1,8 @@
 //! Marks: the items of Desk's global files `reactions.json`, `featured.json` and `views.json`.
+//!
+//! Each file is one JSON list for the whole home. A change normally rewrites the file atomically.
+//! That gets slow with many reactions, so an item can also be appended in place, over the list's
+//! closing brackets. A power cut can tear such an append, and an undo log repairs that.
 
 use std::fs::File;
 use std::io;
@@ -143,6 +147,7 @@ fn has_bytes_at(file: &File, wanted: &[u8], offset: u64) -> bool {
 }
 
 impl Home {
+    /// Returns the signature of the file of marks called `name`, or `None` if it cannot be found.
     pub(crate) fn mark_signature(&self, name: &str) -> Option<Signature> {
         let channels = self.dir("channels").ok()??;
         let stat = channels.stat(name).ok()??;
@@ -165,7 +170,8 @@ impl Home {
             return Ok(stored.unwrap_or_default().items);
         }
 
-        // An item may be half added, by a writer that is at it now or by one that a power cut ended.
+        // The file may be invalid because an item is half appended. If a writer is at work, taking
+        // the lock waits for it to finish. If the file is still invalid then, the append was torn.
         let lock = match lock_state {
             LockState::Locked => None,
             LockState::Unlocked => lock_named(self, name).ok(),
@@ -179,7 +185,8 @@ impl Home {
         Ok(stored.unwrap_or_default().items)
     }
 
-    /// Parses the item with this number, which counts from 1. One that cannot be parsed is reported.
+    /// Parses the item with this number, which counts from 1. One that cannot be parsed is
+    /// reported.
     pub(crate) fn parse_mark<T: MarkItem>(&self, number: u64, item: &RawValue) -> Option<T> {
         let parsed = serde_json::from_str(item.get()).map_err(|cause| {
             let file = T::FILE;
@@ -188,6 +195,7 @@ impl Home {
         self.or_report(parsed)
     }
 
+    /// Loads all the marks of one kind. An item that cannot be parsed is reported and left out.
     pub fn marks<T: MarkItem>(&self) -> Result<Vec<T>> {
         self.load_marks(LockState::Unlocked)
     }

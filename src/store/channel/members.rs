@@ -119,8 +119,8 @@ pub(crate) fn load(folder: &Folder, settings: &ChannelSettings) -> Result<Vec<Me
     Ok(members)
 }
 
-/// A damaged manifest is reported but left in place, because an editor may be halfway through
-/// saving it.
+/// Loads one member. A damaged manifest is reported but left in place, because an editor may be
+/// halfway through saving it.
 fn load_one(
     folder: &Folder,
     settings: &ChannelSettings,
@@ -142,8 +142,9 @@ fn load_one(
     }
 }
 
-/// Stands in for a known member whose manifest is damaged. The member keeps its last session, and so
-/// misses nothing.
+/// Returns a stand-in for a member whose manifest is damaged. The stand-in has the session that was
+/// last briefed, so messages still reach it. Returns `None` if nothing else shows that the handle
+/// was ever a member.
 fn placeholder(
     folder: &Folder,
     settings: &ChannelSettings,
@@ -196,7 +197,8 @@ fn line_at_fault(dir: &Dir, name: &str, message: &str) -> Option<u64> {
     None
 }
 
-/// Writes a member's manifest, keeping whatever else a valid one holds.
+/// Writes a member's manifest. A valid one keeps the fields that desk does not know, and a damaged
+/// one is set aside first.
 pub(crate) fn save(folder: &Folder, member: &Member) -> Result<()> {
     let dir = folder.dir.ensure_dir(DIR)?;
     let name = find_name(&dir, &member.handle)?.unwrap_or_else(|| format!("{}.md", member.handle));
@@ -224,6 +226,7 @@ pub(crate) fn save(folder: &Folder, member: &Member) -> Result<()> {
 
 pub(crate) fn remove(folder: &Folder, handle: &Handle) -> Result<()> {
     let dir = folder.dir.ensure_dir(DIR)?;
+    // There may be several manifests whose names differ only in case.
     while let Some(name) = find_name(&dir, handle)? {
         dir.remove(&name)?;
     }

@@ -1,4 +1,7 @@
 //! A channel's folder: its members, bookmarks, attachments and settings.
+//!
+//! [`folder`] opens a channel for reading, and [`disk`] locks it for writing. [`cursor`] is a
+//! reader's position in memory, [`cursors`] stores it, and [`unread`] moves it.
 
 pub mod archive;
 pub mod attachments;

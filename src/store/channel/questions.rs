@@ -1,4 +1,7 @@
-//! `_asks/<id>`: a message whose author is waiting for answers. It lasts as long as the wait.
+//! `_asks/<id>`: a message whose author is waiting for answers.
+//!
+//! The author holds a lock on the file for as long as it waits. The lock, and not the file, shows
+//! that the question is open, because the kernel releases it if the author is killed.
 
 use std::io::Write;
 
@@ -17,8 +20,9 @@ const DIR: &str = "_asks";
 /// Who waits for whom, as a question's file records it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Waiter {
-    /// The headless agent that can do nothing else meanwhile.
+    /// The headless agent that asked, if one did. It can do nothing else until it has its answers.
     pub blocked: Option<SessionName>,
+    /// The sessions whose answers are awaited.
     pub awaited: Vec<SessionName>,
 }
 

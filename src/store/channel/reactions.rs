@@ -10,7 +10,7 @@ use crate::fs::home::Home;
 use crate::protocol::message::marks::{Address, Reaction};
 use crate::store::index::Index;
 
-/// Parsing this much is quicker than opening the index.
+/// Up to this size, parsing or rewriting all of `reactions.json` is quicker than opening the index.
 const SMALL_BYTES: u64 = 32 * 1024;
 
 type ReactionsByMessage = HashMap<Address, Vec<Reaction>>;
@@ -116,7 +116,8 @@ impl Home {
         Ok(all)
     }
 
-    /// The caller holds the file's lock.
+    /// Adds a reaction to the file, and to the index if one is open. A large file is appended to in
+    /// place if its layout allows, and any other is rewritten. The caller holds the file's lock.
     fn add_reaction(&self, new: &Reaction, index: Option<&Index>) -> Result<()> {
         let before = self.mark_signature(Reaction::FILE);
         let is_large = before.is_some_and(|signature| signature.size > SMALL_BYTES);
@@ -127,7 +128,7 @@ impl Home {
 
         if let Some(index) = index {
             // If this fails, the next reader finds the index behind, and refreshes it.
-            let _ = index.note_reaction(self, before, new);
+            let _ = index.record_added_reaction(self, before, new);
         }
         Ok(())
     }

@@ -14,17 +14,22 @@ use crate::store::log::rewrite::{self, Splice};
 use crate::store::log::{messages, zones};
 use crate::store::port::{Attempt, ChannelChange};
 
+/// Writes all in which `change` differs from `before`: the goal, the settings, and the members'
+/// manifests and cursors. It also posts the change's notes.
 pub(crate) fn save(folder: &Locked, before: &Channel, change: &ChannelChange) -> Result<()> {
     let after = &change.channel;
     // Saving would replace a damaged file with the defaults that stand in for it.
     folder.require_valid_settings()?;
 
     if after.routing != before.routing || after.members != before.members {
+        // Messages that the server has yet to route must go to the members that they were posted
+        // to.
         rosters::keep(folder, before)?;
     }
     if after.goal != before.goal {
         write_goal(folder, &after.goal)?;
     }
+    // The notes are posted before any member is added, so a new member's cursor starts after them.
     for body in &change.notes {
         let note = ids::message(None, &Handle::desk(), body)?;
         messages::append(folder, &FileName::Root, &note, Attempt::First)?.sync()?;
@@ -86,7 +91,7 @@ fn add_member(folder: &Locked, member: &Member, renamed_from: Option<&Member>) -
         None => Cursor::at_end(folder)?,
     };
     cursors::start(folder, &member.handle, cursor)?;
-    zones::note_joining(folder, member);
+    zones::record_joining(folder, member);
 
     // The manifest goes last: once it is there, the server may wake its member.
     members::save(folder, member)

@@ -1,4 +1,7 @@
-//! Questions about whole channels. The index narrows them down where it can, and the rest is scanned.
+//! Searches whole channels, and finds what they have for the operator's inbox.
+//!
+//! The index narrows both down where it can, and the rest is scanned. A "call" is a message that
+//! mentions the operator, and "news" is an unread message that counts towards the inbox.
 
 use std::collections::HashMap;
 use std::sync::LazyLock;
@@ -26,7 +29,7 @@ impl Disk {
     pub(crate) fn search<'a>(
         &'a self,
         channels: &[ChannelName],
-        clues: SearchHints<'a>,
+        hints: SearchHints<'a>,
         is_match: &'a dyn Fn(&Entry) -> bool,
     ) -> Result<MergedMatches<'a>> {
         let folders: Vec<Folder> = channels
@@ -35,10 +38,10 @@ impl Disk {
             .collect::<Result<_>>()?;
 
         let mut narrowed = HashMap::new();
-        if let Some(need) = clues.need()
+        if let Some(need) = hints.need()
             && let Some(index) = CheckedIndex::open(&folders, need)
         {
-            narrowed = index.narrow(clues);
+            narrowed = index.narrow(hints);
         }
 
         let mut files = Vec::new();
@@ -52,14 +55,11 @@ impl Disk {
                 }
             } else {
                 for file in folder.files()? {
-                    files.push(SearchedFile::new(
-                        Conversation::new(&folder.name, file),
-                        None,
-                    ));
+                    files.push(SearchedFile::whole(Conversation::new(&folder.name, file)));
                 }
             }
         }
-        Ok(MergedMatches::new(self, files, clues.prefilter, is_match))
+        Ok(MergedMatches::new(self, files, hints.prefilter, is_match))
     }
 
     /// Finds what each of these channels has for the operator.
@@ -70,7 +70,7 @@ impl Disk {
     ) -> Vec<Result<Attention>> {
         let folders: Vec<Result<Folder>> = channels.iter().map(|name| self.open(name)).collect();
         let opened = folders.iter().filter_map(|folder| folder.as_ref().ok());
-        let mut index = CheckedIndex::open(opened, Need::Outline);
+        let mut index = CheckedIndex::open(opened, Need::AllFiles);
         if let Some(index) = &mut index {
             index.check_reactions(self.home());
         }
@@ -87,7 +87,8 @@ impl Disk {
         index: Option<&CheckedIndex>,
         is_news: IsNews<'_>,
     ) -> Result<Attention> {
-        // Loading every channel's members would take longer than all the rest.
+        // The stored cursor is read directly. `cursors::load` needs a `Member`, and loading every
+        // channel's members would take longer than all the rest.
         let cursor = cursors::stored(folder, &Handle::human())?;
         let indexed_calls = index.and_then(|index| index.calls(folder));
         let indexed_unread = match (index, &cursor) {
@@ -116,7 +117,7 @@ impl Disk {
         let prefilter = OPERATOR_PREFILTER.as_ref();
         let mut calls = Vec::new();
         for file in folder.files()?.into_iter().rev() {
-            let file = SearchedFile::new(Conversation::new(&folder.name, file), None);
+            let file = SearchedFile::whole(Conversation::new(&folder.name, file));
             calls.extend(MergedMatches::new(self, vec![file], prefilter, &|_| true));
         }
         Ok(calls)

@@ -1,7 +1,5 @@
 //! Housekeeping, which the server does once a sweep.
 
-use std::time::Instant;
-
 use super::disk::Disk;
 use crate::Result;
 use crate::fs::lock;
@@ -30,13 +28,15 @@ impl Disk {
         rescue::collect(&locked)
     }
 
-    /// Removes replaced files, in a home that has no server to do it.
+    /// Removes the old files that rewrites have left in `_late/`. The server does that in
+    /// [`Self::tidy`], but a home may have no server.
     pub fn drop_replaced_files(&self, channel: &ChannelName) {
         if let Ok(folder) = self.open(channel)
             && rescue::has_replaced_files(&folder) == Ok(true)
         {
-            // Taking the lock removes them. That may fail, since a reader needs no write access.
-            let _ = lock::until(Some(Instant::now()), || self.lock(channel));
+            // Taking the lock collects them. A failure is ignored, since the caller only wants to
+            // read and may have no write access.
+            let _ = lock::with_short_wait(|| self.lock(channel));
         }
     }
 }

@@ -78,6 +78,9 @@ impl Transaction for DiskTransaction<'_> {
         attempt: Attempt<'_>,
         conditions: &Conditions,
     ) -> Result<MessageId> {
+        // A plain post is synced at the commit, after the lock is released. A post with conditions
+        // is synced at once, because its key may be marked as landed only when the message is
+        // durable.
         if *conditions == Conditions::default() {
             let written = messages::append(&self.folder, &to.file, message, attempt)?;
             self.unsynced.push(written);
@@ -109,7 +112,8 @@ impl Transaction for DiskTransaction<'_> {
     }
 
     fn delete(&mut self, at: &Conversation, id: &MessageId) -> Result<()> {
-        // Other hosts delete only the replies that we have seen, so each is named.
+        // Other hosts must keep any reply that we have not seen. So each reply gets a revision of
+        // its own, and they delete just those.
         for Place { file, id } in messages::with_replies(&self.folder, &at.file, id)? {
             let revision = Revision {
                 file,
@@ -131,7 +135,8 @@ impl Transaction for DiskTransaction<'_> {
     }
 
     fn commit(self: Box<Self>) -> Result<()> {
-        // A file that this transaction replaced could not be emptied while it had that open.
+        // A rewrite cannot empty the file that it replaced, because it still has that file open. It
+        // is closed by now, so this frees the space and erases any deleted text.
         self.folder.home.or_report(rescue::collect(&self.folder));
 
         // Syncing outside the lock lets concurrent posts share one flush.

@@ -1,4 +1,7 @@
 //! Reads the messages past a member's bookmarks, oldest first across a channel's files.
+//!
+//! This is a merge: a heap holds the next unread message of each file, and the file on top is read
+//! until another has an older message. Within a file, the order of the blocks always holds.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -52,9 +55,11 @@ pub fn walk(
 
 /// A file with something unread.
 struct UnreadFile {
+    /// The position of this file in [`UnreadFiles::files`].
     index: usize,
     name: FileName,
-    /// The file's last message when the walk began. Stopping there lets a slow reader finish.
+    /// The file's last message when the walk began. The walk stops there, or a slow reader of a
+    /// busy channel would never finish.
     last_id: MessageId,
 }
 
@@ -64,7 +69,8 @@ impl UnreadFile {
         if span.id != self.last_id {
             return Ok(false);
         }
-        // An id may appear twice, so the walk stops here only if the file has grown since.
+        // If the file still ends with this id, this block may be an earlier one with the same id.
+        // Going on is then safe, since the walk stops at the file's end anyway.
         Ok(scanner.last()?.is_none_or(|last| last.id != self.last_id))
     }
 }
@@ -116,7 +122,8 @@ impl UnreadWalk<'_> {
     ) -> Result<()> {
         let extents = self.cursor.extents(self.folder, &name, &mut scanner)?;
         let Some(first) = extents.first_unread(self.pass, &mut scanner)? else {
-            // A bookmark whose block has moved would cost every later reader a search.
+            // Nothing is unread, but the bookmark's block may have moved. Renewing the bookmark
+            // spares every later reader the search for it.
             let progress = self.start_progress(&name, &extents);
             let end = extents.resume_offset(self.pass);
             return self.renew_bookmark(&name, &mut scanner, end, progress);
@@ -169,11 +176,7 @@ impl UnreadWalk<'_> {
                 time: entry.message.at,
                 file_index: file.index,
             };
-            if self
-                .queue
-                .peek()
-                .is_some_and(|Reverse(other)| *other < next)
-            {
+            if self.has_older_than(&next) {
                 self.queue.push(Reverse(next));
                 break;
             }
@@ -199,7 +202,14 @@ impl UnreadWalk<'_> {
         Ok(flow)
     }
 
-    /// Starts from the bookmarks that this pass goes on from, with the farthest last.
+    /// Whether another file has an unread message that comes before `next`.
+    fn has_older_than(&self, next: &NextUnread) -> bool {
+        self.queue.peek().is_some_and(|Reverse(other)| other < next)
+    }
+
+    /// Returns an empty record of progress, whose origins are the bookmarks that this pass goes on
+    /// from. The farthest comes last, because that is the one which is renewed if no new block is
+    /// taken.
     fn start_progress(&self, file: &FileName, extents: &Extents) -> ReadProgress {
         let bookmarks = self.cursor.bookmarks(file);
         let mut origins = Vec::new();
@@ -250,6 +260,7 @@ impl UnreadWalk<'_> {
         if let Some(span) = place {
             return self.move_bookmark(file, scanner, span, progress);
         }
+        // The bookmark's block is missing and may come back, so the bookmark stays on it.
         self.record_partial_progress(file, scanner, progress);
         Ok(())
     }

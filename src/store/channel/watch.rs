@@ -3,8 +3,9 @@
 //! Each folder is watched by itself, and announced only once its watch is in place. A recursive
 //! watch adds new folders after announcing them, and misses what is written in between.
 //!
-//! On a system whose events are not exact, they only make a change known sooner. One recursive watch
-//! serves there, since each watch costs descriptors, and a regular sweep finds what it has missed.
+//! That holds where events are exact, as on Linux: every change gives an event, in order. Elsewhere
+//! a regular sweep finds the changes, and events only make them known sooner. Each watch costs file
+//! descriptors there, so one recursive watch is used.
 
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
@@ -49,10 +50,11 @@ struct ChannelWatcher {
     home: Home,
     /// The real path of `channels/`, as events name it.
     root: PathBuf,
+    /// The one channel that is watched, or `None` if all are.
     only: Option<ChannelName>,
     has_exact_events: bool,
     /// `None` once the system has refused a watch.
-    system: Option<RecommendedWatcher>,
+    os_watcher: Option<RecommendedWatcher>,
     on_change: OnChange,
     /// The indexer hears of threads and barriers, in the order of their events.
     indexer: Option<Sender<IndexHint>>,
@@ -79,7 +81,7 @@ impl ChannelWatcher {
             root: path.canonicalize().unwrap_or(path),
             only: None,
             has_exact_events: HAS_EXACT_FILE_EVENTS,
-            system: None,
+            os_watcher: None,
             on_change,
             indexer: None,
         }
@@ -97,7 +99,7 @@ impl ChannelWatcher {
             .with_event_kinds(EventKindMask::CORE)
             .with_follow_symlinks(false);
         match RecommendedWatcher::new(forward, config) {
-            Ok(system) => self.system = Some(system),
+            Ok(os_watcher) => self.os_watcher = Some(os_watcher),
             Err(cause) => self.fall_back_to_polling(&cause),
         }
         self.watch_all();
@@ -126,6 +128,7 @@ impl ChannelWatcher {
                     }
                     continue;
                 }
+                // The system reports an error, or that it has dropped events.
                 Ok(WatcherInput::Event(_)) => true,
                 Err(RecvTimeoutError::Timeout) => sweep_interval.is_some(),
                 Ok(WatcherInput::Stop) | Err(RecvTimeoutError::Disconnected) => return,
@@ -142,7 +145,7 @@ impl ChannelWatcher {
 
     /// Returns how often everything must be looked at, or `None` if the events can be trusted.
     fn sweep_interval(&self) -> Option<Duration> {
-        if self.system.is_none() {
+        if self.os_watcher.is_none() {
             Some(POLL_INTERVAL)
         } else if self.has_exact_events {
             None
@@ -158,7 +161,7 @@ impl ChannelWatcher {
     }
 
     fn fall_back_to_polling(&mut self, cause: &notify::Error) {
-        self.system = None;
+        self.os_watcher = None;
         let problem = Error::failed(format!("cannot watch {}: {cause}", self.root.display()));
         let hint = "looking twice a second instead; on Linux, raise fs.inotify's limits";
         self.home.report(&problem.hint(hint));
@@ -172,7 +175,7 @@ impl ChannelWatcher {
         } else {
             return;
         };
-        let Some(system) = &mut self.system else {
+        let Some(os_watcher) = &mut self.os_watcher else {
             return;
         };
         if !path
@@ -182,7 +185,7 @@ impl ChannelWatcher {
             return;
         }
 
-        if let Err(cause) = system.watch(path, mode)
+        if let Err(cause) = os_watcher.watch(path, mode)
             && matches!(
                 cause.kind,
                 ErrorKind::MaxFilesWatch | ErrorKind::WatchStartFailed
@@ -235,7 +238,8 @@ impl ChannelWatcher {
             .collect();
 
         match names[..] {
-            // The removal of a barrier is an event too, and needs no answer.
+            // A reader has raised a barrier in `.locks/barriers/`. Removing it gives an event too,
+            // which the test for existence leaves out.
             [LOCKS, _, barrier, ..] if path.exists() => {
                 self.tell_indexer(IndexHint::Barrier(barrier.into()));
             }

@@ -1,7 +1,9 @@
-//! Lets a reader learn that the server has indexed every change made so far, with no look at any thread.
+//! Lets a reader learn that the server has indexed every change made so far.
 //!
-//! The reader adds a name to a folder that the server watches. File events come in order, so when the
-//! server hears of that name it has heard of all before it. It indexes those, and removes the name.
+//! Otherwise the reader would have to stat each thread to check the index. Instead it "raises a
+//! barrier": it adds a name to a folder that the server watches. File events come in order, so when
+//! the server hears of that name it has heard of every earlier change. It indexes those, and then
+//! "lowers" the barrier by removing the name.
 
 use std::time::{Duration, Instant};
 
@@ -16,7 +18,7 @@ use crate::store::channel::locks::LOCKS;
 pub const DIR: &str = "barriers";
 
 /// Each barrier is a link to this file, since a link is much cheaper than a new file.
-const ORIGIN: &str = "barrier";
+const LINK_TARGET: &str = "barrier";
 
 /// The names of the server's own barriers start with this.
 const OWN_PREFIX: &str = "own-";
@@ -24,7 +26,8 @@ const OWN_PREFIX: &str = "own-";
 /// The server holds this lock for as long as it keeps the index up to date.
 const INDEXER_LOCK: &str = "keeper.flock";
 
-/// After this long the server is taken to be busy or stopped, and the reader looks for itself.
+/// After this long the server is taken to be busy or stopped, and the reader checks the files
+/// itself.
 const TIMEOUT: Duration = Duration::from_millis(100);
 const MIN_POLL_INTERVAL: Duration = Duration::from_micros(20);
 
@@ -37,7 +40,7 @@ impl Barriers {
     /// Opens the folder of barriers, and creates what is missing.
     pub fn create(home: &Home) -> Option<Self> {
         let locks = home.ensure_dir("channels").ok()?.ensure_dir(LOCKS).ok()?;
-        locks.open_or_create(ORIGIN, OpenMode::Update).ok()?;
+        locks.open_or_create(LINK_TARGET, OpenMode::Update).ok()?;
         let dir = locks.ensure_dir(DIR).ok()?;
         Some(Self { locks, dir })
     }
@@ -51,7 +54,7 @@ impl Barriers {
     /// Adds a barrier, and returns its name.
     fn raise(&self, prefix: &str) -> Option<String> {
         let name = format!("{prefix}{}", ids::hex(1).ok()?);
-        let is_linked = self.locks.link(ORIGIN, &self.dir, &name).ok()?;
+        let is_linked = self.locks.link(LINK_TARGET, &self.dir, &name).ok()?;
         is_linked.then_some(name)
     }
 
@@ -100,6 +103,7 @@ pub(super) fn wait_for_indexer(home: &Home) -> bool {
             barriers.lower(&name);
             return false;
         }
+        // Poll less often as the wait grows, but never oversleep by more than an eighth of it.
         std::thread::sleep(MIN_POLL_INTERVAL.max(started.elapsed() / 8));
     }
     true

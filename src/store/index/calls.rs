@@ -1,7 +1,10 @@
-//! Keeps the `calls` table up to date.
+//! Keeps the `calls` table up to date, from which the operator's inbox is built.
 //!
-//! A call is a message that mentions the operator. A reaction or a reply by the operator settles it.
-//! An answer is a message in which the operator mentions a member. [`super::open_calls`] weighs those.
+//! A call is a message that mentions the operator. It is settled once the operator has reacted to
+//! it or replied in its thread, which the column `is_met` records.
+//!
+//! An answer is a message in which the operator mentions a member. It may close that member's
+//! earlier calls too. That depends on times, so [`super::open_calls`] works it out for each query.
 
 use rusqlite::{Params, params};
 
@@ -32,6 +35,7 @@ impl Index {
             message, offset, ..
         } = indexed;
         let is_answer = message.author.is(&Handle::human());
+        // A row's handle is the member who is answered, or the member who calls.
         let handles = if is_answer {
             mention::find(&message.body)
                 .iter()
@@ -62,7 +66,11 @@ impl Index {
         Ok(())
     }
 
-    /// Works out again which of the calls that pass `condition` have had a reaction or a reply.
+    /// Recomputes `is_met` for the calls that pass the SQL `condition`.
+    ///
+    /// A call is met if it has a reaction that settles it, or if the operator has written in its
+    /// thread. For a call in root.md any reply counts, hence the offset of -1. For a call within a
+    /// thread, the operator's last message (`spoke`) must come after the call.
     fn settle(&self, condition: &str, values: impl Params) -> Result<()> {
         let sql = format!(
             "UPDATE calls SET is_met = EXISTS (

@@ -12,10 +12,11 @@ use crate::protocol::{ChannelName, FileName};
 use crate::store::channel::folder::Folder;
 use crate::store::channel::marks::LockState;
 
-/// Reading this much is quicker than opening the index.
+/// Scanning a root.md of up to this size is quicker than opening the index.
 const SMALL_BYTES: u64 = 1024 * 1024;
 
-/// With nobody watching, a command spends this long on the index, and scans what is left.
+/// How long a command spends refreshing the index before it scans the remaining files instead. A
+/// command that shows progress to a person has no such limit.
 const BUDGET: Duration = Duration::from_millis(500);
 
 /// Files are indexed in transactions of this many, so that other writers get their turns.
@@ -27,7 +28,7 @@ pub enum Need {
     /// The rows of the threads.
     Threads,
     /// The rows of the threads and of the main conversation.
-    Outline,
+    AllFiles,
     /// All those rows, and the text of the messages.
     Text,
 }
@@ -43,6 +44,7 @@ pub struct CheckedIndex {
     pub(super) index: Index,
     /// For each channel that it covers, the files that the index may be wrong about.
     pub(super) stale: BTreeMap<ChannelName, BTreeSet<FileName>>,
+    /// Whether [`Self::check_reactions`] has brought the indexed reactions up to date.
     pub(super) has_current_reactions: bool,
 }
 
@@ -112,7 +114,9 @@ impl Index {
         self.exists("SELECT 1 FROM kept WHERE channel = ?", [channel])
     }
 
-    /// Lists the stale files of a followed channel, with no stat for any thread.
+    /// Lists the stale files of a channel that the indexer follows and has caught up with. Only
+    /// root.md needs a stat. A thread is stale only if its signature is stored as 0, which means in
+    /// doubt.
     fn files_in_doubt(&self, folder: &Folder) -> Result<BTreeSet<FileName>> {
         let sql =
             "SELECT name FROM files INDEXED BY files_in_doubt WHERE channel = ? AND signature = 0";
@@ -145,7 +149,9 @@ impl Index {
 }
 
 impl CheckedIndex {
-    /// Returns `None` if all of these channels are quicker to scan, or the index cannot be used.
+    /// Opens the index for those of `folders` that are large, finds their stale files, and
+    /// refreshes as many as it can. Returns `None` if all the channels are quicker to scan, or the
+    /// index cannot be used.
     pub(crate) fn open<'a>(
         folders: impl IntoIterator<Item = &'a Folder>,
         need: Need,

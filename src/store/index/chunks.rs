@@ -1,6 +1,7 @@
 //! Brings one file's rows up to date.
 //!
-//! A file is indexed in chunks, each a run of whole blocks. Only chunks whose bytes are new are parsed.
+//! A file is indexed in chunks, each a run of whole blocks. Only chunks whose bytes are new are
+//! parsed.
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -18,8 +19,12 @@ use crate::store::channel::folder::Folder;
 use crate::store::log::scanner::{Scanner, Span};
 use crate::store::log::window::LARGEST_READ;
 
-/// A chunk ends after one block in so many, chosen by its id. So an edit moves no other boundary.
+/// The average number of blocks in a chunk. A chunk ends after each block whose id's hash is a
+/// multiple of this. Boundaries that depend on ids, and not on offsets, stay on the same blocks
+/// after an edit, so only the edited chunk is parsed again.
 const BLOCKS_PER_CHUNK: u64 = 8;
+
+/// A chunk also ends once it is larger than this.
 const MAX_CHUNK_BYTES: u64 = 32 * 1024;
 
 /// The value of `files.last` for a file with no block.
@@ -31,8 +36,11 @@ pub(super) const IN_DOUBT: i64 = 0;
 /// How the next change to a file will be noticed.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum ChangeDetection {
+    /// The indexer will get an event for every write, however soon it comes.
     FileEvents,
-    /// This misses a write that comes very soon after the last, so a fresh file stays in doubt.
+    /// The file's signature will be compared with the stored one. Two writes within one tick of the
+    /// clock can leave the same signature, so a file that has only just changed is stored as in
+    /// doubt.
     Signature,
 }
 
@@ -78,7 +86,10 @@ pub(super) fn id_hash(id: &MessageId) -> i64 {
 }
 
 /// Hashes a block's id and offset. A bookmark with the same hash is on that very block, and nothing
-/// has been inserted before it. The hash is a sum, so the offset can be added in parts.
+/// has been inserted before it.
+///
+/// The hash is a plain sum. So a chunk can store it for an offset from its own start, which stays
+/// valid when the chunk moves, and the chunk's start is added later.
 pub(super) fn place_hash(id_hash: i64, offset: u64) -> i64 {
     id_hash.wrapping_add_unsigned(offset)
 }
@@ -143,7 +154,11 @@ impl Index {
         Ok(row.map(|(id, signature)| FileRow { id, signature }))
     }
 
-    /// Call this in a transaction. Returns false if the file cannot be indexed now, and is in doubt.
+    /// Brings a file's rows up to date, or removes them if the file is gone, and recomputes the
+    /// calls that it may settle. Call this in a transaction.
+    ///
+    /// Returns false if the file cannot be read or changed length meanwhile. It is then stored as
+    /// in doubt.
     pub(super) fn refresh(
         &self,
         folder: &Folder,
@@ -299,7 +314,8 @@ impl Index {
         )
     }
 
-    /// Sums up a file's chunks in its row, and stamps that with the next value of the clock.
+    /// Sums up a file's chunks in its row. The row is stamped with the next value of `clock`, a
+    /// counter by which readers find the files that have changed since they last looked.
     fn update_file_row(&self, file_id: i64, signature: i64) -> Result<()> {
         let sql = "SELECT last, start FROM chunks WHERE file = ? ORDER BY start DESC";
         let last = match self.row(sql, [file_id])? {

@@ -55,7 +55,8 @@ impl Index {
         if let Some(index) = Database::connect(&folder, &DESIGN).ok().and_then(Self::new) {
             match index.version() {
                 Ok(version) if version == DESIGN.version => {
-                    // Fresh memory costs more than reading a page again.
+                    // Most commands are short, and allocating a large page cache would cost them
+                    // more than reading some pages twice.
                     index.batch("PRAGMA cache_size = 64").ok()?;
                     return Some(index);
                 }

@@ -1,4 +1,12 @@
-//! The server's thread that keeps the index up to date, so that readers need not look at every thread.
+//! The server's thread that keeps the index up to date, so that readers need not stat every thread.
+//!
+//! A large channel first goes into the backlog, where its files are compared with the index and
+//! indexed in batches. After that the channel is "followed": file events tell the indexer of each
+//! thread that changes. The table `kept` lists the followed channels, and a reader that has passed
+//! a [`barrier`] trusts the index for their threads.
+//!
+//! root.md changes too often to index at each event. It is polled instead, and readers check its
+//! signature themselves.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
@@ -18,7 +26,8 @@ use crate::store::channel::watch;
 use crate::store::{Disk, OnChange, Storage, Watch};
 use crate::{Result, runtime};
 
-/// How often main conversations are polled. One is indexed once it has been quiet for that long.
+/// How often each large channel's root.md is checked. It is indexed once it has not changed between
+/// two polls.
 const POLL_INTERVAL: Duration = Duration::from_secs(2);
 
 /// How often all channels are listed, to see whether a small one has grown.
@@ -31,7 +40,8 @@ impl Disk {
     /// Like `watch`, and keeps the index up to date for as long as the watch lasts.
     pub fn watch_and_index(&self, on_change: OnChange) -> Watch {
         let home = self.home();
-        // A barrier proves nothing unless events come in order, so there each reader checks the index.
+        // A barrier proves nothing unless every event comes, and in order. On other systems no
+        // indexer runs, and each reader refreshes the index itself.
         if !HAS_EXACT_FILE_EVENTS {
             return watch::start(home, None, on_change, None);
         }
@@ -59,8 +69,14 @@ enum PollDepth {
 /// A channel that waits to be indexed.
 struct BacklogEntry {
     channel: ChannelName,
-    /// The files that are left, or `None` until the channel has been compared with the index.
-    files: Option<Vec<FileName>>,
+    files: BacklogFiles,
+}
+
+/// Which of a channel's files have yet to be indexed.
+enum BacklogFiles {
+    /// Whichever turn out to differ when the channel is compared with the index.
+    AllChanged,
+    Listed(Vec<FileName>),
 }
 
 struct Indexer {
@@ -71,14 +87,17 @@ struct Indexer {
     announcement: Option<Lock>,
     /// The channels whose threads are all indexed, apart from those in `changed_threads`.
     followed: HashSet<ChannelName>,
+    /// The threads that have had file events since they were last indexed.
     changed_threads: BTreeMap<ChannelName, BTreeSet<FileName>>,
     backlog: Vec<BacklogEntry>,
     /// The signature of each large channel's root.md at the last poll.
     root_signatures: HashMap<ChannelName, i64>,
-    /// The chunk after which text may be missing, or `None` if there is no text to index.
+    /// The id of the chunk after which the indexing of text goes on. Each poll starts again from 0,
+    /// and this is `None` once the last chunk has been reached.
     text_after: Option<i64>,
     /// Whether `own_barrier` has come back as an event, which shows that file events work.
-    has_events: bool,
+    events_work: bool,
+    /// The barrier that the indexer raises itself, as a test of file events.
     own_barrier: Option<String>,
     next_listing: Instant,
 }
@@ -94,7 +113,7 @@ impl Indexer {
             backlog: Vec::new(),
             root_signatures: HashMap::new(),
             text_after: None,
-            has_events: false,
+            events_work: false,
             own_barrier: None,
             next_listing: Instant::now(),
         }
@@ -132,7 +151,8 @@ impl Indexer {
                 self.reset_on_error(|indexer| indexer.poll(depth));
             }
 
-            // Readers wait for barriers, so the work is done in short steps.
+            // A reader may be waiting for its barrier, so only one short step is done before the
+            // inbox is checked again.
             let has_more = self.reset_on_error(Self::step) == Some(true);
             timeout = if has_more {
                 Duration::ZERO
@@ -179,7 +199,7 @@ impl Indexer {
     /// its reader times out and checks the files itself.
     fn answer_barrier(&mut self, name: &str) {
         if self.own_barrier.as_deref() == Some(name) {
-            self.has_events = true;
+            self.events_work = true;
         }
         let is_caught_up = self.reset_on_error(Self::index_changed_threads).is_some();
         let has_index = self.index.as_ref().is_some_and(Index::is_current);
@@ -232,7 +252,8 @@ impl Indexer {
         let Some(index) = Index::open(home) else {
             return Ok(());
         };
-        // The channels that the last server followed must be forgotten before readers trust this one.
+        // The channels that the last server followed must be forgotten before readers trust this
+        // one.
         index.run("DELETE FROM kept", [])?;
 
         self.announcement = barrier::announce_indexer(home);
@@ -243,7 +264,8 @@ impl Indexer {
         Ok(())
     }
 
-    /// Queues the work that file events do not tell of.
+    /// Does the periodic work: queues the large channels that need indexing, indexes changed
+    /// threads and reactions, forgets channels that are gone, and restarts the indexing of text.
     fn poll(&mut self, depth: PollDepth) -> Result<()> {
         if self.index.as_ref().is_some_and(|index| !index.is_current()) {
             self.reset();
@@ -313,14 +335,16 @@ impl Indexer {
             return Ok(());
         }
 
-        let wants_following = !self.followed.contains(channel) && (is_quiet || self.has_events);
+        // A channel can be followed only if file events work. Without them it comes here at every
+        // poll, so it is compared with the index only while its root.md is quiet.
+        let wants_following = !self.followed.contains(channel) && (is_quiet || self.events_work);
         let files = if depth == PollDepth::Sweep || wants_following {
-            None
+            BacklogFiles::AllChanged
         } else if is_quiet
             && let Some(index) = &self.index
             && !index.has_current_root(folder)?
         {
-            Some(vec![FileName::Root])
+            BacklogFiles::Listed(vec![FileName::Root])
         } else {
             return Ok(());
         };
@@ -350,20 +374,21 @@ impl Indexer {
             return Ok(());
         };
         let mut files = match entry.files {
-            Some(files) => files,
-            None => index.changed_files(&folder)?.into_iter().collect(),
+            BacklogFiles::Listed(files) => files,
+            BacklogFiles::AllChanged => index.changed_files(&folder)?.into_iter().collect(),
         };
 
         let batch = files.split_off(files.len().saturating_sub(FILES_AT_ONCE));
         if !batch.is_empty() {
-            // Readers check a main conversation by its signature alone.
+            // The batch may include root.md, for which the indexer gets no events. Readers check
+            // that by its signature alone.
             index.refresh_all(&folder, &batch, ChangeDetection::Signature)?;
         }
 
         if !files.is_empty() {
-            let files = Some(files);
+            let files = BacklogFiles::Listed(files);
             self.backlog.push(BacklogEntry { channel, files });
-        } else if self.has_events && self.followed.insert(channel.clone()) {
+        } else if self.events_work && self.followed.insert(channel.clone()) {
             index.run("REPLACE INTO kept VALUES (?)", [channel])?;
         }
         Ok(())

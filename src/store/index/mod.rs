@@ -2,6 +2,9 @@
 //!
 //! The index only says where to look, and answers are read from the files. Before each use it is
 //! checked against them. Whatever is in doubt is scanned, so it can be deleted at any time.
+//!
+//! `schema.sql` explains the tables. `chunks` fills them from a file, `checked` makes sure that
+//! they are current before a query, and `indexer` keeps them current while a server runs.
 
 mod barrier;
 mod calls;

@@ -1,4 +1,8 @@
 //! Narrows a channel down to the few messages that decide which calls of the operator are open.
+//!
+//! [`super::calls`] defines calls and answers. The inbox applies the exact rules to the messages
+//! that are returned here, so returning too many is harmless. A call is left out only if it is
+//! settled, or is certainly older than the operator's last answer to its author.
 
 use std::collections::BTreeSet;
 
@@ -67,7 +71,8 @@ impl AnswerCutoff {
     }
 }
 
-/// If the clocks go back soon after `instant`, a lower local time can still be a later one.
+/// Returns the lowest local time, read as UTC, that any moment from `instant` on can have. That is
+/// the local time of `instant` itself, unless the clocks are about to go back.
 fn lowest_local_time_from(instant: Timestamp) -> Option<i64> {
     let local = as_utc(clock::local(instant))?;
     let later = instant.checked_add(LONGEST_CLOCK_CHANGE).ok()?;
@@ -76,7 +81,8 @@ fn lowest_local_time_from(instant: Timestamp) -> Option<i64> {
 }
 
 impl Index {
-    /// Lists the calls that may be open, and the operator's mentions that may yet have answered them.
+    /// Lists the calls that may be open, and the operator's mentions that may yet have answered
+    /// them.
     fn deciding_messages(&self, channel: &ChannelName) -> Result<BTreeSet<MessageLocation>> {
         let mut found = BTreeSet::new();
         let mut callers = BTreeSet::new();
@@ -89,11 +95,13 @@ impl Index {
                 found.extend(self.rows_since(channel, &handle, CallRows::Answers, cutoff)?);
                 callers.insert(handle.clone());
             }
-            // No handle sorts between a handle and this.
+            // Skip to the next caller. The suffix sorts below every character of a handle, so no
+            // other handle is skipped.
             from = handle + "\u{1}";
         }
 
-        // In the main conversation, a later place answers a call whatever the times say.
+        // Within root.md, an answer that stands after a call closes it, whatever their times say.
+        // The cutoffs may have left out such an answer, so each caller's last one is added.
         if let Some(first) = found.first()
             && first.file == FileName::Root
         {
@@ -111,6 +119,8 @@ impl Index {
         Ok(row.map(|(handle,)| handle))
     }
 
+    /// Returns the cutoff that follows from the operator's last answer to `handle`. An answer whose
+    /// zone is unknown counts at the earliest instant that it can mean.
     fn answer_cutoff(&self, channel: &ChannelName, handle: &str) -> Result<AnswerCutoff> {
         let sql = "SELECT time FROM calls WHERE NOT is_met AND channel = ? AND is_answer = 1
                    AND handle = ? AND is_exact = ? ORDER BY time DESC";
@@ -183,8 +193,8 @@ fn earliest_instant(local_second: i64) -> Option<Timestamp> {
 
 impl CheckedIndex {
     /// Reads enough messages to tell which calls are open, each file's newest first and the main
-    /// conversation last. Settled calls are left out. Returns `None` if the index cannot tell, which
-    /// is so until [`Self::check_reactions`] has been called.
+    /// conversation last. Settled calls are left out. Returns `None` if the index cannot tell,
+    /// which is so until [`Self::check_reactions`] has been called.
     pub(crate) fn calls(&self, folder: &Folder) -> Option<Vec<Entry>> {
         if !self.has_current_reactions || !self.is_current(&folder.name) {
             return None;

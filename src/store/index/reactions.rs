@@ -1,4 +1,7 @@
 //! Indexes the items of `reactions.json` by message.
+//!
+//! New reactions go at the file's end. So the index keeps a hash of the part that it has parsed,
+//! the prefix, and while that is unchanged it parses only what follows.
 
 use rusqlite::params;
 use serde_json::value::RawValue;
@@ -80,7 +83,8 @@ impl Index {
         Ok(())
     }
 
-    /// Brings the reactions up to date. Of a file that has only grown, only the new items are parsed.
+    /// Brings the reactions up to date. Of a file that has only grown, only the new items are
+    /// parsed.
     pub(crate) fn refresh_reactions(&self, home: &Home, lock_state: LockState) -> Result<()> {
         let signature = home.mark_signature(Reaction::FILE);
         if self.has_reactions_of(signature)? {
@@ -141,7 +145,8 @@ impl Index {
         Ok(())
     }
 
-    /// With no `number`, the reaction goes after all that are known.
+    /// Inserts the row for the file's item `number`, counted from 1. With no `number`, the reaction
+    /// goes after all that are known.
     fn insert_reaction(&self, number: Option<u64>, reaction: &Reaction) -> Result<()> {
         let Address { conversation, id } = &reaction.address;
         let Conversation { channel, file } = conversation;
@@ -156,8 +161,10 @@ impl Index {
         Ok(())
     }
 
-    /// Records an item that we have just added to a file that had the signature `before`.
-    pub(crate) fn note_reaction(
+    /// Adds a reaction that we have just written to the file, which saves the next reader a
+    /// refresh. `before` is the file's signature before that write. If the index was already behind
+    /// then, this does nothing.
+    pub(crate) fn record_added_reaction(
         &self,
         home: &Home,
         before: Option<Signature>,

@@ -1,13 +1,14 @@
 -- The channels whose threads the running server follows.
 CREATE TABLE kept (channel TEXT PRIMARY KEY) WITHOUT ROWID;
 
--- Counts the changes to files.
+-- A counter that goes up each time a file is indexed. It orders the changes, and is not a time.
 CREATE TABLE clock (now INTEGER);
 INSERT INTO clock VALUES (0);
 
 -- `signature` is 0 if the file must be looked at again. `changed` is the clock at its last change.
 -- `last` is a hash of its last block's id and offset, or 0 if it has none.
--- `news` counts what is news to the operator, and `spoke` is the offset of the operator's last message.
+-- `news` counts what is news to the operator, and `spoke` is the offset of the operator's last
+-- message.
 CREATE TABLE files (
     id INTEGER PRIMARY KEY, channel TEXT, name TEXT, signature INTEGER,
     changed INTEGER, last INTEGER, news INTEGER, spoke INTEGER, UNIQUE (channel, name)
@@ -34,9 +35,9 @@ CREATE VIRTUAL TABLE text USING fts5(
 CREATE TABLE replies (chunk INTEGER, id INTEGER, PRIMARY KEY (id, chunk)) WITHOUT ROWID;
 CREATE INDEX replies_of_chunk ON replies (chunk);
 
--- Messages in which `handle` calls the operator, or with `is_answer`, the operator mentions `handle`.
--- `time` is in seconds: of the instant if `is_exact`, or else of the local time read as UTC.
--- `is_met` is set once a reaction or a reply has dealt with a call.
+-- Messages in which `handle` calls the operator, or with `is_answer`, the operator mentions
+-- `handle`. `time` is in seconds: of the instant if `is_exact`, or else of the local time read as
+-- UTC. `is_met` is set once a reaction or a reply has dealt with a call.
 CREATE TABLE calls (
     chunk INTEGER, offset INTEGER, channel TEXT, file TEXT, message TEXT, handle TEXT,
     is_answer INTEGER, is_exact INTEGER, time INTEGER, is_met INTEGER DEFAULT 0
@@ -45,13 +46,17 @@ CREATE INDEX calls_of_chunk ON calls (chunk);
 CREATE INDEX calls_by_id ON calls (channel, message) WHERE NOT is_answer;
 CREATE INDEX calls_open ON calls (channel, is_answer, handle, is_exact, time) WHERE NOT is_met;
 
--- Up to this time of the clock, a cursor's archive has every thread as read, or as waited through.
+-- The watermark of a cursor's archive: it has finished every thread whose `files.changed` is at
+-- most this `changed`. `pass` is 0 for reads and 1 for waits.
 CREATE TABLE archives (nonce INTEGER, pass INTEGER, changed INTEGER, PRIMARY KEY (nonce, pass));
 
--- The items of reactions.json. The first `count` of them end at `length`, with `hash` up to there.
+-- The items of reactions.json. `settles` is set if the reaction deals with a call.
 CREATE TABLE reactions (
     number INTEGER PRIMARY KEY, channel TEXT, file TEXT, message TEXT, settles INTEGER, item TEXT
 );
 CREATE INDEX reactions_by_id ON reactions (channel, message);
+
+-- One row that says how much of reactions.json is indexed: its first `count` items, which end at
+-- the offset `length`. `hash` is of the bytes up to there.
 CREATE TABLE reaction_file (signature INTEGER, length INTEGER, hash INTEGER, count INTEGER);
 INSERT INTO reaction_file VALUES (0, 0, 0, 0);

@@ -1,4 +1,7 @@
 //! Indexes the trigrams of messages, and finds the parts of files that a search must read.
+//!
+//! A trigram is three characters in a row. A chunk can hold a text only if it has all the text's
+//! trigrams, so the other chunks are skipped. The search itself still reads the chunks that remain.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::Range;
@@ -18,7 +21,8 @@ use crate::store::log::scanner::Scanner;
 
 const CHUNKS_AT_ONCE: usize = 512;
 
-/// More trigrams than this narrow a search no further.
+/// A query has at most this many trigrams, spread evenly over its text. More would hardly narrow
+/// the search further.
 const MAX_TRIGRAMS: usize = 24;
 
 /// What is known of every message that a search matches. A store may skip those that do not fit.
@@ -33,12 +37,12 @@ pub struct SearchHints<'a> {
 }
 
 impl SearchHints<'_> {
-    /// Returns what a search with these clues needs of the index, or `None` if that cannot help.
+    /// Returns what a search with these hints needs of the index, or `None` if that cannot help.
     pub(crate) fn need(self) -> Option<Need> {
         if self.text.and_then(trigram_query).is_some() {
             Some(Need::Text)
         } else if self.since.is_some() {
-            Some(Need::Outline)
+            Some(Need::AllFiles)
         } else {
             None
         }
@@ -77,7 +81,8 @@ impl CandidateRanges {
     }
 }
 
-/// The files of one channel that may have a match. A file with no ranges is to be read whole.
+/// The files of one channel that may have a match. A file maps to `None` if the index is stale for
+/// it, so that all of it must be searched.
 type CandidateFiles = BTreeMap<FileName, Option<CandidateRanges>>;
 
 /// Maps letters that differ only in case to one letter. SQLite's own folding knows fewer such
@@ -94,7 +99,8 @@ fn fold_case(letter: char) -> char {
     }
 }
 
-/// Builds a full-text query for the trigrams of `text`. Returns `None` if it is too short to have any.
+/// Builds a full-text query for the trigrams of `text`. Returns `None` if it is too short to have
+/// any.
 fn trigram_query(text: &str) -> Option<String> {
     let letters: Vec<char> = text.chars().map(fold_case).collect();
     let step = letters.len().div_ceil(MAX_TRIGRAMS).max(1);
@@ -166,7 +172,8 @@ impl TryFrom<&Row<'_>> for CandidateChunk {
     }
 }
 
-/// Builds a query for [`CandidateChunk`]s. Its first parameter is the earliest second that is wanted.
+/// Builds a query for [`CandidateChunk`]s. Its first parameter is the earliest second that is
+/// wanted.
 fn select_candidates(source: &str, condition: &str) -> String {
     format!(
         "SELECT channel, name, signature, start, end FROM {source} CROSS JOIN files f ON f.id = c.file
@@ -243,14 +250,14 @@ impl Index {
         Ok(done > 0)
     }
 
-    /// Visits each chunk that may fit the clues.
+    /// Visits each chunk that may fit the hints.
     fn each_candidate(
         &self,
-        clues: SearchHints<'_>,
+        hints: SearchHints<'_>,
         mut visit: impl FnMut(CandidateChunk),
     ) -> Result<()> {
-        let since = clues.since.map_or(i64::MIN, Timestamp::as_second);
-        let Some(query) = clues.text.and_then(trigram_query) else {
+        let since = hints.since.map_or(i64::MIN, Timestamp::as_second);
+        let Some(query) = hints.text.and_then(trigram_query) else {
             return self.each(&select_candidates("chunks c", "1"), [since], visit);
         };
 
@@ -269,9 +276,9 @@ impl Index {
 }
 
 impl CheckedIndex {
-    /// Finds the files that may fit the clues, and where. A channel that the result leaves out is to
-    /// be read whole.
-    pub(crate) fn narrow(&self, clues: SearchHints<'_>) -> HashMap<ChannelName, CandidateFiles> {
+    /// Finds the files that may fit the hints, and where. A channel that the result leaves out is
+    /// to be read whole.
+    pub(crate) fn narrow(&self, hints: SearchHints<'_>) -> HashMap<ChannelName, CandidateFiles> {
         // The index may be wrong about a stale file, so all of that is read.
         let mut channels: HashMap<ChannelName, CandidateFiles> = HashMap::new();
         for (channel, stale) in &self.stale {
@@ -279,7 +286,7 @@ impl CheckedIndex {
             channels.insert(channel.clone(), files);
         }
 
-        let outcome = self.index.each_candidate(clues, |chunk| {
+        let outcome = self.index.each_candidate(hints, |chunk| {
             let Some(files) = channels.get_mut(&chunk.channel) else {
                 return;
             };

@@ -1,4 +1,9 @@
 //! Asks the index which threads have something unread, and which one holds a reply.
+//!
+//! A thread is "finished" if the cursor's bookmark is on its last block. Comparing every thread
+//! with the cursor would be slow, so the index also keeps a watermark for each cursor's archive.
+//! That is a value of the index's change counter: every thread that last changed up to then is
+//! finished.
 
 use std::collections::BTreeSet;
 
@@ -64,7 +69,8 @@ struct UnreadThread {
 }
 
 impl Folder {
-    /// Lists at least the files that have something past the cursor, in the order of [`Self::files`].
+    /// Lists at least the files that have something past the cursor, in the order of
+    /// [`Self::files`].
     pub fn files_past(&self, cursor: &Cursor, pass: Pass) -> Result<Vec<FileName>> {
         self.newest_files_past(cursor, pass, usize::MAX)
     }
@@ -116,7 +122,8 @@ impl CheckedIndex {
         files.into_iter().collect()
     }
 
-    /// Returns the clock up to which an archive is known to have finished every thread.
+    /// Returns an archive's watermark, which it may inherit from the archive that it follows.
+    /// Returns 0 if none is recorded.
     fn watermark(&self, archive: &Archive, pass: Pass) -> Result<i64> {
         let sql =
             "SELECT coalesce(max(changed), 0) FROM archives WHERE nonce IN (?, ?) AND pass = ?";
@@ -137,7 +144,8 @@ impl CheckedIndex {
     }
 
     /// Lists the threads that the cursor may not have finished, in the order of their last changes.
-    /// Those at the start that its archive has finished are left out, now and for later readers.
+    /// This also raises the archive's watermark past the finished threads at the start of that
+    /// order, so later readers skip them.
     fn threads_to_compare(
         &self,
         folder: &Folder,
@@ -188,7 +196,8 @@ impl CheckedIndex {
         let threads = self.threads_to_compare(folder, cursor, pass)?;
         let mut unread = Vec::new();
         for thread in threads.into_iter().rev() {
-            // The notes of many tasks must not crowd out what members have written.
+            // Threads with only desk's notes, such as those of tasks, stop at `limit`. Threads in
+            // which members have written get as much room again, so that they are not crowded out.
             let room = if thread.news > 0 {
                 limit.saturating_mul(2)
             } else {
@@ -256,7 +265,9 @@ impl CheckedIndex {
         Some(news)
     }
 
-    /// Whole chunks past both bookmarks have their counts in the index, and the rest is read.
+    /// Counts the unread news in one file. Chunks that lie wholly past both bookmarks have their
+    /// counts in the index. The unread blocks before those chunks are parsed, and so is the whole
+    /// rest of a file that has changed since it was indexed.
     fn count_news_in(
         &self,
         folder: &Folder,
@@ -276,6 +287,8 @@ impl CheckedIndex {
         let row = self
             .index
             .row(sql, params![folder.name, file, signature, past_both])?;
+        // `indexed_from` is the start of the first counted chunk, or `None` if no chunk was
+        // counted.
         let (indexed_from, mut count): (Option<u64>, u64) = row.unwrap_or_default();
 
         for span in extents.inserted(Pass::Read) {

@@ -6,7 +6,8 @@ use jiff::tz::Offset;
 use crate::protocol::Message;
 use crate::store::log::scanner::Scanner;
 
-/// No zone is farther behind UTC than this.
+/// No offset from UTC is larger than this. So a local time that is read as UTC is at most this much
+/// earlier than its true instant.
 const WESTMOST_SECONDS: i64 = 26 * 3600;
 
 /// A message's time in seconds, in a form that is the same for readers in every zone.

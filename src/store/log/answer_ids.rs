@@ -1,6 +1,7 @@
 //! Reads `_keys/<question>.json`, where desk 0.1.0 kept the ids of the answers to a keyed question.
 //!
-//! That version forgot old rounds, so for those this file is the only record. Nothing writes it now.
+//! That version forgot old rounds, so for those this file is the only record. Nothing writes it
+//! now.
 
 use std::collections::BTreeMap;
 

@@ -1,8 +1,12 @@
-//! `_arrivals/<file>.v1`: a long conversation's blocks, in the order in which readers first met them.
+//! `_arrivals/<file>.v1`: a long conversation's blocks, in the order in which readers first met
+//! them.
 //!
 //! A merge can put a block anywhere, so a position in the file does not say what a reader has seen.
-//! This log only grows, so a block keeps its number in it. A reader records what it has seen as runs
-//! of those numbers, which nearly always make a single run.
+//! This log only grows, so a block keeps its number in it. A reader records what it has seen as
+//! runs of those numbers, which nearly always make a single run.
+//!
+//! An edition is a period in which the file only had blocks appended. A merge or a deletion starts
+//! a new one. While the edition lasts, a reader knows that nothing was inserted behind it.
 //!
 //! The log is made of eight-byte words: a header, and then a hash of each block's id.
 
@@ -10,7 +14,6 @@ use std::fs::File;
 use std::io;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
-use std::time::Instant;
 
 use serde::{Deserialize, Serialize};
 
@@ -28,8 +31,9 @@ const WORD_BYTES: u64 = 8;
 const HEADER_WORDS: u64 = 6;
 const WORDS_PER_READ: u64 = 512;
 
-/// A gap between runs is a block that was missing when the reader passed. If there are more runs
-/// than this, the oldest gaps are closed.
+/// Bounds the size of a bookmark. A gap between runs is a block that was missing from the file when
+/// the reader passed. If there are more runs than this, the oldest gaps are closed, and their
+/// blocks count as read.
 const MAX_RUNS: usize = 64;
 
 /// The blocks that a reader has passed.
@@ -38,7 +42,8 @@ pub struct Passed {
     /// The nonce of the log that the numbers refer to.
     #[serde(rename = "log")]
     log_nonce: u64,
-    /// The edition in which the reader had passed every block before its bookmark, if there is one.
+    /// The edition in which the reader had passed every block before its bookmark. This is `None`
+    /// if the reader stopped with some of those blocks unread.
     pub edition: Option<u64>,
     /// The first number of each run, and the number after its last.
     runs: Vec<(u64, u64)>,
@@ -70,7 +75,8 @@ impl Passed {
 /// Describes the conversation file as it was when the log was last brought up to date.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 struct Header {
-    /// Tells this log from one that has been deleted.
+    /// A random number that is chosen when the log is created. If the log is deleted and built
+    /// again, its blocks get other numbers, and the new nonce shows that old runs do not apply.
     nonce: u64,
     /// Counts the changes to the order of the blocks, other than appends.
     edition: u64,
@@ -107,7 +113,7 @@ impl Header {
         ]
     }
 
-    /// Makes `span` the last block.
+    /// Records `span` as the file's last block, and chains its id into `order_hash`.
     fn add_block(&mut self, scanner: &Scanner, span: &Span) {
         self.file_identity = scanner.identity();
         self.last_offset = span.start;
@@ -116,7 +122,8 @@ impl Header {
         self.order_hash = text::digest(words.as_flattened());
     }
 
-    /// Returns the end of the last block, if that is still at its offset in the same file.
+    /// Returns where a scan for appended blocks can start: the end of the last known block. Returns
+    /// `None` if that block has moved or the file was replaced, so that all must be scanned again.
     fn resume_offset(&self, scanner: &mut Scanner) -> Result<Option<u64>> {
         if let Some(span) = scanner.at(self.last_offset)?
             && span.id.digest() == self.last_id_hash
@@ -153,6 +160,7 @@ pub struct ArrivalLog {
     name: String,
     /// The log is its own lock file.
     lock: Lock,
+    /// Holds off Ctrl-Z, because a stopped process would keep other readers out of the log.
     _deferral: DeferredStop,
     header: Header,
     /// How many blocks the log has.
@@ -165,7 +173,7 @@ impl ArrivalLog {
         let dir = folder.dir.ensure_dir(DIR)?;
         let name = log_name(file);
         // A reader can do without the log, so it does not wait long for a stopped holder.
-        let lock = lock::until(Some(Instant::now()), || Lock::take(&dir, &name))?;
+        let lock = lock::with_short_wait(|| Lock::take(&dir, &name))?;
 
         let metadata = lock
             .file()
@@ -208,6 +216,7 @@ impl ArrivalLog {
             .map_err(|cause| self.dir.error("write", &self.name, cause))
     }
 
+    /// Appends the blocks that the file has and the log lacks, and then stores the new header.
     fn catch_up(&mut self, scanner: &mut Scanner) -> Result<()> {
         let old = self.header;
         let mut id_hashes = self.scan_file(scanner)?;
@@ -215,8 +224,9 @@ impl ArrivalLog {
             return Ok(());
         }
 
-        // Blocks that follow the log's newest one are certainly new. Any others may be in the log
-        // already, such as those that come back after the file has been short for a while.
+        // Checking for duplicates means reading the whole log, so it is skipped when the blocks
+        // were appended right after the log's newest entry. Otherwise some may be in the log
+        // already, as when git checks out an older file and then the newer one again.
         let newest = self.read(self.count.saturating_sub(1)..self.count)?;
         let are_all_new = self.header.edition == old.edition && newest == [old.last_id_hash];
         if !are_all_new && !id_hashes.is_empty() {
@@ -235,7 +245,8 @@ impl ArrivalLog {
     fn scan_file(&mut self, scanner: &mut Scanner) -> Result<Vec<u64>> {
         let old = self.header;
         if old.last_offset >= scanner.end() {
-            // Another reader may have seen more of the file.
+            // The header points past our view of the file, so another reader has seen appends that
+            // came after we opened it. Without a refresh, that would look like a rewrite.
             scanner.refresh()?;
         }
         let resume_offset = old.resume_offset(scanner)?;
@@ -252,7 +263,8 @@ impl ArrivalLog {
         scanner.each(resume_offset.unwrap_or(0), |scanner, span| {
             self.header.add_block(scanner, &span);
             id_hashes.push(self.header.last_id_hash);
-            // An edit moves blocks, but leaves their order as it was.
+            // The blocks so far are exactly those that were known, in the same order. So the file
+            // was only edited, and only the blocks after this one are new.
             if self.header.order_hash == old.order_hash {
                 keeps_old_order = true;
                 id_hashes = Vec::new();
@@ -317,7 +329,8 @@ impl ArrivalLog {
         Ok(())
     }
 
-    /// Returns all that arrived up to a block. This serves a reader of whom only its place is known.
+    /// Returns every block that entered the log no later than the one with `id_hash`. This is the
+    /// best guess for a reader that has a position, but no record of what it passed.
     pub fn up_to(&self, id_hash: u64) -> Result<Passed> {
         let end = if id_hash == self.header.last_id_hash {
             self.count

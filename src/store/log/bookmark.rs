@@ -1,8 +1,11 @@
 //! A remembered place in a conversation, and what its reader has passed on the way there.
 //!
 //! An offset is not enough, because editors and git move, remove and insert blocks. So a reader's
-//! bookmark also has a trail of the ids before it. In a long conversation, the trail refers to the
-//! log in [`super::arrivals`] for the rest. [`super::extent`] uses them to find the place again.
+//! bookmark also has a trail: hashes of the ids just before it. In a long conversation, the trail
+//! refers to the log in [`super::arrivals`] for the rest. [`super::extent`] uses both to find the
+//! place again, and to find blocks that were inserted behind the reader.
+//!
+//! A reader has "passed" a block if it need not be shown that block again.
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -13,10 +16,12 @@ use crate::Result;
 use crate::protocol::{FileName, MessageId};
 use crate::store::channel::folder::Folder;
 
-/// How many of the blocks just before it a reader's bookmark knows.
+/// A trail starts with the ids of this many blocks that directly precede the bookmark's own.
 pub(super) const TRAIL_BLOCKS: usize = 16;
 
-/// A trail also takes ids from earlier bookmarks, until it has this many.
+/// A trail also takes ids from where its reader has been, in case the nearest blocks all vanish.
+/// This leaves room for its own blocks, one earlier bookmark with its trail, and as many blocks
+/// passed since.
 const MAX_TRAIL_IDS: usize = 3 * TRAIL_BLOCKS + 1;
 
 /// A remembered block. Rewrites move blocks, so the offset is checked on use.
@@ -49,7 +54,8 @@ struct Trail {
 }
 
 impl Trail {
-    /// Whether `ids` lists every block that the reader has passed.
+    /// Whether `ids` lists every block that the reader has passed. A trail stops short of
+    /// [`TRAIL_BLOCKS`] only if it has reached the start of the file.
     fn is_complete(&self) -> bool {
         self.ids.len() < TRAIL_BLOCKS
     }
@@ -60,7 +66,8 @@ impl Trail {
         }
     }
 
-    /// Adds the nearest ids from each part of `progress`.
+    /// Adds the ids of the bookmarks that the reader started from, the start of their trails, and
+    /// the first blocks that it has passed since.
     fn add_ids(&mut self, progress: &ReadProgress) {
         for origin in &progress.origins {
             self.add_id(origin.id.digest());
@@ -115,7 +122,9 @@ impl ReadProgress {
         {
             return Some(passed);
         }
-        // With no log, the older record stands. After a merge it repeats messages, but hides none.
+        // The log cannot be used, perhaps for lack of write access, so the previous bookmark's
+        // record is kept. That lacks the blocks passed since. After a merge they may be shown
+        // again, but no unread block is hidden.
         self.origins
             .iter()
             .rev()
@@ -140,6 +149,7 @@ fn look_up_passed(
             id_hashes.extend(origin.trail_ids());
             id_hashes.push(origin.id.digest());
         } else {
+            // Only this origin's position is known, so all that arrived before it counts as passed.
             earlier.push(log.up_to(origin.id.digest())?);
         }
     }
@@ -164,7 +174,8 @@ impl Bookmark {
 
     /// Makes a bookmark that knows the blocks just before it. This writes nothing.
     pub(crate) fn with_trail(scanner: &mut Scanner, span: Span) -> Result<Self> {
-        // At the end of the file, the present time is a safe bound, and spares parsing the blocks.
+        // `latest` must be no earlier than any block that was passed. At the end of the file, the
+        // present time is such a bound, and using it saves parsing the blocks.
         let is_last = scanner.next(span.end)?.is_none();
         let mut latest = if is_last {
             Some(Timestamp::now())
@@ -199,7 +210,9 @@ impl Bookmark {
         })
     }
 
-    /// Makes a bookmark that outlasts any change to its file. All before it counts as passed.
+    /// Makes a bookmark that can find its place after any change to the file, for a reader that
+    /// skips to `span`. Every block before `span` counts as passed. In a long conversation this
+    /// writes to the arrival log.
     pub(crate) fn lasting(
         folder: &Folder,
         file: &FileName,
@@ -216,7 +229,8 @@ impl Bookmark {
         Ok(bookmark)
     }
 
-    /// Makes a lasting bookmark for a reader that has passed every block up to `span`.
+    /// Like [`Self::lasting`], for a reader that has read its way to `span`. `progress` says
+    /// exactly which blocks it has passed, including any that are missing from the file now.
     pub(crate) fn reached(
         folder: &Folder,
         file: &FileName,
@@ -241,10 +255,14 @@ impl Bookmark {
         if let Some(trail) = &mut self.trail
             && let Some(passed) = &mut trail.passed
         {
+            // With no edition, the next reader cannot assume that all before the bookmark has been
+            // passed.
             passed.edition = None;
         }
     }
 
+    /// Merges `progress` into the trail: its ids, its latest time, whether blocks have gone
+    /// missing, and in a long conversation its runs in the arrival log.
     fn add_progress(
         &mut self,
         folder: &Folder,

@@ -44,6 +44,7 @@ impl Flaw {
 /// A conversation file that is being checked. It gives line numbers to offsets that come in order.
 struct CheckedFile {
     scanner: Scanner,
+    /// The offset up to which `newlines` has been counted.
     counted_to: u64,
     newlines: u64,
 }
@@ -72,8 +73,9 @@ impl CheckedFile {
 /// Checks one channel, and collects what it finds.
 struct ChannelChecker<'a> {
     folder: &'a Folder,
-    /// Whether a server is running, and will refresh the thread lines that are marked as stale.
-    leaves_marked_lines: bool,
+    /// Whether a thread line that is marked as stale goes unreported, because a running server is
+    /// about to refresh it.
+    skips_marked_lines: bool,
     replies: ReplyCounter,
     flaws: Vec<Flaw>,
     /// The messages whose thread lines are wrong.
@@ -135,7 +137,8 @@ impl ChannelChecker<'_> {
         Ok(ids)
     }
 
-    /// Checks the text between two finalised blocks, where any header is of an unfinished one.
+    /// Reports each header between two finalised blocks. Such a header starts a block that has no
+    /// end marker.
     fn check_gap(&mut self, file: &mut CheckedFile, gap: Range<u64>) -> Result<()> {
         let mut from = gap.start;
         while let Some((start, id)) = file.scanner.header_in(from..gap.end)? {
@@ -153,7 +156,7 @@ impl ChannelChecker<'_> {
         if root.scanner.bytes(line.clone())?.trim_ascii() == expected.trim_end().as_bytes() {
             return Ok(());
         }
-        if self.leaves_marked_lines && threads::is_marked_stale(self.folder, &span.id)? {
+        if self.skips_marked_lines && threads::is_marked_stale(self.folder, &span.id)? {
             return Ok(());
         }
 
@@ -167,7 +170,8 @@ impl ChannelChecker<'_> {
     }
 
     fn fix_thread_lines(&mut self, disk: &Disk) -> Result<()> {
-        // A thread that cannot be read counts as empty, and its line is all that still tells of it.
+        // A thread that cannot be read counts as having no replies. Fixing its parent's line would
+        // then remove the only sign that the thread exists.
         if self.has_unreadable_file || self.stale_parents.is_empty() {
             return Ok(());
         }
@@ -207,7 +211,7 @@ impl Disk {
         let folder = self.open(channel)?;
         let mut checker = ChannelChecker {
             folder: &folder,
-            leaves_marked_lines: !fix
+            skips_marked_lines: !fix
                 && matches!(server_lock::live_server(self.home()), Ok(Some(_))),
             replies: ReplyCounter::default(),
             flaws: Vec::new(),

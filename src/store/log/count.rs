@@ -15,12 +15,14 @@ use crate::store::channel::folder::Folder;
 const DIR: &str = "_cache";
 const FILE: &str = "count.json";
 
-/// Counting this much is quicker than writing the cache.
+/// The cache is written only once it is this far behind, because counting the messages in so few
+/// bytes is quicker than a write.
 const UNCACHED_BYTES: u64 = 256 * 1024;
 
 /// How many messages root.md has, up to and including one block.
 #[derive(Serialize, Deserialize)]
 struct CachedCount {
+    /// A rewrite replaces root.md, so another inode means that the count may be wrong.
     inode: u64,
     through: Bookmark,
     messages: u64,
@@ -59,6 +61,8 @@ fn write_cache(folder: &Folder, count: &CachedCount) -> Result<()> {
 impl Disk {
     /// Counts the finalised messages in the main conversation.
     pub fn count(&self, channel: &ChannelName) -> Result<u64> {
+        // With no server running, nothing else may come by to remove what rewrites have left
+        // behind.
         self.drop_replaced_files(channel);
         let folder = self.open(channel)?;
         let mut root = folder.root()?;

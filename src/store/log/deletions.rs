@@ -1,7 +1,7 @@
 //! `_deleted.v1`: a hash of each message that desk has deleted, eight bytes each.
 //!
-//! It keeps a late retry from posting such a message again. It also tells a message that is gone for
-//! good from one that git or an editor may bring back.
+//! It keeps a late retry from posting such a message again. It also tells a message that is gone
+//! for good from one that git or an editor may bring back.
 
 use std::io::Write;
 
@@ -27,7 +27,8 @@ fn read(folder: &Folder) -> Result<Vec<u8>> {
     Ok(bytes.unwrap_or_default())
 }
 
-/// Call this before the messages are deleted. The caller holds the channel's lock.
+/// Records that these messages are deleted. The caller holds the channel's lock, and calls this
+/// before it removes their blocks.
 pub fn note(folder: &Folder, places: &[Place]) -> Result<()> {
     let old = read(folder)?;
     if old.len() > MAX_BYTES {

@@ -7,7 +7,8 @@ use crate::store::Disk;
 use crate::store::channel::cursor::Pass;
 use crate::store::channel::cursors;
 
-/// How many threads the index is asked for. It may add as many again in which members have written.
+/// How many unread threads the index is asked for. It may return up to twice as many, since it
+/// keeps extra room for threads in which members have written.
 const RECENT_THREADS: usize = 100;
 
 /// The place that an excerpt is centred on.
@@ -26,7 +27,8 @@ pub struct Excerpt {
 }
 
 impl Disk {
-    /// Reads up to `reach` messages on either side of `spot`. Returns `None` if that message is gone.
+    /// Reads up to `reach` messages on either side of `spot`. Returns `None` if that message is
+    /// gone.
     pub fn excerpt(
         &self,
         conversation: &Conversation,
@@ -85,10 +87,12 @@ impl Disk {
         let cursor = cursors::load(&folder, member)?;
         let mut files = folder.newest_files_past(&cursor, Pass::Read, RECENT_THREADS)?;
 
-        // Without the index, every file is listed. Keep root.md, which is first, and the newest threads.
+        // Without the index, every file is listed. Keep root.md, which is first, and the newest
+        // threads.
         let max_threads = 2 * RECENT_THREADS;
-        if files.len() > 1 + max_threads {
-            files.drain(1..files.len() - max_threads);
+        let thread_count = files.len().saturating_sub(1);
+        if thread_count > max_threads {
+            files.drain(1..=thread_count - max_threads);
         }
 
         folder.each_of(files, |file, mut scanner| {

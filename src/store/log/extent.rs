@@ -1,4 +1,8 @@
 //! Works out which blocks a bookmark covers, in a file that may have changed since it was made.
+//!
+//! Usually the bookmark's block is where it was, and covers all before it. But a merge can insert
+//! unread blocks behind the reader, an editor can move read ones ahead of it, and the block itself
+//! can vanish. Then the ids in the bookmark's trail decide, and times are the last resort.
 
 use jiff::Timestamp;
 
@@ -92,14 +96,22 @@ impl Bookmark {
         }
         let now = Timestamp::now();
         while let Some(span) = scanner.next(from)? {
-            // `latest` is never in the future, so it says nothing of a block that is.
             let time = scanner.message(&span)?.at;
-            if time <= self.latest() || time > Some(now) {
+            if self.may_have_passed_block_from(time, now) {
                 return Ok(true);
             }
             from = span.end;
         }
         Ok(false)
+    }
+
+    /// Whether the reader may have passed a block that is dated `time`.
+    fn may_have_passed_block_from(&self, time: Option<Timestamp>, now: Timestamp) -> bool {
+        let Some(time) = time else {
+            return true;
+        };
+        // `latest` is capped at the present, so it cannot rule out a block dated in the future.
+        time > now || self.latest().is_some_and(|latest| time <= latest)
     }
 
     /// Returns the sorted hashes of all the ids that the reader has passed, if they are known.
@@ -115,7 +127,8 @@ impl Bookmark {
         Some(id_hashes)
     }
 
-    /// Returns the offset just past the bookmark's block, or past the blocks that came before it.
+    /// Returns the offset just past the bookmark's block. If that block is missing, returns the
+    /// offset just past the last block that came before it.
     pub(crate) fn past(
         &self,
         folder: &Folder,
@@ -142,6 +155,8 @@ impl Bookmark {
         scanner: &mut Scanner,
     ) -> Result<u64> {
         let trail = self.trail_ids();
+        // If the bookmark does not know all that it has passed, the server's intake log may know
+        // which blocks arrived before the missing one.
         let all_earlier = self
             .all_passed_ids(folder, file)
             .or_else(|| seen::up_to(folder, file, &self.id));
@@ -153,8 +168,9 @@ impl Bookmark {
         })?;
         let known_end = last_known.as_ref().map_or(0, |span| span.end);
 
-        // Only the start of a trail has no gaps. The rest comes from earlier bookmarks, and the
-        // reader has passed blocks after those which the trail does not list.
+        // The last known block is the right place if we know every earlier block, or if it is among
+        // the bookmark's direct predecessors. The rest of a trail comes from older bookmarks, and
+        // the reader has passed unlisted blocks after those. Only their times can identify them.
         let nearest = &trail[..trail.len().min(TRAIL_BLOCKS)];
         let is_nearest = last_known.is_some_and(|span| nearest.contains(&span.id.digest()));
         if all_earlier.is_some() || is_nearest {
@@ -173,7 +189,9 @@ impl Bookmark {
         Ok(from)
     }
 
-    /// Compares by time alone. In doubt this returns false, so that the block is shown again.
+    /// Whether the bookmark is newer than a block, by time alone. Within the same second, only a
+    /// block before the bookmark's old offset counts as older. A block with no readable time counts
+    /// as older than any time.
     fn is_newer_than(&self, scanner: &mut Scanner, span: &Span) -> Result<bool> {
         if !self.has_trail() {
             return Ok(span.id.stamp() < self.id.stamp());

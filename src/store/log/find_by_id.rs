@@ -50,6 +50,7 @@ impl Scanner {
         let mut step = FIRST_READ;
         while to > range.start {
             let from = to.saturating_sub(step).max(range.start);
+            // The extra bytes catch a header that starts before `to` and ends after it.
             let bytes = self.exact_bytes(from..to + header.len() as u64)?;
             let hits: Vec<usize> = finder.find_iter(bytes).collect();
             for hit in hits.into_iter().rev() {
@@ -72,7 +73,8 @@ impl Scanner {
         let mut high = self.end();
         while high - low > FIRST_READ {
             let middle = low.midpoint(high);
-            // Load a little first, or the search for a header would read far ahead.
+            // Load a small window first. Left to itself, the search for a header would read far
+            // ahead at every step of the bisection.
             self.exact_bytes(middle..middle + FIRST_READ / 4)?;
             match self.header_in(middle..high)? {
                 Some((_, id)) if is_before(&id) => low = middle,

@@ -1,4 +1,6 @@
-//! The condition that nobody has posted after some message.
+//! The condition of `post --if-latest`: nobody has posted after the message that the author names.
+//!
+//! It lets an author post only if it has seen all that came before.
 
 use crate::error::Kind;
 use crate::protocol::{Conversation, MessageId};

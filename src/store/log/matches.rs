@@ -24,6 +24,11 @@ pub struct SearchedFile {
 }
 
 impl SearchedFile {
+    /// A conversation that is searched from end to start, with no help from the index.
+    pub fn whole(conversation: Conversation) -> Self {
+        Self::new(conversation, None)
+    }
+
     /// With no `candidates`, the whole file is searched.
     pub fn new(conversation: Conversation, candidates: Option<CandidateRanges>) -> Self {
         Self {
@@ -43,6 +48,9 @@ struct PendingMatch {
 
 /// Iterates over matches, newest first: by position within a file, and by time between files. A
 /// file that cannot be read is reported and left out.
+///
+/// `prefilter` is a cheap test of a block's raw bytes. Only blocks that pass it are parsed and
+/// given to `is_match`.
 pub struct MergedMatches<'a> {
     disk: &'a Disk,
     prefilter: Option<&'a Regex>,
@@ -106,6 +114,7 @@ impl<'a> MergedMatches<'a> {
         }
     }
 
+    /// Queues a file's next match, and closes the least recently used file if too many are open.
     fn enqueue(&mut self, pending: PendingMatch) {
         self.files[pending.file_index].next_match = pending.reader.last_returned().cloned();
         self.queue

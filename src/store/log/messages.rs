@@ -18,7 +18,8 @@ use crate::store::delivery::seen;
 use crate::store::port::Attempt;
 use crate::{Error, Result};
 
-/// This many bytes are enough to hold a rule and the line before it.
+/// This many bytes are enough to hold the horizontal rule (`---`) beside a block, and the line
+/// before that rule.
 const RULE_CONTEXT_BYTES: u64 = 32;
 
 /// How long a post waits for an outside writer to finish its block.
@@ -130,7 +131,10 @@ fn may_have_landed(mut error: Error, id: &MessageId) -> Error {
     ))
 }
 
-/// Appends a message. The caller syncs the result, which it may do after releasing the lock.
+/// Appends a message, and records its time zone. A reply also creates its thread if needed, and
+/// updates its parent's thread line.
+///
+/// The caller syncs the result, which it may do after releasing the lock.
 pub fn append(
     folder: &Folder,
     file: &FileName,
@@ -144,6 +148,7 @@ pub fn append(
     }
     zones::note_messages(folder, std::slice::from_ref(message));
 
+    // A new thread is written whole and synced at once, so it leaves nothing to sync later.
     let unsynced = if let Some(parent) = file.parent()
         && start_thread(folder, parent, message)?
     {
@@ -229,10 +234,11 @@ pub fn write_once(scanner: &Scanner, block: &[u8]) -> Result<()> {
         return Ok(());
     }
 
-    // The disk is full. If what we wrote has to stay and has its end marker, readers will see the
-    // message, so the post has landed.
+    // A short write means that the disk is full. If the partial block cannot be cut off again and
+    // includes its end marker, readers will see the message, so the post counts as landed.
     let is_undone = undo_partial_write(scanner, written);
-    let marker_end = block.len() - block::CLOSING_RULE.len() - 1;
+    let bytes_after_marker = "\n".len() + block::CLOSING_RULE.len();
+    let marker_end = block.len() - bytes_after_marker;
     if !is_undone && written >= marker_end {
         return Ok(());
     }
@@ -255,9 +261,12 @@ fn nothing_posted(scanner: &Scanner, cause: io::Error) -> Error {
     error
 }
 
+/// Replaces a message's body, and the quote of it at the top of its thread.
 pub fn edit(folder: &Folder, file: &FileName, id: &MessageId, body: &Body) -> Result<()> {
     let (mut scanner, span) = locate(folder, file, id)?;
     let before = scanner.message(&span)?;
+    // If the server has yet to route the message, it must go by the mentions that were first
+    // posted.
     seen::keep_addressing(folder, file, &before)?;
 
     let splice = body_splice(&mut scanner, &span, body)?;
@@ -318,7 +327,10 @@ pub fn delete(folder: &Folder, file: &FileName, id: &MessageId) -> Result<()> {
     Ok(())
 }
 
-/// Deletes one block. `deleted` is recorded as deleted, and must include that block's message.
+/// Removes one block from its file, moves the bookmarks that were on it to the block before, and
+/// updates the parent's thread line if it was a reply.
+///
+/// The messages in `deleted` are recorded as deleted for good. They must include this one.
 pub fn cut(folder: &Folder, file: &FileName, id: &MessageId, deleted: &[Place]) -> Result<()> {
     let (mut scanner, span) = locate(folder, file, id)?;
     deletions::note(folder, deleted)?;
@@ -326,7 +338,8 @@ pub fn cut(folder: &Folder, file: &FileName, id: &MessageId, deleted: &[Place]) 
     let block = range_with_rules(&mut scanner, &span)?;
     let mut splices = vec![Splice::removing(block.clone())];
 
-    // With this block gone, a stray end marker after it would finalise an unfinished block before it.
+    // With this block gone, a stray end marker after it would finalise an unfinished block before
+    // it.
     let previous = scanner.previous(span.start)?;
     let previous_end = previous.as_ref().map_or(0, |previous| previous.end);
     if scanner.header_in(previous_end..span.start)?.is_some() {

@@ -1,4 +1,10 @@
 //! One conversation file: scanning it, appending to it and rewriting it.
+//!
+//! A conversation is a markdown file of blocks, one for each message. People, git and scripts may
+//! change the file without desk's lock. Such a program is called an outside writer here, and much
+//! of this module exists so that its changes lose no message and hide none from a reader.
+//!
+//! Start with [`scanner`], which finds the blocks, and [`messages`], which writes them.
 
 pub mod answer_ids;
 pub(crate) mod arrivals;

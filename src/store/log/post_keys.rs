@@ -1,7 +1,8 @@
-//! Posts that land only once under a key, which is recorded in `_keys/`.
+//! Posts that land only once. The author chooses a key, and may then retry the post safely.
 //!
-//! A key holds for ever, so none is pruned. Its record starts as a loose file of its own. Later it
-//! becomes a line in one of 256 packs.
+//! Each used key has a record in `_keys/`. A key holds for ever, so no record is pruned. A record
+//! starts as a "loose" file of its own, which can be replaced atomically. So that the folder stays
+//! small, the server later moves it into one of 256 "packs", which have a record on each line.
 
 use std::cmp::Reverse;
 use std::io::Write;
@@ -65,7 +66,8 @@ fn pack_name(loose_name: &str) -> String {
     format!("v1.{loose_name:.2}.jsonl")
 }
 
-/// The files named for a message are those of [`super::answer_ids`].
+/// Whether a file in `_keys/` is a loose record. The `msg-….json` files in the same folder belong
+/// to [`super::answer_ids`].
 fn is_loose(name: &str) -> bool {
     name.ends_with(".json") && !name.starts_with("msg-")
 }
@@ -108,6 +110,7 @@ pub fn pack(folder: &Folder) -> Result<()> {
     let mut names = dir.names()?;
     names.retain(|name| is_loose(name));
 
+    // The names are sorted, so the records of one pack are neighbours.
     let mut groups: Vec<_> = names
         .chunk_by(|a, b| pack_name(a) == pack_name(b))
         .collect();
@@ -137,6 +140,7 @@ fn pack_group(dir: &Dir, loose_names: &[String]) -> Result<()> {
     let failed = |cause| dir.error("write", &pack, cause);
     let mut file = dir.open_or_create(&pack, OpenMode::Append)?;
     file.write_all(&lines).map_err(failed)?;
+    // The pack must be on disk before the loose files go, or a power cut could free their keys.
     system::sync_in_order(&file).map_err(failed)?;
     dir.sync()?;
 
@@ -199,7 +203,8 @@ pub fn admit(
         Admitted::New { id, after }
     };
 
-    // If an earlier try got as far as its append, the condition held then.
+    // `--if-latest` is not checked again if an earlier try has appended the message. The condition
+    // held then, and the message itself would now break it.
     if let Admitted::New { id, after } = &admitted
         && let Some(latest) = &conditions.if_latest
         && !messages::has_after(folder, &to.file, id, after.as_ref())?

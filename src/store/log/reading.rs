@@ -70,6 +70,7 @@ pub(crate) struct EntryReader<F> {
     folder: F,
     conversation: Conversation,
     replies: ReplyCounter,
+    /// The messages whose authors are waiting for replies.
     open_questions: Vec<MessageId>,
 }
 
@@ -126,8 +127,9 @@ impl Disk {
         let Some(last) = scanner.last()? else {
             return Ok(());
         };
-        // A lasting bookmark may write to the arrival log. Only a reader that follows the
-        // conversation needs one, and only such a reader comes with a bookmark.
+        // A reader that follows the conversation comes with a bookmark, and needs a lasting one for
+        // its next read. Any other reader gets a cheaper one, since making a lasting bookmark may
+        // write to the arrival log.
         let bookmark = if cursor.read.contains_key(file) {
             Bookmark::lasting(&folder, file, &mut scanner, last)?
         } else {

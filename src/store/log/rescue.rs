@@ -92,9 +92,11 @@ pub fn has_late_writes(folder: &Folder) -> Result<bool> {
     Ok(false)
 }
 
-/// Keeps `old` reachable. Call this just before it is replaced by a copy of what it could see.
+/// Links `old` into `_late/`, so that late writes to it can be found. Call this just before the
+/// file is replaced by a changed copy. Fails if another program has replaced the file first.
 pub fn keep(folder: &Folder, file: &FileName, old: &mut Scanner) -> Result<()> {
-    // This is not the file's length, because a large write can be seen half done.
+    // Rescuing starts after the last whole block, and not at the end of the file, because an
+    // outside writer may be halfway through a block.
     let rescued_to = old.finalised_end()?;
     let replaced = ReplacedFile {
         nonce: ids::hex(1)?,
@@ -130,13 +132,16 @@ pub fn collect(folder: &Folder) -> Result<()> {
     Ok(())
 }
 
+/// Takes one replaced file a step further: copies its late blocks if it has any, and otherwise
+/// removes or empties it.
 fn collect_one(folder: &Folder, dir: &Dir, mut replaced: ReplacedFile) -> Result<()> {
     let link_name = replaced.link_name();
     let Some(file) = dir.open(&link_name, OpenMode::Read)? else {
         return Ok(());
     };
 
-    // The link is not needed if the rewrite was killed before its rename, or the thread was deleted.
+    // The link is not needed if the rewrite was killed before its rename, or the thread was
+    // deleted.
     let current_name = replaced.file.to_string();
     if folder.dir.still_names(&current_name, &file)? || !folder.dir.has(&current_name)? {
         return dir.remove(&link_name);
@@ -160,7 +165,7 @@ fn collect_one(folder: &Folder, dir: &Dir, mut replaced: ReplacedFile) -> Result
     if is_abandoned {
         dir.remove(&link_name)
     } else {
-        empty(dir, &link_name, replaced)
+        empty_replaced_file(dir, &link_name, replaced)
     }
 }
 
@@ -195,6 +200,8 @@ fn append_missing(
     let Some(mut current) = folder.scanner(&replaced.file, OpenMode::Append)? else {
         return Ok(());
     };
+    // A crash may have come after a block was copied and before the link was renamed. Such a block
+    // must not be copied twice.
     let mut recent_ids = Vec::new();
     let recent_start = current.end().saturating_sub(RECENT_BYTES);
     current.each(recent_start, |_, span| {
@@ -227,7 +234,7 @@ fn append_missing(
 
 /// Frees a replaced file's space, and with it any text that was deleted. The link stays a little
 /// longer, for a writer that has looked the file up but not yet opened it.
-fn empty(dir: &Dir, link_name: &str, mut replaced: ReplacedFile) -> Result<()> {
+fn empty_replaced_file(dir: &Dir, link_name: &str, mut replaced: ReplacedFile) -> Result<()> {
     let Ok(Some(file)) = dir.open(link_name, OpenMode::Update) else {
         return Ok(());
     };
@@ -264,7 +271,8 @@ fn is_abandoned(file: &File, path: &Path) -> bool {
     }
 }
 
-/// Linking, replacing and writing all set a file's change time, which is rounded up here.
+/// Returns how long ago the file was last linked, replaced or written, all of which set its change
+/// time. That time is rounded up to a whole second, so the result is never too long.
 fn time_since_change(file: &File) -> Option<Duration> {
     let seconds = file.metadata().ok()?.ctime().unsigned_abs() + 1;
     let changed = UNIX_EPOCH + Duration::from_secs(seconds);

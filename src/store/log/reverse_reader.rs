@@ -1,4 +1,7 @@
-//! Reads a conversation backwards, and parses only the blocks whose bytes match a pattern.
+//! Reads a conversation backwards, and parses only the blocks that may match a search.
+//!
+//! Two things let it skip blocks. A prefilter is a pattern that the raw bytes of every wanted block
+//! match. Candidates are the ranges of the file in which the index says that a match may be.
 
 use std::ops::Range;
 

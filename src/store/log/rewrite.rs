@@ -31,8 +31,10 @@ impl Splice {
     }
 }
 
-/// Replaces a file with a changed copy. The caller holds the channel's lock. `splices` must not
-/// overlap.
+/// Replaces a file with a changed copy, durably. Blocks that an outside writer appends to the old
+/// file meanwhile are carried over by [`rescue`].
+///
+/// The caller holds the channel's lock. `splices` must not overlap.
 pub fn apply(
     folder: &Folder,
     file: &FileName,

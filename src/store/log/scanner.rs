@@ -21,7 +21,8 @@ use crate::protocol::message::preamble;
 use crate::protocol::{Message, MessageId, text};
 use crate::{Error, Result};
 
-/// An outside writer can ignore the limit on bodies. Past this size, the rest of a block is not read.
+/// An outside writer can ignore the limit on bodies. Past this size, the rest of a block is not
+/// read.
 const MAX_BLOCK_BYTES: u64 = 1024 * 1024;
 
 /// How many blocks are searched for the moment at which the clocks went back.
@@ -127,9 +128,11 @@ impl Scanner {
         let created = self.metadata.created().unwrap_or(UNIX_EPOCH);
         let since_epoch = created.duration_since(UNIX_EPOCH).unwrap_or_default();
         let words = [self.metadata.ino(), since_epoch.as_nanos() as u64];
+        // The lowest bit is set because the arrival log uses 0 for "no file".
         text::digest(words.map(u64::to_le_bytes).as_flattened()) | 1
     }
 
+    /// Returns the file's length as it was when it was opened or refreshed.
     pub fn end(&self) -> u64 {
         self.window.file_len()
     }
@@ -154,6 +157,8 @@ impl Scanner {
 impl Scanner {
     /// Returns the bytes from `offset` on, if a line starts there.
     fn line_at(&mut self, offset: u64) -> Result<Option<&[u8]>> {
+        // Read a few bytes before `offset` too, to see whether a newline or a byte order mark ends
+        // there.
         let context = offset.min(BOM.len() as u64);
         let bytes = self.bytes(offset - context..offset.saturating_add(LOOKAHEAD))?;
         let Some((before, line)) = bytes.split_at_checked(context as usize) else {
@@ -230,7 +235,8 @@ impl Scanner {
         Ok(Some(span))
     }
 
-    /// Returns the last finalised block before `before`, which is the file's end or a block's start.
+    /// Returns the last finalised block before `before`, which is the file's end or a block's
+    /// start.
     pub fn previous(&mut self, before: u64) -> Result<Option<Span>> {
         let mut search_end = before;
         let mut next_header = before;
@@ -324,6 +330,8 @@ impl Scanner {
         Ok(span.start + line.start as u64..span.start + line.end as u64)
     }
 
+    /// Parses a block. Its time is read in the zone that was recorded for it, or else in our own.
+    /// The body of an oversized block is cut short, and says so.
     pub fn message(&mut self, span: &Span) -> Result<Message> {
         let mut message = self.parts(span)?.into_message(span.id.clone());
         message.at = match self.known_time(&message) {
@@ -344,7 +352,8 @@ impl Scanner {
             .instant(channel_path, message.id.as_str(), &message.timestamp)
     }
 
-    /// Reads a message's time in our own zone.
+    /// Reads a message's time in our own zone. In the hour that is repeated when the clocks go
+    /// back, the blocks before it decide which of the two instants is meant.
     fn likely_time(&mut self, span: &Span, message: &Message) -> Result<Option<Timestamp>> {
         let Some((earlier, later)) = local_instants(message) else {
             return Ok(None);
@@ -355,9 +364,9 @@ impl Scanner {
         Ok(Some(earlier))
     }
 
-    /// For a block in the hour that is repeated, tells whether the second pass through that hour had
-    /// begun. It had if the times that lead up to the block step back. `time` is the block's time,
-    /// read as in the first pass.
+    /// Whether the clocks had already gone back when a block in the repeated hour was written. They
+    /// had if the written times jump backwards on the way to the block, as from 01:58 to 01:03.
+    /// `time` is the earlier of the two instants that the block's time can mean.
     fn clocks_went_back_before(&mut self, span: &Span, time: Timestamp) -> Result<bool> {
         let mut before = span.start;
         let mut following_time = time;

@@ -57,6 +57,8 @@ pub struct ReplyCounter {
 
 impl ReplyCounter {
     pub fn count(&mut self, folder: &Folder, parent: &MessageId) -> Result<u64> {
+        // Trying to open each message's thread costs a system call. After many of those, list the
+        // folder once instead.
         if self.parents.is_none() && self.lookups == LOOKUPS_BEFORE_LISTING {
             let files = folder.files()?;
             self.parents = Some(files.iter().filter_map(FileName::parent).cloned().collect());
@@ -72,6 +74,7 @@ impl ReplyCounter {
 }
 
 /// Returns who wrote a thread's parent, or `None` if there is neither the parent nor its thread.
+/// The thread's own quote is tried first, which saves a search of root.md.
 pub fn parent_author(folder: &Folder, parent: &MessageId) -> Result<Option<Author>> {
     let file = file_of(parent);
     if let Some(mut thread) = folder.read(&file)?
@@ -128,7 +131,8 @@ pub fn remove(folder: &Folder, parent: &MessageId) -> Result<()> {
     seen::forget_file(folder, &file)
 }
 
-/// Takes the quote out of a thread whose parent has been deleted, or removes the thread if it is empty.
+/// Takes the quote out of a thread whose parent has been deleted, or removes the thread if it is
+/// empty.
 pub fn orphan(folder: &Folder, parent: &MessageId) -> Result<()> {
     let file = file_of(parent);
     let Some(mut thread) = folder.read(&file)? else {
@@ -146,7 +150,8 @@ pub fn orphan(folder: &Folder, parent: &MessageId) -> Result<()> {
     rewrite::apply(folder, &file, &mut thread, vec![Splice { range, text }])
 }
 
-/// Updates a thread's quote after its parent was edited, so that the old text does not live on there.
+/// Updates a thread's quote after its parent was edited, so that the old text does not live on
+/// there.
 pub fn requote(folder: &Folder, before: &Message, after: &Message) -> Result<()> {
     let file = file_of(&before.id);
     let Some(mut thread) = folder.read(&file)? else {
@@ -155,6 +160,8 @@ pub fn requote(folder: &Folder, before: &Message, after: &Message) -> Result<()>
     let old = preamble::thread(&folder.name, before);
     let text = preamble::thread(&folder.name, after);
     let range = 0..old.len() as u64;
+    // The quote is replaced only if it is still exactly what desk would have written for the old
+    // body.
     if old == text || thread.bytes(range.clone())? != old.as_bytes() {
         return Ok(());
     }

@@ -23,6 +23,7 @@ pub struct FileWindow {
     file_len: u64,
     buffer: Vec<u8>,
     buffer_start: u64,
+    /// How far the next read goes ahead. It doubles with each read, up to [`LARGEST_READ`].
     read_size: u64,
 }
 

@@ -1,4 +1,7 @@
-//! `_zones/v1.<month>`: the zone that each time was written in. Blocks and manifests have no place for it.
+//! `_zones/v1.<month>`: the zone that each time was written in.
+//!
+//! Blocks and manifests hold local times with no zone, so a reader in another zone would take them
+//! for other instants. Their format has no place for a zone, so it is kept in these files.
 //!
 //! A file has an eight-byte record for each time that desk wrote in that month. The high bits are a
 //! hash of the time and of its subject, which is a message's id or a member's handle. The low bits
@@ -18,7 +21,8 @@ pub const DIR: &str = "_zones";
 const FILE_PREFIX: &str = "v1.";
 const RECORD_BYTES: u64 = 8;
 
-/// These bits of a record hold the offset in minutes, plus [`OFFSET_BIAS`] so that it is not negative.
+/// These bits of a record hold the offset in minutes, plus [`OFFSET_BIAS`] so that it is not
+/// negative.
 const OFFSET_MASK: u64 = 0xfff;
 const OFFSET_BIAS: i64 = 0x800;
 
@@ -95,6 +99,8 @@ impl ZoneTable {
         offset.to_timestamp(local).ok()
     }
 
+    /// Finds the record for a time. The month's whole file is read only if its tail does not have
+    /// it.
     fn record(&mut self, channel_path: &Path, subject: &str, written: &str) -> Option<u64> {
         if !self.has_month_of(written) {
             self.file_name = file_name(written)?;

@@ -1,4 +1,5 @@
-//! Records the zones of the times that desk writes in a channel. [`super::zone_table`] has the format.
+//! Records the zones of the times that desk writes in a channel. [`super::zone_table`] has the
+//! format.
 
 use std::io::Write;
 
@@ -23,8 +24,8 @@ fn append(folder: &Folder, records: &[ZoneRecord]) -> Result<()> {
     Ok(())
 }
 
-/// Call this before the messages are appended. A post matters more than its zone, so a failure
-/// does not stop it.
+/// Records the zones of messages that are about to be appended. A post matters more than its zone,
+/// so a failure is ignored.
 pub fn note_messages(folder: &Folder, messages: &[Message]) {
     let records: Vec<_> = messages.iter().filter_map(message_record).collect();
     let _ = append(folder, &records);
@@ -34,8 +35,9 @@ fn message_record(message: &Message) -> Option<ZoneRecord> {
     ZoneRecord::new(message.id.as_str(), &message.timestamp, message.at?)
 }
 
-/// Call this for a member whose time of joining this process has just written.
-pub fn note_joining(folder: &Folder, member: &Member) {
+/// Records our own zone for a member's time of joining. That is right only if this process has just
+/// written the time.
+pub fn record_joining(folder: &Folder, member: &Member) {
     if let Some(record) = joining_record(member) {
         let _ = append(folder, &[record]);
     }
@@ -44,7 +46,8 @@ pub fn note_joining(folder: &Folder, member: &Member) {
 fn joining_record(member: &Member) -> Option<ZoneRecord> {
     let written = member.joined.as_str();
     let now = Timestamp::now();
-    // In the hour that is repeated, the member joined at the last instant that is not in the future.
+    // In the hour that is repeated, the member joined at the last instant that is not in the
+    // future.
     let (earlier, later) = clock::instants(written.parse().ok()?)?;
     let instant = if later <= now { later } else { earlier };
     ZoneRecord::new(member.handle.lowercase().as_str(), written, instant)
