@@ -1,4 +1,8 @@
 //! Work that an agent leaves running after its turn, and who is to hear of its result.
+//!
+//! A tool call can start a task, such as a build, that outlives its turn. When the task ends, the
+//! agent starts a turn of its own to report the result. That turn does not say which task it is
+//! about, so desk assumes the oldest one.
 
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
@@ -44,6 +48,7 @@ impl BackgroundTasks {
     }
 
     /// Call this at the end of a requested turn, with the number of tasks that the turn started.
+    /// `host_awaited` counts the awaited tasks of all the host's agents.
     pub fn add(
         &mut self,
         listener: Option<&LateResults>,
@@ -60,11 +65,13 @@ impl BackgroundTasks {
         }
     }
 
-    /// Forgets the tasks that are older than `timeout`. Returns whether a channel is waiting for
-    /// one that is left.
-    pub fn is_awaited(&mut self, timeout: Duration) -> bool {
+    pub fn forget_older_than(&mut self, timeout: Duration) {
         self.tasks
             .retain(|task| task.started_at.elapsed() < timeout);
+    }
+
+    /// Whether a channel is waiting for the result of any task.
+    pub fn is_awaited(&self) -> bool {
         self.tasks.iter().any(|task| task.listener.is_some())
     }
 
@@ -83,7 +90,8 @@ impl BackgroundTasks {
 
     /// Passes on the result of a turn that the agent started itself.
     pub fn report(&mut self, result: &TurnResult) {
-        // Nothing tells which task has ended, and one channel must not get another's result.
+        // Nothing tells which task has ended, and one channel must not get another's result. So if
+        // the tasks are for different channels, each is only told that a result has come.
         if self.are_for_one_channel() {
             if let Some(listener) = self.likely_listener() {
                 (listener.post)(Some(result));

@@ -26,7 +26,7 @@ impl LiveSession {
         let settings = json!([agent.model, agent.thinking, plan.policy, provider_options]);
         let has_changed = self.applied_settings.as_ref() != Some(&settings);
 
-        let mut remaining: BTreeMap<&str, &Value> = provider_options
+        let mut other_options: BTreeMap<&str, &Value> = provider_options
             .iter()
             .map(|(key, value)| (key.as_str(), value))
             .collect();
@@ -37,13 +37,13 @@ impl LiveSession {
             &[MODE]
         };
         for key in keys {
-            let of_provider = self.take_provider_option(key, &mut remaining);
+            let of_provider = self.take_provider_option(key, &mut other_options);
             if let Some(value) = self.value_to_set(key, of_provider, plan, notes)? {
                 self.set_option(key, &value, plan, notes).await?;
             }
         }
         if has_changed {
-            for (key, value) in remaining {
+            for (key, value) in other_options {
                 self.set_option(key, value, plan, notes).await?;
             }
         }
@@ -91,7 +91,7 @@ impl LiveSession {
             return Ok(None);
         };
         let setting = self.options.find(MODEL);
-        match setting.and_then(|setting| setting.choice(model.as_str())) {
+        match setting.and_then(|setting| setting.find_choice(model.as_str())) {
             Some(id) => Ok(Some(id)),
             None => Err(Ending::UnknownModel {
                 model: model.as_str().into(),
@@ -111,6 +111,8 @@ impl LiveSession {
     }
 
     fn mode_for_policy(&self, plan: &AgentPlan) -> Option<&str> {
+        // `edits` is the default policy, and must not loosen a plan or read-only mode that the user
+        // has chosen in the provider's own settings.
         if plan.policy == Policy::Edits
             && let Some(initial) = self.remote.defaults.get(MODE)
             && is_restricted_by_user(initial)
@@ -125,15 +127,15 @@ impl LiveSession {
             Policy::Ask | Policy::Deny => &[plan.modes.asking],
         };
         let setting = self.options.find(MODE)?;
-        candidates.iter().find_map(|mode| setting.choice(mode))
+        candidates.iter().find_map(|mode| setting.find_choice(mode))
     }
 
-    /// The value that an option started with, if it has another now. Setting it undoes a request
-    /// that the user has since removed.
+    /// The value that an option had when the session was opened, if the option has changed since.
+    /// If the user removes a setting, such as a model, the session must go back to this value.
     fn default_to_restore(&self, key: &str) -> Option<&str> {
         let initial = self.remote.defaults.get(key)?;
         let setting = self.options.find(key)?;
-        let can_restore = setting.current != *initial && setting.choice(initial).is_some();
+        let can_restore = setting.current != *initial && setting.find_choice(initial).is_some();
         can_restore.then_some(initial)
     }
 
@@ -151,23 +153,24 @@ impl LiveSession {
         // Going on with another model, or in a looser mode, would give a wrong result.
         let is_optional = key != MODEL && key != MODE;
 
-        let (method, params) = setting.request(&self.remote.id, value);
+        let (method, params) = setting.request_to_set(&self.remote.id, value);
         match self.process.request(method, params).await {
             Ok(reply) => {
                 let current = value.as_str().unwrap_or_default();
                 self.options.set_current(&setting.id, current);
-                self.options.learn(&reply);
+                self.options.update_from(&reply);
             }
             Err(RpcFailure::Refused(error)) if !error.is_signed_out() && is_optional => {
                 notes.push(ignored(key, &excerpt(&error.message, 1000)));
             }
-            Err(failure) => return Err(Interruption::of(failure, &plan.provider)),
+            Err(failure) => return Err(Interruption::from_failure(failure, &plan.provider)),
         }
         Ok(())
     }
 
-    /// Whether desk's own path check is to answer requests, because the provider has no mode that
-    /// accepts edits.
+    /// Whether desk itself is to approve harmless file access under the `edits` policy, by checking
+    /// each path. That is needed if the provider has no mode that accepts edits, and so asks about
+    /// every one.
     pub fn needs_path_check(&self, plan: &AgentPlan) -> bool {
         let modes = &plan.modes;
         if !modes.checks_paths {
@@ -176,10 +179,11 @@ impl LiveSession {
         let Some(setting) = self.options.find(MODE) else {
             return true;
         };
+        // A mode that is also the asking mode accepts nothing.
         let can_accept_edits = modes
             .editing
             .iter()
-            .any(|mode| *mode != modes.asking && setting.choice(mode).is_some());
+            .any(|mode| *mode != modes.asking && setting.find_choice(mode).is_some());
         !can_accept_edits && !is_restricted_by_user(&setting.current)
     }
 }

@@ -18,9 +18,11 @@ fn meta<'a>(update: &'a Value, key: &str) -> &'a Value {
         .unwrap_or(&Value::Null)
 }
 
-/// CodeBuddy answers a prompt seconds after its turn is over, and says so sooner by going idle.
+/// What CodeBuddy says that it is doing. It replies to a prompt seconds after its turn is over, but
+/// reports the idle phase at once, so desk can end the turn sooner.
 pub struct AgentPhase<'a> {
     pub is_idle: bool,
+    /// CodeBuddy's id for the request that the phase belongs to.
     pub request: Option<&'a str>,
 }
 
@@ -57,7 +59,8 @@ pub fn ends_own_turn(update: &Value) -> bool {
     by_codebuddy || by_claude || by_codex
 }
 
-/// Gemini sends no arguments. A call's id starts with its tool, and a shell's title is its command.
+/// Whether a tool call's title is the shell command that it runs. Gemini sends no arguments, so the
+/// title is the only place to find the command. Its call ids start with the tool's name.
 pub fn is_titled_by_command(update: &Value) -> bool {
     update["toolCallId"]
         .as_str()
@@ -76,7 +79,8 @@ pub fn exit_code(update: &Value) -> Option<i64> {
         .or(update["rawOutput"]["exit_code"].as_i64())
 }
 
-/// Most agents count tokens in the prompt's result. Qwen does on an empty chunk.
+/// The token counts in a message. Most agents put them in their reply to the prompt. Qwen puts them
+/// in an update that has no text.
 pub fn tokens(message: &Value) -> Option<Usage> {
     let usage = [&message["usage"], meta(message, "usage")]
         .into_iter()
@@ -93,7 +97,8 @@ pub fn tokens(message: &Value) -> Option<Usage> {
     })
 }
 
-/// Codex reports an error of the model's API by this status, and then as if it were its answer.
+/// When the model's API fails, Codex first sends this status. It then sends the error's text as if
+/// that were its answer.
 pub fn announces_error(update: &Value) -> bool {
     update["_meta"]["codex"]["threadStatus"]["type"] == "systemError"
 }

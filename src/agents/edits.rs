@@ -8,10 +8,15 @@ use crate::Result;
 use crate::protocol::agent::turn::ToolStatus;
 use crate::store::{Content, Transcript};
 
-/// The files that open calls are editing. Each has the content that was saved for it, or `None` if
-/// the transcript already had its earlier content.
+/// The files that unfinished tool calls are editing.
 #[derive(Default)]
-pub struct OpenEdits(HashMap<PathBuf, Option<Content>>);
+pub struct OpenEdits(HashMap<PathBuf, EarlierContent>);
+
+/// How the transcript came to have what a file held before it was edited.
+enum EarlierContent {
+    SavedForThisCall(Content),
+    AlreadySaved,
+}
 
 impl OpenEdits {
     /// Call this with each state of a call that changes files.
@@ -30,7 +35,12 @@ impl OpenEdits {
     fn begin(&mut self, transcript: &Transcript, path: &Path) -> Result<()> {
         let before = Content::of(path);
         let was_saved = transcript.begin_edit(path, &before)?;
-        self.0.insert(path.to_owned(), was_saved.then_some(before));
+        let earlier = if was_saved {
+            EarlierContent::SavedForThisCall(before)
+        } else {
+            EarlierContent::AlreadySaved
+        };
+        self.0.insert(path.to_owned(), earlier);
         Ok(())
     }
 
@@ -42,8 +52,8 @@ impl OpenEdits {
         dir: &Path,
     ) -> Result<()> {
         let after = Content::of(path);
-        let saved = self.0.remove(path).flatten();
-        if let Some(saved) = saved
+        // A copy that was saved too late is replaced by one worked out from the call's diffs.
+        if let Some(EarlierContent::SavedForThisCall(saved)) = self.0.remove(path)
             && was_saved_too_late(call, &saved, &after)
             && let Some(before) = call.content_before(path, dir)
         {
@@ -62,8 +72,9 @@ impl OpenEdits {
     }
 }
 
-/// An agent that asks no permission may write a file before desk can save it. Its call then
-/// succeeds with the file unchanged since it was saved, or the file was saved while it was empty.
+/// Whether desk's copy of a file was probably taken after the call had begun to write. An agent
+/// that asks no permission does not wait for desk. The signs are a copy that equals the call's
+/// result, or an empty copy.
 fn was_saved_too_late(call: &ToolCall, saved: &Content, after: &Content) -> bool {
     call.status == ToolStatus::Completed
         && !call.has_asked

@@ -10,9 +10,11 @@ use crate::protocol::text::excerpt;
 
 const MAX_MESSAGE_CHARS: usize = 1000;
 
-/// ACP's codes for "authentication required" and "not found", and the adapters' for a spent quota.
+/// ACP's code for "authentication required".
 const SIGNED_OUT: i32 = -32000;
+/// ACP's code for "not found".
 const NOT_FOUND: i32 = -32002;
+/// The adapters' code for a spent quota.
 const QUOTA: i32 = -32003;
 
 /// An error as an agent reports it.
@@ -73,6 +75,7 @@ fn status_or(codes: &str, words: &str) -> String {
 }
 
 impl AgentError {
+    /// An error that has only a message, and no code.
     pub fn saying(message: &str) -> Self {
         Self {
             message: message.into(),

@@ -18,8 +18,9 @@ const NOISE_PREFIX: &str = "[stdout] ";
 const MAX_LINE_BYTES: u64 = 64 * 1024 * 1024;
 const MAX_LOGGED_CHARS: usize = 2000;
 
-/// How many opening braces of a line to try.
-const MAX_STARTS: usize = 8;
+/// A frame may follow stray output on the same line. This many of a line's opening braces are tried
+/// as the frame's start.
+const MAX_FRAME_STARTS: usize = 8;
 
 /// While `is_behind` holds, each line waits this long, so that a flood cannot fill the memory.
 const THROTTLE: Duration = Duration::from_millis(5);
@@ -27,7 +28,8 @@ const THROTTLE: Duration = Duration::from_millis(5);
 /// The length of an escape such as `\ud83d`.
 const UNICODE_ESCAPE_LEN: usize = 6;
 
-/// Returns the frames in `stdout`, and writes all else to `log`.
+/// Returns the frames in `stdout`, and writes all else to `log`. `is_behind` says whether too many
+/// earlier frames are still unhandled.
 pub fn read(
     stdout: impl AsyncRead + Unpin,
     log: AgentLog,
@@ -90,7 +92,7 @@ fn split_at_frame(line: &str) -> (&str, Option<&str>) {
         _version: IgnoredAny,
     }
 
-    for (start, _) in line.match_indices('{').take(MAX_STARTS) {
+    for (start, _) in line.match_indices('{').take(MAX_FRAME_STARTS) {
         let (noise, candidate) = line.split_at(start);
         let mut values = serde_json::Deserializer::from_str(candidate).into_iter::<RpcFrame>();
         if let Some(Ok(_)) = values.next() {

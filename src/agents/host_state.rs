@@ -32,6 +32,7 @@ pub(super) struct HostState {
     pub slots: Mutex<HashMap<AgentId, RunnerSlot>>,
     /// The sessions own the processes, so a process ends with its last session.
     pub processes: tokio::sync::Mutex<HashMap<Launch, Weak<AgentProcess>>>,
+    /// Counts the runners' threads, so that closing the host can wait for them.
     pub runners: TaskTracker,
     /// Counts the background tasks of all agents whose results a channel is waiting for.
     pub awaited_tasks: TaskTracker,

@@ -15,7 +15,8 @@ use crate::runtime::locked;
 pub enum Incoming {
     Update {
         update: Value,
-        /// The number of references to this is the number of updates that wait in inboxes.
+        /// Each waiting update holds a clone of one `Arc`, so its reference count is the backlog of
+        /// all inboxes. The process's output is read more slowly while that count is high.
         _backlog: Arc<()>,
     },
     Permission {

@@ -26,7 +26,7 @@ impl From<crate::Error> for Interruption {
 }
 
 impl Interruption {
-    pub fn of(failure: RpcFailure, provider: &Provider) -> Self {
+    pub fn from_failure(failure: RpcFailure, provider: &Provider) -> Self {
         match failure {
             RpcFailure::Exited(exit) if exit.was_killed => Self::Evicted,
             RpcFailure::Exited(exit) => Self::Ended(exit.ending),

@@ -20,8 +20,9 @@ pub struct AgentMcpServer {
 }
 
 impl AgentMcpServer {
-    /// Only Ta itself gets the team tools. The others get the channel tools, as themselves.
-    pub fn of(named: &NamedAgent, setup: &HeadlessSetup<'_>) -> Self {
+    /// The agent behind `ta ask` gets the team tools. Every other agent gets the channel tools,
+    /// which speak under that agent's name.
+    pub fn for_agent(named: &NamedAgent, setup: &HeadlessSetup<'_>) -> Self {
         if named.name.is_assistant() {
             Self::with_team_tools(named, setup)
         } else {
@@ -111,7 +112,7 @@ impl AgentMcpServer {
 
     /// Whether a call is to this server. This goes by the title that the agent's program gives the
     /// call, because the model chooses the arguments.
-    pub fn serves(&self, kind: ToolKind, title: &str) -> bool {
+    pub fn is_called_by(&self, kind: ToolKind, title: &str) -> bool {
         offered(self.tools)
             .iter()
             .any(|tool| self.is_title_of(tool, kind, title))

@@ -17,7 +17,8 @@ use crate::store::{Choice, Home};
 /// This leaves npx time to download an adapter.
 const LISTING_TIMEOUT: Duration = Duration::from_secs(180);
 
-/// Starts the provider and opens one session. Its folder is empty, so nothing else runs.
+/// Starts the provider and opens one session, whose options list the models. The session is in an
+/// empty folder, so no project's hooks or MCP servers run.
 pub async fn list_models(home: &Home, provider: &Provider) -> Result<Vec<Choice>, Ending> {
     let cannot_write = |cause| Error::io("write in", &std::env::temp_dir(), cause);
     let log = tempfile::tempfile().map_err(cannot_write)?;
@@ -40,7 +41,7 @@ pub async fn list_models(home: &Home, provider: &Provider) -> Result<Vec<Choice>
 
     match outcome {
         Ok(Ok(reply)) => Ok(SessionOptions::listed_in(&reply).models()),
-        Ok(Err(failure)) => Err(Interruption::of(failure, provider).into_ending()),
+        Ok(Err(failure)) => Err(Interruption::from_failure(failure, provider).into_ending()),
         Err(_) => Err(Ending::Silent {
             seconds: LISTING_TIMEOUT.as_secs(),
         }),

@@ -57,12 +57,12 @@ pub struct SessionOptions(Vec<SessionSetting>);
 impl SessionOptions {
     pub fn listed_in(message: &Value) -> Self {
         let mut options = Self::default();
-        options.learn(message);
+        options.update_from(message);
         options
     }
 
     /// Takes in whatever options a reply or an update lists.
-    pub fn learn(&mut self, message: &Value) {
+    pub fn update_from(&mut self, message: &Value) {
         if let Some(listed) = message["configOptions"].as_array()
             && !listed.is_empty()
         {
@@ -149,7 +149,7 @@ impl SessionSetting {
     }
 
     /// Finds a choice by exact id, or else by id or name ignoring case. Returns its id.
-    pub fn choice(&self, wanted: &str) -> Option<&str> {
+    pub fn find_choice(&self, wanted: &str) -> Option<&str> {
         if let Some(exact) = self.choices.iter().find(|choice| choice.id == wanted) {
             return Some(&exact.id);
         }
@@ -171,7 +171,7 @@ impl SessionSetting {
     }
 
     /// The method and the parameters that set this option.
-    pub fn request(&self, session: &str, value: &Value) -> (&'static str, Value) {
+    pub fn request_to_set(&self, session: &str, value: &Value) -> (&'static str, Value) {
         if let Some(legacy) = self.legacy {
             let params = json!({"sessionId": session, legacy.set_parameter: value});
             return (legacy.set_method, params);

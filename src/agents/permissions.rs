@@ -58,6 +58,7 @@ pub struct Permissions {
     waiting: Vec<WaitingRequest>,
     /// The decided replies. They are sent only once the files that the call changes are saved.
     unsent_replies: Vec<(Responder, Value)>,
+    /// The turn's first denied request, which turns an ordinary ending into `Denied`.
     pub first_denial: Option<Decision>,
 }
 
@@ -98,13 +99,15 @@ impl Permissions {
         }
     }
 
+    /// Returns `None` if the policy does not decide, or the turn has been cancelled.
     fn decide_by_policy(
         &self,
         request: &OpenRequest,
         call: &ToolCall,
     ) -> Option<PermissionVerdict> {
         let policy = self.policy.as_ref()?;
-        // "Always" would outlast this request, and only `allow` or a person may grant that much.
+        // If the agent offers no "allow once", approving means "allow always". That would outlast
+        // this request, so only the `allow` policy or a person may grant it.
         let is_unconditional = matches!(policy.policy, Policy::Allow | Policy::Deny);
         if !is_unconditional && request.option_id("allow_once").is_none() {
             return None;

@@ -1,4 +1,8 @@
 //! Works out how an agent is started, from its settings, its folder and an environment.
+//!
+//! A [`HeadlessSetup`] starts with defaults. The agent's own settings change it, then its team
+//! does, and last its program's module in `programs`. The result is an [`AgentPlan`]. The plan's
+//! [`Launch`] is the part that decides which process the agent runs in.
 
 use std::path::{Path, PathBuf};
 
@@ -7,7 +11,7 @@ use serde_json::{Map, Value};
 use super::mcp_server::AgentMcpServer;
 use super::providers::Provider;
 use crate::environment::Environment;
-use crate::programs::{HeadlessSetup, Modes, route};
+use crate::programs::{HeadlessSetup, Modes, Program, route};
 use crate::protocol::agent::turn::Ending;
 use crate::protocol::agent::{Policy, ProviderName, Role};
 use crate::protocol::team::sandbox::Confinement;
@@ -19,13 +23,15 @@ use crate::store::{Home, Settings, read_env_file};
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Launch {
     pub provider: ProviderName,
-    /// The words that go before the command.
+    /// The command line that `command` is appended to, such as one that enters a sandbox. If this
+    /// is empty, `command` is started directly.
     pub launcher: Vec<String>,
     pub command: String,
     pub args: Vec<String>,
     pub env: Environment,
     /// The folder that the process starts in. Each session names its own.
     pub dir: PathBuf,
+    /// The `_meta` of the client's capabilities in the ACP handshake.
     pub client_meta: Option<Map<String, Value>>,
     /// More parameters for each request that opens or reopens a session.
     pub session_params: Map<String, Value>,
@@ -41,9 +47,9 @@ pub struct AgentPlan {
     pub modes: Modes,
     /// The folder's own files that are left out, because nobody has trusted it.
     pub untrusted_files: Vec<PathBuf>,
-    /// The launch puts the role in the system prompt.
-    pub has_role: bool,
-    /// The way by which its commands enter its team's sandbox, if they do.
+    /// The launch passes the agent's role by an argument or a variable, so no request need do so.
+    pub is_role_in_system_prompt: bool,
+    /// The scripts through which the agent's commands enter its team's sandbox, if they do.
     pub wrappers: Option<SandboxWrappers>,
     /// Commands are to need no approval, once they are proven to enter that sandbox.
     pub wants_blanket_approval: bool,
@@ -76,21 +82,35 @@ fn default_setup<'a>(
         env,
         modes: provider.facts.modes,
         session_params: Map::new(),
-        has_role: false,
+        is_role_in_system_prompt: false,
         is_server_name_taken: false,
     }
 }
 
-/// Lets the provider's module in `programs` adapt the setup.
-fn adapt(provider: &Provider, setup: &mut HeadlessSetup<'_>) -> Result<(), Ending> {
+/// Lets the provider's module in `programs` change the setup. That module is first told which of
+/// the folder's files must not take effect.
+fn apply_program_setup(provider: &Provider, setup: &mut HeadlessSetup<'_>) -> Result<(), Ending> {
     let Some(program) = provider.program else {
         return Ok(());
     };
-    // Trust that the user has given the repository does not extend to what agents write.
-    if !setup.is_trusted && (setup.is_untrusted_worktree() || !program.trusts(setup)) {
+    if !is_folder_trusted(program, setup) {
         setup.untrusted_files = route::folder_files(&provider.facts, setup.dir, &setup.env);
     }
     program.set_up_headless(setup)
+}
+
+/// Whether the settings and hooks in the agent's folder may take effect.
+fn is_folder_trusted(program: &dyn Program, setup: &HeadlessSetup<'_>) -> bool {
+    // The user has told desk to trust this agent's folder.
+    if setup.is_trusted {
+        return true;
+    }
+    // The program may trust the user's repository, and with it the worktrees. But a sandboxed
+    // command could write a hook into its worktree, and the program would run that hook outside.
+    if setup.is_untrusted_worktree() {
+        return false;
+    }
+    program.trusts(setup)
 }
 
 /// The variables from the provider's settings, the agent's env file and the agent's own settings.
@@ -131,17 +151,21 @@ fn join_team(
         Confinement::Nothing => {}
         Confinement::Commands => {
             let wrappers = SandboxWrappers::new(setup.home, member, &setup.env);
+            // A command has escaped the sandbox before. `allow` would approve the next one too, so
+            // fall back to a policy that asks before commands.
             if setup.policy == Policy::Allow && wrappers.has_been_bypassed() {
                 setup.policy = Policy::Edits;
             }
             setup.wrappers = Some(wrappers);
         }
         Confinement::Process => {
-            let names = configured
+            let variable_names = configured
                 .texts()
                 .map(|(name, _)| name.to_owned())
                 .collect();
-            setup.launcher = member.launcher(setup.home, names)?;
+            setup.launcher = member.launcher(setup.home, variable_names)?;
+            // The whole program is inside the sandbox, so all that it does is confined and needs no
+            // approval. The stricter `ask` and `deny` are kept.
             if setup.policy == Policy::Edits {
                 setup.policy = Policy::Allow;
             }
@@ -151,8 +175,10 @@ fn join_team(
 }
 
 impl Launch {
-    fn of(provider: &Provider, setup: HeadlessSetup<'_>) -> Self {
-        // npx would obey a worktree's `.npmrc`, and prefer a package of its `node_modules`.
+    fn from_setup(provider: &Provider, setup: HeadlessSetup<'_>) -> Self {
+        // An adapter is an npm package, which may be started with npx. npx runs outside the
+        // sandbox, and would obey an `.npmrc` or a `node_modules` that a command has written into
+        // the worktree. So an adapter starts in a folder that no command can write.
         let dir = match &setup.wrappers {
             Some(wrappers) if provider.facts.adapter.is_some() => wrappers.private_folder(),
             _ => setup.dir.to_owned(),
@@ -174,8 +200,8 @@ impl Launch {
         let role = Role::default();
         let env = provider.extend(Environment::current(home));
         let mut setup = default_setup(home, provider, dir, &role, env);
-        adapt(provider, &mut setup)?;
-        Ok(Self::of(provider, setup))
+        apply_program_setup(provider, &mut setup)?;
+        Ok(Self::from_setup(provider, setup))
     }
 }
 
@@ -203,17 +229,17 @@ impl AgentPlan {
         if let Some(member) = Membership::of(home, &named.name, &named.dir)? {
             join_team(&provider, &named.name, member, &configured, &mut setup)?;
         }
-        adapt(&provider, &mut setup)?;
+        apply_program_setup(&provider, &mut setup)?;
 
         Ok(Self {
-            mcp_server: AgentMcpServer::of(&named, &setup),
+            mcp_server: AgentMcpServer::for_agent(&named, &setup),
             policy: setup.policy,
             modes: setup.modes,
             untrusted_files: setup.untrusted_files.clone(),
-            has_role: setup.has_role,
+            is_role_in_system_prompt: setup.is_role_in_system_prompt,
             wrappers: setup.wrappers.clone(),
             wants_blanket_approval: setup.wants_blanket_approval(),
-            launch: Launch::of(&provider, setup),
+            launch: Launch::from_setup(&provider, setup),
             provider,
             named,
         })

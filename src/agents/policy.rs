@@ -94,10 +94,12 @@ pub struct PermissionPolicy {
     dir: PathBuf,
     /// desk's own home.
     home: PathBuf,
-    /// The provider has no mode that accepts edits, so desk tells which are harmless.
+    /// The provider has no mode that accepts edits, so desk decides by their paths which file
+    /// accesses are harmless.
     checks_paths: bool,
     /// The folder of attachments of the channel that the turn is for.
     attachments: Option<PathBuf>,
+    /// In a team, the way by which the agent's commands enter the sandbox.
     route: Option<SandboxRoute>,
     wants_blanket_approval: bool,
 }
@@ -128,7 +130,8 @@ impl PermissionPolicy {
             return Some(PermissionVerdict { is_allowed, by });
         }
 
-        // No rule or policy may let a command run that may miss the sandbox.
+        // Until the route is proven, a command might run outside the sandbox. So no rule or policy
+        // may approve it, and a person decides.
         let is_unproven = self.route.as_ref().is_some_and(|route| !route.is_proven());
         if is_unproven && call.shell_command().is_some() && self.policy != Policy::Deny {
             return None;
@@ -147,7 +150,8 @@ impl PermissionPolicy {
         }
     }
 
-    /// In a sandbox, whether the call stays inside. `None` if the policy or a person is to decide.
+    /// The sandbox's verdict on a call: allowed if the call stays inside, and denied if it reaches
+    /// outside or the wrappers are broken. Returns `None` if the policy or a person is to decide.
     fn sandbox_allows(&self, call: &ToolCall) -> Option<bool> {
         let route = self.route.as_ref()?;
         if route.wrappers.require_intact().is_err() {
@@ -183,8 +187,9 @@ impl PermissionPolicy {
         if self.only_uses_desk(call) || (self.checks_paths && self.is_harmless_file_access(call)) {
             return true;
         }
-        // A task's prompt offers `desk tasks` beside the tool. A command that a rule allows by
-        // itself is left for the rule, so that the decision names it.
+        // A task's prompt tells the agent that it may run `desk tasks` in place of the MCP tool, so
+        // that command needs no approval either. A command that one of the user's rules allows is
+        // left to that rule, so that the transcript credits the rule.
         self.runs_task_command(call, rules) && !self.rule_allows(call, rules)
     }
 
@@ -216,7 +221,7 @@ impl PermissionPolicy {
         if call.command().is_some() || call.changes_files() {
             return false;
         }
-        self.reads_attachments(call) || self.mcp_server.serves(call.kind, &call.title)
+        self.reads_attachments(call) || self.mcp_server.is_called_by(call.kind, &call.title)
     }
 
     fn reads_attachments(&self, call: &ToolCall) -> bool {

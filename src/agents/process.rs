@@ -127,6 +127,7 @@ impl AgentProcess {
         let (outgoing, outgoing_lines) = futures::channel::mpsc::unbounded::<String>();
         let stdin_task = tokio::spawn(write_lines(outgoing_lines, stdin));
 
+        // Each update that waits in an inbox holds a clone of this, so its count is the backlog.
         let backlog = Arc::new(());
         let backlog_counter = Arc::downgrade(&backlog);
         let is_behind = move || backlog_counter.strong_count() > MAX_BACKLOG;
@@ -269,11 +270,13 @@ struct ProcessSupervisor {
 
 impl ProcessSupervisor {
     async fn run(mut self) {
+        // How long the process may take to exit by itself depends on what ends it.
         let grace = tokio::select! {
             _ = self.group.child.wait() => Duration::ZERO,
             _ = &mut self.connection_task => DRAIN_TIMEOUT,
             request = self.kill_requested.wait_for(|kill| *kill) => match request {
                 Ok(_) => Duration::ZERO,
+                // The `AgentProcess` was dropped, so this is an orderly shutdown.
                 Err(_) => CLOSE_GRACE,
             },
         };

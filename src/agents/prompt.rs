@@ -12,12 +12,13 @@ use crate::store::Transcript;
 /// The size limit of the history, including the text around it.
 const MAX_HISTORY_CHARS: usize = 30_000;
 
-const OPENING: &str = "You are continuing a conversation from another session. This is its record; \
-                       do not repeat what was already done.\n<earlier-conversation>\n";
-const RETURNING: &str = "Since your last turn, this conversation has gone on in another session. This is \
-                         its record; do not repeat what was already done.\n<earlier-conversation>\n";
-const CLOSING: &str = "</earlier-conversation>\n\n";
-const CUT: &str = "[the start is left out]\n";
+const NEW_SESSION_HEADER: &str = "You are continuing a conversation from another session. This is \
+    its record; do not repeat what was already done.\n<earlier-conversation>\n";
+const RETURNING_SESSION_HEADER: &str = "Since your last turn, this conversation has gone on in \
+    another session. This is its record; do not repeat what was already done.\n\
+    <earlier-conversation>\n";
+const HISTORY_FOOTER: &str = "</earlier-conversation>\n\n";
+const TRUNCATION_MARK: &str = "[the start is left out]\n";
 
 /// The text that tells a session of its role, if that is no longer the one that it was `given`.
 pub fn role_change(given: &Role, wanted: &Role) -> String {
@@ -32,11 +33,15 @@ pub fn role_change(given: &Role, wanted: &Role) -> String {
     }
 }
 
-/// The newest part of the transcript after `start`, for a session that has not seen it. It is empty
-/// if the agent has said and done nothing in that part.
+/// The newest part of the transcript after the byte offset `start`, for a session that has not seen
+/// it. The result is empty if the agent has said and done nothing in that part.
 pub fn history(transcript: &Transcript, start: u64) -> Result<String> {
-    let opening = if start == 0 { OPENING } else { RETURNING };
-    let room = MAX_HISTORY_CHARS - opening.len() - CLOSING.len() - CUT.len();
+    let opening = if start == 0 {
+        NEW_SESSION_HEADER
+    } else {
+        RETURNING_SESSION_HEADER
+    };
+    let room = MAX_HISTORY_CHARS - opening.len() - HISTORY_FOOTER.len() - TRUNCATION_MARK.len();
 
     let mut lines = String::new();
     let mut is_cut = false;
@@ -57,8 +62,8 @@ pub fn history(transcript: &Transcript, start: u64) -> Result<String> {
     if !has_agent_acted {
         return Ok(String::new());
     }
-    let cut = if is_cut { CUT } else { "" };
-    Ok(format!("{opening}{cut}{lines}{CLOSING}"))
+    let cut = if is_cut { TRUNCATION_MARK } else { "" };
+    Ok(format!("{opening}{cut}{lines}{HISTORY_FOOTER}"))
 }
 
 fn history_line(step: &TurnStep) -> Option<String> {
@@ -82,7 +87,7 @@ fn keep_last_chars(text: &mut String, count: usize) -> bool {
 }
 
 /// The content of a prompt, with nothing added. A slash command must be sent like this, because the
-/// agent looks for it at the end.
+/// agent looks for the command in the last block of text.
 pub fn plain_blocks(text: &str, images: &[Image]) -> Vec<Value> {
     let mut blocks = vec![text_block(text)];
     for image in images {
@@ -94,7 +99,8 @@ pub fn plain_blocks(text: &str, images: &[Image]) -> Vec<Value> {
 /// The content of a prompt that is not a slash command.
 pub fn message_blocks(text: &str, images: &[Image], facts: &Facts) -> Vec<Value> {
     let mut blocks = plain_blocks(text, images);
-    // An extra last block keeps `@deploy` from being read as a file, and changes no text.
+    // Some programs read `@deploy` in the last block as a file to attach. An extra block after the
+    // message prevents that, and leaves the message's own text unchanged.
     if facts.expands_last_block && text.contains('@') {
         blocks.push(text_block("(End of the message.)"));
     }

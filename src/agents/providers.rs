@@ -1,5 +1,8 @@
 //! The providers of headless agents: the programs that desk knows, as the user's settings change
 //! them, and those that the user has added.
+//!
+//! A provider's command must speak ACP. Some programs do so themselves. Others need an adapter, an
+//! npm package that runs from `PATH` if it is installed, and otherwise through npx.
 
 use std::path::Path;
 
@@ -19,9 +22,11 @@ pub struct Provider {
     pub title: String,
     pub command: String,
     pub args: Vec<String>,
+    /// The command with which a user signs in.
     pub login: Option<String>,
     pub permissions: Policy,
     pub(super) facts: Facts,
+    /// `None` for a provider that the user has added.
     pub(super) program: Option<&'static dyn Program>,
     /// The missing program, if any, that keeps this provider from being offered.
     missing_program: Option<&'static str>,
@@ -54,15 +59,15 @@ impl InstalledCommands {
 fn choose_command<'a>(
     facts: &Facts,
     installed: &InstalledCommands,
-    own: &'a ProviderSettings,
+    user_settings: &'a ProviderSettings,
     acp_arguments: &[&'static str],
 ) -> Option<(&'a str, Vec<&'static str>)> {
-    if let Some(command) = &own.command {
+    if let Some(command) = &user_settings.command {
         return Some((command, acp_arguments.to_vec()));
     }
     // The user's `args` for an adapter are those of npx, so with them npx must run.
     if let Some(adapter) = installed.adapter
-        && own.args.is_none()
+        && user_settings.args.is_none()
     {
         return Some((adapter, acp_arguments.to_vec()));
     }
@@ -96,7 +101,7 @@ impl Provider {
                 provider: id.clone(),
             });
         }
-        let own = settings
+        let user_settings = settings
             .agents
             .get(id)
             .cloned()
@@ -114,14 +119,15 @@ impl Provider {
 
         let is_known = program.is_some();
         let acp_arguments = if is_known { facts.acp_arguments } else { &[] };
-        let Some((command, usual_args)) = choose_command(&facts, &installed, &own, acp_arguments)
+        let Some((command, usual_args)) =
+            choose_command(&facts, &installed, &user_settings, acp_arguments)
         else {
             return Err(Ending::NotRun {
                 message: format!("agents.{id} in settings.json has no command"),
                 hint: Some("add \"command\" to it".into()),
             });
         };
-        let args = match &own.args {
+        let args = match &user_settings.args {
             Some(args) => args.clone(),
             None => usual_args.into_iter().map(String::from).collect(),
         };
@@ -130,15 +136,18 @@ impl Provider {
 
         Ok(Self {
             id: id.clone(),
-            title: own.name.clone().unwrap_or_else(|| usual_title.into()),
+            title: user_settings
+                .name
+                .clone()
+                .unwrap_or_else(|| usual_title.into()),
             command: command.into(),
             args,
-            login: own.login.clone().or(usual_login),
-            permissions: own.permissions.unwrap_or_default(),
+            login: user_settings.login.clone().or(usual_login),
+            permissions: user_settings.permissions.unwrap_or_default(),
             facts,
             program,
             missing_program,
-            settings: own,
+            settings: user_settings,
         })
     }
 
@@ -157,7 +166,7 @@ impl Provider {
         names
     }
 
-    /// Fails unless it is installed, or named in the settings.
+    /// Fails unless the provider is installed, or named in the settings.
     pub fn offered(self) -> Result<Self, Ending> {
         match self.missing_program {
             Some(program) => Err(Ending::MissingProgram {
@@ -180,7 +189,7 @@ impl Provider {
         self.settings.permissions.is_some()
     }
 
-    /// Fails if its command is not there to run.
+    /// Fails if the provider's command is not on the `PATH` of `env`.
     pub fn check_command(&self, env: &Environment, dir: &Path) -> Result<(), Ending> {
         let has = |program: &str| env.find_program(program, dir).is_some();
         match self.command.as_str() {

@@ -12,7 +12,8 @@ use crate::environment::Environment;
 use crate::protocol::ChannelName;
 use crate::protocol::agent::turn::{Ask, TurnResult, TurnStep};
 
-/// What kind of process runs the agents.
+/// What kind of desk process runs the agents. An agent's process is warm while it is kept running
+/// between turns.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Hosting {
     /// Processes stay warm, and a permission request can wait for `ta permit`.

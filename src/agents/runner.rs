@@ -98,7 +98,7 @@ impl Runner {
                     Some(incoming) => self.receive_between_turns(incoming).await,
                     None => self.release_session().await,
                 },
-                Some(queued) = queue.recv() => self.serve(queued).await,
+                Some(queued) = queue.recv() => self.run_requested_turn(queued).await,
                 () = host_closes(&mut closing) => self.release_session().await,
                 () = sleep(IDLE_CHECK_INTERVAL) => {
                     if !self.is_session_wanted() {
@@ -110,7 +110,8 @@ impl Runner {
     }
 
     fn is_session_wanted(&mut self) -> bool {
-        let is_awaited = self.background.is_awaited(self.tool_timeout);
+        self.background.forget_older_than(self.tool_timeout);
+        let is_awaited = self.background.is_awaited();
         let is_warm = self.warm_until.is_none_or(|until| Instant::now() < until);
         if !is_awaited && !is_warm {
             return false;
@@ -141,6 +142,8 @@ impl Runner {
         Ok(())
     }
 
+    /// Reads the agent's record, the settings and the transcript afresh, since any of them may have
+    /// changed since the last turn.
     fn load_setup(&mut self) -> Result<TurnSetup, Ending> {
         self.reload_agent()?;
         let home = &self.host.home;
@@ -204,7 +207,8 @@ impl Runner {
         })
     }
 
-    /// Adds a turn's result to the transcript and to its summary.
+    /// Adds a turn's result to the transcript and to its summary, and restarts the time for which
+    /// the session is kept warm.
     fn record_result(&mut self, setup: &mut TurnSetup, result: &TurnResult) {
         let summary = &mut setup.summary;
         summary.turns += 1;
@@ -240,7 +244,9 @@ impl Runner {
         transcript.save_summary(&summary)
     }
 
-    /// Gives up the session. If no other session uses the process, waits until that has exited.
+    /// Gives up the session, and forgets its background tasks. If no other session uses the
+    /// process, this waits for the process to exit, and saves a title that the agent sent at the
+    /// last moment.
     async fn release_session(&mut self) {
         self.background.clear();
         let Some(LiveSession {

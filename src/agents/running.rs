@@ -38,6 +38,7 @@ pub struct RunningTurn<'a> {
     pub cost: Option<f64>,
     /// The channel that pays for the turn.
     pub channel: Option<ChannelName>,
+    /// The prompt's size, from which tokens are estimated if the agent counts none.
     pub prompt_bytes: usize,
     /// How many commands had entered the agent's sandbox when the turn began.
     pub sandbox_reports_before: u64,
@@ -122,7 +123,7 @@ impl RunningTurn<'_> {
         let started_at = slow_call.as_ref().map(|call| call.started_at);
         if started_at != self.reported_slow_call {
             self.reported_slow_call = started_at;
-            let stalled = slow_call.as_ref().map(|call| self.note_stall(call));
+            let stalled = slow_call.as_ref().map(|call| self.report_stall(call));
             let saved = self.limits.turns.set_stalled(stalled.as_ref());
             self.home.or_report(saved);
         }
@@ -142,7 +143,7 @@ impl RunningTurn<'_> {
     }
 
     /// Adds a note of the slow call to the turn, and returns what the agent's status is to show.
-    fn note_stall(&mut self, call: &SlowCall) -> Stalled {
+    fn report_stall(&mut self, call: &SlowCall) -> Stalled {
         let age = call.started_at.elapsed();
         self.turn.add(TurnStep::Note(Note::Stalled {
             tool: call.target.clone(),

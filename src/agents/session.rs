@@ -32,6 +32,7 @@ pub struct LiveSession {
     pub capabilities: Capabilities,
     pub launch: Launch,
     mcp_server: AgentMcpServer,
+    /// The number of the agent's conversation that this session holds.
     pub conversation: u32,
     /// How many turns the conversation had when this session last ran.
     pub turns_seen: u64,
@@ -43,7 +44,8 @@ pub struct LiveSession {
     pub applied_settings: Option<Value>,
     /// The outstanding reply to a prompt whose turn is already over.
     pub late_reply: Option<RpcReply>,
-    /// The ids of CodeBuddy's requests in earlier turns.
+    /// The ids of CodeBuddy's requests in earlier turns. A late "idle" for one of these must not
+    /// end the present turn.
     pub earlier_requests: HashSet<String>,
     /// In a team, the way by which the agent's commands enter the sandbox.
     pub route: Option<SandboxRoute>,
@@ -66,7 +68,7 @@ impl LiveSession {
         summary: &Summary,
         notes: &mut Vec<Note>,
     ) -> Result<Self, Interruption> {
-        let interrupted = |failure| Interruption::of(failure, &plan.provider);
+        let interrupted = |failure| Interruption::from_failure(failure, &plan.provider);
         let capabilities = process.capabilities().await.map_err(interrupted)?;
         let params = session_params(plan, capabilities);
 
@@ -131,12 +133,12 @@ impl LiveSession {
         if summary.title.is_none() {
             summary.title = title_in(update);
         }
-        self.options.learn(update);
+        self.options.update_from(update);
 
         let total = update["cost"]["amount"].as_f64()?;
         summary.currency = update["cost"]["currency"].as_str().map(Line::lossy);
         let before = std::mem::replace(&mut self.remote.cost, total);
-        // A total that falls has started again with a new process.
+        // A new process counts from zero again, so a total that has fallen is all new.
         if total < before {
             Some(total)
         } else {
@@ -164,7 +166,7 @@ fn session_params(plan: &AgentPlan, capabilities: Capabilities) -> Value {
     }
 
     let role = &plan.named.agent.role;
-    if capabilities.system_prompt && !plan.has_role && !role.is_empty() {
+    if capabilities.system_prompt && !plan.is_role_in_system_prompt && !role.is_empty() {
         params["systemPrompt"] =
             json!({"mode": "append", "content": [{"type": "text", "text": role}]});
     }
@@ -178,14 +180,14 @@ async fn open_new(
     params: Value,
 ) -> Result<OpenedSession, Interruption> {
     let reply = process.request("session/new", params).await;
-    let reply = reply.map_err(|failure| Interruption::of(failure, &plan.provider))?;
+    let reply = reply.map_err(|failure| Interruption::from_failure(failure, &plan.provider))?;
     let Some(id) = reply["sessionId"].as_str() else {
         return Err(Ending::failed("it opened a session with no id").into());
     };
     let options = SessionOptions::listed_in(&reply);
 
     // A role that is not in the system prompt goes with the first prompt.
-    let known_role = if capabilities.system_prompt || plan.has_role {
+    let known_role = if capabilities.system_prompt || plan.is_role_in_system_prompt {
         plan.named.agent.role.clone()
     } else {
         Role::default()

@@ -59,7 +59,7 @@ impl TurnSpending<'_> {
         };
         ledger.transaction(|| {
             self.add_expense(&ledger, expense)?;
-            self.alert_of_expiry(&ledger)
+            self.alert_if_request_expired(&ledger)
         })?;
 
         // A running server tidies the ledger itself.
@@ -80,7 +80,8 @@ impl TurnSpending<'_> {
             ledger.note_pricing(self.agent, &expense)?;
         }
         if self.result.usage.partial && expense.tokens.is_some() {
-            // This stands for the calls that were left out, and marks every sum as too low.
+            // The agent counted only its last model call. An expense of unknown size stands for the
+            // other calls, so that every sum which includes this turn is marked as too low.
             let uncounted = Expense {
                 tokens: None,
                 cost: expense.cost.map(|_| Usd(0)),
@@ -92,7 +93,7 @@ impl TurnSpending<'_> {
     }
 
     /// Tells the operator if a permission request has expired.
-    fn alert_of_expiry(&self, ledger: &Ledger) -> Result<()> {
+    fn alert_if_request_expired(&self, ledger: &Ledger) -> Result<()> {
         let Ending::Denied { decision } = &self.result.ending else {
             return Ok(());
         };

@@ -42,9 +42,11 @@ pub struct ToolCall {
     /// The call asked for permission, so desk saw its files before it touched them.
     pub has_asked: bool,
     pub started_at: Instant,
+    /// When the last update about this call arrived.
     pub heard_at: Instant,
     pub title: String,
     is_titled_by_command: bool,
+    /// The call's arguments.
     input: Value,
     /// The paths that the call names, as the agent wrote them.
     paths: Vec<PathBuf>,
@@ -347,6 +349,7 @@ impl ToolCall {
         for diff in diffs.into_iter().rev() {
             let old = diff.old_text.as_deref().unwrap_or_default();
             let new = diff.new_text.as_str();
+            // The diff is the whole file and has no old text, so the call created the file.
             if text == new && old.is_empty() {
                 return Some(Content::Absent);
             }

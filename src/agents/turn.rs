@@ -65,9 +65,11 @@ struct TrackedCall {
 #[derive(Debug)]
 pub struct Turn {
     dir: PathBuf,
+    /// What the caller has yet to carry out, oldest first.
     pub outputs: Vec<TurnOutput>,
     /// Consecutive chunks of one kind, which are recorded as one step when something else follows.
     unrecorded: Option<(ChunkKind, String)>,
+    /// The message that the last chunk belonged to. A change starts a new paragraph of the answer.
     message_id: Option<String>,
     /// What the agent has said since its last tool call.
     pub answer: String,
@@ -92,6 +94,8 @@ pub struct Turn {
     has_worked: bool,
     /// The agent has said that it is done, ahead of its reply.
     pub went_idle: bool,
+    /// When the agent last sent an update, or had a permission request answered. Its silence is
+    /// measured from here.
     pub heard_at: Instant,
 }
 
@@ -176,6 +180,7 @@ impl Turn {
         }
 
         if phase.is_idle {
+            // An "idle" from before the agent has started work does not end the turn.
             let is_of_this_turn = phase
                 .request
                 .is_none_or(|request| self.requests.is_empty() || self.requests.contains(request));
@@ -361,6 +366,7 @@ impl Turn {
         }
     }
 
+    /// Shows the start of calls whose arguments have stopped arriving.
     pub fn tick(&mut self, now: Instant) {
         self.show_started_calls(|call| now.duration_since(call.heard_at) >= ARGUMENTS_QUIET);
     }

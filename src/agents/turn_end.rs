@@ -186,7 +186,7 @@ impl RunningTurn<'_> {
                 if let RpcFailure::Refused(error) = &failure {
                     self.turn.remove_error_from_answer(&error.message);
                 }
-                Err(Interruption::of(failure, &self.plan.provider))
+                Err(Interruption::from_failure(failure, &self.plan.provider))
             }
         }
     }

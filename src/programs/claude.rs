@@ -30,11 +30,12 @@ use crate::terminal::screen::{Screen, ScreenState};
 use crate::terminal::{PICKUP_TIMEOUT, Terminal, tmux};
 use crate::{Error, Result};
 
-/// Claude stops listening to hooks that wake it in quick succession. It accepts this pace.
+/// The least time between two wake-ups. Claude stops listening to hooks that wake it more often.
 pub const WAKE_GAP: Duration = Duration::from_millis(3500);
 
-/// Claude ends a hook after this long. Three weeks still fit its 32-bit timer.
-const HOOK_SECONDS: u32 = 21 * 24 * 3600;
+/// The timeout of the hook that waits for a prompt. Claude cannot be woken once it has ended that
+/// hook, so the timeout is three weeks, which still fits Claude's 32-bit timer.
+const WAIT_HOOK_TIMEOUT_SECONDS: u32 = 21 * 24 * 3600;
 
 /// The events after which Claude is idle.
 const IDLE_EVENTS: [&str; 3] = ["SessionStart", "Stop", "StopFailure"];
@@ -53,8 +54,9 @@ const LIST_OPTIONS: &str = "--add-dir --allowedTools --allowed-tools --disallowe
 
 const PROJECT_SETTINGS: [&str; 2] = [".claude/settings.json", ".claude/settings.local.json"];
 
-/// This variable keeps the CLAUDE.md of an additional directory, even if its settings are left out.
-const KEEPS_NOTES: &str = "CLAUDE_CODE_ADDITIONAL_DIRECTORIES_CLAUDE_MD";
+/// Makes Claude read the CLAUDE.md of each additional directory. When desk leaves out a folder's
+/// settings, it adds the folder as such a directory, so that the project's notes still load.
+const LOAD_CLAUDE_MD_VARIABLE: &str = "CLAUDE_CODE_ADDITIONAL_DIRECTORIES_CLAUDE_MD";
 
 /// The counts in a model call's usage that add up to its tokens.
 const TOKEN_COUNTS: [&str; 4] = [
@@ -63,6 +65,12 @@ const TOKEN_COUNTS: [&str; 4] = [
     "cache_read_input_tokens",
     "output_tokens",
 ];
+
+/// How many of the last lines can say how to interrupt a turn.
+const INTERRUPT_HINT_LINES: usize = 3;
+
+/// How many lines can follow the input box.
+const FOOTER_LINES: usize = 4;
 
 pub struct Claude;
 
@@ -91,7 +99,7 @@ fn enter_sandbox(wrappers: &SandboxWrappers, env: &mut Environment) -> Value {
     let shared = wrappers.shared_folder();
     env.set("CLAUDE_CODE_SHELL", &shell);
     env.set("CLAUDE_CODE_TMPDIR", &shared);
-    env.set(KEEPS_NOTES, "1");
+    env.set(LOAD_CLAUDE_MD_VARIABLE, "1");
     let denied: &[&str] = if wrappers.is_network_open() {
         &[]
     } else {
@@ -125,7 +133,9 @@ fn has_own_mode(env: &Environment) -> Result<bool> {
 
 fn classify(screen: &Screen) -> ScreenState {
     match screen.state_at_marker() {
-        ScreenState::Prompt if screen.shows_interrupt_hint(3) => ScreenState::Busy,
+        ScreenState::Prompt if screen.shows_interrupt_hint(INTERRUPT_HINT_LINES) => {
+            ScreenState::Busy
+        }
         ScreenState::Prompt if was_interrupted(screen) => ScreenState::Interrupted,
         ScreenState::Unknown if is_in_shell_mode(screen) => ScreenState::Draft("!".into()),
         state => state,
@@ -142,7 +152,7 @@ fn was_interrupted(screen: &Screen) -> bool {
 /// In this mode Claude runs the input line in a shell.
 fn is_in_shell_mode(screen: &Screen) -> bool {
     screen
-        .last_box(4)
+        .last_box(FOOTER_LINES)
         .is_some_and(|(input, _)| input.starts_with('!'))
 }
 
@@ -169,7 +179,8 @@ fn status(hooked: &HookedTerminal<'_>) -> Option<String> {
     session["status"].as_str().map(str::to_owned)
 }
 
-/// The hook that can take a prompt now.
+/// Connects to the hook that can take a prompt now, and says which kind it is. Fails if Claude
+/// shows a dialog or was interrupted, or if no hook is waiting.
 async fn connect(hooked: &HookedTerminal<'_>) -> Result<(UnixStream, Socket), Obstacle> {
     let terminal = hooked.terminal;
     let status = status(hooked);
@@ -178,7 +189,8 @@ async fn connect(hooked: &HookedTerminal<'_>) -> Result<(UnixStream, Socket), Ob
         require_prompt(terminal, &ScreenState::Dialog)?;
     }
     if hooked.state.phase == RunPhase::Working {
-        // No hook runs when the user interrupts a turn.
+        // No hook runs when the user interrupts a turn. So if Claude calls itself idle while the
+        // hooks still report a turn, that turn was interrupted.
         if status.as_deref() == Some("idle") {
             require_prompt(terminal, &ScreenState::Interrupted)?;
         }
@@ -190,6 +202,7 @@ async fn connect(hooked: &HookedTerminal<'_>) -> Result<(UnixStream, Socket), Ob
     if let Some(hook) = hooked.connect(Socket::Wake).await {
         return Ok((hook, Socket::Wake));
     }
+    // A hook waits for up to `WAKE_GAP` before it listens, so it may only be late.
     let since_report = hooked
         .state
         .reported_at
@@ -237,7 +250,7 @@ fn hook_settings(setup: &TerminalSetup<'_>) -> Value {
     let wait = json!({
         "type": "command",
         "command": setup.hook_command(HookPurpose::WaitForPrompt),
-        "timeout": HOOK_SECONDS,
+        "timeout": WAIT_HOOK_TIMEOUT_SECONDS,
         "asyncRewake": true,
         "rewakeSummary": "Woken by desk",
         "rewakeMessage": "From desk:",
@@ -250,7 +263,8 @@ fn hook_settings(setup: &TerminalSetup<'_>) -> Value {
     for event in TURN_EVENTS {
         hooks[event] = json!([{"hooks": [report]}]);
     }
-    // A rule cannot tell a post from one that reads a file, so the hook allows those.
+    // A permission rule cannot tell a plain post from one that reads a file. So no rule allows
+    // posts, and this hook approves the plain ones.
     hooks["PreToolUse"] = json!([{"matcher": "Bash", "hooks": [report]}]);
     if setup.wrappers.is_some() {
         hooks["PermissionRequest"] = json!([{"matcher": "Bash", "hooks": [report]}]);
@@ -263,7 +277,8 @@ fn hook_settings(setup: &TerminalSetup<'_>) -> Value {
     json!({"hooks": hooks, "permissions": {"allow": rules}})
 }
 
-/// A hook that a command writes into the folder's settings would run outside the sandbox at once.
+/// Makes Claude load only the user's own settings. A hook that a command writes into the folder's
+/// settings would otherwise run outside the sandbox at once.
 fn ignore_folder_settings(setup: &mut TerminalSetup<'_>) {
     setup.take_option(&["--setting-sources"]);
     setup.add_option("--setting-sources", "user");
@@ -318,7 +333,7 @@ impl Program for Claude {
             expands_last_block: true,
             interface: Some(Interface {
                 expands_at_signs: true,
-                ..Interface::of(classify)
+                ..Interface::new(classify)
             }),
             expense,
             ..Facts::PLAIN
@@ -343,7 +358,9 @@ impl Program for Claude {
     }
 
     fn set_up_headless(&self, setup: &mut HeadlessSetup<'_>) -> Result<(), Ending> {
-        if setup.is_policy_default && setup.checkout.is_none() && has_own_mode(&setup.env)? {
+        // Outside a team, a `defaultMode` in the user's Claude settings wins over desk's default
+        // policy. So desk selects no mode, and approves no edits itself.
+        if setup.is_policy_default && !setup.is_in_team() && has_own_mode(&setup.env)? {
             setup.modes.editing = &[];
             setup.modes.checks_paths = false;
         }
@@ -358,7 +375,8 @@ impl Program for Claude {
             merge(&mut options, json!({"settings": settings}));
         }
         if setup.ignores_folder_settings() {
-            let only_user = json!({"settingSources": ["user"], "env": {KEEPS_NOTES: "1"}});
+            let only_user =
+                json!({"settingSources": ["user"], "env": {LOAD_CLAUDE_MD_VARIABLE: "1"}});
             merge(&mut options, only_user);
             let folders = json!([setup.dir.to_string_lossy()]);
             setup
@@ -367,7 +385,7 @@ impl Program for Claude {
         }
 
         // The folder's restrictions still apply. In a team, those are the checkout's.
-        if setup.checkout.is_none() {
+        if !setup.is_in_team() {
             for file in &setup.untrusted_files {
                 if PROJECT_SETTINGS.iter().any(|name| file.ends_with(name)) {
                     let settings = restrictions(&config::read_json(file)?);
@@ -387,9 +405,8 @@ impl Program for Claude {
         let mut settings = take_settings(setup)?;
         merge(&mut settings, hook_settings(setup));
 
-        let is_in_team = setup.allow.is_some();
         let has_mode = setup.has_any(&["--permission-mode", "--dangerously-skip-permissions"]);
-        if is_in_team && !has_mode {
+        if setup.is_in_team() && !has_mode {
             setup.add_option("--permission-mode", "acceptEdits");
         }
         if let Some(wrappers) = &setup.wrappers {
@@ -408,7 +425,7 @@ impl Program for Claude {
 
     fn resume(&self, setup: &mut TerminalSetup<'_>, conversation: &str) {
         let dropped = "-c --continue -r --resume --session-id --fork-session";
-        setup.keep_options(dropped, max_values);
+        setup.remove_operands_and_options(dropped, max_values);
         setup.add_option("--resume", conversation);
     }
 
@@ -433,7 +450,7 @@ impl Program for Claude {
     }
 
     async fn probe(&self, terminal: Terminal<'_>) -> Result<DeliveryMethod, Obstacle> {
-        let Some(hooked) = HookedTerminal::find(terminal, Interface::of(classify)).await? else {
+        let Some(hooked) = HookedTerminal::find(terminal, Interface::new(classify)).await? else {
             return Ok(DeliveryMethod::Typing);
         };
         connect(&hooked).await?;
@@ -448,6 +465,7 @@ impl Program for Claude {
             return Ok(Outcome::Delivered);
         }
 
+        // The prompt counts as delivered once a hook reports the start or the end of a turn.
         let before = hooked.state.turn_events;
         let outcome_of = |now: RunState| async move {
             if now.turn_events != before {

@@ -1,4 +1,7 @@
 //! Codex. Its terminal is reached through its own queue, `codex queue`, with no keystrokes.
+//!
+//! Codex calls a conversation a thread, and the file that records one a rollout. Prompts are queued
+//! to a thread, so desk has Codex show the thread's id in its status line and reads it from there.
 
 pub mod record;
 mod sandbox;
@@ -25,7 +28,7 @@ use crate::protocol::session::queue::{Delivery, Obstacle, Outcome};
 use crate::protocol::{self, Binding, ThreadId, Via};
 use crate::store::delivery::terminals::Resumable;
 use crate::terminal::interface::{Interface, require_prompt};
-use crate::terminal::screen::{Screen, ScreenState, squeeze};
+use crate::terminal::screen::{Screen, ScreenState, without_layout};
 use crate::terminal::{Terminal, tmux};
 
 pub use threads::{require_open, send};
@@ -48,12 +51,15 @@ const VALUE_FLAGS: &str = "-c --config --enable --disable --remote --remote-auth
     --image -m --model --local-provider -p --profile -s --sandbox -C --cd --add-dir -a \
     --ask-for-approval";
 
+/// How many of the last lines can say how to interrupt a turn.
+const INTERRUPT_HINT_LINES: usize = 5;
+
 pub struct CodexCli;
 
 const INTERFACE: Interface = Interface {
     auto_answer: sandbox::auto_answer,
     is_loading: sandbox::is_loading,
-    ..Interface::of(classify)
+    ..Interface::new(classify)
 };
 
 fn classify(screen: &Screen) -> ScreenState {
@@ -75,8 +81,8 @@ fn is_working(screen: &Screen) -> bool {
     let has_spinner = screen
         .title
         .starts_with(|c| ('\u{2801}'..='\u{28ff}').contains(&c));
-    let status = squeeze(&screen.below_cursor().concat());
-    has_spinner || status.contains("·Working") || screen.shows_interrupt_hint(5)
+    let status = without_layout(&screen.below_cursor().concat());
+    has_spinner || status.contains("·Working") || screen.shows_interrupt_hint(INTERRUPT_HINT_LINES)
 }
 
 fn was_interrupted(screen: &Screen) -> bool {
@@ -120,7 +126,7 @@ fn has_operand(arguments: &[OsString]) -> bool {
 }
 
 /// Lets the model's commands write `channels/`, and nothing more than they could before.
-fn open_channels(setup: &mut TerminalSetup<'_>, layers: &ConfigLayers) {
+fn allow_writing_channels(setup: &mut TerminalSetup<'_>, layers: &ConfigLayers) {
     let channels = setup.home.channels_path();
     let has_preset = setup
         .arguments
@@ -131,7 +137,7 @@ fn open_channels(setup: &mut TerminalSetup<'_>, layers: &ConfigLayers) {
         return;
     }
 
-    let chosen = setup.option(&["-s", "--sandbox"]).pop();
+    let chosen = setup.option_values(&["-s", "--sandbox"]).pop();
     match chosen.as_deref().or(layers.sandbox()) {
         Some("workspace-write" | ":workspace" | "danger-full-access" | ":danger-full-access") => {
             setup.add_option("--add-dir", channels);
@@ -203,8 +209,9 @@ fn set_trust_level(setup: &HeadlessSetup<'_>, overrides: &mut Value) {
 async fn ready_thread(terminal: Terminal<'_>) -> Result<Option<ThreadId>, Obstacle> {
     tmux::require_running(&terminal.session.name, terminal.pane).await?;
     let screen = tmux::require_screen(terminal.pane).await?;
-    // A busy Codex would take each waiting notice as a turn of its own, and parks them all at an
-    // Esc.
+    // A prompt is not queued while Codex is busy. Codex would take each waiting notice as a turn of
+    // its own, and would hold them all back if the user pressed Esc. A draft is no obstacle,
+    // because the queue does not touch the input line.
     let state = INTERFACE.state_of(terminal, &screen);
     if !matches!(state, ScreenState::Draft(_)) {
         require_prompt(terminal, &state)?;
@@ -272,7 +279,8 @@ impl Program for CodexCli {
         let layers = ConfigLayers::of_headless(setup, overrides.clone())?;
         set_trust_level(setup, &mut overrides);
 
-        // The adapter would write in the folder whatever the user's sandbox is.
+        // The adapter's other modes would write in the folder even though the user has made Codex
+        // read-only, so only the read-only mode is used.
         if layers.sandbox().is_some_and(is_read_only) {
             setup.modes.editing = &["read-only"];
             setup.modes.open = &["read-only"];
@@ -286,20 +294,21 @@ impl Program for CodexCli {
             let session = setup.env.text("DESK_SESSION_ID").unwrap_or_default();
             let home = setup.home.path().to_string_lossy();
             let identity = [("DESK_HOME", &*home), ("DESK_SESSION_ID", session)];
-            let passing = layers.settings_to_pass(&identity);
+            let passing = layers.settings_passing_variables(&identity);
             merge(&mut overrides, passing.into_iter().collect());
         }
         setup.env.set("CODEX_CONFIG", overrides.to_string());
 
-        // The adapter drops desk's MCP server if the user has one of its name. This merges them.
+        // The adapter drops desk's MCP server if the user has one of the same name. This variable
+        // makes it merge the two. If the user's is remote or turned off, desk's takes another name.
         setup.env.set("DISABLE_MCP_CONFIG_FILTERING", "true");
         setup.is_server_name_taken = layers.find("/mcp_servers/desk/url").is_some()
             || layers.find("/mcp_servers/desk/enabled") == Some(&json!(false));
         Ok(())
     }
 
-    /// With overrides Codex keeps away from its shared daemon, whose commands would all get the
-    /// first terminal's environment.
+    /// Every terminal gets at least one `-c` override. That also keeps Codex away from its shared
+    /// daemon, whose commands would all get the first terminal's environment.
     async fn set_up_terminal(&self, setup: &mut TerminalSetup<'_>) -> Result<()> {
         let needs_prompt = !has_operand(&setup.arguments);
         if setup.wrappers.is_some() {
@@ -307,13 +316,13 @@ impl Program for CodexCli {
         }
         let layers = setup.home.or_report(ConfigLayers::of_terminal(setup).await);
         if setup.wrappers.is_some() {
-            let chosen = setup.option(&["-s", "--sandbox"]).pop();
+            let chosen = setup.option_values(&["-s", "--sandbox"]).pop();
             let chosen = chosen
                 .as_deref()
                 .or(layers.as_ref().and_then(ConfigLayers::sandbox));
             sandbox::route_terminal(setup, chosen)?;
         } else if let Some(layers) = &layers {
-            open_channels(setup, layers);
+            allow_writing_channels(setup, layers);
         }
 
         let layers = layers.unwrap_or_default();
@@ -327,7 +336,7 @@ impl Program for CodexCli {
                 variables.push((name, setup.env.text(name).unwrap_or_default()));
             }
         }
-        for (key, value) in layers.settings_to_pass(&variables) {
+        for (key, value) in layers.settings_passing_variables(&variables) {
             setup.add_option("-c", format!("{key}={value}"));
         }
 
@@ -338,7 +347,7 @@ impl Program for CodexCli {
     }
 
     fn resume(&self, setup: &mut TerminalSetup<'_>, conversation: &str) {
-        setup.keep_options("--last --all -i --image", |option| {
+        setup.remove_operands_and_options("--last --all -i --image", |option| {
             usize::from(is_listed(option, VALUE_FLAGS))
         });
         setup
@@ -355,7 +364,7 @@ impl Program for CodexCli {
     }
 
     fn via(&self, setup: &mut TerminalSetup<'_>, pane: protocol::Pane) -> Via {
-        let profile = setup.option(&["-p", "--profile"]).pop();
+        let profile = setup.option_values(&["-p", "--profile"]).pop();
         Via::Codex(locate(
             setup.program.into(),
             &setup.env,

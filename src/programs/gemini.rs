@@ -35,7 +35,7 @@ const STATUS_LINES: usize = 4;
 /// How many lines can follow the input box.
 const FOOTER_LINES: usize = 3;
 
-/// This file of a run says that Gemini resumes an earlier conversation.
+/// An empty per-run file, which exists if Gemini was started to resume an earlier conversation.
 const RESUMES_FILE: &str = "resumes";
 
 /// What Gemini asks before a command and before an edit.
@@ -50,14 +50,18 @@ const LAST_OPTIONS: [&str; 2] = [
 pub struct Gemini;
 
 fn enter_sandbox(wrappers: &mut SandboxWrappers, env: &mut Environment) {
-    gemini_family::catch_commands(wrappers, env);
-    // Each of Gemini's commands writes a file there. Node would load code from there too.
+    gemini_family::send_commands_to_sandbox(wrappers, env);
+    // Each of Gemini's commands writes a file in `TMPDIR`, so the sandbox must share that folder.
+    // Node keeps its compile cache there too, and must not load code that a command could write.
     env.set("TMPDIR", wrappers.shared_folder());
     env.set("NODE_DISABLE_COMPILE_CACHE", "1");
-    // A real bash reads this as it starts. So a command that has missed the wrapper does not run.
+    // A real bash expands this variable as it starts, and Gemini sets `GEMINI_CLI` for the model's
+    // commands. So a command that has missed the wrapper kills its own shell before it runs.
     env.set("BASH_ENV", r#"$([ -z "$GEMINI_CLI" ] || kill -KILL $$)"#);
 }
 
+/// Confirms a dialog about a command or an edit, which the sandbox has made safe.
+///
 /// Whatever its rules allow, Gemini asks before it edits a build file, and before a command with a
 /// redirection or with a word that it has read in some output. Such a dialog offers no answer that
 /// would last.
@@ -72,8 +76,9 @@ fn auto_answer(screen: &Screen) -> Option<DialogAnswer> {
     let first_option = lines_upwards.next()?;
     let question = lines_upwards.next()?;
 
-    let is_settled = first_option == "● 1. Allow once" && SANDBOXED_QUESTIONS.contains(&question);
-    is_settled.then_some(DialogAnswer::Confirm)
+    let is_known_question =
+        first_option == "● 1. Allow once" && SANDBOXED_QUESTIONS.contains(&question);
+    is_known_question.then_some(DialogAnswer::Confirm)
 }
 
 /// A rule for a policy file. It has the lowest priority, so every rule of the user's wins over it.
@@ -166,7 +171,7 @@ fn gemini_home(env: &Environment) -> PathBuf {
 }
 
 /// Whether the user has told Gemini to trust a folder. `None` if the user has said nothing.
-fn trust(env: &Environment, dir: &Path) -> Option<bool> {
+fn user_trust(env: &Environment, dir: &Path) -> Option<bool> {
     if env.text("GEMINI_RESTRICTED_MODE") == Some("true") {
         return Some(false);
     }
@@ -191,7 +196,8 @@ fn policy_paths_in(settings_file: &Path) -> Result<Vec<PathBuf>> {
         .collect())
 }
 
-/// The policies that Gemini would load with no `--policy`, which that option replaces.
+/// The policy files that Gemini loads if it is given no `--policy`. That option replaces them, so
+/// desk must name them again when it adds its own.
 fn default_policies(env: &Environment, dir: &Path) -> Result<Vec<PathBuf>> {
     let system = env
         .path("GEMINI_CLI_SYSTEM_SETTINGS_PATH")
@@ -204,9 +210,11 @@ fn default_policies(env: &Environment, dir: &Path) -> Result<Vec<PathBuf>> {
         policies.extend(policy_paths_in(&file)?);
     }
 
-    let trust = trust(env, dir);
+    let trust = user_trust(env, dir);
     if trust != Some(false) {
         let of_project = policy_paths_in(&dir.join(".gemini/settings.json"))?;
+        // Naming the folder's policies would load them before the user has agreed, and leaving them
+        // out could drop a restriction.
         if trust.is_none() && !of_project.is_empty() {
             return Err(Error::refused(
                 "this folder names policies, and is not trusted yet",
@@ -224,7 +232,7 @@ fn default_policies(env: &Environment, dir: &Path) -> Result<Vec<PathBuf>> {
 /// Adds desk's policy to the user's. If those cannot be found, it reports that and adds none.
 fn add_policy(setup: &mut TerminalSetup<'_>) -> Result<()> {
     let mut policies = Vec::new();
-    if setup.option(&["--policy"]).is_empty() {
+    if setup.option_values(&["--policy"]).is_empty() {
         match default_policies(&setup.env, setup.dir) {
             Ok(defaults) => policies = defaults,
             Err(error) => {
@@ -281,14 +289,16 @@ impl Program for Gemini {
     }
 
     fn trusts(&self, setup: &HeadlessSetup<'_>) -> bool {
-        trust(&setup.env, setup.dir) == Some(true)
+        user_trust(&setup.env, setup.dir) == Some(true)
     }
 
     /// In a folder that it does not trust, Gemini starts no MCP server and accepts no edits. So
-    /// desk lets it trust one that has nothing to run, unless the user has said otherwise. In a
-    /// trusted worktree it would follow a GEMINI.md that a command has made a link to a key.
+    /// desk lets Gemini trust a folder that has nothing to run, unless the user has said otherwise.
+    ///
+    /// A sandboxed worktree is not trusted in that way. A command could make its GEMINI.md a link
+    /// to a secret key, and Gemini would read that from outside the sandbox.
     fn set_up_headless(&self, setup: &mut HeadlessSetup<'_>) -> Result<(), Ending> {
-        let is_refused = !setup.is_trusted && trust(&setup.env, setup.dir) == Some(false);
+        let is_refused = !setup.is_trusted && user_trust(&setup.env, setup.dir) == Some(false);
         let is_trusted = !is_refused && !setup.ignores_folder_settings();
         setup.env.set(TRUST_VARIABLE, is_trusted.to_string());
         if !is_trusted {

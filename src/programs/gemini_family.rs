@@ -8,9 +8,9 @@ use crate::environment::Environment;
 use crate::sandbox::SandboxWrappers;
 
 /// A shell condition that holds if `bash` is run for a hook of the user's, or for a script such as
-/// a version manager's. Both programs set `GEMINI_PROJECT_DIR` for hooks only, and `GEMINI_CLI` or
-/// `QWEN_CODE` for the model's commands.
-const IS_NOT_THE_MODELS: &str =
+/// a version manager's. The wrapper runs those outside the sandbox. Both programs set
+/// `GEMINI_PROJECT_DIR` for hooks only, and `GEMINI_CLI` or `QWEN_CODE` for the model's commands.
+const IS_HOOK_OR_SCRIPT: &str =
     r#"[ -z "$GEMINI_CLI$QWEN_CODE" ] && { [ -n "$GEMINI_PROJECT_DIR" ] || [ -f "$1" ]; }"#;
 
 /// The options that take no value. Any other takes one.
@@ -18,24 +18,23 @@ const SWITCHES: &str =
     "-y --yolo -d --debug -s --sandbox -c --continue --screen-reader --skip-trust";
 
 /// Sends the model's commands into the sandbox. Both programs look `bash` up on `PATH`.
-pub(super) fn catch_commands(wrappers: &mut SandboxWrappers, env: &mut Environment) {
+pub(super) fn send_commands_to_sandbox(wrappers: &mut SandboxWrappers, env: &mut Environment) {
     env.remove("GEMINI_PROJECT_DIR");
     wrappers.wrap_git(env);
-    wrappers.wrap_bash(env, IS_NOT_THE_MODELS);
+    wrappers.wrap_bash(env, IS_HOOK_OR_SCRIPT);
 }
 
 pub(super) fn resume(setup: &mut TerminalSetup<'_>, conversation: &str) {
     let dropped = "-i --prompt-interactive -r --resume -c --continue --session-id";
-    setup.keep_options(dropped, |option| usize::from(!is_listed(option, SWITCHES)));
+    setup.remove_operands_and_options(dropped, |option| usize::from(!is_listed(option, SWITCHES)));
     setup.add_option("--resume", conversation);
 }
 
 /// In a team with no sandbox, selects `mode`, in which the program edits its folder unasked. A mode
 /// that the user has chosen is left alone.
 pub(super) fn accept_edits(setup: &mut TerminalSetup<'_>, mode: &str) {
-    let is_in_team = setup.allow.is_some();
     let has_mode = setup.has_any(&["--approval-mode", "-y", "--yolo"]);
-    if is_in_team && setup.wrappers.is_none() && !has_mode {
+    if setup.is_in_team() && setup.wrappers.is_none() && !has_mode {
         setup.add_option("--approval-mode", mode);
     }
 }

@@ -41,6 +41,9 @@ const PLUGIN_NAMES: [&str; 2] = ["plugin", "plugins"];
 /// The tools that the sandbox plugin confines to the worktree.
 const CONFINED_TOOLS: [&str; 5] = ["bash", "edit", "read", "grep", "glob"];
 
+/// How many of the last lines can say how to interrupt a turn.
+const INTERRUPT_HINT_LINES: usize = 2;
+
 pub struct OpenCode;
 
 /// OpenCode's input is a box with a bar at the left. The box's last row names the agent and the
@@ -67,7 +70,7 @@ fn classify(screen: &Screen) -> ScreenState {
         return ScreenState::Draft(typed);
     }
 
-    let mut footer = screen.last_lines().take(2);
+    let mut footer = screen.last_lines().take(INTERRUPT_HINT_LINES);
     if footer.any(|line| line.contains(" interrupt")) {
         ScreenState::Busy
     } else {
@@ -101,6 +104,8 @@ fn has_text_after_cursor(screen: &Screen) -> bool {
     !after.is_empty() && !after.starts_with("Ask anything")
 }
 
+/// Connects to the hook that the plugin runs to wait for a prompt. Fails unless the plugin has
+/// reported an empty prompt.
 async fn connect(hooked: &HookedTerminal<'_>) -> Result<UnixStream, Obstacle> {
     let state = match hooked.state.phase {
         RunPhase::Idle => ScreenState::Prompt,
@@ -193,8 +198,8 @@ fn all_settings_files(env: &Environment, dir: &Path) -> Vec<PathBuf> {
     files
 }
 
-/// The key of desk's rule for a tool, such as `bas?`. The wildcard keeps it from replacing a key of
-/// the user's.
+/// The key of desk's permission rule for a tool, such as `bas?` for `bash`. The wildcard still
+/// matches the tool. The plain name would replace the user's own rule when the settings are merged.
 fn rule_key(tool: &str) -> String {
     format!("{}?", &tool[..tool.len() - 1])
 }
@@ -221,12 +226,14 @@ fn ask_before(env: &mut Environment, dir: &Path, tools: &[&str]) -> Result<()> {
         if existing.iter().any(|settings| disables(settings, tool)) {
             continue;
         }
-        // The last rule that matches wins, and a key that is also under `tools` moves to the front.
+        // The last rule that matches wins, so desk's rule must come before the user's. OpenCode
+        // moves a key to the front if that key is also listed under `tools`.
         let key = rule_key(tool);
         settings["tools"][&key] = false.into();
         permissions[&key] = "ask".into();
 
-        // These built-in agents may not edit, by a rule that ranks below desk's.
+        // These built-in agents may not edit. desk's "ask" would override the rule that says so,
+        // and so the denial is repeated.
         if tool == "edit" {
             for agent in ["plan", "explore"] {
                 settings["agent"][agent]["permission"][&key] = "deny".into();
@@ -322,7 +329,7 @@ impl Program for OpenCode {
             }),
             folder_files: &["opencode.json", "opencode.jsonc", ".opencode"],
             counts_last_call_only: true,
-            interface: Some(Interface::of(classify)),
+            interface: Some(Interface::new(classify)),
             expense: |line| Expense::deserialize(line).ok(),
             ..Facts::PLAIN
         }
@@ -355,7 +362,9 @@ impl Program for OpenCode {
                 None => setup.untrusted_files.clone(),
             };
             ignore_folder_settings(env, &files)?;
-            // With a blanket approval the plugin adds the notes, since they may be a link to a key.
+            // Leaving out the folder's settings leaves out its AGENTS.md too, so that is added
+            // back. With a blanket approval the plugin adds it, after checking that no command has
+            // made it a link to a secret outside the worktree.
             if !wants_blanket_approval {
                 add_instructions(env, &dir.join("AGENTS.md"))?;
             }
@@ -363,7 +372,7 @@ impl Program for OpenCode {
         if !setup.role.is_empty() {
             let role = home.save_for_agents(setup.role.as_str(), "md")?;
             add_instructions(env, &role)?;
-            setup.has_role = true;
+            setup.is_role_in_system_prompt = true;
         }
         Ok(())
     }
@@ -385,7 +394,8 @@ impl Program for OpenCode {
             ignore_folder_settings(&mut setup.env, &of_checkout)?;
         }
 
-        // A file of the user's cannot be moved, since the paths in it are relative to it.
+        // The variable names a single file. If the user has one, desk cannot use a copy with its
+        // plugin added, because the paths in that file are relative to it.
         if setup.env.get(TERMINAL_VARIABLE).is_some() {
             setup.home.report(&Error::failed(format!(
                 "{TERMINAL_VARIABLE} is set, so OpenCode is typed into, and asks as it usually does"
@@ -415,6 +425,7 @@ impl Program for OpenCode {
 
     async fn resumable(&self, terminal: Terminal<'_>) -> Option<Resumable> {
         let id = terminal.run_state()?.conversation;
+        // OpenCode's ids start like this. The plugin reports "none" while no conversation is open.
         id.starts_with("ses")
             .then_some(Resumable { id, record: None })
     }
@@ -427,7 +438,7 @@ impl Program for OpenCode {
     }
 
     async fn probe(&self, terminal: Terminal<'_>) -> Result<DeliveryMethod, Obstacle> {
-        let Some(hooked) = HookedTerminal::find(terminal, Interface::of(classify)).await? else {
+        let Some(hooked) = HookedTerminal::find(terminal, Interface::new(classify)).await? else {
             return Ok(DeliveryMethod::Typing);
         };
         connect(&hooked).await?;

@@ -160,7 +160,8 @@ pub trait Program: Sync {
         transcript.into_iter().collect()
     }
 
-    /// A name for the terminal's conversation, which changes when that is cleared or compacted.
+    /// A name for the terminal's conversation, which changes when that is cleared or compacted. The
+    /// agent may then have lost its briefing, so desk briefs it again.
     async fn conversation(&self, terminal: Terminal<'_>) -> Option<String> {
         let state = terminal.run_state()?;
         Some(format!("{}/{}", state.conversation, state.compactions))

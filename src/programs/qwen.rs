@@ -1,4 +1,7 @@
 //! Qwen Code. Its terminal takes prompts from a file that it watches, and hooks report on it.
+//!
+//! desk gives Qwen its hooks and other settings as "system defaults", the lowest layer of Qwen's
+//! settings. A variable names that layer's file, so none of the user's files is changed.
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -25,16 +28,20 @@ use crate::terminal::{Terminal, tmux};
 const INTERFACE: Interface = Interface {
     expands_at_signs: true,
     auto_answer,
-    ..Interface::of(classify)
+    ..Interface::new(classify)
 };
 
+/// The per-run file that Qwen watches. Each line that desk appends to it submits a prompt.
 const INPUT_FILE: &str = "input.jsonl";
 
-/// Names the settings that rank below all of the user's. Their hooks run beside the user's.
+/// Names the file of system defaults. Those rank below all of the user's settings, and their hooks
+/// run beside the user's.
 const DEFAULTS_VARIABLE: &str = "QWEN_CODE_SYSTEM_DEFAULTS_PATH";
+/// Names the file that says which folders Qwen trusts.
 const TRUST_VARIABLE: &str = "QWEN_CODE_TRUSTED_FOLDERS_PATH";
 
-const EVENTS: [&str; 7] = [
+/// The events for which a terminal runs `desk hook`.
+const HOOK_EVENTS: [&str; 7] = [
     "SessionStart",
     "PostCompact",
     "UserPromptSubmit",
@@ -44,13 +51,18 @@ const EVENTS: [&str; 7] = [
     "StopFailure",
 ];
 
-/// An idle Qwen checks its input file twice a second.
+/// How long desk waits for Qwen to start a turn from a line in [`INPUT_FILE`], before it reports
+/// the prompt as not taken. desk writes there only while Qwen is idle, and an idle Qwen checks the
+/// file twice a second. So this limit is reached only if something is wrong.
 const INPUT_TIMEOUT: Duration = Duration::from_secs(120);
+
+/// How many lines can follow the input box. A box with more below it is not the input.
+const FOOTER_LINES: usize = 5;
 
 pub struct Qwen;
 
 fn classify(screen: &Screen) -> ScreenState {
-    let Some((input, mut above)) = screen.last_box(5) else {
+    let Some((input, mut above)) = screen.last_box(FOOTER_LINES) else {
         return screen.state_without_input();
     };
 
@@ -72,7 +84,8 @@ fn classify(screen: &Screen) -> ScreenState {
     }
 }
 
-/// Qwen offers to start the MCP servers that a folder names. They would run outside the sandbox.
+/// Declines Qwen's offer to start the MCP servers that a folder names, because they would run
+/// outside the sandbox. The options are listed from the bottom of the screen up.
 fn auto_answer(screen: &Screen) -> Option<DialogAnswer> {
     let options = [
         "3. Reject (esc)",
@@ -83,7 +96,7 @@ fn auto_answer(screen: &Screen) -> Option<DialogAnswer> {
     is_offered.then_some(DialogAnswer::Decline)
 }
 
-fn system_file(env: &Environment) -> PathBuf {
+fn system_settings_file(env: &Environment) -> PathBuf {
     let usual = system::settings_folder("qwen-code", "QwenCode").join("settings.json");
     env.path("QWEN_CODE_SYSTEM_SETTINGS_PATH").unwrap_or(usual)
 }
@@ -92,7 +105,7 @@ fn system_file(env: &Environment) -> PathBuf {
 fn defaults_with(env: &Environment, more: Value) -> Result<String> {
     let file = env
         .path(DEFAULTS_VARIABLE)
-        .unwrap_or_else(|| system_file(env).with_file_name("system-defaults.json"));
+        .unwrap_or_else(|| system_settings_file(env).with_file_name("system-defaults.json"));
     let mut settings = config::read_json(&file)?;
     merge(&mut settings, more);
     Ok(settings.to_string())
@@ -110,7 +123,9 @@ fn set_trust(home: &Home, env: &mut Environment, dir: &Path, rule: &str) -> Resu
     Ok(())
 }
 
-/// Has Qwen leave out the settings of a worktree, and returns the defaults that go with that.
+/// Marks a worktree as untrusted, so that Qwen leaves out the settings that a command could write
+/// there. Returns the system defaults that go with that. They turn on Qwen's check of trust, keep
+/// the deny rules of the user's own checkout, and turn off `web_fetch` unless the network is open.
 fn distrust_worktree(
     home: &Home,
     wrappers: &SandboxWrappers,
@@ -120,7 +135,10 @@ fn distrust_worktree(
 
     let checkout = config::read_json(&wrappers.member.team.repository.join(".qwen/settings.json"))?;
     let denied: Vec<&str> = config::strings(&checkout["permissions"]["deny"]).collect();
-    // A rule that denies the tool would also deny `curl`, even for the agent's own server.
+    // The `web_fetch` tool runs outside the sandbox, so it must be off while the network is
+    // restricted. It is disabled and not denied, because Qwen applies a deny rule for `web_fetch`
+    // to `curl` in a shell too. The agent could then not even reach a server that it has started
+    // itself.
     let disabled: &[&str] = if wrappers.is_network_open() {
         &[]
     } else {
@@ -133,6 +151,9 @@ fn distrust_worktree(
     }))
 }
 
+/// Makes a headless Qwen leave out its folder's own settings. In a sandboxed worktree, this also
+/// adds a hook that refuses paths outside the worktree. Qwen tells its model why a hook has
+/// refused, whereas a refusal over ACP ends its turn.
 fn ignore_folder_settings(setup: &mut HeadlessSetup<'_>) -> Result<()> {
     let defaults = match &setup.wrappers {
         Some(wrappers) => {
@@ -154,25 +175,38 @@ fn has_ask_rules(setup: &HeadlessSetup<'_>) -> Result<bool> {
     let folder = setup.checkout.as_deref().unwrap_or(setup.dir);
     let project = config::read_json(&folder.join(".qwen/settings.json"))?;
     let user = user_settings(&setup.env)?;
-    let system = config::read_json(&system_file(&setup.env))?;
+    let system = config::read_json(&system_settings_file(&setup.env))?;
     Ok([project, user, system]
         .iter()
         .any(|settings| config::strings(&settings["permissions"]["ask"]).count() > 0))
 }
 
-/// Fails unless Qwen is idle, and would take a line as a prompt. A draft stays as it is.
+/// Fails unless Qwen is idle, and would take a line of its input file as a prompt.
 async fn require_idle(hooked: &HookedTerminal<'_>) -> Result<(), Obstacle> {
     let terminal = hooked.terminal;
     let screen = tmux::require_screen(terminal.pane).await?;
-    let state = match INTERFACE.state_of(terminal, &screen) {
-        // No hook runs when the user interrupts a turn.
-        ScreenState::Prompt | ScreenState::Draft(_) if hooked.state.phase == RunPhase::Working => {
-            ScreenState::Interrupted
-        }
-        ScreenState::Draft(_) => ScreenState::Prompt,
-        state => state,
-    };
-    require_prompt(terminal, &state)
+    let state = INTERFACE.state_of(terminal, &screen);
+    if !matches!(state, ScreenState::Prompt | ScreenState::Draft(_)) {
+        return require_prompt(terminal, &state);
+    }
+
+    // No hook runs when the user interrupts a turn. So if the screen shows no turn while the hooks
+    // still report one, that turn was interrupted.
+    if hooked.state.phase == RunPhase::Working {
+        return require_prompt(terminal, &ScreenState::Interrupted);
+    }
+    // A draft is no obstacle, because a prompt from the file leaves the input line as it is.
+    Ok(())
+}
+
+/// Passes the agent's role on Qwen's command line.
+fn add_role_to_system_prompt(setup: &mut HeadlessSetup<'_>) {
+    if setup.role.is_empty() {
+        return;
+    }
+    let argument = format!("--append-system-prompt={}", setup.role);
+    setup.arguments.push(argument);
+    setup.is_role_in_system_prompt = true;
 }
 
 #[async_trait]
@@ -221,22 +255,19 @@ impl Program for Qwen {
 
     fn set_up_headless(&self, setup: &mut HeadlessSetup<'_>) -> Result<(), Ending> {
         if let Some(wrappers) = &mut setup.wrappers {
-            gemini_family::catch_commands(wrappers, &mut setup.env);
+            gemini_family::send_commands_to_sandbox(wrappers, &mut setup.env);
         }
         if setup.ignores_folder_settings() {
             ignore_folder_settings(setup)?;
         } else if setup.is_trusted {
+            // The user has told desk to trust the folder, and Qwen may not know of that.
             set_trust(setup.home, &mut setup.env, setup.dir, "TRUST_FOLDER")?;
         }
 
-        // desk must not answer requests from `permissions.ask` rules, and cannot tell them apart.
+        // A `permissions.ask` rule means that the user wants to be asked. A request does not say
+        // whether such a rule caused it, so if there are any, desk's path check approves nothing.
         setup.modes.checks_paths = !has_ask_rules(setup)?;
-        if !setup.role.is_empty() {
-            setup
-                .arguments
-                .push(format!("--append-system-prompt={}", setup.role));
-            setup.has_role = true;
-        }
+        add_role_to_system_prompt(setup);
         Ok(())
     }
 
@@ -246,9 +277,9 @@ impl Program for Qwen {
         let command = format!("[ -n \"$QWEN_CODE\" ] || {report}");
 
         let mut defaults = json!({});
-        let mut events = Vec::from(EVENTS);
+        let mut events = Vec::from(HOOK_EVENTS);
         if let Some(wrappers) = &mut setup.wrappers {
-            gemini_family::catch_commands(wrappers, &mut setup.env);
+            gemini_family::send_commands_to_sandbox(wrappers, &mut setup.env);
             defaults = distrust_worktree(setup.home, wrappers, &mut setup.env)?;
             setup.files.save(AUTO_ANSWER_FILE, "")?;
             // Qwen runs some commands and reads some files with no request for permission.
@@ -263,7 +294,7 @@ impl Program for Qwen {
         setup.env.set(DEFAULTS_VARIABLE, file);
 
         gemini_family::accept_edits(setup, "auto-edit");
-        if setup.option(&["--input-file"]).is_empty() {
+        if setup.option_values(&["--input-file"]).is_empty() {
             setup.add_option("--input-file", setup.files.save(INPUT_FILE, "")?);
         }
         Ok(())
@@ -281,6 +312,8 @@ impl Program for Qwen {
         if !hooked.files.has(INPUT_FILE) {
             return Ok(DeliveryMethod::Typing);
         }
+        // During a turn, a hook that waits after a tool call can take the prompt. With no such
+        // hook, the prompt goes through the input file.
         if hooked.connect_mid_turn().await.is_err() {
             require_idle(&hooked).await?;
         }
@@ -295,7 +328,7 @@ impl Program for Qwen {
         }
 
         require_idle(&hooked).await?;
-        let line = INTERFACE.line(&delivery.prompt);
+        let line = INTERFACE.literal_line(&delivery.prompt);
         let command = json!({"type": "submit", "text": line});
         if let Err(error) = hooked.files.append(INPUT_FILE, &format!("{command}\n")) {
             return Ok(Outcome::Failed(error.one_line()));

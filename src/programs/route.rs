@@ -2,6 +2,11 @@
 //!
 //! Most programs fall back to the system's shell in silence. So a version gets no blanket approval
 //! until it is known to use the wrapper, and the wrapper reports each command.
+//!
+//! A program's *route* is the way by which its commands enter the sandbox. A *report* is the mark
+//! that a command leaves as it enters. A route is *proven* for the version that the tests run, and
+//! for any version that has left a report on this machine. *Blanket approval* means that all
+//! commands then run unasked.
 
 use std::path::{Path, PathBuf};
 
@@ -79,8 +84,9 @@ impl SandboxRoute {
         has_reported
     }
 
-    /// Fails if the program may be running commands outside. It has completed `commands` of them
-    /// since it had made `reports_before` reports.
+    /// Fails if the program may be running commands outside the sandbox. The program has completed
+    /// `commands` commands since the count of reports was `reports_before`. If reports are missing,
+    /// this also records the bypass, which ends the blanket approval.
     pub fn verify(&self, reports_before: u64, commands: u64) -> Result<()> {
         self.wrappers.require_intact()?;
         if commands == 0 {
@@ -89,6 +95,7 @@ impl SandboxRoute {
         let expected_reports = if self.reports_each_command {
             reports_before + commands
         } else {
+            // All its commands share one connection, which is reported once.
             1
         };
         if self.wrappers.reports() >= expected_reports {

@@ -44,6 +44,7 @@ pub enum HookPurpose {
 pub struct TerminalSetup<'a> {
     pub home: &'a Home,
     pub session: &'a SessionName,
+    /// The per-run files, which `desk run`, the program's hooks and the server share.
     pub files: &'a RunFiles,
     /// The path of desk's own program.
     pub desk: &'a Path,
@@ -62,6 +63,10 @@ pub struct TerminalSetup<'a> {
 }
 
 impl TerminalSetup<'_> {
+    pub fn is_in_team(&self) -> bool {
+        self.allow.is_some()
+    }
+
     /// The words of the `desk hook` command for this session.
     pub fn hook_words(&self, purpose: HookPurpose) -> Vec<String> {
         let desk = self.desk.to_string_lossy();
@@ -111,13 +116,14 @@ impl TerminalSetup<'_> {
     }
 
     /// The values of an option, which stays among the arguments.
-    pub fn option(&mut self, flags: &[&str]) -> Vec<String> {
+    pub fn option_values(&mut self, flags: &[&str]) -> Vec<String> {
         let arguments = self.arguments.clone();
         let values = self.take_option(flags);
         self.arguments = arguments;
         values
     }
 
+    /// Whether the arguments have any of these options.
     pub fn has_any(&self, flags: &[&str]) -> bool {
         self.arguments[..self.end_of_options()]
             .iter()
@@ -126,7 +132,11 @@ impl TerminalSetup<'_> {
 
     /// Removes the operands, such as a prompt, and the options in the space-separated list
     /// `dropped`. `max_values` says how many of the words after an option can be its values.
-    pub fn keep_options(&mut self, dropped: &str, max_values: impl Fn(&str) -> usize) {
+    pub fn remove_operands_and_options(
+        &mut self,
+        dropped: &str,
+        max_values: impl Fn(&str) -> usize,
+    ) {
         self.arguments.truncate(self.end_of_options());
 
         let mut is_option_kept = false;
@@ -157,7 +167,8 @@ impl TerminalSetup<'_> {
     }
 }
 
-/// A provider's modes for each of desk's policies.
+/// The provider's own permission modes that match each of desk's policies, by their ids in ACP. If
+/// a list is empty, or the provider offers none of it, desk asks for no particular mode.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Modes {
     /// The mode for the `ask` and `deny` policies.
@@ -197,12 +208,16 @@ pub struct HeadlessSetup<'a> {
     /// More parameters for each request that opens or reopens a session.
     pub session_params: Map<String, Value>,
     /// The role has been put in the system prompt by an argument or a variable.
-    pub has_role: bool,
+    pub is_role_in_system_prompt: bool,
     /// The user has an MCP server with the name of desk's, and it cannot be replaced.
     pub is_server_name_taken: bool,
 }
 
 impl HeadlessSetup<'_> {
+    pub fn is_in_team(&self) -> bool {
+        self.checkout.is_some()
+    }
+
     /// Whether the folder is a sandboxed worktree that the user has not trusted. Its settings must
     /// be left out even before it has any, since a command that runs unasked could write them.
     pub fn is_untrusted_worktree(&self) -> bool {
@@ -221,6 +236,8 @@ impl HeadlessSetup<'_> {
         };
         let policy_permits = match self.policy {
             Policy::Allow => true,
+            // A trusted worktree's hooks are loaded, and run outside the sandbox. A command that
+            // needed no approval could write such a hook.
             Policy::Edits => !self.is_trusted,
             Policy::Ask | Policy::Deny => false,
         };

@@ -125,7 +125,8 @@ fn is_interpreter(name: &str) -> bool {
 }
 
 impl Foreground {
-    /// `command` is tmux's own answer: a bare name, which cannot tell a prompt from a script.
+    /// Finds the pane's foreground program. `command` is tmux's name for it. That bare name cannot
+    /// tell a shell's prompt from a script, so it is used only if the command line cannot be read.
     pub fn of(pane_pid: u32, tty: &Path, command: &str) -> Self {
         let leader = process::terminal_group(pane_pid);
         let words = leader.map(system::command_line).unwrap_or_default();
@@ -145,7 +146,8 @@ impl Foreground {
         }
     }
 
-    /// The program to expect from now on, if this one looks like an agent.
+    /// The program's name, if it could be an agent. Registration saves this as the program to
+    /// expect.
     pub fn agent(&self) -> Option<&str> {
         match self {
             Self::PaneProgram(name) => Some(name),

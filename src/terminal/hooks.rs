@@ -1,5 +1,9 @@
 //! Both ends of `desk hook`, which a terminal program runs to say what it is doing and to fetch a
 //! prompt.
+//!
+//! A reporting hook writes what has happened into the run's state, which the server reads. A
+//! waiting hook listens on a socket until the server hands it a prompt, and passes that to the
+//! program.
 
 mod event;
 mod handover;

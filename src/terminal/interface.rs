@@ -5,7 +5,8 @@ use super::{Terminal, tmux};
 use crate::protocol::session::queue::Obstacle;
 use crate::protocol::text::inert_line;
 
-/// If a run has this file, desk gives the answers of [`Interface::auto_answer`] in its terminal.
+/// An empty per-run file. If it exists, desk answers the dialogs that [`Interface::auto_answer`]
+/// recognises.
 pub const AUTO_ANSWER_FILE: &str = "answers";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,7 +34,8 @@ pub struct Interface {
 }
 
 impl Interface {
-    pub const fn of(classify: fn(&Screen) -> ScreenState) -> Self {
+    /// An interface with no quirks.
+    pub const fn new(classify: fn(&Screen) -> ScreenState) -> Self {
         Self {
             classify,
             expands_at_signs: false,
@@ -44,7 +46,7 @@ impl Interface {
     }
 
     /// The prompt as one line that the program takes literally.
-    pub fn line(&self, prompt: &str) -> String {
+    pub fn literal_line(&self, prompt: &str) -> String {
         let line = inert_line(prompt);
         if self.expands_at_signs {
             line.replace('@', "\\@")
@@ -79,7 +81,8 @@ impl Interface {
     }
 }
 
-/// Fails unless `state` is the empty prompt.
+/// Fails unless `state` is the empty prompt. The obstacle tells the operator what the delivery
+/// waits for, so callers also pass a state that they have worked out, to get its obstacle.
 pub fn require_prompt(terminal: Terminal<'_>, state: &ScreenState) -> Result<(), Obstacle> {
     let obstacle = match state {
         ScreenState::Prompt => return Ok(()),

@@ -17,6 +17,7 @@ const CLEAR_LINE: char = '\x15';
 /// OpenCode needs Esc twice. The third press replaces one that came too soon to be noticed.
 const MAX_PRESSES: usize = 3;
 
+/// How long a program has to stop its turn before Esc is pressed again.
 const REACTION_TIMEOUT: Duration = Duration::from_millis(1500);
 const REDRAW_DELAY: Duration = Duration::from_millis(250);
 

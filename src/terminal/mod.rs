@@ -1,4 +1,7 @@
 //! What every terminal program has in common: its tmux pane, its screen, its hooks, and typing.
+//!
+//! A *run* is one start of a program by `desk run`. Its per-run files hold the settings that desk
+//! made for it, and what its hooks have reported.
 
 mod foreground;
 pub mod hooks;
@@ -46,7 +49,7 @@ impl Terminal<'_> {
         self.files().ok()?.state()
     }
 
-    /// Whether the folder of this run has a file of this name.
+    /// Whether a per-run file of this name exists.
     pub fn has_run_file(&self, name: &str) -> bool {
         self.files().is_ok_and(|files| files.has(name))
     }

@@ -97,8 +97,9 @@ pub fn is_frame(c: char) -> bool {
     c.is_whitespace() || c == '\u{200b}' || ('\u{2500}'..='\u{259f}').contains(&c)
 }
 
-/// The text without what a program's wrapping and framing can add to it.
-pub fn squeeze(text: &str) -> String {
+/// The text without any spaces or box-drawing characters, so that it can be compared however a
+/// program has wrapped and framed it.
+pub fn without_layout(text: &str) -> String {
     text.chars().filter(|&c| !is_frame(c)).collect()
 }
 
@@ -182,7 +183,7 @@ impl Screen {
     /// Whether the last thing written before the cursor is `text`, however it is wrapped.
     pub fn has_at_cursor(&self, text: &str) -> bool {
         let before = self.above_cursor().concat() + &self.left_of_cursor;
-        !self.has_text_ahead && squeeze(&before).ends_with(&squeeze(text))
+        !self.has_text_ahead && without_layout(&before).ends_with(&without_layout(text))
     }
 
     /// Whether one of the last `count` lines says how to interrupt a turn.
@@ -208,7 +209,8 @@ impl Screen {
             if !is_numbered_option(selected) {
                 return false;
             }
-            // A draft may start with a number too.
+            // A draft may start with "1." too. Unlike a menu, it holds the cursor and has no
+            // further options below it.
             let is_draft = selected.trim_start().starts_with("1.")
                 && !has_options_below
                 && self.marked_input().is_some();
@@ -276,6 +278,8 @@ impl Screen {
         let input = rows[first_row..].concat();
         let typed = input.strip_prefix(INPUT_MARKERS)?;
 
+        // In a box, the input goes on to the bottom rule, so a row between the cursor and that rule
+        // is more of a draft.
         let is_boxed = rows[..first_row].last().is_some_and(|row| is_rule(row));
         let continues_below =
             is_boxed && self.below_cursor().first().is_some_and(|row| !is_rule(row));

@@ -72,7 +72,7 @@ impl PaneStatus {
             .splitn(STATUS_FIELDS.len() + 1, SEPARATOR)
             .collect();
         let [
-            _,
+            _before_first_separator,
             server,
             socket,
             pane,
@@ -191,7 +191,8 @@ pub struct PaneInfo {
     pub hazard: Option<String>,
 }
 
-/// Resolves `target` once, to the pane that it means now.
+/// Resolves `target` once, to the pane that it means now. With `hold`, keystrokes for that pane
+/// will wait while they could do harm.
 pub async fn find(socket: Option<&Path>, target: &str, hold: bool) -> Result<PaneInfo> {
     let status = resolve_target(socket, target).await.map_err(|cause| {
         let target = shell_word(target);
@@ -379,10 +380,12 @@ pub async fn close(pane: &Pane) {
 
 /// Pastes text, which is bracketed if the program has asked for that.
 pub(super) async fn paste(pane: &Pane, text: &str) -> Result<(), String> {
+    // `-d` deletes the buffer afterwards, and `-p` asks for the brackets.
     paste_buffer(pane, text, "-dp").await
 }
 
-/// Sends one key as an unbracketed paste. Unlike send-keys, that reaches no synchronised pane.
+/// Sends one key as an unbracketed paste. send-keys would also send the key to every pane that is
+/// synchronised with this one.
 pub(super) async fn press(pane: &Pane, key: char) -> Result<(), String> {
     paste_buffer(pane, &key.to_string(), "-d").await
 }

@@ -11,7 +11,7 @@ use tokio::time::sleep;
 
 use super::foreground::InputMode;
 use super::interface::{Interface, require_prompt};
-use super::screen::{Screen, ScreenState, squeeze};
+use super::screen::{Screen, ScreenState, without_layout};
 use super::tmux::{self, PaneStatus};
 use super::{PICKUP_TIMEOUT, Terminal, poll_until};
 use crate::error::Result;
@@ -37,7 +37,8 @@ const TAIL_CHARS: usize = 24;
 const PASTE_NOT_SHOWN: &str =
     "the pasted text never appeared at the cursor, so Enter was not pressed";
 
-/// The screens on which a paste did not show. No more is pasted until they have changed.
+/// For each session of an unknown program, the screen on which a paste did not show. Nothing more
+/// is pasted until that screen has changed.
 static UNRESPONSIVE: LazyLock<Mutex<HashMap<SessionName, Screen>>> = LazyLock::new(Mutex::default);
 
 /// Types into one pane.
@@ -100,18 +101,20 @@ impl<'a> Typist<'a> {
     async fn deliver(&self, prompt: &str) -> Result<(), Outcome> {
         self.probe().await?;
         let line = match self.interface {
-            Some(interface) => interface.line(prompt),
+            Some(interface) => interface.literal_line(prompt),
             None => inert_line(prompt),
         };
         let was_reading = self.status.input_mode().is_reading();
 
         let before_enter = self.type_line(&line).await?;
-        // The kernel echoes a line before the program has read it, so this waits on both sides.
+        // The kernel echoes a line before the program has read it, so the screen alone proves
+        // nothing. The terminal's input queue is checked both before and after the screen.
         self.await_input_read().await?;
         self.await_submitted(&line, &before_enter).await?;
         self.await_input_read().await?;
 
-        // The input of a program that has ended is gone too, whether it was read or not.
+        // The input queue is also emptied when a program ends. If the program was not reading
+        // before and is gone now, an empty queue does not show that it has read the line.
         if self.terminal.pane.hold && !was_reading && !self.has_same_program().await {
             return Err(Outcome::Unknown(
                 "its program ended, and may not have read it".into(),
@@ -131,6 +134,7 @@ impl<'a> Typist<'a> {
         state
     }
 
+    /// Whether a program that `desk run` has just started is not ready for keys yet.
     fn is_booting(&self, screen: &Screen) -> bool {
         if !self.terminal.is_starting() {
             return false;
@@ -203,8 +207,9 @@ impl<'a> Typist<'a> {
         }
     }
 
-    /// Types one line, and returns the screen as it was just before Enter. A program that reads
-    /// whole lines gets a long one in pieces.
+    /// Types one line, and returns the screen as it was just before Enter. The kernel limits the
+    /// length of a line for a program that reads whole lines, so such a program gets a long line in
+    /// pieces.
     async fn type_line(&self, line: &str) -> Result<Screen, Outcome> {
         let mut typed = 0;
         while let Some(mode) = tty::line_mode(&self.status.tty)
@@ -259,7 +264,7 @@ impl<'a> Typist<'a> {
 
     /// Whether the input line holds the end of `pasted`, and nothing of the user's.
     fn shows(&self, screen: &Screen, pasted: &str) -> bool {
-        let pasted = squeeze(pasted);
+        let pasted = without_layout(pasted);
         let tail = last_chars(&pasted, TAIL_CHARS);
         if self.interface.is_none() && screen.has_at_cursor(&tail) {
             return true;
@@ -268,7 +273,7 @@ impl<'a> Typist<'a> {
         let ScreenState::Draft(draft) = self.state_of(screen) else {
             return false;
         };
-        let draft = squeeze(&draft);
+        let draft = without_layout(&draft);
         // Agents fold a long paste into a label such as `[Pasted text #1]`.
         let is_label = draft.starts_with("[Pasted") && draft.find(']') == Some(draft.len() - 1);
         is_label || (draft.ends_with(&tail) && pasted.ends_with(&draft))

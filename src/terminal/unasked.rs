@@ -10,7 +10,7 @@ use crate::protocol::agent::shell::{self, Words};
 use crate::protocol::agent::turn::ToolKind;
 use crate::protocol::api::operations::{Offered, offered};
 
-/// The flags of these commands that name no file.
+/// The long flags of these commands that name no file.
 const FLAGS: &[&str] = &[
     "after",
     "all",
@@ -122,9 +122,13 @@ pub fn json_patterns() -> [String; 2] {
         .join("|");
     let start = format!("desk ({verbs})");
     let flag = format!(" --({})", FLAGS.join("|"));
+    // One piece of an argument: a character that is special neither to a shell nor to JSON, a
+    // hyphen or a wildcard after a letter or digit, a lone hyphen, or an escaped quote. The hex
+    // escapes are `*`, `?` and `{`.
     let text = r#"[^-"\\$`<>;|&~\[\x2a\x3f\x7b]|\w[-\x2a\x3f]| - |\\""#;
     // The program splits a script into commands, so one after the here-document is checked too.
     let document = r#" <<'\w+'\\n.*"#;
+    // The first pattern is for a one-line command, and the second for one with a here-document.
     [
         format!(r#"{start}({flag}|{text})*""#),
         format!(r#"{start}({flag}|[\w @./:,=]|\w-)*{document}""#),

@@ -53,8 +53,8 @@ pub trait Transport: Send + Sync {
         None
     }
 
-    /// The session's new model calls. The caller keeps `offsets` between calls, and it says how
-    /// far each of the session's records has been read.
+    /// The session's model calls since the last time that this was asked. `offsets` says how far
+    /// each of the session's records has been read, and the caller keeps it for the next time.
     async fn expenses(
         &self,
         _: &SessionName,

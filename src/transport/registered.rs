@@ -21,9 +21,9 @@ use crate::store::{Home, RunFiles};
 use crate::terminal::typing::Typist;
 use crate::terminal::{PICKUP_TIMEOUT, Terminal, tmux};
 
-/// Part of a key in each line of a record that counts tokens, whatever the case of its first
-/// letter.
-const TOKEN_KEY: &str = "oken";
+/// Only the lines of a record that hold this text are parsed for expenses. It is "token" without
+/// its first letter, so that it matches both `tokens` and `totalTokenCount`.
+const EXPENSE_LINE_FILTER: &str = "oken";
 
 /// How many of a screen's last lines are searched for a sign that its program is busy.
 const STATUS_LINES: usize = 4;
@@ -91,7 +91,7 @@ impl Registered {
         })
     }
 
-    async fn route<'a>(&'a self, session: &'a Session) -> Result<Reachable<'a>, Obstacle> {
+    async fn find_route<'a>(&'a self, session: &'a Session) -> Result<Reachable<'a>, Obstacle> {
         let pane = match &session.via {
             Via::Exec { command, .. } => return Ok(Reachable::Command(command)),
             Via::Acp(_) => return Ok(Reachable::Headless),
@@ -111,6 +111,7 @@ impl Registered {
         };
 
         // After an interruption, a program's hooks and queues hear nothing until its next prompt.
+        // So that prompt is typed.
         let is_interrupted = self.is_interrupted(terminal).await;
         if !is_interrupted
             && let Some(program) = started_program(session)
@@ -166,7 +167,7 @@ impl Registered {
     async fn deliver(&self, delivery: &Delivery) -> Result<Outcome, Obstacle> {
         let home = &self.home;
         let session = self.session(&delivery.session)?;
-        let outcome = match self.route(&session).await? {
+        let outcome = match self.find_route(&session).await? {
             Reachable::Command(command) => exec::send(home, command, &session.dir, delivery).await,
             Reachable::Thread(install, thread) => {
                 codex::send(home, install, &session.dir, thread, &delivery.prompt).await
@@ -188,7 +189,7 @@ impl Registered {
 #[async_trait]
 impl Transport for Registered {
     async fn probe(&self, name: &SessionName) -> Result<(), Obstacle> {
-        match self.route(&self.session(name)?).await? {
+        match self.find_route(&self.session(name)?).await? {
             Reachable::Typing(typist) => typist.probe().await,
             _ => Ok(()),
         }
@@ -286,7 +287,7 @@ impl Transport for Registered {
         let expense_in = program.facts().expense;
         let mut expenses = Vec::new();
         for (path, offset) in &mut *offsets {
-            *offset = records::scan(path, *offset, TOKEN_KEY, |line| {
+            *offset = records::scan(path, *offset, EXPENSE_LINE_FILTER, |line| {
                 expenses.extend(expense_in(line));
             });
         }
@@ -322,6 +323,8 @@ impl Transport for Registered {
     fn send_timeout(&self, name: &SessionName) -> Duration {
         match self.session(name).map(|session| session.via) {
             Ok(Via::Exec { timeout, .. }) => Duration::from_secs(timeout),
+            // This outlasts a program's own wait for the prompt to be taken, with a margin for the
+            // steps before and after that wait.
             _ => PICKUP_TIMEOUT + 2 * SEND_TIMEOUT,
         }
     }

@@ -23,7 +23,7 @@ impl Runner {
         let Some(session) = &mut self.session else {
             return;
         };
-        session.options.learn(update);
+        session.options.update_from(update);
         if let Some(phase) = dialect::phase(update)
             && let Some(request) = phase.request
         {

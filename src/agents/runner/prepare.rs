@@ -73,6 +73,7 @@ impl Runner {
         let plan = &setup.plan;
         let summary = &mut setup.summary;
 
+        // A process ends with its last session, so one that can be reused is held across the gap.
         let _kept_alive = self.process_to_keep(plan);
         self.release_session().await;
         let process = self.host.process_for(plan, &self.turns).await?;
@@ -95,8 +96,9 @@ impl Runner {
         Ok(session)
     }
 
-    /// A new conversation can use the old process. The same conversation cannot: another caller has
-    /// added to it, and a new process must read it again.
+    /// The present session's process, if the next session can use it too. A new conversation can.
+    /// The same conversation cannot, because another caller has added to it, and only a new process
+    /// reads it again.
     fn process_to_keep(&self, plan: &AgentPlan) -> Option<Arc<AgentProcess>> {
         let old = self.session.as_ref()?;
         let is_new_conversation = old.conversation != plan.named.agent.conversation;
@@ -108,8 +110,9 @@ impl Runner {
     }
 }
 
-/// Fails if the way into the sandbox is broken. Returns the text that asks the agent to prove that
-/// its commands take that way, or an empty string if it need not.
+/// Fails if the way into the sandbox is broken. If the route is proven, this records that for
+/// desk's plugin in the program. Otherwise it returns the text that asks the agent for the proof.
+/// The text is empty if no proof is needed.
 fn check_sandbox_route(session: &LiveSession, plan: &AgentPlan) -> Result<String> {
     let Some(route) = &session.route else {
         return Ok(String::new());

@@ -18,7 +18,7 @@ use crate::protocol::agent::turn::{Ending, FailureClass, Note, TurnResult, TurnS
 use crate::store::{Transcript, TurnLock};
 
 impl Runner {
-    pub(super) async fn serve(&mut self, queued: QueuedTurn) {
+    pub(super) async fn run_requested_turn(&mut self, queued: QueuedTurn) {
         let turns = self.turns.clone();
         let request = &queued.request;
         // The last two limits come from the settings, which are read once the lock is held.
@@ -222,8 +222,9 @@ fn remember_session(running: &mut RunningTurn<'_>, request: &TurnRequest, end: &
     running.summary.session = Some(remote.clone());
 }
 
-/// A new sign-in reaches only a new process, and a process that timed out may have left children.
-/// After an error that desk does not know, the session may be broken.
+/// Whether the next turn must start a new process after this ending. A new sign-in reaches only a
+/// new process, and a process that timed out may have left children. After an error that desk does
+/// not know, the session may be broken.
 fn needs_new_process(ending: &Ending) -> bool {
     match ending {
         Ending::SignedOut { .. }

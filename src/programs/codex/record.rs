@@ -16,7 +16,13 @@ const TAIL_BYTES: u64 = 1024 * 1024;
 /// The record of a thread, which exists from its first prompt on.
 pub fn rollout(codex: &Codex, thread: &ThreadId) -> Option<PathBuf> {
     // The folders are the year, the month and the day.
-    find_newest(&codex.codex_home.join("sessions"), 3, &format!("-{thread}"))
+    const DATE_FOLDERS: usize = 3;
+
+    find_newest(
+        &codex.codex_home.join("sessions"),
+        DATE_FOLDERS,
+        &format!("-{thread}"),
+    )
 }
 
 /// Finds the last file, by name, that is `depth` folders down and has `name_part` in its name.

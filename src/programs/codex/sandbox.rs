@@ -56,7 +56,8 @@ pub(super) fn launcher(
     wrappers.bridged(ADDRESS_VARIABLE, server.map(String::from).into())
 }
 
-/// A command could write hooks and MCP servers into the folder, and they would run outside.
+/// Makes Codex leave out the folder's settings. A command could write hooks and MCP servers into
+/// those, and they would run outside the sandbox.
 pub(super) fn distrust_folder(setup: &mut TerminalSetup<'_>) {
     let folder = json!(setup.dir.to_string_lossy());
     setup.add_option(
@@ -75,13 +76,16 @@ pub(super) fn auto_answer(screen: &Screen) -> Option<DialogAnswer> {
     (is_restricted && keys.starts_with("enter continue")).then_some(DialogAnswer::Confirm)
 }
 
-/// Codex shows an input line before that dialog, and names its thread only afterwards.
+/// Whether the dialog of [`auto_answer`] is still to come. Codex shows an input line before that
+/// dialog, and names its thread only afterwards.
 pub(super) fn is_loading(terminal: Terminal<'_>, screen: &Screen) -> bool {
     let thread = threads::install_of(terminal).and_then(|codex| threads::shown_on(screen, codex));
     thread.is_none() && terminal.has_run_file(AUTO_ANSWER_FILE)
 }
 
-/// `chosen` is the sandbox of Codex's own that the user has chosen.
+/// Sends a terminal's commands into desk's sandbox. Once this version is proven to use that,
+/// Codex's own sandbox and approvals are turned off, unless the user has chosen a read-only sandbox
+/// or a way of approving. `chosen` is the mode of Codex's own sandbox that the user has chosen.
 pub(super) fn route_terminal(setup: &mut TerminalSetup<'_>, chosen: Option<&str>) -> Result<()> {
     let Some(wrappers) = &setup.wrappers else {
         return Ok(());

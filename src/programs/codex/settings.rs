@@ -65,7 +65,7 @@ impl ConfigLayers {
         };
 
         // That request takes no profile, so it is added here, just above the user's own file.
-        let mut profile = setup.option(&["-p", "--profile"]).pop();
+        let mut profile = setup.option_values(&["-p", "--profile"]).pop();
         let mut layers = Self::default();
         for mut layer in listed {
             if layer["name"]["type"] == "user"
@@ -96,7 +96,8 @@ impl ConfigLayers {
             .ancestors()
             .take_while(|folder| folder.starts_with(top))
         {
-            // A team's agent must not be stopped by a file that it has written itself.
+            // A sandboxed agent could write a broken or read-only config into its worktree, and so
+            // stop itself. The user's own checkout is read in its place.
             let folder = match &setup.checkout {
                 Some(checkout) if setup.is_untrusted_worktree() => checkout,
                 _ => folder,
@@ -128,7 +129,7 @@ impl ConfigLayers {
     }
 
     /// The settings that give the model's commands these variables, whatever the user filters out.
-    pub fn settings_to_pass(&self, variables: &[(&str, &str)]) -> Vec<(String, Value)> {
+    pub fn settings_passing_variables(&self, variables: &[(&str, &str)]) -> Vec<(String, Value)> {
         const POLICY: &str = "shell_environment_policy";
 
         let mut settings = Vec::new();
@@ -167,12 +168,15 @@ fn sandbox_of(layer: &Value) -> Option<&str> {
 
 /// Starts `codex app-server`, and returns the layers that it lists for the terminal's folder.
 async fn ask_app_server(setup: &mut TerminalSetup<'_>) -> Option<Vec<Value>> {
-    let subfolder = setup.option(&["-C", "--cd"]).pop().unwrap_or_default();
+    let subfolder = setup
+        .option_values(&["-C", "--cd"])
+        .pop()
+        .unwrap_or_default();
     let dir = setup.dir.join(subfolder);
 
     let mut command = Command::new(setup.program);
     setup.env.apply(command.as_std_mut()).arg("app-server");
-    for setting in setup.option(&["-c", "--config"]) {
+    for setting in setup.option_values(&["-c", "--config"]) {
         command.args(["-c", &setting]);
     }
     command

@@ -13,7 +13,7 @@ use crate::programs::records;
 use crate::protocol::session::queue::{Obstacle, Outcome, Stall};
 use crate::protocol::{Codex, ThreadId, Via};
 use crate::store::Home;
-use crate::terminal::screen::{Screen, squeeze};
+use crate::terminal::screen::{Screen, without_layout};
 use crate::terminal::{PICKUP_TIMEOUT, Terminal, poll, tmux};
 
 /// The folder that has a file for each open thread.
@@ -52,7 +52,7 @@ pub(super) fn install_of(terminal: Terminal<'_>) -> Option<&Codex> {
 
 /// The thread that the status line names, which changes with `/new` and `/resume`.
 pub(super) fn shown_on(screen: &Screen, codex: &Codex) -> Option<ThreadId> {
-    let status = squeeze(&screen.below_cursor().concat());
+    let status = without_layout(&screen.below_cursor().concat());
     open_threads(codex)
         .into_iter()
         .find(|id| status.contains(id.as_str()))
@@ -90,6 +90,7 @@ pub async fn send(
         return Outcome::Delivered;
     };
 
+    // The record is JSON, so the prompt is searched for in its escaped form.
     let quoted = json!(prompt).to_string();
     let escaped = quoted.trim_matches('"');
     let check = || async {

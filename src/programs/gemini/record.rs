@@ -1,4 +1,8 @@
 //! The records that Gemini CLI keeps of a folder's prompts and conversations.
+//!
+//! Gemini runs no hooks of desk's, so these files are how desk learns of its prompts, conversations
+//! and costs. For each project folder, Gemini keeps `logs.json`, which lists the prompts, and
+//! `chats/`, which has one file for each conversation.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -15,7 +19,8 @@ use crate::protocol::agent::spending::Expense;
 use crate::store::delivery::terminals::Resumable;
 use crate::terminal::{Terminal, tmux};
 
-/// This file of a run holds the path of Gemini's own folder.
+/// The per-run file that stores the path of Gemini's home, such as `~/.gemini`. That path depends
+/// on the terminal's environment, which the server does not have.
 pub(super) const HOME_FILE: &str = "folder";
 
 /// The name of a conversation's record ends with this much of the conversation's id.
@@ -113,18 +118,21 @@ pub(super) fn typed_at(terminal: Terminal<'_>) -> Option<Timestamp> {
         .max()
 }
 
-/// Names the newest conversation in the terminal's folder. Another Gemini in that folder changes
-/// the name too, which costs only a second briefing.
+/// Returns a name for the newest conversation in the terminal's folder. desk briefs the agent again
+/// whenever this name changes. Another Gemini in that folder changes the name too, which costs only
+/// a second briefing.
 pub(super) fn conversation(terminal: Terminal<'_>) -> Option<String> {
     let (_, newest) = all_chats(terminal)?
         .into_iter()
         .filter_map(|chat| Some((created_at(&chat)?, chat)))
         .max()?;
+    // A compaction replaces the history with a summary, which may leave out the briefing. The file
+    // stays the same, so the name must count the summaries in it.
     let compactions = records::count_lines(&newest, 0, "<state_snapshot>");
     Some(format!("{}/{compactions}", newest.file_name()?.display()))
 }
 
-/// Returns `None` for anything but a regular file.
+/// When a file was created, or else last changed. Returns `None` for anything but a regular file.
 fn created_at(path: &Path) -> Option<SystemTime> {
     let metadata = path.symlink_metadata().ok()?;
     if !metadata.is_file() {

@@ -36,7 +36,7 @@ const PATH_ARGUMENTS: [&str; 5] = [
     "path",
 ];
 
-/// The file of a run in which [`EventName::Spent`] is recorded, one expense a line.
+/// The per-run file in which [`EventName::Spent`] is recorded, one expense a line.
 pub const EXPENSES: &str = "expenses.jsonl";
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
@@ -70,12 +70,14 @@ pub struct HookEvent {
     /// Set inside a subagent, whose conversation is not the one to wake.
     pub agent_id: Option<String>,
     session_id: String,
+    /// With [`EventName::SessionStart`], what started the session, such as `compact`.
     source: String,
     prompt: String,
     transcript_path: Option<PathBuf>,
     cwd: Option<PathBuf>,
     tool_name: String,
     tool_input: Value,
+    /// With [`EventName::Status`], what the program is doing.
     phase: RunPhase,
     pub expense: Option<Expense>,
     /// With [`EventName::StopFailure`] or a status, the error that has ended the turn.

@@ -18,10 +18,14 @@ use crate::store::{Home, RunFiles, Socket};
 /// How often a waiting hook checks whether a newer one has replaced it.
 const REPLACEMENT_CHECK_INTERVAL: Duration = Duration::from_millis(500);
 
+/// The byte with which a hook says that it has the whole prompt. Its value is not checked.
+const CONFIRMATION: u8 = 1;
+
 /// What the server gives a hook.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Handover {
     pub prompt: String,
+    /// The line that the program shows to its user.
     pub headline: String,
 }
 
@@ -38,6 +42,8 @@ pub struct Listener {
     files: RunFiles,
     socket: Socket,
     listener: UnixListener,
+    /// Identifies the socket that this hook bound. Once the path has another, this hook is
+    /// replaced.
     id: u64,
 }
 
@@ -71,7 +77,7 @@ async fn read_and_confirm(mut server: UnixStream) -> io::Result<Handover> {
     let mut bytes = Vec::new();
     server.read_to_end(&mut bytes).await?;
     let handover = serde_json::from_slice(&bytes)?;
-    server.write_u8(1).await?;
+    server.write_u8(CONFIRMATION).await?;
     Ok(handover)
 }
 
