@@ -16,7 +16,8 @@ use crate::store::Home;
 /// Names the project that a server's variables belong to, if another command started that server.
 pub const PROJECT_VARIABLE: &str = "DESK_SERVER_PROJECT";
 
-/// Variables that would mislead a child about who it is.
+/// Variables that say which session, message or task a process belongs to. A child that inherited
+/// them would act as its parent's session.
 const IDENTITY: [&str; 17] = [
     "DESK_API",
     "DESK_TOKEN",
@@ -37,7 +38,8 @@ const IDENTITY: [&str; 17] = [
     "QWEN_CODE",
 ];
 
-/// A shell changes these from one command to the next. They would keep agents from sharing a process.
+/// A shell changes these from one command to the next. Agents share a process only if their
+/// environments are equal, so these are dropped.
 const VOLATILE: [&str; 4] = ["_", "PWD", "OLDPWD", "SHLVL"];
 
 /// Variables that describe the user and the machine, and no project. A final `_` marks a prefix.
@@ -64,13 +66,16 @@ const BASIC: [&str; 17] = [
 /// Each names a folder of a project's own programs, which stands on `PATH` too.
 const TOOL_FOLDERS: [&str; 2] = ["VIRTUAL_ENV", "CONDA_PREFIX"];
 
-/// These say where tools, caches and certificates are. A team's check gets them, since none is a secret.
+/// These say where tools, caches and certificates are. A team's check gets them, since none is a
+/// secret.
 const TOOLS: &str = "HOME USER LOGNAME SHELL LANG LANGUAGE LC_ALL LC_CTYPE TZ XDG_CACHE_HOME \
     XDG_CONFIG_HOME XDG_DATA_HOME GIT_CONFIG_GLOBAL GIT_CONFIG_SYSTEM GIT_CONFIG_NOSYSTEM CARGO_HOME \
     RUSTUP_HOME RUSTUP_TOOLCHAIN GOROOT GOPATH JAVA_HOME PYENV_ROOT PYENV_VERSION NVM_DIR VOLTA_HOME \
     ASDF_DIR ASDF_DATA_DIR SSL_CERT_FILE SSL_CERT_DIR NODE_EXTRA_CA_CERTS REQUESTS_CA_BUNDLE PIP_CERT \
     CARGO_HTTP_CAINFO CURL_CA_BUNDLE GIT_SSL_CAINFO";
 
+/// How an environment is serialized. A name need not be text, so it cannot be the key of a JSON
+/// map.
 type Pairs = Vec<(OsString, OsString)>;
 
 #[derive(Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -83,6 +88,7 @@ impl Environment {
         let runs = home.runs_path();
         let is_kept = |(name, value): &(OsString, OsString)| {
             let is_dropped_by_name = IDENTITY.iter().chain(&VOLATILE).any(|own| name == own);
+            // `desk run` points some variables at files that it has made for that one terminal.
             let points_into_run = Path::new(value).starts_with(&runs);
             !is_dropped_by_name && !points_into_run
         };
@@ -100,8 +106,8 @@ impl Environment {
         env
     }
 
-    /// Returns the variables for work in `dir` that brings none of its own. A server that was started
-    /// from another project gives it only the basic ones.
+    /// Returns the variables for work in `dir` that brings none of its own. A server that was
+    /// started from another project gives it only the basic ones.
     pub fn for_work_in(home: &Home, dir: &Path) -> Self {
         let env = Self::current(home);
         match server_project() {
@@ -112,7 +118,8 @@ impl Environment {
 
     /// Returns `PATH` without the folders that are in the project, or in one of `excluded`.
     fn path_without(&self, project: &Path, mut excluded: Vec<PathBuf>) -> OsString {
-        // Programs in the user's home folder belong to no project.
+        // The "project" may be the user's home folder, or a folder above it. Leaving that out would
+        // take away the user's general tools, such as `~/.cargo/bin`.
         let has_user_home = self
             .user_home()
             .is_some_and(|home| home.starts_with(project));
@@ -124,8 +131,8 @@ impl Environment {
         std::env::join_paths(kept).unwrap_or_default()
     }
 
-    /// Returns the variables for git and a check in another checkout of `project`. They must use none
-    /// of the programs in `project` itself.
+    /// Returns the variables for git and a check in another checkout of `project`. They must use
+    /// none of the programs in `project` itself.
     pub fn for_tools(&self, project: &Path) -> BTreeMap<String, String> {
         let mut variables = BTreeMap::new();
         for name in TOOLS.split_whitespace() {
@@ -141,8 +148,11 @@ impl Environment {
         variables
     }
 
-    /// Leaves out the programs of the user's own checkout. Its virtualenv imports the user's code, and
-    /// pip would point that at a worktree.
+    /// Removes the programs of the user's own checkout from `PATH`, and any virtualenv that is in
+    /// it.
+    ///
+    /// With that virtualenv, tests in a worktree would import the code in the user's checkout. And
+    /// `pip install -e` in the worktree would point the user's virtualenv at the worktree.
     pub fn leave_checkout(&mut self, checkout: &Path) {
         for name in TOOL_FOLDERS {
             if let Some(folder) = self.path(name)
@@ -265,7 +275,10 @@ fn is_basic(name: &str) -> bool {
     })
 }
 
-/// A repository below the project's folder is another project. A worktree or submodule is not.
+/// Whether `dir` is under the project's folder, or in one of its worktrees elsewhere.
+///
+/// A repository below the project's folder is another project. A worktree or a submodule is not,
+/// and is told by its `.git`, which is a file.
 fn is_in_project(dir: &Path, project: &Path) -> bool {
     if dir.starts_with(project) {
         let is_in_other_repository = dir
@@ -312,6 +325,7 @@ fn main_of_linked_worktree(top: &Path) -> Option<PathBuf> {
     if git_dir.join(back_link.trim()).canonicalize().ok()? != git_file {
         return None;
     }
+    // Going up past `NAME`, `worktrees` and `.git` leaves `MAIN`.
     Some(git_dir.canonicalize().ok()?.ancestors().nth(3)?.to_owned())
 }
 

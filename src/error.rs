@@ -11,15 +11,20 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Kind {
+    /// desk will not do this, as when the input is invalid or a rule is against it.
     Refused,
+    /// The caller lacks the right to do this.
     Forbidden,
     NotFound,
     TooLarge,
+    /// desk has tried, and something went wrong, such as a write to a file.
     Failed,
     /// The data was written but not synced, so it may not survive a power cut.
     Unsynced,
+    /// The arguments are wrong.
     Usage,
     TimedOut,
+    /// desk's server, or a fleet's broker, cannot be reached.
     NoServer,
     /// A post's condition does not hold.
     Conflict,

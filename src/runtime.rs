@@ -12,7 +12,8 @@ use crate::{Error, Result};
 /// pool.
 pub fn new() -> Result<Runtime> {
     let failed = |cause| Error::failed(format!("cannot use sockets here: {cause}"));
-    // tokio panics if a sandbox denies it the socket pair that it uses for signals.
+    // tokio panics if a sandbox denies it the socket pair that it uses for signals. Making a pair
+    // first turns that into an error.
     UnixStream::pair().map_err(failed)?;
     Builder::new_current_thread()
         .enable_all()
@@ -45,7 +46,7 @@ pub fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// Call before making anything that may speak TLS.
+/// Makes ring the cryptography behind rustls. Call this before making anything that may speak TLS.
 #[expect(
     deprecated,
     reason = "the other provider is a large C build, and adds only post-quantum key exchange"

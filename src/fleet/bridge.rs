@@ -16,6 +16,7 @@ use crate::protocol::channel::limits::Limit;
 use crate::protocol::session::queue::{EngineEvent, EventKind};
 use crate::protocol::{Channel, ChannelName, Handle, HostName, MessageId, Place};
 use crate::runtime::locked;
+use crate::store::fleet::revisions::SharingMark;
 use crate::store::ledger::{Ledger, Relay, Release, Wake};
 use crate::store::{Disk, Fleet, FleetFiles, Home};
 
@@ -24,10 +25,12 @@ const OUTGOING: &str = "out-";
 const INCOMING: &str = "in-";
 const ENDED_JOB: &str = "job-";
 
-/// The most ended deliveries of notices that wait in memory. They are only informational. The end of
-/// a job closes a round, so it waits on disk.
+/// How many ended deliveries of notices may wait in memory to be sent. Any more are dropped, since
+/// they only inform receipts. The end of a job closes a round and must not be lost, so it waits on
+/// disk instead.
 const MAX_ENDINGS: usize = 4096;
 
+/// A member that a message wakes, and the host that is to wake it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct RemoteWake {
     pub member: Handle,
@@ -46,29 +49,36 @@ pub struct MessageRouting {
     /// Set on a note by which the operator continues or drops what is held.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub verdict: Option<Release>,
+    /// The message's round and hop.
     pub relay: Option<Relay>,
     /// The message's author is waiting for replies in its thread.
     pub awaited: bool,
 }
 
+/// Where a message in a shared channel came from, which tells intake how to route it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum MessageOrigin {
+    /// The message was posted on this host, which routes it.
     Here,
     /// The message predates this host's copy of the channel. It wakes nobody.
     History,
+    /// Another host has posted the message, and has already routed it.
     Away(MessageRouting),
 }
 
 /// The state of a channel's connection to the broker.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Contact {
+    /// The link has yet to apply all that the stream held when it connected.
     CatchingUp,
     InStep,
+    /// The link has failed for this reason, and keeps trying.
     Lost(String),
 }
 
-/// The queues and the state of one shared channel, which the engine and that channel's link both use.
+/// The queues and the state of one shared channel, which the engine and that channel's link both
+/// use.
 pub struct Port {
     pub channel: ChannelName,
     pub host: HostName,
@@ -86,6 +96,7 @@ pub struct Port {
     endings: Mutex<Vec<EngineEvent>>,
 }
 
+/// Reads the number from the last outgoing file's name, which is `out-NUMBER-RANDOM.json`.
 fn last_outgoing_number(files: &FleetFiles) -> Result<Option<u64>> {
     let names = files.names(OUTGOING)?;
     Ok(names
@@ -94,6 +105,7 @@ fn last_outgoing_number(files: &FleetFiles) -> Result<Option<u64>> {
 }
 
 impl Port {
+    /// The file in which the link saves how far it has got in the stream.
     pub const PROGRESS: &str = "progress.json";
 
     fn open(disk: &Disk, host: &HostName, channel: &ChannelName) -> Result<Self> {
@@ -119,21 +131,21 @@ impl Port {
             incoming: incoming.into(),
             endings: Mutex::default(),
         };
-        disk.home().or_report(port.adopt(disk));
+        disk.home().or_report(port.mark_shared(disk));
         Ok(port)
     }
 
     /// Marks the channel as shared. If the channel is missing or has never been shared, any saved
     /// progress is that of an earlier channel with this name, and is removed.
-    pub fn adopt(&self, disk: &Disk) -> Result<()> {
-        match disk.has_sharing_mark(&self.channel)? {
-            Some(true) if disk.is_shared(&self.channel) => Ok(()),
-            Some(true) => disk.set_shared(&self.channel, true),
-            Some(false) => {
+    pub fn mark_shared(&self, disk: &Disk) -> Result<()> {
+        match disk.sharing_mark(&self.channel)? {
+            SharingMark::Marked if disk.is_shared(&self.channel) => Ok(()),
+            SharingMark::Marked => disk.set_shared(&self.channel, true),
+            SharingMark::Unmarked => {
                 self.files.remove(Self::PROGRESS)?;
                 disk.set_shared(&self.channel, true)
             }
-            None => self.files.remove(Self::PROGRESS),
+            SharingMark::NoChannel => self.files.remove(Self::PROGRESS),
         }
     }
 
@@ -145,7 +157,7 @@ impl Port {
         }
     }
 
-    /// What the other hosts are told of a message and of its wake-ups.
+    /// Builds the routing that travels with a message, so that other hosts wake the same members.
     pub fn carry(
         &self,
         ledger: &Ledger,
@@ -153,11 +165,12 @@ impl Port {
         place: &Place,
         wakes: &[Wake],
     ) -> Result<MessageRouting> {
-        let mut carry = MessageRouting {
+        let mut routing = MessageRouting {
             verdict: ledger.verdict_of(&channel.name, place)?,
             relay: ledger.relay_of(&channel.name, place)?,
             ..MessageRouting::default()
         };
+        // A wake-up with no session is for a script that waits, which no host has to prompt.
         for wake in wakes.iter().filter(|wake| wake.session.is_some()) {
             let away = channel
                 .member(&wake.member)
@@ -169,11 +182,11 @@ impl Port {
                 answer: wake.answer.clone(),
             };
             match wake.hold() {
-                Some(limit) => carry.held.push((remote, limit)),
-                None => carry.wakes.push(remote),
+                Some(limit) => routing.held.push((remote, limit)),
+                None => routing.wakes.push(remote),
             }
         }
-        Ok(carry)
+        Ok(routing)
     }
 
     /// Queues messages to send, and returns once they are durable.
@@ -191,18 +204,20 @@ impl Port {
     }
 
     /// Reads one of the files that [`Self::outgoing`] lists.
-    pub fn batch(&self, name: &str) -> Result<Vec<(Place, MessageRouting)>> {
+    pub fn read_outgoing(&self, name: &str) -> Result<Vec<(Place, MessageRouting)>> {
         Ok(self.files.read(name)?.unwrap_or_default())
     }
 
-    /// Records the origins of incoming messages. Call this before the messages are appended.
-    pub fn expect(&self, messages: Vec<(Place, MessageOrigin)>) -> Result<()> {
+    /// Records the origins of incoming messages. Call this before the messages are appended, or
+    /// intake would take them for this host's own, and route and send them again.
+    pub fn record_origins(&self, messages: Vec<(Place, MessageOrigin)>) -> Result<()> {
         let name = format!("{INCOMING}{}.json", ids::hex(1)?);
         self.files.write(&name, messages.clone())?;
         locked(&self.incoming).insert(name, messages.into_iter().collect());
         Ok(())
     }
 
+    /// A message whose origin has not been recorded was posted on this host.
     pub fn origin(&self, place: &Place) -> MessageOrigin {
         locked(&self.incoming)
             .values()
@@ -270,7 +285,8 @@ impl Bridge {
         self.ports.values()
     }
 
-    /// Lets the other hosts know of a delivery that has ended.
+    /// Queues the event for the other hosts, if it ends the delivery of a message in a shared
+    /// channel.
     pub fn note(&self, home: &Home, event: &EngineEvent) -> Result<()> {
         let has_ended = matches!(event.kind, EventKind::Delivered | EventKind::Dropped);
         if !has_ended || event.message_id.is_none() {
@@ -297,7 +313,8 @@ impl Bridge {
         Ok(())
     }
 
-    /// Whether nothing more can come or go right now.
+    /// Whether no link has work that it can do now. A link that has lost contact counts as quiet,
+    /// so that a server which stops when idle does not wait for the broker.
     pub fn is_quiet(&self) -> bool {
         self.ports().all(|port| match *port.contact.borrow() {
             Contact::CatchingUp => false,

@@ -9,6 +9,7 @@ use crate::{Error, Result};
 #[derive(Clone, Debug)]
 pub struct Closing {
     pub channel: ChannelName,
+    /// The message that was to be delivered.
     pub question: MessageId,
     pub member: Handle,
     pub was_delivered: bool,
@@ -16,8 +17,11 @@ pub struct Closing {
 
 /// The server, as the links see it. They call it from threads that may block.
 pub trait FleetHost: Send + Sync {
+    /// A link has written to this conversation, so intake should read it.
     fn changed(&self, conversation: Conversation);
+    /// A delivery has ended on another host.
     fn closed(&self, closing: Closing);
+    /// Returns the state of the server's queues, from which other hosts' inquiries are answered.
     fn statuses(&self) -> Result<Vec<QueueStatus>>;
 }
 

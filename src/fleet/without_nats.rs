@@ -1,5 +1,5 @@
-//! The links of a build without the `nats` feature. It behaves as a host that is cut off, so what is
-//! posted meanwhile goes out later.
+//! The links of a build without the `nats` feature. It behaves as a host that is cut off, so what
+//! is posted meanwhile goes out later.
 
 use std::sync::Arc;
 

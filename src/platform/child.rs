@@ -68,6 +68,7 @@ impl Drop for Group {
 
 /// Returns the variables by which the reaper recognises this command's descendants.
 fn env_tags(command: &Command, tag: &str) -> EnvTags {
+    // The reaper always takes three tags, so a variable that does not apply gets a dummy value.
     let unset = OsStr::new("none");
     let outer_tmux = variable(command, "TMUX").unwrap_or(unset);
     let own_tmux = match variable(command, "TMUX_TMPDIR") {
@@ -89,8 +90,9 @@ fn variable<'a>(command: &'a Command, name: &str) -> Option<&'a OsStr> {
 
 /// A folder for the socket of a child's own tmux server. Dropping this removes it.
 ///
-/// A child that started the operator's usual server would give its identity and its secrets to
-/// every pane that the operator opened afterwards.
+/// A tmux server passes the environment that it was started with to every new pane. If a child
+/// started the operator's usual server, each pane that the operator opened afterwards would have
+/// that child's identity and secrets.
 pub struct OwnTmux {
     _folder: tempfile::TempDir,
 }

@@ -15,7 +15,8 @@ use serde::de::DeserializeOwned;
 
 /// Linux passes no more in one message.
 const MAX_DESCRIPTORS: usize = 253;
-const SPACE: usize = rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS));
+/// The size of a control message that holds that many descriptors.
+const CONTROL_BYTES: usize = rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS));
 
 /// This is more than the arguments and the environment of any program.
 const MAX_BYTES: usize = 32 * 1024 * 1024;
@@ -27,7 +28,7 @@ pub fn send(
     descriptors: &[BorrowedFd<'_>],
 ) -> io::Result<()> {
     let bytes = serde_json::to_vec(value)?;
-    let mut space = [MaybeUninit::uninit(); SPACE];
+    let mut space = [MaybeUninit::uninit(); CONTROL_BYTES];
     let mut control = SendAncillaryBuffer::new(&mut space);
     if !descriptors.is_empty() && !control.push(SendAncillaryMessage::ScmRights(descriptors)) {
         return Err(io::Error::other(
@@ -47,8 +48,9 @@ pub fn send(
     socket.write_all(&bytes)
 }
 
+/// Receives what [`send`] has sent. No child of this process inherits the descriptors by accident.
 pub fn receive<T: DeserializeOwned>(mut socket: &UnixStream) -> io::Result<(T, Vec<OwnedFd>)> {
-    let mut space = [MaybeUninit::uninit(); SPACE];
+    let mut space = [MaybeUninit::uninit(); CONTROL_BYTES];
     let mut control = RecvAncillaryBuffer::new(&mut space);
     let mut length = [0; size_of::<usize>()];
     let received = retry_on_intr(|| {
@@ -70,6 +72,7 @@ pub fn receive<T: DeserializeOwned>(mut socket: &UnixStream) -> io::Result<(T, V
         fcntl_setfd(descriptor, FdFlags::CLOEXEC)?;
     }
 
+    // `recvmsg` may have returned only a part of the length.
     socket.read_exact(&mut length[received.bytes..])?;
     let length = usize::from_le_bytes(length);
     if length > MAX_BYTES {

@@ -1,6 +1,7 @@
 //! What macOS tells about processes and open files.
 //!
-//! The crates that wrap these calls need Apple's SDK to build, which would rule out building on Linux.
+//! The crates that wrap these calls need Apple's SDK to build, which would rule out building on
+//! Linux.
 
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::fs::File;
@@ -19,7 +20,8 @@ use crate::protocol::team::sandbox::Isolation;
 /// reports the close itself. Unlike kqueue, it needs no descriptor for each file.
 pub const HAS_EXACT_FILE_EVENTS: bool = false;
 
-/// A terminal keeps 1,024 bytes of a line, and drops the rest.
+/// A longer line is typed in pieces of this size. A terminal in line mode keeps 1,024 bytes of a
+/// line, and drops the rest.
 pub const LINE_PIECE_BYTES: usize = 1000;
 
 pub const ISOLATIONS: &[Isolation] = &[Isolation::Seatbelt];
@@ -47,10 +49,11 @@ pub const SYSTEM_SECRETS: &[&str] = &["/Library/Keychains", "/etc/ssh"];
 /// Seatbelt is the only isolation here.
 pub const REMEDY: &str = "to close them, run the team on Linux";
 
-/// The system's own limits on process ids, on the arguments and variables of one process, and on
-/// its descriptors.
+/// The system's limit on process ids.
 const MAX_PROCESSES: usize = 100_000;
+/// The system's limit on the arguments and variables of one process.
 const MAX_START_BYTES: usize = 1024 * 1024;
+/// The system's limit on the descriptors of one process.
 const MAX_DESCRIPTORS: c_int = 10_240;
 
 const PROC_ALL_PIDS: u32 = 1;
@@ -70,8 +73,11 @@ pub fn own_terminal() -> Option<CString> {
     rustix::termios::ttyname(io::stderr(), Vec::new()).ok()
 }
 
-/// A pipe is made to close on exec only in a second step. A child that started in between would hold
-/// it open, and another thread would wait for its end for as long as that child lives.
+/// Keeps a child from inheriting any descriptor but its standard streams.
+///
+/// macOS creates a pipe first, and marks it close-on-exec in a second step. A child that another
+/// thread starts in between would hold the pipe open, and its reader would see no end until that
+/// child exits.
 #[expect(
     unsafe_code,
     reason = "only the child can tell which descriptors it has got"
@@ -141,7 +147,8 @@ fn start_of(pid: u32) -> Option<procargs::ProcessStart> {
     let mut bytes = vec![0u8; MAX_START_BYTES];
     let mut len = MAX_START_BYTES;
     let buffer = bytes.as_mut_ptr().cast();
-    // SAFETY: the name has three parts, and the call writes at most `len` bytes, which the buffer has.
+    // SAFETY: the name has three parts, and the call writes at most `len` bytes, which the buffer
+    // has.
     let status = unsafe {
         libc::sysctl(
             name.as_mut_ptr(),
@@ -162,7 +169,8 @@ pub fn command_line(pid: u32) -> Vec<String> {
     start_of(pid).unwrap_or_default().arguments
 }
 
-/// The variables that a process was started with, each as `NAME=VALUE`. Apple's own programs show none.
+/// The variables that a process was started with, each as `NAME=VALUE`. Apple's own programs show
+/// none.
 pub fn variables(pid: u32) -> Vec<String> {
     start_of(pid).unwrap_or_default().variables
 }
@@ -221,12 +229,13 @@ pub fn first_process(rules: &PathRules, program: &Path) -> Command {
     seatbelt::command(rules, program)
 }
 
-/// [`first_process`] has left nothing to do.
+/// Does nothing here, since [`first_process`] has already started this process under Seatbelt.
 pub fn confine(_: &PathRules) -> io::Result<()> {
     Ok(())
 }
 
-/// launchd adopts every orphan, so only its variables tell whose it was.
+/// Does nothing here. launchd adopts every orphan, so a sandbox's monitor finds its orphans by a
+/// variable in their environment instead.
 pub fn adopt_orphans() -> io::Result<()> {
     Ok(())
 }

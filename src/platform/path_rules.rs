@@ -10,6 +10,7 @@ use crate::protocol::team::sandbox::Isolation;
 /// The kernel has the same limit on a chain of links.
 const MAX_LINKS: usize = 40;
 
+/// The variants are ordered: each allows all that the one before it does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum PathAccess {
     Hidden,
@@ -17,7 +18,8 @@ pub enum PathAccess {
     Write,
 }
 
-/// The deepest rule above a path decides on it. A path with no rule above it is hidden.
+/// A rule covers a path and all that is in it. Of several rules that cover a path, the deepest
+/// wins. A path that no rule covers is hidden.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct PathRules {
     pub isolation: Isolation,
@@ -25,7 +27,8 @@ pub struct PathRules {
     pub shares_network: bool,
     /// The rules are sorted by real path, so a folder comes before all that is in it.
     rules: BTreeMap<PathBuf, PathAccess>,
-    /// The symbolic links that lead to the granted paths, each with its content.
+    /// The symbolic links that lead to the granted paths, each with its content. A sandbox with a
+    /// file system of its own recreates them, so that a path works as the user spelled it.
     links: BTreeMap<PathBuf, PathBuf>,
 }
 
@@ -39,7 +42,8 @@ impl PathRules {
         }
     }
 
-    /// Adds a rule for a path that exists, in the place of any earlier one for the same path.
+    /// Adds a rule, in the place of any earlier one for the same path. Does nothing if the path is
+    /// missing, or leads through a link that commands may write.
     pub fn set(&mut self, path: &Path, access: PathAccess) {
         let mut links = BTreeMap::new();
         let Some(real) = resolve(path, &mut links) else {
@@ -68,7 +72,8 @@ impl PathRules {
         self.rules.insert(real, PathAccess::Hidden);
     }
 
-    /// `path` must have no link in it, except at its end.
+    /// Returns the access that the rules give to `path`. Links are not followed, so only the last
+    /// part of the path may be one.
     pub fn access_to(&self, path: &Path) -> PathAccess {
         let deepest = path.ancestors().find_map(|folder| self.rules.get(folder));
         deepest.copied().unwrap_or(PathAccess::Hidden)
@@ -98,7 +103,8 @@ impl PathRules {
         grants
     }
 
-    /// Grants `path` as a whole or, if something in it is hidden, each of its entries that has no rule.
+    /// Grants `path` as a whole or, if something in it is hidden, each of its entries that has no
+    /// rule.
     fn grant_around(
         &self,
         path: &Path,

@@ -59,6 +59,7 @@ pub fn is_stopped(run: Run) -> bool {
     system::process(run.pid).is_some_and(|info| info.is_stopped)
 }
 
+/// Whether this very process still runs. A later process with the same id does not count.
 pub fn is_alive(run: Run) -> bool {
     run_of(run.pid).is_some_and(|now| now.birth == run.birth)
 }
@@ -109,9 +110,12 @@ pub fn silence_stderr() {
     }
 }
 
+/// Raises the limit on open files, as far as the hard limit allows, and never lowers it.
+///
 /// A Mac allows a process 256 descriptors unless it asks for more, and a large team needs more.
 pub fn allow_more_files() {
     const WANTED: u64 = 4096;
+    // A limit of `None` means unlimited.
     let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
     let wanted = maximum.map_or(WANTED, |most| most.min(WANTED));
     let current = current.map(|now| now.max(wanted));
@@ -140,7 +144,8 @@ pub fn close_inherited_descriptors() {
         .collect();
     for descriptor in open {
         if descriptor > libc::STDERR_FILENO {
-            // SAFETY: no value owns it. The listing's own is closed already, and that call just fails.
+            // SAFETY: no value owns the descriptor. The list includes the one that `read_dir` used,
+            // which is closed by now, and closing it again just fails.
             unsafe { libc::close(descriptor) };
         }
     }

@@ -15,14 +15,16 @@ use super::{process, signals, system};
 
 const NAME: &str = "desk-reaper";
 
-/// A process may start another while the first pass is under way.
+/// How often the list of processes is searched. A process may start another during the first pass.
 const PASSES: usize = 2;
 
-/// Whether this program's `main` calls [`serve_if_asked`].
+/// Whether this program's `main` calls [`serve_if_asked`]. If it does not, starting the program
+/// again would run its ordinary `main`, and not a helper.
 static CAN_SERVE: AtomicBool = AtomicBool::new(false);
 
 /// The variables, each as `NAME=VALUE`, that tell a child's descendants from other processes.
 pub(super) struct EnvTags {
+    /// The `DESK_PROCESS_TAG` that only this child and its descendants have.
     pub tag: String,
     /// The `TMUX` that the child was started with.
     pub outer_tmux: String,
@@ -31,6 +33,8 @@ pub(super) struct EnvTags {
 }
 
 impl EnvTags {
+    /// Whether the process descends from the child, and is to die with it.
+    ///
     /// A tmux server and its panes are spared, since the operator may be working there by now,
     /// unless that server is the child's own.
     fn should_kill(&self, pid: u32) -> bool {
@@ -108,7 +112,7 @@ impl Reaper {
 
 /// Waits until stdin closes, and then kills the child's group and each process with its tags.
 fn reap(tags: &EnvTags) {
-    // A `killall desk` is meant for our parent.
+    // `killall desk` would end the reaper along with desk, just when it has work to do.
     signals::ignore_termination();
 
     let group = io::read_to_string(io::stdin()).unwrap_or_default();
@@ -125,7 +129,8 @@ fn reap(tags: &EnvTags) {
     }
 }
 
-/// If this process has been started as a reaper, does that work and exits.
+/// If this process has been started as a reaper, does that work and exits. Otherwise, records that
+/// [`program`] can be started as a helper.
 pub fn serve_if_asked() {
     let mut arguments = std::env::args_os();
     if arguments.next().is_none_or(|name| name != NAME) {

@@ -67,10 +67,12 @@ pub fn suspend() {
     // SAFETY: an action is plain data, and each call gets pointers to actions that outlive it.
     unsafe {
         let [mut own, mut old]: [libc::sigaction; 2] = std::mem::zeroed();
+        // First stop the rest of the process group. This process ignores that signal.
         own.sa_sigaction = libc::SIG_IGN;
         libc::sigaction(libc::SIGTSTP, &raw const own, &raw mut old);
         libc::kill(0, libc::SIGTSTP);
-        // Only a signal to this very thread is sure to arrive before the handler is back.
+        // Then stop this process. `raise` signals this very thread, so the signal is sure to arrive
+        // before the last line puts the handler back.
         libc::signal(libc::SIGTSTP, libc::SIG_DFL);
         libc::raise(libc::SIGTSTP);
         libc::sigaction(libc::SIGTSTP, &raw const old, std::ptr::null_mut());
@@ -93,10 +95,11 @@ pub(super) fn ignore_termination() {
     reason = "no crate that we use can catch a signal without a runtime"
 )]
 pub fn survive_terminal_signals() {
-    extern "C" fn pass(_: libc::c_int) {}
+    // A child would inherit `SIG_IGN`, but exec resets a handler to the default.
+    extern "C" fn do_nothing(_: libc::c_int) {}
     for signal in [libc::SIGINT, libc::SIGQUIT] {
         // SAFETY: the handler does nothing.
-        unsafe { libc::signal(signal, pass as *const () as libc::sighandler_t) };
+        unsafe { libc::signal(signal, do_nothing as *const () as libc::sighandler_t) };
     }
 }
 
@@ -107,9 +110,11 @@ pub fn announce_resize() -> std::io::Result<()> {
     Ok(())
 }
 
-/// While this lasts, Ctrl-Z does not stop the thread that made it.
+/// While this lasts, Ctrl-Z does not stop the thread that made it. The signal waits, and takes
+/// effect when this is dropped.
 #[derive(Debug)]
 pub struct DeferredStop {
+    /// The signal was blocked already, as by an outer guard, so dropping this leaves it blocked.
     was_deferred: bool,
     _stays_on_its_thread: PhantomData<*const ()>,
 }

@@ -12,6 +12,7 @@ const MAX_BYTES: usize = 103;
 /// A short path to a name in a folder. It is valid until this is dropped.
 pub struct SocketPath {
     path: PathBuf,
+    /// If the real path is too long, `path` leads through a link in this temporary folder.
     _link_folder: Option<TempDir>,
 }
 
@@ -24,7 +25,7 @@ impl SocketPath {
                 _link_folder: None,
             });
         }
-        // TMPDIR may be long too, as it is on macOS.
+        // The link goes in /tmp, because TMPDIR may be long too, as it is on macOS.
         let private = tempfile::Builder::new()
             .prefix("desk-")
             .permissions(PermissionsExt::from_mode(0o700))

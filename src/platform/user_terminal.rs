@@ -18,7 +18,7 @@ impl Tty {
         let flags = OFlags::RDONLY | OFlags::NOCTTY | OFlags::NONBLOCK | OFlags::CLOEXEC;
         let terminal = rustix::fs::open(system::own_terminal()?, flags, Mode::empty()).ok()?;
 
-        // A background job that reads its terminal is stopped.
+        // The kernel stops a background job that reads its terminal, so only a foreground job asks.
         let foreground_group = rustix::termios::tcgetpgrp(&terminal).ok()?;
         if foreground_group != rustix::process::getpgrp() {
             return None;
@@ -26,6 +26,8 @@ impl Tty {
         Receiver::from_owned_fd_unchecked(terminal).ok().map(Self)
     }
 
+    /// Reads a line without waiting. Returns `None` at Ctrl-D, and fails with `WouldBlock` if no
+    /// whole line has been typed.
     fn try_line(&self) -> io::Result<Option<String>> {
         let mut bytes = [0; 4096];
         let count = rustix::io::read(&self.0, &mut bytes)?;

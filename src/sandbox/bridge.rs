@@ -107,6 +107,7 @@ pub(super) fn serve(home: Home, sandbox: Sandbox, server: BridgedServer) -> Resu
 
     runtime::new()?.block_on(async {
         let listener = tokio::net::TcpListener::from_std(listener).map_err(failed)?;
+        // The parent has become the agent's program. When it ends, this process gets a new parent.
         while parent_id() == parent {
             if let Ok(Ok((client, _))) = timeout(POLL_INTERVAL, listener.accept()).await {
                 tokio::spawn(relay.clone().serve(client));
@@ -193,6 +194,8 @@ impl WebSocketRelay {
         let null = File::create("/dev/null")?;
         let streams = [theirs.as_fd(), theirs.as_fd(), null.as_fd()];
         descriptors::send(&init, &request, &streams)?;
+        // The single commands are inside the server's messages, so the server's start is what shows
+        // that the program uses the sandbox.
         files.report_command().map_err(io::Error::other)?;
 
         ours.set_nonblocking(true)?;

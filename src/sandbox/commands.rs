@@ -30,6 +30,7 @@ const SIGNAL_EXIT_BASE: i32 = 128;
 /// One command. Its three standard streams come with the message.
 #[derive(Serialize, Deserialize)]
 pub(super) struct RunRequest {
+    /// The program and its arguments.
     pub words: Vec<OsString>,
     pub dir: OsString,
     /// The variables that the command gets beside the sandbox's own.
@@ -47,7 +48,7 @@ pub(super) fn run(sandbox: &UnixStream, request: &RunRequest) -> io::Result<i32>
     descriptors::send(sandbox, request, &streams)?;
     match descriptors::receive::<RunReply>(sandbox) {
         Ok((reply, _)) => reply.map_err(io::Error::other),
-        // The sandbox has been ended, with all that was in it.
+        // Init has gone without a reply, so the sandbox was ended and the command killed with it.
         Err(_) => Ok(SIGNAL_EXIT_BASE + Signal::KILL.as_raw()),
     }
 }
@@ -58,7 +59,8 @@ pub(super) struct RunningCommands {
     env: Environment,
     /// The connection of each running command's caller.
     callers: Mutex<HashMap<Pid, UnixStream>>,
-    has_started: Condvar,
+    /// Wakes [`Self::reap`] when a command starts, since it sleeps while there is no child.
+    command_started: Condvar,
 }
 
 impl RunningCommands {
@@ -66,7 +68,7 @@ impl RunningCommands {
         Self {
             env,
             callers: Mutex::default(),
-            has_started: Condvar::new(),
+            command_started: Condvar::new(),
         }
     }
 
@@ -83,6 +85,9 @@ impl RunningCommands {
             }
         };
 
+        // `reap` sends the exit code, and the caller then hangs up. If the command is still on
+        // record after that, the caller has given up on it. Only a command that does not share the
+        // terminal has a process group of its own to kill.
         wait_for_hang_up(caller);
         let is_running = locked(&self.callers).contains_key(&pid);
         if is_running && !request.shares_terminal {
@@ -106,7 +111,7 @@ impl RunningCommands {
         let mut callers = locked(&self.callers);
         let pid = Pid::from_child(&command.spawn()?);
         callers.insert(pid, caller);
-        self.has_started.notify_one();
+        self.command_started.notify_one();
         Ok(pid)
     }
 
@@ -137,7 +142,8 @@ impl RunningCommands {
     /// Collects each process that ends, orphans too, and sends a command's exit code to its caller.
     pub fn reap(&self) {
         loop {
-            // This waits without collecting, which must be done under the lock.
+            // `NOWAIT` leaves the ended process uncollected. It is collected below, under the lock,
+            // by which time `start` has recorded its caller.
             let waited = waitid(WaitId::All, WaitIdOptions::EXITED | WaitIdOptions::NOWAIT);
             let had_no_child = matches!(waited, Err(Errno::CHILD));
 
@@ -152,7 +158,7 @@ impl RunningCommands {
 
             // With no child, `waitid` returns at once, so the loop would spin.
             if had_no_child && callers.is_empty() {
-                drop(self.has_started.wait(callers));
+                drop(self.command_started.wait(callers));
             }
         }
     }

@@ -22,7 +22,8 @@ use crate::{Error, Result};
 /// The exit code of a command that could not be started, as with `env` and `timeout`.
 const NOT_STARTED: i32 = 125;
 
-/// The variables of an agent's program that its commands get. Any other may be the model's key.
+/// The only variables that an agent's program passes on to its commands. Any other variable might
+/// hold the key to the program's model.
 const PASSED_VARIABLES: &[&str] = &[
     "CLAUDECODE",
     "COLORTERM",
@@ -52,6 +53,7 @@ pub fn serve_if_asked() {
     if arguments.next().is_none_or(|first| first != HELPER_FLAG) {
         return;
     }
+    // A descriptor that the agent's program has left open must not reach the sandbox.
     process::close_inherited_descriptors();
 
     let role = arguments.next().unwrap_or_default();
@@ -117,6 +119,8 @@ fn run_inside(home: &Home, sandbox: &Sandbox, words: Vec<OsString>) -> Result<i3
     commands::run(&sandbox.connect(home)?, &request).map_err(failed)
 }
 
+/// Counts a shell command, and runs it in the member's sandbox. If it fails, this prints the hosts
+/// that the proxy has newly refused meanwhile.
 fn run_shell(home: &Home, sandbox: &Sandbox, words: Vec<OsString>) -> Result<i32> {
     let files = sandbox.files(home)?;
     files.report_command()?;
@@ -132,6 +136,7 @@ fn run_shell(home: &Home, sandbox: &Sandbox, words: Vec<OsString>) -> Result<i32
     Ok(code)
 }
 
+/// Runs a member's program itself in a new sandbox, which ends when the program does.
 fn run_whole_program(
     home: &Home,
     sandbox: &Sandbox,

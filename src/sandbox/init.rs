@@ -1,4 +1,5 @@
-//! The first process of a sandbox. It confines itself, and then starts each command that it is sent.
+//! The first process of a sandbox. It confines itself, and then starts each command that it is
+//! sent.
 
 use std::io;
 use std::net::{Ipv4Addr, Ipv6Addr, TcpListener};
@@ -40,6 +41,8 @@ pub(super) fn main() -> io::Result<()> {
     };
     let sockets: Vec<_> = listeners.iter().map(AsFd::as_fd).collect();
     descriptors::send(&monitor, &InitReply::Ok(()), &sockets)?;
+    // The listeners had to be bound here, on the sandbox's loopback. The monitor accepts their
+    // connections from outside, where it can reach the real network.
     drop(listeners);
 
     let commands = Arc::new(RunningCommands::new(env));
@@ -87,14 +90,16 @@ fn set_up(
         }
     }
 
-    // Commands can plant links in their home, so it is written only from inside.
+    // An earlier command may have planted a link in the home. This process is confined by now, so
+    // a write through such a link reaches only what that command could reach itself.
     if let Some(home) = env.path("HOME") {
         private_home::fill(&home, &interior);
     }
     Ok((env, listeners))
 }
 
-/// Sets the variables that point each tool at the proxy.
+/// Sets the variables that point each tool at the proxy. With a token, the `desk` command sends its
+/// requests there too.
 fn use_proxy(env: &mut Environment, port: u16, token: Option<String>) {
     let url = format!("http://127.0.0.1:{port}");
     for name in ["HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"] {

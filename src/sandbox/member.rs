@@ -24,7 +24,8 @@ pub struct Membership {
 }
 
 impl Membership {
-    /// Returns `None` unless the session is an agent in a team's file, and `dir` is its own worktree.
+    /// Returns `None` unless the session is an agent in a team's file, and `dir` is its own
+    /// worktree.
     pub fn of(home: &Home, session: &SessionName, dir: &Path) -> Result<Option<Self>> {
         for team in home.teams_for_worktree(dir)? {
             for (handle, name) in &team.sessions {
@@ -61,7 +62,8 @@ impl Membership {
         self.team.file.confinement(&self.entry, has_route)
     }
 
-    /// A hash of the settings that a running program has been confined by.
+    /// Hashes the settings that are fixed when the member's program starts. If the hash changes, a
+    /// running program must be started again for the new settings to apply.
     pub fn confinement_digest(&self) -> u64 {
         let file = &self.team.file;
         let is_network_open = file.network == Network::Open;
@@ -74,17 +76,19 @@ impl Membership {
         digest(settings.to_string().as_bytes())
     }
 
-    /// Adapts the user's environment for the member's program, which must use nothing from the user's
-    /// own checkout.
+    /// Adapts the user's environment for the member's program, which must use nothing from the
+    /// user's own checkout.
     pub fn adapt(&self, env: &mut Environment) {
         env.leave_checkout(&self.team.repository);
         env.set(variable::WORKTREE, self.dir());
-        // pnpm changes packages only with the store from which the set-up has installed them.
+        // pnpm refuses to change packages that were installed from another store than its own. The
+        // set-up ran with the sandbox's home, so the program must use the store that it made.
         if let Some(store) = self.pnpm_store() {
             env.set("npm_config_store_dir", &store);
             env.set("pnpm_config_store_dir", &store);
         }
-        // A headless agent's process is replaced when its environment changes.
+        // A headless agent's process is replaced when its environment changes. With the hash in a
+        // variable, a change of confinement replaces the process too.
         env.set(
             "DESK_CONFINEMENT",
             format!("{:016x}", self.confinement_digest()),

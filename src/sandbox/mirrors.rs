@@ -1,4 +1,8 @@
 //! The user's settings for package mirrors, without their credentials.
+//!
+//! Commands get a home folder of their own, so they would not find the user's `.npmrc` or
+//! `pip.conf`. Those files often hold tokens too. So desk copies only the keys that it knows to be
+//! about mirrors, and takes the logins out of their addresses.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
@@ -77,6 +81,7 @@ const MIRROR_KEYS: &[&str] = &[
 /// The keys that name a file of certificates, which a command must then be able to read.
 const CERTIFICATE_KEYS: [&str; 3] = ["cafile", "cainfo", "cert"];
 
+/// A settings file with any of these words in it may hold credentials.
 const SECRET_WORDS: [&str; 6] = ["auth", "credential", "key", "password", "secret", "token"];
 
 #[derive(Default)]
@@ -84,10 +89,11 @@ pub(super) struct Mirrors {
     pub variables: BTreeMap<String, String>,
     /// The text of each settings file, by its path in a home folder.
     pub files: BTreeMap<PathBuf, String>,
+    /// The certificate files that the settings name, which commands must be able to read.
     pub certificates: Vec<PathBuf>,
     /// The user's own files that have no credentials. Some tools read them from a folder above the
     /// worktree, and fail if one is visible but unreadable.
-    pub harmless_files: Vec<PathBuf>,
+    pub files_without_credentials: Vec<PathBuf>,
 }
 
 fn is_mirror_variable(name: &str) -> bool {
@@ -132,7 +138,8 @@ fn is_address(line: &str) -> bool {
 }
 
 impl Mirrors {
-    pub fn of(env: &Environment, user_home: &Path) -> Self {
+    /// Reads the mirror settings from the user's variables and settings files.
+    pub fn discover(env: &Environment, user_home: &Path) -> Self {
         let mut mirrors = Self::default();
         for (name, value) in env.texts() {
             if is_mirror_variable(name) {
@@ -166,7 +173,7 @@ impl Mirrors {
             self.files.insert(name.into(), without_logins(&kept));
         }
         if !may_have_credentials(&settings) {
-            self.harmless_files.push(path);
+            self.files_without_credentials.push(path);
         }
     }
 
@@ -175,6 +182,7 @@ impl Mirrors {
     fn mirror_lines(&mut self, file_name: &str, settings: &str) -> String {
         let is_yaml = file_name.ends_with(".yml");
         let mut kept = String::new();
+        // A section's header is written only once a line under it is kept.
         let mut unwritten_header = None;
         let mut is_in_kept_value = false;
         for line in settings.split(['\r', '\n']) {
@@ -188,7 +196,7 @@ impl Mirrors {
                 continue;
             }
 
-            // A list of addresses may go on over several lines.
+            // A list of addresses may go on over several lines. Each is kept if its key was.
             let continues_list = is_address(trimmed) || trimmed == "]";
             if !continues_list {
                 let (key, value) = parse_setting(trimmed);
@@ -198,6 +206,7 @@ impl Mirrors {
                     self.certificates.push(value.into());
                 }
                 let is_wanted = is_certificate || MIRROR_KEYS.contains(&key.as_str());
+                // A nested YAML key would be invalid without its parent, which is not kept.
                 let is_nested = is_yaml && line.starts_with(' ');
                 is_in_kept_value = is_wanted && !is_nested;
             }
@@ -292,7 +301,7 @@ mod tests {
         env.set("PIP_INDEX_URL", "https://u:SECRET@m.test/a@b");
         env.set("NPM_TOKEN", "SECRET");
 
-        let mirrors = Mirrors::of(&env, home.path());
+        let mirrors = Mirrors::discover(&env, home.path());
         for (name, _, kept) in cases {
             assert_eq!(mirrors.files[Path::new(name)], kept);
         }
@@ -300,7 +309,7 @@ mod tests {
             mirrors.variables,
             [("PIP_INDEX_URL".into(), "https://m.test/a@b".into())].into()
         );
-        assert_eq!(mirrors.harmless_files, Vec::<PathBuf>::new());
+        assert_eq!(mirrors.files_without_credentials, Vec::<PathBuf>::new());
         assert_eq!(
             mirrors.local_hosts(&[]),
             ["localhost:4873".parse().unwrap()].into()

@@ -5,6 +5,10 @@
 //!                              monitor ◄──┘          the monitor is their proxy, and ends them
 //! ```
 //!
+//! A *wrapper* is a script that the agent's program runs in place of `bash` or `git`. *Init* is the
+//! sandbox's first process, which starts each command that a wrapper sends. The *monitor* starts
+//! init, and stays outside.
+//!
 //! Each worktree has a sandbox of its own. A member's lasts from its first command until its task
 //! ends. The set-up and the check get a new one for each run.
 //!

@@ -1,4 +1,5 @@
-//! The process that watches one sandbox from outside: it starts init, is the proxy, and ends it all.
+//! The process that watches one sandbox from outside: it starts init, is the proxy, and ends it
+//! all.
 
 use std::ffi::OsString;
 use std::io;
@@ -27,13 +28,15 @@ use crate::store::Home;
 use crate::store::sandboxes::SandboxFiles;
 use crate::{Error, Result, runtime};
 
-/// Each command has this variable, by which it is found on a system that adopts no orphans.
+/// Each command has this variable, with a value that is random for each sandbox. On macOS the
+/// monitor cannot adopt orphans, so it finds the sandbox's processes by this.
 const MARK_VARIABLE: &str = "DESK_SANDBOX_MARK";
 
 /// How often the monitor of a member's sandbox checks whether its files have been removed.
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
 
-/// Only a process that is stuck in the kernel takes this long to die.
+/// How long the monitor keeps killing the sandbox's processes before it gives up. Only a process
+/// that is stuck in the kernel takes this long to die.
 const END_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// A sandbox that is running. Dropping it ends every process in it.
@@ -92,9 +95,11 @@ impl SandboxMonitor {
         Arc::new(proxy).serve(listeners).map_err(cannot_start)
     }
 
-    /// Runs the sandbox's only command, with this process's standard streams. Returns its exit code.
+    /// Runs the sandbox's only command, with this process's standard streams. Returns its exit
+    /// code.
     pub fn run_command(self, words: Vec<OsString>, dir: OsString, env: Environment) -> Result<i32> {
         let shares_terminal = rustix::termios::isatty(io::stdin());
+        // Ctrl-C reaches this process too, but the command decides whether that ends the run.
         if shares_terminal {
             signals::survive_terminal_signals();
         }
@@ -125,6 +130,7 @@ impl SandboxMonitor {
             tokio::select! {
                 () = interrupted => {}
                 () = removed => {}
+                // Init sends nothing more, so the socket is readable only once init has ended.
                 _ = control.readable() => {}
             }
             Ok(())
@@ -162,6 +168,8 @@ fn spawn_init(rules: &PathRules, control: UnixStream) -> Result<u32> {
     Ok(command.spawn().map_err(cannot_start)?.id())
 }
 
+/// Builds the first message to init. It adds the variables by which the sandbox's processes are
+/// found later, and for a member, a new token that only this sandbox's proxy accepts.
 fn init_request(policy: &SandboxPolicy, mark: &str) -> Result<InitRequest> {
     let mut interior = policy.interior.clone();
     interior.env.set(MARK_VARIABLE, mark);
@@ -199,6 +207,8 @@ impl Drop for SandboxMonitor {
             return;
         }
 
+        // Otherwise they are killed one by one. A killed process may leave orphans, so this repeats
+        // until none is left.
         let started = Instant::now();
         while started.elapsed() < END_TIMEOUT {
             let has_children = reap_children(WaitOptions::NOHANG);

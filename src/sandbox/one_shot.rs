@@ -36,7 +36,8 @@ pub fn command_under(policy: &SandboxPolicy, words: &[impl AsRef<OsStr>]) -> io:
 /// Runs a command under a policy, with this process's standard streams, and prints the hosts that
 /// the proxy refused. Returns the command's exit code.
 ///
-/// This process must have no other child. If the team has no sandbox, it becomes the command.
+/// This process must have no other child, since the monitor takes every child for a part of the
+/// sandbox. If the team has no sandbox, this process becomes the command, and does not return.
 pub fn run_and_report_refusals(
     home: &Home,
     policy: &SandboxPolicy,

@@ -18,7 +18,8 @@ use crate::store::sandboxes::SandboxRecord;
 use crate::store::teams::TeamRecord;
 use crate::store::{Dir, Home};
 
-/// With these, a tool would look for its caches and settings in the user's own home.
+/// These are removed in a sandbox. They would send a tool to the user's own home for its caches and
+/// settings, and that home is hidden.
 const USER_FOLDER_VARIABLES: [&str; 6] = [
     "CARGO_HOME",
     "GIT_CONFIG_GLOBAL",
@@ -66,12 +67,14 @@ pub(super) struct Interior {
 #[derive(Clone, Serialize, Deserialize)]
 pub struct SandboxPolicy {
     pub(super) desk_home: PathBuf,
-    /// The team's channel, and the worktree's name.
+    /// The team's channel, and the worktree's name. `None` in a sandbox that only tests whether an
+    /// isolation works.
     pub(super) owner: Option<(ChannelName, String)>,
     /// The folder in which the command starts.
     pub(super) dir: PathBuf,
     pub(super) interior: Interior,
     pub(super) reach: NetworkReach,
+    /// The user's own proxy settings, which desk's proxy obeys.
     pub(super) proxy_variables: BTreeMap<String, String>,
     /// The session as which its commands speak to desk. With none, they cannot reach desk.
     pub(super) session: Option<SessionName>,
@@ -98,6 +101,7 @@ fn expand_home(team: &TeamRecord, folders: &[Folder]) -> Vec<PathBuf> {
 
 fn system_rules(isolation: Isolation) -> PathRules {
     let mut rules = PathRules::new(isolation);
+    // Landlock cannot give a process a network of its own.
     rules.shares_network = isolation == Isolation::Landlock;
     for folder in system::SYSTEM_FOLDERS {
         rules.set(folder.as_ref(), PathAccess::Read);
@@ -117,7 +121,7 @@ fn allow_reading(rules: &mut PathRules, path: &Path) {
     }
 }
 
-pub(super) fn set_all(env: &mut Environment, variables: &TeamVariables) {
+pub(super) fn set_team_variables(env: &mut Environment, variables: &TeamVariables) {
     for (name, value) in variables {
         env.set(name.as_str(), value.as_str());
     }
@@ -133,16 +137,20 @@ struct WorktreeSettings<'a> {
 }
 
 impl WorktreeSettings<'_> {
-    fn private(&self, name: &str) -> PathBuf {
+    fn private_path(&self, name: &str) -> PathBuf {
         private_folder(self.team, self.worktree).join(name)
     }
 
-    /// A later rule overrides an earlier one for the same path.
+    /// Builds the rules in four steps: hide the user's folders, open what may be written, open what
+    /// may be read, and hide desk's home. A later rule overrides an earlier one for the same path,
+    /// so no key of the team's file can open desk's home.
     fn rules(&self, isolation: Isolation) -> Result<PathRules> {
         let team = self.team;
         let mut rules = system_rules(isolation);
         rules.shares_network |= team.file.network == Network::Open;
 
+        // A path with no rule is hidden anyway, but these may lie in a readable folder such as
+        // /opt.
         let user_home = user_home(team);
         for folder in [
             &user_home,
@@ -157,8 +165,8 @@ impl WorktreeSettings<'_> {
         }
 
         rules.set(&team.worktree(self.worktree), PathAccess::Write);
-        rules.set(&self.private("home"), PathAccess::Write);
-        rules.set(&self.private("tmp"), PathAccess::Write);
+        rules.set(&self.private_path("home"), PathAccess::Write);
+        rules.set(&self.private_path("tmp"), PathAccess::Write);
         for folder in expand_home(team, &team.file.writable) {
             rules.set(&folder, PathAccess::Write);
         }
@@ -187,7 +195,7 @@ impl WorktreeSettings<'_> {
             env.set(name, value);
         }
         env.append_to_path(record.desk.parent().unwrap_or(&record.desk));
-        env.set("TMPDIR", self.private("tmp"));
+        env.set("TMPDIR", self.private_path("tmp"));
         if let Some(worktree) = self.home.worktree(&team.channel, self.worktree)? {
             env.set(variable::PORT, worktree.port.to_string());
         }
@@ -195,8 +203,8 @@ impl WorktreeSettings<'_> {
         if self.purpose != Purpose::Member {
             env.set("CI", "true");
         }
-        // Install scripts download with Node's own fetch. Elsewhere this would only add a warning to
-        // the output of each run of Node.
+        // Install scripts download with Node's own fetch, which ignores the proxy without this.
+        // Only the set-up gets it, because it adds a warning to the output of each run of Node.
         if self.purpose == Purpose::SetUp {
             env.set("NODE_USE_ENV_PROXY", "1");
         }
@@ -212,7 +220,7 @@ impl WorktreeSettings<'_> {
             }
         }
 
-        set_all(&mut env, &team.file.env);
+        set_team_variables(&mut env, &team.file.env);
         Ok(env)
     }
 
@@ -220,18 +228,19 @@ impl WorktreeSettings<'_> {
         for name in USER_FOLDER_VARIABLES {
             env.remove(name);
         }
-        env.set("HOME", self.private("home"));
+        env.set("HOME", self.private_path("home"));
         if isolation == Isolation::Namespaces {
-            // Tests often make a socket in this folder, and a socket's path must be short.
+            // The sandbox has a /tmp of its own. It is better than the private folder, because
+            // tests often make a socket in TMPDIR, and a socket's path must be short.
             env.set("TMPDIR", "/tmp");
         } else {
             // pnpm would otherwise take its locks in /tmp, which is closed.
-            env.set("XDG_RUNTIME_DIR", self.private("tmp"));
+            env.set("XDG_RUNTIME_DIR", self.private_path("tmp"));
         }
     }
 
-    /// Returns the ports of the user's loopback that commands may reach. They need forwarding only if
-    /// the sandbox has a loopback of its own.
+    /// Returns the ports of the user's loopback that commands may reach. They need forwarding only
+    /// if the sandbox has a loopback of its own.
     fn forwarded_ports(&self, reach: &NetworkReach) -> Vec<u16> {
         let mut ports = Vec::new();
         if let NetworkReach::Known(hosts) = reach
@@ -280,6 +289,7 @@ impl WorktreeSettings<'_> {
         let network = &self.team.file.network;
         match network {
             Network::Open => NetworkReach::Everywhere,
+            // Even with a closed network, the set-up must download its packages.
             Network::Closed if self.purpose != Purpose::SetUp => NetworkReach::Nowhere,
             Network::Closed | Network::Hosts(_) => {
                 let hosts = network.hosts().iter().chain(&self.record.local_mirrors);
@@ -290,6 +300,8 @@ impl WorktreeSettings<'_> {
 }
 
 impl SandboxPolicy {
+    /// Works out a worktree's policy, and creates its private home and temporary folder. Those must
+    /// exist first, since a rule for a missing path is dropped.
     pub fn new(
         home: &Home,
         team: &TeamRecord,
@@ -304,15 +316,16 @@ impl SandboxPolicy {
             worktree,
             purpose,
         };
-        Dir::ensure_at(&settings.private("home"))?;
-        Dir::ensure_at(&settings.private("tmp"))?;
+        Dir::ensure_at(&settings.private_path("home"))?;
+        Dir::ensure_at(&settings.private_path("tmp"))?;
         let mut env = settings.environment()?;
         let mut session = None;
         if purpose == Purpose::Member {
+            // A member's worktree is named after its handle.
             let member = worktree.parse()?;
             session = team.sessions.get(&member).cloned();
             if let Some(entry) = team.file.entry_of(&member) {
-                set_all(&mut env, &entry.env);
+                set_team_variables(&mut env, &entry.env);
             }
         }
 
@@ -380,7 +393,8 @@ impl SandboxPolicy {
         Self { dir, ..self }
     }
 
-    /// Lets the commands read a program of the user's own, and the files that its command line names.
+    /// Lets the commands read a program of the user's own, and the files that its command line
+    /// names.
     pub(super) fn admit_program(&mut self, team: &TeamRecord, words: &[OsString]) {
         let Some(rules) = &mut self.interior.rules else {
             return;

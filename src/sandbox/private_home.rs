@@ -19,6 +19,7 @@ pub(super) fn fill(home: &Path, interior: &Interior) {
     write_files(home, interior);
 }
 
+/// Removes the links that the last sandbox made, and that the policy no longer has.
 fn remove_old_links(home: &Path, interior: &Interior) {
     let old_links = fs::read_to_string(home.join(LINK_LIST)).unwrap_or_default();
     for name in old_links.lines() {

@@ -1,4 +1,8 @@
 //! The only way out of a sandbox: to the hosts that it may reach, to forwarded ports, and to desk.
+//!
+//! The proxy runs in the monitor, outside the sandbox, but accepts on sockets that init has bound
+//! inside. `CONNECT` opens a tunnel, a request with a full `http://` address is forwarded, and a
+//! request with only a path goes to desk's server. *Upstream* is the user's own proxy, if any.
 
 use std::convert::Infallible;
 use std::io;
@@ -184,6 +188,8 @@ impl Proxy {
         })
     }
 
+    /// Starts to accept connections, in tasks of the current runtime.
+    ///
     /// The first socket is the proxy's own. Each of the others is a port to forward.
     pub fn serve(
         self: Arc<Self>,
@@ -215,6 +221,7 @@ impl Proxy {
             .await
     }
 
+    /// Answers one request. While the policy is learning, this also records the host as learned.
     async fn answer(&self, request: Request<Body>) -> Response<Body> {
         // A request that names no host is for desk itself.
         if request.uri().host().is_none() {
@@ -249,7 +256,7 @@ impl Proxy {
 
     fn refuse(&self, host: HostPattern) -> Response<Body> {
         if let Some(team) = &self.team {
-            self.home.or_report(team.files.note_refusal(&host));
+            self.home.or_report(team.files.record_refusal(&host));
         }
         let why = format!("desk: {}\n", SandboxRefusal::Host(host));
         (StatusCode::FORBIDDEN, why).into_response()
@@ -286,7 +293,7 @@ impl Proxy {
         host: &HostPattern,
         request: Request<Body>,
     ) -> io::Result<Response<Body>> {
-        let mut server = self.connect_through(host).await?;
+        let mut server = self.connect_to_host(host).await?;
         tokio::spawn(async move {
             let client = hyper::upgrade::on(request)
                 .await
@@ -296,7 +303,8 @@ impl Proxy {
         Ok(Response::default())
     }
 
-    async fn connect_through(&self, host: &HostPattern) -> io::Result<Box<dyn ProxyConnection>> {
+    /// Opens a connection to the host: directly, or as a tunnel through the user's own proxy.
+    async fn connect_to_host(&self, host: &HostPattern) -> io::Result<Box<dyn ProxyConnection>> {
         let address = host.to_string();
         let Some(upstream) = self.upstream_for("https", host) else {
             return Ok(Box::new(connect(&address).await?));
@@ -324,7 +332,8 @@ impl Proxy {
         host: &HostPattern,
         mut request: Request<Body>,
     ) -> io::Result<Response<Body>> {
-        // With another name in this header, one server could be asked for another's site.
+        // One server often hosts many sites, and picks one by the `Host` header. The header is
+        // overwritten, so that a command cannot reach a refused site through an allowed host.
         let name = match request.uri().port() {
             Some(port) => format!("{}:{port}", host.name()),
             None => host.name().to_owned(),
@@ -343,7 +352,8 @@ impl Proxy {
         Ok(exchange(server, request).await?.map(Body::new))
     }
 
-    /// Passes a request on to desk's server. It is made as the sandbox's member, whatever it claims.
+    /// Passes a request on to desk's server. It is made as the sandbox's member, whatever it
+    /// claims.
     async fn ask_desk(&self, request: Request<Body>) -> Result<Response<Body>> {
         let session = self.authenticate(&request)?;
         let server = self.connect_to_desk().await?;
@@ -361,7 +371,8 @@ impl Proxy {
 
         match exchange(server, relayed).await {
             Ok(response) => Ok(response.map(Body::new)),
-            // This is not in desk's format, so the command repeats its request, which is safe.
+            // The reply is plain text, and not desk's JSON for a failure. The command takes that
+            // for a lost reply and repeats its request, which is safe.
             Err(cause) => Ok((StatusCode::BAD_GATEWAY, unanswered(cause).message).into_response()),
         }
     }

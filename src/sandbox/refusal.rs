@@ -11,9 +11,11 @@ use crate::platform::path_rules::{PathAccess, PathRules};
 use crate::protocol::team::sandbox::HostPattern;
 use crate::store::teams::TeamRecord;
 
-/// How tools and libraries say that a path cannot be written, or cannot be found or read.
+/// How tools and libraries say that a path cannot be written.
 const UNWRITABLE: [&str; 2] = ["read-only file system", "erofs"];
-const UNREADABLE: [&str; 10] = [
+/// How they say that a path cannot be found or opened. To a command, a hidden path looks like this
+/// whether it wanted to read or to write.
+const UNREACHABLE: [&str; 10] = [
     "permission denied",
     "eacces",
     "not permitted",
@@ -29,8 +31,9 @@ const UNREADABLE: [&str; 10] = [
 /// One of these words in an error says that the command was about to write.
 const WRITING: [&str; 6] = ["create", "mkdir", "touch", "write", "lock", "remove"];
 
-/// How tools say that a proxy has refused them, or that nothing listens on a port.
+/// How tools say that a proxy has refused them.
 const PROXY_FAILURES: [&str; 3] = ["403", "proxy", "tunnel"];
+/// How tools say that nothing listens on a port.
 const PORT_FAILURES: [&str; 3] = ["refused", "failed to connect", "could not connect"];
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -96,7 +99,11 @@ pub fn find(
         .find_map(|line| refused_port(policy, line).or_else(|| refused_path(team, policy, line)))
 }
 
-/// A refused host is not always the cause. A command can do without one for its telemetry.
+/// Returns the refused host that seems to have caused the failure.
+///
+/// A refusal alone proves nothing, since a command carries on if only its telemetry is refused. So
+/// a host is blamed if the output names it. Failing that, the last refused host is blamed if the
+/// output mentions a proxy's failure, or is empty and so suggests no other cause.
 fn blamed_host<'a>(refused_hosts: &'a [HostPattern], output: &str) -> Option<&'a HostPattern> {
     if let Some(named) = refused_hosts
         .iter()
@@ -126,6 +133,7 @@ fn refused_port(policy: &SandboxPolicy, line: &str) -> Option<SandboxRefusal> {
     Some(SandboxRefusal::Host(host))
 }
 
+/// Whether something listens on the port. Binding it tells that without connecting to the server.
 fn is_in_use(port: u16) -> bool {
     let bound = TcpListener::bind((Ipv4Addr::LOCALHOST, port));
     bound.is_err_and(|cause| cause.kind() == std::io::ErrorKind::AddrInUse)
@@ -157,7 +165,7 @@ fn refused_path(team: &TeamRecord, policy: &SandboxPolicy, line: &str) -> Option
 fn failed_access(line: &str) -> Option<PathAccess> {
     if mentions(line, &UNWRITABLE) {
         Some(PathAccess::Write)
-    } else if !mentions(line, &UNREADABLE) {
+    } else if !mentions(line, &UNREACHABLE) {
         None
     } else if mentions(line, &WRITING) {
         Some(PathAccess::Write)
@@ -176,6 +184,8 @@ struct PathCheck<'a> {
 }
 
 impl PathCheck<'_> {
+    /// Returns a refusal if the path exists outside, the sandbox denies the `needed` access to it,
+    /// and desk may suggest opening it.
     fn refusal(&self, path: &str, needed: PathAccess) -> Option<SandboxRefusal> {
         let real = self.real_path(path, needed)?;
         if self.rules.access_to(&real) >= needed || self.is_off_limits(&real) {

@@ -1,6 +1,7 @@
 //! Caches DNS lookups for the proxy.
 //!
-//! Some package managers open a tunnel for each package, and resolvers drop such a burst of queries.
+//! Some package managers open a tunnel for each package, and resolvers drop such a burst of
+//! queries.
 
 use std::collections::BTreeMap;
 use std::io;

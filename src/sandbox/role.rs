@@ -15,7 +15,8 @@ pub(super) const HELPER_FLAG: &str = "--sandbox-helper";
 /// A role goes on the command line as JSON. Each path in one is desk's home.
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) enum HelperRole {
-    /// Runs a shell command of a member's program in the member's sandbox, and counts it.
+    /// Runs a shell command of a member's program in the member's sandbox. The command is
+    /// counted, which shows desk that the program uses its wrapper.
     Shell(PathBuf, Sandbox),
     /// Runs the program's own git in the member's sandbox.
     Git(PathBuf, Sandbox),
@@ -25,7 +26,8 @@ pub(super) enum HelperRole {
     Bridged(PathBuf, Sandbox, BridgedServer),
     /// Relays between a member's program and a server in the sandbox.
     Bridge(PathBuf, Sandbox, BridgedServer),
-    /// Starts a [`HelperRole::Monitor`] and exits, so that the monitor descends from no command.
+    /// Starts a [`HelperRole::Monitor`] and exits. The monitor must outlive the command that first
+    /// needed it, so it must not be among that command's descendants.
     Detach(PathBuf, Sandbox),
     /// Starts a member's sandbox, and watches it from outside until it ends.
     #[serde(rename = "Keep")]

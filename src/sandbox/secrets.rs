@@ -13,16 +13,19 @@ use crate::store::teams::TeamRecord;
 
 const MASK: &str = "***";
 
-/// A shorter value is more likely a setting such as `true` or a port, and would mask ordinary words.
+/// A shorter value is more likely a setting such as `true` or a port, and would mask ordinary
+/// words.
 const MIN_BYTES: usize = 8;
 
-/// A line with no spaces and no value is taken for part of a key if it is longer than this.
+/// A longer line with no spaces and no `NAME=VALUE` is taken for a line of a key, as in a PEM file.
 const KEY_LINE_BYTES: usize = 40;
 
 /// A larger file holds data, and not settings.
 const MAX_FILE_BYTES: u64 = 64 * 1024;
+/// No further file is read once this many values have been found.
 const MAX_VALUES: usize = 10_000;
 
+/// Finds the secret values in a text. It holds `None` if there is nothing to mask.
 #[derive(Default)]
 pub struct Secrets(Option<AhoCorasick>);
 

@@ -1,4 +1,8 @@
 //! Ends what a member outside the sandbox has left running in its worktree.
+//!
+//! A member's program is started with a variable that names its worktree, and all that it starts
+//! inherits that *mark*. A *stray* is a marked process that no longer descends from the program,
+//! such as a server whose shell has exited.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -8,7 +12,7 @@ use crate::platform::process_info::ProcessInfo;
 use crate::platform::{process, system};
 use crate::protocol::team::variable;
 
-/// A process may start another while the first pass is under way.
+/// How often the list of processes is searched. A process may start another during the first pass.
 const PASSES: usize = 2;
 
 /// Kills each process that has inherited this worktree's variable, unless it descends from the
@@ -28,7 +32,7 @@ pub fn end_strays(worktree: &Path) {
 
 /// The processes that have one worktree's variable.
 struct MarkedProcesses {
-    /// The parent of each, which may itself be unmarked.
+    /// Maps each marked process to its parent, which may itself be unmarked.
     parents: BTreeMap<u32, u32>,
 }
 
@@ -65,7 +69,7 @@ impl MarkedProcesses {
         pid
     }
 
-    /// Whether desk or tmux started this process as a member's program, and still watches it.
+    /// Whether desk or tmux started this process as a member's program, and is still its parent.
     fn is_program(&self, pid: u32) -> bool {
         let Some(info) = system::process(pid) else {
             return false;

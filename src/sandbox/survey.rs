@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::mirrors::{Mirrors, PROXY_VARIABLES};
 use super::one_shot::command_under;
-use super::policy::{SandboxPolicy, set_all};
+use super::policy::{SandboxPolicy, set_team_variables};
 use super::refusal::abbreviate_home;
 use super::toolchains::ToolchainFinder;
 use crate::environment::Environment;
@@ -44,10 +44,10 @@ pub fn survey(
     for (name, value) in &team.env {
         env.set(name, value);
     }
-    set_all(&mut env, &team.file.env);
+    set_team_variables(&mut env, &team.file.env);
     let user_home = env.user_home().unwrap_or_default();
     let desk = desk_program()?;
-    let mut mirrors = Mirrors::of(&env, &user_home);
+    let mut mirrors = Mirrors::discover(&env, &user_home);
 
     let mut finder = ToolchainFinder::new(&user_home, &[&team.repository, &team.root, home.path()]);
     finder.add_toolchains(&env);
@@ -55,9 +55,10 @@ pub fn survey(
     readable.extend(git.objects);
     readable.extend(mirrors.certificates.iter().cloned());
     readable.insert(desk.clone());
-    // Only namespaces can make a file invisible, and not just unreadable.
+    // Without namespaces, a hidden file is still visible, and some tools fail on settings that they
+    // can see but not read. So the settings files that hold no credentials are made readable.
     if isolation != Some(Isolation::Namespaces) {
-        readable.extend(mirrors.harmless_files.iter().cloned());
+        readable.extend(mirrors.files_without_credentials.iter().cloned());
     }
 
     let local_mirrors = mirrors.local_hosts(&project_settings(team));
@@ -136,6 +137,8 @@ fn probe(home: &Home, isolation: Isolation) -> std::io::Result<()> {
     std::fs::write(root.join("hidden"), "")?;
 
     let policy = SandboxPolicy::for_probe(home, isolation, &own);
+    // The last write may succeed in namespaces, where it lands in the sandbox's own /tmp. So its
+    // status is ignored, and what counts is whether the file appears out here.
     let script = "true > file && ! true < ../hidden && { true > ../outside; true; }";
     let output = command_under(&policy, &["/bin/sh", "-c", script])?.output()?;
     if output.status.success() && own.join("file").exists() && !root.join("outside").exists() {

@@ -55,9 +55,12 @@ const PATH_VARIABLES: &[&str] = &[
 /// A program's installation has one of these beside its `bin`.
 const LIBRARY_FOLDERS: [&str; 3] = ["lib", "libexec", "pkg/tool"];
 
+/// Collects the paths that a command must read to run the user's tools, and none of the user's own
+/// files with them.
 pub(super) struct ToolchainFinder {
     user_home: PathBuf,
-    /// No toolchain is in one of these, or has one of them inside.
+    /// Folders that must stay hidden, such as desk's home. A path that is inside one of them, or
+    /// contains one, is never added.
     private: Vec<PathBuf>,
     found: BTreeSet<PathBuf>,
 }
@@ -127,6 +130,7 @@ impl ToolchainFinder {
         if !program.is_file() || !self.add(path) {
             return;
         }
+        // A Node program loads other packages from anywhere in its outermost `node_modules`.
         let packages = program
             .ancestors()
             .filter(|folder| folder.ends_with("node_modules"))
@@ -151,7 +155,8 @@ impl ToolchainFinder {
         }
     }
 
-    /// Returns false if the path is missing, private, or the system's.
+    /// Adds a path, and returns true, unless the path is missing, relative, private, or readable
+    /// anyway as part of the system.
     fn add(&mut self, path: &Path) -> bool {
         let Ok(real) = path.canonicalize() else {
             return false;
@@ -165,6 +170,7 @@ impl ToolchainFinder {
         true
     }
 
+    /// Whether granting this path would open the user's whole home, or any of a private folder.
     fn is_private(&self, real: &Path) -> bool {
         let overlaps = |folder: &PathBuf| folder.starts_with(real) || real.starts_with(folder);
         self.user_home.starts_with(real) || self.private.iter().any(overlaps)

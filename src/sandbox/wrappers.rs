@@ -34,6 +34,7 @@ const GIT: WrapperScript = WrapperScript {
     name: "git",
 };
 
+/// One member's wrapper scripts, and the marks that record whether its program uses them.
 #[derive(Clone, Debug)]
 pub struct SandboxWrappers {
     home: Home,
@@ -78,14 +79,16 @@ impl SandboxWrappers {
         self.private_folder().join("tmp")
     }
 
-    /// A folder that no command can write.
+    /// The folder above the commands' home and temporary folder. Commands can write only inside
+    /// those two, so a file that is directly in this folder is safe from them.
     pub fn private_folder(&self) -> PathBuf {
         private_folder(&self.member.team, self.member.handle.as_str())
     }
 
     /// Whether the program's own file tools may touch this path. Commands can reach all such paths.
     pub fn reaches(&self, path: &Path) -> bool {
-        // A program may expand this to the user's home.
+        // `~` would count as a folder in the worktree here, but a program may expand it to the
+        // user's home.
         if path.starts_with("~") {
             return false;
         }
@@ -109,8 +112,8 @@ impl SandboxWrappers {
         env.prepend_to_path(&self.path_of(GIT.folder));
     }
 
-    /// Sends `bash` into the sandbox, for a program that looks it up on its `PATH`. It stays outside
-    /// when the shell condition `exemption` holds.
+    /// Sends `bash` into the sandbox, for a program that looks it up on its `PATH`. It stays
+    /// outside when the shell condition `exemption` holds.
     pub fn wrap_bash(&mut self, env: &mut Environment, exemption: &'static str) {
         self.exemption = Some(exemption);
         env.prepend_to_path(&self.path_of(SHELL.folder));
@@ -143,8 +146,8 @@ impl SandboxWrappers {
 
     /// Writes one wrapper, which runs the real program when the shell condition `exemption` holds.
     ///
-    /// A wrapper is a script, so that it fails if desk is gone. With a broken link in its place, the
-    /// program would fall back on the system's shell.
+    /// A wrapper is a script, so that it fails if desk is gone. With a broken link in its place,
+    /// the program would fall back on the system's shell.
     fn write_wrapper(
         &self,
         files: &SandboxFiles,
@@ -166,7 +169,8 @@ impl SandboxWrappers {
         files.save_script(wrapper.folder, name, &script)
     }
 
-    /// Writes the wrappers. Call this just before the program is started.
+    /// Writes the wrappers, creates the shared folder, and clears the count of commands and the
+    /// proof that the last program left. Call this just before the program is started.
     pub fn open(&self) -> Result<()> {
         let sandbox = self.member.sandbox();
         let files = sandbox.files(&self.home)?;
@@ -175,7 +179,8 @@ impl SandboxWrappers {
         let shell = HelperRole::Shell(home.into(), sandbox.clone());
         self.write_wrapper(&files, SHELL, &shell, self.exemption)?;
 
-        // A program also uses git for repositories of its own, such as those of its plugins.
+        // A program also uses git for repositories of its own, such as those of its plugins. So git
+        // stays outside, unless its folder or one of its arguments is under the team's worktrees.
         let root = shell_word(&self.member.team.root.to_string_lossy());
         let is_elsewhere = format!("case \"$(pwd -P) $*\" in *{root}/*) false;; esac");
         let git = HelperRole::Git(home.into(), sandbox);
@@ -185,7 +190,8 @@ impl SandboxWrappers {
         files.forget_reports()
     }
 
-    /// Fails if a wrapper is missing, since the program would then silently run commands unconfined.
+    /// Fails if a wrapper is missing, since the program would then silently run commands
+    /// unconfined.
     pub fn require_intact(&self) -> Result<()> {
         for wrapper in [SHELL, GIT] {
             let path = self.wrapper_path(wrapper);
@@ -220,7 +226,8 @@ impl SandboxWrappers {
         self.files()?.set_mark(BYPASSED)
     }
 
-    /// If the marks cannot be read, this assumes the worst.
+    /// Whether the program has run a command outside the sandbox since the last `desk up`. If the
+    /// folder of marks cannot be opened, this assumes that it has.
     pub fn has_been_bypassed(&self) -> bool {
         match self.files() {
             Ok(files) => files.has_mark(BYPASSED),

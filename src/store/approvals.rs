@@ -1,6 +1,7 @@
 //! `teams/<channel>/approvals/`: the work that a person has agreed to land.
 //!
-//! A board's log says so too, but a sandboxed agent can write that.
+//! A board's log records approvals too. But that log is in `channels/`, where a sandboxed agent can
+//! write, and so could forge one. Only the record here counts.
 
 use serde::{Deserialize, Serialize};
 

@@ -24,8 +24,11 @@ const RECORD: &str = "sandbox.json";
 const BASELINE: &str = "trial.json";
 const LEARNED: &str = "hosts";
 const SANDBOXES: &str = "sandboxes";
+/// Has a file for each version of a program that has been seen to use its sandbox. All teams share
+/// it.
 const PROOFS: &str = "state/routes";
 
+// The files of one worktree's sandbox, in `sandboxes/<worktree>/`.
 const SOCKET: &str = "enter.sock";
 const MONITOR: &str = "keeper.json";
 const MONITOR_LOCK: &str = "keeper.flock";
@@ -81,9 +84,10 @@ pub struct BaselineRecord {
     pub to_learn: Option<(Oid, u64)>,
     /// The commit that has passed, and a hash of the settings that it has passed with.
     pub passed: Option<(Oid, u64)>,
-    /// The time of the `desk up` whose baseline has ended.
+    /// The team's `up_since` when a baseline last ended. If the team has another by now, the
+    /// baseline of the present `desk up` has yet to end.
     pub ended_for: Option<Timestamp>,
-    /// Why the target is red, until a check passes.
+    /// Why the check fails on the target branch itself. It is cleared when a check passes.
     pub failure: Option<String>,
 }
 
@@ -227,7 +231,8 @@ impl SandboxFiles {
     }
 
     pub fn save_monitor(&self, run: &Run) -> Result<()> {
-        // A power cut ends the monitor too, so this needs no sync.
+        // `json::write` would sync the file. A power cut ends the monitor too, so that is not
+        // needed.
         self.dir.remove(MONITOR)?;
         let bytes = json::encode(run)?;
         append(&self.dir, MONITOR, &String::from_utf8_lossy(&bytes))
@@ -254,7 +259,8 @@ impl SandboxFiles {
         read_hosts(&self.dir, REFUSED).unwrap_or_default()
     }
 
-    pub fn note_refusal(&self, host: &HostPattern) -> Result<()> {
+    /// Records a refused host, unless it is listed already or the list is full.
+    pub fn record_refusal(&self, host: &HostPattern) -> Result<()> {
         let refused = self.refused();
         if refused.contains(host) || refused.len() >= MAX_REFUSED {
             return Ok(());
@@ -284,6 +290,7 @@ impl SandboxFiles {
         self.dir.remove(PROVEN)
     }
 
+    /// Whether the mark is set. A mark is an empty file, such as [`PROVEN`] or [`BYPASSED`].
     pub fn has_mark(&self, name: &str) -> bool {
         self.dir.has(name) == Ok(true)
     }
@@ -292,7 +299,8 @@ impl SandboxFiles {
         append(&self.dir, name, "")
     }
 
-    /// Clears refusals and bypasses at `desk up`, so that the operator hears anew of any that recur.
+    /// Clears refusals and bypasses at `desk up`, so that the operator hears anew of any that
+    /// recur.
     pub fn clear_refusals_and_bypass(&self) -> Result<()> {
         self.forget_refusals()?;
         self.dir.remove(BYPASSED)

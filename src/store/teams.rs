@@ -23,6 +23,7 @@ const TEAM: &str = "team.json";
 const FORMER_TEAM: &str = "former.json";
 const WORKTREES: &str = "worktrees";
 
+/// Each worktree gets a range of `PORTS_EACH` ports for its test servers. The ranges start here.
 const FIRST_PORT: u16 = 20_000;
 pub const PORTS_EACH: u16 = 20;
 
@@ -35,11 +36,14 @@ pub struct TeamRecord {
     /// The folder of the worktrees.
     pub root: PathBuf,
     pub file: TeamFile,
+    /// The terms that the operator has approved, as the lines that `desk up` showed. If a later
+    /// plan has other lines, the operator is asked again.
     pub approved: Vec<String>,
     /// The ignored files that each worktree gets.
     pub copies: Vec<String>,
     /// The basic variables of the shell that brought the team up.
     pub env: BTreeMap<String, String>,
+    /// The session that runs each of the team's agents.
     pub sessions: BTreeMap<Handle, SessionName>,
     /// `None` while the team is down.
     pub up_since: Option<Timestamp>,
@@ -57,6 +61,7 @@ pub struct TeamFolders {
     pub root: PathBuf,
 }
 
+// This is also read from `team.json`, whose other fields it ignores, so it needs that version.
 impl Versioned for TeamFolders {
     const VERSION: u32 = TeamRecord::VERSION;
 }
@@ -66,6 +71,7 @@ impl TeamRecord {
         self.root.join(name)
     }
 
+    /// Returns what the board must know about this team to review and land its tasks.
     pub fn terms(&self) -> LandingPolicy {
         LandingPolicy {
             target: self.file.target.clone(),
@@ -82,6 +88,7 @@ impl TeamRecord {
 pub struct WorktreeContents {
     /// The claim or the review that the worktree has been prepared for.
     pub purpose: Option<String>,
+    /// The task that is being worked on here. It is `None` during a review.
     pub task: Option<TaskId>,
     /// The ref that the worktree's snapshots go to.
     pub work: Option<String>,
@@ -91,7 +98,9 @@ pub struct WorktreeContents {
     pub origin: Option<Oid>,
     /// The worktree began with earlier work on its task.
     pub is_resumed: bool,
+    /// The files in which that earlier work conflicts with the target.
     pub conflicts: Vec<String>,
+    /// The report of the set-up, if it failed for this task.
     pub setup_failure: Option<String>,
 }
 
@@ -101,9 +110,11 @@ pub struct WorktreeRecord {
     /// The worktree has all its files, and a git of its own.
     #[serde(default)]
     pub is_made: bool,
-    /// In version 1 the worktree was a linked worktree, with this folder in the repository's `.git`.
+    /// In version 1 the worktree was a linked worktree, with this folder in the repository's
+    /// `.git`.
     #[serde(default, rename = "gitDir", skip_serializing_if = "Option::is_none")]
     pub linked_dir: Option<PathBuf>,
+    /// The first port of the worktree's range, which commands get as `DESK_PORT`.
     pub port: u16,
     /// In version 1, the branch that desk had made in the repository for its task.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -112,8 +123,8 @@ pub struct WorktreeRecord {
     pub set_up: Option<u64>,
     /// The commit that desk last reset the worktree to.
     pub base: Option<Oid>,
-    /// The hash of each file that the set-up has generated and git does not ignore. None of these is
-    /// anyone's work.
+    /// The hash of each file that the set-up has generated and git does not ignore. None of these
+    /// is anyone's work.
     #[serde(rename = "litter")]
     pub generated_files: BTreeMap<String, u64>,
     /// The hash of each copy, as it was written.
@@ -153,8 +164,11 @@ impl Home {
             .collect())
     }
 
-    /// The teams that a session in `dir` may be an agent of. If that folder looks like a worktree and
-    /// a team cannot be read, this fails, since the agent would otherwise run outside its sandbox.
+    /// Returns all teams if `dir` looks like a team's worktree, such as `shop.desk/coder`, and none
+    /// otherwise.
+    ///
+    /// Unlike [`Self::teams`], this fails if a team cannot be read. An agent of that team would
+    /// otherwise seem to have no team, and run outside its sandbox.
     pub fn teams_for_worktree(&self, dir: &Path) -> Result<Vec<TeamRecord>> {
         let extension = dir.parent().and_then(Path::extension);
         if extension.is_none_or(|extension| extension != "desk") {
@@ -189,7 +203,8 @@ impl Home {
         }
     }
 
-    /// The team's folders stay on record, so that no other repository takes its channel or its agents.
+    /// Removes the records of a team, its worktrees and its sandbox. Only the paths of its folders
+    /// stay on record, so that no other repository takes its channel or its agents.
     pub fn forget_team(&self, channel: &ChannelName) -> Result<()> {
         let dir = self.ensure_dir(&format!("{DIR}/{channel}"))?;
         let worktrees = dir.ensure_dir(WORKTREES)?;
@@ -226,7 +241,8 @@ impl Home {
     }
 }
 
-/// The files of one worktree, which no other process or thread is working on.
+/// desk's own files about one worktree. This holds the worktree's lock, so no other process or
+/// thread works on the worktree meanwhile.
 pub struct WorktreeFiles {
     dir: Dir,
     name: String,
@@ -243,7 +259,8 @@ impl WorktreeFiles {
         })
     }
 
-    /// A child that has this open keeps the lock, should we be killed before it ends.
+    /// Returns the locked file, to pass to a child process. If desk is then killed, the worktree
+    /// stays locked until that child has ended too.
     pub fn lock_file(&self) -> &std::fs::File {
         self.lock.file()
     }

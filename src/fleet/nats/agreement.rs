@@ -1,4 +1,10 @@
 //! A post's key and `--if-latest`, decided for all hosts by the broker's compare-and-set.
+//!
+//! On one machine, the channel's lock decides both. In a fleet, a host must first publish a
+//! *claim*, which the broker accepts only if no other host has published on that subject in
+//! between. A key is claimed once and for all. `--if-latest` claims the conversation's *turn*,
+//! which is the right to make its next conditional post. The turn ends when the message that it
+//! names has arrived.
 
 use std::time::{Duration, Instant};
 
@@ -18,7 +24,8 @@ use crate::{Error, Result};
 /// How long to wait for a message that another host has claimed, and is about to send.
 const ARRIVAL_TIMEOUT: Duration = Duration::from_secs(1);
 const POLL_INTERVAL: Duration = Duration::from_millis(10);
-/// A turn whose message has not come by then belongs to a host that failed in between.
+/// A turn expires after this long. Its host may have failed between the claim and the post, and the
+/// conversation would otherwise take no conditional post again.
 const TURN_LIFETIME: SignedDuration = SignedDuration::from_secs(60);
 
 /// Says which message a key stands for, with a digest of that message's content.
@@ -71,6 +78,7 @@ struct Negotiation<'a> {
 }
 
 impl Negotiation<'_> {
+    /// Makes the post, unless it has been made before. Either way, returns the message.
     fn post(&self, mut post: Post, append: impl FnOnce(&Post) -> Result<Posted>) -> Result<Posted> {
         // Read this before looking for the message, so that one arriving meanwhile lies after it.
         post.after = self.disk.last_id(&self.to)?;
@@ -103,7 +111,8 @@ impl Negotiation<'_> {
             return Ok(Posted::new(agreed_id, self.to.file.clone()));
         }
 
-        // Whoever claimed the key may have failed before its post; then this is that post.
+        // If the key was claimed earlier and its message has not come, that host may have failed
+        // before it posted. This post takes the claimed id, so the two can never both be appended.
         post.id = Some(agreed_id);
         post.conditions.is_agreed = true;
         append(&post)
@@ -121,8 +130,8 @@ impl Negotiation<'_> {
         }
     }
 
-    /// Claims the post's key, if it has one, for `id`. Returns the id that the post is to have, which
-    /// differs if the key was claimed first for another.
+    /// Claims the post's key, if it has one, for `id`. Returns the id that the post is to have,
+    /// which differs if the key was claimed first for another.
     fn claim_key(&self, id: &MessageId) -> Result<MessageId> {
         let Some(content) = &self.key else {
             return Ok(id.clone());
@@ -181,7 +190,7 @@ impl Negotiation<'_> {
         Err(Error::new(Kind::Conflict, message).hint("read again in a moment"))
     }
 
-    /// If this fails, the turn expires by itself.
+    /// Frees a turn that was not used. If this fails, the turn expires by itself.
     fn give_up_turn(&self, turn: &HeldTurn) {
         let claim = TurnClaim {
             id: None,
@@ -203,6 +212,8 @@ impl Negotiation<'_> {
         )
     }
 
+    /// Whether the message is in this host's files. For an id from an earlier claim, this first
+    /// gives the message time to arrive.
     fn is_posted(&self, id: &MessageId) -> Result<bool> {
         if *id == self.own_id {
             return self.disk.knows(&self.to, id);

@@ -13,7 +13,7 @@ const VERSION: u32 = 1;
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Payload {
-    /// A message. If it has no `carry`, it is history.
+    /// A new message, or an old one that is sent as history.
     Message {
         place: Place,
         author: Author,
@@ -21,7 +21,9 @@ pub enum Payload {
         /// The message's time as an instant, so that each host can write it in its own zone.
         at: Option<jiff::Timestamp>,
         body: Body,
-        carry: Option<MessageRouting>,
+        /// Whom the message wakes. A message that is only history has `None`, and wakes nobody.
+        #[serde(rename = "carry")]
+        routing: Option<MessageRouting>,
     },
     Edit {
         place: Place,
@@ -31,15 +33,15 @@ pub enum Payload {
     Roster(RosterPatch),
     /// A chunk of a file, with its data in base64.
     Chunk(AttachmentChunk, String),
-    Ending(JobEnd),
+    Ending(DeliveryEnd),
     /// Whether that message's author is waiting for replies now.
     Waiting(MessageId, bool),
 }
 
-/// The end of a delivery to one of the sender's own members.
+/// The end of a delivery, of a job or of a notice, to one of the sending host's own members.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct JobEnd {
+pub struct DeliveryEnd {
     pub member: Handle,
     pub id: MessageId,
     /// The first message's id, if this stands for a run of messages.
@@ -87,7 +89,7 @@ impl PayloadBatch {
         let version = lines
             .peek()
             .and_then(|line| serde_json::from_slice::<u32>(line).ok());
-        if version > Some(VERSION) {
+        if version.is_some_and(|version| version > VERSION) {
             return Err(Error::refused("a host of the fleet runs a newer desk")
                 .hint("upgrade desk here too"));
         }

@@ -1,7 +1,11 @@
 //! A shared channel's task board. The broker's compare-and-set gives its events one order.
 //!
-//! Each event has a subject of its own, named by its number, on which only the first host to publish
-//! wins. A host's log is a copy of those subjects, which it brings up to date before it decides.
+//! Each event has a subject of its own, named by its number, on which only the first host to
+//! publish wins. A host's log is a copy of those subjects, which it brings up to date before it
+//! decides.
+//!
+//! To *seed* is to publish a log that the stream lacks, as when a channel with a board is first
+//! shared. That takes one publish for each event, so the host first announces how many will come.
 
 use std::ops::Range;
 
@@ -9,7 +13,7 @@ use futures::future::try_join_all;
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use super::broker::JetStream;
+use super::broker::{JetStream, NO_POSITION};
 use super::links::{Links, new_deadline, within};
 use crate::board::{Board, BoardCommit};
 use crate::error::Kind;
@@ -22,6 +26,10 @@ use crate::{Error, Result};
 
 /// The most events that are fetched at once.
 const MAX_WINDOW: u64 = 128;
+
+/// A log is usually up to date, so the first fetch asks for one new event. Each further fetch asks
+/// for this many times more.
+const WINDOW_GROWTH: u64 = 4;
 
 /// How long the fleet waits for the rest of a board whose host has stopped sending it.
 const SEED_LIFETIME: SignedDuration = SignedDuration::from_hours(24);
@@ -64,7 +72,7 @@ impl SharedBoard<'_> {
         let payload = tasks::encode(event)?;
         let position = within(
             new_deadline(),
-            self.stream.publish_after(subject, 0, payload),
+            self.stream.publish_after(subject, NO_POSITION, payload),
         )?;
         Ok(position.is_some())
     }
@@ -76,7 +84,8 @@ impl SharedBoard<'_> {
         loaded.whole()
     }
 
-    /// Rival boards must not share an announcement, so its subject names the board's first task.
+    /// Returns the subject of this board's announcement. Two hosts may each have had a board before
+    /// they shared the channel. The subject names the board's first task, to keep the two apart.
     fn seed_subject(&self, board: &Board) -> Result<String> {
         let first = board.task(TaskId::at(0))?.thread.digest();
         Ok(format!("desk.{}.task.seed.{first:016x}", self.port.channel))
@@ -87,8 +96,8 @@ impl SharedBoard<'_> {
         within(new_deadline(), self.stream.last_json(subject))
     }
 
-    /// Changes the announced number of events. `change` is given the present number. If that stays the
-    /// same, the announcement is not renewed.
+    /// Changes the announced number of events. `change` is given the present number. If that stays
+    /// the same, the announcement is not renewed.
     fn announce(&self, board: &Board, change: impl Fn(u64) -> u64) -> Result<()> {
         let subject = self.seed_subject(board)?;
         loop {
@@ -136,7 +145,8 @@ impl SharedBoard<'_> {
         let total = board.events();
         self.announce(board, |announced| announced.max(total))?;
 
-        // The visit cannot be stopped, so the events after a conflict or an error are skipped.
+        // `each_commit` cannot be stopped early, so the events after a conflict or an error are
+        // visited but not published. The empty needle matches every event.
         let mut all_match = Ok(true);
         Boards::of(self.disk)?.each_commit(&self.port.channel, "", |event| {
             if all_match == Ok(true) {
@@ -185,7 +195,8 @@ impl SharedBoard<'_> {
         let mut has_changed = false;
         let mut window = 1;
         loop {
-            // Our own last event is fetched too, to see that the stream has the same one.
+            // Our own last event is fetched too, to see that the stream has the same one. Events
+            // are numbered from 1, so an empty log starts there.
             let last = board.events();
             let mut events = self.fetch(last.max(1)..last + window + 1)?;
             let stream_has_our_log = last == 0
@@ -204,11 +215,11 @@ impl SharedBoard<'_> {
             boards.add(channel, &events, Some(host))?;
             board = self.load()?;
             has_changed = true;
-            window = MAX_WINDOW.min(window * 4);
+            window = MAX_WINDOW.min(window * WINDOW_GROWTH);
         }
     }
 
-    /// Returns false if another host was first.
+    /// Publishes an event, and adds it to this host's log. Returns false if another host was first.
     fn commit(&self, mut event: BoardCommit) -> Result<bool> {
         let Port { channel, host, .. } = self.port;
         let may_have_happened = |error: Error| {
@@ -228,6 +239,8 @@ impl SharedBoard<'_> {
     }
 }
 
+/// Tells the user that a lost connection has changed nothing. An error that has a hint keeps it,
+/// since that hint may say that the change has happened.
 fn try_later(error: Error) -> Error {
     if error.kind != Kind::NoServer || error.hint.is_some() {
         return error;
@@ -235,7 +248,8 @@ fn try_later(error: Error) -> Error {
     error.hint("nothing was changed: a shared board needs the fleet's agreement; try again later")
 }
 
-/// Waits a while for lost contact to come back. A task that an agent has finished is worth that.
+/// Waits a few seconds for lost contact to come back. Otherwise a short outage would refuse the
+/// change, which may be an agent's report that it has finished a task.
 fn wait_for_contact(port: &Port) {
     let mut contact = port.contact.subscribe();
     let _ = within(new_deadline(), async {
@@ -269,15 +283,16 @@ impl Links {
         work(&shared).map_err(try_later)
     }
 
-    /// Lets `decide` add an event to the fleet's board. It is asked again if another host was first.
-    /// Call this from a thread that may block.
+    /// Lets `decide` add an event to the fleet's board. It is asked again if another host was
+    /// first. Call this from a thread that may block.
     pub fn change_board<T>(
         &self,
         channel: &ChannelName,
         decide: impl Fn(&mut Board) -> Result<(Option<BoardCommit>, T)>,
     ) -> Result<T> {
         self.with_board(channel, |shared| {
-            // A host goes round again only after another's event has landed, so the fleet makes progress.
+            // A host goes round again only after another's event has landed, so the fleet makes
+            // progress.
             loop {
                 let (mut board, _) = shared.catch_up()?;
                 shared.require_complete(&board)?;

@@ -26,18 +26,25 @@ const STREAM: &str = "DESK";
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(15);
 const RECONNECT_BACKOFF: Duration = Duration::from_millis(200);
+/// How often the connection and the consumer are checked for signs of life.
 const HEARTBEAT: Duration = Duration::from_secs(5);
 /// How long an unused consumer is kept. It is created again when its host comes back.
 const CONSUMER_LIFETIME: Duration = Duration::from_secs(7 * 24 * 3600);
+/// How many batches a link fetches and applies together.
 pub const BATCHES_AT_ONCE: usize = 16;
+
+/// The last position of a subject that has no message. The stream counts its positions from 1.
+pub const NO_POSITION: u64 = 0;
 
 pub struct Broker {
     pub fleet: Arc<Fleet>,
     client: OnceCell<Client>,
-    /// Counts the times that the connection was lost.
+    /// Counts the times that the connection was lost. A link watches this, so that it stops waiting
+    /// for a reply that can no longer come.
     pub losses: watch::Sender<u64>,
 }
 
+/// Turns an error of the NATS library into "this host is cut off", after which a link reconnects.
 pub fn failed(cause: impl std::error::Error) -> Error {
     // The library's error names its own option, which would mean nothing to the user.
     let cause = cause.to_string().replace("require_tls(true)", "tls://");
@@ -57,6 +64,7 @@ pub fn claim_subject(channel: &ChannelName, kind: &str, about: &str) -> String {
     )
 }
 
+/// Returns the id that a message was published with, or an empty string if it has none.
 pub fn id_in(headers: Option<&HeaderMap>) -> String {
     headers
         .and_then(|headers| headers.get(NATS_MESSAGE_ID))
@@ -239,8 +247,9 @@ impl JetStream {
         Ok(acknowledgement.sequence)
     }
 
-    /// Publishes only if the subject's last message is still the one at `last` (0 for none). Returns
-    /// the new stream position, or `None` if another message has come first.
+    /// Publishes only if the subject's last message is still the one at `last`. With
+    /// [`NO_POSITION`], the subject must be empty. Returns the new stream position, or `None` if
+    /// another message has come first.
     pub async fn publish_after(
         &self,
         subject: String,
@@ -278,15 +287,16 @@ impl JetStream {
         unless_missing(self.stream.get_last_raw_message_by_subject(subject).await)
     }
 
-    /// Returns the stream position of a subject's last message, which is 0 if there is none.
+    /// Returns the stream position of a subject's last message, or [`NO_POSITION`].
     pub async fn last_position(&self, subject: &str) -> Result<u64> {
-        Ok(self.last(subject).await?.map_or(0, |last| last.sequence))
+        let last = self.last(subject).await?;
+        Ok(last.map_or(NO_POSITION, |last| last.sequence))
     }
 
     /// Returns [`Self::last_position`], and the value of that message if it is a valid `T`.
     pub async fn last_json<T: DeserializeOwned>(&self, subject: &str) -> Result<(u64, Option<T>)> {
         let Some(last) = self.last(subject).await? else {
-            return Ok((0, None));
+            return Ok((NO_POSITION, None));
         };
         Ok((last.sequence, serde_json::from_slice(&last.payload).ok()))
     }
@@ -297,8 +307,10 @@ impl JetStream {
         Ok(message.is_some_and(|message| id_in(Some(&message.headers)) == id))
     }
 
-    /// Recreates the consumer at the home's position. The old consumer would redeliver what was in
-    /// flight at a kill only later, and out of order.
+    /// Returns a subject's messages that lie after the position `after`, as they arrive.
+    ///
+    /// The consumer is created anew each time. If the last server was killed with messages in
+    /// flight, its consumer would redeliver those only later, and out of order.
     pub async fn follow(&self, name: String, subject: String, after: u64) -> Result<pull::Stream> {
         // No consumer exists the first time. Any other failure shows in the next step.
         let _ = self.stream.delete_consumer(&name).await;

@@ -91,6 +91,8 @@ fn remote_host<'a>(channel: &'a Channel, receipt: &Receipt) -> Option<&'a HostNa
     Some(&location.host)
 }
 
+/// Replaces a receipt with what the member's own host says. The session's name means nothing on
+/// this host, so it is left out.
 fn update_receipt(receipt: &mut Receipt, host: &HostName, reply: &InquiryReply) {
     let Some(theirs) = reply else {
         receipt.state = ReceiptState::Queued;

@@ -24,6 +24,8 @@ impl LinkSession<'_> {
         let end = self.wait(self.stream.last_position(subject))?;
         self.progress.history_until.get_or_insert(end);
         if !self.progress.is_seeded {
+            // Save where history ends before seeding. After a crash, a later end would turn the
+            // messages that have come meanwhile into history, and they would wake nobody.
             self.save()?;
             self.seed()?;
             self.progress.is_seeded = true;
@@ -32,11 +34,11 @@ impl LinkSession<'_> {
         Ok(end)
     }
 
-    /// Brings back the other hosts' members, which were removed when this host left. What either side
-    /// has posted since then counts as history.
+    /// Brings back the other hosts' members, which were removed when this host left. What either
+    /// side has posted since then counts as history.
     fn rejoin(&mut self) -> Result<()> {
         let ChannelLink { disk, port, .. } = self.link;
-        let has_channel = disk.has_sharing_mark(&port.channel)?.is_some();
+        let has_channel = disk.sharing_mark(&port.channel)?.has_channel();
         if has_channel {
             let others = self.progress.roster.of_other_hosts(&port.host);
             RosterPatch::default().apply(self.link.local_host(), &port.channel, &others)?;
@@ -48,15 +50,16 @@ impl LinkSession<'_> {
         port.files.remove(FleetFiles::HAS_LEFT)
     }
 
-    /// Recovers after the broker has lost data. Our files stand, and all that the broker may lack is
-    /// sent again.
+    /// Recovers after the broker has lost data. Our files stand, and all that the broker may lack
+    /// is sent again.
     fn start_over(&mut self) -> Result<()> {
         let ChannelLink { disk, port, .. } = self.link;
         let problem = format!("the broker has lost some of #{}", port.channel);
         disk.home()
             .report(&Error::failed(problem).hint("this host sends it again"));
 
-        // The revisions are newest first, so the broker has all those after the first that it has.
+        // The broker loses its newest data first, and the revisions are listed newest first. So
+        // once it still has one of them, it has all the older ones too.
         for (place, position, batch_id) in &self.progress.revised {
             if self.wait(self.stream.has_message(*position, batch_id))? {
                 break;
@@ -65,6 +68,9 @@ impl LinkSession<'_> {
             disk.revise_again(&at, &place.id)?;
         }
 
+        // The link seeds again, and reads the stream from its start. This host is no newcomer, so
+        // no position counts as history: a message that it has not seen yet must still wake its
+        // members.
         let seen_until = self.progress.seen_until;
         self.progress = LinkProgress {
             history_until: Some(0),

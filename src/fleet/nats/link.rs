@@ -13,7 +13,7 @@ use tokio::sync::watch;
 use tokio::time::sleep;
 
 use super::boards::SharedBoard;
-use super::broker::{BATCHES_AT_ONCE, Broker, JetStream, failed, log_subject};
+use super::broker::{BATCHES_AT_ONCE, Broker, JetStream, NO_POSITION, failed, log_subject};
 use super::links::LinkPhase;
 use super::progress::LinkProgress;
 use super::roster::LocalHost;
@@ -22,6 +22,7 @@ use crate::fleet::bridge::{Contact, Port};
 use crate::fleet::host::{FleetHost, cut_off};
 use crate::protocol::{Conversation, Line, MessageId, Routing};
 use crate::store::fleet::config::no_host_has;
+use crate::store::fleet::revisions::SharingMark;
 use crate::store::{Disk, OpenQuestion};
 use crate::{Error, Result};
 
@@ -29,8 +30,8 @@ use crate::{Error, Result};
 const BROKER_BACKOFF: Duration = Duration::from_millis(250);
 /// The pause after a failure that is not the broker's, such as a full disk.
 const LOCAL_BACKOFF: Duration = Duration::from_secs(2);
-/// The board is checked this often even with no note, since a host that is killed just after an event
-/// sends none.
+/// How often the task board is compared with the stream. A note usually announces each event, but a
+/// host that is killed just after publishing an event never posts its note.
 const BOARD_CHECK_INTERVAL: Duration = Duration::from_secs(10);
 
 /// Applying a batch twice does no harm, so progress is saved only this often.
@@ -50,16 +51,19 @@ pub struct ChannelLink {
 pub struct LinkSession<'a> {
     pub link: &'a ChannelLink,
     pub stream: JetStream,
+    /// Changes when the connection is lost, which ends this session.
     losses: watch::Receiver<u64>,
     pub progress: LinkProgress,
+    /// When `progress` first differed from its file. `None` while the two are the same.
     unsaved_since: Option<Instant>,
-    /// How many batches the consumer has delivered.
+    /// How many batches the consumer has delivered. The broker counts them too, so a gap shows.
     pub batches_received: u64,
     /// The positions of our own batches that we have not yet received back from the stream.
     pub own_batches: BTreeSet<u64>,
     /// The position of the last roster change that we sent.
-    pub roster_sent: u64,
-    /// The file name and the position of each edit and delete that we sent, until it is received back.
+    pub roster_sent_position: u64,
+    /// The file name and the position of each edit and delete that we sent, until it is received
+    /// back.
     pub revisions_sent: Vec<(String, u64)>,
     /// The name that each attachment was sent under, or `None` if it could not be sent.
     pub files_sent: HashMap<String, Option<String>>,
@@ -134,7 +138,7 @@ impl ChannelLink {
     }
 
     fn open_session(&self) -> Result<LinkSession<'_>> {
-        self.port.adopt(&self.disk)?;
+        self.port.mark_shared(&self.disk)?;
         let losses = self.broker.losses.subscribe();
         Ok(LinkSession {
             link: self,
@@ -144,7 +148,7 @@ impl ChannelLink {
             unsaved_since: None,
             batches_received: 0,
             own_batches: BTreeSet::new(),
-            roster_sent: 0,
+            roster_sent_position: NO_POSITION,
             revisions_sent: Vec::new(),
             files_sent: HashMap::new(),
             remote_questions: VecDeque::new(),
@@ -168,9 +172,9 @@ impl LinkSession<'_> {
     fn run(&mut self) -> Result<()> {
         let ChannelLink { disk, port, .. } = self.link;
         let subject = log_subject(&port.channel);
-        let mut has_channel = disk.has_sharing_mark(&port.channel)?.is_some();
+        let mut has_channel = disk.sharing_mark(&port.channel)?.has_channel();
         let end = self.join(&subject)?;
-        if !has_channel && end == 0 {
+        if !has_channel && end == NO_POSITION {
             disk.home().report(&no_host_has(&port.channel));
         }
 
@@ -184,7 +188,7 @@ impl LinkSession<'_> {
         loop {
             port.position.send_replace(self.progress.position);
             // The phase is read before sending, so that a stopping link sends once more.
-            let is_stopping = *phase.borrow_and_update() > LinkPhase::Running;
+            let is_stopping = *phase.borrow_and_update() != LinkPhase::Running;
             if self.progress.position >= end {
                 if has_channel {
                     self.send()?;
@@ -200,13 +204,19 @@ impl LinkSession<'_> {
             }
 
             let batches = self.next_batches(&mut feed, &mut phase)?;
-            // The mark differs if the channel has been deleted, created or replaced meanwhile.
-            let expected_mark = if has_channel { Some(true) } else { None };
-            if disk.has_sharing_mark(&port.channel)? != expected_mark {
+            // The mark differs if the channel has been deleted, created or replaced meanwhile. The
+            // progress may then be that of another channel, so a new session starts afresh.
+            let expected_mark = if has_channel {
+                SharingMark::Marked
+            } else {
+                SharingMark::NoChannel
+            };
+            if disk.sharing_mark(&port.channel)? != expected_mark {
                 return Ok(());
             }
             let Some(last) = batches.last() else { continue };
 
+            // Another host has this channel. Its goal and rules come with the first roster patch.
             if !has_channel {
                 disk.create_channel(&port.channel, &Line::default(), Routing::default())?;
                 disk.set_shared(&port.channel, true)?;
@@ -242,8 +252,8 @@ impl LinkSession<'_> {
             .collect()
     }
 
-    /// Blocks until `work` is done. It gives up when the connection is lost, and does not wait for a
-    /// timeout.
+    /// Blocks until `work` is done. It gives up when the connection is lost, and does not wait for
+    /// a timeout.
     pub fn wait<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
         let mut losses = self.losses.clone();
         self.link.block_on(LinkPhase::Stopped, async {
@@ -254,11 +264,14 @@ impl LinkSession<'_> {
         })
     }
 
-    /// Records a batch that was sent or received, by which a later session detects lost data.
-    pub fn note_batch(&mut self, position: u64, id: String) {
-        let batch = Some((position, id));
-        if batch > self.progress.newest_batch {
-            self.progress.newest_batch = batch;
+    /// Remembers a batch that was sent or received, if it is the newest so far, and marks the
+    /// progress as unsaved. A later session looks for that batch, to see if the broker has lost
+    /// data.
+    pub fn record_newest_batch(&mut self, position: u64, id: String) {
+        let batch = (position, id);
+        let newest = &mut self.progress.newest_batch;
+        if newest.as_ref().is_none_or(|newest| batch > *newest) {
+            *newest = Some(batch);
         }
         self.unsaved_since.get_or_insert_with(Instant::now);
     }
@@ -276,8 +289,8 @@ impl LinkSession<'_> {
         }
     }
 
-    /// Brings the task board up to date, if that is due. A failure is only reported, so that messages
-    /// keep flowing.
+    /// Brings the task board up to date, if that is due. A failure is only reported, so that
+    /// messages keep flowing.
     pub fn follow_board(&mut self) {
         if Instant::now() < self.board_due {
             return;

@@ -15,9 +15,11 @@ use crate::protocol::ChannelName;
 use crate::store::Disk;
 use crate::{Error, Result};
 
-/// The total time allowed for an agreement. It is less than a command waits for its server.
+/// How long a keyed post, a conditional post or one request about a board may wait for the broker.
+/// A command waits longer for its server, so it gets this failure and not a timeout of its own.
 const AGREEMENT_TIMEOUT: Duration = Duration::from_secs(4);
 
+/// How far the server has got in stopping its links. The phases follow in this order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum LinkPhase {
     Running,
@@ -31,7 +33,7 @@ pub(super) struct LinksState {
     pub disk: Disk,
     pub bridge: Bridge,
     pub broker: Arc<Broker>,
-    /// Each link has a receiver until it has ended.
+    /// Each link holds a receiver until it has ended, so this closes when all links have.
     pub phase: watch::Sender<LinkPhase>,
 }
 

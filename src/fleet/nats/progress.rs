@@ -18,12 +18,15 @@ pub struct LinkProgress {
     pub newest_batch: Option<(u64, String)>,
     /// When the last batch that we applied was stored, in nanoseconds by the broker's clock.
     pub seen_until: i64,
-    /// The value of `seen_until` when the broker last lost data. What the broker still has from
-    /// before then is older than our files.
+    /// The value of `seen_until` when the broker last lost data. The link then reads the stream
+    /// from its start again. Batches up to this time are already in our files, and applying them
+    /// again could undo later edits, so only their roster patches are counted.
     pub outdated_until: i64,
-    /// The last edits and deletes, newest first, each with its batch's position and id.
+    /// The last edits and deletes, newest first, each with its batch's position and id. If the
+    /// broker loses one of those batches, the change is sent again.
     pub revised: VecDeque<(Place, u64, String)>,
     /// The position at which the stream ended when we joined. Messages up to there wake nobody.
+    /// It is `None` until the link has joined.
     pub history_until: Option<u64>,
     /// Whether our own history has been published to the stream.
     pub is_seeded: bool,

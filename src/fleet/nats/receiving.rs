@@ -7,7 +7,7 @@ use async_nats::jetstream;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use jiff::Timestamp;
 
-use super::batch::{JobEnd, Payload, PayloadBatch};
+use super::batch::{DeliveryEnd, Payload, PayloadBatch};
 use super::broker::{failed, id_in};
 use super::link::{ChannelLink, LinkSession, RemoteQuestion};
 use crate::fleet::bridge::MessageOrigin;
@@ -21,15 +21,17 @@ use crate::{Error, Result};
 
 /// How long another host's question stays open, since a killed host cannot say that it ended.
 const QUESTION_LIFETIME: Duration = Duration::from_secs(600);
+/// How many of other hosts' questions are held open here. The oldest is closed to make room.
 const MAX_QUESTIONS: usize = 64;
 /// How many edits and deletes are kept to send again, should the broker lose them.
 const REVISIONS_KEPT: usize = 200;
 
-/// Changes that are gathered to share one write. Threads sort after the main conversation.
+/// Changes that are gathered to share one write. The main conversation sorts before its threads, so
+/// a thread's parent is written before its replies.
 #[derive(Default)]
 struct PendingWrites {
     messages: BTreeMap<FileName, Vec<(Message, MessageOrigin)>>,
-    endings: Vec<JobEnd>,
+    endings: Vec<DeliveryEnd>,
 }
 
 /// Where and when the broker stored a batch.
@@ -41,6 +43,7 @@ struct StoredBatch {
 }
 
 impl LinkSession<'_> {
+    /// Applies the batches that lie after the saved position, and then moves that position.
     pub fn receive(&mut self, batches: &[jetstream::Message]) -> Result<()> {
         let mut pending = PendingWrites::default();
         let mut last_applied: Option<StoredBatch> = None;
@@ -61,7 +64,7 @@ impl LinkSession<'_> {
         if let Some(last) = last_applied {
             self.progress.position = last.position;
             self.progress.seen_until = last.stored_at;
-            self.note_batch(last.position, last.id);
+            self.record_newest_batch(last.position, last.id);
         }
         Ok(())
     }
@@ -86,6 +89,7 @@ impl LinkSession<'_> {
         bytes: &[u8],
         pending: &mut PendingWrites,
     ) -> Result<()> {
+        // A batch that we sent, or applied before the broker lost data, must not be written again.
         let is_own = self.own_batches.remove(&batch.position);
         let is_in_our_files = is_own || batch.stored_at <= self.progress.outdated_until;
         let is_history = self
@@ -111,6 +115,7 @@ impl LinkSession<'_> {
             if !is_in_our_files {
                 self.apply_payload(payload, is_history, pending)?;
             } else if let Payload::Roster(patch) = payload {
+                // The sum must have every patch in the stream, our own too.
                 self.progress.roster.add(patch);
             }
         }
@@ -147,8 +152,10 @@ impl LinkSession<'_> {
                 timestamp,
                 at,
                 body,
-                carry,
+                routing,
             } => {
+                // Each event on a board is followed by a note from desk, so the board may have
+                // moved.
                 if author.is_desk() {
                     self.board_due = Instant::now();
                 }
@@ -163,8 +170,8 @@ impl LinkSession<'_> {
                     at,
                     body: body.to_string(),
                 };
-                let origin = match carry {
-                    Some(carry) if !is_history => MessageOrigin::Away(carry),
+                let origin = match routing {
+                    Some(routing) if !is_history => MessageOrigin::Away(routing),
                     _ => MessageOrigin::History,
                 };
                 let messages = pending.messages.entry(place.file).or_default();
@@ -194,7 +201,8 @@ impl LinkSession<'_> {
         Ok(())
     }
 
-    /// Applies another host's edit, or its delete if there is no body, to the board's log too.
+    /// Applies another host's edit, or its delete if there is no body. If the board's log has a
+    /// copy of the old text, that copy is redacted too.
     fn revise(&mut self, place: &Place, body: Option<&Body>) -> Result<()> {
         let ChannelLink { disk, port, .. } = self.link;
         let at = Conversation::new(&port.channel, place.file.clone());
@@ -204,7 +212,8 @@ impl LinkSession<'_> {
         if let Ok(Some(before)) = before
             && Boards::may_have_copy(&before)
         {
-            // A host that has been offline has yet to fetch the event with the old text.
+            // A host that has been offline may not have the event with the old text yet. Fetch it
+            // now, or it would arrive after the redaction and keep that text.
             self.board_due = Instant::now();
             self.follow_board();
             disk.home()
@@ -213,6 +222,7 @@ impl LinkSession<'_> {
         Ok(())
     }
 
+    /// Writes the gathered changes, and closes the other hosts' questions that have expired.
     fn flush(&mut self, pending: &mut PendingWrites) -> Result<()> {
         let PendingWrites { messages, endings } = std::mem::take(pending);
         self.remote_questions
@@ -247,12 +257,12 @@ impl LinkSession<'_> {
                 let Some(origin) = origins.remove(&message.id) else {
                     continue;
                 };
-                if matches!(&origin, MessageOrigin::Away(carry) if carry.awaited) {
+                if matches!(&origin, MessageOrigin::Away(routing) if routing.awaited) {
                     self.open_question(&message.id);
                 }
                 new_origins.push((Place::new(&at.file, &message.id), origin));
             }
-            port.expect(new_origins)
+            port.record_origins(new_origins)
         })?;
         server.changed(at);
         Ok(())
@@ -276,7 +286,7 @@ impl LinkSession<'_> {
     }
 
     /// Tells the server and the engine's log of deliveries that have ended on other hosts.
-    fn record_endings(&self, endings: Vec<JobEnd>) -> Result<()> {
+    fn record_endings(&self, endings: Vec<DeliveryEnd>) -> Result<()> {
         let ChannelLink {
             disk, port, server, ..
         } = self.link;

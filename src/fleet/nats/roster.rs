@@ -1,8 +1,8 @@
 //! A channel's goal, rules and members, as the hosts have them in common.
 //!
-//! Each host keeps the sum of the patches in the stream. Where its own files differ from that sum, it
-//! has a change to send. It ignores other hosts' patches to that part until it has received its own
-//! change back. So the last change in the stream wins on every host.
+//! Each host keeps the sum of the patches in the stream. Where its own files differ from that sum,
+//! it has a change to send. It ignores other hosts' patches to that part until it has received its
+//! own change back. So the last change in the stream wins on every host.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -96,7 +96,8 @@ impl LocalHost<'_> {
         }
     }
 
-    /// Adds or updates a member, as another host has described it.
+    /// Adds or updates a member, as another host has described it. If the member had a session here
+    /// and is no longer this host's, it loses that session, and the operator is told.
     fn update_member(self, channel: &mut Channel, handle: &Handle, shared: SharedMember) {
         if channel.member(handle).is_none() {
             let joined = Line::lossy(&time::stamp(clock::local_time()));
@@ -153,11 +154,12 @@ impl RosterPatch {
         self.rules = later.rules.or(self.rules);
         self.order = later.order.or(self.order.take());
         self.members.extend(later.members);
+        // `None` marks a member that has left, and the sum lists only those that remain.
         self.members.retain(|_, member| member.is_some());
     }
 
-    /// Returns the other hosts' members and their order. They go from the channel when this host
-    /// leaves.
+    /// Returns a patch with only the other hosts' members and the order. Those members are removed
+    /// from the channel when this host leaves it, and this patch brings them back.
     pub fn of_other_hosts(&self, own: &HostName) -> Self {
         let mut members = self.members.clone();
         members.retain(|_, member| {
@@ -222,8 +224,8 @@ impl RosterPatch {
         changed
     }
 
-    /// Writes another host's `patch` to the channel, except for the parts that this host has changed
-    /// since this sum of patches.
+    /// Writes another host's `patch` to the channel, except for the parts that this host has
+    /// changed since this sum of patches.
     pub fn apply(&self, local: LocalHost<'_>, name: &ChannelName, patch: &Self) -> Result<()> {
         self.apply_settings(local, name, patch)?;
         change_channel(local.disk, name, |change| {
@@ -235,7 +237,9 @@ impl RosterPatch {
     fn apply_settings(&self, local: LocalHost<'_>, name: &ChannelName, patch: &Self) -> Result<()> {
         let channel = local.disk.channel(name)?;
         let unsent = self.changes(local, &channel);
-        // The stream's first goal and first rules replace those that this host began with.
+        // A setting that differs from the sum is a local change, which the patch must not undo. But
+        // if the stream has had no goal or rules yet, ours are only what this host began with, and
+        // the stream's first ones replace them.
         let keeps_own_goal = unsent.goal.is_some() && self.goal.is_some();
         let keeps_own_rules = unsent.rules.is_some() && self.rules.is_some();
         let keeps_own_title = unsent.title.is_some();
@@ -278,7 +282,9 @@ impl RosterPatch {
             .is_some_and(|known| !is_same_order(known, &handles(channel)));
 
         for (handle, shared) in &patch.members {
-            // Of the members that the stream has not named yet, only those with a session here are kept.
+            // A member with an unsent local change keeps it. But if the stream has never named the
+            // member, two hosts have each added that handle, and ours wins only if it has a
+            // session.
             let has_session = channel
                 .member(handle)
                 .is_some_and(|member| member.session.is_some());

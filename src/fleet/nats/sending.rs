@@ -7,8 +7,8 @@ use std::io::Read;
 use base64::prelude::{BASE64_STANDARD, Engine};
 
 use super::agreement::KeyClaim;
-use super::batch::{JobEnd, Payload, PayloadBatch};
-use super::broker::{claim_subject, log_subject};
+use super::batch::{DeliveryEnd, Payload, PayloadBatch};
+use super::broker::{NO_POSITION, claim_subject, log_subject};
 use super::link::{ChannelLink, LinkSession};
 use crate::error::Kind;
 use crate::fleet::bridge::{MessageRouting, Port};
@@ -39,7 +39,7 @@ impl<'s, 'a> BatchPublisher<'s, 'a> {
             session,
             salt,
             batch: PayloadBatch::default(),
-            last_position: 0,
+            last_position: NO_POSITION,
         }
     }
 
@@ -58,8 +58,8 @@ impl<'s, 'a> BatchPublisher<'s, 'a> {
         allowed.clamp(2 * OVERHEAD_BYTES, MAX_BATCH_BYTES) - OVERHEAD_BYTES
     }
 
-    /// Publishes the batch, unless it is empty. Returns the stream position of the last batch that was
-    /// published, or 0.
+    /// Publishes the batch, unless it is empty. Returns the stream position of the last batch that
+    /// was published, or [`NO_POSITION`].
     fn flush(&mut self) -> Result<u64> {
         let Some(bytes) = std::mem::take(&mut self.batch).into_bytes() else {
             return Ok(self.last_position);
@@ -70,13 +70,13 @@ impl<'s, 'a> BatchPublisher<'s, 'a> {
         let position = session.wait(session.stream.publish(subject, &id, bytes))?;
 
         session.own_batches.insert(position);
-        session.note_batch(position, id);
+        session.record_newest_batch(position, id);
         self.last_position = position;
         Ok(position)
     }
 
-    /// Adds an attachment, and returns the name that it is sent under. Returns `None` for one that is
-    /// missing, refused or too large.
+    /// Adds an attachment, and returns the name that it is sent under. Returns `None` for one that
+    /// is missing, refused or too large.
     fn add_file(&mut self, name: &str) -> Result<Option<String>> {
         let link = self.session.link;
         let file = match link.disk.open_attachment(&link.port.channel, name) {
@@ -93,6 +93,7 @@ impl<'s, 'a> BatchPublisher<'s, 'a> {
         let transfer = text::digest(format!("{}{name}", self.salt).as_bytes()) as u32;
         // Base64 makes four bytes of three.
         let chunk_bytes = (self.max_batch_bytes() - OVERHEAD_BYTES / 2) / 4 * 3;
+        // An empty file still needs one chunk, or the other hosts would not create it.
         for offset in (0..size.max(1)).step_by(chunk_bytes) {
             let mut bytes = Vec::new();
             (&file)
@@ -145,7 +146,7 @@ impl<'s, 'a> BatchPublisher<'s, 'a> {
         &mut self,
         at: &Conversation,
         message: Message,
-        carry: Option<MessageRouting>,
+        routing: Option<MessageRouting>,
     ) -> Result<()> {
         let body = self.prepare_body(&message.body)?;
         self.add(&Payload::Message {
@@ -154,15 +155,16 @@ impl<'s, 'a> BatchPublisher<'s, 'a> {
             timestamp: Line::lossy(&message.timestamp),
             at: message.at,
             body,
-            carry,
+            routing,
         })
     }
 }
 
-/// Returns `None` unless the event is about a message, and a session of one of the channel's members.
-fn ending_of(channel: &Channel, event: EngineEvent) -> Option<JobEnd> {
+/// Returns `None` unless the event is about a message, and a session of one of the channel's
+/// members.
+fn ending_of(channel: &Channel, event: EngineEvent) -> Option<DeliveryEnd> {
     let member = channel.member_of_session(&event.session_id?)?;
-    Some(JobEnd {
+    Some(DeliveryEnd {
         member: member.handle.clone(),
         id: event.message_id?,
         first_id: event.first_id,
@@ -175,14 +177,15 @@ fn ending_of(channel: &Channel, event: EngineEvent) -> Option<JobEnd> {
 fn outgoing_ids(port: &Port) -> Result<HashSet<MessageId>> {
     let mut ids = HashSet::new();
     for name in port.outgoing()? {
-        ids.extend(port.batch(&name)?.into_iter().map(|(place, _)| place.id));
+        let messages = port.read_outgoing(&name)?;
+        ids.extend(messages.into_iter().map(|(place, _)| place.id));
     }
     Ok(ids)
 }
 
 /// Returns the routing of an old message that has yet to wake a member on another host. A host that
 /// was away when the broker lost the message must still be woken by it.
-fn pending_carry(
+fn pending_routing(
     port: &Port,
     ledger: &Ledger,
     channel: &Channel,
@@ -200,15 +203,20 @@ impl LinkSession<'_> {
     /// Publishes, as history, all that this home had before the channel was shared.
     pub fn seed(&mut self) -> Result<()> {
         let ChannelLink { disk, port, .. } = self.link;
-        let has_channel = disk.has_sharing_mark(&port.channel)?.is_some();
+        let has_channel = disk.sharing_mark(&port.channel)?.has_channel();
         if !has_channel {
             return Ok(());
         }
 
+        // The keys of earlier posts must hold for the whole fleet. A key that another host has
+        // claimed already stays that host's.
         for (key, digest, id) in disk.keys(&port.channel)? {
             let subject = claim_subject(&port.channel, "key", key.as_str());
             let claim = KeyClaim { id, digest };
-            self.wait(self.stream.publish_json_after(&subject, 0, &claim))?;
+            let publish = self
+                .stream
+                .publish_json_after(&subject, NO_POSITION, &claim);
+            self.wait(publish)?;
         }
 
         let ledger = Ledger::open(disk.home())?;
@@ -217,8 +225,8 @@ impl LinkSession<'_> {
         for at in disk.conversations(&port.channel)? {
             let publish = |message: Message| {
                 let place = Place::new(&at.file, &message.id);
-                let carry = pending_carry(port, &ledger, &channel, &place)?;
-                publisher.add_message(&at, message, carry)
+                let routing = pending_routing(port, &ledger, &channel, &place)?;
+                publisher.add_message(&at, message, routing)
             };
             disk.history(&at, || outgoing_ids(port), publish)?;
         }
@@ -229,7 +237,9 @@ impl LinkSession<'_> {
     /// Sends pending changes, ordered so that each part arrives after what it refers to.
     pub fn send(&mut self) -> Result<()> {
         let ChannelLink { disk, port, .. } = self.link;
-        // The parts are collected in the opposite order, so that none refers to something left out.
+        // An ending refers to a message, and a message to members. They are read in that order, the
+        // opposite of how they are sent, so that whatever a part refers to is already there to
+        // read.
         let (endings, ending_files) = port.take_endings()?;
         let outgoing_files = port.outgoing()?;
         let channel = disk.channel(&port.channel)?;
@@ -252,24 +262,25 @@ impl LinkSession<'_> {
             .progress
             .roster
             .changes(self.link.local_host(), channel);
-        // Until our last patch is received back, it still shows among the changes.
-        let is_last_patch_back = self.progress.position >= self.roster_sent;
+        // Our last patch joins the sum only when it is received back. Until then it still shows
+        // among the changes, and would be sent over and over.
+        let is_last_patch_back = self.progress.position >= self.roster_sent_position;
         if changes.is_empty() || !is_last_patch_back {
             return Ok(());
         }
 
         let mut publisher = BatchPublisher::new(self, ids::hex(1)?);
         publisher.add(&Payload::Roster(changes))?;
-        self.roster_sent = publisher.flush()?;
+        self.roster_sent_position = publisher.flush()?;
         Ok(())
     }
 
     /// Sends the messages that one outgoing file names, and removes that file.
     fn send_messages(&mut self, file_name: &str) -> Result<()> {
         let ChannelLink { disk, port, .. } = self.link;
-        let outgoing = port.batch(file_name)?;
-        for (place, carry) in &outgoing {
-            if carry.awaited {
+        let outgoing = port.read_outgoing(file_name)?;
+        for (place, routing) in &outgoing {
+            if routing.awaited {
                 self.own_questions.insert(place.id.clone());
             }
         }
@@ -280,9 +291,9 @@ impl LinkSession<'_> {
             let (first_place, _) = &group[0];
             let at = Conversation::new(&port.channel, first_place.file.clone());
             let ids: Vec<_> = group.iter().map(|(place, _)| &place.id).collect();
-            for (message, (_, carry)) in disk.gather(&at, &ids)?.into_iter().zip(group) {
+            for (message, (_, routing)) in disk.gather(&at, &ids)?.into_iter().zip(group) {
                 if let Some(message) = message {
-                    publisher.add_message(&at, message, Some(carry.clone()))?;
+                    publisher.add_message(&at, message, Some(routing.clone()))?;
                 }
             }
         }
@@ -304,7 +315,7 @@ impl LinkSession<'_> {
         self.forget_revisions_through(self.progress.position)
     }
 
-    /// Returns the revision's stream position, or 0 if there was nothing to send.
+    /// Returns the revision's stream position, or [`NO_POSITION`] if there was nothing to send.
     fn send_revision(&mut self, revision: &Revision) -> Result<u64> {
         let ChannelLink { disk, port, .. } = self.link;
         let at = Conversation::new(&port.channel, revision.file.clone());

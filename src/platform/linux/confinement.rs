@@ -1,4 +1,7 @@
 //! Confines a process on Linux.
+//!
+//! Namespaces hide files, processes and the network. Where they are forbidden, Landlock guards the
+//! files instead, and leaves the [`gaps`]. Either way, seccomp then refuses a few system calls.
 
 use std::io;
 use std::path::Path;
@@ -18,7 +21,7 @@ pub const ISOLATIONS: &[Isolation] = &[Isolation::Namespaces, Isolation::Landloc
 pub const SYSTEM_FOLDERS: &[&str] = &[
     "/bin",
     "/etc",
-    // This is often a link into /run.
+    // This is often a link into /run, which is hidden. Its own rule grants the link's target.
     "/etc/resolv.conf",
     "/gnu/store",
     "/home/linuxbrew/.linuxbrew",
@@ -36,7 +39,8 @@ pub const SYSTEM_FOLDERS: &[&str] = &[
     "/var/lib/dpkg",
 ];
 
-/// What root could read in those folders, and no other user can.
+/// The secrets inside [`SYSTEM_FOLDERS`]. They are hidden because file modes would not protect them
+/// if desk runs as root.
 pub const SYSTEM_SECRETS: &[&str] = &[
     "/etc/gshadow",
     "/etc/gshadow-",
@@ -55,11 +59,12 @@ pub fn first_process(_: &PathRules, program: &Path) -> Command {
 pub fn confine(rules: &PathRules) -> io::Result<()> {
     if rules.isolation == Isolation::Namespaces {
         namespaces::enter(rules)?;
-        landlock::close_sockets(rules)?;
+        landlock::restrict_unix_sockets(rules)?;
     } else {
         landlock::confine(rules)?;
     }
 
+    // A new user namespace grants every capability in it, and those could undo the mounts.
     let no_capabilities = CapabilitySets {
         effective: CapabilitySet::empty(),
         permitted: CapabilitySet::empty(),
@@ -89,10 +94,10 @@ pub fn gaps(isolation: Isolation) -> Vec<&'static str> {
         "change the modes and times of your files",
         "open your other terminals",
     ];
-    if landlock::version() < landlock::STOPS_SIGNALS {
+    if landlock::version() < landlock::SIGNAL_SCOPE_SINCE {
         gaps.push("signal your processes");
     }
-    if landlock::version() < landlock::STOPS_TRUNCATION {
+    if landlock::version() < landlock::TRUNCATION_RULES_SINCE {
         gaps.push("truncate a file of yours that it may only read");
     }
     gaps

@@ -1,4 +1,8 @@
-//! Confines this process with Landlock, which needs no namespace.
+//! Confines this process with Landlock, the Linux module through which a process gives up its own
+//! access to files. It needs no privilege, so it works where user namespaces are forbidden.
+//!
+//! Landlock has a version number of its own, and each version can restrict more than the last. The
+//! `*_SINCE` constants give the first version with each feature, to compare with [`version`].
 
 use std::io;
 use std::path::PathBuf;
@@ -8,16 +12,28 @@ use landlock::{
     Scope, path_beneath_rules,
 };
 
+use super::namespaces::SCRATCH_FOLDERS;
 use crate::platform::path_rules::{PathAccess, PathRules};
 
-// The version of Landlock that brought each feature. Before the first, no file can be moved
-// between folders.
-pub const MOVES_FILES: i64 = 2;
-pub const STOPS_TRUNCATION: i64 = 3;
-pub const STOPS_SIGNALS: i64 = 6;
-pub const STOPS_SOCKETS: i64 = 9;
+/// From this version (Linux 5.19), a rule can let files move between folders. Version 1 refuses
+/// every such move, so desk does not use it.
+pub const FILE_MOVES_SINCE: i64 = 2;
 
-/// An older kernel enforces as much of this as it knows.
+/// From this version (Linux 6.2), a file that may only be read cannot be truncated.
+pub const TRUNCATION_RULES_SINCE: i64 = 3;
+
+/// From this version (Linux 6.12), signals can be kept from processes outside the sandbox.
+pub const SIGNAL_SCOPE_SINCE: i64 = 6;
+
+/// From this version (Linux 6.12), abstract Unix sockets outside the sandbox can be closed off.
+/// Such a socket has a name but no file, so no rule on paths covers it.
+const ABSTRACT_SOCKET_SCOPE_SINCE: i64 = 6;
+
+/// From this version (Linux 7.1), rules on paths also decide which Unix socket files a process may
+/// connect to.
+pub const SOCKET_FILE_RULES_SINCE: i64 = 9;
+
+/// The version that desk writes its rules for. An older kernel enforces the part that it knows.
 const NEWEST: ABI = ABI::V9;
 
 const DEVICES: [&str; 9] = [
@@ -51,7 +67,7 @@ fn paths_with(rules: &PathRules, wanted: PathAccess) -> Vec<PathBuf> {
 
 /// Enforces all of the rules, for a sandbox that has no namespaces.
 pub fn confine(rules: &PathRules) -> io::Result<()> {
-    if version() < MOVES_FILES {
+    if version() < FILE_MOVES_SINCE {
         return Err(io::Error::other(
             "this kernel has no Landlock, or one from before Linux 5.19",
         ));
@@ -80,20 +96,25 @@ pub fn confine(rules: &PathRules) -> io::Result<()> {
     restrict().map(drop).map_err(io::Error::other)
 }
 
-/// In namespaces, closes the sockets that are still in view: those in a folder that may only be
-/// read, and the abstract ones of a shared network.
-pub fn close_sockets(rules: &PathRules) -> io::Result<()> {
-    if version() < STOPS_SIGNALS {
+/// Stops connections to the Unix sockets that namespaces leave within reach, as far as this kernel
+/// can. A server behind such a socket would act for a command outside the sandbox.
+///
+/// There are two kinds. A socket file accepts connections even on a read-only mount. An abstract
+/// socket belongs to the network, so it is within reach if the sandbox shares the machine's.
+pub fn restrict_unix_sockets(rules: &PathRules) -> io::Result<()> {
+    if version() < ABSTRACT_SOCKET_SCOPE_SINCE {
         return Ok(());
     }
+    // The scratch folders are the sandbox's own, so commands may use the sockets in them too.
     let mut writable = paths_with(rules, PathAccess::Write);
-    writable.extend(["/tmp", "/var/tmp", "/dev/shm"].map(PathBuf::from));
+    writable.extend(SCRATCH_FOLDERS.map(PathBuf::from));
     let restrict = || -> Result<_, RulesetError> {
         let scoped = Ruleset::default().scope(Scope::AbstractUnixSocket)?;
-        if version() < STOPS_SOCKETS {
+        if version() < SOCKET_FILE_RULES_SINCE {
             return scoped.create()?.restrict_self();
         }
-        // Any rule on files also refuses moves between folders, unless it allows them.
+        // Once a ruleset handles any access to files, Landlock refuses moves between folders by
+        // default. `Refer` allows them again.
         let handled: BitFlags<AccessFs> = AccessFs::ResolveUnix | AccessFs::Refer;
         scoped
             .handle_access(handled)?

@@ -21,7 +21,8 @@ pub use confinement::{
 /// inotify reports each write and each close, in order.
 pub const HAS_EXACT_FILE_EVENTS: bool = true;
 
-/// A terminal keeps 4,095 bytes of a line, and drops the rest.
+/// A longer line is typed in pieces of this size. A terminal in line mode keeps 4,095 bytes of a
+/// line, and drops the rest.
 pub const LINE_PIECE_BYTES: usize = 4000;
 
 /// Where an administrator keeps a program's settings. Programs go by another name on each system.
@@ -53,21 +54,28 @@ pub fn processes() -> Vec<u32> {
 
 /// `None` if there is no such process.
 pub fn process(pid: u32) -> Option<ProcessInfo> {
+    // Positions among the fields of `stat` that follow the command's name. See proc(5).
+    const STATE: usize = 0;
+    const PARENT: usize = 1;
+    const GROUP: usize = 2;
+    const TERMINAL_GROUP: usize = 5;
+    const START_TIME: usize = 19;
+
     let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
     let stat = String::from_utf8_lossy(&stat);
-    // The fields are counted from the one after the command's name, which may hold anything.
+    // The name stands in parentheses, and may itself contain spaces and parentheses.
     let (_pid, rest) = stat.split_once('(')?;
     let (name, rest) = rest.rsplit_once(')')?;
     let fields: Vec<&str> = rest.split_whitespace().collect();
     let number = |index: usize| fields.get(index)?.parse::<u32>().ok();
     Some(ProcessInfo {
         name: name.into(),
-        has_ended: fields.first() == Some(&"Z"),
-        is_stopped: fields.first() == Some(&"T"),
-        parent: number(1)?,
-        group: number(2)?,
-        terminal_group: number(5),
-        birth: fields.get(19)?.parse().ok()?,
+        has_ended: fields.get(STATE) == Some(&"Z"),
+        is_stopped: fields.get(STATE) == Some(&"T"),
+        parent: number(PARENT)?,
+        group: number(GROUP)?,
+        terminal_group: number(TERMINAL_GROUP),
+        birth: fields.get(START_TIME)?.parse().ok()?,
     })
 }
 
@@ -89,6 +97,7 @@ pub fn variables(pid: u32) -> Vec<String> {
 }
 
 /// Whether a process of the group sleeps in a terminal read, as a script that reads lines does.
+/// Only macOS returns `None`, which means that the system cannot tell.
 pub fn waits_on_terminal(group: u32) -> Option<bool> {
     let is_reading = processes().into_iter().any(|pid| {
         process(pid).is_some_and(|info| info.group == group) && sleeps_in_terminal_read(pid)
@@ -101,17 +110,20 @@ fn sleeps_in_terminal_read(pid: u32) -> bool {
     kernel_function == "wait_woken" || kernel_function.contains("tty_read")
 }
 
-/// Has the file's data reach the disk before anything that is written later. That takes a full sync here.
+/// Has the file's data reach the disk before anything that is written later. Linux has no cheaper
+/// way to do that than a full sync.
 pub fn sync_in_order(file: &File) -> io::Result<()> {
     file.sync_data()
 }
 
+/// Takes or releases a kernel lease on the file, and returns whether that succeeded.
 #[expect(unsafe_code, reason = "no crate that we use wraps F_SETLEASE")]
 fn set_lease(file: &File, kind: libc::c_int) -> bool {
     const F_SETSIG: libc::c_int = 10;
     // SAFETY: both commands take an integer and touch no memory; `file` keeps the descriptor open.
     unsafe {
-        // The kernel signals us if someone opens the file meanwhile. The usual SIGIO would end us.
+        // The kernel signals a lease's holder when someone opens the file. The usual SIGIO would
+        // end this process, so ask for SIGURG, which is ignored by default.
         libc::fcntl(file.as_raw_fd(), F_SETSIG, libc::SIGURG);
         libc::fcntl(file.as_raw_fd(), libc::F_SETLEASE, kind) == 0
     }

@@ -1,4 +1,7 @@
 //! Gives this process a file system, a network and a table of processes of its own.
+//!
+//! The new file system starts empty, and each granted path is mounted into it at its usual place.
+//! It is put together in a folder called the stage, which then becomes the root.
 
 use std::fs::{self, File};
 use std::io;
@@ -20,7 +23,8 @@ use crate::platform::path_rules::{PathAccess, PathRules};
 /// The new root is put together over this folder, which every system has.
 const STAGE: &str = "/tmp";
 
-const SCRATCH_FOLDERS: [&str; 3] = ["/tmp", "/var/tmp", "/dev/shm"];
+/// The sandbox gets a new, writable folder in memory at each of these paths.
+pub(super) const SCRATCH_FOLDERS: [&str; 3] = ["/tmp", "/var/tmp", "/dev/shm"];
 
 const DEVICES: [&str; 6] = [
     "/dev/null",
@@ -39,7 +43,7 @@ const DEVICE_LINKS: [(&str, &str); 5] = [
     ("/dev/ptmx", "pts/ptmx"),
 ];
 
-/// The kernel lets root write these even with no capability.
+/// These are mounted read-only, since the kernel lets root write them even with no capability.
 const KERNEL_CONTROLS: [&str; 5] = [
     "/proc/sys",
     "/proc/sysrq-trigger",
@@ -50,8 +54,8 @@ const KERNEL_CONTROLS: [&str; 5] = [
 
 const NO_SUID_OR_DEVICES: MountFlags = MountFlags::NOSUID.union(MountFlags::NODEV);
 
-/// Enters new namespaces, and forks. Only the child returns, as their first process. The parent waits
-/// for it, and exits.
+/// Enters new namespaces, and forks. Only the child returns, as their first process. The parent
+/// waits for it, and exits.
 ///
 /// The process must have a single thread.
 #[expect(
@@ -68,6 +72,8 @@ pub fn enter(rules: &PathRules) -> io::Result<()> {
     }
     // SAFETY: the table of descriptors is not among the things that are unshared.
     unsafe { rustix::thread::unshare_unsafe(wanted) }?;
+    // The user keeps the same ids inside. The kernel takes a map of groups from an unprivileged
+    // process only once `setgroups` is denied.
     fs::write("/proc/self/setgroups", "deny")?;
     fs::write("/proc/self/uid_map", format!("{user} {user} 1"))?;
     fs::write("/proc/self/gid_map", format!("{group} {group} 1"))?;
@@ -77,22 +83,25 @@ pub fn enter(rules: &PathRules) -> io::Result<()> {
     if child < 0 {
         return Err(io::Error::last_os_error());
     }
+    // `fork` returns 0 in the child, and 0 is no `Pid`. So only the parent takes this branch.
     if let Some(child) = Pid::from_raw(child) {
         rustix::io::retry_on_intr(|| process::waitpid(Some(child), WaitOptions::empty()))?;
         std::process::exit(0);
     }
 
+    // The monitor knows only the parent's id, so killing the parent must end this process too.
     process::set_parent_process_death_signal(Some(Signal::KILL))?;
     if !rules.shares_network {
-        raise_loopback()?;
-        // A failure here matters only to a forwarded port under 1024.
+        bring_up_loopback()?;
+        // This lets init listen on a forwarded port under 1024 after it has dropped its
+        // capabilities. No other port needs it, so a failure is ignored.
         let _ = fs::write("/proc/sys/net/ipv4/ip_unprivileged_port_start", "0");
     }
     replace_root(rules)
 }
 
 #[expect(unsafe_code, reason = "no crate that we use sets an interface's flags")]
-fn raise_loopback() -> io::Result<()> {
+fn bring_up_loopback() -> io::Result<()> {
     let socket = rustix::net::socket(AddressFamily::INET, SocketType::DGRAM, None)?;
     // SAFETY: the request is plain data, and outlives the call that reads it.
     let status = unsafe {
@@ -120,7 +129,8 @@ struct DetachedMount {
 }
 
 impl DetachedMount {
-    fn of(path: &Path, access: PathAccess) -> io::Result<Self> {
+    /// Copies the mounts at `path`. The copy is read-only unless `access` allows writing.
+    fn copy_of(path: &Path, access: PathAccess) -> io::Result<Self> {
         let flags = OpenTreeFlags::OPEN_TREE_CLONE
             | OpenTreeFlags::OPEN_TREE_CLOEXEC
             | OpenTreeFlags::AT_RECURSIVE;
@@ -157,6 +167,7 @@ impl DetachedMount {
         }
     }
 
+    /// Mounts the copy at `target`. A mount needs a folder or a file to cover, so that is created.
     fn attach(self, target: &Path) -> io::Result<()> {
         if self.is_folder {
             fs::create_dir_all(target)?;
@@ -201,7 +212,8 @@ fn mounts_for(rules: &PathRules) -> io::Result<Vec<(&Path, RuleMount)>> {
     let mut mounts = Vec::new();
     for (path, access) in rules.rules() {
         let is_covered = mounts.iter().any(|(outer, _)| path.starts_with(outer));
-        // In a scratch folder, a write to a hidden path would otherwise seem to succeed.
+        // A hidden path usually needs no mount, since it is simply absent. But a scratch folder is
+        // writable, so a command could create the path there, and its write would seem to succeed.
         let must_block_writes =
             access == PathAccess::Hidden && is_in_scratch_folder(path) && !is_covered;
         if access == inherited_access(rules, path) && !must_block_writes {
@@ -210,11 +222,12 @@ fn mounts_for(rules: &PathRules) -> io::Result<Vec<(&Path, RuleMount)>> {
 
         let rule_mount = match access {
             PathAccess::Hidden if path.is_dir() => RuleMount::EmptyFolder,
-            PathAccess::Hidden => {
-                RuleMount::Tree(DetachedMount::of("/dev/null".as_ref(), PathAccess::Read)?)
-            }
+            PathAccess::Hidden => RuleMount::Tree(DetachedMount::copy_of(
+                "/dev/null".as_ref(),
+                PathAccess::Read,
+            )?),
             PathAccess::Read | PathAccess::Write => {
-                RuleMount::Tree(DetachedMount::of(path, access)?)
+                RuleMount::Tree(DetachedMount::copy_of(path, access)?)
             }
         };
         mounts.push((path, rule_mount));
@@ -240,7 +253,7 @@ fn mount_devices() -> io::Result<()> {
     for device in DEVICES.map(Path::new) {
         if device.exists() {
             // A device on a read-only mount can still be written, but its mode cannot be changed.
-            DetachedMount::of(device, PathAccess::Read)?.attach(&staged(device))?;
+            DetachedMount::copy_of(device, PathAccess::Read)?.attach(&staged(device))?;
         }
     }
 
@@ -272,7 +285,7 @@ fn mount_processes() -> io::Result<()> {
     )?;
     for path in KERNEL_CONTROLS.map(staged) {
         if path.exists() {
-            DetachedMount::of(&path, PathAccess::Read)?.attach(&path)?;
+            DetachedMount::copy_of(&path, PathAccess::Read)?.attach(&path)?;
         }
     }
     Ok(())
@@ -280,6 +293,7 @@ fn mount_processes() -> io::Result<()> {
 
 /// Builds a root folder that holds only what the rules grant, and switches to it.
 fn replace_root(rules: &PathRules) -> io::Result<()> {
+    // No later mount may spread between the sandbox and the rest of the machine.
     mount_change(
         "/",
         MountPropagationFlags::PRIVATE | MountPropagationFlags::REC,
@@ -322,6 +336,8 @@ fn replace_root(rules: &PathRules) -> io::Result<()> {
         )?;
     }
 
+    // With the same folder for both arguments, `pivot_root` mounts the old root on top of the new
+    // one. Unmounting it then leaves no path to the old root.
     process::chdir(STAGE)?;
     process::pivot_root(".", ".")?;
     unmount(".", UnmountFlags::DETACH)?;

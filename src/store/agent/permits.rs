@@ -1,4 +1,7 @@
 //! Permission requests that wait for a person: `state/permits/`.
+//!
+//! The turn that asks writes `ID.json`, and holds a lock on it. Whoever answers creates
+//! `ID.answer`, for which the turn polls. So the two may be in different processes.
 
 use jiff::Timestamp;
 
@@ -11,6 +14,9 @@ use crate::protocol::agent::turn::Permit;
 use crate::store::Home;
 
 const DIR: &str = "state/permits";
+
+/// An answer is the word `allow` or `deny`.
+const MAX_ANSWER_BYTES: u64 = 16;
 
 impl Versioned for Permit {}
 
@@ -44,7 +50,8 @@ impl OpenPermit {
 
     /// Returns whether the request was allowed, or `None` if nobody has answered yet.
     pub fn answer(&self) -> Option<bool> {
-        let answer = self.dir.read(&answer_file(&self.id), 16).ok()??;
+        let name = answer_file(&self.id);
+        let answer = self.dir.read(&name, MAX_ANSWER_BYTES).ok()??;
         Some(answer == b"allow")
     }
 }
@@ -57,7 +64,8 @@ impl Drop for OpenPermit {
 }
 
 impl Home {
-    /// Lists the unanswered requests, soonest to expire first.
+    /// Lists the unanswered requests, soonest to expire first. This also removes the expired
+    /// requests of turns that were killed.
     pub fn permits(&self) -> Result<Vec<Permit>> {
         let Some(dir) = self.dir(DIR)? else {
             return Ok(Vec::new());
@@ -72,7 +80,8 @@ impl Home {
                     permits.push(permit);
                 }
             } else if permit.expires_at < Timestamp::now() {
-                // The turn that asked has been killed.
+                // The turn that asked has been killed. A free lock alone would not show that, since
+                // a new request is written just before it is locked.
                 let _ = dir.remove(name);
             }
         }

@@ -1,7 +1,7 @@
 //! The files that an agent has edited, as they were before and after, beside its transcript.
 //!
-//! Edits that follow one another make one run of edits. A change by anyone else starts a new run, so
-//! that it is never shown as this agent's.
+//! Edits that follow one another make one run of edits. A change by anyone else starts a new run,
+//! so that it is never shown as this agent's.
 
 use std::path::{Path, PathBuf};
 
@@ -130,6 +130,7 @@ impl Transcript {
         let dir = self.dir.ensure_dir(DIR)?;
         let mut number = 0;
         if let Some(mut last) = self.last_run(&dir, path)? {
+            // The run goes on if the file is as the agent left it, or its last edit has not ended.
             let continues_run = last.after(&dir)?.is_none_or(|after| after == *before);
             if continues_run {
                 last.exists = None;
@@ -170,7 +171,8 @@ impl Transcript {
         last.save(&dir)
     }
 
-    /// Visits each run, in order, with what its file held before and after.
+    /// Visits each run, in order, with what its file held before and after. For a run that has not
+    /// ended, "after" is what the file holds now.
     pub fn edits(
         &self,
         mut visit: impl FnMut(&Path, Content, Content) -> Result<()>,

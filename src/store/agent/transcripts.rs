@@ -1,4 +1,8 @@
 //! One conversation of an agent: `agents/<id>/<number>/`.
+//!
+//! `transcript.jsonl` has a line for each finished step, and `live.jsonl` shows the step that is
+//! under way. `conversation.json` is the [`Summary`]: the totals, and the provider's session to
+//! resume.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -36,8 +40,8 @@ pub struct Summary {
 }
 
 impl Summary {
-    /// Switches to a provider. Another provider's session is set aside, and this provider's is resumed
-    /// if it has had one.
+    /// Switches to a provider. Another provider's session is set aside, and this provider's is
+    /// resumed if it has had one.
     pub fn switch_provider(
         &mut self,
         provider: &ProviderName,
@@ -48,6 +52,7 @@ impl Summary {
             .session
             .take_if(|session| session.provider != *provider)
         {
+            // The session hears nothing from here on. If it is resumed, it must be told the rest.
             if former.caught_up {
                 former.heard_to = end;
                 former.caught_up = false;
@@ -90,6 +95,7 @@ pub struct RemoteSession {
 /// One line of a transcript.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Recorded {
+    /// The version of the line's format.
     pub v: u32,
     pub at: Timestamp,
     #[serde(flatten)]
@@ -150,13 +156,14 @@ impl Transcript {
         Ok(stat.map_or(0, |stat| stat.st_size.unsigned_abs()))
     }
 
+    /// Appends a finished step, and clears the steps that [`Self::show`] has published.
     pub fn record(&self, step: &TurnStep) -> Result<()> {
         self.dir.remove(LIVE)?;
         self.append(&Recorded::now(step))
     }
 
-    /// Publishes a step that is still under way, for others to watch. The next [`Self::record`] clears
-    /// all such steps.
+    /// Publishes a step that is still under way, for others to watch. The next [`Self::record`]
+    /// clears all such steps.
     pub fn show(&self, step: &TurnStep) -> Result<()> {
         self.add_line(LIVE, &Recorded::now(step))
     }
@@ -191,6 +198,7 @@ impl Transcript {
         let mut file = self.dir.open_or_create(name, OpenMode::Append)?;
 
         let mut line = Vec::new();
+        // End any half line first, so that it does not spoil this one.
         if ends_torn(&file) {
             line.push(b'\n');
         }

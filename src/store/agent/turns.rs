@@ -23,6 +23,7 @@ use crate::store::Home;
 const LOCK: &str = "turn.flock";
 const STOP: &str = "stop";
 const STEERING: &str = "steering";
+/// Lists the jobs that have begun and not ended, each by the id that its answer is to have.
 const JOB: &str = "job.v1";
 const STALLED: &str = "stalled.json";
 
@@ -48,12 +49,19 @@ pub struct Stalled {
 
 impl Versioned for Stalled {}
 
-/// A request to steer moves through these by renaming, so only one side can take each step.
+/// The state of a request to steer, which is to add text to a turn that is already running.
+///
+/// The state is part of the name of the request's file, and changes by renaming. So if the turn
+/// takes a request just as its sender withdraws it, only one of the two succeeds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Steering {
+    /// The request waits for the turn to see it.
     Offered,
+    /// The turn is passing the text to the agent.
     Taken,
+    /// The agent has accepted the text.
     Injected,
+    /// The text could not be added to the turn.
     Declined,
 }
 
@@ -67,6 +75,7 @@ impl Ticket {
     }
 }
 
+/// The files through which one agent's turn is claimed, watched, stopped and steered.
 #[derive(Debug)]
 pub struct Turns {
     dir: Dir,
@@ -79,7 +88,8 @@ pub struct TurnLock {
 }
 
 impl Home {
-    /// Returns false only if no agent has a stalled tool call.
+    /// A quick test of whether any agent has a stalled tool call. It may wrongly say yes, since a
+    /// turn that was killed leaves its file behind.
     pub fn may_have_stalled(&self) -> Result<bool> {
         let Some(agents) = self.dir("agents")? else {
             return Ok(false);
@@ -117,6 +127,8 @@ impl Turns {
         let Some(lock) = Lock::try_take(&self.dir, LOCK)? else {
             return Ok(None);
         };
+        // A request to stop, or a stalled call, that an earlier turn has left is not about this
+        // one.
         self.acknowledge_stop()?;
         self.set_stalled(None)?;
 
@@ -140,7 +152,7 @@ impl Turns {
         Ok(Activity::Answering(channel))
     }
 
-    /// When the last turn began.
+    /// When the last turn began. Each turn writes the lock file once, at its start.
     pub fn started_at(&self) -> Option<Timestamp> {
         let metadata = self.dir.path_of(LOCK).metadata().ok()?;
         metadata.modified().ok()?.try_into().ok()
@@ -176,7 +188,8 @@ impl Turns {
         Ok(Some(stalled))
     }
 
-    /// Notes that the job with this answer's id has started. Sync the file to outlast a power cut.
+    /// Records that the job with this answer's id has started. The record is not synced, so a
+    /// caller that needs it to outlast a power cut must sync the returned file.
     pub fn begin_job(&self, answer: &MessageId) -> Result<File> {
         let mut file = self.dir.open_or_create(JOB, OpenMode::Append)?;
         writeln!(file, "{answer}").map_err(|cause| self.dir.error("write", JOB, cause))?;
@@ -192,7 +205,8 @@ impl Turns {
     }
 
     pub fn end_job(&self, answer: &MessageId) -> Result<()> {
-        // A job that was cut off may wait behind others, while its channel is held.
+        // The file may list other jobs too, which must stay. A job that was cut off can wait while
+        // its channel is held, and the agent runs other channels' jobs meanwhile.
         let jobs = self.begun_jobs();
         let others: String = jobs
             .split_inclusive('\n')
@@ -246,6 +260,8 @@ impl Turns {
     /// Removes the ticket if it is in this state, and returns whether it was.
     pub fn redeem(&self, ticket: &Ticket, state: Steering) -> Result<bool> {
         let dir = self.dir.ensure_dir(STEERING)?;
+        // Removing a missing file succeeds too, so only a rename tells whether it was in this
+        // state.
         let spent = format!("{}.spent", ticket.0);
         let redeemed = dir.rename(&ticket.file(state), &spent).is_ok();
         dir.remove(&spent)?;

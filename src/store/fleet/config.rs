@@ -21,8 +21,11 @@ const HOST: &str = "host.json";
 /// The absolute paths of the files that authenticate the connection to the broker.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Credentials {
+    /// A NATS credentials file.
     pub creds: Option<PathBuf>,
+    /// The certificates by which the broker's own is checked.
     pub ca: Option<PathBuf>,
+    /// This host's TLS certificate. It is used only together with `key`.
     pub cert: Option<PathBuf>,
     pub key: Option<PathBuf>,
 }
@@ -44,6 +47,7 @@ pub struct FleetChange {
     pub share: Vec<ChannelName>,
     pub unshare: Vec<ChannelName>,
     pub credentials: Credentials,
+    /// Accepts an unencrypted `nats://` address that is not on loopback.
     pub allows_plaintext: bool,
 }
 
@@ -69,6 +73,7 @@ fn own_name(files: &FleetFiles) -> Result<HostName> {
     }
     let machine = Handle::slug(&process::machine_name());
     let machine = machine.as_ref().map_or("host", Handle::as_str);
+    // 17 characters, a hyphen and 6 digits make `HostName::MAX_LEN`.
     let suffix = &ids::hex(1)?[..6];
     let name: HostName = format!("{machine:.17}-{suffix}").parse()?;
     files.write(HOST, name.clone())?;
@@ -176,7 +181,8 @@ impl Fleet {
         FleetFiles::of_home(home).read(FLEET)
     }
 
-    /// Describes the fleet's health for `doctor`. `troubles` is what the server answered.
+    /// Describes the fleet's health for `doctor`. `troubles` has the server's reason for each link
+    /// that has lost contact, or the error with which asking the server failed.
     pub fn examine(&self, disk: &Disk, troubles: Result<Vec<String>>) -> Result<String> {
         let names: Vec<_> = self
             .channels

@@ -11,6 +11,7 @@ use crate::store::Home;
 
 const DIR: &str = "state/fleet";
 
+/// Wraps any value in an object, so that its file can have a version.
 #[derive(Serialize, Deserialize)]
 struct Stored<T> {
     content: T,

@@ -26,9 +26,10 @@ use crate::{Error, Result};
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct AttachmentChunk {
     pub name: String,
-    /// Tells one sending of a file from another.
+    /// Tells one sending of a file from another, so that their chunks do not mix.
     pub transfer: u32,
     pub offset: u64,
+    /// The size of the whole file.
     pub size: u64,
 }
 
@@ -45,10 +46,12 @@ fn has_pending_revision(folder: &Folder, file: &FileName, id: &MessageId) -> Res
         .any(|(_, revision)| revision.file == *file && revision.id == *id))
 }
 
-/// Deletes only the message that another host has named. That host names each reply that it has seen,
-/// and any other is kept.
+/// Deletes one message without its thread. The deleting host sends a delete of its own for each
+/// reply that it has seen. A reply that it has not seen stays, in a thread with no parent.
 fn delete_alone(folder: &Folder, file: &FileName, id: &MessageId) -> Result<()> {
     let deleted = [Place::new(file, id)];
+    // This is the message that the thread in question hangs from: a reply's parent, or else the
+    // deleted message itself.
     let parent = file.parent().unwrap_or(id);
     match messages::cut(folder, file, id, &deleted) {
         Err(error) if error.kind == Kind::NotFound => deletions::note(folder, &deleted)?,
@@ -66,8 +69,8 @@ impl Disk {
         is_known(&*self.lock(&at.channel)?, &at.file, id)
     }
 
-    /// Reads each message as it is now, or `None` for one that is gone. This is fastest for messages
-    /// that follow one another in the file.
+    /// Reads each message as it is now, or `None` for one that is gone. This is fastest for
+    /// messages that follow one another in the file.
     pub fn gather(&self, at: &Conversation, ids: &[&MessageId]) -> Result<Vec<Option<Message>>> {
         let Some(mut scanner) = self.open(&at.channel)?.read(&at.file)? else {
             return Ok(vec![None; ids.len()]);
@@ -94,41 +97,46 @@ impl Disk {
         Ok(messages)
     }
 
-    /// Visits the messages that intake has seen, except those that `live` returns. `live` is called
-    /// just after the seen ids are read.
+    /// Visits the messages that intake has seen, except those that `outgoing` returns, which wait
+    /// to be sent as new ones.
+    ///
+    /// Intake queues a message before it records the message as seen. So `outgoing` is called after
+    /// the seen ids are read, and no new message can be taken for history.
     pub fn history(
         &self,
         at: &Conversation,
-        live: impl FnOnce() -> Result<HashSet<MessageId>>,
+        outgoing: impl FnOnce() -> Result<HashSet<MessageId>>,
         mut visit: impl FnMut(Message) -> Result<()>,
     ) -> Result<()> {
         let folder = self.open(&at.channel)?;
         let seen = seen::seen(&folder, &at.file)?;
-        let live = live()?;
+        let outgoing = outgoing()?;
         let Some(mut scanner) = folder.read(&at.file)? else {
             return Ok(());
         };
         scanner.each(0, |scanner, span| {
-            if seen.binary_search(&span.id.digest()).is_ok() && !live.contains(&span.id) {
+            if seen.binary_search(&span.id.digest()).is_ok() && !outgoing.contains(&span.id) {
                 visit(scanner.message(&span)?)?;
             }
             Ok(())
         })
     }
 
-    /// Appends the messages that this file has never held, after passing them to `announce`.
+    /// Appends the messages that this file has never held, so a repeated import does nothing. They
+    /// are passed to `before_append` first, under the channel's lock.
     pub fn import(
         &self,
         at: &Conversation,
         mut messages: Vec<Message>,
-        announce: impl FnOnce(&[Message]) -> Result<()>,
+        before_append: impl FnOnce(&[Message]) -> Result<()>,
     ) -> Result<()> {
         let folder = self.lock(&at.channel)?;
         let mut unknown = messages.iter().map(|message| message.id.digest()).collect();
         seen::drop_known(&folder, &at.file, &mut unknown)?;
         messages.retain(|message| unknown.remove(&message.id.digest()));
         if let Some(parent) = at.file.parent() {
-            // A thread that is deleted takes with it the record of what it has held.
+            // Deleting a thread also removes its record of seen ids. Its replies would then look
+            // new, so they are checked against the record of deletions.
             messages.retain(|message| deletions::has(&folder, &at.file, &message.id) != Ok(true));
             if !messages.is_empty() {
                 threads::ensure(&folder, parent)?;
@@ -138,7 +146,7 @@ impl Disk {
             return Ok(());
         }
 
-        announce(&messages)?;
+        before_append(&messages)?;
         let mut scanner = folder
             .scanner(&at.file, OpenMode::Append)?
             .ok_or_else(|| Error::failed(format!("{at} has just been removed")))?;

@@ -14,19 +14,39 @@ const DIR: &str = "_fleet";
 /// This file exists while the channel is unshared. Edits are still noted, in case sharing resumes.
 const LEFT: &str = "v1.left";
 
+/// Whether a channel has a `_fleet/` folder. The folder stays when sharing stops, so it tells a
+/// channel that was once shared from a new channel with the same name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SharingMark {
+    /// This home has no channel of that name.
+    NoChannel,
+    /// The channel has never been shared.
+    Unmarked,
+    /// The channel is shared, or once was.
+    Marked,
+}
+
+impl SharingMark {
+    pub fn has_channel(self) -> bool {
+        self != Self::NoChannel
+    }
+}
+
 /// A pending edit or delete. It only names the message, whose text is read when it is sent.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Revision {
     pub file: FileName,
     pub id: MessageId,
+    /// Whether to send a delete if the message is gone by then. If the message is still there, its
+    /// text is sent as an edit either way.
     pub is_delete: bool,
 }
 
 impl Versioned for Revision {}
 
-/// Records a revision. Call this under the lock and before the change, so that a crash in between
-/// costs only a needless send.
+/// Records a revision, unless the channel has never been shared. Call this under the lock and
+/// before the change, so that a crash in between costs only a needless send.
 pub(crate) fn note(folder: &Folder, revision: Revision) -> Result<()> {
     let Some(dir) = folder.dir.dir(DIR)? else {
         return Ok(());
@@ -61,12 +81,15 @@ impl Disk {
         false
     }
 
-    /// Whether the channel is shared or has ever been. Returns `None` if there is no such channel.
-    pub fn has_sharing_mark(&self, channel: &ChannelName) -> Result<Option<bool>> {
+    pub fn sharing_mark(&self, channel: &ChannelName) -> Result<SharingMark> {
         let Some(folder) = Folder::find(self.home(), channel)? else {
-            return Ok(None);
+            return Ok(SharingMark::NoChannel);
         };
-        Ok(Some(folder.dir.has(DIR)?))
+        if folder.dir.has(DIR)? {
+            Ok(SharingMark::Marked)
+        } else {
+            Ok(SharingMark::Unmarked)
+        }
     }
 
     pub fn set_shared(&self, channel: &ChannelName, is_shared: bool) -> Result<()> {

@@ -1,4 +1,7 @@
 //! The lease folder, which keeps Desk's own server and ours from writing at once.
+//!
+//! Desk, with a capital, is the project that desk follows, and its server can run on the same home.
+//! Whichever server runs keeps renewing the folder's modification time.
 
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
@@ -32,19 +35,22 @@ fn fresh_renewal(lease: &Path) -> Option<SystemTime> {
     modified(lease).filter(|&at| are_close(at, SystemTime::now()))
 }
 
-/// Desk's server takes none of our locks, so its lease is all that keeps our writes apart.
+/// Fails if Desk's server holds the lease. That server takes none of our locks, so a write of ours
+/// could collide with one of its own.
 pub fn refuse_if_foreign(home: &Home) -> Result<()> {
     let lease = lease_path(home);
     let Some(renewed_at) = fresh_renewal(&lease) else {
         return Ok(());
     };
 
+    // Our server touches its lock file each time that it renews the lease.
     let our_lock = home.path().join(STATE).join(OWNER_LOCK);
     let is_ours = modified(&our_lock).is_some_and(|at| are_close(at, renewed_at));
     if is_ours || live_server(home)?.is_some() {
         return Ok(());
     }
-    // Our server gives up the lease first, so look again in case it has just stopped.
+    // Our own server may have stopped since the lease was read. It gives up the lease before its
+    // locks, so in that case the lease is gone by now.
     if fresh_renewal(&lease).is_none() {
         return Ok(());
     }

@@ -27,15 +27,18 @@ fn read_token(home: &Home) -> Result<Option<String>> {
     Ok(json::read(home, &state, TOKEN_FILE)?.map(|TokenFile { token }| token))
 }
 
-/// The token with which a sandbox's proxy speaks for that sandbox's member. A server of an earlier
-/// release does not know this form, and so cannot take it for the operator's.
+/// Returns the token with which a sandbox's proxy speaks for that sandbox's member.
+///
+/// The session is part of the token, and not a header beside it. A server of an earlier release
+/// would ignore a header and act as the operator, but it refuses this token.
 pub fn for_session(home: &Home, session: &SessionName) -> Result<String> {
     let token = token(home)?;
     let session = URL_SAFE_NO_PAD.encode(session.as_str());
     Ok(format!("{token}:{session}"))
 }
 
-/// Splits a token that may be from [`for_session`] into the home's token and the session.
+/// Splits a token that may be from [`for_session`] into the home's token and the session. A plain
+/// token has no session. Returns `None` if the part after the colon names no valid session.
 pub fn split(token: &str) -> Option<(&str, Option<SessionName>)> {
     let Some((token, session)) = token.split_once(':') else {
         return Some((token, None));

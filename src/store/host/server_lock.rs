@@ -1,4 +1,10 @@
 //! Which process serves this home, and where it listens.
+//!
+//! A server takes two file locks. The owner lock keeps out a second server from the start. The
+//! server lock follows once `server.json` is written, and shows that this file is current.
+//!
+//! The server of Desk, the project that desk follows, knows neither lock. It is kept out by a
+//! *lease*, a folder whose time the running server renews. See `foreign_lease.rs`.
 
 use std::fs::File;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
@@ -14,6 +20,7 @@ use crate::fs::lock::Lock;
 use crate::platform::socket::SocketPath;
 use crate::store::Home;
 
+/// A lease that has not been renewed for this long belongs to no running server.
 pub const LEASE_STALE_AFTER: Duration = Duration::from_secs(3);
 
 pub(super) const STATE: &str = "state";
@@ -29,8 +36,10 @@ pub struct ServerInfo {
     pub host: IpAddr,
     pub port: u16,
     pub pid: u32,
+    /// The server stops by itself once it has nothing to do.
     pub until_idle: bool,
-    /// The server has the standard parts, so a command may write the files itself, to the same effect.
+    /// The server has the standard parts, so a command may write the files itself, to the same
+    /// effect.
     #[serde(default)]
     pub is_standard: bool,
     /// The server's version. It is empty for the first release, which did not write it.
@@ -71,7 +80,8 @@ impl ServerLock {
         let Some(lock) = Lock::try_take(&state, OWNER_LOCK)? else {
             return Ok(None);
         };
-        // A fresh time on the lock would claim a lease that may be Desk's. See `touch`.
+        // A new lock file has the present time, which would say that a fresh lease is ours. That
+        // lease may be Desk's, so the file is backdated until `touch` is called.
         if is_new {
             let _ = lock.file().set_modified(SystemTime::UNIX_EPOCH);
         }
@@ -88,8 +98,11 @@ impl ServerLock {
         Ok(())
     }
 
-    /// Call before taking or renewing the lease. A lock as fresh as the lease shows that the lease
-    /// is ours and not Desk's, also while we start and after we are killed.
+    /// Sets the lock file's time, and restores `server.json` if it is missing. Call this before
+    /// taking or renewing the lease.
+    ///
+    /// A lease does not say whose it is. A command takes it for ours, and not Desk's, if the lock
+    /// file is as fresh. That works even while our server is starting, or has just been killed.
     pub fn touch(&self, now: SystemTime) {
         let _ = self.lock.file().set_modified(now);
 
@@ -116,7 +129,8 @@ pub fn live_server(home: &Home) -> Result<Option<ServerInfo>> {
     let Some(state) = home.dir(STATE)? else {
         return Ok(None);
     };
-    // A server that has lost the file writes it again; one that is stopping lets go of the lock.
+    // The lock may be held while the file is missing. That soon passes: a running server writes the
+    // file again, and a server that is stopping lets go of the lock.
     let started = Instant::now();
     while Lock::is_held(&state, SERVER_LOCK)? {
         if let Some(info) = json::read(home, &state, SERVER_FILE)? {

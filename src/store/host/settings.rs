@@ -1,4 +1,5 @@
-//! `settings.json`. The user writes it, so a fault in it is refused and the file is never moved.
+//! `settings.json`. The user writes it, so an invalid file is an error. It is never moved aside, as
+//! a damaged file of desk's own would be.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -22,13 +23,15 @@ const TEN_MINUTES: Duration = Duration::from_secs(600);
 #[derive(Clone, Debug, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Settings {
-    /// `None` turns a provider off.
+    /// The settings of each provider. `false` in the file becomes `None`, and turns the provider
+    /// off.
     #[serde(deserialize_with = "providers")]
     pub agents: BTreeMap<ProviderName, Option<ProviderSettings>>,
     pub default_provider: Option<ProviderName>,
     /// How long an agent may be silent in a turn.
     #[serde(deserialize_with = "duration")]
     pub idle_timeout: Duration,
+    /// How long a permission request waits for a person.
     #[serde(deserialize_with = "duration")]
     pub permission_timeout: Duration,
     /// How long one tool call may take.
@@ -42,6 +45,7 @@ pub struct Settings {
     /// What all headless agents together may spend in a day. 0 means no limit.
     budget_tokens: u64,
     budget_usd: Usd,
+    /// The keys that desk does not know. They are reported, since they may be misspelt.
     #[serde(flatten)]
     unknown: BTreeMap<String, de::IgnoredAny>,
 }
@@ -80,9 +84,12 @@ pub struct ProviderSettings {
     pub command: Option<String>,
     pub args: Option<Vec<String>>,
     pub env: BTreeMap<String, String>,
+    /// The sign-in command to show to the user.
     pub login: Option<String>,
     pub permissions: Option<Policy>,
+    /// ACP session options, by id or category.
     pub options: Map<String, Value>,
+    /// The `_meta` of the client's capabilities in the ACP handshake.
     pub client_meta: Option<Map<String, Value>>,
 }
 

@@ -12,6 +12,9 @@ use crate::store::Home;
 
 const DIR: &str = "state/tokens";
 
+/// How many hex digits of a token's hash make its id.
+const ID_DIGITS: usize = 10;
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Grant {
@@ -48,7 +51,7 @@ impl Home {
         let token = format!("desk_{}", ids::hex(4)?);
         let name = file_name(&token);
         let grant = Grant {
-            id: name[..10].into(),
+            id: name[..ID_DIGITS].into(),
             member,
             channels,
             created_at,
@@ -98,6 +101,7 @@ impl Home {
                 json::write(&self.ensure_dir(DIR)?, &name, &grant)?;
             }
         }
+        // A grant that still has the channel has no other, so it goes altogether.
         self.revoke_grants(|grant| grant.channels.contains(channel))?;
         Ok(())
     }

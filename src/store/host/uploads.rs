@@ -16,6 +16,8 @@ const DIR: &str = "state/uploads";
 /// An upload whose post has not come by then belongs to a command that was killed.
 const LIFETIME: Duration = Duration::from_secs(3600);
 
+/// A ticket comes from a client and is used as a file name, so it must have the form that
+/// [`Home::stage_upload`] gives it.
 fn is_ticket(text: &str) -> bool {
     text.len() == 32 && text.bytes().all(|byte| byte.is_ascii_hexdigit())
 }

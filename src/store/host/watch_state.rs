@@ -23,7 +23,8 @@ impl Home {
 
         let index = index::path(self);
         let on_event = move |event: notify::Result<Event>| {
-            // Merely reading a database closes files that were open for writing.
+            // SQLite opens its files for writing even to read them, so each read ends in an event.
+            // A caller that reads a database in `on_change` would wake itself without end.
             if let Ok(event) = event
                 && event.paths.iter().any(|path| is_database(path, &index))
             {
@@ -61,8 +62,8 @@ fn sweep(stopped: &Receiver<()>, on_change: impl Fn()) {
     }
 }
 
-/// Writes are not watched, because a server's heartbeat makes one every second. The end of a turn or
-/// of a server shows as the closing of its lock, even after a kill.
+/// Writes are not watched, because a server's heartbeat makes one every second. The end of a turn
+/// or of a server shows as the closing of its lock, even after a kill.
 fn watcher_config() -> Config {
     let kinds = EventKindMask::CREATE
         | EventKindMask::REMOVE
