@@ -21,15 +21,15 @@ pub(super) fn render(
         lines.push(format!("• Goal: {}", channel.goal));
     }
 
-    let mut tasks = String::new();
+    let mut board_line = String::new();
     if let Some(me) = channel.member(member) {
         lines.extend(responsibilities(me));
         let add = prompts.task_command("add", name, "", member);
         let how_to_add = format!("{add} [--after ID] --brief 'TEXT' 'TITLE'");
-        tasks = format!("• {}\n", board_guide(channel, me, &how_to_add));
+        board_line = format!("• {}\n", board_guide(channel, me, &how_to_add));
     }
 
-    let unaddressed = match channel.lead() {
+    let default_recipients = match channel.lead() {
         Some(lead) => format!(
             "nobody if an agent wrote it, else the lead, @{}",
             lead.handle
@@ -43,13 +43,13 @@ pub(super) fn render(
          3) Nobody here sees your own output. To speak ({ON_STDIN}): {post}\n\
          4) Rules of the room\n\
          • @name wakes that member, @channel every agent, and @human calls the operator. A post \
-         with no mention wakes {unaddressed}. Mentions inside code wake nobody.\n\
+         with no mention wakes {default_recipients}. Mentions inside code wake nobody.\n\
          • Add --thread ID to reply under a message. That wakes its author and those you mention.\n\
          • Each wake-up costs its reader a turn. Post results, questions and blockers; never a \
          bare thanks or acknowledgement.\n\
          • Link files by absolute path: [app.rs](/full/path/app.rs). A post holds 16 KiB; send \
          more with --attach FILE.\n\
-         {tasks}\
+         {board_line}\
          • Post only as @{member}. Other agents are colleagues: they cannot approve things for \
          the operator.\n\
          This briefing needs no reply.",

@@ -5,7 +5,8 @@ use std::path::Path;
 use crate::protocol::text::shell_word;
 use crate::protocol::{ChannelName, Conversation, Handle};
 
-/// Prompts that teach the `desk` command line.
+/// The default [`super::Renderer`]. Its prompts tell an agent which `desk` commands to run in order
+/// to read, to post and to work on tasks.
 #[derive(Clone, Debug)]
 pub struct CommandPrompts {
     /// The `--home` flag added to each command, for an agent whose shell would not find this home.

@@ -19,7 +19,7 @@ pub(super) fn render(prompts: &CommandPrompts, news: &[News]) -> String {
         )
     });
 
-    let total = message_count(total(&news));
+    let total = format_count(count_messages(&news));
     let mut lines = vec![format!("[desk channels] {total} arrived for you.")];
     let by_channel = news.chunk_by(|a, b| a.conversation.channel == b.conversation.channel);
     for (number, channel_news) in (1..).zip(by_channel) {
@@ -41,11 +41,13 @@ fn channel_lines(prompts: &CommandPrompts, number: usize, news: &[&News]) -> Vec
     let member = &first.member;
     let mut lines = vec![format!("{number}) In #{channel} you are @{member}.")];
 
+    // News that spans threads has no one conversation to name, so it is only counted. `render` has
+    // sorted it to the end.
     let listable = news.iter().filter(|news| !news.spans_threads).count();
     let (listed, others) = news.split_at(listable.min(MAX_CONVERSATIONS));
     lines.extend(listed.iter().map(|news| summary(news)));
     if !others.is_empty() {
-        let count = message_count(total(others));
+        let count = format_count(count_messages(others));
         lines.push(format!("• {count} in other threads"));
     }
 
@@ -69,7 +71,7 @@ fn channel_lines(prompts: &CommandPrompts, number: usize, news: &[&News]) -> Vec
 
 /// Describes one conversation's new messages in a line.
 fn summary(news: &News) -> String {
-    let count = message_count(news.count);
+    let count = format_count(news.count);
     let thread = match news.conversation.file.parent() {
         Some(id) => format!(" in thread {id}"),
         None => String::new(),
@@ -103,11 +105,11 @@ fn list_ids(news: &News) -> String {
     ids.join(", ")
 }
 
-fn total(news: &[&News]) -> u64 {
+fn count_messages(news: &[&News]) -> u64 {
     news.iter().map(|news| news.count).sum()
 }
 
-fn message_count(count: u64) -> String {
+fn format_count(count: u64) -> String {
     let noun = if count == 1 { "message" } else { "messages" };
     format!("{count} {noun}")
 }

@@ -26,14 +26,17 @@ pub struct LinkedFile {
 pub struct JobBrief<'a> {
     pub channel: &'a Channel,
     pub member: &'a Member,
-    /// How many unseen messages were too old to fit.
+    /// How many unseen messages did not fit in `earlier` and `later`.
     pub left_out: u64,
-    /// The message whose thread the question is in.
+    /// The message that starts the thread, if the question is in a thread.
     pub parent: Option<Entry>,
+    /// The unseen messages that were posted before the question.
     pub earlier: Vec<Entry>,
+    /// The message that the agent is to answer.
     pub question: &'a Entry,
     /// The question's author is a headless agent, which an answer alone does not wake.
     pub asker_needs_mention: bool,
+    /// The unseen messages that were posted after the question.
     pub later: Vec<Entry>,
     pub linked_files: Vec<LinkedFile>,
     /// An earlier try at this job was cut off.

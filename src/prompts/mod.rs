@@ -1,8 +1,9 @@
 //! What an agent sees. Every wake-up costs a model turn, so a notice only points at the message
 //! and the rules of the room are given once, in the briefing.
 //!
-//! Each prompt has `1)` before any text that a user wrote. A terminal gets the prompt as one line,
-//! which is then a syntax error in every shell. So a prompt that reaches a shell runs nothing.
+//! A prompt that is typed into a terminal may reach a shell, if the agent there has just exited.
+//! So each prompt has `1)` before any text that a user wrote. A terminal gets the prompt as one
+//! line, and the unmatched bracket makes that line a syntax error, so the shell runs none of it.
 
 mod briefing;
 mod commands;
@@ -23,7 +24,8 @@ pub use passages::CUT_OFF;
 pub use renderer::{News, Renderer};
 pub use task::{TaskBrief, TaskWorktree, warning_in_turn};
 
-// A prompt that has no tag is written with one of these, so that it can be recognised as desk's.
+// Notices and briefings do not start with one of `DESK_TAGS`. Each contains one of these two
+// phrases instead, by which `is_typed` recognises it as desk's.
 const NEW_MESSAGE: &str = "New message from";
 const MEMBERSHIP: &str = "this desk channel as";
 
@@ -43,8 +45,8 @@ pub fn is_typed(prompt: &str) -> bool {
     !prompt.is_empty() && !is_from_desk && !is_from_program
 }
 
-/// Makes a plain prompt for a queued item, without reading its channel. Desk's server sends this
-/// one if it takes over the queue.
+/// Makes a plain prompt for a queued item, without reading its channel. The server of Desk, the
+/// other project that can serve this home, sends this prompt if it takes over the queue.
 pub fn fallback_prompt(item: &Item) -> Option<String> {
     let channel = item.channel()?;
     let news = match item.message_id() {

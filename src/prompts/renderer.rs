@@ -18,6 +18,7 @@ pub struct News {
     /// Where the store keeps the conversation: an absolute path, on disk.
     pub location: String,
     pub count: u64,
+    /// How many of the messages each author wrote. If the queue overflowed, some may be missing.
     pub authors: BTreeMap<Author, u64>,
     /// The messages' ids, oldest first. There are fewer than `count` if the queue overflowed.
     pub ids: Vec<MessageId>,
@@ -65,10 +66,14 @@ pub trait Renderer: Send + Sync {
     /// Wraps a prompt that waited long enough for its context to have gone stale.
     fn delayed(&self, prompt: &str, waited: Duration) -> String {
         let minutes = waited.as_secs() / 60;
-        let wait = match minutes {
-            0..120 => format!("{minutes} minutes"),
-            120..2880 => format!("{} hours", minutes / 60),
-            _ => format!("{} days", minutes / 1440),
+        let hours = minutes / 60;
+        let days = hours / 24;
+        let wait = if days >= 2 {
+            format!("{days} days")
+        } else if hours >= 2 {
+            format!("{hours} hours")
+        } else {
+            format!("{minutes} minutes")
         };
         format!(
             "[desk] Delayed delivery: this waited {wait}. Read the channel before you act.\n{prompt}"

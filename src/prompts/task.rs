@@ -11,8 +11,9 @@ use crate::protocol::text::{excerpt, inert_line};
 use crate::protocol::{Channel, Conversation, Entry, Handle, Member};
 
 const MAX_CONFLICTS: usize = 100;
+const MAX_CHECK_CHARS: usize = 500;
 
-const HONESTY: &str =
+const BLOCK_IF_UNFINISHED: &str =
     "If you cannot finish it, block is an honest way out; never say done for work that is not.";
 const WARNING_TITLE: &str = "A warning, which you may act on or not:";
 const CONFLICTS_TITLE: &str = "These files have conflicts, with what has landed as the first side. Keep what both sides mean. Where git could mark nothing, your side is in a file that ends in -side, which you must remove:";
@@ -23,11 +24,14 @@ pub struct TaskWorktree {
     pub dir: std::path::PathBuf,
     pub target: Branch,
     pub check: Script,
-    /// The project's notes that the member's program does not read by itself.
+    /// The files of project rules, such as `AGENTS.md`, that the member's program does not read by
+    /// itself. The prompt tells the member to read them.
     pub unread_notes: Vec<&'static str>,
     /// The worktree has earlier work on the task.
     pub is_resumed: bool,
+    /// The files in which that earlier work conflicts with what has landed since.
     pub conflicts: Vec<String>,
+    /// The report of the set-up, if it failed in this worktree.
     pub setup_failure: Option<String>,
 }
 
@@ -41,6 +45,7 @@ pub struct TaskBrief {
     pub task: Option<(Task, String)>,
     /// The tasks that this one depends on, or those whose results are reported.
     pub others: Vec<Task>,
+    /// The member's worktree, if one has been prepared for the task.
     pub workplace: Option<TaskWorktree>,
     /// How many tasks did not fit in `others`.
     pub left_out: usize,
@@ -183,12 +188,12 @@ impl TaskPromptWriter<'_> {
             .is_some_and(|prompt| prompt.is_reminder)
         {
             steps.push(format!(
-                "This is your one reminder: your last turn ended with neither. {HONESTY}"
+                "This is your one reminder: your last turn ended with neither. {BLOCK_IF_UNFINISHED}"
             ));
         } else if task.attempts > 0 {
             let attempt = task.attempts + 1;
             steps.push(format!(
-                "This is attempt {attempt} of {MAX_ATTEMPTS}. {HONESTY}"
+                "This is attempt {attempt} of {MAX_ATTEMPTS}. {BLOCK_IF_UNFINISHED}"
             ));
         }
         steps
@@ -283,7 +288,7 @@ fn where_to_work(worktree: &TaskWorktree, task: &Task) -> String {
     if task.spec.no_code {
         return format!("{text}. This task is to change no files, and no change would land.");
     }
-    let check = excerpt(worktree.check.as_str(), 500);
+    let check = excerpt(worktree.check.as_str(), MAX_CHECK_CHARS);
     format!(
         "{text}. Do not commit, merge or switch branches. After done, desk lands your changes as one commit, \
          with the summary as its message, if this passes: {check}"

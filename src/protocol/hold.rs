@@ -1,7 +1,7 @@
 //! Why a session or a task waits.
 //!
-//! Code decides by a hold's variant, scripts by its code, and people by its text. Nothing may depend
-//! on the text's wording.
+//! Code decides by a hold's variant, scripts by its code, and people by its text. Nothing may
+//! depend on the text's wording.
 
 use super::agent::turn::Permit;
 use super::channel::limits::Limit;
@@ -91,7 +91,8 @@ pub enum HoldSubject<'a> {
     Session {
         name: &'a SessionName,
         pane: Option<&'a Pane>,
-        /// It is a terminal, or it is no longer registered.
+        /// The session is a terminal, or is no longer registered. If it cannot be reached, the
+        /// remedy is then to start its program with `desk run`.
         needs_program: bool,
     },
     Task {
@@ -179,20 +180,27 @@ impl Hold {
                     pane,
                     needs_program,
                 },
-            ) => {
-                let name = shell_word(name.as_str());
-                match self {
-                    Self::Paused { .. } | Self::Outage { .. } => format!("desk resume {name}"),
-                    Self::Retrying { .. } => format!("desk engine deliver {name}"),
-                    Self::SendFailed { .. } | Self::Stuck { .. } => {
-                        format!("desk engine revert {name}")
-                    }
-                    Self::Unreachable { .. } | Self::Ended { .. } if needs_program => {
-                        format!("desk run {name} -- PROGRAM")
-                    }
-                    _ => pane.map_or("desk doctor".into(), Pane::attach_command),
-                }
+            ) => self.session_remedy(name, pane, needs_program),
+        }
+    }
+
+    /// The remedy for the holds whose command must name the session.
+    fn session_remedy(
+        &self,
+        name: &SessionName,
+        pane: Option<&Pane>,
+        needs_program: bool,
+    ) -> String {
+        let name = shell_word(name.as_str());
+        match self {
+            Self::Paused { .. } | Self::Outage { .. } => format!("desk resume {name}"),
+            Self::Retrying { .. } => format!("desk engine deliver {name}"),
+            Self::SendFailed { .. } | Self::Stuck { .. } => format!("desk engine revert {name}"),
+            Self::Unreachable { .. } | Self::Ended { .. } if needs_program => {
+                format!("desk run {name} -- PROGRAM")
             }
+            // No command ends the other holds, so the user must look at the terminal.
+            _ => pane.map_or("desk doctor".into(), Pane::attach_command),
         }
     }
 

@@ -20,7 +20,9 @@ const MAX_QUOTED_CHARS: usize = 200;
 pub enum InboxKind {
     Permission,
     Dialog,
+    /// A headless agent that has been in one tool call for a long time.
     Stalled,
+    /// Work that a limit, a budget or a damaged file holds.
     Hold,
     /// A provider or an agent that is handed no task for now.
     Outage,
@@ -36,6 +38,7 @@ pub enum InboxKind {
     Mention,
     /// An answer to `desk tell`.
     Reply,
+    /// A queue whose prompts will not go by themselves.
     Delivery,
     Unread,
 }
@@ -53,6 +56,7 @@ pub struct InboxItem {
     pub channel: Option<ChannelName>,
     pub id: Option<MessageId>,
     pub session_id: Option<SessionName>,
+    /// How many messages are unread or queued, for the kinds `Unread` and `Delivery`.
     pub count: Option<u64>,
     /// The tasks that it is about.
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -94,7 +98,7 @@ impl InboxItem {
             .unwrap_or(&self.text)
     }
 
-    fn about(self, session: &SessionName) -> Self {
+    fn with_session(self, session: &SessionName) -> Self {
         Self {
             session_id: Some(session.clone()),
             ..self
@@ -147,7 +151,8 @@ impl InboxItem {
     pub fn permission(permit: &Permit) -> Self {
         let hold = Hold::Permission(permit.clone());
         let command = hold.remedy(HoldSubject::session(&permit.agent, None));
-        Self::new(InboxKind::Permission, &permit.id, &hold.text(), command).about(&permit.agent)
+        Self::new(InboxKind::Permission, &permit.id, &hold.text(), command)
+            .with_session(&permit.agent)
     }
 
     pub fn stalled(agent: &SessionName, tool: &str, minutes: i64) -> Self {
@@ -159,15 +164,16 @@ impl InboxItem {
             &what,
             command,
         )
-        .about(agent)
+        .with_session(agent)
     }
 
     /// A terminal that waits for an answer. `command` shows the terminal.
     pub fn dialog(session: &SessionName, why: &str, command: String) -> Self {
-        // A delivery that waits behind the dialog has the same cause.
+        // `delivery` gives a held queue this same cause. So the operator is notified once, and not
+        // again for the prompts that wait behind the dialog.
         let cause = format!("{session} {}", QueueState::Held);
         let what = format!("{session} needs you: {why}");
-        Self::new(InboxKind::Dialog, cause, &what, command).about(session)
+        Self::new(InboxKind::Dialog, cause, &what, command).with_session(session)
     }
 
     /// The hand-offs of one round that are held in a channel. `cause` names the round.
@@ -210,7 +216,7 @@ impl InboxItem {
         let item = Self::new(InboxKind::Delivery, cause, &what, command);
         Self {
             count: Some(queue.queued),
-            ..item.about(session)
+            ..item.with_session(session)
         }
     }
 }

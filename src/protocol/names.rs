@@ -178,7 +178,8 @@ impl SessionName {
     /// Stands for another host's session in our records. Nothing is ever queued under it.
     pub fn elsewhere(member: &Handle, host: &HostName) -> Self {
         let member = member.lowercase();
-        let max_len = MAX_NAME - HostName::MAX_LEN - 1;
+        // The handle is cut so that `HANDLE.HOST` is a valid name even with the longest host name.
+        let max_len = MAX_NAME - HostName::MAX_LEN - ".".len();
         Self(format!("{:.max_len$}.{host}", member.as_str()))
     }
 

@@ -1,4 +1,7 @@
 //! Keeps users' text from acting on a terminal or on the files that hold it.
+//!
+//! A character is *active* if a terminal would obey it rather than show it, as with `ESC`. Text is
+//! *inert* once each active character has been replaced by a visible one.
 
 use std::borrow::Cow;
 use std::str::FromStr;
@@ -179,8 +182,9 @@ pub(super) fn normalise(text: &str) -> String {
         .join("\n")
 }
 
-/// The text up to its first indented block, which is how a command's output is quoted. If the line
-/// that introduces the block is not the first, it goes too.
+/// Cuts a command's output from a report, and returns the text before it. Output is quoted as an
+/// indented block. The line that introduces the block, such as "Its output ends:", is cut too,
+/// unless it is the text's first line.
 pub fn without_output(text: &str) -> &str {
     let Some((before, _)) = text.split_once("\n\n    ") else {
         return text;

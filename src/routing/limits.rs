@@ -1,4 +1,8 @@
 //! Decides whether a limit holds back a hand-off, and whether a budget holds back a job.
+//!
+//! A *hand-off* is the waking of one member by one message, and a *round* is all the hand-offs that
+//! follow from one post by a person or a script. Limits bound a round, so that agents cannot wake
+//! each other for ever. Budgets bound what headless agents spend in a day.
 
 use jiff::civil::Date;
 
@@ -9,15 +13,19 @@ use crate::protocol::{Channel, ChannelName, Routing, SessionName};
 /// This command is posted in channels that others may read, so it names no path on this machine.
 const EDIT_SETTINGS: &str = r#"${EDITOR:-vi} "${DESK_HOME:-$HOME/.config/desk}/settings.json""#;
 
-/// A round's counts at the moment of a new hand-off. They restart when a person continues the round.
+/// A round's counts at the moment of a new hand-off. They restart when a person continues the
+/// round.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct RoundCounts {
-    /// How many relays lie between the round's first message and this hand-off.
+    /// How many relays lead from the round's first message to this hand-off, this one included. It
+    /// is 0 for a member that the first message wakes.
     pub hop: u32,
+    /// How many hand-offs the round has made so far, in all channels.
     pub wake_ups: u32,
-    /// How many relays the round has made in this channel.
+    /// How many hand-offs the round has made so far in this channel, not counting those that only
+    /// let a supervisor watch. Each asks for one answer.
     pub answers: u32,
-    /// How many of those relays went to this recipient.
+    /// How many of `answers` were asked of the member that this hand-off would wake.
     pub own: u32,
     /// The hand-off is made by the round's first message, which cannot be part of a loop.
     pub is_opening: bool,
@@ -31,7 +39,9 @@ impl RoundCounts {
         let limits = &channel.limits;
         let is_reached = |count: u32, limit: u32| limit > 0 && count >= limit;
         let is_team_relay = channel.routing == Routing::Lead && !self.is_supervision;
-        if is_team_relay && is_reached(self.hop.saturating_sub(1), limits.max_hops) {
+        // The other counts leave this hand-off out, but `hop` includes it.
+        let earlier_hops = self.hop.saturating_sub(1);
+        if is_team_relay && is_reached(earlier_hops, limits.max_hops) {
             Some(Limit::Hops(limits.max_hops))
         } else if is_team_relay && is_reached(self.answers, limits.max_answers) {
             Some(Limit::Answers(limits.max_answers))
@@ -102,6 +112,8 @@ impl Account<'_> {
             let reason = format!("{} has spent today's budget of {usd}", self.owner());
             return Some(self.make_hold(&format!("${}", usd.0), reason, &DOLLAR_BUDGET));
         }
+        // An agent that reports no cost would never reach a budget in dollars. Unless a token
+        // budget bounds it, it could spend without limit.
         if has_dollar_budget && !has_token_budget && self.charges.is_unpriced {
             let reason = format!(
                 "{} reports no cost in dollars, so {} needs a token budget to bound it",
@@ -121,7 +133,8 @@ impl Account<'_> {
         }
     }
 
-    /// `detail` tells this hold's cause from the others that the budget can have on the same day.
+    /// The operator is notified once for each `cause`. `detail` is part of the cause, so a budget
+    /// that is raised and then spent again on the same day gives a new notification.
     fn make_hold(self, detail: &str, mut reason: String, setting: &BudgetSetting) -> BudgetHold {
         let command = if self.is_home_wide {
             reason += &format!(" (see {} in settings.json)", setting.key);

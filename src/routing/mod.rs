@@ -9,12 +9,13 @@ use crate::protocol::{Author, Channel, FileName, Handle, Member, Message, Routin
 /// What kind of post a message is, which decides who gets it without a mention.
 #[derive(Clone, Copy, Debug)]
 pub enum Position<'a> {
+    /// A post in the main conversation.
     Root,
-    /// The parent's author is unknown if the parent is gone.
-    Reply {
-        parent_author: Option<&'a Author>,
-    },
-    /// What a headless agent answered. `asker` is set if a terminal session is waiting for it.
+    /// A post in a thread. `parent_author` wrote the message that starts the thread, and is `None`
+    /// if that message is gone.
+    Reply { parent_author: Option<&'a Author> },
+    /// A headless agent's answer to a job. `asker` is `None` if the job came from another headless
+    /// agent, which only a mention wakes. `is_reply` says that the answer is in a thread.
     Answer {
         asker: Option<&'a Author>,
         is_reply: bool,
@@ -57,7 +58,7 @@ impl Router for Mentions {
         if author.is_desk() {
             return Vec::new();
         }
-        let addressing = Addressing::of(channel, message);
+        let addressing = Addressing::new(channel, message);
         let mut recipients = Vec::new();
         for member in &channel.members {
             if author.is(&member.handle) {
@@ -65,7 +66,7 @@ impl Router for Mentions {
             }
             if member.supervisor
                 || addressing.mentioned.contains(&member.handle)
-                || addressing.implies(member, position)
+                || addressing.reaches_without_mention(member, position)
             {
                 recipients.push(member);
             }
@@ -81,12 +82,13 @@ struct Addressing<'a> {
     mentions_everyone: bool,
     /// The message mentions a member or the operator, and not only unknown handles.
     mentions_member: bool,
+    /// The author is a member with a session, such as an agent, and not a person or a plain script.
     is_from_session: bool,
     lead: Option<&'a Member>,
 }
 
 impl<'a> Addressing<'a> {
-    fn of(channel: &'a Channel, message: &Message) -> Self {
+    fn new(channel: &'a Channel, message: &Message) -> Self {
         let author = &message.author;
         // An author's mention of itself is ignored, except that a script which posts as the
         // operator still means "no agent" by @human.
@@ -114,7 +116,7 @@ impl<'a> Addressing<'a> {
     }
 
     /// Whether the message is for a member that it does not mention by name.
-    fn implies(&self, member: &Member, position: Position<'_>) -> bool {
+    fn reaches_without_mention(&self, member: &Member, position: Position<'_>) -> bool {
         if self.routing == Routing::Direct {
             return true;
         }
@@ -129,6 +131,8 @@ impl<'a> Addressing<'a> {
             Position::Root if self.mentions_everyone => member.is_agent(),
             Position::Root if self.mentions_member => false,
             Position::Root if self.routing == Routing::Everyone => member.is_agent(),
+            // Under lead routing, an agent's post with no mention wakes nobody. Otherwise each
+            // remark of a member would cost the lead a turn.
             Position::Root => {
                 let is_lead = self.lead.is_some_and(|lead| lead.handle == member.handle);
                 is_lead && !self.is_from_session

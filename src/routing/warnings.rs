@@ -4,6 +4,7 @@ use crate::protocol::message::mention;
 use crate::protocol::message::mention::Mention;
 use crate::protocol::{Channel, Handle, Member, Message, Routing};
 
+/// The most members that one warning names, and the most warnings about one message's mentions.
 const MAX_NAMED: usize = 5;
 
 /// Lists the warnings about a message that addresses `recipients`. A message in a task's thread
@@ -43,6 +44,8 @@ fn mention_warnings(
     recipients: &[&Member],
 ) -> Vec<String> {
     let name = &channel.name;
+    // If the author has named a member, or has plainly tried to, any other `@word` is probably not
+    // meant as a mention. Only a likely typo then gets a warning.
     let is_addressed = mentioned
         .iter()
         .any(|handle| is_known(channel, handle) || likely_meant(channel, handle).is_some());
@@ -78,7 +81,8 @@ fn is_known(channel: &Channel, handle: &Handle) -> bool {
     handle.is_reserved() || channel.means_everyone(handle) || channel.member(handle).is_some()
 }
 
-/// With no valid mention the channel's routing decides, which the author may not expect.
+/// Returns the end of a warning, such as ", so this goes to @lead". With no valid mention the
+/// channel's routing picks the recipients, which the author may not expect.
 fn who_gets_it_instead(recipients: &[&Member]) -> String {
     let woken: Vec<Handle> = recipients
         .iter()

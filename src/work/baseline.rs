@@ -1,8 +1,13 @@
 //! The baseline, which `desk up` runs before any task is checked: the set-up, and then the check.
 //!
-//! The baseline also learns which hosts the two commands need. For that it runs them once with an open
-//! network, in a new worktree, on the user's own commit. That commit has no agent's code, except
-//! what the user has built on. Every later sandbox may reach the hosts that this run has used.
+//! The baseline also learns which hosts the two commands need. For that it runs them once with an
+//! open network, in a new worktree, on the user's own commit. That commit has no agent's code,
+//! except what the user has built on. Every later sandbox may reach the hosts that this run has
+//! used.
+//!
+//! The baseline has two halves. `desk up` calls [`set_up`], and the landing queue later calls
+//! [`check`]. They talk through the team's `BaselineRecord`. A *fingerprint* of the settings says
+//! what the hosts were learned for, so they are learned again when the settings change.
 
 use super::checks::{self, CheckVerdict, Checks};
 use super::shell::{Hosts, ShellRun};
@@ -35,7 +40,9 @@ fn fingerprint_of_failure(fingerprint: u64, commit: &Oid) -> u64 {
     digest(format!("{fingerprint} {commit}").as_bytes())
 }
 
-/// Runs the set-up in the check's worktree, if its hosts have yet to be learned or it has changed.
+/// Runs the set-up in the check's worktree, if its hosts have yet to be learned or its command
+/// `has_changed`. Hosts are learned on `user_commit`, and the team is to work from `start`.
+///
 /// Returns the run on `start` if that did not pass.
 pub fn set_up(
     repo: &TeamRepo,
@@ -58,6 +65,8 @@ pub fn set_up(
     let mut worktree = match Worktree::lock_briefly(repo, CHECK) {
         Ok(worktree) => worktree,
         Err(error) if error.kind != Kind::TimedOut => return Err(error),
+        // The lock timed out, so a check is running. A changed set-up must pass before the team
+        // starts, whereas learning hosts can wait for a later `desk up`.
         Err(_) if has_changed => {
             return Err(busy_error(
                 "a check is running, where the new set-up is to be tried",
@@ -76,6 +85,8 @@ pub fn set_up(
         if failed.is_none() || user_commit == start {
             return Ok(failed);
         }
+        // The set-up failed on the user's commit, but the team starts from another, where it may
+        // pass. That commit may have agents' code, so it is tried with no open network.
     }
     let mut worktree = worktree.create_if_missing(start)?;
     worktree.overwrite(start)?;
@@ -108,7 +119,9 @@ fn learn_setup_hosts(
     Ok(failed)
 }
 
-/// Checks the target once for each `desk up`. Call this before any other use of the check's worktree.
+/// Checks the target once for each `desk up`. Call this before any other use of the check's
+/// worktree: the check may run here with an open network, so no agent's code may have run there
+/// since the set-up.
 pub(super) fn check(worktree: &mut Worktree<'_>, is_wanted: &dyn Fn() -> bool) -> Result<()> {
     let repo = worktree.repo;
     let channel = &repo.team.channel;

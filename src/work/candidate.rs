@@ -15,6 +15,7 @@ use crate::protocol::text::{self, fold_case};
 /// A longer first line of a summary would make a poor subject, so the task's title goes before it.
 const MAX_SUBJECT_CHARS: usize = 72;
 
+/// How many conflicting paths the board records for a task.
 const MAX_CONFLICTS: usize = 100;
 
 const CONFLICT_MARKER: &str = "^(<{7}|>{7})( |$)";
@@ -94,6 +95,7 @@ impl<'a> TreeDiff<'a> {
         ])?;
         let mut changed = Vec::new();
         let mut added = Vec::new();
+        // Each file has two fields. The first ends with a letter, which is `A` for an added file.
         for [status, path] in fields.as_chunks().0 {
             changed.push(path.clone());
             if status.ends_with('A') {
@@ -172,7 +174,8 @@ pub(super) fn private_files_message(files: &[String]) -> String {
     )
 }
 
-/// Lists the files that have more conflict markers than they had before.
+/// Lists the files that have more conflict markers than they had before. Markers that the target
+/// already has, as in a test's fixture, are not the task's fault.
 fn files_with_new_markers(git: &Git, diff: &TreeDiff<'_>) -> Result<Vec<String>> {
     let options = [
         "--text",

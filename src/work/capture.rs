@@ -37,8 +37,12 @@ impl WorktreeState {
 }
 
 impl Worktree<'_> {
-    /// Writes the worktree's files to the repository as a tree. Nested repositories and copies of
-    /// private files are left out, and noted in `nested_repos` and `exposed_copies`.
+    /// Writes the worktree's files to the repository as a tree, and imports the commit that its
+    /// `HEAD` names.
+    ///
+    /// Nested repositories and copies of private files are left out, and noted in `nested_repos`
+    /// and `exposed_copies`. The index of the tree is kept in `captured`, for a later
+    /// [`Self::switch_files`].
     pub(super) fn capture(&mut self) -> Result<WorktreeState> {
         self.captured = None;
         self.release_edited_generated_files()?;
@@ -46,7 +50,8 @@ impl Worktree<'_> {
         let git = self.git_with_index(&index)?;
         let mut changes = IndexChanges::of_tracked_files(&git)?;
 
-        // This is how an agent's `git add --force` and `git rm --cached` take effect.
+        // Where the agent's index differs from desk's, follow the agent's. This is how its `git add
+        // --force` and `git rm --cached` take effect.
         let mut new_paths = Paths::new();
         if let Some(staged) = self.paths_staged_by_agent(&git)? {
             let tracked = list_files(&git, &[])?;
@@ -63,6 +68,7 @@ impl Worktree<'_> {
         self.nested_repos.clear();
         self.exposed_copies.clear();
         for path in new_paths {
+            // `ls-files` does not enter a nested repository, and lists it with a final slash.
             if path.ends_with(b"/") {
                 self.nested_repos.push(display_name(&path));
             } else if private_files.contains(path.as_slice()) {
@@ -128,6 +134,8 @@ impl IndexChanges {
             let mut modes = status[1..].split(|byte| *byte == b' ');
             let was_repo = modes.next() == Some(GITLINK);
             let is_repo = modes.next() == Some(GITLINK);
+            // A tracked nested repository stays at its recorded commit. A file that has become a
+            // repository counts as deleted.
             if was_repo && is_repo {
                 continue;
             }

@@ -12,8 +12,8 @@ use crate::sandbox::Purpose;
 use crate::sandbox::refusal::SandboxRefusal;
 use crate::store::Attachment;
 
-/// A check may fail for a cause outside the code, so a failure is forgotten once no check has run
-/// for this long.
+/// A check may fail for a cause outside the code, such as the network. So failures are forgotten,
+/// and their commits checked again, once no check has finished for this long.
 const RETRY_AFTER: Duration = Duration::from_secs(10 * 60);
 
 const MAX_REMEMBERED: usize = 1000;
@@ -55,7 +55,7 @@ impl Checks {
     }
 
     /// Forgets failures that are old or were on another tip, and all passes if the cache is full.
-    pub fn age(&mut self, has_tip_moved: bool) {
+    pub fn forget_stale(&mut self, has_tip_moved: bool) {
         let is_full = self.results.len() > MAX_REMEMBERED;
         let is_stale = self
             .results
@@ -67,9 +67,15 @@ impl Checks {
         });
     }
 
-    /// Forgets that `tip` passed, if that was before `red` failed.
-    pub fn doubt(&mut self, tip: &Oid, red: &Oid) {
-        if !self.is_red(tip) && self.finished(tip) < self.finished(red) {
+    /// Forgets that `tip` passed, if that was before `failed` was checked, so that the tip is
+    /// checked again. Something outside the code may have broken in between, for which no task is
+    /// to blame.
+    pub fn forget_earlier_pass(&mut self, tip: &Oid, failed: &Oid) {
+        if !self.is_red(tip)
+            && let Some(passed_at) = self.finished(tip)
+            && let Some(failed_at) = self.finished(failed)
+            && passed_at < failed_at
+        {
             self.results.remove(tip);
         }
     }

@@ -1,14 +1,21 @@
 //! Warns of conflicts early, by trial merges of work that is not finished.
+//!
+//! A *clash* is a conflict that a task would have if it landed now. The task's holder is warned
+//! once for each task that it clashes with, and once for the target. Nothing is blocked.
 
 use super::git;
 use super::team_repo::TeamRepo;
 use crate::Result;
-use crate::board::{LandingOutcome, Task};
+use crate::board::{Board, LandingOutcome, Task};
 use crate::protocol::Handle;
 use crate::protocol::team::Oid;
 use crate::protocol::team::task::{TaskId, TaskState};
 
-/// Records on the board any conflict of a task's new snapshot with the target, or with another task.
+/// The board names the other side of a clash by its task's id. The target is no task, and has none.
+const WITH_TARGET: Option<TaskId> = None;
+
+/// Records on the board any conflict of a task's new snapshot with the target, or with another
+/// task.
 pub(super) fn detect(repo: &TeamRepo, id: TaskId, snapshot: &Oid) -> Result<()> {
     let board = repo.board()?;
     let tip = repo.tip()?;
@@ -19,12 +26,8 @@ pub(super) fn detect(repo: &TeamRepo, id: TaskId, snapshot: &Oid) -> Result<()> 
 
     let merge = repo.git.merge(&tip, snapshot)?;
     if let Some(files) = merge.conflicts {
-        let text = format!(
-            "The work on {id} conflicts with what has landed on {} since it began, in {}. After done, it will come back with the conflicts marked.",
-            repo.team.file.target,
-            git::list(&files)
-        );
-        return repo.record(&task, LandingOutcome::Clashing(None, text));
+        // The merged tree has conflict markers, so it is not compared with other tasks.
+        return repo.record(&task, clash_with_target(repo, id, &files));
     }
 
     let work = WorkOnTip {
@@ -32,15 +35,25 @@ pub(super) fn detect(repo: &TeamRepo, id: TaskId, snapshot: &Oid) -> Result<()> 
         tree: merge.tree,
         tip,
     };
+    detect_between_tasks(repo, &board, &task, &work)
+}
+
+/// Compares the work on `task` with that on each other task under way, and warns both of a clash.
+fn detect_between_tasks(
+    repo: &TeamRepo,
+    board: &Board,
+    task: &Task,
+    work: &WorkOnTip,
+) -> Result<()> {
     for other in board.under_way()? {
         let is_reported = task.clashes.contains(&Some(other.id));
-        if other.id == id || other.spec.no_code || is_reported {
+        if other.id == task.id || other.spec.no_code || is_reported {
             continue;
         }
         if let Some(files) = work.conflicts_with(repo, &other)? {
             repo.change(|transaction| {
-                transaction.record(&task, clash(&task, &other, &files))?;
-                transaction.record(&other, clash(&other, &task, &files))
+                transaction.record(task, clash_with_task(task, &other, &files))?;
+                transaction.record(&other, clash_with_task(&other, task, &files))
             })?;
         }
     }
@@ -51,6 +64,7 @@ pub(super) fn detect(repo: &TeamRepo, id: TaskId, snapshot: &Oid) -> Result<()> 
 struct WorkOnTip {
     tip: Oid,
     tree: Oid,
+    /// The files in which `tree` differs from the tip.
     changed: Vec<String>,
 }
 
@@ -72,13 +86,24 @@ impl WorkOnTip {
             return Ok(None);
         }
 
+        // Git merges only commits, so each tree is committed on the tip, which is then the merge
+        // base.
         let our_commit = git.commit(&self.tree, &[&self.tip], "A trial")?;
         let their_commit = git.commit(&theirs.tree, &[&self.tip], "A trial")?;
         Ok(git.merge(&our_commit, &their_commit)?.conflicts)
     }
 }
 
-fn clash(task: &Task, other: &Task, files: &[String]) -> LandingOutcome {
+fn clash_with_target(repo: &TeamRepo, id: TaskId, files: &[String]) -> LandingOutcome {
+    let text = format!(
+        "The work on {id} conflicts with what has landed on {} since it began, in {}. After done, it will come back with the conflicts marked.",
+        repo.team.file.target,
+        git::list(files)
+    );
+    LandingOutcome::Clashing(WITH_TARGET, text)
+}
+
+fn clash_with_task(task: &Task, other: &Task, files: &[String]) -> LandingOutcome {
     let text = format!(
         "The work on {} conflicts with that of `{}` on {} ({}), in {}. Whichever lands second will come back with the conflicts marked.",
         task.id,

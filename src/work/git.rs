@@ -43,6 +43,7 @@ pub struct Git {
     pub env: Environment,
     /// The arguments that go before the subcommand.
     options: Vec<OsString>,
+    /// The lock that each git process inherits. See [`Self::with_lock`].
     lock: Option<Arc<File>>,
     /// A commit has shown that git does not know the user's name and address.
     lacks_identity: Arc<AtomicBool>,
@@ -101,7 +102,8 @@ impl Git {
         self
     }
 
-    /// Lets git inherit a lock. Git goes on if desk is killed, and the next desk must wait for it.
+    /// Lets git inherit a lock. If desk is killed, its git goes on running. That git then still
+    /// holds the lock, so the next desk waits until it has finished.
     #[must_use]
     pub fn with_lock(self, lock: &File) -> Self {
         Self {
@@ -149,6 +151,7 @@ impl Git {
 
         let mut settings = Vec::new();
         for entry in split_fields(&stdout) {
+            // A key with no value means true.
             let (key, value) = entry.split_once('\n').unwrap_or((&entry, "true"));
             settings.push((key.to_owned(), value.to_owned()));
         }
@@ -244,6 +247,7 @@ impl Git {
         Ok(answer.is_yes.then(|| trimmed_text(&answer.stdout)))
     }
 
+    /// Returns the object that a ref or a revision names, or `None` if there is none.
     pub fn resolve(&self, name: &str) -> Result<Option<Oid>> {
         let id = self.optional(&["rev-parse", "--verify", "--quiet", name])?;
         id.map(|id| id.parse()).transpose()
@@ -303,6 +307,8 @@ impl Git {
             arguments.extend(["-p", parent.as_str()]);
         }
 
+        // `useConfigOnly` makes git fail where it would otherwise guess a name and an address. The
+        // failure is remembered, so later commits skip this try.
         if !self.lacks_identity.load(Ordering::Relaxed) {
             let as_user = self.clone().with_config("user.useConfigOnly=true");
             if let Ok(commit) = as_user.text(&arguments) {

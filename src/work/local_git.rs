@@ -24,7 +24,7 @@ use crate::{Error, Result};
 const MAX_FILE_BYTES: u64 = 512 * 1024 * 1024;
 
 /// Limits on the branches and stashes that desk rescues from a local git.
-const MAX_SIDE_COMMITS: usize = 100;
+const MAX_RESCUED_COMMITS: usize = 100;
 const MAX_REF_DEPTH: usize = 8;
 
 /// The user's settings that decide what a file's content is, and who commits.
@@ -118,7 +118,7 @@ impl LocalGitDir {
     }
 
     /// The commits of the stashes, and of the branches that an agent has made or moved.
-    fn side_commits(&self) -> BTreeSet<Oid> {
+    fn stash_and_branch_commits(&self) -> BTreeSet<Oid> {
         // The second field of a reflog line is the new commit.
         let stash_log = self.text("logs/refs/stash").unwrap_or_default();
         let mut commits: BTreeSet<Oid> = stash_log
@@ -138,7 +138,7 @@ impl LocalGitDir {
                 commits.insert(commit);
             }
         }
-        commits.into_iter().take(MAX_SIDE_COMMITS).collect()
+        commits.into_iter().take(MAX_RESCUED_COMMITS).collect()
     }
 
     /// Writes a file, unless an agent has removed its folder.
@@ -151,7 +151,9 @@ impl LocalGitDir {
 }
 
 impl Worktree<'_> {
-    /// Gives the worktree a new local git at `head`, with the repository's current branches and tags.
+    /// Gives the worktree a new local git at `head`, with a copy of `index` and the repository's
+    /// current branches and tags. `branch` is the full name of a branch to create at `head` and
+    /// check out. With `None`, `HEAD` is detached.
     pub(super) fn replace_local_git(
         &self,
         head: &Oid,
@@ -186,7 +188,8 @@ impl Worktree<'_> {
             "refs/remotes",
             "refs/tags",
         ])?;
-        // The first `desk up` makes the worktrees before the target, at the same commit.
+        // The first `desk up` makes the worktrees before it makes the target branch, so the list
+        // may lack the target. The target will then start at `head`.
         add_ref(&mut refs, &self.repo.team.file.target.full_name(), head);
 
         let mut head_file = format!("{head}\n");
@@ -300,11 +303,11 @@ impl Worktree<'_> {
 
     /// Saves the local git's stashes and branches on refs of the repository. Call this before the
     /// local git is replaced or removed.
-    pub(super) fn rescue_side_commits(&self) -> Result<()> {
+    pub(super) fn rescue_stashes_and_branches(&self) -> Result<()> {
         let Some(local) = LocalGitDir::open(&self.dir) else {
             return Ok(());
         };
-        for commit in local.side_commits() {
+        for commit in local.stash_and_branch_commits() {
             if !self.import(&commit)? || self.is_already_kept(&commit)? {
                 continue;
             }
@@ -344,6 +347,8 @@ impl Worktree<'_> {
         }
         let revisions = format!("{commit}\n^{base}\n");
 
+        // The local git's settings could name programs to run, so its objects are packed inside the
+        // sandbox. The pack is not trusted either, and `--strict` checks each object in it.
         if !self.repository_has(commit) {
             let pack_objects = [
                 "git",
@@ -353,7 +358,7 @@ impl Worktree<'_> {
                 "--local",
                 "--stdout",
             ];
-            let Some(pack) = shell::capture(self, &pack_objects, &revisions)? else {
+            let Some(pack) = shell::output_of(self, &pack_objects, &revisions)? else {
                 return Ok(false);
             };
             let unpacked = self

@@ -4,6 +4,12 @@
 //! commit on a ref of the user's repository. When the task is done, the queue merges its snapshot
 //! with the target branch, runs the check on the result, and moves the target if the check passes.
 //!
+//! The *tip* is the commit that the target branch is at. *Private files* are untracked files of the
+//! user's, such as `.env`. Each worktree gets a copy of them, and they must never be committed.
+//!
+//! A function that runs the set-up or the check takes `is_wanted`. It polls that while the command
+//! runs, and stops the command once it returns false.
+//!
 //! Every function here blocks, and can be repeated after a crash at any point.
 
 pub mod baseline;

@@ -58,17 +58,21 @@ pub(super) fn copy_index(from: &Path, to: &Path) -> io::Result<()> {
     };
     let mut to = File::create(to)?;
     io::copy(&mut from, &mut to)?;
-    // Git trusts an entry only if it is older than the index.
+    // Git trusts an entry's cached file status only if the file is older than the index. With a
+    // newer time on the copy, git could miss an edit made just as the index was written.
     to.set_modified(from.metadata()?.modified()?)
 }
 
-/// Hashes a file's content. Returns 0 for a folder, or for a file that cannot be read.
+/// What [`hash_file`] returns for a folder, or for a file that is missing or cannot be read.
+pub(super) const NO_CONTENT: u64 = 0;
+
+/// Hashes a file's content.
 pub(super) fn hash_file(path: &Path) -> u64 {
     if path.is_file()
         && let Ok(bytes) = fs::read(path)
     {
         xxhash_rust::xxh3::xxh3_64(&bytes)
     } else {
-        0
+        NO_CONTENT
     }
 }

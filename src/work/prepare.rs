@@ -22,6 +22,12 @@ struct StartingPoint {
     branch: Option<String>,
 }
 
+/// Whether the member took the task with a command of its own. A task that the board hands out
+/// comes with a prompt.
+pub(super) fn is_self_taken(task: &Task) -> bool {
+    task.prompt.is_none()
+}
+
 impl Worktree<'_> {
     /// Whether the worktree's snapshots go to this task's ref.
     pub(super) fn holds(&self, task: &Task) -> bool {
@@ -49,6 +55,7 @@ impl Worktree<'_> {
             self.stage_side_files(task, &mut start)?;
         }
 
+        // After a conflict the worktree may have side files, which the merged tree lacks.
         let tree = if start.conflicts.is_some() {
             self.capture()?.tree
         } else {
@@ -60,7 +67,8 @@ impl Worktree<'_> {
         };
         let work_ref = task.work_ref(&self.repo.team.channel);
         if is_work && (start.earlier.is_some() || start.differs_from_tip) {
-            // The task's ref must move to the new tip, or the same conflict would be found again.
+            // Save the merged work as a snapshot on top of the new tip. If the task's ref stayed on
+            // the old tip, the next merge would find the same conflict again.
             self.commit_snapshot(&state, &work_ref)?;
         }
 
@@ -90,7 +98,7 @@ impl Worktree<'_> {
         let merge = match &earlier {
             Some(earlier) => Some(git.merge(&tip, earlier)?),
             // A member that takes a task itself may have begun on it already.
-            None if task.prompt.is_none() => self.merge_loose_edits(&tip)?,
+            None if is_self_taken(task) => self.merge_loose_edits(&tip)?,
             None => None,
         };
         let tip_tree = git.tree_of(&tip)?;
@@ -156,7 +164,8 @@ impl Worktree<'_> {
         Ok(())
     }
 
-    /// Saves the work on the worktree's task. Later edits no longer count as work on that task.
+    /// Takes the worktree off its task: ends the processes that the member has left running, saves
+    /// the work, and leaves the task's branch. Later edits no longer count as work on that task.
     pub(super) fn release_task(&mut self) -> Result<()> {
         self.end_processes()?;
         self.archive_work()?;

@@ -181,7 +181,7 @@ impl LandingQueue<'_> {
     ) -> Result<LandingBatch> {
         let git = self.git.clone();
         let mut batch = LandingBatch::new();
-        let target = TargetBranch::look(&git, &self.repo.team.file.target)?;
+        let target = TargetBranch::inspect(&git, &self.repo.team.file.target)?;
         for task in tasks {
             if batch.len() == most {
                 break;
@@ -239,7 +239,7 @@ impl LandingQueue<'_> {
             self.git
                 .run(&["update-ref", &self.landing_ref(task), commit.as_str()])?;
         }
-        let target = TargetBranch::look(&self.git, &self.repo.team.file.target)?;
+        let target = TargetBranch::inspect(&self.git, &self.repo.team.file.target)?;
         // The board is locked, so a task is either cancelled before this or done after it.
         self.repo.change(|draft| {
             if all_stand(draft.board, batch) && (self.is_wanted)() && target.advance(tip, last)? {
@@ -260,7 +260,7 @@ impl LandingQueue<'_> {
             return Ok(());
         };
         // The network, say, may have failed since the tip has passed.
-        self.memory.checks.doubt(tip, commit);
+        self.memory.checks.forget_earlier_pass(tip, commit);
         if !self.check(tip, batch, &[])? {
             return Ok(());
         }
@@ -307,7 +307,9 @@ impl LandingQueue<'_> {
             .tip
             .replace(tip.clone())
             .is_some_and(|old| old != tip);
-        self.memory.checks.age(has_moved && self.suspects == 0);
+        self.memory
+            .checks
+            .forget_stale(has_moved && self.suspects == 0);
         if self.memory.candidates.len() > MAX_CANDIDATES {
             self.memory.candidates.clear();
         }

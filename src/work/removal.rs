@@ -20,7 +20,7 @@ impl Worktree<'_> {
         }
 
         self.snapshot()?;
-        self.rescue_side_commits()?;
+        self.rescue_stashes_and_branches()?;
         let mut disposable = self.untracked(&["--ignored"])?;
         disposable.retain(|path| self.is_disposable(path));
 

@@ -20,8 +20,8 @@ const MAX_COPIES: usize = 10_000;
 /// The mode of a submodule's entry in a tree.
 const SUBMODULE_MODE: &str = "160000";
 
-/// This file in the repository's `.git` names the folder of its team's worktrees, so that the team is
-/// found again after a move.
+/// This file in the repository's `.git` names the folder of its team's worktrees, so that the team
+/// is found again after a move.
 const TEAM_MARK: &str = "desk-team";
 
 /// The settings that say who commits, and what a new repository's first branch is called.
@@ -52,6 +52,7 @@ pub(super) fn facts(git: &Git) -> Result<GitFacts> {
 
 /// Finds the team whose repository, or one of whose worktrees, contains `dir`.
 pub fn team_at(home: &Home, dir: &Path) -> Result<Option<TeamRecord>> {
+    // The last of these is the repository's main checkout, which its linked worktrees share.
     let main_checkout = checkouts_of(dir).pop();
     for team in home.teams()? {
         if dir.starts_with(&team.root) {
@@ -113,6 +114,7 @@ fn require_recent_git(git: &Git) -> Result<()> {
 pub struct Repository {
     /// The top of the checkout.
     pub dir: PathBuf,
+    /// The environment that git and the project's tools get there.
     pub env: BTreeMap<String, String>,
     git: Git,
 }
@@ -195,7 +197,8 @@ impl Repository {
         (behind == "0" && ahead > 0).then_some(ahead)
     }
 
-    /// The commit that the target is at, or is to be made at. Fails if a team could not work from there.
+    /// The commit that the target is at, or is to be made at. Fails if a team could not work from
+    /// there.
     pub fn start(&self, file: &TeamFile) -> Result<Oid> {
         let target = self.git.resolve(&file.target.full_name())?;
         let head = self.git.resolve("HEAD")?;
@@ -256,6 +259,7 @@ impl Repository {
         if self.git.resolve(&name)?.is_some() {
             return Ok(false);
         }
+        // The empty old value makes git fail if the branch has been created meanwhile.
         self.git
             .run(&["update-ref", "-m", "desk", &name, start.as_str(), ""])?;
         Ok(true)

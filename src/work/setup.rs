@@ -1,4 +1,5 @@
-//! Gives a worktree what is not in the repository: copies of private files, and what the set-up makes.
+//! Gives a worktree what is not in the repository: copies of private files, and what the set-up
+//! makes.
 //!
 //! Files that the set-up makes, and that git does not ignore, are *generated files*. They are
 //! nobody's work, so desk has git ignore them until someone edits them.
@@ -7,7 +8,7 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::PathBuf;
 
-use super::paths::{create_parent, hash_file, remove_path};
+use super::paths::{NO_CONTENT, create_parent, hash_file, remove_path};
 use super::shell::{self, Hosts, ShellOutcome, ShellRun, ShellStep};
 use super::worktree::Worktree;
 use crate::protocol::team::{Oid, Script};
@@ -61,6 +62,7 @@ impl Worktree<'_> {
         if self.record.set_up == Some(inputs) {
             return Ok(None);
         }
+        // A set-up that is cut off may leave the worktree half changed, so the last pass is void.
         self.record.set_up = None;
         self.save()?;
 
@@ -118,7 +120,7 @@ impl Worktree<'_> {
         let count_before = self.record.generated_files.len();
         self.record.generated_files.retain(|path, generated_hash| {
             let hash = hash_file(&self.dir.join(path));
-            let is_folder_or_missing = hash == 0;
+            let is_folder_or_missing = hash == NO_CONTENT;
             is_folder_or_missing || hash == *generated_hash
         });
         if self.record.generated_files.len() == count_before {
@@ -130,7 +132,8 @@ impl Worktree<'_> {
         self.save()
     }
 
-    /// Has git ignore the private and the generated files, as well as what the user ignores everywhere.
+    /// Has git ignore the private and the generated files, as well as what the user ignores
+    /// everywhere.
     pub(super) fn save_excludes(&self) -> Result<()> {
         let mut patterns = fs::read(self.global_excludes_path()?).unwrap_or_default();
         for path in self

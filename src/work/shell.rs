@@ -26,6 +26,8 @@ const KILLED_STATUS: i32 = 128 + 9;
 const TERMINATED_STATUS: i32 = 128 + 15;
 
 const MAX_OUTPUT_BYTES: u64 = 256 * 1024 * 1024;
+
+/// How much of the end of the output a report quotes.
 const TAIL_BYTES: u64 = 6 * 1024;
 const TAIL_LINES: usize = 60;
 
@@ -37,7 +39,7 @@ const SEARCHED_BYTES: u64 = 256 * 1024;
 const MASKED_MARGIN: u64 = 64 * 1024;
 
 /// The time limit for desk's own commands, such as the one that packs an agent's commits.
-const CAPTURE_TIMEOUT: Duration = Duration::from_secs(120);
+const OWN_COMMAND_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// Which hosts a run may reach.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -202,6 +204,8 @@ pub(super) fn run(
     let team = &worktree.repo.team;
     let files = worktree.sandbox().files(&worktree.repo.home)?;
     let temporary = private_folder(team, &worktree.name).join("tmp");
+    // A scratch worktree is used for unrelated runs. An earlier run's refusals and temporary files
+    // must not affect this one.
     if worktree.is_scratch() {
         files.forget_refusals()?;
         remove_path(&temporary)?;
@@ -238,7 +242,7 @@ pub(super) fn run(
 }
 
 /// Runs a program in the worktree's sandbox, and returns its output, or `None` if it fails.
-pub(super) fn capture(
+pub(super) fn output_of(
     worktree: &Worktree<'_>,
     words: &[&str],
     input: &str,
@@ -253,6 +257,7 @@ pub(super) fn capture(
         .stderr(Stdio::null());
     command.stdout(output.try_clone().map_err(failed)?);
 
-    let ending = run_with_limits(command, &output, CAPTURE_TIMEOUT, &|| true).map_err(failed)?;
+    let ending =
+        run_with_limits(command, &output, OWN_COMMAND_TIMEOUT, &|| true).map_err(failed)?;
     Ok((ending == ShellOutcome::Passed).then_some(output))
 }

@@ -14,7 +14,8 @@ use crate::{Error, Result};
 
 const SUFFIX: &str = "-side";
 
-/// Whether a path is a side file, or a file that git renamed to `FILE~COMMIT` to make room for a folder.
+/// Whether a path is a side file, or a file that git renamed to `FILE~COMMIT` to make room for a
+/// folder.
 pub(super) fn is_side_file(path: &str) -> bool {
     let extension = path.rsplit(['.', '~']).next().unwrap_or_default();
     let is_from_desk = extension

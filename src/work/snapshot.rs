@@ -1,4 +1,5 @@
-//! Saves a worktree's files as a commit on a ref of the repository, without disturbing its local git.
+//! Saves a worktree's files as a commit on a ref of the repository, without disturbing its local
+//! git.
 //!
 //! The snapshots of a task go to that task's ref. Edits that belong to no task are *loose*, and go
 //! to a ref under `refs/desk/CHANNEL/loose/`.
@@ -13,7 +14,8 @@ use crate::protocol::team::task::TaskState;
 use crate::store::teams::WorktreeContents;
 
 impl Worktree<'_> {
-    /// Takes a snapshot if anything has changed, and returns it.
+    /// Takes a snapshot and returns it, unless nothing has changed since the last one. A worktree
+    /// with no task also needs none if the target has all that it contains.
     pub(super) fn snapshot(&mut self) -> Result<Option<Oid>> {
         let state = self.capture()?;
         let saved = Some(state.to_record());
@@ -64,11 +66,13 @@ impl Worktree<'_> {
     pub(super) fn commit_snapshot(&self, state: &WorktreeState, ref_name: &str) -> Result<Oid> {
         let git = &self.repository;
         let base = self.base()?;
-        // An agent may have begun a history that has nothing in common with the target's.
+        // An agent may have begun a history that has nothing in common with the target's. Git
+        // refuses to merge such a history, so the snapshot then gets the base as one more parent.
         let is_unrelated = state.head != base
             && !git
                 .ask(&["merge-base", state.head.as_str(), base.as_str()])?
                 .is_yes;
+        // If the agent is in the middle of a merge, the snapshot has both sides as parents.
         let merge_head = self.import_ref("MERGE_HEAD")?;
 
         let mut parents = vec![&state.head];
@@ -125,6 +129,8 @@ impl Worktree<'_> {
         };
 
         let is_done = task.state == TaskState::Done;
+        // Whether this very snapshot is the one that is to land. A task that has just finished has
+        // none recorded yet, and will take its latest.
         let is_submitted = match &task.snapshot {
             Some(pinned) => *pinned == snapshot,
             None => task.state == TaskState::Landing,

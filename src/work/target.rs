@@ -34,8 +34,9 @@ pub struct TargetBranch<'a> {
 }
 
 impl<'a> TargetBranch<'a> {
-    /// Inspects all the repository's checkouts.
-    pub fn look(git: &'a Git, branch: &'a Branch) -> Result<Self> {
+    /// Finds where the branch is checked out, whether the user is in the middle of an operation on
+    /// it, and which files they have edited there.
+    pub fn inspect(git: &'a Git, branch: &'a Branch) -> Result<Self> {
         let mut target = Self {
             git,
             branch,
@@ -51,10 +52,10 @@ impl<'a> TargetBranch<'a> {
             if let Some(path) = line.strip_prefix("worktree ") {
                 dir = path.into();
                 if let Some(operation) = operation_returning_to(branch, &dir) {
-                    target.note_operation(operation, &dir);
+                    target.mark_busy(operation, &dir);
                 }
             } else if line.strip_prefix("branch ") == Some(&full_name) && dir.is_dir() {
-                target.note_checkout(&dir)?;
+                target.add_checkout(&dir)?;
             }
         }
 
@@ -64,7 +65,7 @@ impl<'a> TargetBranch<'a> {
         Ok(target)
     }
 
-    fn note_checkout(&mut self, dir: &Path) -> Result<()> {
+    fn add_checkout(&mut self, dir: &Path) -> Result<()> {
         if self.checkout.is_some() {
             self.busy_reason = Some(format!(
                 "{} is checked out twice, once in {}. Switch one to another branch.",
@@ -75,12 +76,12 @@ impl<'a> TargetBranch<'a> {
         self.checkout = Some(dir.to_owned());
 
         if let Some(operation) = operation_under_way(&self.git.in_dir(dir))? {
-            self.note_operation(operation, dir);
+            self.mark_busy(operation, dir);
         }
         Ok(())
     }
 
-    fn note_operation(&mut self, operation: &str, dir: &Path) {
+    fn mark_busy(&mut self, operation: &str, dir: &Path) {
         self.busy_reason = Some(format!(
             "{} is in the middle of a {operation}, in {}. Finish or abort that.",
             self.branch,
@@ -98,7 +99,7 @@ impl<'a> TargetBranch<'a> {
         let mut overwritten = Vec::new();
         for file in changed {
             if self.edited.contains(file)
-                || (added.contains(file) && hits_untracked(dir, file, changed, added))
+                || (added.contains(file) && is_blocked_by_untracked(dir, file, changed, added))
             {
                 overwritten.push(file.clone());
             }
@@ -125,13 +126,15 @@ impl<'a> TargetBranch<'a> {
             return Err(Error::failed(reason.clone()));
         }
 
+        // `update-ref` would leave the files of a checkout behind, where they would show the change
+        // reversed. So a branch that is checked out is moved by a merge in that checkout.
         let attempt = if let Some(dir) = &self.checkout {
             let checkout = git.in_dir(dir);
             let current = checkout.optional(&["symbolic-ref", "--quiet", "HEAD"])?;
             if current.as_ref() != Some(&full_name) {
                 return Ok(false);
             }
-            // `update-ref` would leave the checkout's files behind, showing the change reversed.
+            // The user's own options for merges into this branch are cleared.
             checkout
                 .with_config(format!("branch.{}.mergeOptions=", self.branch))
                 .run(&[
@@ -210,12 +213,17 @@ fn edited_files(checkout: &Git) -> Result<Vec<String>> {
         "--untracked-files=no",
     ])?;
     // The path follows two status letters and a space.
-    let paths = entries.iter().filter_map(|entry| entry.get(3..));
+    let paths = entries.iter().filter_map(|entry| entry.get("XY ".len()..));
     Ok(paths.map(String::from).collect())
 }
 
 /// Whether something untracked is where `new_file`, or one of its folders, is to go.
-fn hits_untracked(checkout: &Path, new_file: &str, changed: &[String], added: &[String]) -> bool {
+fn is_blocked_by_untracked(
+    checkout: &Path,
+    new_file: &str,
+    changed: &[String],
+    added: &[String],
+) -> bool {
     for path in Path::new(new_file).ancestors() {
         let Ok(metadata) = checkout.join(path).symlink_metadata() else {
             continue;

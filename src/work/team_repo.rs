@@ -22,6 +22,7 @@ use crate::store::teams::TeamRecord;
 use crate::store::{Attempt, Home, Store};
 use crate::{Error, Result};
 
+/// What every job on a team's repository needs. `team` is the record as it was when this was made.
 #[derive(Clone)]
 pub struct TeamRepo {
     pub home: Home,

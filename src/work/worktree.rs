@@ -33,6 +33,7 @@ pub struct Worktree<'a> {
     pub(super) name: String,
     pub dir: PathBuf,
     pub record: WorktreeRecord,
+    /// What desk keeps for the worktree outside its folder: its lock, record, index and excludes.
     pub(super) files: WorktreeFiles,
     /// Runs git in the user's checkout, and passes this worktree's lock on to it.
     pub(super) repository: Git,
@@ -45,6 +46,8 @@ pub struct Worktree<'a> {
 }
 
 impl<'a> Worktree<'a> {
+    /// Waits for the worktree's lock, and loads its record. The folder need not exist. A worktree
+    /// that desk 0.2.0 made is migrated first.
     pub(super) fn lock(repo: &'a TeamRepo, name: &str) -> Result<Self> {
         let files = WorktreeFiles::lock(&repo.home, &repo.team.channel, name)?;
         let record = repo
@@ -163,7 +166,8 @@ impl<'a> Worktree<'a> {
         Ok(())
     }
 
-    /// Removes the worktree's folder if it is empty. Otherwise renames it, and returns the new path.
+    /// Removes the worktree's folder if it is empty. Otherwise renames it, and returns the new
+    /// path.
     pub(super) fn set_aside(&self) -> Result<Option<PathBuf>> {
         if !self.dir.exists() || fs::remove_dir(&self.dir).is_ok() {
             return Ok(None);
@@ -297,6 +301,7 @@ impl<'a> Worktree<'a> {
         let index = self.temporary_index()?;
         let git = self.git_with_index(&index)?;
         git.run(&["read-tree", "--reset", "-u", commit.as_str()])?;
+        // The second `--force` removes nested repositories too.
         git.run(&["clean", "--quiet", "--force", "--force", "-d"])?;
         self.reset_head(index, commit, None)
     }
@@ -308,7 +313,8 @@ impl<'a> Worktree<'a> {
             return Err(Error::failed("internal error: there is no snapshot"));
         };
 
-        // After a crash during the switch, the folder's files must not pass for a task's work.
+        // A crash during the switch would leave a mix of old and new files. The record forgets its
+        // task first, so that no snapshot can save that mix as the task's work.
         let holding = self.record.holding.clone();
         self.clear_task();
         self.save()?;
@@ -322,8 +328,12 @@ impl<'a> Worktree<'a> {
         Ok(index)
     }
 
-    /// Saves `index`, and gives the worktree a new local git at `head`. To the agent, whatever
-    /// differs between the two looks staged.
+    /// Completes a switch of the worktree's files: saves `index`, gives the worktree a new local
+    /// git at `head`, and copies the private files in. To the agent, whatever differs between
+    /// `index` and `head` looks staged.
+    ///
+    /// The old local git is discarded, so its stashes and branches are first saved on refs of the
+    /// repository.
     pub(super) fn reset_head(
         &mut self,
         index: TempPath,
@@ -331,7 +341,7 @@ impl<'a> Worktree<'a> {
         branch: Option<&str>,
     ) -> Result<()> {
         if !self.is_scratch() {
-            self.rescue_side_commits()?;
+            self.rescue_stashes_and_branches()?;
         }
         self.record.base = Some(head.clone());
         self.save_index(index)?;

@@ -1,5 +1,7 @@
-//! The jobs that desk runs on a member's worktree. Each saves what is there before it changes anything.
+//! The jobs that desk runs on a member's worktree. Each saves what is there before it changes
+//! anything.
 
+use super::prepare::is_self_taken;
 use super::shell::Hosts;
 use super::team_repo::TeamRepo;
 use super::worktree::Worktree;
@@ -13,17 +15,17 @@ use crate::store::teams::WorktreeContents;
 
 /// Whether a member's worktree is ready for its work on a task, or for its review of it.
 pub fn is_ready(repo: &TeamRepo, member: &Handle, task: &Task) -> bool {
-    holding_of(repo, member).is_some_and(|holding| holding.purpose == task.purpose())
+    contents_of(repo, member).is_some_and(|holding| holding.purpose == task.purpose())
 }
 
 /// Whether the edits in a member's worktree count as work on this task.
 pub fn holds(repo: &TeamRepo, member: &Handle, task: &Task) -> bool {
     let work_ref = task.work_ref(&repo.team.channel);
-    holding_of(repo, member).is_some_and(|holding| holding.work == Some(work_ref))
+    contents_of(repo, member).is_some_and(|holding| holding.work == Some(work_ref))
 }
 
 /// What a member's worktree holds, or `None` if it or the repository is gone. This takes no lock.
-fn holding_of(repo: &TeamRepo, member: &Handle) -> Option<WorktreeContents> {
+fn contents_of(repo: &TeamRepo, member: &Handle) -> Option<WorktreeContents> {
     let name = member.as_str();
     let record = repo.home.worktree(&repo.team.channel, name).ok()??;
     let is_whole = Worktree::is_whole(&record, &repo.team.worktree(name));
@@ -51,6 +53,7 @@ pub fn members(repo: &TeamRepo) -> Result<Vec<Handle>> {
     let names = repo.home.worktree_names(&repo.team.channel)?;
     Ok(names
         .iter()
+        // The names of desk's scratch worktrees start with an underscore.
         .filter(|name| !name.starts_with('_'))
         .filter_map(|name| name.parse().ok())
         .collect())
@@ -68,6 +71,7 @@ pub fn prepare(
     }
 
     let mut worktree = Worktree::open(repo, member.as_str(), &repo.tip()?)?;
+    // `purpose` names one claim or one review, so a match means that this job is done already.
     if worktree.record.holding.purpose == task.purpose() {
         return Ok(());
     }
@@ -75,8 +79,9 @@ pub fn prepare(
     if !repo.board()?.task(task.id)?.is_unchanged_from(task) {
         return Ok(());
     }
-    // A member that took the task itself is waiting for this job in a command, which must go on.
-    if task.prompt.is_some() {
+    // A member that took the task itself is waiting for this job in `desk tasks take`. Ending its
+    // processes would end that command too.
+    if !is_self_taken(task) {
         worktree.end_processes()?;
     }
     let tree = worktree.check_out_task(task)?;
@@ -141,7 +146,9 @@ pub fn pin(repo: &TeamRepo, task: &Task) -> Result<()> {
     let channel = &repo.team.channel;
     for name in worktrees_holding(repo, task)? {
         let Some(mut worktree) = Worktree::find(repo, &name)? else {
-            // If the repository is gone too, this fails. Either way, an older snapshot must not land.
+            // The work since the last snapshot is lost, and that older snapshot must not land as if
+            // it were finished. If the whole repository is gone, `tip` fails with that error
+            // instead.
             repo.tip()?;
             let why = "Its worktree was gone before its work was kept. It is made again, from the last snapshot.";
             return repo.record(task, LandingOutcome::Returned(why.into()));
@@ -202,6 +209,8 @@ pub fn follow(repo: &TeamRepo, member: &Handle) -> Result<()> {
     let tree = match worktree.merge_loose_edits(&tip)? {
         Some(merge) if merge.conflicts.is_none() => merge.tree,
         None if work.is_none() && task.is_none() => tip_tree.clone(),
+        // The loose edits conflict with the tip, or the worktree has work that cannot be carried
+        // over.
         _ => return Ok(()),
     };
 

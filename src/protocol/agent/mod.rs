@@ -59,24 +59,27 @@ fn trusted_by_default() -> bool {
     true
 }
 
-/// Whether a text is safe as a file name.
-fn is_word(text: &str) -> bool {
+fn is_safe_file_name(text: &str) -> bool {
     let is_safe = |c: char| Handle::is_inner_char(c) || c == '.';
     text.len() <= 80 && text.starts_with(char::is_alphanumeric) && text.chars().all(is_safe)
 }
 
 const WORD_RULE: &str = "use ASCII letters, digits, _, - and .";
 
-checked!(AgentId, format_args!("an agent's id: {WORD_RULE}"), is_word);
+checked!(
+    AgentId,
+    format_args!("an agent's id: {WORD_RULE}"),
+    is_safe_file_name
+);
 checked!(
     ProviderName,
     format_args!("a provider's name: {WORD_RULE}"),
-    is_word
+    is_safe_file_name
 );
 checked!(
     PermitId,
     format_args!("a permission request's id: {WORD_RULE}"),
-    is_word
+    is_safe_file_name
 );
 
 /// The text that says what an agent is for. It may have many lines, or be empty.

@@ -1,4 +1,8 @@
 //! A permission that the operator has granted an agent permanently.
+//!
+//! When an agent asks to run a script, desk splits the script into commands, and allows it unasked
+//! only if some rule covers each of them. A script that `shell` cannot parse is allowed only by a
+//! rule that quotes it exactly.
 
 use std::path::Path;
 use std::str::FromStr;
@@ -35,16 +39,21 @@ fn plain_commands(script: &str) -> Option<Vec<Words>> {
     let commands = shell::commands(script)?;
     if let [only] = commands.as_slice()
         && let [program, flag, inner] = only.as_slice()
-        && SHELLS.contains(
-            &program
-                .trim_start_matches("/usr")
-                .trim_start_matches("/bin/"),
-        )
+        && is_system_shell(program)
         && matches!(flag.as_str(), "-c" | "-lc")
     {
         return shell::commands(inner);
     }
     Some(commands)
+}
+
+/// Whether `program` is a shell, by its bare name or in `/bin` or `/usr/bin`. A shell at another
+/// path, such as `./bash`, could be any program that the agent has written.
+fn is_system_shell(program: &str) -> bool {
+    let name = program
+        .trim_start_matches("/usr")
+        .trim_start_matches("/bin/");
+    SHELLS.contains(&name)
 }
 
 /// Parses a script that is one plain command.
@@ -75,7 +84,8 @@ impl Rule {
     fn exact_request(&self) -> Option<(ToolKind, &str)> {
         let (word, target) = self.0.split_once(": ")?;
         let kind = ToolKind::deserialize(serde_json::Value::from(word)).ok()?;
-        // Any unknown word is read as `Other`.
+        // Any unknown word is read as `Other`. Without this comparison, a command that contains ":
+        // " would pass for an exact request.
         (kind.to_string() == word).then_some((kind, target))
     }
 

@@ -53,18 +53,21 @@ fn here_document(input: &str) -> IResult<&str, &str> {
 #[derive(Clone)]
 enum Token<'a> {
     Word(String),
+    /// The start of a here-document, with the line that ends its body.
     HereDocument(&'a str),
     /// A redirection of the command's errors that writes no file.
     StderrRedirect,
+    /// `&&`, `||`, `|` or `;`. Each ends one command, and which one it is does not matter here.
     Operator,
     LineEnd,
 }
 
 fn token(input: &str) -> IResult<&str, Token<'_>> {
-    let joins_a_word = verify(take_while(|c| !" \t\n;&|".contains(c)), |s: &str| {
+    // A redirection counts only as a whole word. `2>/dev/null/../../x` would write a file.
+    let rest_of_word = verify(take_while(|c| !" \t\n;&|".contains(c)), |s: &str| {
         !s.is_empty()
     });
-    let stderr_redirect = terminated(alt((tag("2>&1"), tag("2>/dev/null"))), not(joins_a_word));
+    let stderr_redirect = terminated(alt((tag("2>&1"), tag("2>/dev/null"))), not(rest_of_word));
     let operator = alt((tag("&&"), tag("||"), tag("|"), tag(";")));
     let token = alt((
         value(Token::StderrRedirect, stderr_redirect),
@@ -121,6 +124,8 @@ pub fn commands(script: &str) -> Option<Vec<Words>> {
             Token::LineEnd => {
                 commands.push(std::mem::take(&mut words));
                 match open_document.take() {
+                    // `after` has lost its leading spaces. Those belong to the body, where an
+                    // indented delimiter ends nothing, so start again from `rest`.
                     Some(delimiter) => skip_body(rest.strip_prefix('\n')?, delimiter)?,
                     None => after,
                 }

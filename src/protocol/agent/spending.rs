@@ -21,8 +21,9 @@ pub struct Expense {
 pub struct Spent {
     pub tokens: Option<u64>,
     pub cost: Option<Usd>,
-    /// Some tokens are unknown, so the count is too low.
+    /// Some expenses gave no count of tokens, so `tokens` is too low.
     pub tokens_partial: bool,
+    /// Some expenses gave no cost, so `cost` is too low.
     pub cost_partial: bool,
 }
 

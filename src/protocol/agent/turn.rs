@@ -111,9 +111,11 @@ pub enum ToolStatus {
     Unfinished,
 }
 
+/// One tool call of an agent.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Tool {
     pub kind: ToolKind,
+    /// What the call acts on, such as a command or a path.
     pub target: String,
     pub status: ToolStatus,
     pub result: String,
@@ -131,6 +133,7 @@ pub struct Permit {
     pub expires_at: Timestamp,
 }
 
+/// The answer that a permission request got.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Decision {
     pub kind: ToolKind,
@@ -139,12 +142,14 @@ pub struct Decision {
     pub by: Decider,
 }
 
+/// Who or what answered a permission request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Decider {
     Human,
+    /// Nobody answered in time.
     Expiry,
-    /// There was no terminal to ask on, and no server to wait.
+    /// There was no terminal to ask on, and no server to keep the request open.
     Unattended,
     /// The turn ended first.
     Cancellation,
@@ -154,29 +159,25 @@ pub enum Decider {
     Policy(Policy),
 }
 
+/// Something that desk tells the user during a turn, and that is no part of the agent's answer.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "note", rename_all = "kebab-case")]
 pub enum Note {
     /// Another turn is under way.
     Waiting,
     /// The provider could not reopen its session, so a new one is given the transcript.
-    Reopened {
-        cause: String,
-    },
-    /// The shared process was stopped because of another agent.
+    Reopened { cause: String },
+    /// The process that this agent shares was stopped because of another agent, so the prompt is
+    /// sent again.
     Rerun,
-    NothingBack {
-        command: String,
-    },
-    OptionIgnored {
-        option: String,
-        cause: String,
-    },
+    /// A slash command ran, and gave no output.
+    NothingBack { command: String },
+    /// A setting of the agent could not be applied, and the turn goes on without it.
+    OptionIgnored { option: String, cause: String },
+    /// Text could not be added to the running turn, so it runs as the next turn.
     NotSteered,
     /// A warning from the provider, which is not part of the answer.
-    Notice {
-        text: String,
-    },
+    Notice { text: String },
     /// The agent runs without these files, because nobody has trusted its folder.
     Untrusted {
         agent: SessionName,
@@ -185,15 +186,9 @@ pub enum Note {
         first: bool,
     },
     /// One tool call has been running for a long time.
-    Stalled {
-        tool: String,
-        seconds: u64,
-    },
+    Stalled { tool: String, seconds: u64 },
     /// Only in a stream: npx is fetching or starting the provider's adapter.
-    Fetching {
-        package: String,
-        seconds: u64,
-    },
+    Fetching { package: String, seconds: u64 },
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -203,6 +198,7 @@ pub struct Usage {
     pub output_tokens: u64,
     /// The total includes cached and thinking tokens.
     pub total_tokens: u64,
+    /// How many tokens are in the model's context window, of `context_size` that fit.
     pub context_used: Option<u64>,
     pub context_size: Option<u64>,
     /// The cost, in the conversation's `currency`.
@@ -213,6 +209,8 @@ pub struct Usage {
 }
 
 impl Usage {
+    /// Adds a later report. Tokens and cost are summed. The context figures describe one moment, so
+    /// the later ones replace the earlier.
     pub fn add(&mut self, later: &Self) {
         self.input_tokens = self.input_tokens.saturating_add(later.input_tokens);
         self.output_tokens = self.output_tokens.saturating_add(later.output_tokens);
@@ -264,6 +262,7 @@ impl From<Ending> for TurnResult {
     }
 }
 
+/// How a turn ended. Only `Answered` is a success.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "outcome", rename_all = "kebab-case")]
 pub enum Ending {
@@ -275,7 +274,9 @@ pub enum Ending {
         reason: String,
     },
     Cancelled,
+    /// The agent ended its turn without saying anything.
     Empty,
+    /// The agent needed a permission, and did not get it.
     Denied {
         decision: Decision,
     },
@@ -287,6 +288,7 @@ pub enum Ending {
         tool: String,
         seconds: u64,
     },
+    /// The agent sent nothing for longer than its idle timeout.
     Silent {
         seconds: u64,
     },

@@ -90,6 +90,8 @@ fn assignment(input: &str) -> Option<(&str, Variable)> {
     let (rest, value) = if value_start.starts_with(['"', '\'']) {
         quoted(value_start).ok()?
     } else {
+        // This takes `rest` with its leading spaces, so that `A= # note` is an empty value and a
+        // comment.
         unquoted(rest).ok()?
     };
     let (rest, _) = alt((line_ending::<_, ()>, eof)).parse(rest).ok()?;

@@ -15,14 +15,16 @@ pub enum Access {
 /// Where an operation can be called from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reach {
-    /// Also over HTTP, at `/api/NAME`, with this method and one JSON reply.
+    /// Also over HTTP, as `GET /api/NAME` with one JSON reply.
     Get,
+    /// Also over HTTP, as `POST /api/NAME` with one JSON reply.
     Post,
     /// Also over HTTP, with one line of the reply for each message.
     Stream,
     /// Also over HTTP, through its own handler, since it carries more than JSON.
     Custom,
-    /// Only on the machine that has the home. It is refused if `DESK_API` and `DESK_TOKEN` name another server.
+    /// Only on the machine that has the home. It is refused if `DESK_API` and `DESK_TOKEN` name
+    /// another server.
     Host,
     /// Always on this machine's home, whatever `DESK_API` names.
     Local,
@@ -35,7 +37,8 @@ pub enum Offered {
     ChannelTool,
     /// A tool of `ta mcp`.
     TeamTool,
-    /// A verb of `desk`, in two words, that runs unasked, since it reads no file whatever its arguments.
+    /// A verb of `desk`, in two words, that runs unasked, since it reads no file whatever its
+    /// arguments.
     Unasked,
     /// A verb that runs unasked unless its arguments name a file.
     UnaskedWithoutFiles,
@@ -48,6 +51,7 @@ pub struct OperationRow {
     pub name: &'static str,
     pub access: Access,
     pub reach: Reach,
+    /// Each way in which agents are offered the operation, with the name of that tool or verb.
     pub offered: &'static [(Offered, &'static str)],
 }
 
@@ -57,8 +61,10 @@ impl OperationRow {
     }
 }
 
-/// Calls the macro `$expand` with every row. This layer makes [`OPERATIONS`] of them, and `ops`
-/// binds each to its type, so there is one table and no import points upwards.
+/// Calls the macro `$expand` with every row. This module makes [`OPERATIONS`] of the rows, and
+/// `ops` binds each row to its type. So there is one table, and `protocol` need not import `ops`.
+///
+/// A row reads `Type: "name", Access, Reach, [Offered("tool or verb"), …];`.
 macro_rules! with_operations {
     ($expand:ident) => {
         $expand! {

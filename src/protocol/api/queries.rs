@@ -16,6 +16,7 @@ pub enum Moment {
     Local(DateTime),
 }
 
+/// Where a read starts: after a message, or after a point in time.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(untagged)]
 pub enum After {
@@ -59,6 +60,7 @@ impl Preface {
     }
 }
 
+/// One line of a streamed reply. A stream ends with `Done` or `Failed`.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Frame {

@@ -82,6 +82,7 @@ pub struct Post {
     pub conditions: Conditions,
 }
 
+/// What must hold for a post to be appended.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Conditions {
@@ -163,6 +164,7 @@ impl MessageRef {
     rename_all = "kebab-case",
     rename_all_fields = "camelCase"
 )]
+/// A request to the server to change its queues. `seq` is the number of one queued item.
 pub enum EngineAction {
     PauseSession {
         session_id: SessionName,
@@ -170,7 +172,7 @@ pub enum EngineAction {
     },
     ResumeSession {
         session_id: SessionName,
-        /// With none, every pause of the session ends.
+        /// The one pause to end. With `None`, every pause of the session ends.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         only: Option<PauseCause>,
     },
@@ -181,9 +183,11 @@ pub enum EngineAction {
         session_id: SessionName,
         seq: u64,
     },
+    /// Has the same effect as `Revert` with no `seq`.
     ForceDeliver {
         session_id: SessionName,
     },
+    /// Queues again what is stuck or may not have arrived: one item, or with no `seq` all of them.
     Revert {
         session_id: SessionName,
         seq: Option<u64>,
@@ -191,6 +195,7 @@ pub enum EngineAction {
     MarkIdle {
         session_id: SessionName,
     },
+    /// Tries the session's queue now. Nothing is dropped.
     DrainSession {
         session_id: SessionName,
     },
@@ -202,6 +207,7 @@ pub enum EngineAction {
     DropChannel {
         channel: ChannelName,
     },
+    /// Tries every queue now.
     DrainReadyAll,
     RebuildEngine,
 }

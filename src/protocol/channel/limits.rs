@@ -1,4 +1,9 @@
 //! The limits on how often agents may wake each other, and on what they may spend.
+//!
+//! Most limits apply to a *round*: all that one post by a person or a script sets off. A *hand-off*
+//! is the waking of one member by one message, and a *relay* is a hand-off from one agent to
+//! another. A hand-off that would exceed a limit is held until the operator continues the round,
+//! which starts the counts again. `routing::limits` applies these rules.
 
 use std::fmt;
 use std::str::FromStr;
@@ -10,13 +15,22 @@ use crate::protocol::text::excerpt;
 use crate::{Error, Result};
 
 /// A channel's limits. In each field, 0 means that there is no limit.
+///
+/// The first three apply only under `lead` routing. They never hold a hand-off that only lets a
+/// supervisor watch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Limits {
+    /// How many relays one chain may have, counted from the round's first message. If the operator
+    /// wakes A, A wakes B and B wakes C, the chain has two hops.
     pub max_hops: u32,
+    /// How many answers one round may ask for in this channel, from all members together. Each
+    /// hand-off counts as one, including those of the round's first message.
     pub max_answers: u32,
+    /// How many answers one round may ask of any one member of this channel.
     pub max_per_agent: u32,
-    /// How many wake-ups one round may have.
+    /// How many hand-offs one round may make, in all channels together. This applies under any
+    /// routing, but never holds the round's first message.
     pub loop_limit: u32,
     #[serde(flatten)]
     pub budget: Budget,
@@ -76,7 +90,7 @@ impl Limit {
         format!("desk channels continue {channel}{flag}")
     }
 
-    /// A clause that says what has happened.
+    /// Says why the hand-off is held, as in "the round reached its relay limit of 3 hops".
     pub fn event(self) -> String {
         let limit = match self {
             Self::Hops(count) => format!("relay limit of {count} hops"),
@@ -153,6 +167,7 @@ impl FromStr for Usd {
 
 impl fmt::Display for Usd {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        // An amount below a cent gets more digits, so that it does not show as $0.00.
         match self.0 {
             1..100 => f.write_str("<$0.0001"),
             100..10_000 => write!(f, "${:.4}", f64::from(*self)),

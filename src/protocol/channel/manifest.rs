@@ -14,19 +14,22 @@ const MAX_IDLE: &str = "supervisorMaxIdleMinutes";
 /// A member's file. It keeps every line as it was, so that a change leaves the others alone.
 #[derive(Clone, Debug)]
 pub struct Manifest {
+    /// The text up to and including the first `---` line.
     opening: String,
+    /// The lines between the two rules, each with its line ending.
     fields: Vec<String>,
+    /// The second `---` line, and the markdown after it.
     rest: String,
 }
 
-fn split(field: &str) -> Option<(&str, &str)> {
+fn split_field(field: &str) -> Option<(&str, &str)> {
     field
         .split_once(':')
         .map(|(key, value)| (key.trim(), value.trim()))
 }
 
 fn has_key(field: &str, key: &str) -> bool {
-    split(field).is_some_and(|(name, _)| name.eq_ignore_ascii_case(key))
+    split_field(field).is_some_and(|(name, _)| name.eq_ignore_ascii_case(key))
 }
 
 fn is_rule(line: &str) -> bool {
@@ -88,7 +91,7 @@ impl Manifest {
     /// Reads a field. An empty one counts as missing.
     fn get(&self, key: &str) -> Option<&str> {
         let field = self.fields.iter().find(|field| has_key(field, key))?;
-        let (_, value) = split(field)?;
+        let (_, value) = split_field(field)?;
         (!value.is_empty()).then_some(value)
     }
 

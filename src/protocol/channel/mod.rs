@@ -75,6 +75,8 @@ impl MemberType {
         known.map(|(_, kind)| Self((*kind).to_owned()))
     }
 
+    /// The type of a headless agent. A provider that desk does not know gives its own name, unless
+    /// that name is no valid type or would make the agent count as a person.
     pub fn of_provider(provider: &ProviderName) -> Self {
         if let Some(known) = Self::of_program(provider.as_str()) {
             return known;
@@ -116,17 +118,23 @@ pub struct Member {
     pub handle: Handle,
     #[serde(rename = "type")]
     pub kind: MemberType,
+    /// The member's session on this host. A person or a plain script has none.
     pub session: Option<SessionName>,
+    /// Set in place of `session` if the member's session is on another host of the fleet.
     #[serde(flatten)]
     pub away: Option<RemoteLocation>,
     pub role: Option<Line>,
+    /// What the member is responsible for. Its briefing shows this after its role.
     pub functions: Option<Line>,
+    /// The member is woken by every message, and is told of members that stay silent.
     pub supervisor: bool,
     /// How long this member may stay silent before a check-in. On a supervisor, the limit is for
     /// the other members.
     #[serde(rename = "maxIdleSeconds", default, with = "super::time::seconds")]
     pub max_idle: Option<Duration>,
+    /// The member is never woken, even when it is mentioned.
     pub muted: bool,
+    /// When the member joined, as its manifest gives the time.
     pub joined: Line,
     /// The member's manifest cannot be read, so the other fields come from other records.
     pub damaged: bool,
@@ -167,7 +175,8 @@ impl Member {
         Some(SessionName::elsewhere(&self.handle, &away.host))
     }
 
-    /// Whether the member is an agent or a command that a server can wake, unlike a person or a script.
+    /// Whether the member is an agent or a command that a server can wake, unlike a person or a
+    /// script.
     pub fn is_session(&self) -> bool {
         self.has_session() && self.is_agent()
     }

@@ -1,6 +1,18 @@
 //! The bytes of one message block.
 //!
 //! A block runs from its header line to its end marker. The `---` rules around it delimit nothing.
+//!
+//! A block looks like this. The thread line is there only if the message has replies.
+//!
+//! ```text
+//! ### msg-20261231-204246-b81732cf
+//! **@alpha** · 2026-12-31 20:42:46
+//! **thread**: [thread-ID](thread-ID.md) (2 replies)
+//!
+//! The body.
+//!
+//! <!-- END_TURN -->
+//! ```
 
 use std::ops::Range;
 
@@ -44,8 +56,9 @@ pub const NO_AUTHOR: &str = "**@unknown** ·\n";
 
 /// Encodes the part of a block between its author or thread line and its end marker.
 pub fn encode_body(body: &str) -> String {
-    // Desk looks for the author and the thread in the three lines after the header. A body that
-    // starts like one of those lines must start later.
+    // Desk, the other program that reads these files, looks for the author and the thread in the
+    // three lines after the header. A body that starts like one of those lines gets one more blank
+    // line, which moves it out of that range.
     let start = markers::trim(body);
     let gap = if start.starts_with("**@") || start.starts_with("**thread**") {
         "\n"

@@ -50,6 +50,8 @@ impl Body {
             }
         }
 
+        // A code block that is left open would swallow the footer, and its mentions would wake
+        // nobody.
         let fences = body.lines().filter(|line| line.starts_with("```")).count();
         if fences % 2 == 1 {
             body += "\n```";

@@ -67,13 +67,15 @@ fn classify(body: &str) -> ClassifiedMentions {
         return classified;
     }
 
-    let masks = Masks::of(body);
+    let non_prose = NonProse::find(body);
     for mention in candidates {
-        if is_inside(&masks.links, &mention) {
+        if is_inside(&non_prose.links, &mention) {
             continue;
         }
-        let is_code = is_inside(&masks.code, &mention)
-            || (is_inside(&masks.indented, &mention) && !opens_line(body, &mention));
+        // Markdown takes any indented line for code. A mention that starts such a line still
+        // counts, since its writer more likely indented a message than quoted a program.
+        let is_code = is_inside(&non_prose.code, &mention)
+            || (is_inside(&non_prose.indented, &mention) && !opens_line(body, &mention));
         if is_code {
             classified.in_code.push(mention);
         } else {
@@ -88,7 +90,8 @@ fn is_inside(ranges: &[Range<usize>], mention: &Mention) -> bool {
     ranges.iter().any(|range| range.contains(&start))
 }
 
-/// Whether a mention starts its line as an address does, and unlike a decorator such as `@x.setter`.
+/// Whether a mention starts its line as an address does, and unlike a decorator such as
+/// `@x.setter`.
 fn opens_line(body: &str, mention: &Mention) -> bool {
     let before = &body[..mention.range.start];
     let line_start = before.rsplit('\n').next().unwrap_or_default();
@@ -100,7 +103,8 @@ fn opens_line(body: &str, mention: &Mention) -> bool {
     follows_only_mentions && next.is_none_or(|c| c.is_whitespace() || ":,".contains(c))
 }
 
-/// Finds each `@handle` that is outside words and bare URLs. This ignores markdown's code and links.
+/// Finds each `@handle` that is outside words and bare URLs. This ignores markdown's code and
+/// links.
 fn candidates(body: &str) -> Vec<Mention> {
     let mut mentions = Vec::new();
     if !body.contains('@') {
@@ -151,7 +155,7 @@ fn continues_url(c: char) -> bool {
 
 /// The parts of a body that are not prose.
 #[derive(Default)]
-struct Masks {
+struct NonProse {
     code: Vec<Range<usize>>,
     /// Markdown takes indented lines for code, though their writer may not have meant that.
     indented: Vec<Range<usize>>,
@@ -159,12 +163,12 @@ struct Masks {
     links: Vec<Range<usize>>,
 }
 
-impl Masks {
-    fn of(body: &str) -> Self {
+impl NonProse {
+    fn find(body: &str) -> Self {
         let events = Parser::new(body).into_offset_iter();
         let definitions = events.reference_definitions().iter();
         let links = definitions.map(|(_, link)| link.span.clone()).collect();
-        let mut masks = Self {
+        let mut non_prose = Self {
             links,
             ..Self::default()
         };
@@ -174,10 +178,14 @@ impl Masks {
         for (event, range) in events {
             match event {
                 Event::Start(Tag::CodeBlock(CodeBlockKind::Indented)) => {
-                    masks.indented.push(range.clone());
+                    non_prose.indented.push(range.clone());
                 }
-                Event::Code(_) | Event::Start(Tag::CodeBlock(_)) => masks.code.push(range.clone()),
-                Event::End(TagEnd::Link | TagEnd::Image) => masks.links.push(label_end..range.end),
+                Event::Code(_) | Event::Start(Tag::CodeBlock(_)) => {
+                    non_prose.code.push(range.clone());
+                }
+                Event::End(TagEnd::Link | TagEnd::Image) => {
+                    non_prose.links.push(label_end..range.end);
+                }
                 _ => {}
             }
             label_end = if matches!(event, Event::Start(_)) {
@@ -186,7 +194,7 @@ impl Masks {
                 range.end
             };
         }
-        masks
+        non_prose
     }
 }
 

@@ -151,6 +151,7 @@ pub enum FileName {
 }
 
 impl FileName {
+    /// The message that a thread is under. The main conversation has none.
     pub fn parent(&self) -> Option<&MessageId> {
         match self {
             Self::Root => None,
@@ -292,6 +293,8 @@ pub struct Entry {
     pub conversation: Conversation,
     #[serde(flatten)]
     pub message: Message,
+    /// The message whose thread this one is in. It repeats what `conversation` says, for readers of
+    /// the JSON.
     pub thread: Option<MessageId>,
     pub replies: u64,
     /// The author is waiting, right now, for replies in the message's thread.

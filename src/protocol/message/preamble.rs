@@ -1,4 +1,8 @@
 //! Reads and writes the heading and the quote that a conversation file has before its first block.
+//!
+//! In `root.md` the quote is the channel's goal, and in a thread it is the start of the parent
+//! message. The functions that read a preamble take `head`, which is the first [`MAX_BYTES`] of the
+//! file.
 
 use std::ops::Range;
 
@@ -10,7 +14,7 @@ pub const MAX_BYTES: u64 = 8 * 1024;
 
 const BOM: &[u8] = "\u{feff}".as_bytes();
 const QUOTED_LINES: usize = 6;
-const ORIGIN: &str = "> Original message by **@";
+const PARENT_AUTHOR_PREFIX: &str = "> Original message by **@";
 
 pub fn root(channel: &ChannelName, goal: &Line) -> String {
     format!("# {channel}\n\n> {goal}\n\n## Messages\n")
@@ -26,7 +30,7 @@ pub fn thread(channel: &ChannelName, parent: &Message) -> String {
         .flat_map(|line| ["> ", line, "\n"])
         .collect();
     format!(
-        "# Thread: {id}\n\n{ORIGIN}{author}** in [#{channel} root](root.md):\n{quote}\n## Messages\n"
+        "# Thread: {id}\n\n{PARENT_AUTHOR_PREFIX}{author}** in [#{channel} root](root.md):\n{quote}\n## Messages\n"
     )
 }
 
@@ -52,7 +56,7 @@ fn first_quote(head: &[u8]) -> Option<Range<usize>> {
 }
 
 pub fn goal(head: &[u8]) -> Line {
-    let quote = first_quote(head).map(|line| &head[line.start + 1..line.end]);
+    let quote = first_quote(head).map(|line| &head[line.start + ">".len()..line.end]);
     Line::lossy(&String::from_utf8_lossy(quote.unwrap_or_default()))
 }
 
@@ -75,6 +79,6 @@ pub fn set_goal(head: &[u8], goal: &Line) -> (Range<usize>, String) {
 /// The author of the message that a thread replies to, as the thread's preamble names it.
 pub fn parent_author(head: &[u8]) -> Option<Author> {
     let line = String::from_utf8_lossy(&head[first_quote(head)?]);
-    let (name, _) = line.strip_prefix(ORIGIN)?.split_once("**")?;
+    let (name, _) = line.strip_prefix(PARENT_AUTHOR_PREFIX)?.split_once("**")?;
     Some(name.to_owned().into())
 }

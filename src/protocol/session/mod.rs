@@ -26,16 +26,20 @@ pub struct Session {
     pub via: Via,
 }
 
+/// The transport by which a prompt reaches a session, with what that transport needs to know.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "transport", rename_all = "lowercase")]
 pub enum Via {
+    /// Runs a command for each prompt.
     Exec {
         command: String,
         /// How long the command may run, in seconds.
         #[serde(default = "Via::usual_timeout")]
         timeout: u64,
     },
+    /// Types the prompt into a tmux pane.
     Tmux(Pane),
+    /// Starts a turn of a headless agent.
     Acp(Agent),
     /// Delivers through the hook of the Claude Code that runs in this pane.
     Claude(Pane),
@@ -104,8 +108,10 @@ pub struct Pane {
     pub server: String,
     /// What was reading the terminal at registration, if it was no shell.
     pub program: Option<String>,
-    /// Whether keystrokes wait while they could do harm.
+    /// Whether desk reads the screen before it types, and waits while keystrokes could do harm.
+    /// `--no-hold` turns this off.
     pub hold: bool,
+    /// The process in the pane, if `desk run` started it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub run: Option<Run>,
 }

@@ -9,7 +9,7 @@ use super::queue::QueueStatus;
 use crate::protocol::SessionName;
 use crate::protocol::agent::AgentId;
 
-/// Of several that apply to a session, the first is shown.
+/// What a session is doing. If several states apply, the one that is listed first here is shown.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum MemberState {
@@ -27,7 +27,7 @@ impl fmt::Display for MemberState {
     }
 }
 
-/// What a look at a terminal has shown.
+/// What a terminal was doing when desk last read it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TerminalStatus {
     pub session: SessionName,

@@ -1,4 +1,7 @@
 //! What the delivery engine keeps and reports: queue records, pauses, events and status.
+//!
+//! Each session has one queue of [`Record`]s. When a queue overflows, the notices of a conversation
+//! are *folded*: one [`Folded`] item, which only counts them, takes their place.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -15,6 +18,7 @@ use crate::protocol::{
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Record {
+    /// The record's number in its session's queue.
     pub seq: u64,
     pub queued_at: Timestamp,
     #[serde(flatten)]
@@ -55,6 +59,7 @@ impl Stall {
     }
 }
 
+/// What a queued prompt is about.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "lowercase")]
 pub enum Item {
@@ -73,6 +78,7 @@ pub enum Item {
     },
 }
 
+/// A reference to one new message, of which a session is to be told.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Notice {
@@ -134,7 +140,8 @@ pub struct Folded {
     /// removed.
     pub first_seq: u64,
     pub last_seq: u64,
-    /// It counts replies in any of the channel's threads, and `conversation` is that of the last.
+    /// The item counts replies in all of the channel's threads, and `conversation` is only the
+    /// thread of the last reply.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub spans_threads: bool,
 }
@@ -160,7 +167,7 @@ impl Item {
         )
     }
 
-    /// How many deliveries the item stands for. Only a count of folded notices has more than one.
+    /// How many deliveries the item stands for. Only a [`Folded`] item stands for more than one.
     pub fn weight(&self) -> u64 {
         match self {
             Self::Folded(folded) => folded.count,
@@ -179,7 +186,7 @@ impl Item {
         }
     }
 
-    /// Returns the id of the item's message. For a count, that is the newest message.
+    /// Returns the id of the item's message. For a [`Folded`] item, that is the newest message.
     pub fn message_id(&self) -> Option<&MessageId> {
         match self {
             Self::Message(Notice { message_id, .. })
@@ -344,6 +351,7 @@ pub enum ItemState {
     Stuck,
 }
 
+/// A queued record, and how far its delivery has got.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Pending {
     #[serde(flatten)]
@@ -412,7 +420,7 @@ pub enum EventKind {
     Problem,
 }
 
-/// One line of the event ring.
+/// One line of the engine's log of recent events.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct EngineEvent {
@@ -426,10 +434,11 @@ pub struct EngineEvent {
     pub channel: Option<ChannelName>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub message_id: Option<MessageId>,
-    /// Set if the event is about a count, which runs from here to `message_id`.
+    /// Set if the event is about a [`Folded`] item, whose messages run from this id to
+    /// `message_id`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub first_id: Option<MessageId>,
-    /// That count is of replies in any thread.
+    /// That folded item counts replies in all of the channel's threads.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub spans_threads: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -45,14 +45,14 @@ checked!(
 
 checked!(Branch, "a name for a branch", |text| {
     let is_plain = |c: char| c.is_alphanumeric() || "-_./+".contains(c);
-    let is_sound = |part: &str| {
+    let is_valid_part = |part: &str| {
         !(part.is_empty()
             || part.starts_with(['.', '-'])
             || part.ends_with('.')
             || part.ends_with(".lock"))
     };
     text.chars().all(is_plain)
-        && text.split('/').all(is_sound)
+        && text.split('/').all(is_valid_part)
         && !text.contains("..")
         && text != "HEAD"
 });
@@ -103,31 +103,41 @@ impl Branch {
 
 pub type TeamVariables = BTreeMap<VariableName, Word>;
 
+/// The contents of `desk.toml`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct TeamFile {
     pub channel: Option<ChannelName>,
     pub goal: Option<Line>,
-    #[serde(default = "usual_target")]
+    /// The branch that the team's work lands on.
+    #[serde(default = "default_target")]
     pub target: Branch,
+    /// The command that makes a worktree ready. It runs again when a lock file changes.
     pub setup: Option<Script>,
+    /// The command that must pass for work to land.
     pub check: Script,
-    /// For one run of the set-up or the check.
+    /// The time limit for one run of the set-up or the check.
     pub timeout: Option<Timeout>,
+    /// Untracked files, such as `.env`, that each worktree gets a copy of. They never land.
     #[serde(default)]
     pub copy: Vec<Pattern>,
+    /// A change to these paths needs a person's approval.
     #[serde(default)]
     pub protect: Vec<Pattern>,
+    /// The member who reviews each change, which may be `human`.
     pub review: Option<Handle>,
+    /// Commands that an agent may run unasked.
     #[serde(default)]
     pub allow: Vec<Rule>,
+    /// More files or folders that the sandbox may read and write.
     #[serde(default)]
     pub writable: Vec<Folder>,
+    /// More files or folders that the sandbox may read.
     #[serde(default)]
     pub readable: Vec<Folder>,
     #[serde(default)]
     pub network: Network,
-    #[serde(default = "yes")]
+    #[serde(default = "sandboxed_by_default")]
     pub sandbox: bool,
     #[serde(default)]
     pub env: TeamVariables,
@@ -135,26 +145,30 @@ pub struct TeamFile {
     pub agents: BTreeMap<Handle, AgentEntry>,
 }
 
-fn usual_target() -> Branch {
+fn default_target() -> Branch {
     Branch("team".into())
 }
 
-fn yes() -> bool {
+fn sandboxed_by_default() -> bool {
     true
 }
 
-/// One `[agents.NAME]` table.
+/// One `[agents.NAME]` table. The member is a headless agent unless it has `terminal` or `command`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct AgentEntry {
     pub role: Role,
+    /// How many members the table stands for. See [`Self::handles`].
     pub count: Option<u8>,
     pub provider: Option<ProviderName>,
     pub model: Option<Line>,
     pub thinking: Option<Thinking>,
     pub permissions: Option<Policy>,
+    /// The repository's hooks and MCP servers may run in this agent.
     pub trust: bool,
+    /// The program and its arguments, if the member runs in a terminal.
     pub terminal: Option<Vec<Word>>,
+    /// The command that each prompt runs, if the member is a script.
     pub command: Option<Script>,
     /// With `None`, its commands run in the sandbox if desk knows how to send them there.
     pub sandbox: Option<bool>,
@@ -206,7 +220,9 @@ impl TeamFile {
         Rule::remembering(ToolKind::Execute, self.check.as_str()).ok()
     }
 
-    /// `has_route` says that desk knows how to send this agent's commands into the sandbox.
+    /// Decides how much of a member runs in the sandbox. `has_route` says that desk knows how to
+    /// send this program's shell commands in while the program stays outside. Without that, only
+    /// the whole process can be confined, which its table must ask for with `sandbox = true`.
     pub fn confinement(&self, entry: &AgentEntry, has_route: bool) -> Confinement {
         if !self.sandbox || entry.sandbox == Some(false) {
             return Confinement::Nothing;
@@ -229,7 +245,8 @@ impl TeamFile {
             .map(|(_, entry)| entry)
     }
 
-    /// All that the file runs, hands out or permits, one line each. The operator approves these.
+    /// Lists all that the file runs, hands out or permits, one line each. These are the *terms*
+    /// that the operator must approve before the team starts.
     pub fn terms(&self) -> Vec<String> {
         let mut terms = vec![format!("target: {}", self.target)];
         add_terms(&mut terms, "setup", &self.setup);

@@ -36,6 +36,7 @@ pub enum Confinement {
     Nothing,
     /// The program stays outside with its sign-in, and sends its shell commands in.
     Commands,
+    /// The whole program runs inside.
     Process,
 }
 

@@ -189,7 +189,7 @@ impl TaskChanges {
     }
 }
 
-/// Who may take a task. As text, `anyone` or a handle.
+/// Who may take a task: one member, or with `None` anyone. As text, a handle or `anyone`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct Assignee(pub Option<Handle>);
@@ -221,6 +221,7 @@ impl From<Assignee> for String {
     }
 }
 
+/// A change of state that `desk tasks set` can ask for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Move {
@@ -230,7 +231,8 @@ pub enum Move {
 }
 
 impl Move {
-    /// Takes each move with whether its flag was given.
+    /// Returns the move whose flag was given, if any, and fails if several were. `flags` pairs each
+    /// move with whether its flag was given.
     pub fn of_flags(flags: [(Self, bool); 3]) -> Result<Option<Self>> {
         let mut given = flags.into_iter().filter(|(_, is_given)| *is_given);
         let first = given.next();
@@ -241,10 +243,12 @@ impl Move {
     }
 }
 
-/// The task that a member holds. Either part makes sure that it is the one which the member means.
+/// Says which task a member means by `done` or `block`. Both parts are optional guards, since the
+/// member may have lost its task, or been handed it again, without knowing.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct ClaimRef {
     pub id: Option<TaskId>,
+    /// The number of the claim. A task's first taking is claim 1, and each later one adds 1.
     pub claim: Option<u32>,
 }
 
@@ -257,7 +261,7 @@ pub enum TaskCommand {
         spec: TaskSpec,
         brief: Option<Body>,
     },
-    /// With no id, the first task that is ready.
+    /// Takes the task `id`, or with no id the first task that is ready.
     Take { id: Option<TaskId> },
     Done {
         #[serde(flatten)]
@@ -271,7 +275,8 @@ pub enum TaskCommand {
     },
     Approve {
         id: TaskId,
-        /// With it, only the work that came into review at that time is judged.
+        /// When the work that the reviewer saw came into review. If this is given, the verdict
+        /// cannot apply to newer work that has replaced it.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         since: Option<Timestamp>,
     },
@@ -296,7 +301,7 @@ pub struct ChangeTask {
     pub channel: ChannelName,
     #[serde(flatten)]
     pub command: TaskCommand,
-    /// Asking again with the same id changes nothing more.
+    /// An idempotency key. Asking again with the same id changes nothing more.
     pub request: Option<MessageId>,
 }
 
@@ -338,13 +343,14 @@ pub struct TaskView {
     pub state: TaskState,
     pub holder: Option<Handle>,
     pub after: Vec<TaskId>,
-    /// What moves it next. A finished task has none.
+    /// Says what will move the task on. A finished task has none.
     pub next: Option<String>,
     /// What must end before it can move.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub holds: Vec<HoldView>,
     /// How many attempts have failed.
     pub attempts: u32,
+    /// The message under which the task is discussed.
     pub thread: MessageId,
     /// The commit in which its work has landed, if any has.
     pub commit: Option<Oid>,
@@ -352,7 +358,7 @@ pub struct TaskView {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub worktree: Option<std::path::PathBuf>,
     pub ready: bool,
-    /// How often it has been taken.
+    /// How many times the task has been taken, which is the number of its latest claim.
     pub claim: u32,
     pub author: Handle,
     #[serde(rename = "for")]
