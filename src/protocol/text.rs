@@ -1,4 +1,7 @@
 //! Keeps users' text from acting on a terminal or on the files that hold it.
+//!
+//! A character is *active* if a terminal would obey it rather than show it, as with `ESC`. Text is
+//! *inert* once each active character has been replaced by a visible one.
 
 use std::borrow::Cow;
 use std::str::FromStr;
