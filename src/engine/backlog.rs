@@ -1,11 +1,15 @@
-//! The jobs that wait for one agent. No step costs more when more of them wait.
+//! The jobs that wait for one headless agent.
+//!
+//! Jobs cannot be folded into counts as notices are, so very many may wait. They are kept in sorted
+//! maps, so that finding the next job does not scan them all.
 
 use std::collections::{BTreeMap, HashSet};
 
 use crate::protocol::session::queue::{BudgetHold, Item, Job, Record};
 use crate::protocol::{ChannelName, MessageId};
 
-/// Urgent jobs sort first, and then the oldest.
+/// A job's place in line, as `(is not urgent, sequence number)`. `false` sorts first, so urgent
+/// jobs come first, and then the oldest.
 type Rank = (bool, u64);
 
 fn rank(record: &Record) -> Rank {
@@ -37,7 +41,7 @@ pub struct Backlog {
 
 impl Backlog {
     /// Keeps a record if it is a job, and otherwise gives it back.
-    pub fn offer(&mut self, record: Record) -> Option<Record> {
+    pub fn insert_if_job(&mut self, record: Record) -> Option<Record> {
         let Some(job) = job_of(&record) else {
             return Some(record);
         };
@@ -80,7 +84,7 @@ impl Backlog {
         self.channels.get(channel)?.records.values().next()
     }
 
-    /// The job that is to go next.
+    /// The job that is to go next, among the channels that no budget holds.
     pub fn next(&self) -> Option<&Record> {
         let open = self.channels.values().filter(|jobs| jobs.hold.is_none());
         open.filter_map(|jobs| jobs.records.values().next())

@@ -42,7 +42,8 @@ pub enum Input {
     Nudge,
     /// Like `Nudge`, and send again what may already have arrived: one record, or all.
     Revert(Option<u64>),
-    /// The operator has seen that what is stuck did arrive, and that the session is well.
+    /// The operator confirms that the stuck records did arrive. They are removed as delivered, and
+    /// any back-off ends.
     Idle,
     /// Drops one record, or all. A send that is under way is not cut off.
     Drop(Option<u64>),

@@ -1,4 +1,8 @@
 //! Keeps a queue short by turning its oldest notices into counts.
+//!
+//! A session that is offline for long would collect notices without bound. A *count* ([`Folded`])
+//! replaces a run of them with their number, their authors, and the first and last ids. A count
+//! covers one conversation, or all the threads of a channel if it *spans threads*.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -12,8 +16,7 @@ const MAX_AUTHORS: usize = 16;
 /// Once a channel has this many counts, its further replies share one count for all threads.
 const MAX_COUNTS: usize = 16;
 
-/// Starts a count, with nothing in it yet.
-fn start(notice: &Notice, seq: u64, spans_threads: bool) -> Folded {
+fn empty_count(notice: &Notice, seq: u64, spans_threads: bool) -> Folded {
     Folded {
         conversation: notice.conversation.clone(),
         count: 0,
@@ -37,7 +40,8 @@ fn absorb(folded: &mut Folded, notice: &Notice, seq: u64) {
     folded.conversation = notice.conversation.clone();
 }
 
-/// Whether `item` is a notice or a count that a count of `notice` would take in or follow.
+/// Whether `item` is a notice or a count from the same conversation as `notice`. With
+/// `spans_threads`, all the threads of a channel count as one conversation.
 fn is_in_same_scope(notice: &Notice, item: &Item, spans_threads: bool) -> bool {
     let own = &notice.conversation;
     match item {
@@ -51,7 +55,7 @@ fn is_in_same_scope(notice: &Notice, item: &Item, spans_threads: bool) -> bool {
 }
 
 /// Whether a reply goes into one count for all of its channel's threads.
-fn needs_wide_count(notice: &Notice, slots: &[Slot]) -> bool {
+fn needs_count_across_threads(notice: &Notice, slots: &[Slot]) -> bool {
     let own = &notice.conversation;
     let mut counts = slots.iter().filter_map(|slot| match &slot.record.item {
         Item::Folded(count) if count.conversation.channel == own.channel => Some(count),
@@ -99,19 +103,19 @@ pub fn overflow(slots: &mut Vec<Slot>) -> FoldChanges {
 
         // Only the nearest record can take the notice in. A count's range must not span a notice
         // that it does not include, because a restart would delete that notice as already counted.
-        let spans_threads = needs_wide_count(notice, slots);
+        let spans_threads = needs_count_across_threads(notice, slots);
         let nearest = slots
             .iter_mut()
             .rfind(|earlier| is_in_same_scope(notice, &earlier.record.item, spans_threads));
         if let Some(nearest) = nearest
-            && nearest.is_queued()
+            && nearest.is_sendable()
             && let Item::Folded(count) = &mut nearest.record.item
         {
             absorb(count, notice, seq);
             changes.changed_counts.insert(nearest.record.seq);
             changes.absorbed_notices.insert(seq);
         } else {
-            let mut count = start(notice, seq, spans_threads);
+            let mut count = empty_count(notice, seq, spans_threads);
             absorb(&mut count, notice, seq);
             slots.push(Slot::queued(Record {
                 item: Item::Folded(count),

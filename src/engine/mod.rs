@@ -1,4 +1,12 @@
 //! The delivery engine: a state machine with no I/O. An input and the time go in, effects come out.
+//!
+//! The engine keeps one queue for each session, and decides when to send. It uses these terms:
+//!
+//! - A *record* is one item in a queue, with its sequence number. It is what gets saved.
+//! - A *slot* is a record in memory, with the progress of its sending.
+//! - A *count* is one record that stands for many old notices. See `fold.rs`.
+//! - The *backlog* holds the jobs that wait for a headless agent.
+//! - A *setback* is an attempt that sent nothing, after which the queue backs off.
 
 mod backlog;
 mod effects;
@@ -27,8 +35,8 @@ pub const DELAYED_AFTER: Duration = Duration::from_secs(600);
 #[derive(Debug, Default)]
 pub struct Engine {
     queues: BTreeMap<SessionName, Queue>,
-    /// Every session is paused, because it is not known which are.
-    is_in_doubt: bool,
+    /// The files of pauses could not be read, so every session is paused to be safe.
+    pauses_are_unknown: bool,
 }
 
 impl Engine {
@@ -49,7 +57,7 @@ impl Engine {
                 Vec::new()
             }
             Input::Revert(seq) => queue.revert(seq, now),
-            Input::Idle => queue.mark_idle(now),
+            Input::Idle => queue.confirm_stuck_as_delivered(now),
             Input::Drop(seq) => {
                 let is_chosen = |record: &Record| seq.is_none_or(|seq| seq == record.seq);
                 queue.discard(is_chosen, "by the operator", now)
@@ -69,7 +77,7 @@ impl Engine {
 
     /// Makes exactly these sessions paused.
     pub fn set_pauses(&mut self, pauses: &[Pause]) {
-        self.is_in_doubt = false;
+        self.pauses_are_unknown = false;
         for pause in pauses {
             self.queue(&pause.session_id);
         }
@@ -81,7 +89,7 @@ impl Engine {
 
     /// Pauses every session until the next [`Self::set_pauses`], since the pauses cannot be read.
     pub fn pause_all(&mut self, why: &Error, now: Timestamp) {
-        self.is_in_doubt = true;
+        self.pauses_are_unknown = true;
         for (session, queue) in &mut self.queues {
             let paused_at = queue.pauses().first().map_or(now, |pause| pause.paused_at);
             let reason = Some(Line::lossy(&why.one_line()));
@@ -96,7 +104,7 @@ impl Engine {
 
     /// The pauses that the operator is known to have made.
     pub fn pauses(&self) -> Vec<Pause> {
-        if self.is_in_doubt {
+        if self.pauses_are_unknown {
             return Vec::new();
         }
         self.queues
@@ -145,7 +153,7 @@ impl Engine {
             .summary()
     }
 
-    /// Carries over the time of a release from before a restart.
+    /// Restores the time at which a session's last hold or pause ended, after a restart.
     pub fn remember_release(&mut self, session: &SessionName, at: Timestamp) {
         self.queue(session).last_release = Some(at);
     }
@@ -178,7 +186,9 @@ impl Engine {
     }
 
     /// Whether an urgent record waits behind a send that is under way.
-    pub fn is_in_the_way(&self, session: &SessionName) -> bool {
-        self.queues.get(session).is_some_and(Queue::is_in_the_way)
+    pub fn has_urgent_behind_send(&self, session: &SessionName) -> bool {
+        self.queues
+            .get(session)
+            .is_some_and(Queue::has_urgent_behind_send)
     }
 }

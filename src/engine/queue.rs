@@ -43,11 +43,14 @@ pub struct Queue {
     slots: Vec<Slot>,
     jobs: Backlog,
     next_seq: u64,
-    /// A pause of its team comes first.
+    /// Sorted by cause. The status shows the first, so a team's pause is shown before the
+    /// operator's.
     pauses: Vec<Pause>,
     setback: Option<Setback>,
     last_delivery: Option<Timestamp>,
+    /// When the last send began.
     last_start: Option<Timestamp>,
+    /// When a hold or a pause last ended.
     pub last_release: Option<Timestamp>,
 }
 
@@ -66,7 +69,13 @@ impl Queue {
         }
     }
 
-    fn log(&self, kind: EventKind, record: &Record, reason: Option<String>, now: Now) -> Effect {
+    fn log_effect(
+        &self,
+        kind: EventKind,
+        record: &Record,
+        reason: Option<String>,
+        now: Now,
+    ) -> Effect {
         let count = match &record.item {
             Item::Folded(count) => Some(count),
             _ => None,
@@ -82,21 +91,24 @@ impl Queue {
         })
     }
 
-    fn remove(&self, seq: u64) -> Effect {
+    fn remove_effect(&self, seq: u64) -> Effect {
         Effect::Remove(self.session.clone(), seq)
     }
 
+    /// Fills the queue from the records on disk. A crash may have left both a count and the notices
+    /// that it replaced, and those notices are removed now.
     pub fn restore(&mut self, records: Vec<Record>, next_seq: u64) -> Vec<Effect> {
         let records: Vec<Record> = records
             .into_iter()
-            .filter_map(|record| self.jobs.offer(record))
+            .filter_map(|record| self.jobs.insert_if_job(record))
             .collect();
 
         self.slots.clear();
         self.next_seq = next_seq;
         let mut effects = Vec::new();
         for record in &records {
-            // A count may stand for records that a crash kept from being written.
+            // A notice that was folded as it arrived has no record on disk. Its number must not be
+            // used again, or the new record would look as if it were already counted.
             if let Item::Folded(count) = &record.item {
                 self.next_seq = self.next_seq.max(count.last_seq.saturating_add(1));
             }
@@ -104,7 +116,7 @@ impl Queue {
                 .iter()
                 .any(|other| fold::is_counted_by(record, &other.item));
             if is_counted {
-                effects.push(self.remove(record.seq));
+                effects.push(self.remove_effect(record.seq));
             } else {
                 self.slots.push(Slot::queued(record.clone()));
             }
@@ -112,7 +124,9 @@ impl Queue {
         effects
     }
 
-    /// After a crash, items may arrive that the queue already has or counts.
+    /// Removes from `items` what the queue already has, since intake may repeat a batch after a
+    /// crash. A count knows only its first and last message. The items are in order, so all of them
+    /// up to that last message are taken as counted.
     fn drop_repeats(&self, items: &mut Vec<Item>) {
         let queued = || self.slots.iter().map(|slot| &slot.record.item);
         let last_counted = items
@@ -147,9 +161,9 @@ impl Queue {
         for Slot { record, .. } in &self.slots {
             let event = if folded.changed_counts.contains(&record.seq) {
                 let reason = format!("{} so far", record.item.weight());
-                self.log(EventKind::Folded, record, Some(reason), now)
+                self.log_effect(EventKind::Folded, record, Some(reason), now)
             } else if record.seq >= first_new {
-                self.log(EventKind::Queued, record, None, now)
+                self.log_effect(EventKind::Queued, record, None, now)
             } else {
                 continue;
             };
@@ -158,7 +172,7 @@ impl Queue {
         }
         // A notice that was folded as it arrived has never been saved.
         for &seq in folded.absorbed_notices.range(..first_new) {
-            effects.push(self.remove(seq));
+            effects.push(self.remove_effect(seq));
         }
         self.move_jobs_to_backlog();
         effects
@@ -166,9 +180,9 @@ impl Queue {
 
     /// A job stays among the slots only while it is being sent, or is stuck or has failed.
     fn move_jobs_to_backlog(&mut self) {
-        let is_waiting = |slot: &mut Slot| slot.is_queued() && job_of(&slot.record).is_some();
+        let is_waiting = |slot: &mut Slot| slot.is_sendable() && job_of(&slot.record).is_some();
         for Slot { record, .. } in self.slots.extract_if(.., is_waiting) {
-            self.jobs.offer(record);
+            self.jobs.insert_if_job(record);
         }
     }
 
@@ -199,11 +213,11 @@ impl Queue {
             .filter_map(|channel| job_of(self.jobs.first_of(channel)?))
     }
 
-    pub fn is_in_the_way(&self) -> bool {
+    pub fn has_urgent_behind_send(&self) -> bool {
         let waiting = self
             .slots
             .iter()
-            .filter(|slot| slot.is_queued())
+            .filter(|slot| slot.is_sendable())
             .map(|slot| &slot.record);
         let firsts = self
             .jobs
@@ -214,7 +228,7 @@ impl Queue {
 
     /// The steady time at which the next send may start. `None` if there is none to start.
     pub fn due(&self) -> Option<Duration> {
-        let has_work = self.jobs.next().is_some() || self.slots.iter().any(Slot::is_queued);
+        let has_work = self.jobs.next().is_some() || self.slots.iter().any(Slot::is_sendable);
         if !has_work || !self.is_free() {
             return None;
         }
@@ -224,8 +238,9 @@ impl Queue {
         }
     }
 
-    /// Jobs and briefings go one by one, and first; then all notices go as one prompt. An urgent
-    /// notice does not wait for a briefing.
+    /// Starts the next send, if one is due. A job goes first, and alone. Next comes any other
+    /// standalone item, such as a briefing, also alone. Then all the notices go as one prompt. An
+    /// urgent notice does not wait for the standalone items.
     pub fn start(&mut self, now: Now) -> Option<Effect> {
         if self.due()? > now.steady {
             return None;
@@ -242,7 +257,7 @@ impl Queue {
         let mut chosen: Vec<&mut Slot> = self
             .slots
             .iter_mut()
-            .filter(|slot| slot.is_queued())
+            .filter(|slot| slot.is_sendable())
             .collect();
         let is_standalone = |slot: &&mut Slot| slot.record.item.is_standalone();
         if chosen.iter().any(|slot| slot.record.urgent) {
@@ -281,6 +296,8 @@ impl Queue {
         effects
     }
 
+    /// Sets or clears a budget's hold on a channel's jobs. Only the start and the end of a hold are
+    /// logged.
     pub fn set_budget(
         &mut self,
         channel: &ChannelName,
@@ -290,7 +307,7 @@ impl Queue {
         let before = self.jobs.set_hold(channel, hold.clone());
         let event = match (before, hold, self.jobs.first_of(channel)) {
             (None, Some(hold), Some(first)) => {
-                self.log(EventKind::Held, first, Some(hold.to_string()), now)
+                self.log_effect(EventKind::Held, first, Some(hold.to_string()), now)
             }
             (Some(_), None, _) => self.release(format!("no budget holds #{channel} now"), now),
             _ => return Vec::new(),
@@ -308,6 +325,7 @@ impl Queue {
         })
     }
 
+    /// Applies the outcome of the send that was under way.
     pub fn finish(&mut self, outcome: Outcome, now: Now) -> Vec<Effect> {
         let was_held = self
             .setback
@@ -318,17 +336,24 @@ impl Queue {
             effects.push(self.release("nothing holds its deliveries now".into(), now));
         }
         effects.extend(self.end_send(outcome, now));
-        if let Some(why) = self.slots.iter().find_map(|slot| slot.dropped) {
-            let seqs: Vec<u64> = self
-                .slots
-                .iter()
-                .filter(|slot| slot.dropped.is_some())
-                .map(|slot| slot.record.seq)
-                .collect();
-            effects.extend(self.discard(|record| seqs.contains(&record.seq), why, now));
-        }
+        effects.extend(self.discard_dropped_during_send(now));
         self.move_jobs_to_backlog();
         effects
+    }
+
+    /// Removes the records that were dropped while they were being sent. A failed send would
+    /// otherwise leave them in the queue.
+    fn discard_dropped_during_send(&mut self, now: Now) -> Vec<Effect> {
+        let Some(why) = self.slots.iter().find_map(|slot| slot.dropped) else {
+            return Vec::new();
+        };
+        let seqs: Vec<u64> = self
+            .slots
+            .iter()
+            .filter(|slot| slot.dropped.is_some())
+            .map(|slot| slot.record.seq)
+            .collect();
+        self.discard(|record| seqs.contains(&record.seq), why, now)
     }
 
     fn end_send(&mut self, outcome: Outcome, now: Now) -> Vec<Effect> {
@@ -344,9 +369,10 @@ impl Queue {
             }
             Outcome::Unknown(reason) => {
                 self.setback = None;
-                let failed = self.end_sending(&SendPhase::SendFailed(reason.clone()));
-                let log =
-                    |record| self.log(EventKind::SendFailed, record, Some(reason.clone()), now);
+                let failed = self.move_sending_to(&SendPhase::SendFailed(reason.clone()));
+                let log = |record| {
+                    self.log_effect(EventKind::SendFailed, record, Some(reason.clone()), now)
+                };
                 failed.iter().map(log).collect()
             }
             Outcome::Stuck(stall) => {
@@ -356,13 +382,13 @@ impl Queue {
                         slot.record.stuck = Some(stall);
                     }
                 }
-                let stuck = self.end_sending(&SendPhase::Queued);
+                let stuck = self.move_sending_to(&SendPhase::Queued);
                 self.save_and_log(stuck, EventKind::Stuck, Some(stall.reason()), now)
             }
             Outcome::Booting(reason) => {
                 self.set_back(QueueState::Booting, EventKind::Booting, reason, now)
             }
-            // A turn under way is no news, so it is not logged.
+            // A turn under way is no news, so the log event that `set_back` returns is discarded.
             Outcome::Busy(reason) => {
                 self.set_back(QueueState::Busy, EventKind::Held, reason, now);
                 Vec::new()
@@ -386,7 +412,7 @@ impl Queue {
     ) -> Vec<Effect> {
         let mut effects = Vec::new();
         for record in records {
-            let event = self.log(kind, &record, reason.map(str::to_owned), now);
+            let event = self.log_effect(kind, &record, reason.map(str::to_owned), now);
             effects.push(Effect::Save(self.session.clone(), record));
             effects.push(event);
         }
@@ -394,7 +420,7 @@ impl Queue {
     }
 
     /// Moves the records that are being sent to `phase`, and returns them.
-    fn end_sending(&mut self, phase: &SendPhase) -> Vec<Record> {
+    fn move_sending_to(&mut self, phase: &SendPhase) -> Vec<Record> {
         let mut records = Vec::new();
         for slot in &mut self.slots {
             if slot.is_sending() {
@@ -413,7 +439,7 @@ impl Queue {
         reason: String,
         now: Now,
     ) -> Vec<Effect> {
-        let records = self.end_sending(&SendPhase::Queued);
+        let records = self.move_sending_to(&SendPhase::Queued);
         let mut attempts = 1;
         let mut since = now.wall;
         let mut is_repeat = false;
@@ -427,7 +453,7 @@ impl Queue {
 
         let mut effects = Vec::new();
         if !is_repeat && let Some(first) = records.first() {
-            effects.push(self.log(kind, first, Some(reason.clone()), now));
+            effects.push(self.log_effect(kind, first, Some(reason.clone()), now));
         }
         self.setback = Some(Setback {
             state,
@@ -452,8 +478,8 @@ impl Queue {
             if let Some(job) = job_of(record) {
                 effects.push(Effect::Close(job.clone()));
             }
-            effects.push(self.remove(record.seq));
-            effects.push(self.log(kind, record, reason.clone(), now));
+            effects.push(self.remove_effect(record.seq));
+            effects.push(self.log_effect(kind, record, reason.clone(), now));
         }
         effects
     }
@@ -476,7 +502,7 @@ impl Queue {
         // The rest is being sent. It leaves the disk now, so that a restart does not bring it back.
         for Slot { record, .. } in &self.slots {
             if is_chosen(record) && !record.is_job() {
-                effects.push(self.remove(record.seq));
+                effects.push(self.remove_effect(record.seq));
             }
         }
         if self.slots.is_empty() && self.jobs.count() == 0 {
@@ -510,7 +536,7 @@ impl Queue {
         self.save_and_log(reverted, EventKind::Reverted, None, now)
     }
 
-    pub fn mark_idle(&mut self, now: Now) -> Vec<Effect> {
+    pub fn confirm_stuck_as_delivered(&mut self, now: Now) -> Vec<Effect> {
         self.setback = None;
         let reason = Some("confirmed by the operator".into());
         self.remove_slots(

@@ -27,7 +27,9 @@ impl Slot {
         }
     }
 
-    pub fn is_queued(&self) -> bool {
+    /// Whether the next send may include this record. A stuck record is queued too, but waits for
+    /// the operator.
+    pub fn is_sendable(&self) -> bool {
         self.phase == SendPhase::Queued && self.record.stuck.is_none()
     }
 
@@ -35,8 +37,9 @@ impl Slot {
         self.phase == SendPhase::Sending
     }
 
+    /// Whether this is an ordinary notice, which a count may replace when the queue is full.
     pub fn is_foldable(&self) -> bool {
-        self.is_queued() && !self.record.urgent && matches!(self.record.item, Item::Message(_))
+        self.is_sendable() && !self.record.urgent && matches!(self.record.item, Item::Message(_))
     }
 
     pub fn state(&self) -> (ItemState, Option<String>) {

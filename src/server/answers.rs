@@ -1,4 +1,7 @@
 //! Posts a job's answer, and the notes about it.
+//!
+//! An agent may also post during its turn, with a command or a tool. If its final text adds nothing
+//! to such a post, that post is its *own answer*, and nothing more is posted.
 
 use std::sync::Arc;
 
@@ -29,7 +32,8 @@ pub struct AnswerPoster {
     pub named: NamedAgent,
     pub member: Member,
     pub question: Entry,
-    /// The conversations in which the agent may post its answer itself, each with its last message.
+    /// The conversations in which the agent may post its answer itself, each with the message that
+    /// was last before the turn. Anything later was posted during the turn.
     pub last_ids: Vec<(Conversation, Option<MessageId>)>,
 }
 
@@ -46,6 +50,8 @@ impl AnswerPoster {
         }
     }
 
+    /// Posts the answer of a background task. If the task failed, or `result` is `None` because its
+    /// result was lost, this posts a note instead and adds it to the inbox.
     fn post_late(&self, result: Option<&TurnResult>) -> Result<()> {
         let handle = &self.member.handle;
         let name = &self.named.name;
@@ -111,7 +117,8 @@ impl AnswerPoster {
         }))
     }
 
-    /// What the agent has posted during this turn, if its last words only repeat that or are none.
+    /// The agent's last post of this turn that can stand for its answer. If the turn ended with
+    /// text, the post must have the same words, or that text would be lost.
     fn own_answer(&self, result: &TurnResult) -> Option<Entry> {
         if !matches!(
             result.ending,
@@ -150,7 +157,8 @@ impl AnswerPoster {
         own
     }
 
-    /// An answer wakes the terminal that asked for it, so a post in its place must too.
+    /// An answer that desk posts wakes the terminal that asked for it. The agent's own post may not
+    /// address the asker, so this queues the missing notice.
     fn tell_asker(&self, own: &Entry) -> Result<()> {
         let at = &own.conversation;
         let channel = self.parts.store.channel(&at.channel)?;
@@ -209,7 +217,8 @@ impl AnswerPoster {
             .or_else(|_| self.attach_and_abridge(author, &text))?;
         let message = ids::message(Some(id), author, &body)?;
 
-        // An earlier post of this try can only come after what was last when the try began.
+        // The store looks for this id before it appends, so that a repeat adds no second copy. A
+        // copy from this try can only come after the message that was last when the try began.
         let last = self.last_ids.iter().find(|(at, _)| at == conversation);
         let after = last.and_then(|(_, id)| id.as_ref()).or(Some(question_id));
         store.append(conversation, &message, Attempt::Repeat { after })?;

@@ -23,14 +23,18 @@ const MAX_CONTEXT_BYTES: usize = 32 * 1024;
 const MAX_IMAGES: usize = 4;
 const MAX_IMAGE_BYTES: u64 = 3_750_000;
 
-const MAX_ENCLOSURES: usize = 20;
+const MAX_LINKED_FILES: usize = 20;
+
+/// Roughly what a message takes in a prompt besides its body.
+const MESSAGE_OVERHEAD_BYTES: usize = 100;
 
 pub struct Assignment {
     pub named: NamedAgent,
     pub member: Member,
     pub question: Entry,
     pub request: TurnRequest,
-    /// The cursors before and after what the prompt shows.
+    /// The member's cursor before and after the messages that the prompt shows. The cursor is moved
+    /// only once the agent has read the prompt.
     pub shown: (Cursor, Cursor),
     /// The conversations in which the agent may post its answer itself, each with its last message.
     pub last_ids: Vec<(Conversation, Option<MessageId>)>,
@@ -40,7 +44,7 @@ pub struct Assignment {
     pub is_from_board: bool,
 }
 
-/// The newest messages that fit.
+/// The newest messages that fit in [`MAX_CONTEXT_BYTES`], and how many older ones were left out.
 #[derive(Default)]
 struct RecentMessages {
     entries: VecDeque<Entry>,
@@ -50,7 +54,7 @@ struct RecentMessages {
 
 impl RecentMessages {
     fn push(&mut self, entry: Entry) {
-        let size = |entry: &Entry| entry.message.body.len() + 100;
+        let size = |entry: &Entry| entry.message.body.len() + MESSAGE_OVERHEAD_BYTES;
         self.bytes += size(&entry);
         self.entries.push_back(entry);
         while self.bytes > MAX_CONTEXT_BYTES
@@ -73,7 +77,7 @@ fn read_if_small(content: impl Read) -> Option<Vec<u8>> {
 }
 
 /// The files that these messages link. The first ones go with the prompt, as far as there is room.
-fn enclose<'a>(
+fn read_linked_files<'a>(
     files: &dyn Files,
     entries: impl Iterator<Item = &'a Entry>,
 ) -> (Vec<LinkedFile>, Vec<Image>) {
@@ -82,8 +86,8 @@ fn enclose<'a>(
     let mut room = MAX_CONTEXT_BYTES;
     for entry in entries {
         for name in Attachment::linked_in(&entry.message.body) {
-            let is_repeat = linked_files.iter().any(|enclosure| enclosure.name == name);
-            if is_repeat || linked_files.len() >= MAX_ENCLOSURES {
+            let is_repeat = linked_files.iter().any(|file| file.name == name);
+            if is_repeat || linked_files.len() >= MAX_LINKED_FILES {
                 continue;
             }
             let channel = &entry.conversation.channel;
@@ -122,7 +126,7 @@ struct Prompt {
 }
 
 /// `None` if the board has moved on. The prompt shows only the task, so it marks nothing as read.
-fn for_task(
+fn task_prompt(
     parts: &Parts,
     channel: &Channel,
     member: &Member,
@@ -145,7 +149,7 @@ fn for_task(
 }
 
 /// The prompt shows the question among the member's unread messages, with the files that they link.
-fn for_message(
+fn message_prompt(
     home: &Home,
     parts: &Parts,
     channel: &Channel,
@@ -164,6 +168,8 @@ fn for_message(
 
     let mut earlier = RecentMessages::default();
     let mut later = RecentMessages::default();
+    // The scan visits only unread messages. If the question has been read, the scan never meets it,
+    // and all the unread messages of its conversation come after it.
     let mut is_past_question =
         store.standing(conversation, member, message_id)? != ReadStatus::Unread;
     let shown = store.unread(&channel.name, member, &mut |entry| {
@@ -186,11 +192,13 @@ fn for_message(
         }
     })?;
 
+    // There is room for only some linked files, so the most relevant messages go first.
     let nearest_first = [question]
         .into_iter()
         .chain(&parent)
         .chain(earlier.entries.iter().rev());
-    let (linked_files, images) = enclose(&*parts.files, nearest_first.chain(&later.entries));
+    let (linked_files, images) =
+        read_linked_files(&*parts.files, nearest_first.chain(&later.entries));
     let asker = channel
         .members
         .iter()
@@ -285,9 +293,9 @@ pub fn prepare(
     }
 
     let prompt = if is_from_board {
-        for_task(parts, &channel, member, message_id, is_retry)?
+        task_prompt(parts, &channel, member, message_id, is_retry)?
     } else {
-        Some(for_message(
+        Some(message_prompt(
             home, parts, &channel, member, &question, is_retry,
         )?)
     };

@@ -1,4 +1,7 @@
 //! The thread that owns the engine: feeds it, and carries out its effects.
+//!
+//! The dispatcher sleeps until mail arrives or a timer expires, and then makes one *pass* over all
+//! that there is to do. See [`Dispatcher::run_pass`] for the order of the steps.
 
 use std::collections::BTreeSet;
 use std::mem;
@@ -31,11 +34,11 @@ use crate::store::ledger::Wake;
 use crate::store::{Change, EngineFiles, Home, Ledger, Store, Watch};
 use crate::{Error, Result};
 
-/// The most mail that is read before a turn, so that a flood of changes cannot starve the work.
-const MAX_MAIL_PER_TURN: usize = 4096;
+/// The most mail that is read before a pass, so that a flood of changes cannot starve the work.
+const MAX_MAIL_PER_PASS: usize = 4096;
 
-/// With more mail than this in one turn, the dispatcher pauses so that batches grow.
-const FLOOD: usize = 12;
+/// With more mail than this in one pass, the dispatcher pauses so that batches grow.
+const FLOOD_MAIL_COUNT: usize = 12;
 const LONGEST_FLOOD_PAUSE: Duration = Duration::from_millis(25);
 
 type StatusRequest = (Detail, oneshot::Sender<Result<Vec<QueueStatus>>>);
@@ -97,7 +100,8 @@ pub struct Dispatcher {
     boards: BoardService,
     timers: TimerTable,
     mail: Receiver<Mail>,
-    /// Announced messages that the next intake will have read.
+    /// Urgent messages whose posting has ended. The next intake reads them, so after that pass the
+    /// mailbox can forget them.
     urgent: Vec<Urgent>,
     inputs: Vec<(SessionName, Input)>,
     changes: BTreeSet<Change>,
@@ -180,9 +184,9 @@ impl Dispatcher {
             let timeout = self.time_to_next_wake();
             let mail_count = self.receive(timeout);
             let started = Instant::now();
-            self.turn();
+            self.run_pass();
             // In a flood, larger batches need fewer syncs, and leave the disk to the writers.
-            if mail_count > FLOOD {
+            if mail_count > FLOOD_MAIL_COUNT {
                 thread::sleep(started.elapsed().min(LONGEST_FLOOD_PAUSE));
             }
         }
@@ -208,7 +212,7 @@ impl Dispatcher {
         self.sweep_if_due();
         self.take_in();
         rounds::recover(&self.ledger, &mut self.effects)?;
-        self.turn();
+        self.run_pass();
         Ok(())
     }
 
@@ -232,7 +236,7 @@ impl Dispatcher {
             return 0;
         };
         let mut batch = vec![first];
-        batch.extend(self.mail.try_iter().take(MAX_MAIL_PER_TURN));
+        batch.extend(self.mail.try_iter().take(MAX_MAIL_PER_PASS));
         let count = batch.len();
         for mail in batch {
             self.accept(mail);
@@ -240,7 +244,7 @@ impl Dispatcher {
         count
     }
 
-    /// Most mail is only noted here, and the next turn acts on it.
+    /// Most mail is only noted here, and the next pass acts on it.
     fn accept(&mut self, mail: Mail) {
         match mail {
             Mail::Changed(change) => {
@@ -280,9 +284,13 @@ impl Dispatcher {
         }
     }
 
-    /// Intake comes before sending: a backlog then goes out as one digest, and what a crash left
-    /// half recorded is recognised while it is still queued.
-    fn turn(&mut self) {
+    /// Takes in new messages, applies the inputs from the mail, starts the sends that are due, and
+    /// saves the result.
+    ///
+    /// Intake comes before sending for two reasons. A backlog then goes out as one digest. And a
+    /// message that intake repeats after a crash is still in its queue, where the repeat is
+    /// recognised.
+    fn run_pass(&mut self) {
         if !self.is_stopping {
             self.sweep_if_due();
         }
@@ -307,7 +315,7 @@ impl Dispatcher {
         if !self.is_stopping {
             self.load_pauses();
             self.start_sends();
-            // No message waits for the boards, and what they decide goes out in this same turn.
+            // No message waits for the boards, and what they decide goes out in this same pass.
             self.run_boards();
         }
 
@@ -328,7 +336,8 @@ impl Dispatcher {
         self.answer_status_requests();
     }
 
-    /// The file is the truth: a pause may have been written while the server was starting.
+    /// Reads the pauses from disk in every pass, since a command may have written one while the
+    /// server was starting. If they cannot be read, nothing is sent.
     fn load_pauses(&mut self) {
         let engine = &mut self.effects.engine;
         match EngineFiles::new(self.home.clone()).pauses_or(&engine.pauses()) {
@@ -382,10 +391,10 @@ impl Dispatcher {
     /// Puts each urgent message first in its recipients' queues, and ends the work in its way.
     fn hasten_urgent_messages(&mut self) {
         let mailbox = &self.effects.worker.dispatcher;
-        let announced = mailbox.announced();
-        mailbox.forget(&mem::take(&mut self.urgent));
+        let urgent_posts = mailbox.urgent_posts();
+        mailbox.forget_urgent(&mem::take(&mut self.urgent));
 
-        for (conversation, id) in announced {
+        for (conversation, id) in urgent_posts {
             let channel = &conversation.channel;
             let wakes = self
                 .ledger
@@ -394,7 +403,7 @@ impl Dispatcher {
             for (session, _) in wakes.iter().filter_map(Wake::item) {
                 self.effects
                     .input(&session, Input::Hasten(conversation.clone(), id.clone()));
-                if self.effects.engine.is_in_the_way(&session) {
+                if self.effects.engine.has_urgent_behind_send(&session) {
                     self.effects
                         .cancel(&session, Cancel::Superseded(channel.clone()));
                 }
@@ -418,7 +427,8 @@ impl Dispatcher {
             .or_report(self.notifier.scan(store, &self.ledger, presence, scan));
     }
 
-    /// The old engine stays if the disk does not have all that it knows.
+    /// Replaces the engine with one that is loaded from disk. If the journal cannot be flushed, the
+    /// disk lacks some records, and so the old engine stays.
     fn rebuild(&mut self) {
         self.wants_rebuild = false;
         let flushed = self.effects.journal.flush(&self.ledger);
@@ -466,6 +476,7 @@ impl Dispatcher {
         self.tidying = Some(task);
     }
 
+    /// Runs intake on the changes so far, and queues what it finds.
     fn take_in(&mut self) {
         self.boards.note_changes(&self.changes);
         let changes = mem::take(&mut self.changes);
@@ -493,16 +504,20 @@ impl Dispatcher {
             && self.effects.bridge.is_quiet()
     }
 
-    /// Reads every channel first: the last send may have posted something that no mail has told of.
+    /// Whether a server that runs until it is idle may stop. This makes one more pass over every
+    /// channel first, since the last send may have posted something that no mail has told of.
     fn is_idle(&mut self) -> bool {
         if self.is_quiet() {
             self.changes.insert(Change::Everything);
-            self.turn();
+            self.run_pass();
         }
-        self.is_quiet() && !self.boards.is_expecting()
+        self.is_quiet() && !self.boards.expects_progress()
     }
 
+    /// Gives the sends under way their grace period, cuts off the rest, and notifies the operator
+    /// one last time.
     fn shut_down(&mut self) {
+        // If nobody has asked the server to stop, it is stopping because it is idle.
         let scan = if self.is_stopping {
             NeedsScan::Routine
         } else {
@@ -520,7 +535,7 @@ impl Dispatcher {
         self.ledger.tidy();
     }
 
-    /// Keeps taking turns until no send is under way, for as long as `timer` has time left.
+    /// Keeps making passes until no send is under way, for as long as `timer` has time left.
     fn wait_for_sends(&mut self, timer: Timer) {
         while self.effects.engine.is_sending() {
             let time_left = self.timers.time_left(timer).unwrap_or_default();
@@ -528,7 +543,7 @@ impl Dispatcher {
                 return;
             }
             self.receive(time_left);
-            self.turn();
+            self.run_pass();
         }
     }
 }
@@ -585,7 +600,7 @@ mod tests {
                 Some(period - ticks * TICK)
             );
             clock.advance(TICK);
-            dispatcher.turn();
+            dispatcher.run_pass();
         }
         assert_eq!(dispatcher.timers.time_left(Timer::Sweep), Some(period));
     }

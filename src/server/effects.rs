@@ -1,4 +1,7 @@
-//! The engine, with the means to carry out what it says.
+//! The engine, with the means to carry out what it decides.
+//!
+//! The engine does no I/O. [`Effects`] passes it each input, and turns the effects that come back
+//! into writes to the journal and into tasks that send.
 
 use std::collections::{HashMap, HashSet};
 use std::time::Instant;
@@ -33,8 +36,9 @@ pub struct Effects {
     pub bridge: Bridge,
     /// Jobs that have left their queues, and that the ledger has yet to close.
     pub closed: Vec<Job>,
-    /// Messages that Desk announced while it served this home. They must not be announced again.
-    pub announced: HashSet<(SessionName, ChannelName, MessageId)>,
+    /// The notices that the original Desk's server queued while it served this home. Intake meets
+    /// those messages as new, and must not queue them again.
+    pub queued_by_others: HashSet<(SessionName, ChannelName, MessageId)>,
     sends: HashMap<SessionName, RunningSend>,
 }
 
@@ -54,7 +58,7 @@ impl Effects {
             started: clock.now(),
             clock,
             closed: Vec::new(),
-            announced: HashSet::new(),
+            queued_by_others: HashSet::new(),
             sends: HashMap::new(),
         }
     }
@@ -66,7 +70,7 @@ impl Effects {
         ledger.import(home, |name| parts.store.channel(name).ok())?;
         files.move_jobs(ledger)?;
         home.or_report(files.remove_drafts());
-        self.announced = home.or_report(files.queued_by_others()).unwrap_or_default();
+        self.queued_by_others = home.or_report(files.queued_by_others()).unwrap_or_default();
         let (engine, effects) = queues::restore(home, ledger, self.now())?;
         self.engine = engine;
         self.apply(effects);
@@ -95,18 +99,18 @@ impl Effects {
 
     /// Queues what intake has found for a session.
     pub fn arrive(&mut self, session: &SessionName, mut items: Vec<Item>) {
-        if !self.announced.is_empty() {
-            items.retain(|item| !self.was_announced(session, item));
+        if !self.queued_by_others.is_empty() {
+            items.retain(|item| !self.was_queued_by_others(session, item));
         }
         self.input(session, Input::Arrived(items));
     }
 
-    fn was_announced(&self, session: &SessionName, item: &Item) -> bool {
+    fn was_queued_by_others(&self, session: &SessionName, item: &Item) -> bool {
         let Item::Message(notice) = item else {
             return false;
         };
         let channel = notice.conversation.channel.clone();
-        self.announced
+        self.queued_by_others
             .contains(&(session.clone(), channel, notice.message_id.clone()))
     }
 

@@ -1,5 +1,8 @@
 //! The environments that commands have forwarded for the rounds that they start. They are never
 //! written to disk.
+//!
+//! A headless agent runs in the server, whose environment may not be that of the user's shell. So a
+//! command can forward its own, for the jobs that its post sets off or for a whole team.
 
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -62,6 +65,8 @@ impl ForwardedEnvs {
         self.newest(|forwarded| forwarded.channel == *channel && forwarded.place.as_ref() == place)
     }
 
+    /// The environment for a job: its team's, or else its question's, or else that of the message
+    /// which began its round.
     pub fn of_job(&self, ledger: &Ledger, job: &Job) -> Result<Option<Environment>> {
         if locked(&self.0).is_empty() {
             return Ok(None);

@@ -1,4 +1,7 @@
 //! Takes new messages and new members from the store, and routes them into queues.
+//!
+//! The store records a batch as seen only after its items are durably queued. A failure in between
+//! makes the store offer the batch again, so a message may be repeated but is never lost.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
@@ -27,6 +30,7 @@ pub struct Intake {
     bridge: Bridge,
     /// Messages that are queued, but that the store has not recorded as seen and will offer again.
     unconfirmed: HashMap<Conversation, HashSet<MessageId>>,
+    /// Briefings that are queued, but that the store has not recorded yet.
     unconfirmed_briefings: HashSet<(ChannelName, Handle)>,
     /// The new messages that call for the operator.
     pub operator_calls: Vec<InboxItem>,
@@ -159,7 +163,8 @@ impl Intake {
             let ids = batch.iter().map(|message| message.id.clone()).collect();
             self.unconfirmed.insert(conversation.clone(), ids);
 
-            // By now the store has recorded the batch before this one.
+            // The port keeps a fleet message's routing until intake is done with that message. By
+            // now the store has recorded the previous batch as seen, so its routing can go.
             if let Some(port) = &port {
                 self.home.or_report(port.forget(&last_batch));
                 last_batch = batch.iter().map(place_of).collect();

@@ -25,6 +25,7 @@ pub struct JobTurn {
     pub is_from_board: bool,
 }
 
+/// Makes a turn count as a success that has nothing to post.
 fn replace_with_no_reply(result: &mut TurnResult) {
     result.ending = Ending::Answered;
     result.answer = NO_REPLY.into();
@@ -66,6 +67,8 @@ impl JobTurn {
                 TurnStep::Result(result) => return Ok(Some(result)),
                 TurnStep::Prompt { .. } => {
                     has_begun = true;
+                    // If the server dies during the turn, this mark tells the next try that it is a
+                    // retry.
                     let mark = self.turns.begin_job(&self.poster.job.answer_id);
                     unsynced_mark = self.poster.home.or_report(mark);
                 }

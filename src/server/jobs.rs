@@ -55,6 +55,8 @@ impl Worker {
         }
     }
 
+    /// Runs a job, and returns the outcome for its queue. A job whose question is missing leaves
+    /// the queue, and is parked unless the question was deleted.
     pub async fn run(
         self,
         session: SessionName,
@@ -130,7 +132,8 @@ impl Worker {
         }
 
         let mut turn = JobTurn::new(poster, assignment.is_from_board)?;
-        // Someone may be asking the agent directly.
+        // The agent may be in a turn that someone has started directly, with `ta`. The dispatcher
+        // cannot cancel that turn, so an urgent job stops it here.
         if is_urgent && turn.turns.activity()? != Activity::Idle {
             turn.turns.request_stop()?;
         }
@@ -145,7 +148,8 @@ impl Worker {
         }
 
         turn.judge_task(&mut result, &cancellation);
-        // Work for another channel is still wanted, so its failure goes to the inbox.
+        // An urgent message in the same channel replaces this job, so the cancellation needs no
+        // alert. One from another channel does not, and the job then goes to the inbox as failed.
         let superseded = Cancel::Superseded(turn.poster.job.conversation.channel.clone());
         turn.report.is_superseded =
             cancellation.reason() == Some(superseded) && result.ending == Ending::Cancelled;
@@ -218,9 +222,11 @@ impl Worker {
         if let Some(answer) = poster.conclude(result, &mut report)? {
             self.outbox.post_or_keep(poster, answer)?;
         } else {
-            // If the server were killed now, no post under the job's id would show that it is done.
+            // Nothing is posted under the job's id, so only the report shows that the job is done.
+            // It is written at once, in case the server is killed before the dispatcher records it.
             home.or_report(Ledger::open(home).and_then(|ledger| ledger.report(&report)));
         }
+        // An answer shows that the agent and its provider work again.
         if turn.is_from_board && result.ending == Ending::Answered {
             let session = poster.named.clone().into();
             home.or_report(Ledger::open(home).and_then(|ledger| ledger.end_outage(&session)));

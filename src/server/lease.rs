@@ -24,6 +24,7 @@ const POLL_INTERVAL: Duration = Duration::from_millis(50);
 /// A process that was killed a moment ago may still hold the kernel lock.
 const LOCK_TIMEOUT: Duration = Duration::from_millis(500);
 
+/// An older Desk server marked a home with this file.
 const RETIRED_PID_FILE: &str = "engine.pid";
 
 pub struct Lease {
@@ -84,6 +85,7 @@ impl Lease {
         locked(&self.held).lock.publish(info)
     }
 
+    /// Completes when the lease can no longer be renewed, and says why.
     pub async fn lost(&mut self) -> Error {
         (&mut self.lost)
             .await
@@ -154,8 +156,9 @@ fn take_lock(home: &Home) -> Result<ServerLock> {
     .hint("use it, or stop it with desk serve --stop"))
 }
 
-/// Waits out a lease that nobody renews. The wait is timed as well as the folder's age, since a
-/// changed clock makes that age wrong.
+/// Makes the lease folder. If one exists, its time is watched: a change means that another server
+/// is alive, and otherwise the folder is removed once it is stale. The wait is timed as well as the
+/// folder's age, since a changed clock makes that age wrong.
 fn take_folder(home: &Home, engine: &Dir, lock: &ServerLock) -> Result<Dir> {
     let modified = || {
         engine

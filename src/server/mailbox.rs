@@ -23,10 +23,11 @@ pub(super) enum Mail {
     Changed(Change),
     Input(SessionName, Input),
     Report(JobReport),
+    /// Another host is done with a hand-off to one of its members.
     Closed(Closing),
     /// Ends the job or command that is running for the session.
     Cancel(SessionName),
-    /// An announced message has been written, or has failed to be.
+    /// The posting of an urgent message has ended, whether or not it has succeeded.
     Hastened(Urgent),
     DropChannel(ChannelName),
     /// The links to other hosts have started.
@@ -34,6 +35,7 @@ pub(super) enum Mail {
     NudgeAll,
     Rebuild,
     Status(Detail, oneshot::Sender<Result<Vec<QueueStatus>>>),
+    /// Stops the dispatcher. The sends under way get this long to end.
     Stop(Duration),
 }
 
@@ -41,8 +43,9 @@ pub(super) enum Mail {
 #[derive(Clone)]
 pub struct Mailbox {
     sender: Sender<Mail>,
-    /// Urgent messages that are being written. Intake may read one before mail about it arrives.
-    announced: Arc<Mutex<Vec<Urgent>>>,
+    /// The urgent messages that are being posted. Each is listed before it is written, since intake
+    /// may read the message before any mail about it arrives.
+    urgent_posts: Arc<Mutex<Vec<Urgent>>>,
 }
 
 /// A message that interrupts its recipients.
@@ -54,26 +57,26 @@ impl Mailbox {
         let (sender, receiver) = mpsc::channel();
         let mailbox = Self {
             sender,
-            announced: Arc::default(),
+            urgent_posts: Arc::default(),
         };
         (mailbox, receiver)
     }
 
     /// Runs `post`, and puts its message before all other work of its recipients.
     pub fn hasten(&self, urgent: Urgent, post: impl FnOnce() -> Result<Posted>) -> Result<Posted> {
-        locked(&self.announced).push(urgent.clone());
+        locked(&self.urgent_posts).push(urgent.clone());
         let posted = post();
         self.changed(Change::Conversation(urgent.0.clone()));
         self.send(Mail::Hastened(urgent));
         posted
     }
 
-    pub(super) fn announced(&self) -> Vec<Urgent> {
-        locked(&self.announced).clone()
+    pub(super) fn urgent_posts(&self) -> Vec<Urgent> {
+        locked(&self.urgent_posts).clone()
     }
 
-    pub(super) fn forget(&self, done: &[Urgent]) {
-        locked(&self.announced).retain(|urgent| !done.contains(urgent));
+    pub(super) fn forget_urgent(&self, done: &[Urgent]) {
+        locked(&self.urgent_posts).retain(|urgent| !done.contains(urgent));
     }
 
     pub(super) fn send(&self, mail: Mail) {

@@ -1,4 +1,8 @@
 //! The server: owns a home, answers HTTP, and runs the engine's effects.
+//!
+//! One thread, the *dispatcher*, owns the engine and makes all decisions. Other threads reach it
+//! through its `mailbox`. A new message goes from `intake` through `route` into a queue. From
+//! there, `deliver` sends a prompt to a terminal or a command, and `jobs` runs a headless agent.
 
 mod answers;
 mod assignment;

@@ -17,6 +17,7 @@ use crate::protocol::session::queue::{QueueState, QueueStatus};
 use crate::store::{Home, Ledger, Store};
 use crate::{Error, Result};
 
+/// Beyond this many items that wait for the command, the oldest are dropped.
 const MAX_WAITING: usize = 10_000;
 
 const COMMAND_TIMEOUT: Duration = Duration::from_secs(30);
@@ -25,7 +26,8 @@ const COMMAND_TIMEOUT: Duration = Duration::from_secs(30);
 const BLOCKED_GRACE: SignedDuration = SignedDuration::from_secs(3);
 const BOOT_GRACE: SignedDuration = SignedDuration::from_secs(30);
 
-/// For this long after the server starts, a problem that has not shown up again may still exist.
+/// A new server takes a while to meet each problem again. For this long, a problem that it has not
+/// seen does not count as ended, so a restart does not notify the operator twice.
 const WARM_UP: Duration = Duration::from_secs(10);
 
 /// Whether the server will scan for the operator's needs again.

@@ -30,11 +30,7 @@ impl PendingSends {
     pub fn record(&self, ledger: &Ledger) -> Result<()> {
         let pending = locked(&self.0).clone();
         if !pending.is_empty() {
-            ledger.transaction(|| {
-                pending
-                    .iter()
-                    .try_for_each(|handoff| ledger.wake_up(handoff))
-            })?;
+            ledger.transaction(|| pending.iter().try_for_each(|handed| ledger.wake_up(handed)))?;
             locked(&self.0).drain(..pending.len());
         }
         Ok(())

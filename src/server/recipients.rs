@@ -21,7 +21,7 @@ use crate::store::ledger::{Prompts, Recipient};
 use crate::store::{EngineFiles, Home, Ledger};
 
 /// A message that is this much older than a membership was not written for it, in any time zone.
-const OLD: SignedDuration = SignedDuration::from_hours(48);
+const OLD_MESSAGE_AGE: SignedDuration = SignedDuration::from_hours(48);
 
 /// This many old messages by the operator in one batch were copied in, since desk never writes a
 /// message with an old time.
@@ -45,14 +45,17 @@ pub struct Recipients<'a> {
     conversation: &'a Conversation,
     news: &'a [(&'a Message, MessageOrigin)],
     methods: HashMap<&'a Handle, WakeMethod>,
-    /// Earlier forms of the channel, each with how many of the messages were posted by its end.
+    /// The channel as it was before each change to its members or rules, oldest first. Each comes
+    /// with the number of the batch's messages that were posted before that change.
     rosters: Vec<(usize, Channel)>,
     addressees: Addressees<'a>,
     /// Caches [`Self::is_history`] for each member.
     histories: RefCell<HashMap<Handle, bool>>,
 }
 
-/// A passing failure to read must not turn a job into a notice, which an agent never gets.
+/// A session that is missing or damaged counts as a terminal. A failure of the system is returned
+/// instead, so that intake tries again. Otherwise a passing failure could turn a job into a notice,
+/// which a headless agent never gets.
 fn wake_method(home: &Home, name: &SessionName) -> Result<WakeMethod> {
     match home.session(name) {
         Ok(Some(session)) => match session.via {
@@ -75,7 +78,7 @@ fn predates(message: &Message, member: &Member) -> bool {
         return false;
     };
     let joined = member.joined.as_str().parse::<DateTime>();
-    joined.is_ok_and(|joined| joined.duration_since(written) > OLD)
+    joined.is_ok_and(|joined| joined.duration_since(written) > OLD_MESSAGE_AGE)
 }
 
 impl<'a> Recipients<'a> {
@@ -115,8 +118,7 @@ impl<'a> Recipients<'a> {
         })
     }
 
-    /// Whether a headless agent wrote this message.
-    pub fn is_by_agent(&self, message: &Message) -> bool {
+    pub fn is_by_headless_agent(&self, message: &Message) -> bool {
         let author = self
             .methods
             .iter()
@@ -168,10 +170,11 @@ impl<'a> Recipients<'a> {
         })
     }
 
-    /// Those whom the message with this number addressed when it was posted, and who can still be woken.
-    pub fn of(&self, number: usize, message: &Message) -> Result<Vec<Recipient<'a>>> {
+    /// The members that a message addressed when it was posted, and that can still be woken.
+    /// `index` is the message's position in the batch.
+    pub fn of_message(&self, index: usize, message: &Message) -> Result<Vec<Recipient<'a>>> {
         let file = &self.conversation.file;
-        let addressed = match self.rosters.iter().find(|(count, _)| number < *count) {
+        let addressed = match self.rosters.iter().find(|(count, _)| index < *count) {
             Some((_, roster)) => Addressees::new(self.home, self.parts, roster)
                 .with(self.ledger)
                 .of(file, message)?,
@@ -189,7 +192,8 @@ impl<'a> Recipients<'a> {
             };
             if is_woken {
                 let mut recipient = self.recipient(member)?;
-                // Notices fold into one digest, but each job is a turn to pay for.
+                // Each copied-in message would cost a headless agent a paid turn, so those jobs are
+                // held. Notices need no hold, since they fold into one digest.
                 if recipient.answer.is_some()
                     && predates(message, member)
                     && self.is_history(member)?
@@ -202,7 +206,8 @@ impl<'a> Recipients<'a> {
         Ok(recipients)
     }
 
-    /// Whether the batch's old messages were copied in. A script may append some with a wrong time.
+    /// Whether the batch's old messages were copied in from an earlier conversation. An old time
+    /// alone does not show that, since a script may write a wrong time.
     fn is_history(&self, member: &Member) -> Result<bool> {
         if let Some(known) = self.histories.borrow().get(&member.handle) {
             return Ok(*known);
@@ -219,13 +224,16 @@ impl<'a> Recipients<'a> {
     }
 
     /// Those whom the host that a message was posted on has decided to wake or to hold.
-    pub fn as_carried(
+    pub fn chosen_by_other_host(
         &self,
-        carry: &MessageRouting,
+        routing: &MessageRouting,
         here: Option<&HostName>,
     ) -> Result<Vec<Recipient<'a>>> {
-        let live = carry.wakes.iter().map(|wake| (wake, None));
-        let held = carry.held.iter().map(|(wake, limit)| (wake, Some(*limit)));
+        let live = routing.wakes.iter().map(|wake| (wake, None));
+        let held = routing
+            .held
+            .iter()
+            .map(|(wake, limit)| (wake, Some(*limit)));
         let mut recipients = Vec::new();
         for (wake, held_by) in live.chain(held) {
             let Some(member) = self.channel.member(&wake.member) else {

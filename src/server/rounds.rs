@@ -24,19 +24,21 @@ use crate::store::{Attempt, Change, Home, Ledger};
 pub struct RoundService {
     home: Home,
     parts: Parts,
+    /// The reports of this host's jobs that the ledger has yet to record.
     pub reports: Vec<JobReport>,
+    /// The hand-offs that other hosts are done with, and that the ledger has yet to close.
     pub closings: Vec<Closing>,
     /// Set when a file has changed, so that a missing message may be back.
     recheck: Option<Recheck>,
     /// How many hand-offs were parked at the last look.
-    parked: usize,
+    parked_count: usize,
 }
 
 /// How far to search for a missing message. The wider search is the greater.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Recheck {
     /// Only where the message can be found quickly.
-    AtHand,
+    Quick,
     Everywhere,
 }
 
@@ -48,7 +50,7 @@ impl RoundService {
             reports: Vec::new(),
             closings: Vec::new(),
             recheck: Some(Recheck::Everywhere),
-            parked: 0,
+            parked_count: 0,
         }
     }
 
@@ -60,8 +62,10 @@ impl RoundService {
         }
     }
 
-    /// Call after intake, which may add to a round, and before the pump, which a budget must stop.
-    /// What the ledger refuses is kept for the next call.
+    /// Records the wake-ups and the ends of jobs since the last call, and queues the hand-offs that
+    /// have been released. What the ledger refuses is kept for the next call.
+    ///
+    /// Call this after intake, which may add to a round, and before any send is started.
     pub fn review(&mut self, ledger: &Ledger, effects: &mut Effects) -> Result<()> {
         effects.worker.pending_sends.record(ledger)?;
         let has_news =
@@ -99,11 +103,13 @@ impl RoundService {
     }
 
     pub fn note_changes(&mut self, changes: &BTreeSet<Change>) {
+        // The widest change sorts first.
         let needed = match changes.first() {
             Some(Change::Everything) => Recheck::Everywhere,
-            Some(_) => Recheck::AtHand,
+            Some(_) => Recheck::Quick,
             None => return,
         };
+        // A wider search that is due already stays due.
         self.recheck = self.recheck.max(Some(needed));
     }
 
@@ -112,10 +118,10 @@ impl RoundService {
     fn unpark(&mut self, ledger: &Ledger, effects: &Effects) -> Result<()> {
         let parked = ledger.parked()?;
         // A file may have come back just before a hand-off was parked.
-        if parked.len() > self.parked {
-            self.recheck.get_or_insert(Recheck::AtHand);
+        if parked.len() > self.parked_count {
+            self.recheck.get_or_insert(Recheck::Quick);
         }
-        self.parked = parked.len();
+        self.parked_count = parked.len();
         let Some(recheck) = self.recheck.take() else {
             return Ok(());
         };
@@ -132,7 +138,7 @@ impl RoundService {
                 _ => !effects.engine.summary(&session).items.is_empty(),
             };
             if is_still_queued {
-                self.recheck = Some(Recheck::AtHand);
+                self.recheck = Some(Recheck::Quick);
                 continue;
             }
 
@@ -140,12 +146,12 @@ impl RoundService {
             let id = &wake.question.id;
             let found = match recheck {
                 Recheck::Everywhere => store.message(&conversation, id),
-                Recheck::AtHand if still_missing.contains(&conversation) => continue,
-                Recheck::AtHand => store.find_message_quickly(&conversation, id),
+                Recheck::Quick if still_missing.contains(&conversation) => continue,
+                Recheck::Quick => store.find_message_quickly(&conversation, id),
             };
             if let Ok(Some(_)) = found {
                 ledger.unpark(wake)?;
-                self.parked -= 1;
+                self.parked_count -= 1;
             } else {
                 still_missing.insert(conversation);
             }
@@ -217,6 +223,8 @@ impl RoundService {
         ledger.note_holds()?;
         let notes = ledger.due_notes()?;
         let mut changes = Vec::new();
+        // The notes' ids must be durable first, or a power cut could bring the same notes under new
+        // ids.
         if !notes.is_empty() {
             ledger.sync()?;
         }
@@ -259,7 +267,9 @@ pub fn recover(ledger: &Ledger, effects: &mut Effects) -> Result<()> {
     Ok(())
 }
 
-/// Queues the hand-offs that a person has let go on.
+/// Queues the wakes that are marked as released: those that were continued, retried or unparked,
+/// and those of task boards. The mark is cleared only once the queues are saved, so a crash loses
+/// none.
 pub fn queue_released(ledger: &Ledger, effects: &mut Effects) -> Result<()> {
     let released = ledger.released()?;
     if released.is_empty() {

@@ -53,11 +53,13 @@ fn enter(ledger: &Ledger, arrival: &Arrival<'_>) -> Result<Vec<Wake>> {
 
 /// Whether the ledger has given an id to the answer of any job in these messages.
 fn names_an_answer(outgoing: &[(Place, MessageRouting)]) -> bool {
-    let mut wakes = outgoing.iter().flat_map(|(_, carry)| &carry.wakes);
+    let mut wakes = outgoing.iter().flat_map(|(_, routing)| &routing.wakes);
     wakes.any(|wake| wake.answer.is_some())
 }
 
 impl BatchRouter {
+    /// Enters a batch of messages in the ledger, in one transaction, and returns what to queue. In
+    /// a shared channel, it also sends the routing of this host's messages to the other hosts.
     pub fn route(
         &self,
         ledger: &Ledger,
@@ -70,7 +72,8 @@ impl BatchRouter {
             Recipients::new(&self.home, &self.parts, ledger, channel, conversation, news)?;
         // A terminal is asked before the ledger is locked, since that may take a while.
         let prompts = recipients.prompts();
-        // The batch has been read, so every wake-up that came before it is among these.
+        // A post finds its round by what last woke its author, so the wake-ups are recorded first.
+        // The batch has been read already, so every wake-up that led to it is among them.
         self.pending_sends.record(ledger)?;
 
         let mut routed = RoutedBatch::default();
@@ -78,13 +81,15 @@ impl BatchRouter {
         let now = Timestamp::now();
         let unprompted = Prompts::default();
         ledger.transaction(|| {
-            for (number, (message, origin)) in news.iter().enumerate() {
+            for (index, (message, origin)) in news.iter().enumerate() {
                 let place = Place::new(&conversation.file, &message.id);
-                let carry = match origin {
-                    MessageOrigin::Away(carry) => Some(carry),
+                let routing = match origin {
+                    MessageOrigin::Away(routing) => Some(routing),
                     _ => None,
                 };
-                if let Some(verdict) = carry.and_then(|carry| carry.verdict)
+                // The operator has continued or dropped a hold on another host. If the ledger has
+                // this note already, intake is repeating it, and the verdict must not apply twice.
+                if let Some(verdict) = routing.and_then(|routing| routing.verdict)
                     && !ledger.has_post(&channel.name, &place)?
                 {
                     ledger.release(&channel.name, verdict, now)?;
@@ -95,15 +100,18 @@ impl BatchRouter {
                     channel,
                     place: place.clone(),
                     message,
-                    recipients: match carry {
-                        Some(carry) => recipients.as_carried(carry, port.map(|port| &port.host))?,
-                        None => recipients.of(number, message)?,
+                    recipients: match routing {
+                        Some(routing) => {
+                            recipients.chosen_by_other_host(routing, port.map(|port| &port.host))?
+                        }
+                        None => recipients.of_message(index, message)?,
                     },
                     prompts: author_prompts.unwrap_or(&unprompted),
-                    relay: carry.and_then(|carry| carry.relay.as_ref()),
+                    relay: routing.and_then(|routing| routing.relay.as_ref()),
                     now,
                 };
-                let may_be_answer = message.author.is_desk() || recipients.is_by_agent(message);
+                let may_be_answer =
+                    message.author.is_desk() || recipients.is_by_headless_agent(message);
                 // Much of what scripts post concerns the ledger in no way.
                 let is_relevant = may_be_answer
                     || author_prompts.is_some()
@@ -119,13 +127,13 @@ impl BatchRouter {
 
                 // A message that was posted here goes on to the other hosts.
                 if let Some(port) = port
-                    && carry.is_none()
+                    && routing.is_none()
                 {
-                    let mut carry = port.carry(ledger, channel, &place, &wakes)?;
-                    carry.awaited = place.file.parent().is_none()
-                        && !carry.wakes.is_empty()
+                    let mut routing = port.carry(ledger, channel, &place, &wakes)?;
+                    routing.awaited = place.file.parent().is_none()
+                        && !routing.wakes.is_empty()
                         && self.parts.store.awaits_reply(&channel.name, &place.id);
-                    outgoing.push((place, carry));
+                    outgoing.push((place, routing));
                 }
             }
             Ok(())

@@ -18,6 +18,9 @@ use crate::store::Home;
 /// An idle or absent terminal with no new output is looked at again after this many seconds.
 const QUIET_SECONDS: i64 = 15;
 
+/// A time for [`LastLook::second`] that makes the look outdated.
+const LONG_AGO: i64 = 0;
+
 /// In a sandbox, desk approves most dialogs itself, and a program may show one until the approval
 /// arrives. There, a dialog counts only once it has stood for this long.
 const OWN_APPROVAL_GRACE: SignedDuration = SignedDuration::from_secs(3);
@@ -47,7 +50,7 @@ impl TerminalMonitor {
     /// Has a terminal looked at within a second, even if it has had no output.
     pub fn look_again(&self, session: &SessionName) {
         if let Some(look) = locked(&self.0).get_mut(session) {
-            look.second = 0;
+            look.second = LONG_AGO;
         }
     }
 
@@ -92,7 +95,7 @@ impl TerminalMonitor {
                 None => true,
             };
             if is_due {
-                looks.push(self.look(home, parts, session, second));
+                looks.push(self.inspect(home, parts, session, second));
             }
         }
         futures::stream::iter(looks)
@@ -100,7 +103,9 @@ impl TerminalMonitor {
             .await;
     }
 
-    async fn look(&self, home: &Home, parts: &Parts, session: &Session, second: i64) {
+    /// Answers a dialog if desk may do so, and then records the terminal's state, its spending, and
+    /// the conversation that it could be resumed in.
+    async fn inspect(&self, home: &Home, parts: &Parts, session: &Session, second: i64) {
         let name = &session.name;
         let transport = &*parts.transport;
         guard::auto_answer_dialog(home, session).await;

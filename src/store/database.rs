@@ -81,7 +81,7 @@ impl Database {
         path: PathBuf,
         design: &'static Design,
     ) -> Result<Self> {
-        let failed = |cause| explain(&path, design, &cause);
+        let failed = |cause| describe_error(&path, design, &cause);
         let connection = opened.map_err(failed)?;
         configure(&connection, design).map_err(failed)?;
         Ok(Self {
@@ -135,7 +135,7 @@ impl Database {
             if is_damage(&cause) {
                 self.is_damaged.set(true);
             }
-            explain(&self.path, self.design, &cause)
+            describe_error(&self.path, self.design, &cause)
         })
     }
 
@@ -218,6 +218,7 @@ impl Database {
         result
     }
 
+    /// Whether the log is long enough for [`Self::tidy`] to be worthwhile.
     pub fn has_long_log(&self) -> bool {
         let mut log = self.path.clone().into_os_string();
         log.push("-wal");
@@ -260,7 +261,7 @@ fn is_damage(cause: &rusqlite::Error) -> bool {
     )
 }
 
-fn explain(path: &Path, design: &Design, cause: &rusqlite::Error) -> Error {
+fn describe_error(path: &Path, design: &Design, cause: &rusqlite::Error) -> Error {
     let error = Error::failed(format!("cannot use {}: {cause}", path.display()));
     if is_damage(cause) {
         return error.hint(design.remedy);

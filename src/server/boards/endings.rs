@@ -12,7 +12,8 @@ use crate::{Result, programs};
 
 pub(super) const MAX_QUOTED_CHARS: usize = 1000;
 
-/// An ending that would come whatever the task was is an outage, and costs no attempt.
+/// Judges a headless agent's turn on a task. An ending that would come whatever the task was, such
+/// as being signed out, is returned as an outage too, and costs the task no attempt.
 pub fn of_turn(
     named: &NamedAgent,
     result: &TurnResult,
@@ -74,6 +75,7 @@ pub(super) fn failure_of_terminal(
     Ok(reported.or_else(recorded))
 }
 
+/// The progress of a turn that an outage has stopped.
 pub(super) fn excused(outage: &Outage) -> PromptProgress {
     PromptProgress::Excused(format!(
         "A turn could not be had, which costs no attempt: {}",

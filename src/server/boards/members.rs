@@ -73,8 +73,9 @@ pub struct LiveMembers<'a> {
     were_idle: IdleSince,
     /// The sessions that are still idle, and since when.
     pub idle_since: RefCell<IdleSince>,
-    /// A member on this host will move with no help, so the board must be looked at again soon.
-    pub is_expecting: Cell<bool>,
+    /// A member on this host is going to finish or become idle with no help. A server that runs
+    /// until it is idle must then stay.
+    pub expects_progress: Cell<bool>,
 }
 
 impl TurnProbe for LiveMembers<'_> {
@@ -86,14 +87,14 @@ impl TurnProbe for LiveMembers<'_> {
             return Ok(PromptProgress::Pending);
         };
         let Some(prompt) = &task.prompt else {
-            return Ok(self.of_unprompted(task, member, &session));
+            return Ok(self.progress_without_prompt(task, member, &session));
         };
         let place = task.place_of(prompt);
         let Some(wake) = self
             .ledger
             .wake_of(&self.channel.name, &place, &member.handle)?
         else {
-            return self.of_unrouted(task, prompt);
+            return self.progress_before_wake(task, prompt);
         };
 
         if wake.session.as_ref() != Some(name) {
@@ -101,18 +102,18 @@ impl TurnProbe for LiveMembers<'_> {
         }
         // Only a headless agent's job has an answer.
         if wake.answer.is_some() {
-            return self.of_job(&wake, &session);
+            return self.progress_of_job(&wake, &session);
         }
         for pending in self.effects.engine.task_notices(name) {
             if pending.record.item.message_id() == Some(&prompt.note) {
-                return Ok(self.of_queued(pending, &session));
+                return Ok(self.progress_while_queued(pending, &session));
             }
         }
         if wake.state != WakeState::Sent {
             return Ok(PromptProgress::Pending);
         }
         if session.via.is_terminal() {
-            return self.of_terminal(task, prompt, member, &session);
+            return self.progress_of_terminal(task, prompt, member, &session);
         }
         // A command's prompt counts as sent only once the command has exited.
         Ok(PromptProgress::Ended(String::new()))
@@ -131,7 +132,7 @@ impl AvailabilityProbe for LiveMembers<'_> {
             }
         };
         if availability == Availability::Busy && member.away.is_none() {
-            self.is_expecting.set(true);
+            self.expects_progress.set(true);
         }
         availability
     }
@@ -139,7 +140,7 @@ impl AvailabilityProbe for LiveMembers<'_> {
     fn is_winding_down(&self, id: TaskId) -> bool {
         for pending in self.presence.queues.iter().flat_map(|queue| &queue.items) {
             if worked_on(self.ledger, &self.channel.name, pending) == Ok(Some(id)) {
-                self.is_expecting.set(true);
+                self.expects_progress.set(true);
                 return true;
             }
         }
@@ -165,12 +166,18 @@ impl<'a> LiveMembers<'a> {
             presence: presence::of(effects, sessions, monitor.statuses()),
             were_idle,
             idle_since: RefCell::default(),
-            is_expecting: Cell::new(false),
+            expects_progress: Cell::new(false),
         }
     }
 
-    /// The member has taken the task itself.
-    fn of_unprompted(&self, task: &Task, member: &Member, session: &Session) -> PromptProgress {
+    /// The member has taken the task itself, so there is no prompt to follow. Only a long idle time
+    /// shows that its turn has ended.
+    fn progress_without_prompt(
+        &self,
+        task: &Task,
+        member: &Member,
+        session: &Session,
+    ) -> PromptProgress {
         // Any process may take a task under a command's name, and desk cannot watch that process.
         let is_command = matches!(session.via, Via::Exec { .. });
         if !is_command && self.has_stayed_idle(task, member, session) {
@@ -179,8 +186,9 @@ impl<'a> LiveMembers<'a> {
         PromptProgress::Pending
     }
 
-    /// The server has not seen the prompt's note yet.
-    fn of_unrouted(&self, task: &Task, prompt: &TaskPrompt) -> Result<PromptProgress> {
+    /// The ledger has no wake-up for the prompt yet. The prompt is pending, unless its note is
+    /// still missing after [`NOTE_TIMEOUT`].
+    fn progress_before_wake(&self, task: &Task, prompt: &TaskPrompt) -> Result<PromptProgress> {
         if prompt.at.duration_until(Timestamp::now()).abs() <= NOTE_TIMEOUT {
             return Ok(PromptProgress::Pending);
         }
@@ -197,7 +205,7 @@ impl<'a> LiveMembers<'a> {
         }
     }
 
-    fn of_job(&self, wake: &Wake, session: &Session) -> Result<PromptProgress> {
+    fn progress_of_job(&self, wake: &Wake, session: &Session) -> Result<PromptProgress> {
         let has_background_work = self.effects.worker.host.has_background_work(session);
         if wake.is_open() || wake.hold().is_some() || has_background_work {
             return Ok(PromptProgress::Pending);
@@ -213,7 +221,7 @@ impl<'a> LiveMembers<'a> {
 
     /// A prompt that is still queued is pending, unless its command has failed. The engine would only
     /// run that command again and again.
-    fn of_queued(&self, pending: Pending, session: &Session) -> PromptProgress {
+    fn progress_while_queued(&self, pending: Pending, session: &Session) -> PromptProgress {
         if !matches!(session.via, Via::Exec { .. }) {
             return PromptProgress::Pending;
         }
@@ -229,14 +237,16 @@ impl<'a> LiveMembers<'a> {
         }
     }
 
-    fn of_terminal(
+    fn progress_of_terminal(
         &self,
         task: &Task,
         prompt: &TaskPrompt,
         member: &Member,
         session: &Session,
     ) -> Result<PromptProgress> {
-        // Where the end of a turn is a guess, the guess may bring a reminder, but costs no attempt.
+        // If the program does not show its turns, idleness is only a guess that the turn has ended.
+        // That guess may bring a reminder. After the reminder it would cost the attempt, so it is
+        // not trusted a second time.
         let is_doubtful = !shows_turns(session) && prompt.is_reminder;
         if is_doubtful || !self.has_stayed_idle(task, member, session) {
             return Ok(PromptProgress::Pending);
@@ -277,7 +287,7 @@ impl<'a> LiveMembers<'a> {
             Instant::now()
         };
         self.idle_since.borrow_mut().insert(key, since);
-        self.is_expecting.set(true);
+        self.expects_progress.set(true);
 
         let quiet = if shows_turns(session) {
             QUIET

@@ -1,4 +1,7 @@
 //! Keeps the members' queues in step with the prompts that a board wants sent.
+//!
+//! A board prompts a member by posting a note. Each prompt goes through three steps: its note is
+//! posted, its wake-up is recorded in the ledger, and the server queues that wake-up.
 
 use jiff::{SignedDuration, Timestamp};
 
@@ -15,7 +18,8 @@ use crate::server::effects::Effects;
 use crate::store::ledger::TaskWake;
 use crate::store::{Ledger, Store};
 
-/// An older report is not delivered, as it would be again if the ledger were lost.
+/// An older report wakes nobody. Only the ledger knows that a report was delivered, so without this
+/// limit a lost ledger would have old reports sent again.
 const MAX_REPORT_AGE: SignedDuration = SignedDuration::from_hours(24);
 
 /// A note that is to wake a member.
@@ -53,6 +57,7 @@ impl PendingPrompt {
     }
 }
 
+/// The prompts that the board wants its members to have, whether or not they have been sent.
 pub fn pending(board: &Board) -> Result<Vec<PendingPrompt>> {
     let mut prompts = Vec::new();
     for task in board.active()? {

@@ -29,8 +29,9 @@ use crate::work::TeamRepo;
 struct ActiveBoard {
     idle_since: IdleSince,
     /// The board or one of this host's sessions is going to move on by itself.
-    is_expecting: bool,
-    /// The last event whose missing notes have been posted. A deleted note stays missing.
+    expects_progress: bool,
+    /// The board's event count when its missing notes were last posted. That is tried once for each
+    /// event, since a deleted note stays missing however often it is tried.
     notes_posted_until: u64,
     /// An event that the fleet has yet to agree to.
     proposal: Option<JoinHandle<()>>,
@@ -43,7 +44,7 @@ impl ActiveBoard {
         board.ids(|state| !state.is_finished()).next().is_some()
             || board.unreported().next().is_some()
             || self.worktrees.is_some()
-            || self.is_expecting
+            || self.expects_progress
             || self.proposal.is_some()
     }
 }
@@ -67,9 +68,9 @@ impl BoardService {
     }
 
     /// Whether a server that runs until it is idle must stay for some task.
-    pub fn is_expecting(&self) -> bool {
+    pub fn expects_progress(&self) -> bool {
         self.active.values().any(|active| {
-            active.is_expecting
+            active.expects_progress
                 || active.proposal.is_some()
                 || active
                     .worktrees
@@ -122,7 +123,8 @@ impl BoardService {
         any_active
     }
 
-    /// Returns whether the board has something left to do.
+    /// Runs one board's scheduler and saves what it decides. Then starts the worktree jobs that are
+    /// due, and updates the members' queues. Returns whether the board has something left to do.
     fn run_board(
         &self,
         boards: Boards<'_>,
@@ -132,7 +134,7 @@ impl BoardService {
         effects: &mut Effects,
         terminals: &TerminalMonitor,
     ) -> Result<bool> {
-        active.is_expecting = false;
+        active.expects_progress = false;
         let home = &effects.worker.home;
         let mailbox = &effects.worker.dispatcher;
         let store = &effects.worker.parts.store;
@@ -160,7 +162,7 @@ impl BoardService {
         view::reconcile(&**store, &mut transaction)?;
         scheduler::run(&mut transaction, &members)?;
         active.idle_since = members.idle_since.take();
-        active.is_expecting = members.is_expecting.get();
+        active.expects_progress = members.expects_progress.get();
 
         active.proposal.take_if(|proposal| proposal.is_finished());
         let mut has_unsaved_event = false;
@@ -169,10 +171,11 @@ impl BoardService {
                 self.propose(effects, name, active, event);
             } else if boards.add(name, std::slice::from_ref(&event), None)? > 0 {
                 pending = prompts::pending(&board)?;
-                active.is_expecting = true;
+                active.expects_progress = true;
                 mailbox.changed(Change::Conversation(Conversation::root(name)));
             } else {
-                // Another writer was first, and its note has this board run again.
+                // Another writer was first, so `board` now shows an event that never happened, and
+                // no worktree job may act on it. That writer's note has this board run again.
                 has_unsaved_event = true;
             }
         }
@@ -191,7 +194,9 @@ impl BoardService {
         Ok(active.has_work_left(&board))
     }
 
-    /// Agreement takes a round trip, which the dispatcher does not wait for.
+    /// Offers an event of a shared board to the fleet, in the background, since agreement takes a
+    /// round trip. If it cannot be offered now, the event is dropped, and a later run decides
+    /// again.
     fn propose(
         &self,
         effects: &Effects,

@@ -45,17 +45,20 @@ struct MemberWorktree {
     /// The note that last prompted the member. When it changes, a turn has ended.
     prompt_note: Option<MessageId>,
     /// How many tasks were done when the worktree last followed the target.
-    followed_at: Option<usize>,
+    done_count_at_follow: Option<usize>,
 }
 
 pub struct WorktreeScheduler {
     clock: Clock,
     worktrees: BTreeMap<Handle, MemberWorktree>,
     queue: SerialWorker,
-    /// What was waiting when the queue was last started.
+    /// The tasks that were waiting to land when the landing queue was last started, each with the
+    /// time since which it waited. `None` until the queue's first run.
     queued: Option<Vec<(TaskId, jiff::Timestamp)>>,
     memory: Arc<Mutex<queue::Memory>>,
+    /// Tells the running jobs that this scheduler is gone, so that they stop.
     is_dropped: Arc<AtomicBool>,
+    /// The team's `up_since` at the last run. A change means that `desk up` has run again.
     up_since: Option<jiff::Timestamp>,
 }
 
@@ -136,7 +139,7 @@ impl MemberWorktree {
             is_unsaved: false,
             has_finished_turn: false,
             prompt_note: None,
-            followed_at: None,
+            done_count_at_follow: None,
         }
     }
 
@@ -156,11 +159,13 @@ impl MemberWorktree {
         }
         match self.last_job {
             Some(WorktreeJob::Save) => self.is_unsaved = true,
-            Some(WorktreeJob::Follow) => self.followed_at = None,
+            Some(WorktreeJob::Follow) => self.done_count_at_follow = None,
             _ => {}
         }
     }
 
+    /// Chooses the most urgent job for one member's worktree, in the order of [`WorktreeJob`]'s
+    /// variants.
     fn next_job(
         &mut self,
         repo: &TeamRepo,
@@ -218,8 +223,8 @@ impl MemberWorktree {
         // A lead plans from what it reads in its own worktree.
         let is_lead = member.is_some() && channel.lead() == member;
         let done_count = board.ids(|state| state == TaskState::Done).count();
-        if is_lead && is_idle && duty.is_none() && self.followed_at != Some(done_count) {
-            self.followed_at = Some(done_count);
+        if is_lead && is_idle && duty.is_none() && self.done_count_at_follow != Some(done_count) {
+            self.done_count_at_follow = Some(done_count);
             return Ok(Some(WorktreeJob::Follow));
         }
         Ok(None)
@@ -244,7 +249,8 @@ impl WorktreeScheduler {
         worktrees.any(|worktree| worktree.worker.is_running()) || self.queue.is_running()
     }
 
-    /// Long work stops once the server does, or the team is brought down.
+    /// Returns a test with which a long job learns that it should stop: the server is stopping, or
+    /// the team has been brought down, or the team's file has changed.
     fn is_wanted(&self) -> impl Fn(&TeamRepo) -> bool + Send + use<> {
         let is_dropped = self.is_dropped.clone();
         move |repo| {
@@ -272,7 +278,7 @@ impl WorktreeScheduler {
             self.memory = Arc::default();
             self.queued = None;
             for worktree in self.worktrees.values_mut() {
-                worktree.followed_at = None;
+                worktree.done_count_at_follow = None;
             }
         }
 
@@ -312,7 +318,8 @@ impl WorktreeScheduler {
     ) -> Result<()> {
         let waiting = queue::waiting(board)?;
         let queued = Some(waiting.iter().map(|task| (task.id, task.since)).collect());
-        // The first run finds any landing that a crash has kept from the board.
+        // The queue runs once even with nothing waiting. That first run finds any landing that
+        // reached git just before a crash, and was never recorded on the board.
         let is_news = self.queued.is_none() || (!waiting.is_empty() && self.queued != queued);
         if (is_news && self.queue.is_ready())
             || (!waiting.is_empty() && self.queue.is_ready_after(LANDING_RECHECK))

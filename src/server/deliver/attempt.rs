@@ -1,4 +1,7 @@
-//! One attempt to deliver.
+//! One attempt to deliver a prompt to a terminal or a command.
+//!
+//! The session is probed first, and the prompt is composed only once the session can take it. So
+//! the prompt leaves out what was read or deleted while it waited.
 
 use jiff::Timestamp;
 use tokio::time::timeout;
@@ -87,15 +90,16 @@ impl PromptSender {
     }
 
     fn interrupted(&self, delivery: &Delivery) -> Outcome {
-        // A task that is cut off is asked for again, if it is still wanted.
+        // The board asks again for a task that was cut off. Nothing repeats any other prompt, so
+        // the operator is told of it.
         if delivery.duty.is_none() {
-            self.home.or_report(self.alert(delivery));
+            self.home.or_report(self.alert_interruption(delivery));
         }
         Outcome::Obsolete("its command was interrupted".into())
     }
 
     /// Tells the operator which messages a command was stopped at.
-    fn alert(&self, delivery: &Delivery) -> Result<()> {
+    fn alert_interruption(&self, delivery: &Delivery) -> Result<()> {
         let Delivery {
             session,
             headline,

@@ -1,4 +1,7 @@
 //! Turns queue records into a prompt, as things stand at the moment of sending.
+//!
+//! A record is a notice of one message, or a *count* that stands for many. The records that are
+//! still unread are merged into one [`News`] for each conversation.
 
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet, HashSet};
@@ -61,7 +64,7 @@ impl PromptContent {
 }
 
 /// A hash of what a briefing says. When it changes, the member is briefed again.
-fn facts(channel: &Channel, member: &Member) -> u64 {
+fn briefing_hash(channel: &Channel, member: &Member) -> u64 {
     let facts = (
         &channel.goal,
         &member.handle,
@@ -95,14 +98,17 @@ fn defuse(prompt: &str) -> String {
     }
 }
 
+/// Builds one prompt. Its methods collect what the prompt covers in the fields below, as they go.
 pub struct PromptBuilder {
     home: Home,
     parts: Parts,
     session: SessionName,
     /// The transport's name for the session's present conversation.
     conversation: Option<String>,
+    /// The channels that have been read so far. `None` stands for one that is gone.
     channels: BTreeMap<ChannelName, Option<Channel>>,
     briefed: Vec<(ChannelName, u64)>,
+    /// Every message that the prompt stands for, including all those within a count.
     message_ids: Vec<MessageId>,
     messages: Vec<(Conversation, MessageId)>,
     /// The messages whose text goes into the prompt.
@@ -237,8 +243,9 @@ impl PromptBuilder {
         Ok(Some(content))
     }
 
-    /// Briefs the session again on each channel that it has forgotten, or whose goal or whose role
-    /// for it has changed.
+    /// Appends a fresh briefing for each channel whose last one is out of date. That is so if the
+    /// agent has started a new conversation since, or if the goal or its role has changed. With no
+    /// record of an earlier briefing, the present facts are only recorded.
     fn append_briefings(&mut self, prompt: &mut String, news: &[News]) -> Result<()> {
         let parts = self.parts.clone();
         let briefings = self.home.briefings(&self.session);
@@ -248,7 +255,7 @@ impl PromptBuilder {
             let (Some(member), Some(channel)) = (self.member(name)?, self.channel(name)?) else {
                 continue;
             };
-            let facts = facts(channel, &member);
+            let facts = briefing_hash(channel, &member);
             if let Some(told) = briefings.channels.get(name) {
                 let remembers = conversation.is_none() || told.conversation == conversation;
                 if remembers && told.facts == facts {
@@ -265,7 +272,7 @@ impl PromptBuilder {
 
     /// The ids of the unread messages that a count stands for. The count itself has only the first
     /// and the last.
-    fn ids_in(&mut self, folded: &Folded, member: &Member) -> Result<Vec<MessageId>> {
+    fn unread_ids_in(&mut self, folded: &Folded, member: &Member) -> Result<Vec<MessageId>> {
         let name = &folded.conversation.channel;
         let Some(channel) = self.channel(name)?.cloned() else {
             return Ok(Vec::new());
@@ -346,7 +353,7 @@ impl PromptBuilder {
         store.unread(name, member, &mut |entry| {
             has_backlog = has_backlog || addressees.include(&entry, member) == Ok(true);
         })?;
-        let facts = facts(channel, member);
+        let facts = briefing_hash(channel, member);
         self.briefed.push((name.clone(), facts));
         if has_backlog {
             return Ok(Some(renderer.with_backlog(&briefing)));
@@ -358,7 +365,7 @@ impl PromptBuilder {
     fn news(&mut self, items: &[&Item]) -> Result<Vec<News>> {
         let mut all: Vec<News> = Vec::new();
         for item in items {
-            let Some(new) = self.unread(item)? else {
+            let Some(new) = self.news_of_item(item)? else {
                 continue;
             };
             let same_place = all.iter_mut().find(|news| {
@@ -379,7 +386,8 @@ impl PromptBuilder {
         Ok(all)
     }
 
-    /// Whether `wait` has moved past a message because it was held, and nothing has shown it.
+    /// Whether a message only looks read. `wait` moves the cursor past a message that a limit
+    /// holds, without showing it, so the member must still be told once the hold ends.
     fn was_passed_over(
         &self,
         at: &Conversation,
@@ -399,7 +407,8 @@ impl PromptBuilder {
             && self.parts.store.has_unread(at, member)?)
     }
 
-    /// A check-in and a word from the operator to this session alone come with their text.
+    /// Adds the message's text to the prompt if it is a note by desk, such as a check-in, or was
+    /// sent with `desk tell`. Any other notice only says where to read.
     fn quote(&mut self, item: &Item) -> Result<()> {
         let Item::Message(Notice {
             conversation,
@@ -437,8 +446,8 @@ impl PromptBuilder {
     }
 
     /// The news of a count that spans threads.
-    fn in_threads(&mut self, count: &Folded, member: Member) -> Result<Option<News>> {
-        let ids = self.ids_in(count, &member)?;
+    fn news_across_threads(&mut self, count: &Folded, member: Member) -> Result<Option<News>> {
+        let ids = self.unread_ids_in(count, &member)?;
         let conversation = count.conversation.clone();
         if ids.is_empty() {
             self.park_if_missing(&conversation, &count.last_id)?;
@@ -478,19 +487,21 @@ impl PromptBuilder {
             self.park_unless_deleted(at, id)?;
         }
 
+        // A notice with a ready-made prompt is sent even if its message has been read.
         if matches!(item, Item::Message(notice) if notice.prompt.is_some()) {
             return Ok(true);
         }
         match newest {
             ReadStatus::Unread => Ok(true),
-            // A count may stand for more messages between its first and its last.
+            // Both the first and the last message are gone. A count of more than those two has
+            // others in between, which may still be unread.
             ReadStatus::Gone => Ok(item.weight() > 2 && store.has_unread(at, member)?),
             _ => self.was_passed_over(at, member, ids),
         }
     }
 
     /// The news of one notice or count. `None` if the member need not be told.
-    fn unread(&mut self, item: &Item) -> Result<Option<News>> {
+    fn news_of_item(&mut self, item: &Item) -> Result<Option<News>> {
         let (conversation, authors, mut ids) = match item {
             Item::Message(notice) => {
                 let authors = BTreeMap::from([(notice.author.clone(), 1)]);
@@ -521,14 +532,14 @@ impl PromptBuilder {
         if let Item::Folded(count) = item
             && count.spans_threads
         {
-            return self.in_threads(count, member);
+            return self.news_across_threads(count, member);
         }
         if !self.is_due(item, conversation, &member, &ids)? {
             return Ok(None);
         }
 
         let all_ids = match item {
-            Item::Folded(count) => self.ids_in(count, &member)?,
+            Item::Folded(count) => self.unread_ids_in(count, &member)?,
             _ => ids.clone(),
         };
         self.message_ids.extend(all_ids);

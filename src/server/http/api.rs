@@ -73,6 +73,7 @@ impl Api {
     }
 }
 
+/// Corrects a queue's status with what its session shows right now.
 async fn probed(api: Api, status: QueueStatus) -> QueueStatus {
     let transport = &api.parts.transport;
     let name = &status.session_id;
@@ -118,6 +119,8 @@ impl ServerLink for Api {
         let conversation = post.conversation();
         let port = self.bridge.port(&post.channel);
         let append = |post: Post| {
+            // In a shared channel, another host may post at the same moment. So a post with
+            // conditions needs the fleet's agreement.
             if port.is_some() && post.conditions != Conditions::default() {
                 let author = post::author(cx, &conversation, post.join)?.handle;
                 self.links

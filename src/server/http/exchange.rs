@@ -51,6 +51,7 @@ impl IntoResponse for HttpError {
 /// Reads a body within our limits of size and time.
 pub async fn read_body(request: Request, limit: usize) -> Result<Bytes, HttpError> {
     let too_large = || Error::new(Kind::TooLarge, format!("the request is over {limit} bytes"));
+    // A body that declares no length passes this check, and `to_bytes` limits it instead.
     if declared_length(request.headers()) > Some(limit as u64) {
         return Err(too_large().into());
     }

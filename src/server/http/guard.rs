@@ -19,8 +19,9 @@ pub struct Guard {
     host: IpAddr,
 }
 
-/// nginx puts our own address in `Host` unless it is told otherwise, so that header is not enough.
-/// With no settings at all, it speaks HTTP/1.0 and adds `Connection: close`.
+/// Whether a request seems to have come through a reverse proxy. The `Host` header does not show
+/// that, because nginx puts our own address there by default. With no settings at all, nginx adds
+/// no header that names it either, but it speaks HTTP/1.0 and sends `Connection: close`.
 fn is_proxied(version: Version, headers: &HeaderMap) -> bool {
     let signs = [
         "forwarded",
@@ -57,7 +58,8 @@ impl Guard {
         Self { home, host }
     }
 
-    /// Any other name could be a page's own, made to resolve to this machine.
+    /// Whether a `Host` header is `localhost` or an address of this server. Any other name could be
+    /// a web page's own, made to resolve to this machine (DNS rebinding).
     fn is_our_host(&self, host: &str) -> bool {
         let Ok(authority) = host.parse::<Authority>() else {
             return false;

@@ -33,6 +33,7 @@ impl OpenRequests {
         };
         let counted = locked(&self.running).entry(holder).or_default().clone();
         let runtime = Handle::current();
+        // The map holds one reference itself, and the others are this token's requests.
         if Arc::strong_count(&counted) > MAX_AT_ONCE + 1 {
             return Err(Error::new(
                 Kind::NoServer,

@@ -1,4 +1,7 @@
 //! Sends a streaming operation's reply, one frame a line.
+//!
+//! Messages are marked read only once the client has printed them. So the server sends a flush
+//! frame with a nonce, and waits for the client to post that nonce to [`confirm`].
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -137,6 +140,7 @@ pub fn respond(api: Api, scope: Scope, operation: Opened) -> Result<Response, Ht
         };
         let _ = sink.send_now(&last_frame);
     })?;
+    // While the operation is quiet, empty lines keep proxies from closing the connection.
     let body = futures::stream::unfold(received, async |mut received| {
         let chunk = timeout(STREAM_HEARTBEAT, received.recv())
             .await

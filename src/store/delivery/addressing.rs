@@ -17,6 +17,8 @@ fn name(file: &FileName, id: &MessageId) -> String {
     )
 }
 
+/// Saves a message's mentions before an edit. After a second edit, the first copy stays, since it
+/// has the original mentions.
 pub fn keep(intake: &Dir, file: &FileName, message: &Message) -> Result<()> {
     let dir = intake.ensure_dir(DIR)?;
     let name = name(file, &message.id);

@@ -13,6 +13,8 @@ pub fn is_adopted(folder: &Folder) -> Result<bool> {
 /// Takes all that is there now as history: it is not replayed, and nobody is briefed again.
 /// The caller holds the channel's lock.
 pub fn adopt(folder: &Folder, members: &[Member]) -> Result<()> {
+    // `_intake/` marks a channel as adopted. It is built under another name and then renamed, so a
+    // crash cannot leave a channel half adopted.
     const PARTIAL: &str = ".adopting";
     folder.dir.remove(PARTIAL)?;
     let partial = folder.dir.ensure_dir(PARTIAL)?;

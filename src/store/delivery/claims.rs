@@ -1,7 +1,10 @@
-//! Keeps two waits of one member from showing the same message, while neither waits for the other.
+//! Keeps two `wait` commands of one member from showing the same message, without making either
+//! wait while the other prints.
 //!
-//! Before a wait prints, it writes the hashes of its messages to a file that it keeps locked. A file that
-//! is no longer locked claims only what follows its separator, which is what its wait has printed.
+//! Before a wait prints, it *claims* its messages: it writes their hashes to a file that it keeps
+//! locked. Normally it then moves the cursor and removes the file. If the cursor cannot move yet,
+//! the wait appends a separator and the hashes of what it has printed, and leaves the file. Of an
+//! unlocked file, only the part after the separator counts, so a killed wait claims nothing.
 
 use std::collections::HashSet;
 use std::io::Write;
@@ -24,6 +27,7 @@ const SEPARATOR: u64 = 0;
 pub struct Claims {
     /// The lock that keeps other waits from claiming, and the folder of the claims.
     guard: Option<(BriefLock, Dir)>,
+    /// How the names of this member's claim files begin.
     prefix: String,
     /// What a running wait has yet to confirm.
     pending: HashSet<u64>,
@@ -119,7 +123,8 @@ impl Claim {
         self.shown.push(Claims::key(entry));
     }
 
-    /// Keeps what was shown from other waits, since the cursor cannot move past it yet.
+    /// Leaves the claim's file behind with what was shown, so that later waits do not show it
+    /// again. Call this if the cursor cannot move past those messages yet.
     pub fn keep(mut self) {
         if let Some((_, _, lock)) = self.file.take() {
             let _ = lock
@@ -128,7 +133,8 @@ impl Claim {
         }
     }
 
-    /// Call this once the cursor has passed all that earlier waits have shown.
+    /// Removes the files that earlier waits have left. Call this once the cursor has passed all
+    /// that they have shown.
     pub fn forget_earlier(&self) {
         if let Some((dir, ..)) = &self.file {
             for name in &self.finished {

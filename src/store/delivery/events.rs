@@ -1,4 +1,7 @@
 //! `channels/_engine/events.jsonl`: the recent history of deliveries, which Desk writes too.
+//!
+//! The file is called the *ring*, because its older half is dropped when it grows too large. Desk
+//! needs the lines' `seq` to rise, so lines that break that order are numbered again.
 
 use std::collections::{BTreeSet, HashSet};
 use std::io::{Read, Seek, SeekFrom, Write};
@@ -24,9 +27,10 @@ const EVENT_POLL: std::time::Duration = std::time::Duration::from_millis(100);
 /// Enough for any line that we write.
 const TAIL_BYTES: u64 = 16 * 1024;
 
-/// Marks the lines that this release writes, and older ones that it has numbered again.
-const OWN: u32 = 2;
-const RENUMBERED: u32 = 1;
+/// The `version` of the lines that this release writes.
+const OWN_VERSION: u32 = 2;
+/// The `version` that an older line gets when it is numbered again.
+const RENUMBERED_VERSION: u32 = 1;
 
 /// Desk needs `seq` to rise from line to line, so the number of an event's queue item is `item` here.
 #[derive(Serialize, Deserialize)]
@@ -81,7 +85,7 @@ fn last_seq(dir: &Dir) -> Result<u64> {
         .and_then(|whole| whole.rsplit(|byte| *byte == b'\n').next());
     if let Some(Ok(AnyLine {
         seq: Some(seq),
-        version: Some(OWN),
+        version: Some(OWN_VERSION),
         ..
     })) = last.map(serde_json::from_slice)
     {
@@ -96,9 +100,9 @@ fn renumber(dir: &Dir) -> Result<u64> {
     let mut last = 0_u64;
     let mut all: Vec<AnyLine> = lines(&ring, |_| true).collect();
     for line in &mut all {
-        if line.seq <= Some(last) {
+        if line.seq.is_none_or(|seq| seq <= last) {
             if line.version.is_none() {
-                line.version = Some(RENUMBERED);
+                line.version = Some(RENUMBERED_VERSION);
                 line.item = line.seq;
             }
             line.seq = Some(last.saturating_add(1));
@@ -136,13 +140,14 @@ impl EngineFiles {
         let _lock = lock_named(&self.home, "_events")?;
         let line = |(event, seq): (&EngineEvent, u64)| EventLine {
             seq: Some(seq),
-            version: Some(OWN),
+            version: Some(OWN_VERSION),
             item: event.seq,
             event: EngineEvent {
                 seq: None,
                 ..event.clone()
             },
         };
+        // The cap keeps a wild number in the file from making the next ones overflow.
         let first_seq = last_seq(&dir)?.min(u64::MAX / 2) + 1;
         let lines = encode(events.iter().zip(first_seq..).map(line));
 
@@ -210,6 +215,7 @@ impl EngineFiles {
 
     /// A channel's events that are about one message, or about a count that may stand for it.
     pub fn events_about(&self, channel: &ChannelName, id: &MessageId) -> Result<Vec<EngineEvent>> {
+        // Only the event of a count has the field `firstId`.
         let events = self
             .with_words(&[id.as_str(), "firstId"])?
             .into_iter()
@@ -225,7 +231,7 @@ impl EngineFiles {
             return Ok(HashSet::new());
         };
         let ring = newest_events(&dir, 2 * MAX_EVENT_BYTES)?;
-        let own = format!("\"version\":{OWN},");
+        let own = format!("\"version\":{OWN_VERSION},");
         let others = lines(&ring, |line| {
             memchr::memmem::find(line, own.as_bytes()).is_none()
         });

@@ -1,4 +1,8 @@
 //! Queue records in a form that both Desk 0.4 and we can take over from the other.
+//!
+//! A user may switch servers while records are waiting. Desk needs a ready-made prompt in each
+//! record, and we compose ours only when sending. So each record is written with a fallback prompt
+//! for Desk, and with our own item under the key `own`.
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -8,7 +12,8 @@ use crate::prompts;
 use crate::protocol::Handle;
 use crate::protocol::session::queue::{Item, Record};
 
-/// The endings of a record that is still to be delivered. Desk renames one as it goes through its steps.
+/// The file extensions of a record that is still to be delivered. Desk renames a record's file at
+/// each step of a delivery.
 pub const PENDING: [&str; 8] = [
     "json",
     "delivering",

@@ -118,6 +118,7 @@ impl EngineFiles {
         Ok(())
     }
 
+    /// The queues with only those records that are files, and so without the ledger's jobs.
     pub(crate) fn record_files(&self) -> Result<Vec<StoredQueue>> {
         let Some(queues) = self.queue_dirs()? else {
             return Ok(Vec::new());
@@ -136,12 +137,12 @@ impl EngineFiles {
                 session.eq_ignoring_case(&named)
                     && queues.still_names(session.as_str(), dir.as_file()) == Ok(true)
             });
-            found.push(self.queue(owner.cloned().unwrap_or(named), &dir)?);
+            found.push(self.read_queue(owner.cloned().unwrap_or(named), &dir)?);
         }
         Ok(found)
     }
 
-    /// Removes what a killed server left. Only the server calls this.
+    /// Removes the temporary files that a killed server has left. Only the server calls this.
     pub fn remove_drafts(&self) -> Result<()> {
         let Some(queues) = self.queue_dirs()? else {
             return Ok(());
@@ -153,7 +154,7 @@ impl EngineFiles {
             .try_for_each(|dir| dir.remove_drafts())
     }
 
-    fn queue(&self, session: SessionName, dir: &Dir) -> Result<StoredQueue> {
+    fn read_queue(&self, session: SessionName, dir: &Dir) -> Result<StoredQueue> {
         let mut queue = StoredQueue::empty(session);
         for name in dir.names()? {
             let digits = name.split('.').next().filter(|digits| digits.len() == 10);

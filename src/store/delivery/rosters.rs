@@ -1,6 +1,7 @@
-//! The members and rules that a channel had when messages were posted that no server has routed yet.
+//! Lets a message be routed by the members and rules that its channel had when it was posted.
 //!
-//! A change to the channel first saves what it replaces, for each file that has such messages.
+//! While no server runs, messages stay unrouted, and the channel may change meanwhile. So a change
+//! first saves the channel as it was, which is a *roster*, for each file that has such messages.
 
 use serde::{Deserialize, Serialize};
 
@@ -34,6 +35,7 @@ pub fn keep(folder: &Folder, channel: &Channel) -> Result<()> {
             return Ok(());
         }
         let mut stored = load(folder, &file)?;
+        // The messages before this offset have an earlier roster.
         let covered = match stored.rosters.last() {
             Some((last, _)) => last.past(folder, &file, &mut scanner)?,
             None => 0,
@@ -55,7 +57,8 @@ pub fn keep(folder: &Folder, channel: &Channel) -> Result<()> {
     })
 }
 
-/// Returns earlier forms of the channel, each with how many of `batch` were posted by its end.
+/// Returns the rosters, oldest first, each with the number of messages in `batch` that were posted
+/// before it was replaced.
 pub fn of_batch(
     folder: &Folder,
     file: &FileName,

@@ -1,7 +1,8 @@
-//! Which blocks have been handed to the engine.
+//! Which blocks intake has handed to the engine, so that none is delivered twice.
 //!
-//! `_intake/<file>.seen` is a header (where we stopped) and then a hash of every id seen, eight
-//! bytes each. The hashes are the record; the header only saves reading the file again.
+//! `_intake/<file>.seen` is the *log*. It has a header, and then a hash of every id seen, eight
+//! bytes each. The header is a *checkpoint*: the last block seen. The hashes decide what has been
+//! seen, and the checkpoint only saves scanning the conversation from its start.
 
 use std::collections::HashSet;
 use std::fs::File;
@@ -30,6 +31,7 @@ const MAX_BATCH_BYTES: usize = 1024 * 1024;
 struct Checkpoint {
     inode: u64,
     offset: u64,
+    /// The hash of the block's id.
     id: u64,
 }
 
@@ -122,6 +124,8 @@ impl SeenLog {
     /// repeats a notice but loses none.
     fn commit(&mut self, batch: &[Message], position: Checkpoint) -> Result<()> {
         let failed = |cause| self.dir.error("write", &self.name, cause);
+        // A new log gets its header first. Otherwise a crash after the next write would leave a
+        // file without the magic bytes, which counts as damaged.
         if self.count == 0 {
             self.file
                 .write_all_at(&self.position.header(), 0)
@@ -155,7 +159,7 @@ pub(super) fn state_dir(folder: &Folder) -> Result<Dir> {
         .ok_or_else(|| folder.dir.error("open", DIR, std::io::ErrorKind::NotFound))
 }
 
-/// Takes out of `ids` those that are in the file, or have been.
+/// Removes from `ids`, which are hashes, those of messages that the file has or once had.
 pub fn drop_known(folder: &Folder, file: &FileName, ids: &mut HashSet<u64>) -> Result<()> {
     let Some(mut scanner) = folder.read(file)? else {
         return Ok(());
@@ -244,11 +248,12 @@ pub fn drain(
         return Ok(0);
     }
 
-    // The log is in step if the checkpoint is on its last id. One on an earlier block was made while
-    // the file was short, as amid a save.
+    // The log is in step if the checkpoint is on the log's last id. A checkpoint on an earlier
+    // block was made while the file was cut short, as in the middle of an editor's save.
     let is_in_step = resume.is_some() && log.recent(1)? == [log.position.id];
-    // If the log is in step, only a repeated append can bring an id again, or the batch whose header
-    // a crash kept us from writing. After a rewrite, any id may come again.
+    // If the log is in step, an id can come again only from a repeated append, or from the last
+    // batch if a crash kept its checkpoint from being written. The last batch's worth of hashes is
+    // then enough. After a rewrite, any id may come again, so all are read.
     let look_back = if is_in_step {
         MAX_BATCH as u64
     } else {
@@ -308,6 +313,7 @@ pub fn forget_file(folder: &Folder, file: &FileName) -> Result<()> {
     state_dir(folder)?.remove(&log_name(file))
 }
 
+/// Writes a log in which every block that the file has now is seen.
 pub(super) fn write_history(dir: &Dir, file: &FileName, scanner: &mut Scanner) -> Result<()> {
     let name = log_name(file);
     let failed = |cause| dir.error("write", &name, cause);

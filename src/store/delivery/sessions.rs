@@ -71,11 +71,13 @@ impl Home {
             .collect())
     }
 
+    /// Whether the session is a headless agent of this host.
     pub fn is_agent(&self, name: &SessionName) -> bool {
         self.session(name)
             .is_ok_and(|session| session.and_then(Session::into_agent).is_some())
     }
 
+    /// Whether the member is a headless agent, on this host or on another.
     pub fn is_headless(&self, member: &Member) -> bool {
         member
             .session
@@ -84,7 +86,8 @@ impl Home {
             || member.away.as_ref().is_some_and(|away| away.headless)
     }
 
-    /// Gives each headless agent that has no role in this channel the start of its own role.
+    /// Fills in the missing roles of headless members. Each gets the first words of the role that
+    /// the agent itself was made with.
     pub fn with_agents_roles(&self, mut channel: Channel) -> Channel {
         for member in &mut channel.members {
             if member.role.is_none() {

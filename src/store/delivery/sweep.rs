@@ -1,4 +1,7 @@
 //! Keeps a sweep cheap: a file that had nothing unseen is not opened again until it changes.
+//!
+//! Such a file is *settled*. It is remembered by its *signature*, a hash of its name and its
+//! metadata.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
@@ -9,7 +12,8 @@ use crate::protocol::{ChannelName, FileName, text};
 use crate::runtime::locked;
 use crate::store::channel::folder::Folder;
 
-/// Keeps a crowded channel's signatures for the next server, eight bytes each.
+/// The signatures are saved in this file, eight bytes each, so that the next server need not open
+/// every thread of a large channel.
 const FILE: &str = "settled.v1";
 
 /// The file is written again once this many signatures are new.
@@ -34,7 +38,8 @@ fn read_saved(folder: &Folder) -> Option<Vec<u64>> {
 }
 
 impl Settled {
-    /// The files that have unseen blocks, or cannot be looked at.
+    /// Returns the files that have unseen blocks or cannot be checked, and remembers the others as
+    /// settled.
     pub fn sift(&self, folder: &Folder) -> Result<Vec<FileName>> {
         let known = locked(&self.0).remove(&folder.name);
         let before = known.unwrap_or_else(|| SettledFiles {

@@ -22,6 +22,7 @@ pub struct Resumable {
     pub record: Option<PathBuf>,
 }
 
+/// All that is needed to start a terminal again as it was.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Recall {
     pub command: Vec<OsString>,

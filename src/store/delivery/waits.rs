@@ -18,7 +18,7 @@ pub(super) const DIR: &str = "waits";
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct WaitRecord {
-    /// The member has had the hand-offs that a person continued up to this time.
+    /// `wait` has shown the member every held message that a person continued up to this time.
     pub continued: Timestamp,
 }
 
@@ -34,7 +34,8 @@ pub struct Taken {
 
 impl Versioned for Taken {}
 
-/// A script is known only by its handle. No channel's name starts as these names do.
+/// The name of the file with a member's [`Taken`]. A script has no session, so it is known by its
+/// handle. The leading `_` keeps these names apart from those that begin with a channel's name.
 fn taken_name(member: &Member) -> String {
     match &member.session {
         Some(session) => {
@@ -89,7 +90,8 @@ impl EngineFiles {
         draft.replace(name)
     }
 
-    /// Shows that the member is waiting, until the result is dropped. `None` if another wait does.
+    /// Marks the member as waiting, until the returned lock is dropped. `None` if another wait
+    /// holds that lock, or if it cannot be taken.
     pub fn show_waiting(&self, channel: &ChannelName, member: &Handle) -> Option<Lock> {
         Lock::try_take(&self.waits()?, &name(channel, member, "flock")).ok()?
     }

@@ -23,7 +23,8 @@ pub struct Alert {
 }
 
 impl Alert {
-    /// Reports a block that the next block has cut off. Nobody is shown such a block.
+    /// Reports a message whose block has no end marker, and is followed by another block. Readers
+    /// skip such a block, so nobody would otherwise learn that the message was lost.
     pub fn unfinished(at: Conversation, id: MessageId) -> Self {
         let channel = &at.channel;
         let text = format!(
@@ -137,8 +138,10 @@ impl Ledger {
 
     /// Returns what the operator has not been notified of, and records that they now have been.
     ///
-    /// That is the new alerts, and those `ongoing` items whose cause is new. With `is_complete`,
-    /// a cause that `ongoing` lacks has ended, and counts as new if it comes again.
+    /// That is the new alerts, and those `ongoing` items whose cause is new. An item's *cause* is
+    /// the key of its problem, and has nothing to do with rounds. `is_complete` says that `ongoing`
+    /// lists every current problem. Any other problem has then ended, and is news if it comes
+    /// again.
     pub fn take_unnotified(
         &self,
         ongoing: Vec<InboxItem>,

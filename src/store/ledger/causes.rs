@@ -1,4 +1,8 @@
-//! What last woke each session or script. Whatever it posts continues that round.
+//! Decides which round an agent's or a script's post belongs to.
+//!
+//! A message does not say what it responds to. So the ledger remembers what last woke each session
+//! or script, which is its *cause*, and whatever that author posts next continues the same round. A
+//! prompt that a person types ends this, and the author's next post starts a new round.
 
 use jiff::Timestamp;
 use rusqlite::{Row, params};
@@ -13,8 +17,9 @@ use crate::store::delivery::waits::Taken;
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Cause {
     pub round: i64,
-    /// The round's allowance at the time. Under a later one, hops are counted afresh.
-    pub allowance: u32,
+    /// Which of the round's allowances was current at the time: 0 at first, and one more each time
+    /// that a person continues the round. Under a later allowance, hops are counted afresh.
+    pub allowance_seq: u32,
     /// The hop of the wake-ups that the post makes.
     pub hop: u32,
 }
@@ -23,7 +28,7 @@ impl Cause {
     pub fn start_of(round: i64) -> Self {
         Self {
             round,
-            allowance: 0,
+            allowance_seq: 0,
             hop: 0,
         }
     }
@@ -36,7 +41,7 @@ impl TryFrom<&Row<'_>> for Cause {
     fn try_from(row: &Row<'_>) -> rusqlite::Result<Self> {
         Ok(Self {
             round: row.get(0)?,
-            allowance: row.get(1)?,
+            allowance_seq: row.get(1)?,
             hop: row.get(2)?,
         })
     }
@@ -61,7 +66,8 @@ impl TryFrom<&Row<'_>> for DatedCause {
     }
 }
 
-/// A session is being handed these messages.
+/// The messages of one prompt, and when the session was handed that prompt. A digest has several
+/// messages, and so covers several wakes.
 #[derive(Clone, Debug)]
 pub struct Handoff {
     pub session: SessionName,
@@ -69,18 +75,21 @@ pub struct Handoff {
     pub at: Timestamp,
 }
 
-/// What has prompted an author, apart from the server's own wake-ups.
+/// What may have set an author to work, apart from the server's own wake-ups. The ledger cannot see
+/// these events, so the caller looks them up.
 #[derive(Clone, Debug, Default)]
 pub struct Prompts {
-    /// When a person last typed a prompt into its terminal.
+    /// When a person last typed a prompt into the author's terminal.
     pub typed_at: Option<Timestamp>,
-    /// The last message that `wait` gave it, and when.
+    /// The last message that `wait` gave the author, and when.
     pub waited: Option<Taken>,
-    /// It is a terminal or a headless agent, so all that it posts after one prompt is one round.
+    /// The author is a terminal or a headless agent, so all that it posts after one prompt is one
+    /// round. A script that nothing has woken starts a new round with each post.
     pub is_agent: bool,
 }
 
-/// A session has one cause for all its channels, and a script has one in each.
+/// The author's key in the table `causes`. A session has one cause for all its channels, and a
+/// script has one in each.
 fn author_key(channel: &ChannelName, author: &Member) -> String {
     match &author.session {
         Some(session) => session.to_string(),
@@ -89,29 +98,39 @@ fn author_key(channel: &ChannelName, author: &Member) -> String {
 }
 
 impl Ledger {
-    /// Records a wake-up as it begins. Of several messages, the one in the newest round counts.
-    pub fn wake_up(&self, handoff: &Handoff) -> Result<()> {
-        let session = &handoff.session;
+    /// Records that a session is being handed a prompt. This has three effects:
+    ///
+    /// - What the session spends from now on counts for the task that the prompt is about, if any.
+    /// - If a supervisor watches the member, the wait for a check-in begins.
+    /// - The session's next posts continue the round of these messages.
+    pub fn wake_up(&self, handed: &Handoff) -> Result<()> {
         self.transaction(|| {
-            self.begin_task_turn(handoff)?;
-
-            let mut causes = Vec::new();
-            for (Conversation { channel, file }, id) in &handoff.messages {
+            self.begin_task_turn(handed)?;
+            for (Conversation { channel, file }, id) in &handed.messages {
                 let place = Place::new(file, id);
-                if let Some(cause) = self.cause_of_message(channel, &place)? {
-                    causes.push((channel, cause));
-                }
-                self.begin_silence(session, channel, &place, handoff.at)?;
+                self.begin_silence(&handed.session, channel, &place, handed.at)?;
             }
-
-            let newest = causes
-                .into_iter()
-                .max_by_key(|(_, cause)| (cause.round, cause.hop));
-            if let Some((channel, cause)) = newest {
-                self.store_cause(session.as_str(), channel, cause, handoff.at)?;
-            }
-            Ok(())
+            self.store_newest_cause(handed)
         })
+    }
+
+    /// A session has only one cause, but a digest may have messages from several rounds. The newest
+    /// round counts, at its highest hop. If no message is in a round, the old cause stays.
+    fn store_newest_cause(&self, handed: &Handoff) -> Result<()> {
+        let mut causes = Vec::new();
+        for (Conversation { channel, file }, id) in &handed.messages {
+            if let Some(cause) = self.cause_of_message(channel, &Place::new(file, id))? {
+                causes.push((channel, cause));
+            }
+        }
+
+        let newest = causes
+            .into_iter()
+            .max_by_key(|(_, cause)| (cause.round, cause.hop));
+        if let Some((channel, cause)) = newest {
+            self.store_cause(handed.session.as_str(), channel, cause, handed.at)?;
+        }
+        Ok(())
     }
 
     /// Makes the author's further posts go on from `cause`.
@@ -134,10 +153,10 @@ impl Ledger {
     ) -> Result<()> {
         let Cause {
             round,
-            allowance,
+            allowance_seq,
             hop,
         } = cause;
-        let values = params![author_key, channel, round, allowance, hop, Micros(at)];
+        let values = params![author_key, channel, round, allowance_seq, hop, Micros(at)];
         self.run("REPLACE INTO causes VALUES (?, ?, ?, ?, ?, ?)", values)?;
         Ok(())
     }
@@ -150,7 +169,10 @@ impl Ledger {
         Ok(())
     }
 
-    /// The round that a post by `author` continues. With `None`, the post starts one.
+    /// The point from which a post by `author` goes on. The latest of three events decides: a
+    /// wake-up by the server, a message from `wait`, or a prompt that a person has typed. Returns
+    /// `None` after a typed prompt, or if nothing has woken the author. The post then starts a
+    /// round.
     pub(super) fn cause_of_author(
         &self,
         channel: &ChannelName,
@@ -185,7 +207,9 @@ impl Ledger {
             return Ok(Some(cause));
         }
 
-        // No server has entered that message yet, so the script's last wake stands in for it.
+        // `wait` reads the channel's files itself, so it can return a message before the server has
+        // recorded that message in the ledger. The script's last recorded wake then stands in for
+        // the missing one.
         let sql = "SELECT id FROM wakes WHERE channel = ? AND member = ? AND session IS NULL
                    ORDER BY id DESC";
         match self.value(sql, params![waited.channel, script.handle])? {
@@ -194,12 +218,18 @@ impl Ledger {
         }
     }
 
+    /// The cause of the member that a wake has woken: the same round, one hop further.
     pub(super) fn cause_of_wake(&self, wake: i64) -> Result<Option<Cause>> {
         let sql = "SELECT round, allowance, hop + 1 FROM wakes WHERE id = ?";
         self.row(sql, [wake])
     }
 
-    /// The cause of a member that has been given a message, whether or not that made a wake-up.
+    /// The cause that any reader of this message gets. `None` if the message is in no round.
+    ///
+    /// The cause is one hop after the message's wakes, or after the post itself if it woke nobody.
+    /// The wakes of one message differ only if some were held and then continued, or retried, which
+    /// restarts them at hop 0 of a later allowance. The query takes the wake with the latest
+    /// allowance, so that the reader goes on from that restart.
     fn cause_of_message(&self, channel: &ChannelName, place: &Place) -> Result<Option<Cause>> {
         self.row(
             "SELECT p.round, coalesce(w.allowance, r.allowance), coalesce(w.hop, p.hop) + 1

@@ -1,4 +1,8 @@
 //! Members that were woken and have said nothing, and the notes that tell supervisors of them.
+//!
+//! A *silence* begins when a supervised member is handed a message, and ends when the member posts.
+//! Each supervisor has its own limit on a silence, and gets one *check-in* note when that limit is
+//! reached. A silence is *done* once no supervisor is left to tell.
 
 use std::time::Duration;
 
@@ -53,7 +57,7 @@ struct UntoldSupervisors<'a> {
 }
 
 impl<'a> UntoldSupervisors<'a> {
-    fn of(channel: &'a Channel, member: &Member, silent: &SilentMember, now: Timestamp) -> Self {
+    fn find(channel: &'a Channel, member: &Member, silent: &SilentMember, now: Timestamp) -> Self {
         let mut untold = Self::default();
         for other in &channel.members {
             if silent.told.contains(&other.handle) {
@@ -82,8 +86,11 @@ fn max_idle(supervisor: &Member, member: &Member) -> Option<Duration> {
 }
 
 impl Ledger {
-    /// A second wake-up in one round is the same silence, so that a supervisor's nudge brings no
-    /// further check-in.
+    /// Starts timing a member's silence, if a supervisor watches the wake that this message has
+    /// made.
+    ///
+    /// An existing silence is replaced only if it is done and belongs to another round. So a
+    /// supervisor's nudge, which is in the same round, brings no further check-in.
     pub(super) fn begin_silence(
         &self,
         session: &SessionName,
@@ -116,6 +123,7 @@ impl Ledger {
     }
 
     /// Adds a note for each member that has been silent for too long, which wakes the supervisors.
+    /// A session for which `is_excused` is true, such as one that is at work, is skipped for now.
     pub fn check_in(
         &self,
         channel: &Channel,
@@ -130,7 +138,7 @@ impl Ledger {
                 self.end_silence(&channel.name, &silent.handle)?;
                 continue;
             };
-            let untold = UntoldSupervisors::of(channel, member, &silent, now);
+            let untold = UntoldSupervisors::find(channel, member, &silent, now);
             let is_too_early = untold.due.is_empty() && untold.has_later;
             if is_too_early || is_excused(session) {
                 continue;

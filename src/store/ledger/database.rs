@@ -37,7 +37,7 @@ pub struct Ledger {
     folder: PathBuf,
     /// It is unset until there is a file.
     database: OnceCell<Database>,
-    /// The file that [`Self::open`] found.
+    /// The inode of the file that [`Self::open`] found, by which a replaced file is noticed.
     inode: Option<u64>,
     /// The database is known to have the latest version.
     is_migrated: Cell<bool>,
@@ -163,6 +163,8 @@ impl Ledger {
         let Some(database) = self.database.get() else {
             return Ok(());
         };
+        // Ordinary commits are not synced, which keeps them fast. One commit in `FULL` mode syncs
+        // the whole write-ahead log, and the table `syncs` exists to give it something to write.
         database.batch("PRAGMA synchronous = FULL")?;
         let synced = database.run("UPDATE syncs SET count = count + 1", []);
         database.batch("PRAGMA synchronous = NORMAL")?;

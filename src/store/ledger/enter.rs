@@ -13,14 +13,16 @@ use crate::protocol::channel::limits::Limit;
 use crate::protocol::message::mention;
 use crate::protocol::{Channel, ChannelName, Member, Message, Place};
 
-/// A routed message.
+/// A new message, with the members that routing has chosen for it.
 pub struct Arrival<'a> {
     pub channel: &'a Channel,
     pub place: Place,
     pub message: &'a Message,
     pub recipients: Vec<Recipient<'a>>,
+    /// What has set the message's author to work.
     pub prompts: &'a Prompts,
-    /// Set if another host has decided on the message.
+    /// Set if the message was posted on another host, which has already chosen its round and
+    /// applied the limits.
     pub relay: Option<&'a Relay>,
     pub now: Timestamp,
 }
@@ -42,14 +44,16 @@ impl Arrival<'_> {
 /// A message's place in a round, as the host that it was posted on has decided.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Relay {
+    /// The round's first message in this channel. Each host numbers its rounds itself, so hosts
+    /// name a round by this message.
     pub opener: Place,
     /// The hop of the sessions that the message wakes.
     pub hop: u32,
 }
 
 impl Ledger {
-    /// Returns the message's wake-ups. Entering it again changes nothing, so a crash may offer it
-    /// twice.
+    /// Records a message in its round, and returns its wake-ups, including the held ones. Entering
+    /// a message again changes nothing, so intake may repeat it after a crash.
     pub fn enter(&self, arrival: &Arrival<'_>) -> Result<Vec<Wake>> {
         let channel = &arrival.channel.name;
         self.transaction(|| {
@@ -61,19 +65,13 @@ impl Ledger {
         })
     }
 
-    /// Returns false if the message belongs to no round.
+    /// Records the message as a post, with one wake for each recipient. Returns false if the
+    /// message belongs to no round, because it neither continues one nor wakes anyone.
     fn enter_new(&self, arrival: &Arrival<'_>) -> Result<bool> {
         let channel = arrival.channel;
         let author = arrival.author();
         let answered_job = self.answered_by(&channel.name, &arrival.place)?;
-        if let Some(job) = &answered_job {
-            self.record_answer(job, arrival.message)?;
-        }
-        match author {
-            Some(agent) if agent.is_agent() => self.end_silence(&channel.name, &agent.handle)?,
-            Some(_person) => self.dismiss_failures_of_mentioned(channel, arrival.message)?,
-            None => {}
-        }
+        self.settle_earlier_wakes(arrival, answered_job.as_ref())?;
 
         let continued = self.continued_cause(arrival, answered_job.as_ref())?;
         let cause = match continued {
@@ -104,6 +102,24 @@ impl Ledger {
             self.hand_off(&message, recipient)?;
         }
         Ok(true)
+    }
+
+    /// Applies what a message means for earlier wakes. It may answer a job, end its author's
+    /// silence, or take failures out of the inbox.
+    fn settle_earlier_wakes(
+        &self,
+        arrival: &Arrival<'_>,
+        answered_job: Option<&Wake>,
+    ) -> Result<()> {
+        let channel = arrival.channel;
+        if let Some(job) = answered_job {
+            self.record_answer(job, arrival.message)?;
+        }
+        match arrival.author() {
+            Some(agent) if agent.is_agent() => self.end_silence(&channel.name, &agent.handle),
+            Some(_person) => self.dismiss_failures_of_mentioned(channel, arrival.message),
+            None => Ok(()),
+        }
     }
 
     /// A person who writes to an agent again has dealt with its earlier failures.
@@ -160,6 +176,8 @@ impl Ledger {
             opener.round
         } else {
             let opened = self.open_round(RoundOrigin::OtherHost)?;
+            // This host has not entered the round's first message. That message gets a row now, so
+            // that later messages of the round find the same round.
             if relay.opener != *place {
                 self.add_post(channel, &relay.opener, opened)?;
             }
@@ -167,7 +185,7 @@ impl Ledger {
         };
         Ok(Cause {
             round,
-            allowance: self.allowance_of(round)?,
+            allowance_seq: self.current_allowance_seq(round)?,
             hop: relay.hop,
         })
     }

@@ -19,8 +19,10 @@ const TABLES_OF_CHANNELS: [&str; 7] = [
 const TABLES_OF_SESSIONS: [&str; 4] = ["wakes", "alerts", "spending", "task_turns"];
 
 impl Home {
+    /// Removes what the ledger has of a destroyed channel, as far as that is possible.
     pub(crate) fn forget_rounds(&self, channel: &ChannelName) {
-        // A sandbox may keep us out, and stale rounds cost little.
+        // Errors are ignored. A command in a sandbox may not write the ledger, and stale rounds
+        // cost little.
         let _ = Ledger::open(self).and_then(|ledger| ledger.forget_channel(channel));
         let _ = import::remove_old_file(self, channel);
     }

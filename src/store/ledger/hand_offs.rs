@@ -14,7 +14,8 @@ use crate::protocol::message::mention;
 use crate::protocol::{Author, Channel, Member, MessageId, Routing};
 use crate::routing::limits::RoundCounts;
 
-/// [`Ledger::may_hold`] allows for this many posts that the server has yet to enter.
+/// The server records a post a moment after it is written, so the ledger's counts may lag.
+/// [`Ledger::may_hold`] assumes that this many earlier posts are still missing from them.
 const UNENTERED_POSTS: u32 = 3;
 
 /// A member that a message would wake.
@@ -23,7 +24,8 @@ pub struct Recipient<'a> {
     pub member: &'a Member,
     /// The id for its answer, if it is a headless agent.
     pub answer: Option<MessageId>,
-    /// Set if it is held whatever the round's counts say.
+    /// A limit that holds this wake-up whatever the round's counts say, as when another host has
+    /// decided to hold it.
     pub held_by: Option<Limit>,
 }
 
@@ -49,9 +51,11 @@ impl<'a> Recipient<'a> {
 /// A message that has its row in `posts`, with all that its wake-ups depend on.
 pub(super) struct EnteredMessage<'a> {
     pub channel: &'a Channel,
+    /// The id of that row.
     pub post: i64,
     pub asker: &'a Author,
-    /// The message's text. A supervisor whom it does not name is woken only to look on.
+    /// The message's text, which is searched for mentions of supervisors. It is empty for desk's
+    /// own notes and for a retry.
     pub body: &'a str,
     pub cause: Cause,
     /// It is the first message of its round.
@@ -62,6 +66,8 @@ pub(super) struct EnteredMessage<'a> {
 }
 
 impl EnteredMessage<'_> {
+    /// A supervisor is woken by every message. Unless the message mentions it, it only watches, and
+    /// the relay limits do not count that wake-up.
     fn is_supervision_for(&self, member: &Member) -> bool {
         member.supervisor && !mention::names(self.body, &member.handle)
     }
@@ -103,7 +109,7 @@ impl Ledger {
             params![
                 message.post,
                 cause.round,
-                cause.allowance,
+                cause.allowance_seq,
                 cause.hop,
                 channel.name,
                 member.handle,
@@ -130,19 +136,26 @@ impl Ledger {
             ..RoundCounts::default()
         };
 
+        // Counting the relays takes a query, so it is skipped where no limit needs the result.
         let limits_relays = channel.routing == Routing::Lead
             && (channel.limits.max_answers > 0 || channel.limits.max_per_agent > 0);
         if limits_relays && counts.wake_ups > 0 {
             let sql = "SELECT count(*), count(*) FILTER (WHERE member = ?) FROM wakes
                        WHERE round = ? AND allowance = ? AND channel = ? AND NOT is_supervision
                        AND state IN ('released', 'queued', 'sent', 'closed', 'retried')";
-            let values = params![member.handle, cause.round, cause.allowance, channel.name];
+            let values = params![
+                member.handle,
+                cause.round,
+                cause.allowance_seq,
+                channel.name
+            ];
             (counts.answers, counts.own) = self.row(sql, values)?.unwrap_or_default();
         }
         Ok(counts)
     }
 
-    /// Whether a limit may hold a post by `author` that wakes `count` members. It errs towards yes.
+    /// Whether a limit may hold a post by `author` that wakes `count` members. This is an estimate
+    /// for a command that runs ahead of the server, and it errs towards yes.
     pub fn may_hold(
         &self,
         channel: &Channel,

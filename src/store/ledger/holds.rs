@@ -1,4 +1,7 @@
 //! Hand-offs that a limit holds, until a person continues or drops them.
+//!
+//! The command that continues a hold only marks its wakes as released. The server finds those, and
+//! puts them in their queues.
 
 use std::collections::HashMap;
 
@@ -72,7 +75,8 @@ impl Ledger {
         Ok(())
     }
 
-    /// Adds a note that carries a verdict to the other hosts of a shared channel.
+    /// Adds a note that carries a verdict to the other hosts of a shared channel, so that they
+    /// continue or drop their copies of the hold. The note goes in the round of `held`.
     pub fn announce(&self, verdict: Release, held: &Wake) -> Result<()> {
         let done = match verdict {
             Release::Continue => "continued",
@@ -121,8 +125,9 @@ impl Ledger {
         )
     }
 
-    /// The rounds whose last job is done, and whose hold has had no note.
-    pub(super) fn rounds_to_note(&self) -> Result<Vec<(i64, ChannelName)>> {
+    /// The rounds that are due a note about their held wakes, each with the channel. A round is
+    /// listed only once its last job there is done, so the note comes after the answers.
+    pub(super) fn rounds_with_unnoted_holds(&self) -> Result<Vec<(i64, ChannelName)>> {
         self.rows(
             "SELECT DISTINCT round, channel FROM wakes w INDEXED BY wakes_to_note
              WHERE state = 'held' AND NOT is_noted AND NOT EXISTS (
@@ -134,13 +139,15 @@ impl Ledger {
 
     /// Adds one note for each round that has stopped with something held.
     pub fn note_holds(&self) -> Result<()> {
-        for (round, channel) in self.rounds_to_note()? {
+        for (round, channel) in self.rounds_with_unnoted_holds()? {
             self.transaction(|| self.note_hold(round, &channel))?;
         }
         Ok(())
     }
 
+    /// Marks a round's held wakes as noted, and adds the note if this host is to post one.
     fn note_hold(&self, round: i64, channel: &ChannelName) -> Result<()> {
+        // This is asked first, because the update makes every hold look as if it had a note.
         let needs_note = self.hold_needs_note(round, channel)?;
         let sql = "UPDATE wakes SET is_noted = 1
                    WHERE round = ? AND state = 'held' AND channel = ? AND NOT is_noted";

@@ -126,7 +126,8 @@ fn channel_of_file(name: &str) -> Option<ChannelName> {
 }
 
 impl Ledger {
-    /// Only the server calls this, before it loads the queues. A crash may make it run again.
+    /// Moves each channel's old file into the ledger, and deletes the file. Only the server calls
+    /// this, before it loads the queues. It is safe to run again after a crash.
     pub fn import(
         &self,
         home: &Home,

@@ -1,4 +1,7 @@
 //! Jobs: their queue records, how each ended, and asking a failed one again.
+//!
+//! An *away* job is one whose agent runs on another host. This host records it too, and closes it
+//! when that host reports its end.
 
 use std::time::Duration;
 
@@ -39,6 +42,7 @@ pub struct JobReport {
     pub is_superseded: bool,
     /// What the turn means for the task that it was about, if it was about one.
     pub turn: Option<PromptProgress>,
+    /// Set if the turn failed in a way that any other turn would too, as at a usage limit.
     pub outage: Option<Outage>,
 }
 
@@ -103,7 +107,8 @@ impl Ledger {
         self.wakes_where("state = 'queued' AND is_away = 0 ORDER BY w.id", [])
     }
 
-    /// Records that a job's answer has been posted. A crash may keep its report from ever coming.
+    /// Records that a job's answer has been posted, and puts a failed job in the inbox. This does
+    /// not wait for the [`JobReport`], since a crash may keep that from ever coming.
     pub(super) fn record_answer(&self, job: &Wake, answer: &Message) -> Result<()> {
         // The server posts a note of its own in place of an answer that the agent failed to give.
         let has_failed = answer.author.is_desk();
@@ -135,7 +140,8 @@ impl Ledger {
         self.add_alert(&alert, Some(job.id))
     }
 
-    /// Records how a job's turn went. Call this after the job's answer has been entered.
+    /// Records how a job's turn went, with what follows for its task, for outages and for the
+    /// inbox. Call this after the job's answer has been entered.
     pub fn report(&self, report: &JobReport) -> Result<()> {
         let Some(wake) = self.wake_of_job(&report.job)? else {
             return Ok(());
@@ -166,6 +172,8 @@ impl Ledger {
         let sql = "UPDATE wakes SET failure = ?, own_answer = ? WHERE id = ?";
         self.run(sql, params![failure, own_answer, wake.id])?;
 
+        // The agent may have chosen not to reply, or have posted under an id of its own. No post
+        // under the job's id then marks the job as asked, so the report must.
         if report.failure.is_none() || report.own_answer.is_some() {
             self.run("UPDATE wakes SET was_asked = 1 WHERE id = ?", [wake.id])?;
             self.end_silence(&wake.channel, &wake.member)?;
@@ -183,7 +191,8 @@ impl Ledger {
         Ok(())
     }
 
-    /// Closes a job that has left its queue. `channel` is `None` if that is gone.
+    /// Closes a job that has left its queue. If the agent was never asked because it has left or is
+    /// muted, a note tells the channel so. `channel` is `None` if the channel is gone.
     pub fn close(&self, job: &Job, channel: Option<&Channel>) -> Result<()> {
         let Some(wake) = self.wake_of_job(job)?.filter(Wake::is_open) else {
             return Ok(());

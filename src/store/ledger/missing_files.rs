@@ -1,5 +1,8 @@
-//! Work that waits for a missing file: hand-offs whose message is gone for now, and answers that
-//! cannot be posted yet.
+//! Work that waits for a missing file.
+//!
+//! git can take a channel's files away for a while, as during a stash or a checkout. A hand-off
+//! whose message is gone is then *parked* until the message is back. An answer that cannot be
+//! posted is kept, so that the agent's turn is not paid for twice.
 
 use rusqlite::params;
 use serde::{Deserialize, Serialize};
@@ -21,8 +24,8 @@ pub struct Unposted {
 }
 
 impl Ledger {
-    /// Holds a session's hand-off until its message is back. It gets no note, since a post to a
-    /// file that git has set aside would make a conflict.
+    /// Holds a session's hand-off until its message is back. The hold is marked as noted so that it
+    /// gets no note, since a post to a file that git has set aside would make a conflict.
     pub fn park(&self, session: &SessionName, at: &Conversation, id: &MessageId) -> Result<()> {
         let sql = "UPDATE wakes SET state = 'held', held_by = 'missing', is_noted = 1
                    WHERE id = ? AND state IN ('queued', 'sent', 'released')";

@@ -1,9 +1,18 @@
 //! `state/ledger.db`: the server's account of rounds, jobs and spending, in SQLite.
 //!
-//! A *round* is all that follows from one person's message. Each message in it is a *post*, and
-//! makes one *wake* for each member that it wakes. The wake of a headless agent is a *job*. A wake
-//! that would take its round past a limit is *held*, until a person gives the round a fresh
-//! *allowance*.
+//! Agents that wake each other could go on for ever. The ledger traces each wake-up back to the
+//! message that started the exchange, so that limits can stop it. These are its terms:
+//!
+//! - A *round* is all that follows from one person's message.
+//! - A *post* is a message that belongs to a round. To *enter* a message is to record it as a post,
+//!   together with its wakes.
+//! - A *wake*, or *hand-off*, is the waking of one member by one post. The wake of a headless agent
+//!   is a *job*.
+//! - A wake's *hop* is how many relays lie between it and the round's first message.
+//! - A *cause* is the point in a round from which an author's next post goes on.
+//! - An *allowance* is what the limits let a round use. A wake that would exceed it is *held*,
+//!   until a person continues the round and so gives it a fresh allowance. A round's allowances are
+//!   numbered from 0, and the columns named `allowance` hold that number.
 //!
 //! The ledger is outside `channels/`, so that a sandboxed agent cannot reset its limits. It holds
 //! no clock, so callers pass the time in.

@@ -1,5 +1,8 @@
-//! Notes by `@desk` that the ledger has decided on. Each has its id before it is posted, so that no
-//! crash posts it twice.
+//! Notes by `@desk` that are due to be posted.
+//!
+//! A note cannot be written to a channel within a ledger transaction. So the transaction stores the
+//! note with its future id, and the server posts it afterwards. After a crash, the server looks for
+//! that id, and so never posts a note twice.
 
 use rusqlite::{Row, params};
 
@@ -14,7 +17,8 @@ use crate::protocol::{ChannelName, FileName, MessageId, Place};
 pub struct DueNote {
     pub channel: ChannelName,
     pub place: Place,
-    /// The note can only come after this message, so a search for it stops there.
+    /// A message that is known to come before the note. The search for an earlier copy of the note
+    /// need not look further back.
     pub after: Option<MessageId>,
     pub text: String,
 }
@@ -80,8 +84,8 @@ impl Ledger {
         Ok(())
     }
 
-    /// Tells a channel that a budget holds its work, once for each cause. `question` is that of a
-    /// held job.
+    /// Tells a channel that a budget holds its work, once for each cause. `question` is the message
+    /// of one of the held jobs.
     pub fn note_budget(&self, hold: &BudgetHold, question: &Place) -> Result<()> {
         let BudgetHold {
             channel,

@@ -32,18 +32,18 @@ pub enum OutageScope {
 
 impl OutageScope {
     /// The outage's key in the ledger, which is also how messages name it.
-    fn scope(&self) -> String {
+    fn key(&self) -> String {
         match self {
             Self::Provider(kind) => format!("the provider {kind}"),
             Self::Agent(name) => format!("the agent {name}"),
         }
     }
 
-    /// The scopes of the outages that would affect a session.
-    fn scopes_of(session: &Session) -> [String; 2] {
+    /// The keys of the outages that would affect a session.
+    fn keys_affecting(session: &Session) -> [String; 2] {
         [
-            Self::Provider(session.kind.clone()).scope(),
-            Self::Agent(session.name.clone()).scope(),
+            Self::Provider(session.kind.clone()).key(),
+            Self::Agent(session.name.clone()).key(),
         ]
     }
 }
@@ -70,7 +70,7 @@ impl Outage {
 impl Ledger {
     /// Starts a backoff, twice as long as the last. A failure during one does not lengthen it.
     pub fn note_outage(&self, outage: &Outage, now: Timestamp) -> Result<()> {
-        let scope = outage.culprit.scope();
+        let scope = outage.culprit.key();
         self.transaction(|| {
             let sql = "SELECT until, failures FROM outages WHERE scope = ?";
             let mut failures: u32 = 0;
@@ -94,15 +94,15 @@ impl Ledger {
     /// Whether a backoff of the same provider or agent has lasted beyond `at`.
     pub fn has_outage_since(&self, outage: &Outage, at: Timestamp) -> bool {
         let sql = "SELECT 1 FROM outages WHERE scope = ? AND until > ?";
-        self.exists(sql, params![outage.culprit.scope(), Micros(at)]) == Ok(true)
+        self.exists(sql, params![outage.culprit.key(), Micros(at)]) == Ok(true)
     }
 
-    /// Returns false if the session had none.
+    /// Ends the outages of a session and of its provider. Returns false if there was none.
     pub fn end_outage(&self, session: &Session) -> Result<bool> {
         if !self.has_table("outages")? {
             return Ok(false);
         }
-        let [provider, agent] = OutageScope::scopes_of(session);
+        let [provider, agent] = OutageScope::keys_affecting(session);
         let scopes = params![provider, agent];
         // Most sessions have no outage, and looking for one takes no write lock.
         if !self.exists("SELECT 1 FROM outages WHERE scope IN (?, ?)", scopes)? {
@@ -116,7 +116,7 @@ impl Ledger {
         if !self.has_table("outages")? {
             return Ok(None);
         }
-        let [provider, agent] = OutageScope::scopes_of(session);
+        let [provider, agent] = OutageScope::keys_affecting(session);
         let sql = "SELECT scope || ' is paused: ' || reason FROM outages
                    WHERE scope IN (?, ?) AND until > ?";
         self.value(sql, params![provider, agent, Micros(now)])

@@ -1,4 +1,5 @@
-//! Rounds: their allowances, their posts, and how one stands for a caller who waits for it.
+//! Rounds: their allowances, their posts, and their progress, for a command that waits for a round
+//! to end.
 
 use rusqlite::params;
 
@@ -14,7 +15,7 @@ pub struct Round {
     pub wakes: Vec<Wake>,
     /// What has been posted since, in order.
     pub posts: Vec<Place>,
-    /// A note has yet to be posted.
+    /// desk has yet to post a note in this channel, such as the one that reports a hold.
     pub has_note_due: bool,
 }
 
@@ -51,7 +52,8 @@ impl Ledger {
         Ok(())
     }
 
-    pub(super) fn allowance_of(&self, round: i64) -> Result<u32> {
+    /// The number of the round's current allowance, which is how often it has been renewed.
+    pub(super) fn current_allowance_seq(&self, round: i64) -> Result<u32> {
         let sql = "SELECT allowance FROM rounds WHERE id = ?";
         Ok(self.value(sql, [round])?.unwrap_or_default())
     }
@@ -63,16 +65,17 @@ impl Ledger {
         Ok(())
     }
 
-    /// Work that was under way when a person continued the round counts as the first hop of the
-    /// fresh allowance.
+    /// Moves a cause to its round's current allowance. A person may have continued the round while
+    /// the author was at work. That work then counts as the first hop of the fresh allowance, so
+    /// the old hop count does not hold its posts again.
     pub(super) fn under_current_allowance(&self, cause: Cause) -> Result<Cause> {
-        let allowance = self.allowance_of(cause.round)?;
-        if allowance == cause.allowance {
+        let allowance_seq = self.current_allowance_seq(cause.round)?;
+        if allowance_seq == cause.allowance_seq {
             return Ok(cause);
         }
         Ok(Cause {
             round: cause.round,
-            allowance,
+            allowance_seq,
             hop: cause.hop.min(1),
         })
     }
@@ -158,7 +161,7 @@ impl Ledger {
         )?;
         let round_here = (post.round, channel.clone());
         let has_note_due = notes.iter().any(|note| note.channel == *channel)
-            || self.rounds_to_note()?.contains(&round_here);
+            || self.rounds_with_unnoted_holds()?.contains(&round_here);
         Ok(Round {
             wakes,
             posts,

@@ -12,7 +12,8 @@ use crate::fs::home::Home;
 pub struct SharedLedger(Rc<RefCell<Option<Rc<Ledger>>>>);
 
 impl SharedLedger {
-    /// An operation that waits may see the file made or replaced, and then this opens the new one.
+    /// Returns the open ledger. The file may be made or replaced while an operation waits, and the
+    /// new file is then opened.
     pub fn get(&self, home: &Home) -> Result<Rc<Ledger>> {
         if let Some(ledger) = &*self.0.borrow()
             && ledger.is_current()

@@ -79,7 +79,9 @@ impl<K: FromSql> TryFrom<&Row<'_>> for SpendingRow<K> {
 }
 
 impl Ledger {
-    /// `charge` is the tokens that count against a budget, which only headless agents have.
+    /// Records an expense. If a model call with the same id is recorded already, its figures are
+    /// replaced. `charge` is the tokens that count against a budget, and is `None` for a terminal,
+    /// since budgets apply only to headless agents.
     pub fn spend(
         &self,
         session: &SessionName,
@@ -126,8 +128,9 @@ impl Ledger {
             .collect())
     }
 
-    /// Records a terminal's model calls. Those made since it was woken count for that channel, until
-    /// a person types a prompt.
+    /// Records a terminal's model calls, and how far its logs have now been read. The calls made
+    /// since the terminal was woken count for the channel that woke it, until a person types a
+    /// prompt.
     pub fn meter(
         &self,
         session: &SessionName,
@@ -187,7 +190,7 @@ impl Ledger {
         home_budget: Budget,
         day: Day,
     ) -> Result<Option<BudgetHold>> {
-        let channels_account = Account {
+        let channel_account = Account {
             budget: channel.limits.budget,
             charges: Charges::default(),
             is_home_wide: false,
@@ -195,14 +198,15 @@ impl Ledger {
             agent,
             day: day.date,
         };
-        let homes_account = Account {
+        let home_account = Account {
             budget: home_budget,
             charges: Charges::default(),
             is_home_wide: true,
-            ..channels_account
+            ..channel_account
         };
 
-        for mut account in [channels_account, homes_account] {
+        for mut account in [channel_account, home_account] {
+            // The default budget has no limit.
             if account.budget == Budget::default() {
                 continue;
             }

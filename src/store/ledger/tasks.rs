@@ -1,4 +1,7 @@
 //! The wake-ups that task boards make, how they have ended, and what they have cost.
+//!
+//! A *task turn* is the time from when a session is handed a task's prompt until it is handed any
+//! other prompt. What the session spends in that time is the task's cost.
 
 use jiff::Timestamp;
 use rusqlite::{Row, params};
@@ -46,7 +49,8 @@ impl TryFrom<&Row<'_>> for TaskSpendingRow {
 }
 
 impl Ledger {
-    /// Has the server queue a wake-up. Each note opens a round, so no relay limit counts a task.
+    /// Records a wake-up as released, so that the server queues it. Each of the board's notes opens
+    /// a round of its own, so no relay limit counts a task.
     pub fn add_task_wake(&self, wake: &TaskWake<'_>, now: Timestamp) -> Result<()> {
         let TaskWake {
             channel, member, ..
@@ -87,16 +91,16 @@ impl Ledger {
         })
     }
 
-    /// What a session spends from here on is for the task that has woken it, or for none.
-    pub(super) fn begin_task_turn(&self, handoff: &Handoff) -> Result<()> {
-        let session = &handoff.session;
-        let at = Micros(handoff.at);
+    /// Ends the session's open task turn, and begins another if this prompt is about a task.
+    pub(super) fn begin_task_turn(&self, handed: &Handoff) -> Result<()> {
+        let session = &handed.session;
+        let at = Micros(handed.at);
         let sql = "UPDATE task_turns SET ended = ?
                    WHERE session = ? AND began NOT NULL AND ended IS NULL";
         self.run(sql, params![at, session])?;
 
         // A task's note is always handed over alone.
-        let [(conversation, id)] = &handoff.messages[..] else {
+        let [(conversation, id)] = &handed.messages[..] else {
             return Ok(());
         };
         self.run(
@@ -109,6 +113,8 @@ impl Ledger {
         Ok(())
     }
 
+    /// Records the outcome of a job's turn. The session's spending still counts for the task until
+    /// its next prompt.
     pub(super) fn end_task_turn(&self, wake: &Wake, outcome: &PromptProgress) -> Result<()> {
         let sql = "UPDATE task_turns SET outcome = ? WHERE wake = ?";
         self.run(sql, params![Json(outcome), wake.id])?;
@@ -144,7 +150,7 @@ impl Ledger {
         }
     }
 
-    /// What each task has cost since a time, or what `only` that one has.
+    /// What each task has cost since a time. With `only`, the other tasks are left out.
     pub fn spent_by_task(
         &self,
         since: Timestamp,
@@ -158,6 +164,8 @@ impl Ledger {
             Some(_) => "t.channel = ?2 AND task = ?3",
             None => "?2 IS NULL AND ?3 IS NULL",
         };
+        // `1 << 62` is a time far in the future, for a turn that has not ended. Ordering by length
+        // first puts `t2` before `t10`.
         let sql = format!(
             "SELECT {SUMS}, t.channel, task
              FROM task_turns t CROSS JOIN spending s INDEXED BY spending_by_time

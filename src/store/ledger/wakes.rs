@@ -32,18 +32,22 @@ pub enum WakeState {
     Retried,
 }
 
+/// The waking of one member by one message: a row of `wakes`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Wake {
     pub id: i64,
     pub round: i64,
     pub channel: ChannelName,
+    /// The message that wakes the member.
     pub question: Place,
     pub member: Handle,
     /// `None` for a script that waits.
     pub session: Option<SessionName>,
+    /// The author of that message.
     pub asker: Author,
     /// For a job, the id that its answer will have.
     pub answer: Option<MessageId>,
+    /// When the wake was recorded, or when a person last continued it.
     pub at: Timestamp,
     pub state: WakeState,
     /// The session is on another host.
@@ -99,7 +103,8 @@ impl Wake {
         self.answer.is_some() && matches!(self.state, WakeState::Queued | WakeState::Released)
     }
 
-    /// Whether it is not known to have ended.
+    /// Whether the member may still be about to get the message. A notice stays pending for good,
+    /// since the ledger does not follow its delivery.
     pub fn is_pending(&self) -> bool {
         let may_go_on = matches!(
             self.state,
@@ -108,7 +113,8 @@ impl Wake {
         may_go_on && !self.was_asked
     }
 
-    /// Whether it is a job that will be done with no help from a person.
+    /// Whether it is a job that will be done with no help from a person. That includes a job whose
+    /// message is missing, which is queued again once the message is back.
     pub fn is_awaited(&self) -> bool {
         self.is_open() || (self.answer.is_some() && self.hold() == Some(Limit::Missing))
     }

@@ -85,8 +85,11 @@ impl<'a> Boards<'a> {
         Ok(value)
     }
 
-    /// Adds commits that were decided on without the lock, here or on other hosts, and posts the
-    /// notes of `host`'s own. Those whose numbers are taken are left out. Returns how many were added.
+    /// Adds commits that were decided on without the lock, and returns how many were added. A
+    /// commit whose number the log has already is left out.
+    ///
+    /// `host` is this host's name in a shared channel, and otherwise `None`. Only the commits made
+    /// by `host` have their notes posted here, since each other host posts its own.
     pub fn add(
         self,
         channel: &ChannelName,
@@ -156,7 +159,8 @@ impl<'a> Boards<'a> {
         }
     }
 
-    /// A log has copies only of its own notes, and of answers in their threads.
+    /// Whether the log may have a copy of this message's text. It copies only desk's own notes, and
+    /// answers in their threads.
     pub fn may_have_copy(entry: &Entry) -> bool {
         entry.message.author.is_desk() || entry.conversation.file.parent().is_some()
     }

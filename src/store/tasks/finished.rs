@@ -11,8 +11,8 @@ use crate::protocol::team::task::{TaskId, TaskState};
 /// How many of the newest tasks can be asked for, in each finished state.
 pub const MAX_NEWEST_FINISHED: usize = 50;
 
-/// The spare ones take the places of tasks that are reopened. Every task in the state is read again
-/// only once the spares have run out.
+/// More tasks are listed than can be asked for, so that the spare ones can replace tasks that are
+/// reopened. Only when the spares have run out must every finished task be read again.
 const KEPT_WITH_SPARES: usize = 2 * MAX_NEWEST_FINISHED;
 
 /// Orders tasks by when they were finished, and then by id.
@@ -59,6 +59,7 @@ impl NewestFinished {
     }
 }
 
+/// Brings the snapshot's list for one state up to date with the tasks that have changed since.
 fn update(old: &[FinishedAt], board: &Board, state: TaskState) -> Result<Vec<FinishedAt>> {
     let ids = || board.ids(|other| other == state);
 
@@ -72,6 +73,7 @@ fn update(old: &[FinishedAt], board: &Board, state: TaskState) -> Result<Vec<Fin
         }
     }
 
+    // Too few are left, so the list is rebuilt from every task in this state.
     if list.len() < ids().take(MAX_NEWEST_FINISHED).count() {
         list.clear();
         for id in ids() {

@@ -35,6 +35,7 @@ pub struct LoadedBoard {
     /// The last line that was folded has no line ending.
     lacks_newline: bool,
 
+    /// The tasks in the snapshot. `None` if the board was folded from the start of the log.
     stored: Option<Rc<StoredTasks>>,
     stored_newest_finished: NewestFinished,
     lines_since_snapshot: u64,
@@ -77,6 +78,7 @@ impl LoadedBoard {
         }
     }
 
+    /// Applies one line of the log to the board. Breaks at a line that is unfinished or damaged.
     fn fold(&mut self, folder: &Folder, line: &[u8]) -> Result<ControlFlow<()>> {
         if log::is_blank(line) {
             self.advance_past(line);
@@ -84,6 +86,8 @@ impl LoadedBoard {
         }
 
         let parsed = log::parse(line);
+        // desk never writes a carriage return. A line that has one comes from an editor, and so
+        // counts as damage, which the next writer does not cut off.
         let is_torn = parsed.is_err() && !line.ends_with(b"\n") && !line.contains(&b'\r');
         if is_torn {
             // Its writer was killed, or is at work just now. Nobody has been told of this commit.
@@ -136,6 +140,7 @@ impl LoadedBoard {
             let _ = file.set_len(end);
             return Err(failed(cause));
         }
+        // The log may be new, so its entry in the folder must be durable too.
         if end == 0 {
             folder.dir.sync()?;
         }

@@ -46,7 +46,8 @@ impl LineOffsets {
     }
 }
 
-/// A report names one task, but is about all of its author's.
+/// Whether a step belongs in its task's history. A report does not: it names one task, but is about
+/// all the tasks of its author.
 pub(super) fn is_in_history(step: &TaskStep) -> bool {
     !matches!(step.event, TaskEvent::Reported { .. })
 }

@@ -1,4 +1,8 @@
 //! A channel's task board on disk: its log, a snapshot of what the log folds to, and its notes.
+//!
+//! The log has one *commit* on each line, and a commit has one or more *steps*, each of which
+//! changes one task. To *fold* the log is to apply its commits in order, which gives the board. A
+//! step is also posted in the channel as a *note*, unless it is quiet.
 
 mod boards;
 mod finished;
