@@ -11,8 +11,8 @@ use crate::member_status::Availability;
 use crate::protocol::team::task::{TaskId, TaskState};
 use crate::protocol::{Channel, Handle, Member};
 
-/// A member with this many tasks in the landing queue gets no more. Work that is begun far ahead of a
-/// slow check would mostly come back with conflicts.
+/// A member with this many tasks in the landing queue gets no more. Work that is begun far ahead of
+/// a slow check would mostly come back with conflicts.
 pub(super) const MAX_LANDING_EACH: usize = 2;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -79,7 +79,7 @@ impl<'a> Eligibility<'a> {
     /// Whether the member may hold the task, by taking it or by getting it back.
     pub fn to_hold(&self, task: &Task, member: &Member) -> Result<(), WhyNot> {
         self.is_ready(task)?;
-        is_allowed(task, &member.handle)?;
+        check_named_members(task, &member.handle)?;
         self.can_hold_one(member)
     }
 
@@ -98,7 +98,7 @@ impl<'a> Eligibility<'a> {
         self.is_free(member, probe)
     }
 
-    /// The part of the rules that is about the task alone.
+    /// Checks the task alone: it must be open, with no other task in its way.
     pub fn is_ready(&self, task: &Task) -> Result<(), WhyNot> {
         if task.state != TaskState::Open {
             return Err(WhyNot::NotOpen);
@@ -113,9 +113,9 @@ impl<'a> Eligibility<'a> {
         }
     }
 
-    /// The part that says whether the server would ever hand this task to this member.
+    /// Checks whether the server would ever hand this task to this member, once both are free.
     pub fn is_candidate(&self, task: &Task, member: &Member) -> Result<(), WhyNot> {
-        is_allowed(task, &member.handle)?;
+        check_named_members(task, &member.handle)?;
         if member.muted {
             return Err(WhyNot::Muted);
         }
@@ -128,7 +128,7 @@ impl<'a> Eligibility<'a> {
         Ok(())
     }
 
-    /// The part that is about the member alone.
+    /// Checks the member alone: whether it could be handed any task now.
     pub fn is_free(&self, member: &Member, probe: &dyn AvailabilityProbe) -> Result<(), WhyNot> {
         let handle = &member.handle;
         if self.board.is_team_down() {
@@ -181,7 +181,8 @@ impl<'a> Eligibility<'a> {
             .map(|other| other.id)
     }
 
-    /// A task that is held does not count, since it may wait for a task that fixes the target.
+    /// How many of the member's tasks wait to land. A task with a hold does not count, since it may
+    /// wait for another task that fixes the target, and the member must be free to get that one.
     fn landing_count(&self, member: &Handle) -> usize {
         let is_landing = |task: &&Task| {
             task.state == TaskState::Landing && task.is_held_by(member) && task.hold.is_none()
@@ -197,8 +198,9 @@ impl<'a> Eligibility<'a> {
     }
 }
 
-/// Nobody reviews their own work, except a person.
-fn is_allowed(task: &Task, member: &Handle) -> Result<(), WhyNot> {
+/// Fails if the task is reserved for another member, or names this agent as its reviewer. Only a
+/// person may review their own work.
+fn check_named_members(task: &Task, member: &Handle) -> Result<(), WhyNot> {
     if let Some(assignee) = &task.spec.assignee
         && assignee != member
     {

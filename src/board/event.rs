@@ -54,7 +54,9 @@ pub struct TaskStep {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum BlockCause {
+    /// Its holder has asked a question.
     Question,
+    /// It has failed too many attempts.
     Attempts,
     /// A task that it comes after has been cancelled.
     Dependency,
@@ -69,6 +71,7 @@ pub enum HoldCause {
     RedTarget,
 }
 
+/// What a step does to its task.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(
     tag = "step",
@@ -144,6 +147,7 @@ pub enum TaskEvent {
         other: Option<TaskId>,
         text: String,
     },
+    /// A remark in the task's thread, which changes nothing.
     Noted {
         text: String,
     },

@@ -1,7 +1,8 @@
 //! Folds commits into the state of a board.
 //!
 //! A command must not pay for every task there has ever been. So a board keeps a few bytes for each
-//! in its [`Outline`], and takes a whole task from a [`TaskSource`] only when it is asked for that one.
+//! in its [`Outline`], and takes a whole task from a [`TaskSource`] only when it is asked for that
+//! one.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, VecDeque};
@@ -20,7 +21,10 @@ use crate::{Error, Result};
 /// A request is recognised as a repeat for this many commits.
 const REMEMBERED_COMMITS: usize = 1024;
 
-/// Holds the tasks that no commit has touched since the outline was made.
+/// The hash in the slot of a task that has no key.
+const NO_KEY: u16 = 0;
+
+/// Loads a whole task, as it was when the outline was made.
 pub trait TaskSource {
     fn task(&self, id: TaskId) -> Result<Task>;
 }
@@ -29,11 +33,14 @@ pub trait TaskSource {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 struct TaskSlot {
     state: TaskState,
+    /// The task is open, and all that it comes after are done.
     is_ready: bool,
+    /// The task has an assignee.
     is_reserved: bool,
+    /// The task names a reviewer.
     is_reviewed: bool,
     priority: i32,
-    /// A short hash of its key, or 0.
+    /// A short hash of the task's key, or [`NO_KEY`].
     key: u16,
 }
 
@@ -49,7 +56,9 @@ pub struct FinishReport {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 struct AuthorTasks {
     unfinished: usize,
+    /// The finished tasks that the agent has not been told of.
     unreported: Vec<TaskId>,
+    /// What the agent was told last.
     report: Option<FinishReport>,
 }
 
@@ -85,7 +94,7 @@ pub struct Board {
     pub policy: Option<LandingPolicy>,
 }
 
-/// Never 0, which stands for no key.
+/// The lowest bit is always set, so that no hash equals [`NO_KEY`].
 fn key_hash(key: &Line) -> u16 {
     (text::digest(key.as_str().as_bytes()) >> 16) as u16 | 1
 }
@@ -123,7 +132,8 @@ impl Board {
         last.is_some_and(|(hash, _)| *hash == id.digest())
     }
 
-    /// The task that a recent commit with this id was about.
+    /// The task that a recent commit with this id was about. A repeated request is answered with
+    /// that task, and is not carried out again.
     pub fn outcome_of(&self, id: &MessageId) -> Option<TaskId> {
         let wanted = id.digest();
         let (_, task) = self
@@ -132,6 +142,11 @@ impl Board {
             .iter()
             .find(|(hash, _)| *hash == wanted)?;
         Some(*task)
+    }
+
+    /// Whether this is the board of a team with a repository, whose finished work must land.
+    pub fn has_repository(&self) -> bool {
+        self.policy.is_some()
     }
 
     pub fn is_team_down(&self) -> bool {
@@ -160,8 +175,7 @@ impl Board {
         self.slot(id).is_some_and(|slot| slot.is_reserved)
     }
 
-    /// Whether the task names its own reviewer.
-    pub fn is_reviewed(&self, id: TaskId) -> bool {
+    pub fn names_reviewer(&self, id: TaskId) -> bool {
         self.slot(id).is_some_and(|slot| slot.is_reviewed)
     }
 
@@ -214,7 +228,7 @@ impl Board {
     pub(super) fn is_under_way(&self, state: TaskState) -> bool {
         match state {
             TaskState::Working => true,
-            TaskState::Review | TaskState::Landing => self.policy.is_some(),
+            TaskState::Review | TaskState::Landing => self.has_repository(),
             _ => false,
         }
     }
@@ -300,8 +314,11 @@ impl Board {
         authors.filter_map(|(author, tasks)| Some((author, tasks.report.as_ref()?)))
     }
 
-    /// If agents have added as many tasks as one request allows, the first one's brief and time.
-    pub fn first_of_allowance(&self) -> Option<&(MessageId, Timestamp)> {
+    /// The brief's id and the time of the oldest among the last [`MAX_BY_AGENTS`] tasks that agents
+    /// have added. They may add another only if a person has asked for something since then.
+    ///
+    /// Returns `None` while agents have added fewer than that in all.
+    pub fn oldest_of_full_quota(&self) -> Option<&(MessageId, Timestamp)> {
         let added = &self.outline.added_by_agents;
         if added.len() < MAX_BY_AGENTS {
             return None;
@@ -382,6 +399,7 @@ impl Board {
         }
         let was_done = old_state == TaskState::Done;
         let is_done = task.state == TaskState::Done;
+        // Dependents are affected only when the task becomes done, or stops being done.
         if is_done == was_done {
             self.put(task);
             return Ok(());
@@ -444,7 +462,7 @@ impl Board {
             is_reserved: task.spec.assignee.is_some(),
             is_reviewed: task.spec.review.is_some(),
             priority: task.spec.priority,
-            key: task.spec.key.as_ref().map_or(0, key_hash),
+            key: task.spec.key.as_ref().map_or(NO_KEY, key_hash),
         };
         match self.outline.slots.get_mut(task.id.index()) {
             Some(old) => *old = slot,

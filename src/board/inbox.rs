@@ -31,27 +31,30 @@ type TaskGroups = BTreeMap<SharedCause, TaskGroup>;
 
 impl Outlook<'_> {
     pub fn inbox(&self) -> Result<Vec<InboxItem>> {
-        let mut reserved = Vec::new();
-        let mut unreserved = Vec::new();
+        // An assignee or a reviewer restricts who may take a task, so each such task has a next
+        // step of its own.
+        let mut restricted = Vec::new();
+        let mut for_anyone = Vec::new();
         for id in self.board.ready() {
-            if self.board.is_reserved(id) || self.board.is_reviewed(id) {
-                reserved.push(id);
+            if self.board.is_reserved(id) || self.board.names_reviewer(id) {
+                restricted.push(id);
             } else {
-                unreserved.push(id);
+                for_anyone.push(id);
             }
         }
 
         let mut groups = TaskGroups::new();
-        self.add_unreserved(&mut groups, unreserved)?;
+        self.add_tasks_for_anyone(&mut groups, for_anyone)?;
         for task in self.board.active()? {
             self.add(&mut groups, &task);
         }
-        for id in reserved {
+        for id in restricted {
             self.add(&mut groups, &self.board.task(id)?);
         }
 
         let mut items = Vec::new();
         for (cause, mut group) in groups {
+            // Reopening the cancelled task unblocks the whole group with one command.
             if let SharedCause::Cancelled(cancelled) = cause
                 && group.tasks.len() > 1
             {
@@ -64,11 +67,11 @@ impl Outlook<'_> {
     }
 
     /// These tasks all have the same next step, so only the first is read.
-    fn add_unreserved(&self, groups: &mut TaskGroups, tasks: Vec<TaskId>) -> Result<()> {
+    fn add_tasks_for_anyone(&self, groups: &mut TaskGroups, tasks: Vec<TaskId>) -> Result<()> {
         let Some(&first) = tasks.first() else {
             return Ok(());
         };
-        let next = self.of_ready(&self.board.task(first)?);
+        let next = self.next_for_ready(&self.board.task(first)?);
         if let Some(command) = next.command {
             let cause = SharedCause::Command(command.clone());
             let group = TaskGroup {
@@ -81,6 +84,7 @@ impl Outlook<'_> {
         Ok(())
     }
 
+    /// Puts the task in the group for its cause, unless it needs nothing from a person.
     fn add(&self, groups: &mut TaskGroups, task: &Task) {
         let Some(next) = self.next(task) else {
             return;

@@ -31,15 +31,16 @@ pub enum LandingOutcome {
 }
 
 impl BoardTransaction<'_> {
-    /// Records an outcome for the task as it was `then`. If the task has moved on since, only a note
-    /// or a landing still counts.
-    pub fn record(&mut self, then: &Task, outcome: LandingOutcome) -> Result<()> {
-        let task = self.board.task(then.id)?;
+    /// Records what was found out about `as_examined`, which is the task as it was when git or the
+    /// check began. Those take a while, and the task may have moved on meanwhile. The outcome is
+    /// then dropped as stale, unless it is a note or a landing.
+    pub fn record(&mut self, as_examined: &Task, outcome: LandingOutcome) -> Result<()> {
+        let task = self.board.task(as_examined.id)?;
         let id = task.id;
         match outcome {
             LandingOutcome::Noted(text) => self.push(id, None, TaskEvent::Noted { text }, &[]),
             LandingOutcome::Landed(commit) => self.record_landing(&task, commit),
-            _ if !task.is_unchanged_from(then) => Ok(()),
+            _ if !task.is_unchanged_from(as_examined) => Ok(()),
             LandingOutcome::Pinned(snapshot) => {
                 self.push(id, None, TaskEvent::Pinned { snapshot }, &[])
             }
@@ -56,7 +57,8 @@ impl BoardTransaction<'_> {
         }
     }
 
-    /// git has the last word, even if the task was cancelled while no server ran.
+    /// Marks the task as done. Its commit is on the target already, so this holds even for a task
+    /// that was cancelled while no server ran.
     fn record_landing(&mut self, task: &Task, commit: Oid) -> Result<()> {
         let Some(policy) = &self.board.policy else {
             return Ok(());
@@ -69,6 +71,7 @@ impl BoardTransaction<'_> {
         self.update_dependents(task)
     }
 
+    /// Opens the task again at no cost, and returns it to its last holder if that member is free.
     fn send_back(&mut self, task: &Task, why: String, conflicts: Vec<ProjectPath>) -> Result<()> {
         let event = TaskEvent::Released {
             why,
@@ -97,7 +100,8 @@ impl BoardTransaction<'_> {
         self.push(task.id, None, event, &[])
     }
 
-    /// Warns once of each clash. The warning wakes a holder that the server has prompted.
+    /// Warns once of each clash: with the task `other`, or with the target if that is `None`. The
+    /// warning wakes a holder that the server has prompted.
     fn warn_of_clash(&mut self, task: &Task, other: Option<TaskId>, text: String) -> Result<()> {
         if task.clashes.contains(&other) {
             return Ok(());

@@ -1,7 +1,11 @@
 //! A channel's tasks, as a state machine with no I/O.
 //!
-//! A board's log is a list of [`BoardCommit`]s, which are folded into a [`Board`]. A member's command
-//! and the server's scheduler each add steps to a [`BoardTransaction`], which becomes the next commit.
+//! A board's log is a list of [`BoardCommit`]s, which are folded into a [`Board`]. A member's
+//! command and the server's scheduler each add steps to a [`BoardTransaction`], which becomes the
+//! next commit. Where the code counts or numbers a board's *events*, it means these commits.
+//!
+//! A task's *holder* is the member that has claimed it. A *note* is the message by `@desk` that
+//! announces a step, and a task's *prompt* is the last note that has woken members for it.
 //!
 //! | Question | File |
 //! |---|---|

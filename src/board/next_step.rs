@@ -42,7 +42,7 @@ impl NextStep {
         }
     }
 
-    pub(super) fn after(self, hold: Hold) -> Self {
+    pub(super) fn with_hold(self, hold: Hold) -> Self {
         Self {
             hold: Some(hold),
             ..self

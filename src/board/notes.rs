@@ -5,6 +5,7 @@ use super::task::Task;
 use crate::protocol::team::task::{TaskChanges, TaskId, TaskSpec};
 use crate::protocol::{FileName, Handle};
 
+/// The first words of the two kinds of note that [`is_routine`] recognises.
 const SNAPSHOT_OPENING: &str = "The work on";
 const REPORT_OPENING: &str = "All";
 

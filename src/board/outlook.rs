@@ -22,10 +22,12 @@ use crate::protocol::{Channel, Handle, Member, text, time};
 const UNWATCHED_TIMEOUT: SignedDuration = SignedDuration::from_hours(1);
 
 const MAX_QUOTED_CHARS: usize = 200;
+const MAX_HOLD_CHARS: usize = 400;
 
 /// What is known of a channel's members, beyond their manifests.
 #[derive(Clone, Debug, Default)]
 pub struct MemberStates {
+    /// A server is running.
     pub is_served: bool,
     /// A member that is not listed is taken to be idle.
     pub members: BTreeMap<Handle, Availability>,
@@ -40,14 +42,16 @@ impl AvailabilityProbe for MemberStates {
     }
 }
 
+/// A board and its members at one moment, from which each task's [`NextStep`] is worked out.
 pub struct Outlook<'a> {
     pub(super) board: &'a Board,
     pub(super) channel: &'a Channel,
     states: MemberStates,
     now: Timestamp,
     rules: Eligibility<'a>,
-    /// All ready tasks that name no assignee and no reviewer have the same next step.
-    of_unreserved: OnceCell<NextStep>,
+    /// Caches the next step that all ready tasks with no assignee and no reviewer share.
+    next_for_unrestricted: OnceCell<NextStep>,
+    /// Caches [`Self::last_move`], which reads every task.
     last_move: OnceCell<Timestamp>,
 }
 
@@ -64,7 +68,7 @@ impl<'a> Outlook<'a> {
             states,
             now,
             rules: Eligibility::new(board, channel)?,
-            of_unreserved: OnceCell::new(),
+            next_for_unrestricted: OnceCell::new(),
             last_move: OnceCell::new(),
         })
     }
@@ -76,7 +80,7 @@ impl<'a> Outlook<'a> {
         }
         if let Some(hold) = &task.hold {
             let hold = Hold::from(hold);
-            let why = text::excerpt(&hold.text(), 2 * MAX_QUOTED_CHARS);
+            let why = text::excerpt(&hold.text(), MAX_HOLD_CHARS);
             let command = hold.remedy(self.subject(task));
             return Some(NextStep::by_person(
                 format!("@human is needed: {why}"),
@@ -84,20 +88,20 @@ impl<'a> Outlook<'a> {
             ));
         }
         if let Some(block) = &task.block {
-            return Some(self.of_blocked(task, block));
+            return Some(self.next_for_blocked(task, block));
         }
 
         let holder = task.holder.as_ref();
         let holder = holder.and_then(|handle| self.channel.member(handle));
         Some(match (task.state, holder) {
-            (TaskState::Landing, _) => self.of_landing(),
-            (TaskState::Review, _) => self.of_review(task),
-            (TaskState::Working, Some(holder)) => self.of_working(task, holder),
-            _ => self.of_open(task),
+            (TaskState::Landing, _) => self.next_for_landing(),
+            (TaskState::Review, _) => self.next_for_review(task),
+            (TaskState::Working, Some(holder)) => self.next_for_working(task, holder),
+            _ => self.next_for_open(task),
         })
     }
 
-    fn of_open(&self, task: &Task) -> NextStep {
+    fn next_for_open(&self, task: &Task) -> NextStep {
         match self.rules.is_ready(task) {
             Err(WhyNot::ComesAfter(earlier)) => {
                 NextStep::automatic(format!("it waits for {}", TaskId::list(&earlier)))
@@ -105,29 +109,31 @@ impl<'a> Outlook<'a> {
             Err(WhyNot::Overlaps(other)) => {
                 NextStep::automatic(format!("it waits for {other}, whose paths overlap its own"))
             }
-            _ => self.of_ready(task),
+            _ => self.next_for_ready(task),
         }
     }
 
     /// Says who gets a task for which no other task is in the way.
-    pub(super) fn of_ready(&self, task: &Task) -> NextStep {
+    pub(super) fn next_for_ready(&self, task: &Task) -> NextStep {
         if let Some(handle) = &task.spec.assignee
             && let Some(assignee) = self.channel.member(handle)
         {
-            return self.of_reserved(task, assignee);
+            return self.next_for_reserved(task, assignee);
         }
         if task.spec.assignee.is_some() || task.spec.review.is_some() {
-            return self.by_any_worker(task);
+            return self.next_by_any_worker(task);
         }
-        let next = self.of_unreserved.get_or_init(|| self.by_any_worker(task));
+        let next = self
+            .next_for_unrestricted
+            .get_or_init(|| self.next_by_any_worker(task));
         next.clone()
     }
 
-    fn of_reserved(&self, task: &Task, assignee: &Member) -> NextStep {
+    fn next_for_reserved(&self, task: &Task, assignee: &Member) -> NextStep {
         let id = task.id;
         let handle = &assignee.handle;
         match self.rules.is_candidate(task, assignee) {
-            Ok(()) => self.by_hand_out(task, &[assignee], &format!("@{handle}")),
+            Ok(()) => self.next_by_hand_out(task, &[assignee], &format!("@{handle}")),
             Err(WhyNot::Muted) => NextStep::by_person(
                 format!("@human gives it to another, since @{handle} is muted"),
                 self.command("set", &format!("{id} --for anyone")),
@@ -144,7 +150,7 @@ impl<'a> Outlook<'a> {
         }
     }
 
-    fn by_any_worker(&self, task: &Task) -> NextStep {
+    fn next_by_any_worker(&self, task: &Task) -> NextStep {
         let mut candidates = Vec::new();
         for member in &self.channel.members {
             if self.rules.is_candidate(task, member).is_ok() {
@@ -152,7 +158,7 @@ impl<'a> Outlook<'a> {
             }
         }
         if !candidates.is_empty() {
-            return self.by_hand_out(task, &candidates, "an idle member");
+            return self.next_by_hand_out(task, &candidates, "an idle member");
         }
 
         let text = "a person or a script takes it".to_owned();
@@ -165,8 +171,10 @@ impl<'a> Outlook<'a> {
     }
 
     /// The server hands the task to one of `candidates`, who are called `whom` in the text.
-    fn by_hand_out(&self, task: &Task, candidates: &[&Member], whom: &str) -> NextStep {
-        let mut next = self.by_agents(task, candidates, format!("the server hands it to {whom}"));
+    fn next_by_hand_out(&self, task: &Task, candidates: &[&Member], whom: &str) -> NextStep {
+        let mut next =
+            self.next_by_agents(task, candidates, format!("the server hands it to {whom}"));
+        // A person is needed first, so the members' own delays do not matter yet.
         if next.command.is_some() {
             return next;
         }
@@ -193,7 +201,7 @@ impl<'a> Outlook<'a> {
         next
     }
 
-    fn of_working(&self, task: &Task, holder: &Member) -> NextStep {
+    fn next_for_working(&self, task: &Task, holder: &Member) -> NextStep {
         let id = task.id;
         let handle = &holder.handle;
         let text = format!("@{handle} finishes it");
@@ -219,14 +227,15 @@ impl<'a> Outlook<'a> {
         if matches!(self.states.availability(holder), Availability::Gone(_)) {
             return NextStep::automatic(format!("the server frees it, since @{handle} is gone"));
         }
+        // The holder has taken the task itself, so it needs no server or queue to wake it.
         if task.prompt.is_none() {
             return NextStep::automatic(text);
         }
-        self.obstacle(&[holder], &text)
+        self.person_needed_first(&[holder], &text)
             .unwrap_or(NextStep::automatic(text))
     }
 
-    fn of_landing(&self) -> NextStep {
+    fn next_for_landing(&self) -> NextStep {
         let text = "the server checks and lands it";
         if self.board.is_team_down() {
             return once_team_is_up(text);
@@ -237,17 +246,17 @@ impl<'a> Outlook<'a> {
         NextStep::automatic(text.into())
     }
 
-    fn of_review(&self, task: &Task) -> NextStep {
+    fn next_for_review(&self, task: &Task) -> NextStep {
         let id = task.id;
         // A change is looked at before it is approved.
         let command = match task.snapshot {
             Some(_) => self.command("show", &format!("{id} --diff")),
             None => self.command("review", &format!("{id} --approve")),
         };
-        self.by_asked(task, task.reviewer.as_slice(), "reviews it", command)
+        self.next_by_asked(task, task.reviewer.as_slice(), "reviews it", command)
     }
 
-    fn of_blocked(&self, task: &Task, block: &Block) -> NextStep {
+    fn next_for_blocked(&self, task: &Task, block: &Block) -> NextStep {
         let id = task.id;
         let channel = &self.channel.name;
         let (action, command) = match block.cause {
@@ -265,11 +274,17 @@ impl<'a> Outlook<'a> {
             ),
         };
         let why = text::excerpt(text::without_output(&block.text), MAX_QUOTED_CHARS);
-        self.by_asked(task, &block.asked, &format!("{action}: {why}"), command)
+        self.next_by_asked(task, &block.asked, &format!("{action}: {why}"), command)
     }
 
     /// One of `asked` is to do `action`. `command` is how a person does it.
-    fn by_asked(&self, task: &Task, asked: &[Handle], action: &str, command: String) -> NextStep {
+    fn next_by_asked(
+        &self,
+        task: &Task,
+        asked: &[Handle],
+        action: &str,
+        command: String,
+    ) -> NextStep {
         let woken = self.unmuted(task.awaited());
         let mut without_session = self.unmuted(asked.iter());
         without_session.retain(|member| !member.is_session());
@@ -278,7 +293,7 @@ impl<'a> Outlook<'a> {
             if woken.is_empty() {
                 return NextStep::by_person(format!("@human {action}"), command);
             }
-            return self.by_agents(task, &woken, format!("{} {action}", names(&woken)));
+            return self.next_by_agents(task, &woken, format!("{} {action}", names(&woken)));
         }
 
         let text = format!("{} {action}", names(&without_session));
@@ -291,8 +306,8 @@ impl<'a> Outlook<'a> {
     }
 
     /// One of `members`, who all have sessions, is to move the task as `text` says.
-    fn by_agents(&self, task: &Task, members: &[&Member], text: String) -> NextStep {
-        if let Some(next) = self.obstacle(members, &text) {
+    fn next_by_agents(&self, task: &Task, members: &[&Member], text: String) -> NextStep {
+        if let Some(next) = self.person_needed_first(members, &text) {
             return next;
         }
         if let Some(silence) = self.silence_of_other_hosts(task, members) {
@@ -307,8 +322,9 @@ impl<'a> Outlook<'a> {
         NextStep::automatic(text)
     }
 
-    /// What a person must do before any of `members` can do what `text` says.
-    fn obstacle(&self, members: &[&Member], text: &str) -> Option<NextStep> {
+    /// What a person must do before any of `members` can do what `text` says. Returns `None` if at
+    /// least one of them can go on with no help.
+    fn person_needed_first(&self, members: &[&Member], text: &str) -> Option<NextStep> {
         if self.board.is_team_down() {
             return Some(once_team_is_up(text));
         }
@@ -342,7 +358,8 @@ impl<'a> Outlook<'a> {
     }
 
     /// How long the board has stood still, if that is too long and all of `members` are on other
-    /// hosts with no other task. Such a host may be gone for good, and nothing else here would show that.
+    /// hosts with no other task. Such a host may be gone for good, and nothing else here would show
+    /// that.
     fn silence_of_other_hosts(&self, task: &Task, members: &[&Member]) -> Option<SignedDuration> {
         for member in members {
             let has_task = self
@@ -366,12 +383,13 @@ impl<'a> Outlook<'a> {
     }
 
     fn once_served(&self, text: &str) -> NextStep {
-        let command = match self.board.policy {
-            Some(_) => "desk up",
-            None => "desk serve --detach",
+        let command = if self.board.has_repository() {
+            "desk up"
+        } else {
+            "desk serve --detach"
         };
         let text = format!("{text}, once a server runs");
-        NextStep::by_person_or_other(text, command.into()).after(Hold::NoServer)
+        NextStep::by_person_or_other(text, command.into()).with_hold(Hold::NoServer)
     }
 
     fn unmuted<'h>(&self, handles: impl Iterator<Item = &'h Handle>) -> Vec<&'a Member> {
@@ -393,6 +411,7 @@ impl<'a> Outlook<'a> {
         }
     }
 
+    /// Everything that holds the task: its own hold, and the one that its next step waits for.
     fn holds(&self, task: &Task, next: Option<&NextStep>) -> Vec<HoldView> {
         let mut holds = Vec::new();
         if let Some(own) = &task.hold {
@@ -470,7 +489,7 @@ impl<'a> Outlook<'a> {
 
 fn once_team_is_up(text: &str) -> NextStep {
     let text = format!("{text}, once the team is up");
-    NextStep::by_person(text, "desk up".into()).after(Hold::TeamDown)
+    NextStep::by_person(text, "desk up".into()).with_hold(Hold::TeamDown)
 }
 
 /// An agent with no session, which takes its tasks itself.

@@ -10,6 +10,7 @@ pub struct LandingPolicy {
     pub reviewer: Option<Handle>,
     /// The members that work in a worktree.
     pub agents: Vec<Handle>,
+    /// This is false after `desk down`. No task is handed out or landed then.
     pub is_up: bool,
 }
 
@@ -19,7 +20,9 @@ impl LandingPolicy {
         let of_task = task.reviewer_other_than(holder);
         let of_team = self.team_reviewer(holder);
 
-        // Only a person can name another reviewer in place of the team's, and not in place of a person.
+        // If an agent's choice of reviewer came first, it could steer its work past the team's
+        // reviewer. So the task's own reviewer wins only if a person has added the task, and even
+        // then it does not replace a human reviewer.
         let is_team_reviewer_human = of_team.as_ref().is_some_and(Handle::is_human);
         if task.author.is_human() && !is_team_reviewer_human {
             of_task.or(of_team)

@@ -14,8 +14,11 @@ use crate::protocol::{Channel, Handle, Member, Message};
 /// Finds the first message in a blocked task's thread, since it was blocked, that passes the test.
 pub type FindReply<'a> = &'a dyn Fn(&Task, &dyn Fn(&Message) -> bool) -> Result<Option<Message>>;
 
-/// A member may have joined on another host, and word of that may take as long as `lag` to come. So a
-/// member counts as gone from a task only once the task has had its state for that long.
+/// Reopens tasks whose question has been answered, and frees or escalates those whose members have
+/// left or been muted.
+///
+/// A member may have joined on another host, and word of that may take as long as `lag` to come. So
+/// a member counts as gone from a task only once the task has had its state for that long.
 pub fn run(
     transaction: &mut BoardTransaction<'_>,
     find_reply: FindReply<'_>,
@@ -23,14 +26,14 @@ pub fn run(
 ) -> Result<()> {
     let channel = transaction.channel;
     let now = transaction.now;
-    let is_settled = |task: &Task| task.since.duration_until(now).abs() >= lag;
+    let has_outlasted_lag = |task: &Task| task.since.duration_until(now).abs() >= lag;
 
     for task in transaction.board.active()? {
         if let Some((member, answer)) = answer_to(&task, channel, find_reply) {
             transaction.reopen(&task, member, Some(answer))?;
             continue;
         }
-        if !is_settled(&task) {
+        if !has_outlasted_lag(&task) {
             continue;
         }
         if let Some(why) = holder_is_gone(&task, channel) {
@@ -40,12 +43,13 @@ pub fn run(
         }
     }
 
+    // A task that is reserved for a member who has left is opened to anyone.
     for id in transaction.board.ready() {
         if !transaction.board.is_reserved(id) {
             continue;
         }
         let task = transaction.board.task(id)?;
-        if is_settled(&task) && assignee_has_left(&task, channel) {
+        if has_outlasted_lag(&task) && assignee_has_left(&task, channel) {
             let for_anyone = TaskChanges {
                 assignee: Some(Assignee(None)),
                 ..TaskChanges::default()
@@ -63,6 +67,7 @@ fn answer_to<'a>(
     find_reply: FindReply<'_>,
 ) -> Option<(&'a Member, String)> {
     let block = task.block.as_ref()?;
+    // No reply can make up for a cancelled task that this one comes after.
     if block.cause == BlockCause::Dependency {
         return None;
     }
@@ -92,7 +97,8 @@ fn holder_is_gone(task: &Task, channel: &Channel) -> Option<String> {
     why_gone(task.holder.as_ref()?, channel)
 }
 
-/// Gives the reason of the last of them. `None` if one is left, or if the task awaits nobody.
+/// If every member that the task awaits is gone, says why the last of them is. Returns `None` if
+/// any is left, or if the task awaits nobody.
 fn all_awaited_are_gone(task: &Task, channel: &Channel) -> Option<String> {
     let mut last_reason = None;
     for member in task.awaited() {

@@ -1,7 +1,7 @@
 //! What the server does for a board: it follows up on turns, hands out tasks and reports results.
 //!
-//! Each decision follows from how things stand, and from no memory of how they got there. So a crash
-//! loses none, and each host of a fleet decides for its own members.
+//! Each decision follows from how things stand, and from no memory of how they got there. So a
+//! crash loses none, and each host of a fleet decides for its own members.
 
 use super::eligibility::{AvailabilityProbe, Eligibility};
 use super::event::TaskEvent;

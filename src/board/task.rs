@@ -60,6 +60,7 @@ pub struct Task {
     pub id: TaskId,
     pub spec: TaskSpec,
     pub author: Handle,
+    /// The task's author has a session, so the limits on agents count this task.
     pub is_by_agent: bool,
     /// The message that has the task's brief, and whose thread has its notes.
     pub thread: MessageId,
@@ -76,11 +77,13 @@ pub struct Task {
     pub claim: u32,
     /// The task has come back to a holder that cannot be woken. That holder's next `take` gets it.
     pub is_handed_back: bool,
+    /// How many attempts have failed.
     pub attempts: u32,
     /// How often agents have put the task back to work since a person last did.
     pub returns: u32,
     pub prompt: Option<TaskPrompt>,
     pub block: Option<Block>,
+    /// What the holder said of its work when it finished.
     pub summary: Option<String>,
     /// What the next holder is told: what went wrong last, or how a question was answered.
     pub feedback: Option<String>,
@@ -90,11 +93,14 @@ pub struct Task {
     pub reviewer: Option<Handle>,
     /// Who has approved the finished work.
     pub approval: Option<Handle>,
+    /// The finished work, as it is checked, reviewed and landed.
     pub snapshot: Option<Oid>,
+    /// The commit with which the work has landed on the target.
     pub commit: Option<Oid>,
     pub hold: Option<TaskHold>,
     /// The tasks whose conflicts with this one have been announced. `None` stands for the target.
     pub clashes: Vec<Option<TaskId>>,
+    /// The text of the last such announcement, until the task's state changes.
     pub warning: Option<String>,
     /// How often the task has come back with a conflict.
     pub conflict_count: u32,
@@ -141,12 +147,17 @@ impl Task {
         FileName::Thread(self.thread.clone())
     }
 
+    /// Where the note of `prompt` is: in the task's thread.
     pub fn place_of(&self, prompt: &TaskPrompt) -> Place {
         Place::new(&self.file(), &prompt.note)
     }
 
     pub fn is_held_by(&self, member: &Handle) -> bool {
         self.holder.as_ref() == Some(member)
+    }
+
+    pub(super) fn was_ever_taken(&self) -> bool {
+        self.claim > 0
     }
 
     pub fn is_worked_on_by(&self, member: &Handle) -> bool {
@@ -160,14 +171,16 @@ impl Task {
             && self.snapshot == earlier.snapshot
     }
 
-    /// The git ref that has the task's work. It names the thread too, because a channel that is made
-    /// anew uses the same ids again.
+    /// The git ref that has the task's work. A channel that is made anew uses the same task ids
+    /// again, so the ref also has a hash of the task's thread.
     pub fn work_ref(&self, channel: &ChannelName) -> String {
+        // The top 24 bits make six hex digits.
         let thread = self.thread.digest() >> 40;
         format!("refs/desk/{channel}/{}-{thread:06x}", self.id)
     }
 
-    /// Names the claim or the review that a worktree must be prepared for, before its member is woken.
+    /// Names the claim or the review that a worktree must be prepared for, before its member is
+    /// woken.
     pub fn purpose(&self) -> Option<String> {
         match self.state {
             TaskState::Working => self.taken.as_ref().map(ToString::to_string),
@@ -194,8 +207,9 @@ impl Task {
             .any(|own| other.claimed_paths().any(|theirs| own.overlaps(theirs)))
     }
 
-    /// A file in which the task keeps conflicting counts as one of its paths. Such tasks then take
-    /// turns, where each landing would otherwise send all the others back.
+    /// The paths that the task was added with. From its second conflict on, the files of the last
+    /// conflict count too. Tasks that keep conflicting in a file thus take turns, where each
+    /// landing would otherwise send all the others back.
     fn claimed_paths(&self) -> impl Iterator<Item = &ProjectPath> {
         let contested: &[ProjectPath] = if self.conflict_count > 1 {
             &self.conflict_files
@@ -314,6 +328,7 @@ impl Task {
             }
             TaskEvent::Approved => {
                 self.approval = self.reviewer.clone();
+                // Only work with a snapshot has anything to land.
                 match self.snapshot {
                     Some(_) => Some(TaskState::Landing),
                     None => Some(TaskState::Done),
@@ -362,6 +377,7 @@ impl Task {
         self.claim = claim;
         self.taken = Some(step.note.clone());
         self.hold = None;
+        // desk has given the task to a member that it could not wake, such as a script.
         self.is_handed_back = step.by != *holder && step.wakes.is_empty();
         TaskState::Working
     }
@@ -382,14 +398,15 @@ impl Task {
             self.attempts = self.attempts.saturating_add(1);
             self.failed_by = holder;
         } else {
-            self.count_return(step);
+            self.update_returns(step);
         }
         self.feedback = Some(why.to_owned());
         TaskState::Open
     }
 
     fn reopen(&mut self, answer: Option<&str>, step: &TaskStep) -> TaskState {
-        self.count_return(step);
+        self.update_returns(step);
+        // A task that has run out of attempts, or was finished, starts again with all of them.
         if self.is_blocked_by(BlockCause::Attempts) || self.state.is_finished() {
             self.attempts = 0;
         }
@@ -404,7 +421,9 @@ impl Task {
         TaskState::Open
     }
 
-    fn count_return(&mut self, step: &TaskStep) {
+    /// Counts a step that puts the task back to work. An agent's step adds one, and the step of a
+    /// person or a script resets the count. desk's own steps leave it alone.
+    fn update_returns(&mut self, step: &TaskStep) {
         if step.is_by_agent {
             self.returns = self.returns.saturating_add(1);
         } else if step.by != Handle::desk() {
@@ -433,7 +452,8 @@ impl Task {
         }
     }
 
-    /// `None` if the step wakes nobody.
+    /// The task's prompt after `step`, or `None` if the step wakes nobody. A repeated prompt keeps
+    /// the count of repeats, and remembers that the reminder has been used.
     fn next_prompt(&self, step: &TaskStep, at: Timestamp) -> Option<TaskPrompt> {
         if step.wakes.is_empty() {
             return None;

@@ -16,7 +16,10 @@ use crate::protocol::{Channel, Handle, Member, MessageId};
 /// write and may wake an agent, and a task can have thousands of dependents.
 const MAX_DEPENDENT_NOTES: usize = 8;
 
-/// Each step is applied to the board at once. If the transaction is dropped, drop the board too.
+/// Collects the steps of one commit.
+///
+/// Each step is applied to the board at once, and nothing rolls it back. So if the transaction is
+/// dropped before [`Self::finish`], the board is ahead of its log and must be dropped too.
 ///
 /// Where a method takes `by`, that is the member who acts, and `None` is desk itself.
 pub struct BoardTransaction<'a> {
@@ -39,7 +42,7 @@ impl<'a> BoardTransaction<'a> {
         }
     }
 
-    /// `None` if nothing has happened.
+    /// Turns the steps into a commit with this id. Returns `None` if there are no steps.
     pub fn finish(self, id: MessageId) -> Option<BoardCommit> {
         if self.steps.is_empty() {
             return None;
@@ -119,7 +122,8 @@ impl<'a> BoardTransaction<'a> {
         Ok(())
     }
 
-    /// Blocks a task. Its author is woken too, whoever is asked.
+    /// Blocks a task, and wakes the members in `asked` and the task's author. Members that cannot
+    /// answer are left out, and if none remains, the operator is asked.
     pub(super) fn block(
         &mut self,
         task: &Task,
@@ -173,6 +177,7 @@ impl<'a> BoardTransaction<'a> {
             conflicts: Vec::new(),
         };
         self.push(task.id, by, event, &[])?;
+        // `task` is the copy from before this step, and so does not count this attempt yet.
         if task.attempts + 1 >= MAX_ATTEMPTS {
             let text = format!("It has failed {MAX_ATTEMPTS} attempts. {why}");
             return self.block(task, None, BlockCause::Attempts, text, Vec::new());
@@ -186,6 +191,8 @@ impl<'a> BoardTransaction<'a> {
         Ok(())
     }
 
+    /// Opens a blocked or finished task again. A blocked task goes back to its holder, if that
+    /// member is free.
     pub(super) fn reopen(
         &mut self,
         task: &Task,
@@ -197,7 +204,8 @@ impl<'a> BoardTransaction<'a> {
         self.hand_back(task)
     }
 
-    /// Blocks an open task that comes after a cancelled one, and unblocks it once that is no longer so.
+    /// Blocks an open task that comes after a cancelled one, and unblocks it once that is no longer
+    /// so.
     pub(super) fn follow_dependencies(&mut self, id: TaskId) -> Result<()> {
         let task = self.board.task(id)?;
         let cancelled = self.board.cancelled_before(&task);
@@ -213,7 +221,8 @@ impl<'a> BoardTransaction<'a> {
         Ok(())
     }
 
-    /// Follows up on the tasks that come after one which has just been cancelled, reopened or landed.
+    /// Follows up on the tasks that come after one which has just been cancelled, reopened or
+    /// landed.
     pub(super) fn update_dependents(&mut self, task: &Task) -> Result<()> {
         let first_step = self.steps.len();
         for &dependent in &task.dependents {

@@ -1,7 +1,7 @@
 //! What happens to a task when a member's turn on it has ended, and the task has not moved.
 //!
-//! A holder or a reviewer is reminded once. After that, a holder loses an attempt, and any other task
-//! goes to a person. `server/boards/members.rs` decides when a turn counts as ended.
+//! A holder or a reviewer is reminded once. After that, a holder loses an attempt, and any other
+//! task goes to a person. `server/boards/members.rs` decides when a turn counts as ended.
 
 use serde::{Deserialize, Serialize};
 
@@ -34,7 +34,8 @@ pub enum PromptProgress {
 
 /// What the server sees of its members' turns.
 pub trait TurnProbe: AvailabilityProbe {
-    /// A task that has no prompt was taken by the member itself.
+    /// How far the member's turn on the task has got. The task may have no prompt, if the member
+    /// has taken it itself.
     fn progress(&self, task: &Task, member: &Member) -> Result<PromptProgress>;
 }
 
@@ -69,6 +70,8 @@ fn progress_of(probe: &dyn TurnProbe, task: &Task, member: &Member) -> PromptPro
     }
 }
 
+/// Follows up on the member that works on the task: reminds it, prompts it again, or takes the task
+/// from it.
 fn follow_up_holder(
     transaction: &mut BoardTransaction<'_>,
     probe: &dyn TurnProbe,
@@ -111,8 +114,8 @@ fn follow_up_holder(
     }
 }
 
-/// Follows up on a reviewer, or on those who are asked a question. If none of them moves the task, a
-/// person must.
+/// Follows up on a reviewer, or on those who are asked a question. If none of them moves the task,
+/// a person must.
 fn follow_up_awaited(
     transaction: &mut BoardTransaction<'_>,
     probe: &dyn TurnProbe,
@@ -127,7 +130,9 @@ fn follow_up_awaited(
         if member.muted {
             continue;
         }
-        // Asking also keeps a temporary server running for a member that is only being informed.
+        // The probe is asked even about a member that the task does not await, such as its author.
+        // Asking has a side effect: a temporary server keeps running until that member has been
+        // told.
         let availability = probe.availability(member);
         let progress = progress_of(probe, task, member);
         if !task.awaits(handle) {
@@ -141,6 +146,7 @@ fn follow_up_awaited(
         let is_backing_off = matches!(availability, Availability::BackingOff(_));
         match progress {
             PromptProgress::Pending => is_pending = true,
+            // A new prompt would fail too, so it waits until the provider's back-off has ended.
             PromptProgress::Excused(_) if is_backing_off => is_pending = true,
             PromptProgress::Excused(why) | PromptProgress::Lost(why) => {
                 return prompt_again(transaction, task, handle, why);

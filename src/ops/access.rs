@@ -22,8 +22,10 @@ fn forbidden(message: String) -> Error {
 }
 
 impl Context<'_> {
+    /// Checks that the caller may do this, and then runs the operation.
     pub fn call<O: Operation + Listed>(&self, operation: O) -> Result<O::Reply> {
         self.authorize(O::ROW, &operation.channels())?;
+        // The operator may pass any arguments, so only a session's or a token's are examined.
         let is_restricted =
             self.identity.session_id.is_some() || matches!(self.scope, Scope::Token(_));
         if is_restricted && let Some(what) = operation.needs_operator(self)? {
@@ -32,6 +34,8 @@ impl Context<'_> {
         operation.run(self)
     }
 
+    /// Like [`Self::call`], for a stream. A token is checked again and again while messages flow,
+    /// so that revoking it ends the stream.
     pub fn stream<S: Stream + Listed>(&self, operation: S, sink: &mut dyn Sink) -> Result<()> {
         self.authorize(S::ROW, &operation.channels())?;
         if !matches!(self.scope, Scope::Token(_)) {
@@ -49,6 +53,7 @@ impl Context<'_> {
         Ok(())
     }
 
+    /// Fails if the caller is of a kind that `access` keeps out.
     fn require(&self, access: Access) -> Result<()> {
         if !matches!(access, Access::Session | Access::Operator(_)) {
             return Ok(());
@@ -90,7 +95,8 @@ impl Context<'_> {
         Ok(names)
     }
 
-    /// Adopts the identity that a request claims. A token or a sandbox speaks only as its own member.
+    /// Adopts the identity that a request claims. A token or a sandbox speaks only as its own
+    /// member.
     pub fn claiming(mut self, claimed: Identity) -> Result<Self> {
         match (&self.scope, &claimed.handle) {
             (Scope::Token(Grant { member, .. }), Some(other)) if other != member => {
@@ -130,6 +136,7 @@ pub struct Guarded<'a, T> {
     cx: &'a Context<'a>,
     channels: Vec<ChannelName>,
     inner: T,
+    /// At 0, the token is checked before anything more is passed on.
     bytes_until_check: usize,
 }
 
@@ -143,6 +150,7 @@ impl<'a, T> Guarded<'a, T> {
         }
     }
 
+    /// Counts bytes that are about to be passed on, and checks the token if that is due.
     fn count_bytes(&mut self, bytes: usize) -> Result<()> {
         if self.bytes_until_check == 0 {
             self.cx.authorize_again(&self.channels)?;

@@ -90,12 +90,14 @@ impl<'a> Context<'a> {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ForwardedEnv {
     pub channel: ChannelName,
-    /// The message that starts the round. With none, it is for all the work of a team that is brought up.
+    /// The message that starts the round. With none, it is for all the work of a team that is
+    /// brought up.
     pub place: Option<Place>,
     pub env: Environment,
 }
 
-/// Decides on a change to a board, and applies it there. Returns its commit, if it needs one.
+/// Decides on a change to a board, and applies it there. Returns the commit, unless nothing has
+/// changed, and the task as it is afterwards.
 pub type Decide<'a> = &'a dyn Fn(&mut Board) -> Result<(Option<BoardCommit>, TaskView)>;
 
 /// What only a running server can do. The server implements it, and so does a client, by calling
@@ -123,6 +125,7 @@ pub trait ServerLink {
         false
     }
 
+    /// Has the delivery engine carry out an action, and returns the state of its queues.
     fn act(&self, cx: &Context<'_>, action: EngineAction) -> Result<Vec<QueueStatus>>;
 
     /// In a shared channel, this asks the other hosts too.
@@ -131,9 +134,10 @@ pub trait ServerLink {
     /// Why this host is cut off from its fleet, if it is.
     fn fleet_troubles(&self) -> Result<Vec<String>>;
 
+    /// Gives the server a command's environment, for the agents that the command sets to work.
     fn forward_env(&self, env: ForwardedEnv);
 
-    /// Only the server itself has any.
+    /// The environments that have been forwarded. Only the server itself has any.
     fn forwarded_envs(&self) -> Vec<ForwardedEnv> {
         Vec::new()
     }
@@ -141,6 +145,6 @@ pub trait ServerLink {
     /// Starts a lasting server if none is running.
     fn ensure_running(&self) -> Result<()>;
 
-    /// False if none was running.
+    /// Stops the server. Returns false if none was running.
     fn stop(&self) -> Result<bool>;
 }

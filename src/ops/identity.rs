@@ -1,6 +1,7 @@
 //! Who is speaking.
 //!
-//! This guards against accidents. It is no boundary between programs of one user; a team's sandbox is.
+//! This guards against accidents. It is no boundary between programs of one user; a team's sandbox
+//! is.
 
 use std::path::Path;
 
@@ -98,7 +99,7 @@ pub fn current_session(home: &Home) -> Result<Option<SessionName>> {
     let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
     // Codex terminals that share a daemon share every variable but this one.
     if let Some(thread) = variable("CODEX_THREAD_ID").and_then(|id| id.parse().ok())
-        && let Ok(Some(session)) = of_thread(home, &thread)
+        && let Ok(Some(session)) = session_of_codex_thread(home, &thread)
     {
         return Ok(Some(session));
     }
@@ -122,8 +123,7 @@ pub fn enclosing_session(home: &Home) -> Option<SessionName> {
     session.parse().ok()
 }
 
-/// The session that is bound to a Codex thread.
-fn of_thread(home: &Home, thread: &ThreadId) -> Result<Option<SessionName>> {
+fn session_of_codex_thread(home: &Home, thread: &ThreadId) -> Result<Option<SessionName>> {
     for session in home.sessions()? {
         if let Via::Codex(codex) = &session.via
             && let Binding::Thread(bound) = &codex.binding

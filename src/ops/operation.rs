@@ -77,6 +77,7 @@ pub trait Callable: Operation + Listed {
     const CODEC: Option<Codec<Self>>;
 }
 
+/// Writes an operation's request as JSON, and reads its reply.
 pub struct Codec<O: Operation> {
     pub encode: fn(&O, &Identity) -> Result<Value>,
     pub decode: fn(Value) -> serde_json::Result<O::Reply>,
@@ -90,6 +91,8 @@ pub trait Caller {
     fn stage(&self, content: Vec<u8>) -> Result<String>;
 }
 
+/// How a request to another machine has failed. The cases differ in whether the server may have
+/// carried it out.
 #[derive(Debug)]
 pub enum CallFailure {
     /// The server said no.
@@ -100,7 +103,7 @@ pub enum CallFailure {
     Unreachable(Error),
     /// The request may have been carried out.
     Unanswered(Error),
-    /// The reply had begun.
+    /// The connection broke after the reply had begun.
     Broken(Error),
 }
 
@@ -122,7 +125,8 @@ impl From<Error> for CallFailure {
 }
 
 impl CallFailure {
-    /// The error for a post with this id.
+    /// The error for a failed post. If the post may have landed, the hint gives its id, so that the
+    /// user can look before posting again.
     pub fn of_post(self, id: Option<&MessageId>) -> Error {
         match (self, id) {
             (Self::Unanswered(error), Some(id)) => {

@@ -12,11 +12,13 @@ pub trait Sink {
     fn show(&mut self, entry: &Entry) -> Result<()>;
     fn flush(&mut self) -> Result<()>;
 
-    /// Like [`Self::flush`], before messages are marked read. It succeeds only once the reader has them.
+    /// Like [`Self::flush`], before messages are marked read. It succeeds only once the reader has
+    /// them.
     fn confirm(&mut self) -> Result<()> {
         self.flush()
     }
 
+    /// Passes on something other than a message, such as a heading or a count of what is left.
     fn preface(&mut self, _: Preface) -> Result<()> {
         Ok(())
     }

@@ -1,4 +1,8 @@
 //! Binds each row of the table of operations to its type, and gives the HTTP routes.
+//!
+//! The table is the macro `with_operations!` in `protocol/api/operations.rs`, which cannot name the
+//! types of this layer. It calls `bind_rows!` with every row, and that implements [`Listed`] and
+//! [`Callable`] for each type.
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -37,8 +41,8 @@ pub fn encode<O: Serialize + Listed>(operation: &O, identity: &Identity) -> Resu
     })
 }
 
-/// Only a member's request says who is calling. Any other is the operator's, and may use `sessionId`
-/// for its target, as an engine action does.
+/// Only a member's request says who is calling. Any other is the operator's, and may use
+/// `sessionId` for its target, as an engine action does.
 fn carries_identity(row: OperationRow) -> bool {
     row.access == Access::Member
 }
@@ -95,6 +99,7 @@ fn open<S: Stream + Listed + Send + 'static>(cx: Context<'_>, request: &[u8]) ->
     }))
 }
 
+// Implements `Callable` by how a row is reached. Only a row with a JSON route gets a codec.
 macro_rules! callable {
     ($type:ty, Stream) => {};
     ($type:ty, Get) => {
@@ -115,6 +120,7 @@ macro_rules! callable {
     };
 }
 
+// The handler of a row's JSON route, or `None` if it has no such route.
 macro_rules! handler {
     ($type:ty, Stream) => {
         Some(Handler::Stream(open::<$type>))

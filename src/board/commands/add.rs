@@ -14,7 +14,8 @@ use crate::{Error, Result};
 const MAX_TITLE_CHARS: usize = 200;
 const MAX_PATHS: usize = 100;
 
-/// Says whether a person has asked for anything since the task with this brief and time was added.
+/// Says whether a person has asked for anything since a task was added. The arguments are the id of
+/// that task's brief, and the time at which it was added.
 pub type HasAsked<'a> = &'a dyn Fn(&MessageId, Timestamp) -> Result<bool>;
 
 pub(super) fn add(
@@ -34,7 +35,7 @@ pub(super) fn add(
     check_assignee_and_reviewer(channel, spec.assignee.as_ref(), spec.review.as_ref())?;
     check_after(transaction, id, &mut spec.after)?;
     if me.is_session() {
-        check_allowance(transaction, has_asked)?;
+        check_limit_on_agents(transaction, has_asked)?;
     }
 
     transaction.push(id, Some(me), TaskEvent::Added { spec, brief }, &[])?;
@@ -75,9 +76,13 @@ fn added_before(board: &Board, spec: &TaskSpec) -> Result<Option<TaskId>> {
     Ok(Some(old.id))
 }
 
-/// Agents may add only so many tasks for each request of a person.
-fn check_allowance(transaction: &BoardTransaction<'_>, has_asked: HasAsked<'_>) -> Result<()> {
-    let Some((brief, at)) = transaction.board.first_of_allowance() else {
+/// Refuses the task if agents have added [`MAX_BY_AGENTS`] since a person last asked for anything.
+/// Without this limit, agents could keep making work for each other.
+fn check_limit_on_agents(
+    transaction: &BoardTransaction<'_>,
+    has_asked: HasAsked<'_>,
+) -> Result<()> {
+    let Some((brief, at)) = transaction.board.oldest_of_full_quota() else {
         return Ok(());
     };
     if has_asked(brief, *at)? {

@@ -65,7 +65,8 @@ pub(super) fn check_assignee_and_reviewer(
     Ok(())
 }
 
-/// Checks the tasks that `id` is to come after, and sorts them.
+/// Sorts the tasks that `id` is to come after, and drops duplicates. Fails if one of them is
+/// missing or cancelled, or would close a cycle.
 pub(super) fn check_after(
     transaction: &BoardTransaction<'_>,
     id: TaskId,

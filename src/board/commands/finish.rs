@@ -14,6 +14,8 @@ use crate::protocol::team::task::{ClaimRef, TaskId, TaskState};
 use crate::protocol::{Body, Handle, Member};
 use crate::{Error, Result};
 
+/// Finishes the member's task. Code in a team's repository goes on to land, any other work with a
+/// reviewer goes into review, and the rest is done at once.
 pub(super) fn done(
     transaction: &mut BoardTransaction<'_>,
     me: &Member,
@@ -96,7 +98,8 @@ pub(super) fn reject(
     Ok(id)
 }
 
-/// The task that the member works on, or one that it has blocked and names.
+/// The task that `claim` names, or else the one that the member works on. Fails unless the member
+/// holds that task, under the claim number that it has given, if any.
 fn claimed_task(transaction: &BoardTransaction<'_>, me: &Handle, claim: ClaimRef) -> Result<Task> {
     let task = match claim.id {
         Some(id) => require_task(transaction, id)?,
@@ -107,10 +110,10 @@ fn claimed_task(transaction: &BoardTransaction<'_>, me: &Handle, claim: ClaimRef
 
     let is_claimed = matches!(task.state, TaskState::Working | TaskState::Blocked);
     if !is_claimed || !task.is_held_by(me) {
-        let hint = if task.claim == 0 {
-            format!("take it first: desk tasks take {channel} {id}")
-        } else {
+        let hint = if task.was_ever_taken() {
             format!("see what has happened: desk tasks show {channel} {id}")
+        } else {
+            format!("take it first: desk tasks take {channel} {id}")
         };
         let state = describe_state(&task);
         return Err(conflict(format!("@{me} has no claim on {id}: {state}")).hint(hint));
@@ -139,7 +142,10 @@ fn task_in_work(transaction: &BoardTransaction<'_>, me: &Handle) -> Result<Task>
     Err(conflict(format!("@{me} works on no task in #{channel}")).hint(hint))
 }
 
-/// With `since`, the task must have come into review at that time.
+/// Fails unless the task is in review, and the member may review it.
+///
+/// `since` is when the task came into review, as the reviewer was shown it. A different time means
+/// that the work was handed in again, and the reviewer has not seen the new version.
 fn task_to_review(
     transaction: &BoardTransaction<'_>,
     me: &Member,

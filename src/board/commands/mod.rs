@@ -36,7 +36,8 @@ pub fn carry_out(
         } => set::set(transaction, me, id, movement, changes),
     }?;
 
-    // The member's words must fit into their note whole.
+    // A note quotes the member's summary or question, and has a size limit like any message.
+    // Parsing the note now refuses a text that is too long, before anything is committed.
     for step in &transaction.steps()[first_step..] {
         if step.by == me.handle {
             notes::text(step).parse::<Body>()?;

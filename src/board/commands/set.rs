@@ -30,7 +30,7 @@ pub(super) fn set(
     if !gives_up || !changes.is_empty() {
         require_in_charge(transaction.channel, &task, me)?;
     }
-    if !applies(&task, movement, &changes) {
+    if !fits_state(&task, movement, &changes) {
         let state = describe_state(&task);
         return Err(conflict(format!("nothing was changed: {state}")));
     }
@@ -51,6 +51,7 @@ pub(super) fn set(
     if !changes.is_empty() {
         change(transaction, me, &task, changes)?;
     }
+    // The task is read again, so that the move sees the changes.
     let task = transaction.board.task(id)?;
     match movement {
         None => transaction.follow_dependencies(id)?,
@@ -61,6 +62,7 @@ pub(super) fn set(
     Ok(id)
 }
 
+/// Fails unless the member is a person, the task's author or the channel's lead.
 fn require_in_charge(channel: &Channel, task: &Task, me: &Member) -> Result<()> {
     if !me.is_agent() || task.author == me.handle || channel.lead() == Some(me) {
         return Ok(());
@@ -73,7 +75,7 @@ fn require_in_charge(channel: &Channel, task: &Task, me: &Member) -> Result<()> 
 }
 
 /// Whether the command makes sense in the task's state.
-fn applies(task: &Task, movement: Option<Move>, changes: &TaskChanges) -> bool {
+fn fits_state(task: &Task, movement: Option<Move>, changes: &TaskChanges) -> bool {
     match movement {
         Some(Move::Release) => {
             let can_be_released = matches!(

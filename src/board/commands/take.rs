@@ -29,6 +29,8 @@ pub(super) fn take(
 
 fn choose(transaction: &BoardTransaction<'_>, me: &Member, id: Option<TaskId>) -> Result<Task> {
     let rules = Eligibility::new(transaction.board, transaction.channel)?;
+    // A task that has come back to a person or a script is held already, and nothing could wake its
+    // holder to say so. The holder learns of it by taking it again.
     if let Some(own) = rules.task_of(&me.handle)
         && own.is_handed_back
         && id.is_none_or(|id| id == own.id)

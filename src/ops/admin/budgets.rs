@@ -11,7 +11,8 @@ use crate::store::ledger::Day;
 use crate::store::{Home, Ledger, Store};
 use crate::{Error, Result};
 
-/// If the settings cannot be read, there is no budget. That is safe, since then no turn runs at all.
+/// If the settings cannot be read, there is no budget. That is safe, since then no turn runs at
+/// all.
 pub fn of_home(home: &Home) -> Budget {
     home.settings()
         .map(|settings| settings.budget())

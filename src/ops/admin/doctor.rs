@@ -29,8 +29,11 @@ use crate::terminal::tmux;
 use crate::transport::{Obstacle, Registered, Transport};
 use crate::{Error, Result};
 
-/// A program that is still starting after this long is waiting for something.
+/// A program that is still starting after this long is probably waiting for the user.
 const BOOT_SECONDS: i64 = 30;
+
+/// The bits of a file's mode that let its group, or anyone, write to it.
+const WRITABLE_BY_OTHERS: u32 = 0o022;
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Check {
@@ -40,6 +43,8 @@ pub struct Check {
     pub fix: Option<String>,
 }
 
+/// Turns a finding into a check that has passed, and an error into one that has failed. The error's
+/// hint becomes the fix.
 pub fn check(subject: impl Into<String>, result: Result<String>) -> Check {
     let subject = subject.into();
     match result {
@@ -87,6 +92,7 @@ async fn examine(cx: &Context<'_>, statuses: Result<Vec<QueueStatus>>) -> Vec<Ch
     let home = &cx.home.with_reporter(Arc::new(move |error: &Error| {
         locked(&reported).push(check("files", Err(error.clone())));
     }));
+    // The store is opened again on that home, so that its reports are collected too.
     let on_disk = Disk::new(home.clone());
     let store: &dyn Store = match cx.store.disk() {
         Some(_) => &on_disk,
@@ -94,9 +100,9 @@ async fn examine(cx: &Context<'_>, statuses: Result<Vec<QueueStatus>>) -> Vec<Ch
     };
 
     let mut checks = vec![
-        check("home", folder(home)),
-        check("lease", lease(home)),
-        check("server", server(home, &statuses)),
+        check("home", examine_home_folder(home)),
+        check("lease", examine_lease(home)),
+        check("server", examine_server(home, &statuses)),
         check("tmux", tmux_version(home).await),
     ];
     checks.extend(provider_checks(home));
@@ -110,7 +116,7 @@ async fn examine(cx: &Context<'_>, statuses: Result<Vec<QueueStatus>>) -> Vec<Ch
         ..Presence::default()
     };
     for name in session_names(home, store) {
-        let finding = session(home, &name, presence.queue(&name)).await;
+        let finding = examine_session(home, &name, presence.queue(&name)).await;
         checks.push(check(format!("session {name}"), finding));
     }
     checks.extend(inbox_checks(home, store, &presence));
@@ -140,7 +146,7 @@ pub fn reach(listed: Result<Vec<ChannelSummary>>) -> Result<String> {
     Ok(format!("the token reaches {}", names.join(", ")))
 }
 
-fn folder(home: &Home) -> Result<String> {
+fn examine_home_folder(home: &Home) -> Result<String> {
     let path = home.path();
     let shown = path.display();
     let found = match path.metadata() {
@@ -156,19 +162,19 @@ fn folder(home: &Home) -> Result<String> {
     if !process::may_write(path) {
         return Err(Error::failed(format!("{shown} cannot be written")).hint(fix));
     }
-    if found.permissions().mode() & 0o022 != 0 {
+    if found.permissions().mode() & WRITABLE_BY_OTHERS != 0 {
         let problem = format!("others can write to {shown}, and so run commands as you");
         return Err(Error::failed(problem).hint(fix));
     }
     Ok(shown.to_string())
 }
 
-fn lease(home: &Home) -> Result<String> {
+fn examine_lease(home: &Home) -> Result<String> {
     foreign_lease::refuse_if_foreign(home)?;
     Ok("no other program holds it".into())
 }
 
-fn server(home: &Home, statuses: &Result<Vec<QueueStatus>>) -> Result<String> {
+fn examine_server(home: &Home, statuses: &Result<Vec<QueueStatus>>) -> Result<String> {
     if let Some(server) = server_lock::live_server(home)? {
         if let Err(error) = statuses {
             let fix = format!("kill {}; desk serve --detach", server.pid);
@@ -218,8 +224,8 @@ fn provider_checks(home: &Home) -> Vec<Check> {
     checks
 }
 
-/// The queues as the files have them. That no server runs has a check of its own, so a queue that waits
-/// only for a server is left out.
+/// The queues as the files have them. That no server runs has a check of its own, so a queue that
+/// waits only for a server is left out.
 fn stored_queues(home: &Home, store: &dyn Store) -> Vec<QueueStatus> {
     let queues = queues::stored_statuses(home, store, Detail::Summary);
     let mut queues = home.or_report(queues).unwrap_or_default();
@@ -261,7 +267,11 @@ fn inbox_checks(home: &Home, store: &dyn Store, presence: &Presence) -> Vec<Chec
     checks
 }
 
-async fn session(home: &Home, name: &SessionName, queue: Option<&QueueStatus>) -> Result<String> {
+async fn examine_session(
+    home: &Home,
+    name: &SessionName,
+    queue: Option<&QueueStatus>,
+) -> Result<String> {
     let session = home.session(name)?;
     if let Some(session) = &session {
         require_runnable(home, session)?;
@@ -309,8 +319,11 @@ fn require_runnable(home: &Home, session: &Session) -> Result<()> {
     Ok(())
 }
 
-/// A ready queue says nothing of its session. And only a probe tells a dialog from a draft, which is no
-/// problem unless a prompt has been turned away.
+/// Whether the session itself must be probed, because its queue does not tell enough.
+///
+/// A ready queue only has nothing in its way, and the session may still be gone. A held queue may
+/// be held by a dialog or by a draft, and only a probe tells them apart. A draft is no problem
+/// unless a prompt has been turned away.
 fn needs_probe(queue: &QueueStatus) -> bool {
     match queue.state {
         QueueState::Ready => true,

@@ -15,7 +15,8 @@ use crate::protocol::{Line, SessionName};
 use crate::store::{EngineFiles, Home, Ledger, Store};
 use crate::{Error, Result};
 
-/// The session that `name` means. It need not be registered, as long as something here has its name.
+/// The session that `name` means. It need not be registered, as long as something here has its
+/// name.
 fn resolve_session(home: &Home, store: &dyn Store, name: &SessionName) -> Result<SessionName> {
     if is_known(home, store, name)? {
         return Ok(name.clone());
@@ -74,6 +75,7 @@ pub fn act(
         require_item(home, &session, *seq)?;
     }
 
+    let every_item = None;
     let input = match action {
         EngineAction::PauseSession { reason, .. } => {
             pause(home, &session, PauseCause::Operator, reason.clone())?;
@@ -86,9 +88,9 @@ pub fn act(
                 Input::Nudge
             }
         }
-        EngineAction::DropQueue { .. } => Input::Drop(None),
+        EngineAction::DropQueue { .. } => Input::Drop(every_item),
         EngineAction::DropMessage { seq, .. } => Input::Drop(Some(*seq)),
-        EngineAction::ForceDeliver { .. } => Input::Revert(None),
+        EngineAction::ForceDeliver { .. } => Input::Revert(every_item),
         EngineAction::Revert { seq, .. } => Input::Revert(*seq),
         EngineAction::MarkIdle { .. } => Input::Idle,
         EngineAction::DrainSession { .. }
@@ -137,15 +139,16 @@ pub fn act_on_files(cx: &Context<'_>, action: &EngineAction) -> Result<()> {
 }
 
 /// Has the server carry out an action, or does that on the files if none is running.
-pub fn act_anyhow(cx: &Context<'_>, action: EngineAction) -> Result<()> {
+pub fn act_with_or_without_server(cx: &Context<'_>, action: EngineAction) -> Result<()> {
     match cx.server.act(cx, action.clone()) {
         Err(error) if error.kind == Kind::NoServer => act_on_files(cx, &action),
         done => done.map(drop),
     }
 }
 
-/// Why only the operator may remove a session: that would end its pause, or drop what is held for it.
-pub fn guard_removal(home: &Home, session: &SessionName) -> Result<Option<&'static str>> {
+/// Returns the refusal if only the operator may remove this session. Removing a session ends its
+/// pause and drops what is held for it, which would let an agent get around either.
+pub fn removal_needs_operator(home: &Home, session: &SessionName) -> Result<Option<&'static str>> {
     let is_stopped =
         is_paused(home, session)? || Ledger::open(home)?.held_sessions()?.contains_key(session);
     Ok(is_stopped.then_some("a session that is paused or held cannot be removed"))
@@ -154,9 +157,9 @@ pub fn guard_removal(home: &Home, session: &SessionName) -> Result<Option<&'stat
 /// Drops all that waits for a session that is about to be removed, and ends its pause.
 pub fn forget_session(cx: &Context<'_>, session: &SessionName) -> Result<()> {
     let session_id = session.clone();
-    act_anyhow(cx, EngineAction::DropQueue { session_id })?;
+    act_with_or_without_server(cx, EngineAction::DropQueue { session_id })?;
     let session_id = session.clone();
-    act_anyhow(cx, EngineAction::CancelWork { session_id })?;
+    act_with_or_without_server(cx, EngineAction::CancelWork { session_id })?;
     resume(cx.home, session, None)?;
     cx.ledger()?.forget_session(session)
 }

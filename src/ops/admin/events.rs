@@ -10,6 +10,8 @@ use crate::ops::operation::Operation;
 use crate::protocol::session::queue::{EngineEvent, EventKind};
 use crate::store::EngineFiles;
 
+const RECENT_SECONDS: i64 = 3600;
+
 pub enum ListEvents {
     /// All that the event ring holds, oldest first.
     All,
@@ -29,7 +31,8 @@ impl Operation for ListEvents {
     }
 }
 
-/// What a server has found wrong in the last hour. A detached one can tell nobody directly.
+/// What a server has found wrong in the last hour. A detached server has no terminal to print that
+/// on, so it logs each problem as an event.
 pub struct RecentProblems;
 
 impl Operation for RecentProblems {
@@ -38,7 +41,7 @@ impl Operation for RecentProblems {
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
         let is_recent_problem = |event: &EngineEvent| {
             event.kind == EventKind::Problem
-                && Timestamp::now().duration_since(event.at).as_secs() < 3600
+                && Timestamp::now().duration_since(event.at).as_secs() < RECENT_SECONDS
         };
         let events = EngineFiles::new(cx.home.clone()).events()?;
         Ok(events

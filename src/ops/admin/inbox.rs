@@ -1,4 +1,8 @@
 //! What is waiting for the operator.
+//!
+//! A message *calls* the operator if it mentions `@human`, or answers `desk tell`. A call stays in
+//! the inbox until the operator has dealt with it. `needs.rs` has the items that come from a state
+//! and not from a message.
 
 use std::collections::{HashMap, HashSet};
 
@@ -20,8 +24,8 @@ fn is_settled_by_reaction(reactions: &Reactions<'_>, entry: &Entry) -> Result<bo
     Ok(given.iter().any(Reaction::settles))
 }
 
-/// The item that a new message makes, if it calls the operator. A note of desk's makes none, since what
-/// it is about has an item of its own.
+/// The item that a new message makes, if it calls the operator. A note of desk's makes none, since
+/// what it is about has an item of its own.
 pub fn call(
     channel: &Channel,
     conversation: &Conversation,
@@ -43,7 +47,7 @@ pub fn call(
 }
 
 /// What a session has answered to `desk tell`, and the operator has not read.
-fn replies(
+fn unread_replies(
     cx: &Context<'_>,
     channel: &Channel,
     reactions: &Reactions<'_>,
@@ -62,13 +66,15 @@ fn replies(
     Ok(items)
 }
 
-/// The calls that the operator has not met with a reaction, a reply, or a later mention of the caller.
+/// The calls that the operator has not met with a reaction, a reply, or a later mention of the
+/// caller.
 ///
-/// `entries` has one conversation after another, with the root last, and each from newest to oldest.
-/// So whatever answers a call is seen before that call.
-fn mentions(entries: &[Entry], reactions: &Reactions<'_>) -> Result<Vec<InboxItem>> {
+/// `entries` has one conversation after another, with the root last, and each from newest to
+/// oldest. So whatever answers a call is seen before that call.
+fn open_mentions(entries: &[Entry], reactions: &Reactions<'_>) -> Result<Vec<InboxItem>> {
     let mut open = Vec::new();
     let mut threads_with_reply = HashSet::new();
+    // When the operator has last mentioned each handle, in any conversation.
     let mut last_mentions: HashMap<String, Option<Timestamp>> = HashMap::new();
 
     for conversation in entries.chunk_by(|a, b| a.conversation == b.conversation) {
@@ -114,12 +120,14 @@ fn mentions(entries: &[Entry], reactions: &Reactions<'_>) -> Result<Vec<InboxIte
     Ok(open.into_iter().map(InboxItem::mention).collect())
 }
 
+/// The handle of a message's author, in lower case.
 fn caller(entry: &Entry) -> String {
     entry.message.author.as_str().to_ascii_lowercase()
 }
 
-/// Whether a message counts as unread. `wait` has shown the operator the calls that it has passed.
-fn counts(message: &Message, was_waited: bool) -> bool {
+/// `was_waited` says that the operator's `wait` has passed the message. A wait shows only the
+/// messages that call the operator, so any other that it has passed is still unread.
+fn counts_as_unread(message: &Message, was_waited: bool) -> bool {
     message.author.is_news() && !(was_waited && message.calls_operator())
 }
 
@@ -129,9 +137,9 @@ fn of_channel(
     attention: Attention,
     reactions: &Reactions<'_>,
 ) -> Result<Vec<InboxItem>> {
-    let mut items = mentions(&attention.calls, reactions)?;
+    let mut items = open_mentions(&attention.calls, reactions)?;
     if attention.routing == Routing::Direct {
-        let replies = replies(cx, &cx.store.channel(name)?, reactions)?;
+        let replies = unread_replies(cx, &cx.store.channel(name)?, reactions)?;
         items.retain(|call| replies.iter().all(|reply| reply.id != call.id));
         items.extend(replies);
     } else if attention.unread > 0 {
@@ -153,13 +161,14 @@ impl Operation for ListInbox {
         let presence = presence::of(cx, &home.sessions()?)?;
         let mut items = needs::lasting(home, cx.store, &ledger, &presence)?;
         let mut alerts = ledger.alert_items()?;
+        // An alert outlives its channel in the ledger.
         alerts.retain(|alert| {
             alert
                 .channel
                 .as_ref()
                 .is_none_or(|name| names.contains(name))
         });
-        // A session's removal may interrupt it, and so raise an alert of its own.
+        // Removing a session may interrupt it and so raise an alert, which nobody needs to see.
         alerts.retain(|alert| {
             alert
                 .session_id
@@ -168,7 +177,10 @@ impl Operation for ListInbox {
         });
         items.append(&mut alerts);
         let reactions = Reactions::new(home);
-        for (name, attention) in names.iter().zip(cx.store.attention(&names, &counts)) {
+        for (name, attention) in names
+            .iter()
+            .zip(cx.store.attention(&names, &counts_as_unread))
+        {
             let own = attention.and_then(|attention| of_channel(cx, name, attention, &reactions));
             items.extend(home.or_report(own).unwrap_or_default());
         }

@@ -15,7 +15,8 @@ use crate::protocol::session::queue::QueueStatus;
 use crate::protocol::{ChannelName, SessionName};
 use crate::store::{Home, Ledger, Stalled, Store, Turns};
 
-/// Lists the most pressing first.
+/// Lists permission requests, dialogs, stalled tool calls, holds and stuck deliveries, in that
+/// order, which is the most pressing first.
 pub fn lasting(
     home: &Home,
     store: &dyn Store,
@@ -24,26 +25,26 @@ pub fn lasting(
 ) -> Result<Vec<InboxItem>> {
     let mut deliveries = Vec::new();
     for queue in &presence.queues {
-        deliveries.extend(delivery(home, queue, presence));
+        deliveries.extend(delivery_item(home, queue, presence));
     }
 
     let mut items: Vec<InboxItem> = home.permits()?.iter().map(InboxItem::permission).collect();
     for terminal in &presence.terminals {
         // A delivery that waits behind the dialog tells of both.
-        if let Some(dialog) = dialog(home, terminal)
+        if let Some(dialog) = dialog_item(home, terminal)
             && deliveries.iter().all(|item| item.cause != dialog.cause)
         {
             items.push(dialog);
         }
     }
-    items.extend(stalled(home)?);
-    items.extend(holds(home, store, ledger, presence)?);
+    items.extend(stalled_items(home)?);
+    items.extend(hold_items(home, store, ledger, presence)?);
     items.extend(deliveries);
     Ok(items)
 }
 
 /// `None` unless the queue has something in it that will not go by itself.
-fn delivery(home: &Home, queue: &QueueStatus, presence: &Presence) -> Option<InboxItem> {
+fn delivery_item(home: &Home, queue: &QueueStatus, presence: &Presence) -> Option<InboxItem> {
     if queue.queued == 0 {
         return None;
     }
@@ -61,7 +62,7 @@ fn delivery(home: &Home, queue: &QueueStatus, presence: &Presence) -> Option<Inb
     Some(InboxItem::delivery(queue, why, remedy(home, name, &hold)))
 }
 
-fn dialog(home: &Home, terminal: &TerminalStatus) -> Option<InboxItem> {
+fn dialog_item(home: &Home, terminal: &TerminalStatus) -> Option<InboxItem> {
     let hold = terminal_hold(terminal)?;
     if !matches!(hold, Hold::Dialog { .. }) {
         return None;
@@ -78,7 +79,7 @@ fn remedy(home: &Home, name: &SessionName, hold: &Hold) -> String {
 }
 
 /// The agents that have been in one tool call for too long.
-fn stalled(home: &Home) -> Result<Vec<InboxItem>> {
+fn stalled_items(home: &Home) -> Result<Vec<InboxItem>> {
     // Most of the time no agent has such a file, and then no session need be read.
     if !home.may_have_stalled()? {
         return Ok(Vec::new());
@@ -97,7 +98,7 @@ fn stalled(home: &Home) -> Result<Vec<InboxItem>> {
 }
 
 /// Limits, outages, tasks, damaged files and budgets.
-fn holds(
+fn hold_items(
     home: &Home,
     store: &dyn Store,
     ledger: &Ledger,
@@ -133,7 +134,8 @@ fn holds(
     Ok(items)
 }
 
-/// A part that cannot be read is reported, and does not hide the others.
+/// The items of one channel: its sandbox's refusals, its tasks, and damage to its settings. A part
+/// that cannot be read is reported, and does not hide the others.
 fn of_channel(
     home: &Home,
     store: &dyn Store,

@@ -23,7 +23,8 @@ impl Operation for ShowPresence {
     }
 }
 
-/// What the server knows, with a look at each of these terminals that it has not seen.
+/// Returns the state of the queues and the terminals. The server is asked first, and with no server
+/// the queues come from the files. Any terminal among `sessions` that is not known then is probed.
 pub fn of(cx: &Context<'_>, sessions: &[Session]) -> Result<Presence> {
     let mut presence = match cx.server.presence() {
         Err(error) if error.kind == Kind::NoServer => Presence {

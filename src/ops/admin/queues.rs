@@ -33,6 +33,7 @@ pub fn restore(home: &Home, ledger: &Ledger, now: Now) -> Result<(Engine, Vec<Ef
     }
     match files.pauses() {
         Ok(pauses) => engine.set_pauses(&pauses),
+        // Nobody can tell which sessions the operator has paused, so all of them wait.
         Err(error) => {
             home.report(&error);
             engine.pause_all(&error, now.wall);
@@ -68,6 +69,8 @@ pub fn statuses(
             Detail::AllItems => engine.status(name),
             Detail::Summary => engine.summary(name),
         };
+        // What a limit holds is in the ledger and not in a queue, so the engine does not know of
+        // it.
         if let Some((wake, count)) = held.remove(name) {
             status.held = count;
             if status.state == QueueState::Ready {
@@ -91,6 +94,7 @@ pub fn stored_statuses(home: &Home, store: &dyn Store, detail: Detail) -> Result
     }
 
     let mut statuses = statuses(home, &ledger, &engine, detail)?;
+    // With no server, even a queue that has nothing in its way cannot send.
     for status in &mut statuses {
         if status.state == QueueState::Ready {
             status.state = QueueState::Offline;

@@ -79,7 +79,12 @@ impl Operation for ShowRecap {
         recap.spent = spending(cx, recap.since)?;
 
         // A turn that fails at once spends nothing, so the agents are asked too.
-        let has_had_turn = |agent: &AgentOverview| agent.summary.last_turn_at > Some(recap.since);
+        let has_had_turn = |agent: &AgentOverview| {
+            agent
+                .summary
+                .last_turn_at
+                .is_some_and(|at| at > recap.since)
+        };
         recap.has_news |= recap.failure_count > 0
             || !recap.spent.is_empty()
             || cx.call(ListAgents)?.iter().any(has_had_turn);
@@ -112,6 +117,8 @@ impl Recap {
         self.add_failures(cx, &view, &outlook)
     }
 
+    /// Counts the tasks that were done since the recap's start, and lists the newest. Any task that
+    /// has moved since then is news, unless it is now open or cancelled.
     fn add_done(&mut self, view: &BoardView, outlook: &Outlook<'_>) -> Result<()> {
         let board = &view.board;
         let mut done = Vec::new();
@@ -180,7 +187,8 @@ impl Recap {
 fn spending(cx: &Context<'_>, since: Timestamp) -> Result<Vec<(SessionName, Spent)>> {
     let mut sessions = Vec::new();
     for (name, spent) in cx.ledger_or_empty().spent_by_session(since)? {
-        if spent.tokens > Some(0) || spent.cost.is_some_and(|usd| usd.0 > 0) {
+        if spent.tokens.is_some_and(|tokens| tokens > 0) || spent.cost.is_some_and(|usd| usd.0 > 0)
+        {
             sessions.push((name, spent));
         }
     }

@@ -83,6 +83,7 @@ impl Operation for ChangeFleet {
     type Reply = ();
 
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
+        // A temporary server would end by itself soon, so it is stopped without asking.
         if server_lock::live_server(cx.home)?.is_some_and(|server| server.until_idle) {
             cx.server.stop()?;
         }

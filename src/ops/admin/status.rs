@@ -66,6 +66,7 @@ pub struct StatusRow {
     pub spent: Spent,
 }
 
+/// What a member is doing, as the columns of its row show it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Condition {
     pub state: MemberState,
@@ -134,6 +135,7 @@ fn rows(cx: &Context<'_>, sessions: &[Session], channels: &[Channel]) -> Result<
     Ok(rows)
 }
 
+/// All that is read once, and then used for every row.
 struct StatusSources<'a> {
     cx: &'a Context<'a>,
     ledger: &'a Ledger,
@@ -176,6 +178,7 @@ impl StatusSources<'_> {
     fn condition(&self, name: &SessionName, status: &MemberStatus) -> Result<Condition> {
         if let Some(active) = status.shown_hold() {
             let mut condition = Condition::of_hold(status.state(), active);
+            // A request for permission names no channel, but the turn that has made it may.
             if let Hold::Permission(_) = active.hold
                 && let Some(Work::Turn { channel, .. }) = &status.work
             {
@@ -184,7 +187,7 @@ impl StatusSources<'_> {
             return Ok(condition);
         }
         match &status.work {
-            Some(work) => self.of_work(name, work),
+            Some(work) => self.condition_at_work(name, work),
             None => Ok(Condition {
                 state: MemberState::Idle,
                 on: None,
@@ -194,7 +197,7 @@ impl StatusSources<'_> {
         }
     }
 
-    fn of_work(&self, name: &SessionName, work: &Work) -> Result<Condition> {
+    fn condition_at_work(&self, name: &SessionName, work: &Work) -> Result<Condition> {
         let mut condition = Condition {
             state: MemberState::Working,
             on: None,

@@ -42,6 +42,7 @@ impl Operation for CreateToken {
         }
         channels.sort();
         channels.dedup();
+        // Every channel must exist before the member joins any.
         for channel in &channels {
             cx.store.channel(channel)?;
         }

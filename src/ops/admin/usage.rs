@@ -26,7 +26,8 @@ pub enum Spender {
     Task,
 }
 
-/// Each expense counts once for its agent, and once more for its channel and its task if it has them.
+/// Each expense counts once for its agent, and once more for its channel and its task if it has
+/// them.
 #[derive(Clone, Debug, Serialize)]
 pub struct UsageRow {
     pub by: Spender,
@@ -35,8 +36,8 @@ pub struct UsageRow {
     pub spent: Spent,
 }
 
-/// What to show for a session with no expense on record. desk sees every turn of a headless agent, so
-/// that has spent nothing. Of any other session it is not known.
+/// What to show for a session with no expense on record. desk sees every turn of a headless agent,
+/// so that has spent nothing. Of any other session it is not known.
 pub fn unrecorded(session: &Session) -> Spent {
     if matches!(session.via, Via::Acp(_)) {
         Spent::NOTHING
@@ -51,7 +52,8 @@ impl Operation for ListUsage {
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
         let since = self.since.map_or(Timestamp::UNIX_EPOCH, criteria::instant);
         let sessions = cx.home.sessions()?;
-        // A look at a terminal records what it has spent since the last look.
+        // Probing a terminal also records what it has spent since it was last probed, so the
+        // figures below are up to date.
         let terminals: Vec<&Session> = sessions
             .iter()
             .filter(|session| session.via.is_terminal())

@@ -66,14 +66,16 @@ impl Operation for OpenAssistant {
     }
 }
 
-/// The limits on agents that a model creates: the folder that they stay in, and their widest policy.
+/// The limits on agents that a model creates: the folder that they stay in, and their widest
+/// policy.
 #[derive(Clone, Debug)]
 pub struct AgentLimits {
     pub dir: PathBuf,
     pub permissions: Policy,
 }
 
-/// Creates an agent on behalf of a model, which must gain nothing by it.
+/// Creates an agent on behalf of a model. The new agent stays within `bounds`, so that the model
+/// cannot use it to reach another folder or get a wider policy.
 pub struct Recruit {
     pub bounds: AgentLimits,
     pub name: Option<SessionName>,
@@ -100,7 +102,7 @@ impl Operation for Recruit {
 
         let provider = providers::chosen_or_default(cx.home, self.choices.provider.as_ref())?;
         let providers_policy = providers::require(cx.home, &provider)?.permissions;
-        // The greater policy is the stricter one.
+        // Policies are ordered from the widest to the strictest, so this picks the stricter one.
         let permissions = providers_policy.max(self.bounds.permissions);
         let choices = Choices {
             provider: Some(provider),

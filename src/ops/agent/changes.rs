@@ -10,7 +10,8 @@ use crate::Result;
 use crate::protocol::NamedAgent;
 use crate::store::{Content, Transcript};
 
-/// The time limit for one diff. A diff that reaches it is still correct, but may not be the shortest.
+/// The time limit for one diff. A diff that reaches it is still correct, but may not be the
+/// shortest.
 const DIFF_DEADLINE: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]

@@ -32,6 +32,8 @@ pub struct Choices {
 }
 
 impl Choices {
+    /// Changes `agent`, which the caller must then save. Its variables are kept in a file of their
+    /// own, and this saves that file at once.
     pub(crate) fn apply(&self, home: &Home, agent: &mut Agent) -> Result<()> {
         if let Some(provider) = &self.provider {
             providers::require(home, provider)?;
@@ -140,6 +142,6 @@ pub(crate) fn is_privileged(home: &Home, agent: &Agent) -> Result<bool> {
 
 /// Whether another provider would bring the agent a wider policy from the settings.
 pub(crate) fn widens_policy(home: &Home, agent: &Agent, provider: Option<&ProviderName>) -> bool {
-    // The lesser policy is the wider one.
+    // Policies are ordered from the widest to the strictest, so `<` means wider.
     provider.is_some_and(|provider| policy_with(home, agent, provider) < policy(home, agent))
 }

@@ -7,11 +7,14 @@ use super::providers;
 use crate::fs::ids;
 use crate::ops::context::Context;
 use crate::ops::operation::Operation;
-use crate::ops::session::find;
+use crate::ops::session::find::{self, NameFor};
 use crate::protocol::agent::{Agent, Face, Role};
 use crate::protocol::{Handle, Line, NamedAgent, SessionName};
 use crate::store::Home;
 use crate::{Error, Result};
+
+/// An agent's id is its first handle, and this many random hex digits.
+const ID_SUFFIX_DIGITS: usize = 8;
 
 const NAMES: [&str; 24] = [
     "alder", "birch", "cedar", "dahlia", "elm", "fern", "ginkgo", "hazel", "iris", "juniper",
@@ -35,8 +38,7 @@ pub(crate) fn check_name(
                 .hint("start it with an ASCII letter; its --title may be in any script"));
         }
     };
-    let is_agent = true;
-    find::refuse_lookalike(home, name, is_agent, own)?;
+    find::refuse_lookalike(home, name, NameFor::Agent, own)?;
     Ok(handle)
 }
 
@@ -100,7 +102,7 @@ pub(crate) fn create_with(
         Naming::Assistant => Handle::ta(),
         Naming::Chosen(_) => check_name(home, &name, None)?,
     };
-    let id = format!("{handle}-{}", &ids::hex(1)?[..8]).parse()?;
+    let id = format!("{handle}-{}", &ids::hex(1)?[..ID_SUFFIX_DIGITS]).parse()?;
     let others = home.agents()?;
     let faces_in_use: Vec<Face> = others.iter().map(|other| other.agent.face).collect();
 

@@ -44,7 +44,8 @@ fn keeps_channel_in_use(channel: &Channel, member: &Member) -> bool {
 /// Takes an agent out of its channels, and deletes it. Its transcripts stay.
 pub struct DeleteAgent {
     pub name: SessionName,
-    /// The channels that the user has agreed to lose. One that has gained another agent since stays.
+    /// The channels that the user has agreed to lose. One that has gained another agent since
+    /// stays.
     pub doomed: Vec<ChannelName>,
 }
 
@@ -53,7 +54,7 @@ impl Operation for DeleteAgent {
     type Reply = (NamedAgent, Vec<ChannelName>);
 
     fn needs_operator(&self, cx: &Context<'_>) -> Result<Option<&'static str>> {
-        engine::guard_removal(cx.home, &self.name)
+        engine::removal_needs_operator(cx.home, &self.name)
     }
 
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {

@@ -12,6 +12,8 @@ use crate::protocol::{NamedAgent, SessionName};
 use crate::store::{Home, Summary, Transcript};
 use crate::{Error, Result};
 
+const FIRST_CONVERSATION: u32 = 1;
+
 /// Makes a new agent that knows what `name` knew after `turn`, or knows now.
 pub struct ForkAgent {
     pub name: SessionName,
@@ -62,7 +64,7 @@ impl Operation for ForkAgent {
             let Some(source) = source else {
                 return Ok(());
             };
-            let copy = Transcript::open(home, &fork.agent.id, 1)?;
+            let copy = Transcript::open(home, &fork.agent.id, FIRST_CONVERSATION)?;
             copy_turns(&source, &copy, turns)?;
             copy.save_summary(&Summary {
                 title,

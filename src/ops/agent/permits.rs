@@ -51,6 +51,8 @@ impl Operation for AnswerPermit {
 
         let is_allowed = self.verdict != PermitAnswer::Deny;
         let was_waiting = cx.home.answer_permit(&self.id, is_allowed)?;
+        // A rule that has been saved stays, so that answer succeeds even if the request has just
+        // expired.
         if !was_waiting && rule.is_none() {
             return Err(not_waiting(&self.id));
         }

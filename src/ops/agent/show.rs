@@ -45,8 +45,9 @@ impl Operation for BeginTurn {
     }
 }
 
-/// Lets an agent's next post start a new round, because a person or a script is asking it directly.
-/// An agent that asks another renews nothing, or the two could go on for ever.
+/// Lets an agent's next post start a new round, with fresh limits, because a person or a script is
+/// asking it directly. This does nothing if the caller is a session, or two agents could keep
+/// renewing each other's limits.
 pub struct RenewRound(pub SessionName);
 
 impl Operation for RenewRound {

@@ -1,4 +1,7 @@
 //! Adds text to a turn that is under way, whichever process runs it.
+//!
+//! This is called *steering*. The turn may run in another process, so the text is left in a file
+//! that the turn polls, and the turn records there what it has done with the text.
 
 use std::time::Duration;
 

@@ -15,6 +15,9 @@ use crate::{Error, Result};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(10);
 
+/// How long the process that runs a turn may take to end it, once the agent's own grace is over.
+const SHUTDOWN_MARGIN: Duration = Duration::from_secs(1);
+
 /// Cancels an agent's turn. With `waits`, the reply is false if the agent was idle.
 pub struct StopAgent {
     pub name: SessionName,
@@ -46,7 +49,7 @@ pub fn stop(home: &Home, named: &NamedAgent) -> Result<bool> {
 
     let started = Instant::now();
     while turns.is_stop_requested() && turns.activity()? != Activity::Idle {
-        if started.elapsed() > CANCEL_GRACE + Duration::from_secs(1) {
+        if started.elapsed() > CANCEL_GRACE + SHUTDOWN_MARGIN {
             let message = format!(
                 "{} has not stopped: the process that runs it does not respond",
                 named.name

@@ -123,6 +123,6 @@ impl Operation for DestroyChannel {
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
         cx.store.destroy(&self.0)?;
         cx.home.revoke_channel(&self.0)?;
-        engine::act_anyhow(cx, EngineAction::DropChannel { channel: self.0 })
+        engine::act_with_or_without_server(cx, EngineAction::DropChannel { channel: self.0 })
     }
 }

@@ -86,6 +86,7 @@ impl SetMembers {
         }
         member.muted = self.muted.unwrap_or(member.muted);
         self.traits.apply(member);
+        // A member with a session on this host is no longer on another one.
         if member.session.is_some() {
             member.away = None;
         }

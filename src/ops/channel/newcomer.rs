@@ -12,6 +12,9 @@ use crate::protocol::{
 use crate::store::ChannelChange;
 use crate::{Error, Result};
 
+/// A name that is taken gets its folder in front, and then that folder's parent.
+const MAX_FOLDERS_IN_NAME: usize = 2;
+
 /// Changes to a member's settings. `None` leaves a setting alone, and an empty line clears it.
 #[derive(Clone, Debug, Default)]
 pub struct MemberChanges {
@@ -34,6 +37,7 @@ impl MemberChanges {
     }
 }
 
+/// Replaces `line` if there is a new one. An empty line is stored as `None`.
 fn set_line(line: &mut Option<Line>, new: Option<&Line>) {
     if let Some(new) = new {
         *line = Some(new.clone());
@@ -78,7 +82,7 @@ pub(crate) fn derived_handles(name: &SessionName, session: Option<&Session>) -> 
     let mut name = name.to_string();
     let mut names = vec![name.clone()];
     if let Some(session) = session {
-        for folder in session.dir.iter().rev().take(2) {
+        for folder in session.dir.iter().rev().take(MAX_FOLDERS_IN_NAME) {
             name = format!("{} {name}", folder.to_string_lossy());
             names.push(name.clone());
         }

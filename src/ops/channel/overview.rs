@@ -51,7 +51,7 @@ impl Operation for SurveyChannel {
                 overview.is_from_ta = cursor.last_read(&FileName::Root).is_none();
             }
             let mut visit = |file: &FileName, message: Message| {
-                overview.note_unread(me, file, &message);
+                overview.add_unread(me, file, &message);
             };
             cx.store.recent_unread(name, me, RECENT, &mut visit)?;
         }
@@ -67,7 +67,7 @@ impl Operation for SurveyChannel {
 }
 
 impl ChannelOverview {
-    fn note_unread(&mut self, me: &Member, file: &FileName, message: &Message) {
+    fn add_unread(&mut self, me: &Member, file: &FileName, message: &Message) {
         // Every task has a thread of notes. The board shows those, so nobody would read them here.
         let is_task_note =
             message.author.is_desk() && *file != FileName::Root && !message.is_for(&me.handle);

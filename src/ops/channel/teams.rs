@@ -13,6 +13,7 @@ use crate::protocol::{Channel, ChannelName, Handle, Line, Routing, SessionName};
 use crate::store::{Activity, Home};
 use crate::{Error, Result};
 
+/// How many agents a team may be created with.
 pub const MAX_FOUNDERS: usize = 12;
 
 /// Looks up the sessions to add to a team, without duplicates. They may be agents or terminals.
@@ -96,6 +97,7 @@ impl Operation for CreateTeam {
             routing: Routing::Lead,
         })?;
         if let Err(error) = members::add(cx, name, &founders, &MemberChanges::default()) {
+            // A team with no agents is of no use, and would keep the name from a second try.
             cx.home.or_report(cx.store.destroy(name));
             return Err(error);
         }

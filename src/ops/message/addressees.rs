@@ -1,4 +1,8 @@
 //! Whom a message addresses. Posting, waiting, receipts and delivery all ask here.
+//!
+//! The [`Router`](crate::routing::Router) decides from the message and its position. This file
+//! looks that position up: who wrote the thread's parent, and whether the message is the answer to
+//! a job.
 
 use std::cell::{OnceCell, RefCell};
 use std::rc::Rc;
@@ -52,7 +56,7 @@ impl<'a> Addressees<'a> {
     }
 
     /// Spares a lookup, for a caller that has found the author of a thread's parent already.
-    pub fn knowing(self, file: &FileName, parent_author: Option<Author>) -> Self {
+    pub fn with_parent_author(self, file: &FileName, parent_author: Option<Author>) -> Self {
         self.parent
             .replace(file.parent().map(|parent| (parent.clone(), parent_author)));
         self
@@ -112,6 +116,7 @@ impl<'a> Addressees<'a> {
         self.of_post(file, message, None)
     }
 
+    /// The job that this message is the answer to, if any.
     fn job_answered_by(&self, file: &FileName, message: &Message) -> Result<Option<Wake>> {
         // An author that is no member may be an agent that has left since it answered.
         let author = self.author_of(&message.author);
@@ -144,6 +149,7 @@ impl<'a> Addressees<'a> {
             return Ok(members);
         };
 
+        // The reply is routed a second time, as if the last speaker had started the thread.
         let more = route(Some(&speaker));
         let all = self.channel.members.iter();
         Ok(all

@@ -16,7 +16,8 @@ use crate::store::ledger::{Wake, WakeState};
 use crate::store::{Cursor, Filter, Storage, Waiter};
 use crate::{Error, Result};
 
-/// Returns the members that `post` would wait for. Fails if it is no question that can be answered.
+/// Returns the members that the question `post` would wait for, and the record that tells other
+/// askers of this wait. Fails if nobody would answer, or if the asker would wait for itself.
 pub fn prepare(cx: &Context<'_>, post: &Post) -> Result<(Vec<Member>, Waiter)> {
     let poster = post::author(cx, &post.conversation(), post.join)?;
     let channel = &poster.channel;
@@ -26,6 +27,8 @@ pub fn prepare(cx: &Context<'_>, post: &Post) -> Result<(Vec<Member>, Waiter)> {
 
     let is_named = |member: &Member| mention::names(&message.body, &member.handle);
     let mut members = Addressees::in_context(cx, channel).of_new(&FileName::Root, &message)?;
+    // A member that is not named is awaited only if it can be woken. A supervisor is woken by every
+    // message, and is not expected to answer each.
     members.retain(|member| is_named(member) || (member.is_wakeable() && !member.supervisor));
 
     let mut waiter = Waiter {
@@ -35,6 +38,7 @@ pub fn prepare(cx: &Context<'_>, post: &Post) -> Result<(Vec<Member>, Waiter)> {
             .filter_map(|member| member.session.clone())
             .collect(),
     };
+    // A headless agent has one turn at a time, so it can answer nothing while it waits here.
     if cx.home.is_headless(author) {
         waiter.blocked = author.session.clone();
     }
@@ -52,8 +56,8 @@ pub fn prepare(cx: &Context<'_>, post: &Post) -> Result<(Vec<Member>, Waiter)> {
     Ok((members.into_iter().cloned().collect(), waiter))
 }
 
-/// A question that names no member would go to everyone, and another's answer would pass for the
-/// one that is meant.
+/// Fails if the question has mentions, and none of them is a member. Such a question would be
+/// routed as if it named nobody, and another member's answer would pass for the one that was meant.
 fn refuse_only_strangers(channel: &Channel, message: &Message) -> Result<()> {
     let mentions = mention::find(&message.body);
     let is_known = |handle| channel.means_everyone(handle) || channel.member(handle).is_some();
@@ -108,8 +112,10 @@ pub enum Response {
     Answer(Box<Entry>),
     /// The agent had nothing to add.
     Silence,
-    /// Its job failed or was dropped, for this reason.
+    /// The member's job failed or was dropped. This has the reason, and the job if the ledger has
+    /// it.
     Failure(String, Option<Box<Wake>>),
+    /// This limit has kept the member from being asked.
     Held(Handle, Limit),
 }
 

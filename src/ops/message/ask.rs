@@ -19,7 +19,8 @@ use crate::protocol::{ChannelName, Conversation, Handle, Member, MessageId};
 use crate::store::ledger::WakeState;
 use crate::{Error, Result};
 
-/// A job can end with no post, and the ledger then changes without a file event in the channel.
+/// How often the ledger is read. A job can end with no post, and then no file event in the channel
+/// would end the sleep.
 const LEDGER_POLL: Duration = Duration::from_millis(200);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -58,14 +59,16 @@ impl Stream for Question {
             Some(disk) => disk.open_question(&root.channel, id, &waiter).map(Some),
             None => Ok(None),
         };
-        // This comes before the post, so that its notice says where to answer.
-        let _open = mark_open(&own_id)?;
+        // The question counts as open for as long as this guard lives. It is marked before it is
+        // posted, so that its notice tells the recipients where to answer.
+        let _open_mark = mark_open(&own_id)?;
         let posted = alarm.within(|| cx.server.post(cx, post))?;
         // A retry under a key has the id of the first try's message, and waits for that one.
         let id = posted.id.clone();
-        let _first_try = mark_open(&id)?;
+        let _open_mark_of_first_try = mark_open(&id)?;
         sink.preface(Preface::Posted(posted))?;
-        if id != own_id {
+        let is_retry = id != own_id;
+        if is_retry {
             ask_again(cx, &root, &id, &awaited)?;
         }
 
@@ -123,14 +126,16 @@ fn poll_responses(
 ) -> Result<Vec<Response>> {
     let mut still_awaited = awaited.clone();
     let collected = answers::collect(cx, root, id, &mut still_awaited);
-    let Some(responses) = absence::outlast(cx.store, &root.channel, true, collected)? else {
+    let Some(responses) = absence::unless_away_since_seen(cx.store, &root.channel, collected)?
+    else {
         return Ok(Vec::new());
     };
     *awaited = still_awaited;
     Ok(responses)
 }
 
-/// Under a key, a question whose jobs have failed is asked again.
+/// Retries the failed jobs of a question that was posted before under the same key. Otherwise the
+/// second `ask` would only report the first one's failure again.
 fn ask_again(
     cx: &Context<'_>,
     root: &Conversation,

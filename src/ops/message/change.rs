@@ -60,8 +60,12 @@ fn require_author(cx: &Context<'_>, entry: &Entry) -> Result<()> {
     Ok(())
 }
 
-/// Finds the message, and reads it again in a transaction, since it may have changed meanwhile.
-fn begin<'a>(
+/// Finds the message, and opens a transaction in which to change it. Fails unless the caller may
+/// change it and `check` passes.
+///
+/// The checks run before the channel is locked, and again under the lock, since the message may
+/// have changed in between.
+fn begin_change<'a>(
     cx: &Context<'a>,
     target: &MessageRef,
     check: impl Fn(&Entry) -> Result<()>,
@@ -76,8 +80,9 @@ fn begin<'a>(
     Ok((transaction, entry))
 }
 
-/// A task board may have a copy of the message. With no `new_body`, it has been deleted.
-fn redact(cx: &Context<'_>, old: &Entry, new_body: Option<&Body>) {
+/// A board's log may have a copy of the message's text, which must not outlive an edit or a delete.
+/// `new_body` is `None` if the message has been deleted.
+fn update_board_copy(cx: &Context<'_>, old: &Entry, new_body: Option<&Body>) {
     if let Ok(boards) = Boards::of(cx.store) {
         cx.home.or_report(boards.redact(old, new_body));
     }
@@ -91,10 +96,10 @@ impl Operation for Edit {
     }
 
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
-        let (mut transaction, mut entry) = begin(cx, &self.target, |_| Ok(()))?;
+        let (mut transaction, mut entry) = begin_change(cx, &self.target, |_| Ok(()))?;
         transaction.edit(&entry.conversation, &self.target.id, &self.body)?;
         transaction.commit()?;
-        redact(cx, &entry, Some(&self.body));
+        update_board_copy(cx, &entry, Some(&self.body));
         entry.message.body = self.body.to_string();
         Ok(Changed { message: entry })
     }
@@ -118,10 +123,10 @@ impl Operation for Delete {
             }
             Ok(())
         };
-        let (mut transaction, entry) = begin(cx, &self.target, refuse_losing_replies)?;
+        let (mut transaction, entry) = begin_change(cx, &self.target, refuse_losing_replies)?;
         transaction.delete(&entry.conversation, id)?;
         transaction.commit()?;
-        redact(cx, &entry, None);
+        update_board_copy(cx, &entry, None);
         Ok(Changed { message: entry })
     }
 

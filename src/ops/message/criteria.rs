@@ -12,6 +12,7 @@ use crate::store::MAX_MATCH_BYTES;
 use crate::{Error, Result};
 
 const MAX_QUERY_BYTES: usize = 4096;
+const MAX_BYTES_PER_CHAR: usize = 4;
 
 /// Text to find, whatever its case.
 #[derive(Clone, Debug)]
@@ -44,13 +45,16 @@ impl Pattern {
         if query.len() > MAX_QUERY_BYTES {
             return Err(Error::usage("the query is over 4 KiB"));
         }
-        // Line ends and invalid bytes may differ between the file and the text, so they are not
-        // matched.
+        // The prefilter runs on the file's bytes, where line ends and invalid bytes may differ from
+        // the text. So it looks only for the longest piece of the query that has neither.
         let piece = query
             .split(['\n', '\u{fffd}'])
             .max_by_key(|piece| piece.len())
             .unwrap_or_default();
-        let piece: String = piece.chars().take(MAX_MATCH_BYTES as usize / 4).collect();
+        let piece: String = piece
+            .chars()
+            .take(MAX_MATCH_BYTES as usize / MAX_BYTES_PER_CHAR)
+            .collect();
         let prefilter = regex::bytes::RegexBuilder::new(&regex::escape(&piece))
             .case_insensitive(true)
             .build();

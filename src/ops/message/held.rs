@@ -1,4 +1,8 @@
 //! Finds out whether a limit holds a message, for its author and for a script that waits for it.
+//!
+//! A channel's limits stop agents from waking each other without end. The server applies them as it
+//! takes a message in, which is after the post has landed. So a command that wants to know the
+//! result waits for the server's entry in the ledger.
 
 use std::collections::BTreeSet;
 
@@ -23,7 +27,8 @@ fn is_server_running(cx: &Context<'_>) -> bool {
     server_lock::is_taken(cx.home) == Ok(true)
 }
 
-/// Whether a member's posts can continue a round. Those of people and of cron jobs start one.
+/// Whether a message can wake this member: it has a session, or it has used `wait`. The posts of
+/// such a member can continue a round. Those of people and of cron jobs always start a new one.
 pub fn can_be_woken(cx: &Context<'_>, channel: &Channel, member: &Member) -> bool {
     let files = EngineFiles::new(cx.home.clone());
     let waits = || files.wait_record(&channel.name, &member.handle).is_some();
@@ -32,16 +37,17 @@ pub fn can_be_woken(cx: &Context<'_>, channel: &Channel, member: &Member) -> boo
 
 /// Whether a post for `count` members is near enough to a limit that it may be held. The ledger is
 /// opened only for an author that can be woken, while a server is running.
-pub fn is_likely(cx: &Context<'_>, channel: &Channel, author: &Member, count: usize) -> bool {
+pub fn may_be_held(cx: &Context<'_>, channel: &Channel, author: &Member, count: usize) -> bool {
     let count = u32::try_from(count).unwrap_or(u32::MAX);
-    let opening = RoundCounts {
-        answers: count.saturating_sub(1),
-        is_opening: true,
-        ..RoundCounts::default()
-    };
     if count == 0 {
         return false;
     }
+    // These are the counts as the last recipient is reached, if the post starts a new round.
+    let opening = RoundCounts {
+        answers: count - 1,
+        is_opening: true,
+        ..RoundCounts::default()
+    };
     let may_reach_limit = opening.limit(channel).is_some() || can_be_woken(cx, channel, author);
     if !may_reach_limit || !is_server_running(cx) {
         return false;
@@ -57,8 +63,11 @@ pub fn is_likely(cx: &Context<'_>, channel: &Channel, author: &Member, count: us
     ledger.may_hold(channel, author, &prompts, count) == Ok(true)
 }
 
-/// Whether a limit has kept `wait` from showing a message in its turn. Once it is continued, a
-/// script gets it out of turn, and a session gets a notice of it.
+/// Whether `wait` must skip this message in the ordinary run of unread ones, because a limit has
+/// held it for this member.
+///
+/// If the operator continues the round, a session gets a notice of the message. A script gets it
+/// from `wait` by another path, so it stays withheld here.
 pub fn was_withheld(addressees: &Addressees<'_>, entry: &Entry, member: &Member) -> Result<bool> {
     if !member.is_agent() {
         return Ok(false);
@@ -100,7 +109,8 @@ fn held_wakes(cx: &Context<'_>, at: &Conversation, place: &Place) -> Result<Vec<
     Ok(wakes)
 }
 
-/// Tells the author of a post for whom it is held.
+/// If a limit holds the post, moves those members from `posted.wakes` to `posted.held`, and adds a
+/// warning for the author.
 pub fn warn(cx: &Context<'_>, at: &Conversation, posted: &mut Posted) {
     if !posted.may_be_held {
         return;

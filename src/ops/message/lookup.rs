@@ -49,7 +49,8 @@ pub fn parent_author(store: &dyn Store, conversation: &Conversation) -> Result<O
     Err(Conversation::root(channel).no_such_message(parent))
 }
 
-/// Looks in the newest thread first. One that cannot be read matters only if no other has the reply.
+/// Looks in the newest thread first. One that cannot be read matters only if no other has the
+/// reply.
 fn find_reply(store: &dyn Store, channel: &ChannelName, id: &MessageId) -> Result<Option<Entry>> {
     let mut failure = None;
     for thread in store.may_have_reply(channel, id)?.iter().rev() {

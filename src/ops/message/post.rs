@@ -114,29 +114,33 @@ pub fn append(cx: &Context<'_>, post: &Post) -> Result<Posted> {
         return Err(Error::usage("the key is empty").hint("is the variable that holds it set?"));
     }
     let message = ids::message(post.id.clone(), &author, &post.body)?;
+    // A post that brings its own id may have landed already, so the store must look for it.
     let attempt = match post.id {
         Some(_) => Attempt::Repeat {
             after: post.after.as_ref(),
         },
         None => Attempt::First,
     };
+    // desk writes the message that starts a task's thread.
     let is_on_task = parent_author
         .as_ref()
         .is_some_and(|author| author.is_desk());
     let recipients = Addressees::in_context(cx, &channel)
-        .knowing(&to.file, parent_author)
+        .with_parent_author(&to.file, parent_author)
         .of_new(&to.file, &message)?;
 
     let mut transaction = cx.store.begin(&to.channel)?;
     if post.conditions != Conditions::default() {
         transaction.check(&to, &message, attempt, &post.conditions)?;
     }
+    // The check above has joined only a copy of the channel. The real join happens under the lock.
     if post.join {
         let mut change = ChannelChange::from(cx.store.channel(&to.channel)?);
         if join::add_caller(cx, &mut change)? {
             transaction.save(&change)?;
         }
     }
+    // The author may have been removed since the check.
     if !transaction.has_member(&author)? {
         return Err(channel.not_a_member(&author));
     }
@@ -150,7 +154,7 @@ pub fn append(cx: &Context<'_>, post: &Post) -> Result<Posted> {
         warnings: warnings::of(&channel, &message, &recipients, is_on_task),
         may_be_held: channel
             .member(&author)
-            .is_some_and(|member| held::is_likely(cx, &channel, member, agents)),
+            .is_some_and(|member| held::may_be_held(cx, &channel, member, agents)),
         ..Posted::new(id, to.file)
     })
 }

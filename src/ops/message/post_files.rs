@@ -80,6 +80,8 @@ impl PostFiles {
         }
     }
 
+    /// Whether the message may be in the channel, even if the call has failed. Its attachments must
+    /// then stay, or its links would be broken.
     fn may_have_landed(&self, posted: &Result<Posted>) -> bool {
         let Err(error) = posted else {
             return true;
@@ -100,7 +102,8 @@ impl PostFiles {
         }
     }
 
-    /// Stores the files, and returns the post that links them.
+    /// Stores the files, and returns the post that links them. Each file is added to `stored` at
+    /// once, so that the caller can discard it if a later one fails.
     fn attach(&mut self, cx: &Context<'_>, stored: &mut Vec<Attachment>) -> Result<Post> {
         let at = &self.conversation;
         post::author(cx, at, self.join)?;
@@ -137,6 +140,8 @@ impl Operation for PostFiles {
         let mut stored = Vec::new();
         let attached = self.attach(cx, &mut stored);
         let mut keeps_files = false;
+        // If an earlier try has landed, posting it again only fetches its reply. That message links
+        // the earlier try's files, so any that this try has stored are discarded.
         let posted = if let Some(earlier) = self.landed_post(cx) {
             cx.server.post(cx, earlier)
         } else {
@@ -151,7 +156,8 @@ impl Operation for PostFiles {
             self.discard(cx, &stored);
         }
         // Under a key, the message may have another try's id, so a repeat needs the files again.
-        if !(keeps_files && self.conditions.key.is_some()) {
+        let may_need_staged = keeps_files && self.conditions.key.is_some();
+        if !may_need_staged {
             self.forget_staged(cx);
         }
         posted

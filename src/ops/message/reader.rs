@@ -154,6 +154,7 @@ impl<'a> Reader<'a> {
         loop {
             let first = changes.recv_timeout(POLL_INTERVAL);
             let mut batch: BTreeSet<Change> = changes.try_iter().collect();
+            // If no event has come in time, every file is checked.
             batch.insert(first.unwrap_or(Change::Everything));
             for change in batch {
                 let caught_up = match change {
@@ -161,21 +162,26 @@ impl<'a> Reader<'a> {
                     Change::Everything | Change::Channel(_) => self.catch_up(only),
                     Change::Members(_) => Ok(()),
                 };
-                absence::outlast(self.cx.store, &self.conversation.channel, true, caught_up)?;
+                absence::unless_away_since_seen(
+                    self.cx.store,
+                    &self.conversation.channel,
+                    caught_up,
+                )?;
             }
         }
     }
 
-    /// Shows what follows the cursor, in one file or in all.
+    /// Shows what follows the cursor, in the file `only` or else in all, until the sink is full. If
+    /// this reader marks messages as read, it does so once the sink has confirmed them.
     fn catch_up(&mut self, only: Option<&FileName>) -> Result<()> {
         let cx = self.cx;
         let channel = &self.conversation.channel;
-        let mark_before = if self.marks_read {
+        let cursor_before = if self.marks_read {
             Some(self.cursor.clone())
         } else {
             None
         };
-        let unread = UnreadTest {
+        let unread = UnreadFilter {
             cx,
             channel_name: channel,
             member: self.member.as_ref(),
@@ -199,6 +205,7 @@ impl<'a> Reader<'a> {
         cx.store
             .read_after(channel, only, &mut self.cursor, &mut show)?;
 
+        // The page is full. A copy of the cursor counts the rest, so that those stay unread.
         if is_full {
             let mut left = 0;
             let mut count = |entry: Entry, was_waited| {
@@ -210,7 +217,7 @@ impl<'a> Reader<'a> {
             self.sink.preface(Preface::Left(left))?;
         }
 
-        let (Some(member), Some(before)) = (&self.member, mark_before) else {
+        let (Some(member), Some(before)) = (&self.member, cursor_before) else {
             return self.sink.flush();
         };
         self.sink.confirm()?;
@@ -224,7 +231,7 @@ impl<'a> Reader<'a> {
 }
 
 /// Decides whether a message after a member's read mark is new to it. With no member, all are.
-struct UnreadTest<'a> {
+struct UnreadFilter<'a> {
     cx: &'a Context<'a>,
     channel_name: &'a ChannelName,
     member: Option<&'a Member>,
@@ -232,7 +239,7 @@ struct UnreadTest<'a> {
     channel: OnceCell<Result<Channel>>,
 }
 
-impl UnreadTest<'_> {
+impl UnreadFilter<'_> {
     /// `was_waited` says that a `wait` has passed the message. The caller keeps the cell for
     /// `addressees`, because they borrow the channel from `self`.
     fn passes<'s>(

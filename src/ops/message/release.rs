@@ -41,7 +41,7 @@ fn sync_and_notify(cx: &Context<'_>, ledger: &Ledger) -> Result<()> {
     Ok(())
 }
 
-/// Returns the hand-offs that were held.
+/// Continues or drops all that a channel's limits hold. Returns the hand-offs that were held.
 pub struct ReleaseHolds {
     pub channel: ChannelName,
     pub verdict: Release,
@@ -56,7 +56,7 @@ impl Operation for ReleaseHolds {
 
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
         let Self { channel, verdict } = self;
-        let members = cx.store.channel(&channel)?;
+        let roster = cx.store.channel(&channel)?;
         let ledger = cx.ledger()?;
         let is_shared = cx.store.disk().is_some_and(|disk| disk.is_shared(&channel));
         let held = ledger.transaction(|| {
@@ -70,7 +70,7 @@ impl Operation for ReleaseHolds {
             sync_and_notify(cx, &ledger)?;
         }
         let hand_off = |wake: &Wake| {
-            let is_passed_over = members
+            let is_passed_over = roster
                 .member(&wake.member)
                 .is_none_or(|member| member.muted);
             HandOff {
@@ -112,7 +112,8 @@ impl Operation for RetryJobs {
     }
 }
 
-/// Fails if there are jobs, and none of their agents can be asked.
+/// Has the failed jobs asked again, and returns those that will be. Fails if there are jobs, and
+/// none of their agents can be asked.
 pub fn retry(
     cx: &Context<'_>,
     name: &ChannelName,

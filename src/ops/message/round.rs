@@ -1,4 +1,7 @@
 //! How the round that a post has set off is going.
+//!
+//! A *round* is all that one post sets off: the jobs of the agents that it wakes, their answers,
+//! and whatever those wake in turn. A caller that waits for a round polls [`RoundProgress`].
 
 use serde::{Deserialize, Serialize};
 
@@ -80,7 +83,7 @@ impl Operation for RoundProgress {
     }
 
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
-        let state = absence::outlast(cx.store, &self.channel, true, self.state(cx))?;
+        let state = absence::unless_away_since_seen(cx.store, &self.channel, self.state(cx))?;
         // While the channel is missing for a moment, the caller is to go on waiting.
         Ok(state.unwrap_or(RoundState::Working {
             working: Vec::new(),
@@ -182,7 +185,9 @@ fn why_held(cx: &Context<'_>, channel: &Channel, job: &Wake) -> Result<Option<St
         }
     }
 
-    // A turn ends just before its job is closed, so only the engine knows what is held.
+    // A pause or a spent budget does not stop a turn that has begun, and a turn ends just before
+    // its job is closed. So the job counts as held only if the engine is sending nothing to the
+    // session, and the ledger still has the job open after that.
     let presence = cx.server.presence();
     let queues = presence.map(|presence| presence.queues).unwrap_or_default();
     let queue = queues.iter().find(|queue| queue.session_id == *session);

@@ -95,6 +95,7 @@ impl Operation for MayReturn {
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
         let Conversation { channel, file } = &self.0;
         let is_deleted = |parent| cx.store.was_deleted(&Conversation::root(channel), parent);
-        Ok(cx.store.may_return(channel, true) && !file.parent().is_some_and(is_deleted))
+        let was_seen = true;
+        Ok(cx.store.may_return(channel, was_seen) && !file.parent().is_some_and(is_deleted))
     }
 }

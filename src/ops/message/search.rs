@@ -66,7 +66,7 @@ impl Stream for Search {
         let since = since.map(criteria::instant);
         let until = until.map(criteria::instant);
         let prefilter = text.prefilter.clone();
-        let clues = SearchHints {
+        let hints = SearchHints {
             text: (!regex).then_some(&query),
             prefilter: prefilter.as_ref(),
             since,
@@ -92,6 +92,6 @@ impl Stream for Search {
             Ok(ControlFlow::Continue(()))
         };
         let admits = |entry: &Entry| criteria.admits(entry);
-        cx.store.newest_first(&channels, clues, &admits, &mut show)
+        cx.store.newest_first(&channels, hints, &admits, &mut show)
     }
 }

@@ -1,4 +1,8 @@
 //! What has become of one message, for each of its recipients.
+//!
+//! No single record has the answer. A receipt is pieced together from the session's queue, the
+//! ledger, the engine's event history and the member's read mark. A queue may *fold* several
+//! notices into one item, which then names only its first and last message.
 
 use serde::{Deserialize, Serialize};
 
@@ -100,7 +104,8 @@ pub fn receipts(
     };
 
     let addressed = addressees.of(&entry.conversation.file, &entry.message)?;
-    // A member on another host is dated by when this host heard of it.
+    // A member that joined after the message was not addressed by it. In a shared channel that test
+    // is skipped, because a join is dated by when this host heard of it, which may be later.
     let is_shared = store.disk().is_some_and(|disk| disk.is_shared(&at.channel));
 
     let mut receipts = Vec::new();
@@ -144,8 +149,8 @@ impl ReceiptSources<'_> {
             .standing(&self.entry.conversation, member, &self.place.id)?;
         let is_read = standing == ReadStatus::Read;
         let mut delivery = self.delivery(member);
-        let has_it = is_read || delivery.state == ReceiptState::Delivered;
-        let answer_id = self.answer(member, has_it)?;
+        let has_received = is_read || delivery.state == ReceiptState::Delivered;
+        let answer_id = self.answer(member, has_received)?;
 
         // A job is still to be done, even if its text was seen beside another job's.
         let is_waiting_job = matches!(delivery.state, ReceiptState::Queued | ReceiptState::Held)
@@ -164,7 +169,8 @@ impl ReceiptSources<'_> {
         })
     }
 
-    /// A record of the message itself counts before a folded item that may stand for it.
+    /// Asks each source in turn. A record of the message itself is more exact than a folded item
+    /// that may stand for it, so those come first.
     fn delivery(&self, member: &Member) -> DeliveryState {
         self.state_in_queue(member, |item| self.is_own_item(item))
             .or_else(|| self.state_in_ledger(member))
@@ -204,8 +210,8 @@ impl ReceiptSources<'_> {
         self.is_between(first, last, event.spans_threads)
     }
 
-    /// A folded item keeps only the ids of its first and last messages. One that spans threads has
-    /// only replies, and the ledger knows their order.
+    /// Whether the message lies between the first and the last message of a folded item. An item
+    /// that spans threads has only replies, and the ledger knows their order.
     fn is_between(&self, first: &MessageId, last: &MessageId, spans_threads: bool) -> bool {
         if spans_threads && self.entry.thread.is_none() {
             return false;
@@ -279,6 +285,7 @@ impl ReceiptSources<'_> {
         None
     }
 
+    /// The likeliest state of a message that no queue, hold or event mentions for this member.
     fn state_without_trace(&self, member: &Member) -> DeliveryState {
         if member.session.is_none() && member.away.is_none() {
             let reason = "it has no session, and reads by itself";
@@ -306,9 +313,9 @@ impl ReceiptSources<'_> {
         DeliveryState::because(ReceiptState::Queued, "no server has taken it in yet")
     }
 
-    /// A job's own answer, or else a reply in the thread, or else the next post of a member that has
-    /// had the message.
-    fn answer(&self, member: &Member, has_it: bool) -> Result<Option<MessageId>> {
+    /// A job's own answer, or else a reply in the thread, or else the next post of a member that
+    /// has had the message.
+    fn answer(&self, member: &Member, has_received: bool) -> Result<Option<MessageId>> {
         let conversation = &self.entry.conversation;
         let id = &self.place.id;
         if let Some(wake) = self.wake(member)
@@ -331,7 +338,7 @@ impl ReceiptSources<'_> {
         {
             return Ok(Some(reply));
         }
-        if !has_it {
+        if !has_received {
             return Ok(None);
         }
         self.store.first_by(conversation, Some(id), &member.handle)

@@ -1,4 +1,5 @@
-//! Telling sessions something with no channel to set up. Each gets a channel of its own with the operator.
+//! Telling sessions something with no channel to set up. Each gets a channel of its own with the
+//! operator.
 
 use crate::error::Kind;
 use crate::ops::channel::manage::CreateChannel;
@@ -80,6 +81,8 @@ fn direct_channel(cx: &Context<'_>, session: &SessionName) -> Result<ChannelName
         .take(MAX_SLUG)
         .collect();
     let hash = text::digest(session.as_str().as_bytes()) as u32;
+    // Another channel may have the plain name, so the second choice adds a hash of the session's
+    // name.
     for name in [format!("dm-{stem}"), format!("dm-{stem}-{hash:08x}")] {
         let name: ChannelName = name.parse()?;
         let channel = find_or_create(cx, &name, session)?;

@@ -34,7 +34,8 @@ impl Operation for MarkUnread {
     }
 }
 
-/// For each file of the channel, the first message that is read no earlier than `first`.
+/// Finds where the unread part of each file is to start: at `first` in its own file, and in any
+/// other at the oldest message that is read after `first`.
 fn unread_starts(cx: &Context<'_>, first: &Entry) -> Result<Vec<Place>> {
     let mut starts = BTreeMap::new();
     if first.message.at.is_some() {
@@ -43,7 +44,7 @@ fn unread_starts(cx: &Context<'_>, first: &Entry) -> Result<Vec<Place>> {
         let is_later =
             |entry: &Entry| order(entry) > order(first) && !entry.message.author.is_desk();
         let channels = [first.conversation.channel.clone()];
-        let clues = SearchHints {
+        let hints = SearchHints {
             since: first.message.at,
             ..SearchHints::default()
         };
@@ -53,7 +54,7 @@ fn unread_starts(cx: &Context<'_>, first: &Entry) -> Result<Vec<Place>> {
             Ok(ControlFlow::Continue(()))
         };
         cx.store
-            .newest_first(&channels, clues, &is_later, &mut visit)?;
+            .newest_first(&channels, hints, &is_later, &mut visit)?;
     }
     starts.insert(first.conversation.file.clone(), first.message.id.clone());
     Ok(starts

@@ -49,8 +49,8 @@ impl Stream for Wait {
             let mut last_shown = None;
             for scan in &mut scans {
                 let shown = alarm.within(|| scan.show_due(cx, sink));
-                let shown = absence::outlast(cx.store, &scan.channel, scan.was_seen, shown)?;
-                if let Some(Some(entry)) = shown {
+                let shown = absence::unless_away(cx.store, &scan.channel, scan.was_seen, shown)?;
+                if let Some(entry) = shown.flatten() {
                     last_shown = Some((entry, scan.agent.clone()));
                 }
             }
@@ -77,6 +77,8 @@ impl Stream for Wait {
     }
 }
 
+/// Makes `scans` match `channels`, as the caller joins and leaves channels during the wait. A scan
+/// that stays keeps its progress.
 fn keep_one_scan_each(scans: &mut Vec<ChannelScan>, channels: Vec<ChannelName>) {
     scans.retain(|scan| channels.contains(&scan.channel));
     for channel in channels {
@@ -86,7 +88,8 @@ fn keep_one_scan_each(scans: &mut Vec<ChannelScan>, channels: Vec<ChannelName>) 
     }
 }
 
-/// Tells the server which round the agent's next posts continue.
+/// Records the last message that the agent was shown. The server counts the agent's next posts as
+/// part of that message's round.
 fn record_taken(cx: &Context<'_>, agent: &Member, entry: &Entry) {
     let taken = Taken {
         channel: entry.conversation.channel.clone(),
@@ -104,8 +107,9 @@ fn own_channels(cx: &Context<'_>, scans: &[ChannelScan]) -> Result<Vec<ChannelNa
         let channel = cx.store.channel(name);
         channel.is_ok_and(|channel| cx.member(&channel).is_ok())
     });
+    let was_seen = true;
     for scan in scans {
-        if !existing.contains(&scan.channel) && cx.store.may_return(&scan.channel, true) {
+        if !existing.contains(&scan.channel) && cx.store.may_return(&scan.channel, was_seen) {
             names.push(scan.channel.clone());
         }
     }

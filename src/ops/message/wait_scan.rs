@@ -2,6 +2,10 @@
 //!
 //! A member may have several waits at once. Each claims its messages before it shows them, so that
 //! no two show the same one.
+//!
+//! A message is *due* if it addresses the member and no wait has shown it. A message that a limit
+//! has held is not due in its turn. If the operator *continues* it later, a script gets it ahead of
+//! its unread messages.
 
 use std::collections::HashSet;
 use std::ops::ControlFlow;
@@ -106,6 +110,8 @@ impl ChannelScan {
         Ok(last)
     }
 
+    /// Moves the read mark to `to`. If it cannot move, the claim is kept on disk, so that no later
+    /// wait shows the same messages again.
     fn mark_read(&self, cx: &Context<'_>, member: &Member, claimed: ClaimedMessages, to: &Cursor) {
         // The read mark must not pass what another wait may yet fail to print.
         if claimed.unread.has_pending {
@@ -122,13 +128,15 @@ impl ChannelScan {
         }
     }
 
-    /// `None` if there is nothing to show, and no reason to move the read mark.
+    /// Finds what is due, and claims it. Returns `None` if there is nothing to show, and no reason
+    /// to move the read mark.
     fn claim_due(
         &mut self,
         cx: &Context<'_>,
         channel: &Channel,
         member: &Member,
     ) -> Result<Option<ClaimedMessages>> {
+        // While the channel's routing and limits cannot be read, nobody may be woken.
         if cx.store.require_rules(&self.channel).is_err() {
             return Ok(None);
         }
@@ -142,12 +150,15 @@ impl ChannelScan {
         let continued = self.find_continued(cx, &addressees, member, &claims)?;
 
         let read_mark = cx.store.cursor(&self.channel, member)?;
+        // Another command has moved the mark, maybe backwards, so the scan starts again from there.
         if read_mark != self.read_mark {
             self.scanned_to = read_mark.clone();
             self.read_mark = read_mark;
         }
         let unread = self.find_unread(cx, channel, &addressees, member, &claims)?;
 
+        // Even with nothing to show, the mark is moved past what an earlier wait has shown, or past
+        // so many threads that scanning them again would be slow.
         let should_move_mark = !unread.has_pending && (unread.has_shown || unread.end.is_long());
         if unread.due.is_empty() && continued.until.is_none() && !should_move_mark {
             if !unread.has_pending {
@@ -174,8 +185,9 @@ impl ChannelScan {
         claims: &Claims,
     ) -> Result<UnreadKeys> {
         let mut unread = UnreadKeys::default();
-        // Unless they wait for the server to apply the limits, two scripts that answer each other
-        // outrun those. After one timeout, this pass waits no more.
+        // An agent is shown a message only once the server has applied the limits to it. Otherwise
+        // two scripts that answer each other would outrun the limits. After one timeout, this pass
+        // waits for the server no more.
         let mut waits_for_server = member.is_agent();
         let mut visit = |entry: Entry| {
             let key = Claims::key(&entry);
@@ -224,6 +236,8 @@ impl ChannelScan {
 
         let ledger = addressees.ledger();
         let wakes = ledger.continued_for(&self.channel, &member.handle, since)?;
+        // Messages that were continued together share one time, and the record keeps only a time.
+        // So each such group is shown whole or not at all.
         for release in wakes.chunk_by(|a, b| a.at == b.at) {
             let Some(entries) = self.messages_of(cx, release, claims)? else {
                 break;
@@ -254,7 +268,9 @@ impl ChannelScan {
         Ok(Some(entries))
     }
 
-    /// A failure to save is ignored, so that waiting works in a home that we cannot write.
+    /// Applies `change` to the agent's record of its waits, and returns the result. A person has no
+    /// record, and gets a fresh one that is not saved. A failure to save is ignored, so that
+    /// waiting works in a home that we cannot write.
     fn update_record(&self, cx: &Context<'_>, change: impl FnOnce(&mut WaitRecord)) -> WaitRecord {
         let fresh = WaitRecord {
             continued: Timestamp::now(),
@@ -274,7 +290,8 @@ impl ChannelScan {
 }
 
 impl ClaimedMessages {
-    /// Moves `cursor` as far as the read mark may go, and returns the last message that was shown.
+    /// Shows the continued messages, and then the due ones until the sink is full. Moves `cursor`
+    /// as far as the read mark may go, and returns the last message that was shown.
     fn show(
         &mut self,
         cx: &Context<'_>,

@@ -7,7 +7,8 @@ use crate::protocol::text::shell_word;
 use crate::protocol::{Session, SessionName};
 use crate::{Error, Result};
 
-/// Finds a session by its name. Failing that, finds the only session whose name gives the same handle.
+/// Finds a session by its name. Failing that, finds the only session whose name gives the same
+/// handle.
 pub fn session(home: &Home, name: &SessionName) -> Result<Option<Session>> {
     if let Some(session) = home.session(name)? {
         return Ok(Some(session));
@@ -43,6 +44,7 @@ pub(crate) fn refuse_agent(session: Session) -> Result<()> {
     )
 }
 
+/// The refusal for a name that this session has already.
 pub(crate) fn taken(Session { name, via, .. }: &Session) -> Error {
     Error::refused(format!(
         "session {name} already exists, by {}: {via}",
@@ -63,14 +65,25 @@ pub fn folder(path: &Path) -> Result<PathBuf> {
     }
 }
 
-/// Sessions and agents share one set of names, in which case does not count. No name may give the
-/// same handle as an agent's either, since users call an agent by its handle.
+/// What a new name is wanted for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum NameFor {
+    Agent,
+    OtherSession,
+}
+
+/// Fails if `name` is too much like one that is taken. `own` is the present name of an agent that
+/// is being renamed, and does not count as taken.
+///
+/// Sessions and agents share one set of names, in which case does not count. Users also call an
+/// agent by its handle, so no other name may give the same handle as an agent's.
 pub(crate) fn refuse_lookalike(
     home: &Home,
     name: &SessionName,
-    is_agent: bool,
+    wanted_for: NameFor,
     own: Option<&SessionName>,
 ) -> Result<()> {
+    let is_agent = wanted_for == NameFor::Agent;
     for taken in home.session_names()? {
         if Some(&taken) == own {
             continue;
@@ -84,12 +97,13 @@ pub(crate) fn refuse_lookalike(
     Ok(())
 }
 
-/// The session of exactly this name, which is about to be registered again, or for the first time.
+/// Returns the session that registering `name` would replace, if any. Fails if that is a headless
+/// agent, or if a new name is too much like another.
 pub(crate) fn predecessor(home: &Home, name: &SessionName) -> Result<Option<Session>> {
     let old = home.session(name)?;
     match &old {
         Some(old) => refuse_agent(old.clone())?,
-        None => refuse_lookalike(home, name, false, None)?,
+        None => refuse_lookalike(home, name, NameFor::OtherSession, None)?,
     }
     Ok(old)
 }

@@ -1,4 +1,9 @@
 //! Holds a team's terminal to its sandbox: answers its hooks, and ends it if it may run outside.
+//!
+//! A terminal's program runs outside the sandbox. Only its shell commands enter, through *wrappers*
+//! that stand in for `bash` and `git`. That way in is the program's *route*. A route is *proven*
+//! once this version of the program is known to use it, and only then are its commands approved
+//! unasked.
 
 use std::path::Path;
 use std::process::{Command, Stdio};
@@ -17,10 +22,11 @@ use crate::terminal::Terminal;
 use crate::terminal::hooks::{HookEvent, ToolVerdict};
 use crate::{Error, Result};
 
-/// This file of a run has its program's version, if that program's commands enter a sandbox.
-pub(super) const VERSION: &str = "version";
+/// The per-run file that stores the program's version. It is written only if the program's commands
+/// enter a sandbox.
+pub(super) const VERSION_FILE: &str = "version";
 
-/// What a program prints for `--version`, as far as that is a version.
+/// The first word that starts with a digit in what the program prints for `--version`, or `?`.
 pub(crate) fn version_of(program: &Path, env: &Environment) -> String {
     let mut command = Command::new(program);
     env.apply(&mut command)
@@ -47,7 +53,7 @@ pub(crate) fn route_of(home: &Home, session: &Session) -> Result<Option<SandboxR
     let Some(member) = Membership::of(home, &session.name, &session.dir)? else {
         return Ok(None);
     };
-    let Some(version) = RunFiles::open(home, &session.name)?.read(VERSION) else {
+    let Some(version) = RunFiles::open(home, &session.name)?.read(VERSION_FILE) else {
         return Ok(None);
     };
     let wrappers = SandboxWrappers::new(home, member, &Environment::default());
@@ -59,14 +65,15 @@ pub(crate) fn route_of(home: &Home, session: &Session) -> Result<Option<SandboxR
     )))
 }
 
-/// Whether the terminal has been started without a blanket approval, and could have one by now.
+/// Whether the terminal's route has been proven since it started. It was then started without a
+/// blanket approval of its commands, and a restart would give it one.
 pub(crate) fn has_gained_proof(home: &Home, session: &Session) -> Result<bool> {
     let route = route_of(home, session)?;
     Ok(route.is_some_and(|route| route.is_proven() && !route.wrappers.has_proof()))
 }
 
 /// Kills the terminal's program, and tells the operator why.
-fn stop(home: &Home, session: &Session, cause: &Error) -> Result<()> {
+fn kill_and_alert(home: &Home, session: &Session, cause: &Error) -> Result<()> {
     let Some(run) = session.via.pane().and_then(|pane| pane.run) else {
         return Ok(());
     };
@@ -84,7 +91,8 @@ fn stop(home: &Home, session: &Session, cause: &Error) -> Result<()> {
         session: Some(session.name.clone()),
         text,
     };
-    // The caller may be a hook, which ends with the program.
+    // The alert is saved before the kill, because the caller may be a hook that dies with the
+    // program.
     home.or_report(Ledger::create(home).and_then(|ledger| ledger.alert(&alert)));
     process::kill_group(run.pid);
     Ok(())
@@ -98,7 +106,7 @@ pub fn watch(home: &Home, session: &Session) -> Result<()> {
     route
         .wrappers
         .require_intact()
-        .or_else(|cause| stop(home, session, &cause))
+        .or_else(|cause| kill_and_alert(home, session, &cause))
 }
 
 /// Approves a dialog that asks about a command which will run in the sandbox anyway.
@@ -120,8 +128,10 @@ pub async fn auto_answer_dialog(home: &Home, session: &Session) {
         .await;
 }
 
-/// Refuses a headless agent's file tool a path outside its worktree. Qwen Code tells the model why
-/// if a hook refuses, while it ends its turn if its client does.
+/// Refuses a headless agent's file tool any path outside its worktree.
+///
+/// This is done in a hook because of Qwen Code. If a hook refuses, it tells the model why. If its
+/// ACP client refuses, it ends the turn.
 pub(super) fn judge_headless(
     home: &Home,
     session: &Session,
@@ -155,31 +165,38 @@ pub(super) fn judge(
     event: &HookEvent,
 ) -> Result<Option<ToolVerdict>> {
     if let Err(cause) = route.wrappers.require_intact() {
-        stop(home, session, &cause)?;
+        kill_and_alert(home, session, &cause)?;
         return Ok(Some(ToolVerdict::Deny(cause.message)));
     }
     if let Some(command) = event.shell_command() {
+        // A command has escaped before, so desk approves none, and the program asks the user.
         if route.wrappers.has_been_bypassed() {
             return Ok(None);
         }
+        // Until the route is proven, only one harmless command may run. It shows whether commands
+        // reach the sandbox.
         if route.is_proven() || command.trim() == PROOF_COMMAND {
             return Ok(Some(ToolVerdict::Allow));
         }
         return Ok(Some(ToolVerdict::Deny(PROOF_REQUEST.into())));
     }
+    // File tools do not go through the wrappers, so their paths are checked here.
     if event.files().is_none() {
         return Ok(None);
     }
     Ok(refusal_of_files(&route.wrappers, event).or(Some(ToolVerdict::Allow)))
 }
 
-/// Call this after each shell command that has run to its end.
+/// Counts a shell command that has run to its end, and checks that the wrappers have seen it. If
+/// they have not, the command ran outside the sandbox, and the program is killed.
 pub(super) fn count_command(home: &Home, session: &Session, route: &SandboxRoute) -> Result<()> {
     let commands = RunFiles::open(home, &session.name)?.update_state(|state| {
         state.commands += 1;
         state.commands
     })?;
+    // Both counts start at zero when the terminal is launched.
+    let reports_before = 0;
     route
-        .verify(0, commands)
-        .or_else(|cause| stop(home, session, &cause))
+        .verify(reports_before, commands)
+        .or_else(|cause| kill_and_alert(home, session, &cause))
 }

@@ -1,4 +1,8 @@
 //! What `desk hook` does when a terminal program runs it.
+//!
+//! Most hooks report an event and return at once: [`ReportHook`]. One stays running while the
+//! program is idle, and ends when the server hands it a prompt, which wakes the program:
+//! [`AwaitPrompt`].
 
 use std::time::Duration;
 
@@ -33,6 +37,8 @@ impl Operation for ReportHook {
         if let Some(hook) = Hook::of(cx, &self.session)? {
             return hook.report(&self.event);
         }
+        // A session that `desk run` did not start has no run to record events in. A headless
+        // agent's hook only has its file tools checked.
         let session = find::require(cx.home, &self.session)?;
         let verdict = guard::judge_headless(cx.home, &session, &self.event)?;
         Ok(verdict.map(|verdict| self.event.reply(&verdict)))
@@ -116,6 +122,8 @@ impl<'a> Hook<'a> {
             EventName::PreToolUse | EventName::PermissionRequest => {
                 Ok(self.judge(event)?.map(|verdict| event.reply(&verdict)))
             }
+            // A subagent's tool calls are judged above. Its other events say nothing of the main
+            // turn.
             _ if is_of_subagent => Ok(None),
             EventName::Spent => {
                 if let Some(expense) = &event.expense {
@@ -147,6 +155,7 @@ impl<'a> Hook<'a> {
     fn deliver_mid_turn(&self) -> Result<Option<Value>> {
         let name = &self.session.name;
         let runtime = crate::runtime::new()?;
+        // The socket must be there before the nudge, or the server would have nowhere to send to.
         let listener =
             runtime.block_on(async { Listener::bind(self.cx.home, name, Socket::MidTurn) })?;
         let is_prompt_coming = self
@@ -173,6 +182,8 @@ impl<'a> Hook<'a> {
         self.gap.saturating_sub(elapsed)
     }
 
+    /// Listens until the server hands over a prompt, and returns it. The prompt's headline is saved
+    /// for [`Self::start_turn`] to show.
     fn wait(&self) -> Result<Option<String>> {
         let runtime = crate::runtime::new()?;
         let listener = runtime.block_on(async {

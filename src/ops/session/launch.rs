@@ -1,4 +1,8 @@
 //! Registers a terminal program as a session, and starts it in its pane.
+//!
+//! A [`TerminalPlan`] is checked, and then registered, which makes it a [`PendingTerminal`]. In the
+//! caller's own pane, this process then becomes the program. A new pane first runs desk, which
+//! fetches the command and its environment over a socket, and becomes the program.
 
 use std::convert::Infallible;
 use std::ffi::OsString;
@@ -42,8 +46,9 @@ const START_TIMEOUT: Duration = Duration::from_secs(25);
 /// desk cannot tell when any other program is ready, so it watches that only briefly.
 const UNKNOWN_START_TIMEOUT: Duration = Duration::from_secs(3);
 
-/// A program may draw its prompt for a moment before it covers it with a dialog.
-const SECOND_LOOK: Duration = Duration::from_millis(300);
+/// How long to wait before a terminal that looks ready is probed again. A program may draw its
+/// prompt for a moment before it covers that with a dialog.
+const RECHECK_DELAY: Duration = Duration::from_millis(300);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum PaneChoice {
@@ -64,7 +69,7 @@ pub struct TerminalPlan {
 /// A program to start, with all that it inherits.
 #[derive(Serialize, Deserialize)]
 struct TerminalLaunch {
-    /// The words that go before the program.
+    /// The command that runs the whole program in a sandbox. It is empty for any other program.
     launcher: Vec<String>,
     program: OsString,
     arguments: Vec<OsString>,
@@ -88,8 +93,8 @@ pub fn is_running(home: &Home, name: &SessionName) -> Result<bool> {
     runtime::new()?.block_on(tmux::is_occupied(name, pane))
 }
 
-/// Fails if the name belongs to a terminal that is running, or to another kind of session that is not
-/// to be replaced.
+/// Fails if the name belongs to a terminal that is running, or to another kind of session that is
+/// not to be replaced.
 fn check_name(home: &Home, name: &SessionName, replace: bool) -> Result<()> {
     let Some(old) = find::predecessor(home, name)? else {
         return Ok(());
@@ -108,8 +113,8 @@ fn check_name(home: &Home, name: &SessionName, replace: bool) -> Result<()> {
     Ok(())
 }
 
-/// Puts a team's terminal in its sandbox: only its shell commands if desk can route those, or else the
-/// whole program.
+/// Puts a team's terminal in its sandbox: only its shell commands if desk can route those, or else
+/// the whole program.
 fn confine(
     member: Membership,
     known: Option<&dyn Program>,
@@ -126,7 +131,7 @@ fn confine(
         && let Some(facts) = routable
     {
         let version = guard::version_of(setup.program, &setup.env);
-        setup.files.save(guard::VERSION, &version)?;
+        setup.files.save(guard::VERSION_FILE, &version)?;
         let wrappers = SandboxWrappers::new(setup.home, member, &setup.env);
         // This clears what the last program has reported, which says nothing of this one.
         wrappers.open()?;
@@ -197,7 +202,7 @@ impl TerminalPlan {
     }
 
     /// Adds what the team's sandbox needs, and what desk knows of the program.
-    async fn complete(
+    async fn finish_setup(
         &self,
         setup: &mut TerminalSetup<'_>,
         known: Option<&dyn Program>,
@@ -220,6 +225,8 @@ impl TerminalPlan {
         Ok(())
     }
 
+    /// Prepares the program's arguments and files, opens its pane, and saves the session. The
+    /// program itself is not started yet.
     pub async fn register(self, home: &Home, place: &PaneChoice) -> Result<PendingTerminal> {
         let desk = &std::env::current_exe()
             .map_err(|cause| Error::failed(format!("cannot find desk itself: {cause}")))?;
@@ -249,10 +256,10 @@ impl TerminalPlan {
             .and_then(|name| name.to_str())
             .unwrap_or_default();
         let known = programs::of_command(command);
-        self.complete(&mut setup, known).await?;
+        self.finish_setup(&mut setup, known).await?;
 
         let (listener, _) = files.bind(Socket::Launch, |path| UnixListener::bind(path))?;
-        let pane = self.pane(home, desk, place).await?;
+        let pane = self.open_pane(home, desk, place).await?;
         let via = match known {
             Some(known) => known.via(&mut setup, pane),
             None => Via::Tmux(pane),
@@ -286,8 +293,9 @@ impl TerminalPlan {
         })
     }
 
-    /// Opens the pane, unless it is the caller's own. A new pane runs desk, which waits for the launch.
-    async fn pane(&self, home: &Home, desk: &Path, place: &PaneChoice) -> Result<Pane> {
+    /// Opens the pane, unless it is the caller's own. A new pane runs desk, which waits for the
+    /// launch.
+    async fn open_pane(&self, home: &Home, desk: &Path, place: &PaneChoice) -> Result<Pane> {
         let label =
             Handle::slug(self.name.as_str()).map_or("agent".into(), |slug| slug.to_string());
         let starter = [
@@ -352,6 +360,7 @@ impl PendingTerminal {
         self.launch.exec()
     }
 
+    /// Sends the launch to the desk process that waits in the new pane.
     async fn hand_over(&self) -> std::io::Result<()> {
         let (mut pane, _) = tokio::time::timeout(START_TIMEOUT, self.listener.accept()).await??;
         pane.write_all(&serde_json::to_vec(&self.launch)?).await
@@ -366,6 +375,7 @@ impl PendingTerminal {
         let Some(pane) = via.pane() else {
             return Ok(None);
         };
+        // If the program fails at once, its pane must stay open for its last lines to be read.
         tmux::set_after_exit(pane, AfterExit::StayOpen).await;
         self.hand_over().await.map_err(|cause| {
             Error::failed(format!("the new pane did not start the program: {cause}"))
@@ -402,7 +412,7 @@ impl PendingTerminal {
         let is_read_from_screen =
             matches!(session.via, Via::Tmux(_)) && programs::of_type(&session.kind).is_some();
         if seen.is_ok() && is_read_from_screen {
-            tokio::time::sleep(SECOND_LOOK).await;
+            tokio::time::sleep(RECHECK_DELAY).await;
             seen = transport.probe(&session.name).await;
         }
         match seen {

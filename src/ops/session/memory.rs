@@ -1,4 +1,7 @@
 //! What is remembered of a terminal, and which project's terminal a name means.
+//!
+//! A [`Recall`] has a terminal's command, folder and last conversation, so that `desk run NAME`
+//! alone can bring it back.
 
 use std::path::{Path, PathBuf};
 
@@ -11,6 +14,9 @@ use crate::store::Home;
 pub use crate::store::delivery::terminals::Recall;
 use crate::transport::Transport;
 use crate::{Error, Result};
+
+/// A name that is taken gets its project's folder in front, and then that folder's parent.
+const MAX_FOLDERS_IN_NAME: usize = 2;
 
 /// Remembers the conversation that a terminal is in now.
 pub async fn note(home: &Home, transport: &dyn Transport, name: &SessionName) -> Result<()> {
@@ -38,6 +44,7 @@ pub async fn note(home: &Home, transport: &dyn Transport, name: &SessionName) ->
     .await
 }
 
+/// The main checkout of the repository that `dir` is in, or else `dir` itself.
 fn project_of(dir: &Path) -> PathBuf {
     checkouts_of(dir).pop().unwrap_or(dir.into())
 }
@@ -47,7 +54,7 @@ fn project_of(dir: &Path) -> PathBuf {
 pub(super) fn name_in(home: &Home, name: &SessionName, dir: &Path) -> Result<SessionName> {
     let project = project_of(dir);
     let mut candidate = name.clone();
-    let mut folders = project.iter().rev().take(2);
+    let mut folders = project.iter().rev().take(MAX_FOLDERS_IN_NAME);
     loop {
         let Some(other) = home.session(&candidate)? else {
             return Ok(candidate);
@@ -67,7 +74,8 @@ pub(super) fn name_in(home: &Home, name: &SessionName, dir: &Path) -> Result<Ses
     }
 }
 
-/// The terminal that `desk run NAME` alone brings back: this project's, or else the one of that name.
+/// The terminal that `desk run NAME` alone brings back: this project's, or else the one of that
+/// name.
 pub(super) fn recall(home: &Home, name: &SessionName, dir: &Path) -> Result<(SessionName, Recall)> {
     let mut name = name.clone();
     if let Ok(in_project) = name_in(home, &name, dir)

@@ -14,6 +14,7 @@ use crate::{Result, runtime};
 
 pub const LOOKS_AT_ONCE: usize = 8;
 
+/// Probes one terminal, and returns what it is doing now.
 pub async fn look(transport: &dyn Transport, session: &SessionName) -> TerminalStatus {
     let (state, reason) = match transport.probe(session).await {
         Ok(()) if transport.activity(session).await == QueueState::Busy => {
@@ -43,7 +44,8 @@ pub async fn look(transport: &dyn Transport, session: &SessionName) -> TerminalS
     status
 }
 
-/// Copies a terminal's new model calls from its program's records into the ledger.
+/// Copies a terminal's new model calls from its program's records into the ledger. The ledger's
+/// *meters* say how far those records have been read, so that no call is counted twice.
 pub async fn meter(home: &Home, transport: &dyn Transport, session: &SessionName) -> Result<()> {
     let reader = home.clone();
     let name = session.clone();
@@ -65,7 +67,8 @@ pub async fn meter(home: &Home, transport: &dyn Transport, session: &SessionName
     blocking(move || Ledger::create(&home)?.meter(&session, &calls, &meters, typed_at)).await
 }
 
-/// Looks at each of these terminals now, and meters it. A sandbox may forbid both.
+/// Probes each of these terminals now, and records what it has spent. Either may fail in a sandbox,
+/// so a failure is only reported.
 pub fn look_at_all(cx: &Context<'_>, terminals: &[&Session]) -> Vec<TerminalStatus> {
     if terminals.is_empty() {
         return Vec::new();

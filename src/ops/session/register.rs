@@ -80,6 +80,8 @@ async fn add(home: &Home, request: AddSession) -> Result<(Session, Option<String
         if !request.replace && !old.via.has_same_target(&found.via) {
             return Err(find::taken(&old));
         }
+        // The folder defaults to the current one, so adding a session again from elsewhere would
+        // move it by accident. A pane's folder is found from the pane.
         if !may_move && old.dir != dir && found.via.pane().is_none() {
             let problem = format!("session {name} already exists, in {}", old.dir.display());
             return Err(
@@ -161,15 +163,15 @@ impl Operation for ListSessions {
     }
 }
 
-/// Removes a session and its queue. Its members stay, with no session. A session that is added again under the name
-/// gets them back, and is told of what it has not read.
+/// Removes a session and its queue. Its members stay, with no session. A session that is added
+/// again under the name gets them back, and is told of what it has not read.
 pub struct RemoveSession(pub SessionName);
 
 impl Operation for RemoveSession {
     type Reply = Session;
 
     fn needs_operator(&self, cx: &Context<'_>) -> Result<Option<&'static str>> {
-        engine::guard_removal(cx.home, &self.0)
+        engine::removal_needs_operator(cx.home, &self.0)
     }
 
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {

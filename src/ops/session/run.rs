@@ -11,6 +11,7 @@ use crate::ops::context::Context;
 use crate::ops::operation::Operation;
 use crate::protocol::api::wire::EngineAction;
 use crate::protocol::{ChannelName, Handle, Session, SessionName};
+use crate::store::delivery::terminals::Resumable;
 use crate::{Result, runtime};
 
 /// Returns the session, and what its program is waiting for, if that is the user. In the caller's
@@ -37,18 +38,13 @@ impl Operation for RunTerminal {
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
         let (name, mut recall) = self.resolve(cx)?;
         let runtime = runtime::new()?;
-        // If its pane has just been closed, this waits until the program has ended and saved its records.
+        // If its pane has just been closed, this waits until the program has ended and saved its
+        // records.
         let is_running = launch::is_running(cx.home, &name)?;
         if self.resumes && !is_running {
             // Its hooks may have reported a conversation since a server last looked.
             runtime.block_on(memory::note(cx.home, &*cx.parts.transport, &name))?;
-            recall.conversation = None;
-            if let Some(old) = cx.home.recall(&name)?
-                && old.dir == recall.dir
-                && old.command.first() == recall.command.first()
-            {
-                recall.conversation = old.conversation;
-            }
+            recall.conversation = conversation_to_resume(cx, &name, &recall)?;
         }
 
         let plan = TerminalPlan::new(cx.home, name.clone(), recall, self.replace)?;
@@ -66,6 +62,7 @@ impl Operation for RunTerminal {
 
         nudge_server(cx);
         if let PaneChoice::Here(_) = self.pane {
+            // This returns only with an error, since the program replaces this process.
             match pending.become_program()? {}
         }
         let obstacle = runtime.block_on(pending.start(cx.home))?;
@@ -88,7 +85,8 @@ impl RunTerminal {
     }
 
     fn join(&self, cx: &Context<'_>, channel: &ChannelName, session: &SessionName) -> Result<()> {
-        // A session that has its project's name in front still gets the plain handle, if that is free.
+        // A session that has its project's name in front still gets the plain handle, if that is
+        // free.
         let current = cx.store.channel(channel)?;
         let mut handle = None;
         if *session != self.name
@@ -105,11 +103,28 @@ impl RunTerminal {
     }
 }
 
-/// A new run knows nothing of its channels, nor of notices that the last one took and never used.
+/// The terminal's last conversation, if that was in the same folder and with the same program.
+fn conversation_to_resume(
+    cx: &Context<'_>,
+    name: &SessionName,
+    wanted: &Recall,
+) -> Result<Option<Resumable>> {
+    if let Some(old) = cx.home.recall(name)?
+        && old.dir == wanted.dir
+        && old.command.first() == wanted.command.first()
+    {
+        return Ok(old.conversation);
+    }
+    Ok(None)
+}
+
+/// Has the session briefed again in each of its channels. A new run knows nothing of them, nor of
+/// notices that the last run took and never used.
 fn forget_briefings(cx: &Context<'_>, session: &SessionName) -> Result<()> {
     for channel in members::channels_of(cx, session)? {
         if let Some(member) = channel.member_of_session(session) {
-            cx.store.set_briefed(&channel.name, member, false)?;
+            let is_briefed = false;
+            cx.store.set_briefed(&channel.name, member, is_briefed)?;
         }
     }
     Ok(())

@@ -54,6 +54,7 @@ impl Whom {
 /// Pauses sessions, and interrupts what they are doing.
 pub struct StopSessions(pub Whom);
 
+/// What stopping has done to one session.
 #[derive(Clone, Debug, Serialize)]
 pub struct Halt {
     pub name: SessionName,
@@ -64,6 +65,7 @@ pub struct Halt {
 }
 
 impl Halt {
+    /// `outcome` says whether any work was interrupted, or else why it could not be.
     fn new(name: &SessionName, outcome: Result<bool, String>) -> Self {
         Self {
             name: name.clone(),
@@ -126,6 +128,7 @@ fn request_stop(cx: &Context<'_>, session: &Session, presence: &Presence) -> Res
     let is_run_by_server = match work {
         // Background work is no turn, and so cannot be interrupted.
         None | Some(Work::Background) => return Ok(false),
+        // A turn with no item of a queue is a direct question, and not the server's job.
         Some(Work::Turn { item, .. }) => item.is_some(),
         Some(_) => true,
     };
@@ -188,7 +191,7 @@ impl Operation for ResumeSessions {
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
         let chosen = self.0.sessions(cx)?;
         // A team that is down comes back as a whole with desk up, unless a member is named.
-        let only = match self.0 {
+        let only_cause = match self.0 {
             Whom::Named(_) => None,
             Whom::Channel(_) | Whom::All => Some(PauseCause::Operator),
         };
@@ -201,7 +204,7 @@ impl Operation for ResumeSessions {
                 || chosen
                     .iter()
                     .any(|session| session.name == pause.session_id);
-            if only.is_some_and(|cause| cause != pause.cause) {
+            if only_cause.is_some_and(|cause| cause != pause.cause) {
                 staying_down.insert(pause.session_id);
             } else if is_chosen {
                 to_resume.insert(pause.session_id);
@@ -209,10 +212,16 @@ impl Operation for ResumeSessions {
         }
         for name in &to_resume {
             let session_id = name.clone();
-            cx.server
-                .act(cx, EngineAction::ResumeSession { session_id, only })?;
+            cx.server.act(
+                cx,
+                EngineAction::ResumeSession {
+                    session_id,
+                    only: only_cause,
+                },
+            )?;
         }
 
+        // A session with both kinds of pause has lost only one, and so does not go on.
         let mut resumed: Vec<SessionName> = to_resume.difference(&staying_down).cloned().collect();
         let ledger = cx.ledger_or_empty();
         for session in chosen {

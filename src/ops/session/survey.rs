@@ -65,6 +65,7 @@ impl<'a> MemberSurvey<'a> {
         self.presence.queue(name).is_some_and(|queue| queue.paused)
     }
 
+    /// The facts about a session's program and its queue. The ledger's holds are left empty.
     fn own_facts(&self, session: &Session) -> Result<MemberFacts<'a>> {
         let name = &session.name;
         let program = match &session.via {
@@ -84,6 +85,7 @@ impl<'a> MemberSurvey<'a> {
 
     /// Whether a member of `channel` could be handed a task now.
     pub fn availability(&self, channel: &Channel, member: &Member) -> Result<Availability> {
+        // A member on another host gets its tasks from that host's server, and never from this one.
         if member.away.is_some() {
             return Ok(Availability::Busy);
         }

@@ -26,12 +26,14 @@ pub fn ask_server(cx: &Context<'_>, channel: &Channel) -> MemberStates {
 /// Finds out only whether a server runs. Every member is taken to be idle.
 pub fn without_server(home: &Home) -> MemberStates {
     MemberStates {
-        // A sandbox may hide the server's files, so a server is assumed unless there is surely none.
+        // A sandbox may hide the server's files, so a server is assumed unless there is surely
+        // none.
         is_served: server_lock::is_taken(home) != Ok(false),
         ..MemberStates::default()
     }
 }
 
+/// Works out each member's availability. A member whose records cannot be read needs a person.
 pub fn from_survey(home: &Home, survey: &MemberSurvey<'_>, channel: &Channel) -> MemberStates {
     let mut states = without_server(home);
     for member in &channel.members {

@@ -1,4 +1,7 @@
 //! Adding, taking, finishing and changing tasks.
+//!
+//! `board/commands/` has the rules of each command, and does no I/O. This file loads the board,
+//! gives those rules the facts that they need, and keeps a team's worktrees in step.
 
 use jiff::Timestamp;
 
@@ -7,7 +10,9 @@ use crate::board::{Board, BoardCommit, BoardTransaction, Outlook, Task, commands
 use crate::fs::ids;
 use crate::ops::{Caller, Context, Operation};
 use crate::protocol::team::task::{ChangeTask, TaskCommand, TaskId, TaskState, TaskView};
-use crate::protocol::{Channel, ChannelName, Conversation, Handle, Member, MessageId, SessionName};
+use crate::protocol::{
+    Channel, ChannelName, Conversation, Handle, Member, MessageId, NamedAgent, Session, SessionName,
+};
 use crate::store::approvals::Approval;
 use crate::store::tasks::Boards;
 use crate::store::{Activity, Turns};
@@ -23,12 +28,18 @@ impl Operation for ChangeTask {
     fn run(mut self, cx: &Context<'_>) -> Result<Self::Reply> {
         let boards = Boards::of(cx.store)?;
         if boards.is_shared(&self.channel) {
+            // The id is fixed first, so that a repeat of the request is recognised.
+            //
+            // A shared channel can have no team with a repository, so a `Take` here has no worktree
+            // to wait for.
             self.request = Some(self.request_id()?);
             return cx
                 .server
                 .change_shared_task(cx, &self, &|board| self.decide(cx, board));
         }
+
         let mut view = boards.change(&self.channel, |board| self.decide(cx, board))?;
+        // The taker starts work as soon as this returns, so its worktree must be ready by then.
         if matches!(self.command, TaskCommand::Take { .. })
             && let Some(holder) = &view.holder
         {
@@ -74,6 +85,10 @@ impl ChangeTask {
         Ok((commit, view_of(cx, board, &channel, id, now)?))
     }
 
+    /// Adds the command's steps to `transaction`, and returns the task that it was about.
+    ///
+    /// In a team with a repository, this also refuses a `done` that the worktree does not match,
+    /// warns if `desk.toml` has been edited, and records a person's approval.
     fn carry_out(
         &self,
         cx: &Context<'_>,
@@ -81,25 +96,28 @@ impl ChangeTask {
         me: &Member,
     ) -> Result<TaskId> {
         let is_adding = matches!(self.command, TaskCommand::Add { .. });
+        // A reply or a departure may have changed who holds a task. That must be on the board
+        // before a command acts on an existing task.
         if !is_adding {
             view::reconcile(cx.store, transaction)?;
         }
-        let has_asked = |brief: &MessageId, at| has_person_asked(cx, &self.channel, me, brief, at);
-        if transaction.board.policy.is_none() {
-            return commands::carry_out(transaction, me, self.command.clone(), &has_asked);
+        let person_has_asked =
+            |brief: &MessageId, at| has_person_asked(cx, &self.channel, me, brief, at);
+        if !transaction.board.has_repository() {
+            return commands::carry_out(transaction, me, self.command.clone(), &person_has_asked);
         }
 
-        // On a team's board, a command must also agree with the worktrees.
-        let held_before = transaction.board.duty_of(&me.handle)?;
-        let id = commands::carry_out(transaction, me, self.command.clone(), &has_asked)?;
+        // This is looked up first, because `done` moves the task out of its working state.
+        let worktree_task = transaction.board.duty_of(&me.handle)?;
+        let id = commands::carry_out(transaction, me, self.command.clone(), &person_has_asked)?;
         if matches!(self.command, TaskCommand::Done { .. })
-            && let Some(task) = held_before
+            && let Some(task) = worktree_task
             && task.id == id
         {
             workplace::require_holding(cx, &self.channel, &me.handle, &task)?;
         }
         if is_adding && !me.is_session() {
-            workplace::warn_of_changes(cx, &self.channel)?;
+            workplace::warn_if_team_file_changed(cx, &self.channel)?;
         }
 
         let task = transaction.board.task(id)?;
@@ -109,8 +127,8 @@ impl ChangeTask {
         Ok(id)
     }
 
-    /// An agent may be able to write the board's log. So the landing queue believes that a person has
-    /// done or approved a task only if this is recorded outside the channel.
+    /// An agent may be able to write the board's log. So the landing queue believes that a person
+    /// has done or approved a task only if this is recorded outside the channel.
     fn approval_by_person(&self, me: &Member, task: &Task) -> Option<Approval> {
         if task.state != TaskState::Landing {
             return None;
@@ -138,13 +156,17 @@ fn view_of(
     Ok(outlook.view(board.task(id)?))
 }
 
-/// Whether a person has posted in the channel after `brief`, or has prompted this agent since `at`.
+/// Whether a person has made a new request, which lets agents add more tasks.
+///
+/// `brief` and `added_at` belong to the oldest task that counts towards the limit. A request is a
+/// post in this channel after that brief, a prompt given straight to the agent, or a message in
+/// any channel that has woken the agent.
 fn has_person_asked(
     cx: &Context<'_>,
     channel: &ChannelName,
     agent: &Member,
     brief: &MessageId,
-    at: Timestamp,
+    added_at: Timestamp,
 ) -> Result<bool> {
     let root = Conversation::root(channel);
     let post = cx.store.first_by(&root, Some(brief), &Handle::human())?;
@@ -154,25 +176,37 @@ fn has_person_asked(
     let Some(name) = &agent.session else {
         return Ok(false);
     };
-    if last_direct_prompt(cx, name)? > Some(at) {
+    if last_direct_prompt(cx, name)?.is_some_and(|prompted_at| prompted_at > added_at) {
         return Ok(true);
     }
-    Ok(cx.ledger_or_empty().last_asked(name)? > Some(at))
+    let woken_by_person_at = cx.ledger_or_empty().last_asked(name)?;
+    Ok(woken_by_person_at.is_some_and(|woken_at| woken_at > added_at))
 }
 
-/// When a person last typed into this terminal, or started the turn that this headless agent is in.
+/// When the session was last prompted directly, and not through a channel.
 fn last_direct_prompt(cx: &Context<'_>, name: &SessionName) -> Result<Option<Timestamp>> {
-    let session = cx.home.session(name)?;
-    let Some(named) = session.and_then(|session| session.into_agent()) else {
-        let Ok(runtime) = runtime::new() else {
-            return Ok(None);
-        };
-        return Ok(runtime.block_on(cx.parts.transport.typed_at(name)));
+    match cx.home.session(name)?.and_then(Session::into_agent) {
+        Some(headless) => start_of_direct_turn(cx, &headless),
+        None => Ok(last_typed_in_terminal(cx, name)),
+    }
+}
+
+/// When a headless agent's running turn began, if that turn answers a direct question.
+fn start_of_direct_turn(cx: &Context<'_>, headless: &NamedAgent) -> Result<Option<Timestamp>> {
+    let Some(turns) = Turns::find(cx.home, &headless.agent.id)? else {
+        return Ok(None);
     };
-    if let Some(turns) = Turns::find(cx.home, &named.agent.id)?
-        && turns.activity() == Ok(Activity::Answering(None))
+    // A direct question, as from `ta ask`, belongs to no channel.
+    if let Ok(Activity::Answering(channel)) = turns.activity()
+        && channel.is_none()
     {
         return Ok(turns.started_at());
     }
     Ok(None)
+}
+
+/// When a person last typed a prompt into the session's terminal, if it has one.
+fn last_typed_in_terminal(cx: &Context<'_>, name: &SessionName) -> Option<Timestamp> {
+    let runtime = runtime::new().ok()?;
+    runtime.block_on(cx.parts.transport.typed_at(name))
 }

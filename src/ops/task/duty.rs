@@ -18,7 +18,7 @@ const TASK_HEADING_BYTES: usize = 60;
 const MESSAGE_HEADING_BYTES: usize = 100;
 
 /// The message that a task was added with. Editing that message changes the brief.
-pub fn as_added(store: &dyn Store, channel: &ChannelName, task: &Task) -> Result<String> {
+pub fn original_message(store: &dyn Store, channel: &ChannelName, task: &Task) -> Result<String> {
     let root = Conversation::root(channel);
     if let Some(entry) = store.message(&root, &task.thread)? {
         return Ok(entry.message.body);
@@ -26,6 +26,7 @@ pub fn as_added(store: &dyn Store, channel: &ChannelName, task: &Task) -> Result
     if store.was_deleted(&root, &task.thread) {
         return Ok(task.spec.title.to_string());
     }
+    // The message is missing but was not deleted, so its text is rebuilt from the board's log.
     let steps = Boards::of(store)?.history(channel, task.id)?;
     match steps.first() {
         Some((_, added)) => Ok(notes::text(added)),
@@ -74,7 +75,7 @@ fn of_task(
     if let Some(disk) = store.disk() {
         brief.workplace = workplace(disk.home(), &channel.name, member, &task)?;
     }
-    let text = as_added(store, &channel.name, &task)?;
+    let text = original_message(store, &channel.name, &task)?;
     brief.task = Some((task, text));
     Ok(brief)
 }
@@ -152,6 +153,7 @@ fn workplace(
         return Ok(None);
     };
     let holding = record.holding;
+    // A worktree's purpose names the claim or the review that it was last prepared for.
     if holding.purpose.is_none() || holding.purpose != task.purpose() {
         return Ok(None);
     }

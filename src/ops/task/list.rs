@@ -23,6 +23,7 @@ pub struct ListTasks {
     pub all: bool,
 }
 
+/// Whether the task is one of the member's own, for [`ListTasks::mine`].
 fn concerns(task: &Task, member: &Handle) -> bool {
     let is_assignee = task.spec.assignee.as_ref() == Some(member);
     let is_reviewing = task.state == TaskState::Review && task.reviewer.as_ref() == Some(member);
@@ -34,7 +35,7 @@ fn concerns(task: &Task, member: &Handle) -> bool {
 }
 
 impl ListTasks {
-    fn of_channel(
+    fn add_tasks_of(
         &self,
         cx: &Context<'_>,
         name: &ChannelName,
@@ -87,10 +88,10 @@ impl Operation for ListTasks {
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
         let mut tasks = Vec::new();
         match &self.channel {
-            Some(name) => self.of_channel(cx, name, &mut tasks)?,
+            Some(name) => self.add_tasks_of(cx, name, &mut tasks)?,
             None => {
                 for name in cx.channels()? {
-                    cx.home.or_report(self.of_channel(cx, &name, &mut tasks));
+                    cx.home.or_report(self.add_tasks_of(cx, &name, &mut tasks));
                 }
             }
         }

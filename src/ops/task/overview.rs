@@ -13,6 +13,7 @@ use crate::protocol::team::task::{TaskId, TaskState, TaskView};
 use crate::store::tasks::{Boards, MAX_NEWEST_FINISHED};
 use crate::work::queue;
 
+/// How many cards are shown for each state of unfinished tasks.
 const MAX_UNFINISHED: usize = 200;
 
 /// The most pressing state is first.
@@ -31,7 +32,7 @@ const STATES: [TaskState; 7] = [
 pub struct TaskCounts {
     /// The states that have any, with the most pressing first.
     pub counts: Vec<(TaskState, usize)>,
-    /// It grows with each change to the board.
+    /// How many commits the board has. A screen can tell from this that the board has changed.
     pub events: u64,
 }
 

@@ -66,7 +66,9 @@ impl Operation for ShowTask {
         let spent = spent_on(cx, channel, self.id)?;
 
         let repo = workplace::team_repo(cx, channel)?;
-        let worktree = repo.as_ref().and_then(|repo| workplace::of(repo, &task));
+        let worktree = repo
+            .as_ref()
+            .and_then(|repo| workplace::ready_worktree(repo, &task));
         let mut diff = None;
         if self.diff {
             let Some(repo) = &repo else {
@@ -76,7 +78,7 @@ impl Operation for ShowTask {
             diff = Some(work::diff::of(repo, &task)?);
         }
 
-        let first_message = duty::as_added(cx.store, channel, &task)?;
+        let first_message = duty::original_message(cx.store, channel, &task)?;
         let outlook = view.outlook(availability::ask_server(cx, &view.channel))?;
         Ok(TaskDetails {
             brief: notes::brief_in(&first_message, &task.spec).into(),

@@ -67,6 +67,7 @@ impl BoardView {
         Outlook::new(&self.board, &self.channel, states, Timestamp::now())
     }
 
+    /// Like [`Outlook::view`], except that a damaged log is the next step of every unfinished task.
     pub fn view(&self, outlook: &Outlook<'_>, task: Task) -> TaskView {
         let mut view = outlook.view(task);
         if self.damage.is_some() && view.next.is_some() {

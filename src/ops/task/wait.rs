@@ -52,9 +52,9 @@ pub struct TaskProgress {
 }
 
 impl AwaitTasks {
-    /// Looks at the board once. The tasks are listed only if the wait is over, or if this look is the
-    /// last.
-    fn look(&self, cx: &Context<'_>, is_last: bool) -> Result<TaskProgress> {
+    /// Reads the board once. The reply lists the tasks only if the caller will return it: when the
+    /// wait is over, or when `is_last` says that the time is up.
+    fn check_board(&self, cx: &Context<'_>, is_last: bool) -> Result<TaskProgress> {
         let view = BoardView::or_empty(cx.store, &self.channel)?;
         if let Some(error) = &view.damage {
             return Err(error.clone());
@@ -107,12 +107,14 @@ fn outcome(
     Ok(WaitOutcome::Stuck)
 }
 
+/// The outcome of a wait for a verdict. Here `Stuck` means that every task has had its verdict, and
+/// not all are done.
 fn review_outcome(cx: &Context<'_>, view: &BoardView, ids: &[TaskId]) -> Result<WaitOutcome> {
     if are_all(&view.board, ids, |state| state == TaskState::Done) {
         return Ok(WaitOutcome::Finished);
     }
-    let is_judged = |state| !matches!(state, TaskState::Review | TaskState::Landing);
-    if are_all(&view.board, ids, is_judged) && !is_worktree_pending(cx, view, ids)? {
+    let has_verdict = |state| !matches!(state, TaskState::Review | TaskState::Landing);
+    if are_all(&view.board, ids, has_verdict) && !is_worktree_pending(cx, view, ids)? {
         return Ok(WaitOutcome::Stuck);
     }
     Ok(WaitOutcome::Pending)
@@ -131,7 +133,7 @@ fn is_worktree_pending(cx: &Context<'_>, view: &BoardView, ids: &[TaskId]) -> Re
         if is_back
             && task.hold.is_none()
             && repo.needs_worktree(&me.handle, &task)
-            && workplace::of(&repo, &task).is_none()
+            && workplace::ready_worktree(&repo, &task).is_none()
         {
             return Ok(true);
         }
@@ -151,9 +153,10 @@ impl Operation for AwaitTasks {
         let alarm = Alarm::new(cx.store, Some(&self.channel), Some(timeout));
         let mut is_last = false;
         loop {
-            let progress = self.look(cx, is_last);
+            let progress = self.check_board(cx, is_last);
             // There is nothing to see while the channel's folder is away.
-            let progress = absence::outlast(cx.store, &self.channel, false, progress)?;
+            let was_seen = false;
+            let progress = absence::unless_away(cx.store, &self.channel, was_seen, progress)?;
             let progress = progress.unwrap_or(TaskProgress {
                 outcome: WaitOutcome::Pending,
                 tasks: Vec::new(),

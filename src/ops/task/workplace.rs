@@ -24,7 +24,7 @@ pub(super) fn team_repo(cx: &Context<'_>, channel: &ChannelName) -> Result<Optio
 }
 
 /// The worktree of the member that works on the task, once it is ready for that task.
-pub(super) fn of(repo: &TeamRepo, task: &Task) -> Option<PathBuf> {
+pub(super) fn ready_worktree(repo: &TeamRepo, task: &Task) -> Option<PathBuf> {
     if task.state == TaskState::Working
         && let Some(holder) = &task.holder
         && worktree_jobs::is_ready(repo, holder, task)
@@ -60,7 +60,7 @@ pub(super) fn require_holding(
 }
 
 /// Warns if the team's file has been edited, since an edit does nothing until it is approved.
-pub(super) fn warn_of_changes(cx: &Context<'_>, channel: &ChannelName) -> Result<()> {
+pub(super) fn warn_if_team_file_changed(cx: &Context<'_>, channel: &ChannelName) -> Result<()> {
     let Some(team) = cx.home.team(channel)? else {
         return Ok(());
     };
@@ -72,8 +72,11 @@ pub(super) fn warn_of_changes(cx: &Context<'_>, channel: &ChannelName) -> Result
     Ok(())
 }
 
-/// Waits until the server has made the worktree ready for a task that `member` holds. If no server
-/// will, prepares the worktree itself.
+/// Waits until the server has made the worktree ready for a task that `member` holds, and returns
+/// its path. If no server will do that, prepares the worktree itself.
+///
+/// Returns `None` if the task needs no worktree, if the member has lost the task meanwhile, or if a
+/// remote caller has waited for [`REMOTE_TIMEOUT`].
 pub(super) fn await_ready(
     cx: &Context<'_>,
     channel: &ChannelName,
@@ -90,15 +93,18 @@ pub(super) fn await_ready(
         if !task.is_worked_on_by(member) || !repo.needs_worktree(member, &task) {
             return Ok(None);
         }
-        if let Some(dir) = of(&repo, &task) {
+        if let Some(dir) = ready_worktree(&repo, &task) {
             return Ok(Some(dir));
         }
         if let Some(hold) = &task.hold {
             return Err(not_ready(channel, id, &hold.why));
         }
 
-        if repo.team.up_since.is_none() || !availability::without_server(cx.home).is_served {
-            worktree_jobs::prepare(&repo, member, &task, &|| true)
+        let will_server_prepare =
+            repo.team.up_since.is_some() && availability::without_server(cx.home).is_served;
+        if !will_server_prepare {
+            let is_still_wanted = || true;
+            worktree_jobs::prepare(&repo, member, &task, &is_still_wanted)
                 .map_err(|error| not_ready(channel, id, &error.message))?;
         } else if is_remote && started.elapsed() > REMOTE_TIMEOUT {
             return Ok(None);

@@ -1,4 +1,8 @@
 //! How far a team's sandbox covers each member, and what that member's program does without there.
+//!
+//! The sandbox takes in a member's shell commands, its whole program, or nothing. In the first case
+//! the program itself runs outside, so it must not load settings from the worktree, which a command
+//! could have written. `desk up` lists what each member goes without.
 
 use std::path::PathBuf;
 
@@ -40,10 +44,13 @@ fn facts_of(home: &Home, entry: &AgentEntry, session: Option<Session>) -> Option
     Some(programs::of_provider(provider.as_str())?.facts())
 }
 
-/// `None` unless the member's commands enter the sandbox, and its worktree's settings are left out.
+/// The facts of a member's program, if only its commands are to enter the sandbox and its worktree
+/// is not trusted. Only such a program is started without the worktree's settings.
 fn guarded_facts(home: &Home, team: &TeamRecord, handle: &Handle) -> Option<Facts> {
     let entry = team.file.entry_of(handle)?;
-    if entry.trust || team.file.confinement(entry, true) != Confinement::Commands {
+    // This assumes a route. The callers then skip a program whose facts have none.
+    let has_route = true;
+    if entry.trust || team.file.confinement(entry, has_route) != Confinement::Commands {
         return None;
     }
     let session = session_of(home, team, handle);
@@ -77,7 +84,8 @@ pub(super) fn omissions(home: &Home, team: &TeamRecord) -> Vec<String> {
     lines
 }
 
-/// The notes in a member's worktree that its program does not read by itself there.
+/// The files of instructions, such as `AGENTS.md`, that are in a member's worktree and that its
+/// program does not load in the sandbox. A task's prompt names them instead.
 pub(crate) fn unread_notes(home: &Home, team: &TeamRecord, handle: &Handle) -> Vec<&'static str> {
     let Some(route) = route_facts(home, team, handle) else {
         return Vec::new();

@@ -70,7 +70,8 @@ impl Operation for StopTeam {
         }
         // The folder stays if anything else is in it.
         let _ = std::fs::remove_dir(&repo.team.root);
-        // While a task is unfinished, the board must know that its work is to land.
+        // The team's record tells the board that finished work must land. So the record stays for
+        // as long as any task is unfinished.
         if !repo.board()?.has_unfinished() {
             roster::disband(cx, &repo.team)?;
         }
@@ -96,7 +97,8 @@ fn stop_agents(cx: &Context<'_>, repo: &TeamRepo) -> Result<()> {
     Ok(())
 }
 
-/// A prompt that waited for `desk up` might reach its agent before the worktree is ready again.
+/// Takes back each task that the server has handed out, at no cost in attempts. Its prompt would
+/// otherwise wait for `desk up`, and might reach the agent before the worktree is ready again.
 fn return_prompted_tasks(repo: &TeamRepo) -> Result<()> {
     for task in repo.board()?.working()? {
         if task.prompt.is_some() {

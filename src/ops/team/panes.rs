@@ -70,8 +70,8 @@ pub(super) fn ensure(
     Ok(true)
 }
 
-/// Closes a terminal that a team has started with other settings, unless it may be in use. Returns
-/// whether it has been closed.
+/// Closes a terminal that a team has started with other settings, and returns whether it has. A
+/// terminal that may be in use stays open: it gets the new rules, and the user gets a warning.
 fn close_if_outdated(cx: &Context<'_>, terminal: &TeamTerminal<'_>) -> Result<bool> {
     let name = terminal.name;
     let Some(mut current) = cx.home.recall(name)? else {
@@ -88,8 +88,8 @@ fn close_if_outdated(cx: &Context<'_>, terminal: &TeamTerminal<'_>) -> Result<bo
         return Ok(true);
     }
 
-    // Its hooks read the rules for each command, so the new rules apply at once. With no digest of its
-    // sandbox, it still counts as outdated at the next `desk up`.
+    // The terminal's hooks read the rules for each command, so the new rules apply at once.
+    // Clearing the sandbox's digest keeps the terminal outdated for the next `desk up`.
     current.allow.clone_from(&terminal.settings.allow);
     current.sandbox = None;
     let lock = cx.home.lock_sessions()?;
@@ -103,11 +103,13 @@ fn close_if_outdated(cx: &Context<'_>, terminal: &TeamTerminal<'_>) -> Result<bo
     Ok(false)
 }
 
-/// A terminal with no rules was started by the user, and so is never outdated.
+/// Whether a team has started the terminal with other settings than it wants now. A terminal that
+/// the user has started is never outdated.
 fn has_changed(current: &Recall, wanted: &Recall) -> bool {
     let mut settings = current.clone();
     settings.conversation = None;
-    current.allow.is_some() && settings != *wanted
+    let was_started_by_team = current.allow.is_some();
+    was_started_by_team && settings != *wanted
 }
 
 /// Whether closing the terminal would surely lose neither a turn nor a half-typed line.

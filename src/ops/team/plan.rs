@@ -1,4 +1,7 @@
 //! Works out the team that a repository's file describes, and changes nothing.
+//!
+//! The plan's *terms* are the lines that say what the team may run and reach. The operator must
+//! approve them before `desk up` acts, and again whenever they change.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -6,7 +9,7 @@ use std::path::{Path, PathBuf};
 use super::coverage;
 use crate::environment::Environment;
 use crate::ops::agent::providers;
-use crate::ops::session::find;
+use crate::ops::session::find::{self, NameFor};
 use crate::ops::{Context, Operation};
 use crate::platform::{child, system};
 use crate::protocol::team::{AgentEntry, INCLUDES, Oid, TeamFile};
@@ -87,8 +90,10 @@ fn choose_channel(
     Err(Error::refused(problem).hint("choose another in desk.toml, as in channel = \"shop\""))
 }
 
-/// The other repository that this channel belongs to. A team that is gone gives up its channel only
-/// to a file that names it.
+/// The other repository whose team has this channel, if any.
+///
+/// A team that is gone may have left its channel behind, with its messages and tasks. A new team
+/// takes that channel over only if its file names the channel, and never by a folder's name alone.
 fn other_owner(
     cx: &Context<'_>,
     name: &ChannelName,
@@ -101,9 +106,9 @@ fn other_owner(
     if other.repository == dir {
         return Ok(None);
     }
-    let has_left_channel = file.channel.is_none() && cx.store.channel(name).is_ok();
+    let would_take_over_unasked = file.channel.is_none() && cx.store.channel(name).is_ok();
     let is_alive = other.repository.exists() && cx.home.team(name) != Ok(None);
-    if has_left_channel || is_alive {
+    if would_take_over_unasked || is_alive {
         return Ok(Some(other.repository));
     }
     Ok(None)
@@ -128,7 +133,9 @@ fn session_name(
             Some(session) if session.dir == dir || Some(&session.dir) == former_dir.as_ref() => {
                 return Ok(name);
             }
-            None if find::refuse_lookalike(home, &name, true, None).is_ok() => return Ok(name),
+            None if find::refuse_lookalike(home, &name, NameFor::Agent, None).is_ok() => {
+                return Ok(name);
+            }
             _ => {}
         }
     }
@@ -190,7 +197,8 @@ fn plan_session(
 
 /// Finds the repository that `dir` is in, and the record of its team if it has had one.
 fn locate(home: &Home, dir: &Path) -> Result<(Repository, Option<TeamRecord>)> {
-    // `dir` may be in a worktree. An agent can edit the file there, so only the repository's is read.
+    // `dir` may be in a worktree. An agent can edit the file there, so only the repository's is
+    // read.
     if let Some(team) = repository::team_at(home, &find::folder(dir)?)? {
         return Ok((Repository::at(home, &team.repository)?, Some(team)));
     }
@@ -212,6 +220,8 @@ impl TeamPlan {
             ));
         }
 
+        // The worktrees go beside the repository, in `REPOSITORY.desk`, unless they have a folder
+        // already.
         let root = match &old {
             Some(old) if old.root.is_dir() => old.root.clone(),
             _ => dir.with_added_extension("desk"),
@@ -266,7 +276,8 @@ pub struct Proposal {
     pub terms: Vec<String>,
     /// What the operator has approved last.
     pub earlier: Vec<String>,
-    /// What a command in the sandbox can reach, and what is left out there. Empty if that has not changed.
+    /// What a command in the sandbox can reach, and what is left out there. This is empty if
+    /// neither the terms nor the readable paths have changed.
     pub grant: Vec<String>,
     /// Who is outside the sandbox, or must ask before its commands.
     pub exceptions: Vec<String>,

@@ -27,7 +27,8 @@ use crate::work::repository;
 
 const MAX_ROLE_CHARS: usize = 200;
 
-/// 0.2.0 gave these to every agent of a team.
+/// desk 0.2.0 gave these variables to every agent of a team. They are removed along with the file's
+/// own.
 const FORMER_VARIABLES: [&str; 2] = ["GIT_COMMITTER_EMAIL", "GIT_CONFIG_PARAMETERS"];
 
 /// A script's turn is its work on a task, which may take long.
@@ -90,6 +91,8 @@ pub(super) fn reconcile(
         if let Some(goal) = &team.file.goal {
             channel.goal = goal.clone();
         }
+        // A new team may take over an existing channel. Later, the operator's choice of routing
+        // stays.
         if old.is_none() {
             channel.routing = Routing::Lead;
         }
@@ -238,6 +241,7 @@ impl TeamMember<'_> {
         if let Some(old) = old {
             choices.unset_env = old.variable_names(cx)?;
         }
+        // What the old file has granted goes first, so that a line deleted from it has an effect.
         change::change(cx.home, name, |named| {
             if let Some(old) = old {
                 old.revoke(&mut named.agent);
@@ -321,6 +325,7 @@ impl TeamMember<'_> {
         }
     }
 
+    /// The names of all the variables that the team may have given this agent.
     fn variable_names(&self, cx: &Context<'_>) -> Result<Vec<String>> {
         let names = self
             .variables(cx)?

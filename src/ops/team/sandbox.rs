@@ -22,6 +22,9 @@ use crate::{Error, Result};
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
 const MAX_FAILURE_CHARS: usize = 400;
 
+/// A task's item may cut a failure short, so only this much of its start is looked for there.
+const COMPARED_CHARS: usize = 100;
+
 fn sandboxes_of_agents(team: &TeamRecord) -> impl Iterator<Item = Sandbox> {
     let of = |handle: &Handle| Sandbox {
         channel: team.channel.clone(),
@@ -30,7 +33,8 @@ fn sandboxes_of_agents(team: &TeamRecord) -> impl Iterator<Item = Sandbox> {
     team.sessions.keys().map(of)
 }
 
-/// Gives each agent's sandbox a fresh start. With `has_changed`, what runs under the old grant ends.
+/// Clears each agent's record of refusals and escapes. If the sandbox's rules have changed, this
+/// also ends whatever still runs under the old ones.
 pub(super) fn renew(home: &Home, team: &TeamRecord, has_changed: bool) -> Result<()> {
     for sandbox in sandboxes_of_agents(team) {
         if has_changed {
@@ -41,8 +45,8 @@ pub(super) fn renew(home: &Home, team: &TeamRecord, has_changed: bool) -> Result
     Ok(())
 }
 
-/// What a team's sandbox has for the operator. `tasks` are the items of the team's board, and a cause
-/// that one of them names gets no second item.
+/// What a team's sandbox has for the operator. `tasks` are the items of the team's board, and a
+/// cause that one of them names gets no second item.
 pub fn inbox(home: &Home, team: &TeamRecord, tasks: &[InboxItem]) -> Result<Vec<InboxItem>> {
     if team.up_since.is_none() {
         return Ok(Vec::new());
@@ -89,7 +93,7 @@ pub fn inbox(home: &Home, team: &TeamRecord, tasks: &[InboxItem]) -> Result<Vec<
 /// The item for a check that fails on the target, unless a task's item quotes that failure already.
 fn failing_check(team: &TeamRecord, report: &str, tasks: &[InboxItem]) -> Option<InboxItem> {
     let summary = report.lines().next()?;
-    let start = text::excerpt(summary, 100).replace('…', "");
+    let start = text::excerpt(summary, COMPARED_CHARS).replace('…', "");
     if tasks.iter().any(|item| item.text.contains(&start)) {
         return None;
     }
@@ -126,7 +130,8 @@ pub fn examine(home: &Home, team: &TeamRecord) -> Result<String> {
     ))
 }
 
-/// Waits for the check that `desk up` has started on the target. Returns its report if it has failed.
+/// Waits for the check that `desk up` has started on the target. Returns its report if it has
+/// failed.
 pub struct AwaitBaseline(pub ChannelName);
 
 impl Operation for AwaitBaseline {
@@ -136,6 +141,8 @@ impl Operation for AwaitBaseline {
         loop {
             let up_since = cx.home.team(&self.0)?.and_then(|team| team.up_since);
             let baseline = cx.home.baseline(&self.0)?;
+            // The team is down, or the check has ended for this very `desk up` and not an earlier
+            // one.
             if up_since.is_none() || baseline.ended_for == up_since {
                 return Ok(baseline.failure);
             }
@@ -147,7 +154,8 @@ impl Operation for AwaitBaseline {
     }
 }
 
-/// Runs a command as the check would run, with this process's standard streams. Returns its exit code.
+/// Runs a command as the check would run, with this process's standard streams. Returns its exit
+/// code.
 pub struct RunInSandbox {
     /// In a member's worktree, the command runs there. Elsewhere it gets the target's files.
     pub dir: PathBuf,
@@ -185,10 +193,10 @@ impl Operation for RunInSandbox {
         })?;
         let repo = TeamRepo::new(cx.home, &cx.parts.store, team);
         let names = cx.home.worktree_names(&repo.team.channel)?;
-        let own_worktree = names
+        let enclosing_worktree = names
             .iter()
             .find(|name| dir.starts_with(repo.team.worktree(name)));
-        let policy = if let Some(name) = own_worktree {
+        let policy = if let Some(name) = enclosing_worktree {
             repo.policy(name, Purpose::Check)?.starting_in(dir)
         } else {
             prepare_shell_worktree(cx, &repo)?;

@@ -58,6 +58,8 @@ impl Operation for StartTeam {
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
         let _lock = cx.home.lock_teams()?;
         let mut plan = TeamPlan::of(cx, &self.dir)?;
+        // The terms must be those that were approved before, or those that the operator has just
+        // seen.
         if !plan.is_approved() && plan.team.approved != self.approved {
             return Err(Error::refused("desk.toml has changed since it was shown")
                 .hint("run desk up again"));
@@ -67,7 +69,7 @@ impl Operation for StartTeam {
 
         let repo = TeamRepo::new(cx.home, &cx.parts.store, plan.team.clone())
             .with_sandbox(plan.sandbox.clone());
-        follow_repository(cx, &repo, &plan)?;
+        repair_worktree_links(cx, &repo, &plan)?;
         prepare_worktrees(&repo, &plan)?;
         ensure_target(cx, &repo, &plan.repository, &plan.start)?;
         roster::reconcile(cx, &plan.team, plan.old.as_ref())?;
@@ -108,7 +110,8 @@ fn record_new_team(cx: &Context<'_>, plan: &TeamPlan) -> Result<()> {
 }
 
 /// Gives each worktree a git that works, after a move of the repository or an upgrade from 0.2.0.
-fn follow_repository(cx: &Context<'_>, repo: &TeamRepo, plan: &TeamPlan) -> Result<()> {
+/// Also makes the worktrees' folder private, and records the team in the repository.
+fn repair_worktree_links(cx: &Context<'_>, repo: &TeamRepo, plan: &TeamPlan) -> Result<()> {
     let team = &plan.team;
     let moved = plan
         .old
@@ -124,7 +127,7 @@ fn follow_repository(cx: &Context<'_>, repo: &TeamRepo, plan: &TeamPlan) -> Resu
         }
     }
 
-    // The worktrees have the user's code, and copies of private files.
+    // Only the user may enter, since the worktrees have their code and copies of private files.
     if team.root.is_dir() {
         std::fs::set_permissions(&team.root, PermissionsExt::from_mode(0o700))
             .map_err(|cause| Error::io("close", &team.root, cause))?;
@@ -261,7 +264,8 @@ fn start_terminal(
         return Ok(());
     };
     let command = words.iter().map(|word| word.as_str().into()).collect();
-    let mut settings = Recall::new(command, member.dir(), true);
+    let reads_screen = true;
+    let mut settings = Recall::new(command, member.dir(), reads_screen);
     for variable in member.variables(cx)? {
         settings.env.insert(variable.name, variable.value);
     }
@@ -275,6 +279,7 @@ fn start_terminal(
         has_task: repo.board()?.duty_of(&member.handle)?.is_some(),
     };
     let is_new = panes::ensure(cx, terminal, pane)?;
+    // A terminal's session exists only now, so its member is bound to it again.
     if is_new {
         member.join(cx)?;
     }
