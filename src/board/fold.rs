@@ -10,7 +10,7 @@ use std::collections::{BTreeMap, VecDeque};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::MAX_BY_AGENTS;
+use super::MAX_TASKS_BY_AGENTS;
 use super::event::{BoardCommit, TaskEvent, TaskStep};
 use super::policy::LandingPolicy;
 use super::task::Task;
@@ -314,13 +314,13 @@ impl Board {
         authors.filter_map(|(author, tasks)| Some((author, tasks.report.as_ref()?)))
     }
 
-    /// The brief's id and the time of the oldest among the last [`MAX_BY_AGENTS`] tasks that agents
+    /// The brief's id and the time of the oldest among the last [`MAX_TASKS_BY_AGENTS`] tasks that agents
     /// have added. They may add another only if a person has asked for something since then.
     ///
     /// Returns `None` while agents have added fewer than that in all.
     pub fn oldest_of_full_quota(&self) -> Option<&(MessageId, Timestamp)> {
         let added = &self.outline.added_by_agents;
-        if added.len() < MAX_BY_AGENTS {
+        if added.len() < MAX_TASKS_BY_AGENTS {
             return None;
         }
         added.front()
@@ -380,7 +380,7 @@ impl Board {
         if task.is_by_agent {
             let added = &mut self.outline.added_by_agents;
             added.push_back((task.thread.clone(), at));
-            keep_last(added, MAX_BY_AGENTS);
+            keep_last(added, MAX_TASKS_BY_AGENTS);
         }
         self.recount(&task, step);
         self.put(task);

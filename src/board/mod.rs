@@ -49,4 +49,4 @@ pub const MAX_RETURNS: u32 = 3;
 pub const MAX_REPEATS: u32 = 5;
 
 /// How many tasks agents may add for one request of a person.
-pub const MAX_BY_AGENTS: usize = 50;
+pub const MAX_TASKS_BY_AGENTS: usize = 50;

@@ -216,7 +216,7 @@ impl ChannelTools {
             };
             Ok(TaskCommand::Set {
                 id: set.id.parse()?,
-                movement: Move::of_flags([
+                movement: Move::from_flags([
                     (Move::Release, set.release),
                     (Move::Cancel, set.cancel),
                     (Move::Reopen, set.reopen),

@@ -22,7 +22,7 @@ pub use admin::engine::{EngineStatus, ListQueues};
 pub use admin::events::{ListEvents, RecentProblems};
 pub use admin::inbox::{DismissItems, ListInbox};
 pub use admin::presence::ShowPresence;
-pub use admin::recap::{FailedAttempt, NoteVisit, Recap, ShowRecap};
+pub use admin::recap::{FailedAttempt, Recap, RecordVisit, ShowRecap};
 pub use admin::server::{ChangeFleet, FleetTroubles, HandOverEnvs, StopServer, Stopped};
 pub use admin::status::{ListStatus, SessionKind, StatusRow, SurveyMembers};
 pub use admin::tokens::{CreateToken, ListTokens, RevokeTokens, ShowToken};
@@ -83,7 +83,7 @@ pub use session::memory::Recall;
 pub use session::peek::PeekTerminal;
 pub use session::register::{AddSession, ListSessions, RemoveSession, SessionAddress};
 pub use session::run::{BecomeTerminal, RunTerminal};
-pub use session::stop::{Halt, ResumeSessions, StopSessions, Whom};
+pub use session::stop::{ResumeSessions, StopOutcome, StopSessions, Whom};
 pub use sink::Sink;
 
 pub use task::list::ListTasks;

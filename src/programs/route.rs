@@ -102,7 +102,7 @@ impl SandboxRoute {
             return Ok(());
         }
 
-        self.wrappers.note_bypass()?;
+        self.wrappers.mark_bypassed()?;
         Err(Error::failed(format!(
             "{} has run a command outside the sandbox",
             self.program

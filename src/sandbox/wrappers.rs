@@ -217,12 +217,12 @@ impl SandboxWrappers {
 
     /// Records that the program sends its commands into the sandbox, and so may run them unasked.
     /// desk's plugin in the program reads this mark too.
-    pub fn note_proof(&self) -> Result<()> {
+    pub fn mark_proven(&self) -> Result<()> {
         self.files()?.set_mark(PROVEN)
     }
 
     /// Records that the program has run a command outside the sandbox.
-    pub fn note_bypass(&self) -> Result<()> {
+    pub fn mark_bypassed(&self) -> Result<()> {
         self.files()?.set_mark(BYPASSED)
     }
 

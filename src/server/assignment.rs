@@ -171,7 +171,7 @@ fn message_prompt(
     // The scan visits only unread messages. If the question has been read, the scan never meets it,
     // and all the unread messages of its conversation come after it.
     let mut is_past_question =
-        store.standing(conversation, member, message_id)? != ReadStatus::Unread;
+        store.read_status(conversation, member, message_id)? != ReadStatus::Unread;
     let shown = store.unread(&channel.name, member, &mut |entry| {
         let is_same_conversation = entry.conversation == *conversation;
         let is_parent =

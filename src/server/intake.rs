@@ -93,7 +93,7 @@ impl Intake {
                 narrower.extend(store.channels()?.into_iter().map(Change::Channel));
             }
             Change::Channel(name) => {
-                let conversations = store.may_have_unseen(name)?;
+                let conversations = store.unseen_candidates(name)?;
                 narrower.insert(Change::Members(name.clone()));
                 narrower.extend(conversations.into_iter().map(Change::Conversation));
             }

@@ -159,7 +159,9 @@ impl Worker {
     /// `None` if there is nothing left to do.
     fn prepare(&self, session: &SessionName, job: &Job) -> Result<Option<PreparedJob>> {
         let ledger = Ledger::open(&self.home)?;
-        self.parts.store.require_rules(&job.conversation.channel)?;
+        self.parts
+            .store
+            .require_valid_rules(&job.conversation.channel)?;
         let Some(mut assignment) =
             assignment::prepare(&self.home, &self.parts, &ledger, session, job)?
         else {

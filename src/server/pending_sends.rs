@@ -11,15 +11,15 @@ use crate::Result;
 use crate::protocol::{Conversation, MessageId, SessionName};
 use crate::runtime::locked;
 use crate::store::Ledger;
-use crate::store::ledger::Handoff;
+use crate::store::ledger::HandedMessages;
 
 #[derive(Clone, Default)]
-pub struct PendingSends(Arc<Mutex<Vec<Handoff>>>);
+pub struct PendingSends(Arc<Mutex<Vec<HandedMessages>>>);
 
 impl PendingSends {
     /// Call this just before the session is handed the messages.
     pub fn add(&self, session: &SessionName, messages: Vec<(Conversation, MessageId)>) {
-        locked(&self.0).push(Handoff {
+        locked(&self.0).push(HandedMessages {
             session: session.clone(),
             messages,
             at: Timestamp::now(),
@@ -30,7 +30,11 @@ impl PendingSends {
     pub fn record(&self, ledger: &Ledger) -> Result<()> {
         let pending = locked(&self.0).clone();
         if !pending.is_empty() {
-            ledger.transaction(|| pending.iter().try_for_each(|handed| ledger.wake_up(handed)))?;
+            ledger.transaction(|| {
+                pending
+                    .iter()
+                    .try_for_each(|handed| ledger.record_wake_up(handed))
+            })?;
             locked(&self.0).drain(..pending.len());
         }
         Ok(())

@@ -17,7 +17,7 @@ use crate::protocol::channel::limits::Limit;
 use crate::protocol::{
     Author, Channel, Conversation, Handle, HostName, Member, Message, SessionName, Via,
 };
-use crate::store::ledger::{Prompts, Recipient};
+use crate::store::ledger::{AuthorTriggers, Recipient};
 use crate::store::{EngineFiles, Home, Ledger};
 
 /// A message that is this much older than a membership was not written for it, in any time zone.
@@ -127,7 +127,7 @@ impl<'a> Recipients<'a> {
     }
 
     /// What has prompted each of the batch's authors that can be woken.
-    pub fn prompts(&self) -> BTreeMap<&'a Author, Prompts> {
+    pub fn prompts(&self) -> BTreeMap<&'a Author, AuthorTriggers> {
         let authors: BTreeSet<_> = self
             .news
             .iter()
@@ -139,7 +139,7 @@ impl<'a> Recipients<'a> {
             .collect()
     }
 
-    fn prompts_of(&self, author: &Author) -> Option<Prompts> {
+    fn prompts_of(&self, author: &Author) -> Option<AuthorTriggers> {
         let mut members = self.channel.members.iter();
         let member = members.find(|member| member.is_agent() && author.is(&member.handle))?;
         let method = self.methods.get(&member.handle);
@@ -154,7 +154,7 @@ impl<'a> Recipients<'a> {
         {
             typed_at = Runtime::current().block_on(self.parts.transport.typed_at(session));
         }
-        Some(Prompts {
+        Some(AuthorTriggers {
             typed_at,
             waited,
             is_agent: matches!(method, Some(WakeMethod::Headless | WakeMethod::Terminal)),

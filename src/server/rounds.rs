@@ -88,7 +88,7 @@ impl RoundService {
             ledger.report(report)?;
         }
         for closing in &self.closings {
-            ledger.end_away(
+            ledger.close_away_job(
                 &closing.channel,
                 &closing.question,
                 &closing.member,
@@ -289,7 +289,7 @@ pub fn queue_released(ledger: &Ledger, effects: &mut Effects) -> Result<()> {
     effects.journal.flush(ledger)?;
     ledger.transaction(|| {
         for wake in &released {
-            ledger.is_queued(wake)?;
+            ledger.mark_queued(wake)?;
         }
         Ok(())
     })

@@ -13,7 +13,7 @@ use crate::ports::Parts;
 use crate::protocol::session::queue::Item;
 use crate::protocol::{Channel, Conversation, Message, Place, SessionName};
 use crate::store::Ledger;
-use crate::store::ledger::{Arrival, Prompts, Wake, WakeState};
+use crate::store::ledger::{Arrival, AuthorTriggers, Wake, WakeState};
 
 /// What a batch adds to the queues.
 #[derive(Default)]
@@ -79,7 +79,7 @@ impl BatchRouter {
         let mut routed = RoutedBatch::default();
         let mut outgoing = Vec::new();
         let now = Timestamp::now();
-        let unprompted = Prompts::default();
+        let unprompted = AuthorTriggers::default();
         ledger.transaction(|| {
             for (index, (message, origin)) in news.iter().enumerate() {
                 let place = Place::new(&conversation.file, &message.id);

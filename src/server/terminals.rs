@@ -99,7 +99,7 @@ impl TerminalMonitor {
             }
         }
         futures::stream::iter(looks)
-            .for_each_concurrent(probe::LOOKS_AT_ONCE, |look| look)
+            .for_each_concurrent(probe::TERMINAL_PROBES_AT_ONCE, |look| look)
             .await;
     }
 

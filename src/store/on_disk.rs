@@ -184,7 +184,7 @@ impl Store for Disk {
         Ok(())
     }
 
-    fn may_have_reply(&self, channel: &ChannelName, id: &MessageId) -> Result<Vec<Conversation>> {
+    fn reply_candidates(&self, channel: &ChannelName, id: &MessageId) -> Result<Vec<Conversation>> {
         let files = self.open(channel)?.files_with(id)?;
         Ok(conversations_of(channel, files))
     }
@@ -226,7 +226,7 @@ impl Store for Disk {
         Self::may_return(self, channel, was_seen)
     }
 
-    fn require_rules(&self, channel: &ChannelName) -> Result<()> {
+    fn require_valid_rules(&self, channel: &ChannelName) -> Result<()> {
         self.open(channel)?.require_valid_settings()
     }
 
@@ -339,7 +339,7 @@ impl Store for Disk {
         messages::find(&folder, &at.file, id, Scanner::find_quickly)
     }
 
-    fn may_have_unseen(&self, channel: &ChannelName) -> Result<Vec<Conversation>> {
+    fn unseen_candidates(&self, channel: &ChannelName) -> Result<Vec<Conversation>> {
         let files = self.settled.sift(&self.open_recovered(channel)?)?;
         Ok(conversations_of(channel, files))
     }
@@ -372,7 +372,12 @@ impl Store for Disk {
         self.find_or_rescue(channel, |folder| threads::parent_author(folder, parent))
     }
 
-    fn standing(&self, at: &Conversation, member: &Member, id: &MessageId) -> Result<ReadStatus> {
+    fn read_status(
+        &self,
+        at: &Conversation,
+        member: &Member,
+        id: &MessageId,
+    ) -> Result<ReadStatus> {
         let status = self.find_or_rescue(&at.channel, |folder| {
             cursors::read_status(folder, &at.file, &member.handle, id)
         })?;

@@ -99,7 +99,7 @@ pub trait Store: Storage {
     }
 
     /// Lists at least the conversations that hold a reply with this id, in their usual order.
-    fn may_have_reply(&self, channel: &ChannelName, _: &MessageId) -> Result<Vec<Conversation>> {
+    fn reply_candidates(&self, channel: &ChannelName, _: &MessageId) -> Result<Vec<Conversation>> {
         self.conversations(channel)
     }
 
@@ -161,7 +161,7 @@ pub trait Store: Storage {
     }
 
     /// Fails if a channel's routing, limits and mutes cannot be read. Then nobody may be woken.
-    fn require_rules(&self, _: &ChannelName) -> Result<()> {
+    fn require_valid_rules(&self, _: &ChannelName) -> Result<()> {
         Ok(())
     }
 
@@ -232,7 +232,12 @@ pub trait Store: Storage {
     }
 
     /// Returns whether a member has read a message. One that a wait has passed counts as read.
-    fn standing(&self, at: &Conversation, member: &Member, id: &MessageId) -> Result<ReadStatus> {
+    fn read_status(
+        &self,
+        at: &Conversation,
+        member: &Member,
+        id: &MessageId,
+    ) -> Result<ReadStatus> {
         generic::read_status(self, at, member, id)
     }
 
@@ -295,7 +300,7 @@ pub trait Store: Storage {
     }
 
     /// Lists at least the conversations for which [`Storage::intake`] has something.
-    fn may_have_unseen(&self, channel: &ChannelName) -> Result<Vec<Conversation>> {
+    fn unseen_candidates(&self, channel: &ChannelName) -> Result<Vec<Conversation>> {
         self.conversations(channel)
     }
 

@@ -130,13 +130,13 @@ const COMMANDS: &[(&str, &str)] = &[
 /// Only the chat, completion, the team tools or the client itself call these.
 const WITHOUT_COMMAND: &str = "Upload Download ReactionsVersion ReadExcerpt FindReader MarkRead \
     LoadDraft SaveDraft ChannelNames SummariseChannel SurveyChannel Join Recruit FleetTroubles Loan \
-    SurveyBoard SurveyMembers PeekTerminal ShowRecap NoteVisit HandOverLoans MayReturn AwaitBaseline";
+    SurveyBoard SurveyMembers PeekTerminal ShowRecap RecordVisit HandOverEnvs MayReturn AwaitBaseline";
 
 /// Written out here, so that a slip in the table cannot pass as a rule.
 const FOR_THE_OPERATOR: [&str; 17] = [
-    "HandOverLoans",
+    "HandOverEnvs",
     "PeekTerminal",
-    "NoteVisit",
+    "RecordVisit",
     "DestroyChannel",
     "AnswerPermit",
     "ShowToken",

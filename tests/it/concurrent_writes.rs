@@ -244,7 +244,7 @@ fn a_block_that_is_yet_to_be_carried_over_does_not_count_as_deleted() {
         .unwrap();
     let alpha = disk.channel(&root.channel).unwrap().members.remove(1);
     assert_eq!(
-        disk.standing(&root, &alpha, &"msg-late-1".parse().unwrap()),
+        disk.read_status(&root, &alpha, &"msg-late-1".parse().unwrap()),
         Ok(ReadStatus::Unread)
     );
     old.write_all(block("msg-late-2", "ci", "later").as_bytes())

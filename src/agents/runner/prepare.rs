@@ -119,7 +119,7 @@ fn check_sandbox_route(session: &LiveSession, plan: &AgentPlan) -> Result<String
     };
     route.wrappers.require_intact()?;
     if session.has_blanket_approval(plan) {
-        route.wrappers.note_proof()?;
+        route.wrappers.mark_proven()?;
     } else if plan.wants_blanket_approval {
         return Ok(format!("[desk] {PROOF_REQUEST}\n\n"));
     }

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 
 use super::checks::{check_after, check_assignee_and_reviewer, conflict};
-use crate::board::MAX_BY_AGENTS;
+use crate::board::MAX_TASKS_BY_AGENTS;
 use crate::board::event::TaskEvent;
 use crate::board::fold::Board;
 use crate::board::transaction::BoardTransaction;
@@ -76,7 +76,7 @@ fn added_before(board: &Board, spec: &TaskSpec) -> Result<Option<TaskId>> {
     Ok(Some(old.id))
 }
 
-/// Refuses the task if agents have added [`MAX_BY_AGENTS`] since a person last asked for anything.
+/// Refuses the task if agents have added [`MAX_TASKS_BY_AGENTS`] since a person last asked for anything.
 /// Without this limit, agents could keep making work for each other.
 fn check_limit_on_agents(
     transaction: &BoardTransaction<'_>,
@@ -90,7 +90,7 @@ fn check_limit_on_agents(
     }
     let channel = &transaction.channel.name;
     let error = Error::refused(format!(
-        "agents have added {MAX_BY_AGENTS} tasks in #{channel} since a person last asked for anything, which is the limit"
+        "agents have added {MAX_TASKS_BY_AGENTS} tasks in #{channel} since a person last asked for anything, which is the limit"
     ));
     Err(error.hint("tell @human what is left to do; a post of theirs in the channel allows more"))
 }

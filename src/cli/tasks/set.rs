@@ -43,7 +43,7 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
-        let movement = Move::of_flags([
+        let movement = Move::from_flags([
             (Move::Release, self.release),
             (Move::Cancel, self.cancel),
             (Move::Reopen, self.reopen),

@@ -151,7 +151,7 @@ fn of_channel(
         items.extend(home.or_report(refusals).unwrap_or_default());
     }
     items.extend(tasks);
-    if let Err(error) = store.require_rules(name) {
+    if let Err(error) = store.require_valid_rules(name) {
         let mut item = InboxItem::damage(&error, format!("desk channels check {name}"));
         item.channel = Some(name.clone());
         items.push(item);

@@ -39,6 +39,8 @@ pub fn of(cx: &Context<'_>, sessions: &[Session]) -> Result<Presence> {
             unseen.push(session);
         }
     }
-    presence.terminals.extend(probe::look_at_all(cx, &unseen));
+    presence
+        .terminals
+        .extend(probe::probe_and_meter_all(cx, &unseen));
     Ok(presence)
 }

@@ -56,7 +56,7 @@ pub struct Recap {
 }
 
 pub struct ShowRecap {
-    /// With none, since the last [`NoteVisit`].
+    /// With none, since the last [`RecordVisit`].
     pub since: Option<Timestamp>,
     /// If there is no news, what waits is not looked up either.
     pub only_news: bool,
@@ -206,9 +206,9 @@ fn waiting(cx: &Context<'_>) -> Result<Vec<InboxItem>> {
 }
 
 /// Notes when the operator was last there.
-pub struct NoteVisit(pub Timestamp);
+pub struct RecordVisit(pub Timestamp);
 
-impl Operation for NoteVisit {
+impl Operation for RecordVisit {
     type Reply = ();
 
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {

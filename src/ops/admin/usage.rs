@@ -58,7 +58,7 @@ impl Operation for ListUsage {
             .iter()
             .filter(|session| session.via.is_terminal())
             .collect();
-        probe::look_at_all(cx, &terminals);
+        probe::probe_and_meter_all(cx, &terminals);
 
         let ledger = cx.ledger()?;
         let mut agents = ledger.spent_by_session(since)?;

@@ -16,7 +16,7 @@ use crate::protocol::api::wire::Posted;
 use crate::protocol::{Channel, ChannelName, Conversation, Entry, Handle, Member, Place, text};
 use crate::routing::limits::RoundCounts;
 use crate::store::host::server_lock;
-use crate::store::ledger::{Prompts, Wake, WakeState};
+use crate::store::ledger::{AuthorTriggers, Wake, WakeState};
 use crate::store::{EngineFiles, Ledger};
 
 /// A server takes a message in within milliseconds, unless it has been stopped.
@@ -53,9 +53,9 @@ pub fn may_be_held(cx: &Context<'_>, channel: &Channel, author: &Member, count: 
         return false;
     }
 
-    let prompts = Prompts {
+    let prompts = AuthorTriggers {
         waited: EngineFiles::new(cx.home.clone()).taken(author),
-        ..Prompts::default()
+        ..AuthorTriggers::default()
     };
     let Ok(ledger) = cx.ledger() else {
         return false;

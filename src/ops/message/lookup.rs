@@ -53,7 +53,7 @@ pub fn parent_author(store: &dyn Store, conversation: &Conversation) -> Result<O
 /// reply.
 fn find_reply(store: &dyn Store, channel: &ChannelName, id: &MessageId) -> Result<Option<Entry>> {
     let mut failure = None;
-    for thread in store.may_have_reply(channel, id)?.iter().rev() {
+    for thread in store.reply_candidates(channel, id)?.iter().rev() {
         if thread.file == FileName::Root {
             continue;
         }

@@ -36,7 +36,7 @@ impl Operation for ReadExcerpt {
                 .splice(..0, cx.store.message(&Conversation::root(channel), parent)?);
         }
         let reactions = Reactions::new(cx.home);
-        reactions.at_once(&mut || {
+        reactions.in_one_snapshot(&mut || {
             for entry in excerpt.iter_mut().flat_map(|excerpt| &mut excerpt.entries) {
                 entry.reactions = react::shown(cx.home, &reactions, entry);
             }

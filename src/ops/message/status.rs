@@ -144,10 +144,10 @@ impl ReceiptSources<'_> {
     }
 
     fn receipt(&self, member: &Member) -> Result<Receipt> {
-        let standing = self
-            .store
-            .standing(&self.entry.conversation, member, &self.place.id)?;
-        let is_read = standing == ReadStatus::Read;
+        let read_status =
+            self.store
+                .read_status(&self.entry.conversation, member, &self.place.id)?;
+        let is_read = read_status == ReadStatus::Read;
         let mut delivery = self.delivery(member);
         let has_received = is_read || delivery.state == ReceiptState::Delivered;
         let answer_id = self.answer(member, has_received)?;

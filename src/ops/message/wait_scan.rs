@@ -137,7 +137,7 @@ impl ChannelScan {
         member: &Member,
     ) -> Result<Option<ClaimedMessages>> {
         // While the channel's routing and limits cannot be read, nobody may be woken.
-        if cx.store.require_rules(&self.channel).is_err() {
+        if cx.store.require_valid_rules(&self.channel).is_err() {
             return Ok(None);
         }
         // The claims are read before the read mark, since a wait moves that before it gives up its

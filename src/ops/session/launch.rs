@@ -219,7 +219,7 @@ impl TerminalPlan {
         if let Some(wrappers) = &setup.wrappers {
             wrappers.open()?;
             if setup.is_proven {
-                wrappers.note_proof()?;
+                wrappers.mark_proven()?;
             }
         }
         Ok(())

@@ -12,7 +12,7 @@ use crate::store::{Home, Ledger};
 use crate::transport::Transport;
 use crate::{Result, runtime};
 
-pub const LOOKS_AT_ONCE: usize = 8;
+pub const TERMINAL_PROBES_AT_ONCE: usize = 8;
 
 /// Probes one terminal, and returns what it is doing now.
 pub async fn look(transport: &dyn Transport, session: &SessionName) -> TerminalStatus {
@@ -69,7 +69,7 @@ pub async fn meter(home: &Home, transport: &dyn Transport, session: &SessionName
 
 /// Probes each of these terminals now, and records what it has spent. Either may fail in a sandbox,
 /// so a failure is only reported.
-pub fn look_at_all(cx: &Context<'_>, terminals: &[&Session]) -> Vec<TerminalStatus> {
+pub fn probe_and_meter_all(cx: &Context<'_>, terminals: &[&Session]) -> Vec<TerminalStatus> {
     if terminals.is_empty() {
         return Vec::new();
     }
@@ -82,5 +82,5 @@ pub fn look_at_all(cx: &Context<'_>, terminals: &[&Session]) -> Vec<TerminalStat
         cx.home.or_report(meter(cx.home, transport, name).await);
         look(transport, name).await
     });
-    runtime.block_on(looks.buffer_unordered(LOOKS_AT_ONCE).collect())
+    runtime.block_on(looks.buffer_unordered(TERMINAL_PROBES_AT_ONCE).collect())
 }

@@ -143,7 +143,7 @@ fn resolve_command(command: String, timeout: Option<Duration>) -> Result<Resolve
             );
         }
         Some(timeout) => timeout.as_secs().max(1),
-        None => Via::usual_timeout(),
+        None => Via::default_timeout_seconds(),
     };
     Ok(ResolvedAddress {
         via: Via::Exec { command, timeout },

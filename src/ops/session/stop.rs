@@ -56,7 +56,7 @@ pub struct StopSessions(pub Whom);
 
 /// What stopping has done to one session.
 #[derive(Clone, Debug, Serialize)]
-pub struct Halt {
+pub struct StopOutcome {
     pub name: SessionName,
     /// A turn or a command was under way, and has been ended.
     pub interrupted: bool,
@@ -64,7 +64,7 @@ pub struct Halt {
     pub reason: Option<String>,
 }
 
-impl Halt {
+impl StopOutcome {
     /// `outcome` says whether any work was interrupted, or else why it could not be.
     fn new(name: &SessionName, outcome: Result<bool, String>) -> Self {
         Self {
@@ -76,7 +76,7 @@ impl Halt {
 }
 
 impl Operation for StopSessions {
-    type Reply = Vec<Halt>;
+    type Reply = Vec<StopOutcome>;
 
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
         let sessions = self.0.sessions(cx)?;
@@ -90,7 +90,7 @@ pub fn pause_and_interrupt(
     sessions: &[Session],
     cause: PauseCause,
     reason: &Line,
-) -> Result<Vec<Halt>> {
+) -> Result<Vec<StopOutcome>> {
     // All are paused first, so that none starts on what another says as it is stopped.
     for session in sessions {
         engine::pause(cx.home, &session.name, cause, Some(reason.clone()))?;
@@ -110,7 +110,7 @@ pub fn pause_and_interrupt(
         } else if request_stop(cx, session, &presence)? {
             stopping.push(session);
         } else {
-            halts.push(Halt::new(&session.name, Ok(false)));
+            halts.push(StopOutcome::new(&session.name, Ok(false)));
         }
     }
     halts.extend(interrupt_terminals(cx, &terminals)?);
@@ -146,13 +146,13 @@ fn request_stop(cx: &Context<'_>, session: &Session, presence: &Presence) -> Res
     Ok(true)
 }
 
-fn await_stop(cx: &Context<'_>, session: &Session) -> Halt {
+fn await_stop(cx: &Context<'_>, session: &Session) -> StopOutcome {
     if let Some(named) = session.clone().into_agent()
         && let Err(error) = stop::stop(cx.home, &named)
     {
-        return Halt::new(&session.name, Err(error.message));
+        return StopOutcome::new(&session.name, Err(error.message));
     }
-    Halt::new(&session.name, Ok(true))
+    StopOutcome::new(&session.name, Ok(true))
 }
 
 fn cancel_work(cx: &Context<'_>, session: &SessionName) -> Result<()> {
@@ -161,7 +161,7 @@ fn cancel_work(cx: &Context<'_>, session: &SessionName) -> Result<()> {
     Ok(())
 }
 
-fn interrupt_terminals(cx: &Context<'_>, terminals: &[&Session]) -> Result<Vec<Halt>> {
+fn interrupt_terminals(cx: &Context<'_>, terminals: &[&Session]) -> Result<Vec<StopOutcome>> {
     if terminals.is_empty() {
         return Ok(Vec::new());
     }
@@ -171,7 +171,7 @@ fn interrupt_terminals(cx: &Context<'_>, terminals: &[&Session]) -> Result<Vec<H
             Err(Obstacle::Offline(_)) => Ok(false),
             Err(obstacle) => Err(obstacle.reason().to_owned()),
         };
-        Halt::new(&session.name, outcome)
+        StopOutcome::new(&session.name, outcome)
     });
     let halts = runtime::new()?.block_on(join_all(interruptions));
 

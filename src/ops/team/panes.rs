@@ -117,7 +117,7 @@ fn is_at_rest(cx: &Context<'_>, session: &Session) -> bool {
     if !shows_turns(session) {
         return false;
     }
-    let seen = probe::look_at_all(cx, &[session]);
+    let seen = probe::probe_and_meter_all(cx, &[session]);
     let status = member_status(MemberFacts {
         program: ProgramFacts::Terminal(seen.first()),
         queue: None,

@@ -193,7 +193,7 @@ macro_rules! with_operations {
             SurveyMembers: "status/overview", Session, Host, [];
             ListUsage: "usage", Session, Host, [];
             ShowRecap: "recap", Session, Host, [];
-            NoteVisit: "recap/visit", Operator("the operator's visit cannot be noted"), Local, [];
+            RecordVisit: "recap/visit", Operator("the operator's visit cannot be noted"), Local, [];
             Doctor: "doctor", Session, Local, [];
             ShowToken: "tokens/show", Operator("the home's token cannot be shown"), Local, [];
             CreateToken: "tokens/create", Operator("tokens cannot be created"), Host, [];

@@ -159,7 +159,7 @@ impl From<NamedAgent> for Session {
 
 impl Via {
     /// How many seconds a command may run, unless the user has chosen.
-    pub fn usual_timeout() -> u64 {
+    pub fn default_timeout_seconds() -> u64 {
         600
     }
 

@@ -233,7 +233,7 @@ pub enum Move {
 impl Move {
     /// Returns the move whose flag was given, if any, and fails if several were. `flags` pairs each
     /// move with whether its flag was given.
-    pub fn of_flags(flags: [(Self, bool); 3]) -> Result<Option<Self>> {
+    pub fn from_flags(flags: [(Self, bool); 3]) -> Result<Option<Self>> {
         let mut given = flags.into_iter().filter(|(_, is_given)| *is_given);
         let first = given.next();
         if given.next().is_some() {

@@ -145,7 +145,7 @@ impl BoardService {
             None => return Ok(false),
         };
         let repo = team.map(|team| TeamRepo::new(home, store, team));
-        store.require_rules(name)?;
+        store.require_valid_rules(name)?;
         let channel = store.channel(name)?;
 
         let mut pending = prompts::pending(&board)?;

@@ -480,7 +480,7 @@ impl PromptBuilder {
         // If the newest message that still exists is read, so are the others.
         let mut newest = ReadStatus::Gone;
         for id in ids.iter().rev() {
-            newest = store.standing(at, member, id)?;
+            newest = store.read_status(at, member, id)?;
             if newest != ReadStatus::Gone {
                 break;
             }
@@ -528,7 +528,9 @@ impl PromptBuilder {
             }
             return Ok(None);
         };
-        self.parts.store.require_rules(&conversation.channel)?;
+        self.parts
+            .store
+            .require_valid_rules(&conversation.channel)?;
         if let Item::Folded(count) = item
             && count.spans_threads
         {

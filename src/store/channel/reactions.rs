@@ -59,7 +59,7 @@ impl<'a> Reactions<'a> {
 
     /// Runs `work`, whose many lookups then share one snapshot of the index. If the snapshot fails,
     /// `work` may run a second time.
-    pub fn at_once(&self, work: &mut dyn FnMut()) {
+    pub fn in_one_snapshot(&self, work: &mut dyn FnMut()) {
         if let Some(index) = self.index() {
             let outcome = index.snapshot(|| {
                 work();

@@ -150,7 +150,7 @@ impl Disk {
         let mut scanner = folder
             .scanner(&at.file, OpenMode::Append)?
             .ok_or_else(|| Error::failed(format!("{at} has just been removed")))?;
-        zones::note_messages(&folder, &messages);
+        zones::record_message_zones(&folder, &messages);
         messages::let_outside_writer_finish(&mut scanner)?;
         let blocks: String = messages.iter().map(block::encode).collect();
         messages::write_once(&scanner, blocks.as_bytes())?;

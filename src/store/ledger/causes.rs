@@ -69,7 +69,7 @@ impl TryFrom<&Row<'_>> for DatedCause {
 /// The messages of one prompt, and when the session was handed that prompt. A digest has several
 /// messages, and so covers several wakes.
 #[derive(Clone, Debug)]
-pub struct Handoff {
+pub struct HandedMessages {
     pub session: SessionName,
     pub messages: Vec<(Conversation, MessageId)>,
     pub at: Timestamp,
@@ -78,7 +78,7 @@ pub struct Handoff {
 /// What may have set an author to work, apart from the server's own wake-ups. The ledger cannot see
 /// these events, so the caller looks them up.
 #[derive(Clone, Debug, Default)]
-pub struct Prompts {
+pub struct AuthorTriggers {
     /// When a person last typed a prompt into the author's terminal.
     pub typed_at: Option<Timestamp>,
     /// The last message that `wait` gave the author, and when.
@@ -103,7 +103,7 @@ impl Ledger {
     /// - What the session spends from now on counts for the task that the prompt is about, if any.
     /// - If a supervisor watches the member, the wait for a check-in begins.
     /// - The session's next posts continue the round of these messages.
-    pub fn wake_up(&self, handed: &Handoff) -> Result<()> {
+    pub fn record_wake_up(&self, handed: &HandedMessages) -> Result<()> {
         self.transaction(|| {
             self.begin_task_turn(handed)?;
             for (Conversation { channel, file }, id) in &handed.messages {
@@ -116,7 +116,7 @@ impl Ledger {
 
     /// A session has only one cause, but a digest may have messages from several rounds. The newest
     /// round counts, at its highest hop. If no message is in a round, the old cause stays.
-    fn store_newest_cause(&self, handed: &Handoff) -> Result<()> {
+    fn store_newest_cause(&self, handed: &HandedMessages) -> Result<()> {
         let mut causes = Vec::new();
         for (Conversation { channel, file }, id) in &handed.messages {
             if let Some(cause) = self.cause_of_message(channel, &Place::new(file, id))? {
@@ -177,7 +177,7 @@ impl Ledger {
         &self,
         channel: &ChannelName,
         author: &Member,
-        prompts: &Prompts,
+        prompts: &AuthorTriggers,
     ) -> Result<Option<Cause>> {
         let sql = "SELECT round, allowance, hop, at FROM causes WHERE author = ?";
         let mut latest: Option<DatedCause> = self.row(sql, [author_key(channel, author)])?;

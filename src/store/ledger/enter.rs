@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::causes::{Cause, Prompts};
+use super::causes::{AuthorTriggers, Cause};
 use super::database::Ledger;
 use super::hand_offs::{EnteredMessage, Recipient};
 use super::rounds::RoundOrigin;
@@ -20,7 +20,7 @@ pub struct Arrival<'a> {
     pub message: &'a Message,
     pub recipients: Vec<Recipient<'a>>,
     /// What has set the message's author to work.
-    pub prompts: &'a Prompts,
+    pub prompts: &'a AuthorTriggers,
     /// Set if the message was posted on another host, which has already chosen its round and
     /// applied the limits.
     pub relay: Option<&'a Relay>,

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use rusqlite::params;
 
-use super::causes::{Cause, Prompts};
+use super::causes::{AuthorTriggers, Cause};
 use super::columns::{Json, Micros};
 use super::database::Ledger;
 use super::wakes::WakeState;
@@ -160,7 +160,7 @@ impl Ledger {
         &self,
         channel: &Channel,
         author: &Member,
-        prompts: &Prompts,
+        prompts: &AuthorTriggers,
         count: u32,
     ) -> Result<bool> {
         let mut hop = 0;

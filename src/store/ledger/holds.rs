@@ -101,13 +101,13 @@ impl Ledger {
         Ok(self.value(sql, [post.id])?.map(Json::into_inner))
     }
 
-    /// The wakes that the server is to queue. Call [`Self::is_queued`] once each is in its queue.
+    /// The wakes that the server is to queue. Call [`Self::mark_queued`] once each is in its queue.
     pub fn released(&self) -> Result<Vec<Wake>> {
         self.wakes_where("state = 'released' ORDER BY w.id", [])
     }
 
     /// Records that a released wake is in its queue.
-    pub fn is_queued(&self, wake: &Wake) -> Result<()> {
+    pub fn mark_queued(&self, wake: &Wake) -> Result<()> {
         self.set_state(wake, wake.state_when_queued())
     }
 

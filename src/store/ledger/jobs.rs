@@ -223,7 +223,7 @@ impl Ledger {
     }
 
     /// Closes a job that another host says it is done with.
-    pub fn end_away(
+    pub fn close_away_job(
         &self,
         channel: &ChannelName,
         question: &MessageId,

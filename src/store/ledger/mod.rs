@@ -39,7 +39,7 @@ mod tasks;
 mod wakes;
 
 pub use alerts::Alert;
-pub use causes::{Handoff, Prompts};
+pub use causes::{AuthorTriggers, HandedMessages};
 pub use database::{FILE, Ledger};
 pub use enter::{Arrival, Relay};
 pub use hand_offs::Recipient;

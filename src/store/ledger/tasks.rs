@@ -6,7 +6,7 @@
 use jiff::Timestamp;
 use rusqlite::{Row, params};
 
-use super::causes::Handoff;
+use super::causes::HandedMessages;
 use super::columns::{Json, Micros};
 use super::database::Ledger;
 use super::hand_offs::{EnteredMessage, Recipient};
@@ -92,7 +92,7 @@ impl Ledger {
     }
 
     /// Ends the session's open task turn, and begins another if this prompt is about a task.
-    pub(super) fn begin_task_turn(&self, handed: &Handoff) -> Result<()> {
+    pub(super) fn begin_task_turn(&self, handed: &HandedMessages) -> Result<()> {
         let session = &handed.session;
         let at = Micros(handed.at);
         let sql = "UPDATE task_turns SET ended = ?

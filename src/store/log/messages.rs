@@ -146,7 +146,7 @@ pub fn append(
     if matches!(attempt, Attempt::Repeat { .. }) && deletions::has(folder, file, &id)? {
         return Ok(Written { unsynced: None, id });
     }
-    zones::note_messages(folder, std::slice::from_ref(message));
+    zones::record_message_zones(folder, std::slice::from_ref(message));
 
     // A new thread is written whole and synced at once, so it leaves nothing to sync later.
     let unsynced = if let Some(parent) = file.parent()

@@ -26,7 +26,7 @@ fn append(folder: &Folder, records: &[ZoneRecord]) -> Result<()> {
 
 /// Records the zones of messages that are about to be appended. A post matters more than its zone,
 /// so a failure is ignored.
-pub fn note_messages(folder: &Folder, messages: &[Message]) {
+pub fn record_message_zones(folder: &Folder, messages: &[Message]) {
     let records: Vec<_> = messages.iter().filter_map(message_record).collect();
     let _ = append(folder, &records);
 }

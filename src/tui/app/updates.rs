@@ -4,7 +4,7 @@ use std::sync::mpsc::Receiver;
 
 use super::{App, Undo};
 use crate::error::Kind;
-use crate::ops::{DraftTarget, FindAgent, NoteVisit, Recap};
+use crate::ops::{DraftTarget, FindAgent, Recap, RecordVisit};
 use crate::tui::away::UserFocus;
 use crate::tui::command::TerminalRequest;
 use crate::tui::composer::{Composer, UnsentText};
@@ -266,7 +266,7 @@ impl App {
             && self.client.is_operator()
         {
             // In a home that we cannot write, the next recap just starts earlier.
-            let _ = self.client.call(NoteVisit(at));
+            let _ = self.client.call(RecordVisit(at));
         }
 
         // The screen is gone, but a post or a prompt that has failed meanwhile must still be saved

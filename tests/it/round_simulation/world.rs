@@ -13,7 +13,9 @@ use desk::protocol::{
     Routing, SessionName,
 };
 use desk::routing::{Mentions, Position, Router};
-use desk::store::ledger::{Arrival, Day, Handoff, JobReport, Prompts, Recipient, Release};
+use desk::store::ledger::{
+    Arrival, AuthorTriggers, Day, HandedMessages, JobReport, Recipient, Release,
+};
 use desk::store::{Ledger, Taken};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
@@ -52,7 +54,7 @@ enum Nature {
 struct Actor {
     nature: Nature,
     cause: Option<Cause>,
-    prompts: Prompts,
+    prompts: AuthorTriggers,
     woken_at: Timestamp,
     /// When its turn ends, and the records that it is for.
     turn: Option<(Timestamp, Vec<Record>)>,
@@ -195,9 +197,9 @@ impl World {
             self.actors.push(Actor {
                 nature,
                 cause: None,
-                prompts: Prompts {
+                prompts: AuthorTriggers {
                     is_agent,
-                    ..Prompts::default()
+                    ..AuthorTriggers::default()
                 },
                 woken_at: self.now,
                 turn: None,
@@ -298,7 +300,7 @@ impl World {
         }
     }
 
-    fn prompts_of(&self, at: usize) -> Prompts {
+    fn prompts_of(&self, at: usize) -> AuthorTriggers {
         let Actor {
             prompts, woken_at, ..
         } = &self.actors[at];
@@ -450,7 +452,7 @@ impl World {
         }
         if !self.has(Plant::ForgetsWakeUps) {
             self.ledger
-                .wake_up(&Handoff {
+                .record_wake_up(&HandedMessages {
                     session: session(at),
                     messages,
                     at: self.now,
@@ -609,7 +611,7 @@ impl World {
             if !self.has(Plant::LosesWhatIsContinued) {
                 self.input(&session, Input::Arrived(vec![item]));
             }
-            self.ledger.is_queued(&wake).unwrap();
+            self.ledger.mark_queued(&wake).unwrap();
         }
         self.ledger.note_holds().unwrap();
         self.check_in();
