@@ -204,6 +204,23 @@ impl Dir {
         Ok(file)
     }
 
+    /// Appends to a file whose records all have `record_size` bytes. The caller holds a lock.
+    ///
+    /// A full disk may have left part of a record at the end. That part is cut off first, or every
+    /// later record would be read from the wrong offset.
+    pub fn append_records(&self, name: &str, records: &[u8], record_size: usize) -> Result<()> {
+        let mut file = self.open_or_create(name, OpenMode::Append)?;
+        let mut append = || {
+            let length = file.metadata()?.len();
+            let torn = length % record_size as u64;
+            if torn > 0 {
+                file.set_len(length - torn)?;
+            }
+            file.write_all(records)
+        };
+        append().map_err(|cause| self.error("write", name, cause))
+    }
+
     /// Opens a log for appending. One that has grown large is first moved to `NAME.old`.
     pub fn open_log(&self, name: &str) -> Result<File> {
         if let Some(stat) = self.stat(name)?
@@ -405,5 +422,21 @@ impl PendingFile<'_> {
 impl Drop for PendingFile<'_> {
     fn drop(&mut self) {
         let _ = sys::unlinkat(&self.dir.handle, &self.name, AtFlags::empty());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn part_of_a_record_does_not_shift_the_records_after_it() {
+        let folder = tempfile::tempdir().unwrap();
+        let dir = Dir::ensure_at(folder.path()).unwrap();
+        let path = folder.path().join("records");
+        std::fs::write(&path, "aaaabb").unwrap();
+
+        dir.append_records("records", b"cccc", 4).unwrap();
+        assert_eq!(std::fs::read_to_string(&path).unwrap(), "aaaacccc");
     }
 }

@@ -101,12 +101,14 @@ fn system_settings_file(env: &Environment) -> PathBuf {
     env.path("QWEN_CODE_SYSTEM_SETTINGS_PATH").unwrap_or(usual)
 }
 
+fn system_defaults_file(env: &Environment) -> PathBuf {
+    env.path(DEFAULTS_VARIABLE)
+        .unwrap_or_else(|| system_settings_file(env).with_file_name("system-defaults.json"))
+}
+
 /// The machine's own default settings, with `more` added.
 fn defaults_with(env: &Environment, more: Value) -> Result<String> {
-    let file = env
-        .path(DEFAULTS_VARIABLE)
-        .unwrap_or_else(|| system_settings_file(env).with_file_name("system-defaults.json"));
-    let mut settings = config::read_json(&file)?;
+    let mut settings = config::read_json(&system_defaults_file(env))?;
     merge(&mut settings, more);
     Ok(settings.to_string())
 }
@@ -176,7 +178,8 @@ fn has_ask_rules(setup: &HeadlessSetup<'_>) -> Result<bool> {
     let project = config::read_json(&folder.join(".qwen/settings.json"))?;
     let user = user_settings(&setup.env)?;
     let system = config::read_json(&system_settings_file(&setup.env))?;
-    Ok([project, user, system]
+    let defaults = config::read_json(&system_defaults_file(&setup.env))?;
+    Ok([project, user, system, defaults]
         .iter()
         .any(|settings| config::strings(&settings["permissions"]["ask"]).count() > 0))
 }

@@ -75,7 +75,7 @@ impl AnswerPoster {
             kind,
             channel,
             session,
-            text: note,
+            text: self.mask_secrets(&note),
         })
     }
 

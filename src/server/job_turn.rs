@@ -112,7 +112,8 @@ impl JobTurn {
 
         let text = denial_note(handle, decision);
         if has_expired {
-            self.report.expired.get_or_insert(text.clone());
+            let request = self.poster.mask_secrets(&text);
+            self.report.expired.get_or_insert(request);
         }
         let note_id = self.poster.post_note(text).await?;
         self.report.notes.push(note_id);

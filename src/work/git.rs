@@ -31,7 +31,7 @@ const SETTINGS: [&str; 11] = [
 ];
 
 /// These filters are installed programs, which run no script from the folder that they work in.
-const STANDALONE_FILTERS: [&str; 3] = ["git-lfs", "git lfs", "git-crypt"];
+const STANDALONE_FILTERS: [&str; 2] = ["git-lfs", "git-crypt"];
 
 /// How many files a message names before it counts the rest.
 const MAX_LISTED_FILES: usize = 20;
@@ -118,8 +118,7 @@ impl Git {
         let prelude = "cd \"$DESK_CHECKOUT\" || exit; unset GIT_DIR GIT_WORK_TREE GIT_INDEX_FILE";
         let mut settings = Vec::new();
         for (key, command) in self.config()? {
-            let is_standalone = STANDALONE_FILTERS.iter().any(|name| command.contains(name));
-            if is_filter_command(key) && !is_standalone && !command.is_empty() {
+            if is_filter_command(key) && !is_standalone_filter(command) && !command.is_empty() {
                 settings.push(format!("{key}={prelude}; {command}"));
             }
         }
@@ -416,5 +415,49 @@ pub fn list(files: &[String]) -> String {
     match files.len() - names.len() {
         0 => listed,
         more => format!("{listed} and {more} more files"),
+    }
+}
+
+/// Whether a filter's command runs one of [`STANDALONE_FILTERS`] and nothing else. A relative path
+/// does not count, since it leads into the worktree.
+fn is_standalone_filter(command: &str) -> bool {
+    if command.contains([';', '&', '|', '$', '`', '<', '>', '(', '\n']) {
+        return false;
+    }
+    let words = shlex::split(command).unwrap_or_default();
+    let program = match words.as_slice() {
+        [git, verb, ..] if git == "git" => format!("git-{verb}"),
+        [program, ..] => program.clone(),
+        [] => return false,
+    };
+    STANDALONE_FILTERS.iter().any(|name| {
+        let is_by_full_path = program.starts_with('/') && Path::new(&program).ends_with(name);
+        program == *name || is_by_full_path
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_an_installed_filter_runs_in_the_worktree() {
+        for command in [
+            "git-lfs clean -- %f",
+            "git lfs filter-process",
+            "\"git-crypt\" smudge",
+            "\"/usr/bin/git-crypt\" clean",
+        ] {
+            assert!(is_standalone_filter(command), "{command}");
+        }
+        for command in [
+            "./scripts/git-crypt-wrapper.sh",
+            "bin/git-lfs clean",
+            "sh tools/run.sh git-lfs",
+            "./strip.sh | git-lfs clean",
+            "git-crypt clean | ./strip.sh",
+        ] {
+            assert!(!is_standalone_filter(command), "{command}");
+        }
     }
 }

@@ -129,7 +129,7 @@ const COMMANDS: &[(&str, &str)] = &[
 
 /// Only the chat, completion, the team tools or the client itself call these.
 const WITHOUT_COMMAND: &str = "Upload Download ReactionsVersion ReadExcerpt FindReader MarkRead \
-    LoadDraft SaveDraft ChannelNames SummariseChannel SurveyChannel Join Recruit FleetTroubles Loan \
+    LoadDraft SaveDraft ChannelNames SummariseChannel SurveyChannel Join Recruit FleetTroubles ForwardedEnv \
     SurveyBoard SurveyMembers PeekTerminal ShowRecap RecordVisit HandOverEnvs MayReturn AwaitBaseline";
 
 /// Written out here, so that a slip in the table cannot pass as a rule.

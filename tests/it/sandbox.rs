@@ -268,6 +268,19 @@ fn a_request_that_nobody_answers_parks_its_task_once_and_costs_no_attempt() {
 }
 
 #[test]
+#[ignore = "needs git"]
+fn a_teams_secret_is_masked_in_a_request_that_has_expired() {
+    let request = call("1", "execute", json!({"command": "login made-up-secret"}));
+    let shop = Shop::scripted(json!({"rules": [["Log in", [{"permit": request}]]]}));
+    shop.settings(json!({"permissionTimeout": 0.1}));
+    let shop = shop.up(&format!(
+        "check = 'true'\nenv.KEY = 'made-up-secret'\n{IDLE_TEAM}[agents.coder]\nprovider = 'scripted'"
+    ));
+    shop.post(&["@coder Log in"]);
+    assert_has(&shop.wait_for_item("expired").to_string(), "login ***");
+}
+
+#[test]
 #[ignore = "needs tmux"]
 fn the_inbox_shows_the_command_that_a_terminal_asks_about() {
     let desk = Desk::with_members(&[]);

@@ -51,8 +51,9 @@ fn plain_commands(script: &str) -> Option<Vec<Words>> {
 /// path, such as `./bash`, could be any program that the agent has written.
 fn is_system_shell(program: &str) -> bool {
     let name = program
-        .trim_start_matches("/usr")
-        .trim_start_matches("/bin/");
+        .strip_prefix("/usr/bin/")
+        .or_else(|| program.strip_prefix("/bin/"))
+        .unwrap_or(program);
     SHELLS.contains(&name)
 }
 

@@ -34,7 +34,7 @@ pub enum Via {
     Exec {
         command: String,
         /// How long the command may run, in seconds.
-        #[serde(default = "Via::usual_timeout")]
+        #[serde(default = "Via::default_timeout_seconds")]
         timeout: u64,
     },
     /// Types the prompt into a tmux pane.

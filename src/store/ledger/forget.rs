@@ -67,6 +67,8 @@ impl Ledger {
                 let sql = format!("UPDATE {table} SET session = ? WHERE session = ?");
                 self.run(&sql, [to, from])?;
             }
+            let sql = "UPDATE OR REPLACE unpriced SET session = ? WHERE session = ?";
+            self.run(sql, [to, from])?;
             let sql = "UPDATE OR REPLACE causes SET author = ? WHERE author = ?";
             self.run(sql, [to, from])?;
             Ok(())

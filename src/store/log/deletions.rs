@@ -3,10 +3,7 @@
 //! It keeps a late retry from posting such a message again. It also tells a message that is gone
 //! for good from one that git or an editor may bring back.
 
-use std::io::Write;
-
 use crate::Result;
-use crate::fs::dir::OpenMode;
 use crate::protocol::{FileName, MessageId, Place, text};
 use crate::store::channel::folder::Folder;
 
@@ -42,9 +39,7 @@ pub fn note(folder: &Folder, places: &[Place]) -> Result<()> {
         .iter()
         .flat_map(|place| hash(&place.file, &place.id))
         .collect();
-    let mut file = folder.dir.open_or_create(FILE, OpenMode::Append)?;
-    file.write_all(&hashes)
-        .map_err(|cause| folder.dir.error("write", FILE, cause))
+    folder.dir.append_records(FILE, &hashes, HASH_BYTES)
 }
 
 /// Whether desk has deleted this message.

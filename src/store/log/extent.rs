@@ -189,15 +189,17 @@ impl Bookmark {
         Ok(from)
     }
 
-    /// Whether the bookmark is newer than a block, by time alone. Within the same second, only a
-    /// block before the bookmark's old offset counts as older. A block with no readable time counts
-    /// as older than any time.
+    /// Whether the bookmark is newer than a block, by time alone. A block from the same second, or
+    /// with no readable time, counts as older only if it is before the bookmark's old offset.
     fn is_newer_than(&self, scanner: &mut Scanner, span: &Span) -> Result<bool> {
         if !self.has_trail() {
             return Ok(span.id.stamp() < self.id.stamp());
         }
         let time = scanner.message(span)?.at;
         let latest = self.latest();
-        Ok(time < latest || (time == latest && span.start < self.offset))
+        if time.is_none() || time == latest {
+            return Ok(span.start < self.offset);
+        }
+        Ok(time < latest)
     }
 }

@@ -1,13 +1,10 @@
 //! Records the zones of the times that desk writes in a channel. [`super::zone_table`] has the
 //! format.
 
-use std::io::Write;
-
 use jiff::Timestamp;
 
 use super::zone_table::{DIR, ZoneRecord, ZoneTable};
 use crate::Result;
-use crate::fs::dir::OpenMode;
 use crate::platform::clock;
 use crate::protocol::{Member, Message};
 use crate::store::channel::folder::Folder;
@@ -17,9 +14,7 @@ fn append(folder: &Folder, records: &[ZoneRecord]) -> Result<()> {
         let dir = folder.dir.ensure_dir(DIR)?;
         let name = &month[0].file_name;
         let bytes: Vec<u8> = month.iter().flat_map(|record| record.bytes).collect();
-        let mut file = dir.open_or_create(name, OpenMode::Append)?;
-        file.write_all(&bytes)
-            .map_err(|cause| dir.error("write", name, cause))?;
+        dir.append_records(name, &bytes, month[0].bytes.len())?;
     }
     Ok(())
 }
