@@ -31,7 +31,7 @@ pub enum ProgramFacts<'a> {
     /// With `None`, nobody has looked at the terminal.
     Terminal(Option<&'a TerminalStatus>),
     Headless {
-        turn: Option<RunningTurn>,
+        turn: Option<TurnFacts>,
         has_background_work: bool,
     },
     /// A command runs only while the server delivers a prompt to it.
@@ -39,7 +39,7 @@ pub enum ProgramFacts<'a> {
 }
 
 /// The turn that a headless agent is in.
-pub struct RunningTurn {
+pub struct TurnFacts {
     /// With none, someone has asked the agent directly.
     pub channel: Option<ChannelName>,
     pub since: Option<Timestamp>,
@@ -222,7 +222,7 @@ impl MemberStatus {
         }
     }
 
-    fn add_turn(&mut self, turn: RunningTurn, queue: Option<&QueueStatus>) {
+    fn add_turn(&mut self, turn: TurnFacts, queue: Option<&QueueStatus>) {
         if let Some(permit) = turn.permit {
             self.hold(Hold::Permission(permit), turn.since);
         }

@@ -87,7 +87,7 @@ struct Reader<'a> {
     member: Option<Member>,
     marks_read: bool,
     cursor: Cursor,
-    recent: RecentMessages,
+    recent: ShownMessages,
 }
 
 impl<'a> Reader<'a> {
@@ -99,7 +99,7 @@ impl<'a> Reader<'a> {
             member: None,
             marks_read: false,
             cursor: Cursor::default(),
-            recent: RecentMessages::default(),
+            recent: ShownMessages::default(),
         }
     }
 
@@ -270,9 +270,9 @@ impl UnreadFilter<'_> {
 
 /// The last messages that were shown, newest first.
 #[derive(Default)]
-struct RecentMessages(VecDeque<(FileName, MessageId)>);
+struct ShownMessages(VecDeque<(FileName, MessageId)>);
 
-impl RecentMessages {
+impl ShownMessages {
     fn push(&mut self, entry: Entry) {
         self.0.truncate(FOLLOW_MEMORY - 1);
         self.0

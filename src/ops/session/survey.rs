@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use crate::Result;
 use crate::member_status::{
-    ActiveHold, Availability, MemberFacts, MemberStatus, ProgramFacts, RunningTurn, Work,
+    ActiveHold, Availability, MemberFacts, MemberStatus, ProgramFacts, TurnFacts, Work,
     member_status,
 };
 use crate::ops::admin::budgets;
@@ -117,7 +117,7 @@ impl<'a> MemberSurvey<'a> {
         Ok(None)
     }
 
-    fn running_turn(&self, name: &SessionName, agent: &AgentId) -> Result<Option<RunningTurn>> {
+    fn running_turn(&self, name: &SessionName, agent: &AgentId) -> Result<Option<TurnFacts>> {
         let Some(turns) = Turns::find(self.home, agent)? else {
             return Ok(None);
         };
@@ -126,7 +126,7 @@ impl<'a> MemberSurvey<'a> {
         };
         let permits = self.permits.get_or_init(|| self.home.permits());
         let permits = permits.as_ref().map_err(Clone::clone)?;
-        Ok(Some(RunningTurn {
+        Ok(Some(TurnFacts {
             channel,
             since: turns.started_at(),
             permit: permits.iter().find(|permit| permit.agent == *name).cloned(),

@@ -17,7 +17,7 @@ use crate::protocol::agent::Face;
 use crate::protocol::{ChannelName, NamedAgent, SessionName};
 use crate::tui::command::{AgentAction, TerminalRequest};
 use crate::tui::destination::Destination;
-use crate::tui::dialog::{ChatJobOutcome, Dialog, FormField, MenuItem, NextStep};
+use crate::tui::dialog::{ChatEffect, ChatJobOutcome, Dialog, FormField, MenuItem};
 use crate::tui::format;
 use crate::tui::lines::span;
 use crate::tui::snapshot::ChatSnapshot;
@@ -30,30 +30,30 @@ impl AgentAction {
         named: NamedAgent,
         client: &Client,
         snapshot: &ChatSnapshot,
-    ) -> Result<NextStep> {
+    ) -> Result<ChatEffect> {
         Ok(match self {
             Self::Stop => stop(named.name),
             Self::Restart => confirm_restart(named.name),
             Self::Delete => confirm_delete(named.name, client)?,
             Self::CopyFolder => {
-                NextStep::Terminal(TerminalRequest::Copy(named.dir.display().to_string()))
+                ChatEffect::Terminal(TerminalRequest::Copy(named.dir.display().to_string()))
             }
-            Self::Settings => NextStep::Show(settings::menu(named, client)?),
-            Self::Compact => NextStep::Show(compact_dialog(named)),
-            Self::Fork => NextStep::Show(fork_form(named.name)),
-            Self::Title => NextStep::Show(title_form(&named)),
-            Self::Role => NextStep::Show(role_form(&named)),
-            Self::Face => NextStep::Show(face_menu(named.name)),
-            Self::Join => NextStep::Show(join_menu(named.name, snapshot)),
-            Self::Rename => NextStep::Show(rename_form(&named)),
-            Self::Move => NextStep::Show(move_form(&named)),
-            Self::Export => NextStep::Show(export_form(named.name)),
+            Self::Settings => ChatEffect::Show(settings::menu(named, client)?),
+            Self::Compact => ChatEffect::Show(compact_dialog(named)),
+            Self::Fork => ChatEffect::Show(fork_form(named.name)),
+            Self::Title => ChatEffect::Show(title_form(&named)),
+            Self::Role => ChatEffect::Show(role_form(&named)),
+            Self::Face => ChatEffect::Show(face_menu(named.name)),
+            Self::Join => ChatEffect::Show(join_menu(named.name, snapshot)),
+            Self::Rename => ChatEffect::Show(rename_form(&named)),
+            Self::Move => ChatEffect::Show(move_form(&named)),
+            Self::Export => ChatEffect::Show(export_form(named.name)),
         })
     }
 }
 
 /// Creates an agent, which joins `channel` if one is given.
-pub fn create(client: &Client, channel: Option<ChannelName>) -> NextStep {
+pub fn create(client: &Client, channel: Option<ChannelName>) -> ChatEffect {
     let mut default_provider = String::new();
     let mut installed = String::new();
     if let Ok(providers) = client.call(ListProviders) {
@@ -90,11 +90,11 @@ pub fn create(client: &Client, channel: Option<ChannelName>) -> NextStep {
         };
         Ok(create_and_join(create, channel.clone()))
     });
-    NextStep::Show(form)
+    ChatEffect::Show(form)
 }
 
-fn create_and_join(create: CreateAgent, channel: Option<ChannelName>) -> NextStep {
-    NextStep::run(|client| {
+fn create_and_join(create: CreateAgent, channel: Option<ChannelName>) -> ChatEffect {
+    ChatEffect::run(|client| {
         let name = client.call(create)?.name;
         let Some(channel) = channel else {
             return Ok(ChatJobOutcome::GoTo(Destination::Agent(name)));
@@ -107,7 +107,7 @@ fn create_and_join(create: CreateAgent, channel: Option<ChannelName>) -> NextSte
     })
 }
 
-fn stop(name: SessionName) -> NextStep {
+fn stop(name: SessionName) -> ChatEffect {
     run_and_report(move |client| {
         let was_busy = client.call(StopAgent {
             name: name.clone(),
@@ -121,7 +121,7 @@ fn stop(name: SessionName) -> NextStep {
     })
 }
 
-fn confirm_restart(name: SessionName) -> NextStep {
+fn confirm_restart(name: SessionName) -> ChatEffect {
     let question = format!("Begin a new conversation with {name}? The old transcript stays.");
     confirm_and_run("Restart", question, move |client| {
         client.call(RestartAgent {
@@ -132,7 +132,7 @@ fn confirm_restart(name: SessionName) -> NextStep {
     })
 }
 
-fn confirm_delete(name: SessionName, client: &Client) -> Result<NextStep> {
+fn confirm_delete(name: SessionName, client: &Client) -> Result<ChatEffect> {
     let sole_channels = client.call(SoleChannels(name.clone()))?;
     let mut question = vec![format!("Delete {name}? Its transcripts stay.")];
     for channel in &sole_channels {
@@ -156,7 +156,7 @@ fn confirm_delete(name: SessionName, client: &Client) -> Result<NextStep> {
 fn compact_dialog(named: NamedAgent) -> Dialog {
     let question = format!("Have {} shorten its own context?", named.name);
     Dialog::confirm("Compact", question, move || {
-        NextStep::Prompt(Box::new(named.clone()), "/compact".into())
+        ChatEffect::Prompt(Box::new(named.clone()), "/compact".into())
     })
 }
 
@@ -173,7 +173,7 @@ fn fork_form(name: SessionName) -> Dialog {
             turn,
             choices: Choices::default(),
         };
-        Ok(NextStep::run(|client| {
+        Ok(ChatEffect::run(|client| {
             let forked = client.call(fork)?;
             Ok(ChatJobOutcome::GoTo(Destination::Agent(forked.name)))
         }))
@@ -246,7 +246,7 @@ fn rename_form(named: &NamedAgent) -> Dialog {
             name: name.clone(),
             new: new_name.trim().parse()?,
         };
-        Ok(NextStep::run(|client| {
+        Ok(ChatEffect::run(|client| {
             let renamed = client.call(rename)?;
             Ok(ChatJobOutcome::GoTo(Destination::Agent(renamed.name)))
         }))

@@ -9,26 +9,26 @@ use crate::ops::{
 use crate::protocol::{Channel, ChannelName, Handle, Line, Member, Routing, Session, SessionName};
 use crate::tui::command::{ChannelAction, MemberAction};
 use crate::tui::destination::Destination;
-use crate::tui::dialog::{ChatJobOutcome, Dialog, FormField, MenuItem, NextStep};
+use crate::tui::dialog::{ChatEffect, ChatJobOutcome, Dialog, FormField, MenuItem};
 use crate::tui::format;
 use crate::tui::lines::span;
 use crate::tui::snapshot::ChatSnapshot;
 use crate::tui::style::{BOLD, DIM};
 
 impl ChannelAction {
-    pub(super) fn begin(self, channel: &Channel, snapshot: &ChatSnapshot) -> NextStep {
+    pub(super) fn begin(self, channel: &Channel, snapshot: &ChatSnapshot) -> ChatEffect {
         match self {
-            Self::AddMembers => NextStep::Show(add_members_dialog(channel, snapshot)),
+            Self::AddMembers => ChatEffect::Show(add_members_dialog(channel, snapshot)),
             Self::Continue => continue_held_round(channel.name.clone()),
-            Self::Title => NextStep::Show(title_form(channel)),
-            Self::Goal => NextStep::Show(goal_form(channel)),
+            Self::Title => ChatEffect::Show(title_form(channel)),
+            Self::Goal => ChatEffect::Show(goal_form(channel)),
             Self::Destroy => confirm_destroy(channel.name.clone()),
         }
     }
 }
 
 impl MemberAction {
-    pub(super) fn begin(self, channel: ChannelName, member: Member) -> NextStep {
+    pub(super) fn begin(self, channel: ChannelName, member: Member) -> ChatEffect {
         match self {
             Self::Mute => toggle_mute(channel, member),
             Self::Lead => make_lead(channel, member.handle),
@@ -38,7 +38,7 @@ impl MemberAction {
 }
 
 /// Asks for a name and a goal, and then for the members if there are any sessions.
-pub fn create(snapshot: &ChatSnapshot) -> NextStep {
+pub fn create(snapshot: &ChatSnapshot) -> ChatEffect {
     let sessions: Vec<_> = snapshot.sessions.iter().map(session_item).collect();
     let fields = [
         FormField::new("Name").placeholder("lowercase, such as ops"),
@@ -55,13 +55,13 @@ pub fn create(snapshot: &ChatSnapshot) -> NextStep {
         let menu = Dialog::pick_many(title, sessions.clone(), move |agents| {
             Ok(create_with(name.clone(), goal.clone(), agents))
         });
-        Ok(NextStep::Show(menu))
+        Ok(ChatEffect::Show(menu))
     });
-    NextStep::Show(form)
+    ChatEffect::Show(form)
 }
 
-fn create_with(name: ChannelName, goal: Line, agents: Vec<SessionName>) -> NextStep {
-    NextStep::run(move |client| {
+fn create_with(name: ChannelName, goal: Line, agents: Vec<SessionName>) -> ChatEffect {
+    ChatEffect::run(move |client| {
         let channel = name.clone();
         if agents.is_empty() {
             client.call(CreateChannel {
@@ -113,7 +113,7 @@ fn add_members_dialog(channel: &Channel, snapshot: &ChatSnapshot) -> Dialog {
     })
 }
 
-pub fn add_members(channel: ChannelName, sessions: Vec<SessionName>) -> NextStep {
+pub fn add_members(channel: ChannelName, sessions: Vec<SessionName>) -> ChatEffect {
     run_and_report(move |client| {
         let added = client.call(AddToTeam {
             channel: channel.clone(),
@@ -124,8 +124,8 @@ pub fn add_members(channel: ChannelName, sessions: Vec<SessionName>) -> NextStep
     })
 }
 
-fn continue_held_round(name: ChannelName) -> NextStep {
-    NextStep::run(move |client| {
+fn continue_held_round(name: ChannelName) -> ChatEffect {
+    ChatEffect::run(move |client| {
         let holds = client.call(ReleaseHolds {
             channel: name.clone(),
             verdict: Release::Continue,
@@ -173,14 +173,14 @@ fn goal_form(channel: &Channel) -> Dialog {
     })
 }
 
-fn change_channel(change: SetChannel, report: &'static str) -> NextStep {
+fn change_channel(change: SetChannel, report: &'static str) -> ChatEffect {
     run_and_report(move |client| {
         client.call(change)?;
         Ok(report.into())
     })
 }
 
-fn confirm_destroy(name: ChannelName) -> NextStep {
+fn confirm_destroy(name: ChannelName) -> ChatEffect {
     let question = format!("Delete #{name}, with all its messages, files and tasks?");
     confirm_and_run("Delete the channel", question, move |client| {
         client.call(DestroyChannel(name.clone()))?;
@@ -188,7 +188,7 @@ fn confirm_destroy(name: ChannelName) -> NextStep {
     })
 }
 
-fn toggle_mute(channel: ChannelName, member: Member) -> NextStep {
+fn toggle_mute(channel: ChannelName, member: Member) -> ChatEffect {
     let handle = member.handle;
     let should_mute = !member.muted;
     run_and_report(move |client| {
@@ -202,7 +202,7 @@ fn toggle_mute(channel: ChannelName, member: Member) -> NextStep {
     })
 }
 
-fn make_lead(channel: ChannelName, handle: Handle) -> NextStep {
+fn make_lead(channel: ChannelName, handle: Handle) -> ChatEffect {
     run_and_report(move |client| {
         let (_, routing) = client.call(SetLead {
             channel: channel.clone(),
@@ -217,7 +217,7 @@ fn make_lead(channel: ChannelName, handle: Handle) -> NextStep {
     })
 }
 
-fn confirm_remove(channel: ChannelName, handle: Handle) -> NextStep {
+fn confirm_remove(channel: ChannelName, handle: Handle) -> ChatEffect {
     let question = format!("Remove @{handle} from #{channel}?");
     confirm_and_run("Remove", question, move |client| {
         client.call(RemoveMembers {

@@ -7,18 +7,18 @@ use std::process::Command;
 use crate::markup::file_links::FileLink;
 use crate::markup::markdown;
 use crate::tui::command::TerminalRequest;
-use crate::tui::dialog::{Dialog, MenuItem, NextStep};
+use crate::tui::dialog::{ChatEffect, Dialog, MenuItem};
 use crate::tui::format;
 use crate::tui::lines::span;
 use crate::tui::style::{DIM, PLAIN};
 use crate::{Error, Result};
 
 /// Asks which file to open if the message names several. `channel_dir` holds `_files/`.
-pub fn open_file_of(body: &str, channel_dir: &Path) -> Result<NextStep> {
+pub fn open_file_of(body: &str, channel_dir: &Path) -> Result<ChatEffect> {
     let mut files = markdown::linked_files(body, channel_dir);
     if files.len() > 1 {
         let items = files.into_iter().map(menu_item).collect();
-        return Ok(NextStep::Show(Dialog::pick_one("Open", items, open)));
+        return Ok(ChatEffect::Show(Dialog::pick_one("Open", items, open)));
     }
     match files.pop() {
         Some(file) => open(file),
@@ -41,7 +41,7 @@ fn menu_item(file: FileLink) -> MenuItem<FileLink> {
     }
 }
 
-fn open(file: FileLink) -> Result<NextStep> {
+fn open(file: FileLink) -> Result<ChatEffect> {
     if let Err(cause) = file.path.metadata() {
         return Err(Error::io("open", &file.path, cause));
     }
@@ -55,7 +55,7 @@ fn open(file: FileLink) -> Result<NextStep> {
         .arg(format!("{editor} \"$@\""))
         .arg("sh")
         .args(arguments(&editor, file));
-    Ok(NextStep::Terminal(TerminalRequest::Run {
+    Ok(ChatEffect::Terminal(TerminalRequest::Run {
         name: editor,
         command: Box::new(shell),
     }))

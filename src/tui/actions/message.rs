@@ -16,7 +16,7 @@ use crate::protocol::message::mention;
 use crate::protocol::message::receipt::Receipt;
 use crate::protocol::{ChannelName, Conversation, Entry, text};
 use crate::tui::command::{MessageAction, TerminalRequest};
-use crate::tui::dialog::{ChatJobOutcome, Dialog, FormField, MenuItem, NextStep};
+use crate::tui::dialog::{ChatEffect, ChatJobOutcome, Dialog, FormField, MenuItem};
 use crate::tui::format;
 use crate::tui::lines::span;
 use crate::tui::snapshot::ChatSnapshot;
@@ -26,7 +26,7 @@ use crate::{Error, Result};
 const MAX_QUOTED_CHARS: usize = 200;
 
 impl MessageAction {
-    pub(super) fn begin(self, entry: Entry, snapshot: &ChatSnapshot) -> Result<NextStep> {
+    pub(super) fn begin(self, entry: Entry, snapshot: &ChatSnapshot) -> Result<ChatEffect> {
         let body = &entry.message.body;
         let target = MessageRef {
             channel: entry.conversation.channel.clone(),
@@ -35,21 +35,23 @@ impl MessageAction {
         };
         Ok(match self {
             Self::Star => toggle_star(target, snapshot.is_starred(&entry)),
-            Self::Quote => NextStep::Compose(mention::quote(body)),
-            Self::Share => NextStep::Show(share_menu(target, snapshot)),
+            Self::Quote => ChatEffect::Compose(mention::quote(body)),
+            Self::Share => ChatEffect::Show(share_menu(target, snapshot)),
             Self::OpenFile => {
                 editor::open_file_of(body, &snapshot.channel_dir(Some(&target.channel)))?
             }
-            Self::Copy => NextStep::Terminal(TerminalRequest::Copy(text::inert(body).into_owned())),
-            Self::React => NextStep::Show(reaction_menu(target)),
+            Self::Copy => {
+                ChatEffect::Terminal(TerminalRequest::Copy(text::inert(body).into_owned()))
+            }
+            Self::React => ChatEffect::Show(reaction_menu(target)),
             Self::Status => show_receipts(target),
-            Self::Edit => NextStep::Show(edit_form(target, body)),
+            Self::Edit => ChatEffect::Show(edit_form(target, body)),
             Self::Delete => confirm_delete(target, &entry),
         })
     }
 }
 
-pub fn attach(conversation: Conversation) -> NextStep {
+pub fn attach(conversation: Conversation) -> ChatEffect {
     let title = format!("Attach to {conversation}");
     let fields = [
         FormField::new("File").placeholder("its path"),
@@ -67,11 +69,11 @@ pub fn attach(conversation: Conversation) -> NextStep {
             id: None,
             after: None,
         };
-        Ok(NextStep::run(|client| {
+        Ok(ChatEffect::run(|client| {
             Ok(post_outcome(client.call(post)?, None))
         }))
     });
-    NextStep::Show(form)
+    ChatEffect::Show(form)
 }
 
 fn open_attachment(path: &Path) -> Result<NewFile> {
@@ -92,7 +94,7 @@ fn open_attachment(path: &Path) -> Result<NewFile> {
     })
 }
 
-fn toggle_star(target: MessageRef, is_starred: bool) -> NextStep {
+fn toggle_star(target: MessageRef, is_starred: bool) -> ChatEffect {
     run_and_report(move |client| {
         client.call(SetStar {
             target,
@@ -114,7 +116,7 @@ fn share_menu(from: MessageRef, snapshot: &ChatSnapshot) -> Dialog {
         value: name.clone(),
     });
     Dialog::pick_one("Share to", items.collect(), move |to| {
-        Ok(NextStep::Show(share_form(from.clone(), to)))
+        Ok(ChatEffect::Show(share_form(from.clone(), to)))
     })
 }
 
@@ -129,7 +131,7 @@ fn share_form(from: MessageRef, to: ChannelName) -> Dialog {
             id: None,
             after: None,
         };
-        Ok(NextStep::run(|client| {
+        Ok(ChatEffect::run(|client| {
             Ok(post_outcome(client.call(share)?, Some(report)))
         }))
     })
@@ -145,8 +147,8 @@ fn reaction_menu(target: MessageRef) -> Dialog {
     })
 }
 
-fn toggle_reaction(target: MessageRef, kind: ReactionKind) -> NextStep {
-    NextStep::run(move |client| {
+fn toggle_reaction(target: MessageRef, kind: ReactionKind) -> ChatEffect {
+    ChatEffect::run(move |client| {
         let reader = client.call(FindReader(target.conversation()))?;
         // With no kind, the operation only lists the reactions.
         let reactions = client.call(React {
@@ -169,8 +171,8 @@ fn toggle_reaction(target: MessageRef, kind: ReactionKind) -> NextStep {
     })
 }
 
-fn show_receipts(target: MessageRef) -> NextStep {
-    NextStep::run(move |client| {
+fn show_receipts(target: MessageRef) -> ChatEffect {
+    ChatEffect::run(move |client| {
         let title = target.id.to_string();
         let receipts = client.call(MessageStatus(target))?;
         let lines: Vec<String> = receipts.iter().map(describe_receipt).collect();
@@ -204,7 +206,7 @@ fn edit_form(target: MessageRef, body: &str) -> Dialog {
     })
 }
 
-fn confirm_delete(target: MessageRef, entry: &Entry) -> NextStep {
+fn confirm_delete(target: MessageRef, entry: &Entry) -> ChatEffect {
     let has_replies = entry.replies > 0;
     let what = if has_replies {
         format!("this message and its {}", text::replies(entry.replies))

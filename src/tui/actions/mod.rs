@@ -1,6 +1,6 @@
 //! The operator's actions. Each asks for the input that it needs, and then calls an operation.
 //!
-//! An action does not change the chat's state itself. [`begin`] returns a [`NextStep`], usually a
+//! An action does not change the chat's state itself. [`begin`] returns a [`ChatEffect`], usually a
 //! dialog to show or a job to run, and a dialog's answer leads to a further step.
 
 mod agent;
@@ -20,7 +20,7 @@ pub use self::queue::QueueTarget;
 pub use self::steps::post_outcome;
 use self::steps::run_and_report;
 use super::command::Action;
-use super::dialog::NextStep;
+use super::dialog::ChatEffect;
 use super::snapshot::ChatSnapshot;
 use crate::Result;
 use crate::client::Client;
@@ -55,7 +55,7 @@ pub fn begin(
     target: ActionTarget,
     client: &Client,
     snapshot: &ChatSnapshot,
-) -> Option<Result<NextStep>> {
+) -> Option<Result<ChatEffect>> {
     let next = match action {
         Action::NewChannel => channel::create(snapshot),
         Action::NewAgent => {
@@ -91,14 +91,14 @@ pub fn begin(
     Some(Ok(next))
 }
 
-fn start_server() -> NextStep {
+fn start_server() -> ChatEffect {
     run_and_report(|client| {
         client.ensure_lasting_server()?;
         Ok("The server is running".into())
     })
 }
 
-fn dismiss(id: MessageId) -> NextStep {
+fn dismiss(id: MessageId) -> ChatEffect {
     run_and_report(|client| {
         client.call(DismissItems(vec![id]))?;
         Ok("Dismissed".into())

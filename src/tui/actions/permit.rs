@@ -3,7 +3,7 @@
 use super::steps::run_and_report;
 use crate::ops::{AnswerPermit, PermitAnswer};
 use crate::protocol::agent::turn::Permit;
-use crate::tui::dialog::{AnswerKeys, Dialog, NextStep};
+use crate::tui::dialog::{AnswerKeys, ChatEffect, Dialog};
 
 const KEYS: AnswerKeys = AnswerKeys {
     letters: &['y', 'a', 'n'],
@@ -31,7 +31,7 @@ pub fn permit_dialog(permit: &Permit) -> Dialog {
     })
 }
 
-fn send_answer(answer: AnswerPermit) -> NextStep {
+fn send_answer(answer: AnswerPermit) -> ChatEffect {
     let is_denial = answer.verdict == PermitAnswer::Deny;
     run_and_report(move |client| {
         let (permit, new_rule) = client.call(answer)?;

@@ -4,7 +4,7 @@ use super::steps::{confirm_and_run, run_and_report};
 use crate::protocol::SessionName;
 use crate::protocol::api::wire::EngineAction;
 use crate::tui::command::QueueAction;
-use crate::tui::dialog::NextStep;
+use crate::tui::dialog::ChatEffect;
 
 /// A session's queue, or one item in it.
 pub struct QueueTarget {
@@ -16,7 +16,7 @@ pub struct QueueTarget {
 
 impl QueueAction {
     /// Returns `None` if the action needs a queue, and none is selected.
-    pub(super) fn begin(self, target: Option<QueueTarget>) -> Option<NextStep> {
+    pub(super) fn begin(self, target: Option<QueueTarget>) -> Option<ChatEffect> {
         Some(match self {
             Self::Drain => run(EngineAction::DrainReadyAll, "Trying every queue now"),
             Self::Rebuild => run(
@@ -41,14 +41,14 @@ impl QueueAction {
     }
 }
 
-fn run(action: EngineAction, report: &'static str) -> NextStep {
+fn run(action: EngineAction, report: &'static str) -> ChatEffect {
     run_and_report(move |client| {
         client.call(action)?;
         Ok(report.into())
     })
 }
 
-fn toggle_pause(target: QueueTarget) -> NextStep {
+fn toggle_pause(target: QueueTarget) -> ChatEffect {
     let session_id = target.session;
     if target.is_paused {
         return run(
@@ -66,7 +66,7 @@ fn toggle_pause(target: QueueTarget) -> NextStep {
     run(pause, "Paused")
 }
 
-fn confirm_drop(target: QueueTarget) -> NextStep {
+fn confirm_drop(target: QueueTarget) -> ChatEffect {
     let session_id = target.session;
     let what = match target.seq {
         Some(seq) => format!("item {seq}"),

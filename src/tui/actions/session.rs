@@ -8,12 +8,12 @@ use crate::ops::{PeekTerminal, ResumeSessions, StopSessions, Whom};
 use crate::protocol::session::presence::MemberState;
 use crate::protocol::{Pane, SessionName};
 use crate::tui::command::{SessionAction, TerminalRequest};
-use crate::tui::dialog::{ChatJobOutcome, Dialog, NextStep};
+use crate::tui::dialog::{ChatEffect, ChatJobOutcome, Dialog};
 use crate::tui::snapshot::ChatSnapshot;
 
 impl SessionAction {
     /// Returns `None` if the session is unknown, or if the action needs a pane that it lacks.
-    pub(super) fn begin(self, name: SessionName, snapshot: &ChatSnapshot) -> Option<NextStep> {
+    pub(super) fn begin(self, name: SessionName, snapshot: &ChatSnapshot) -> Option<ChatEffect> {
         let status = snapshot.status(snapshot.destination_of(&name)?)?;
         let is_paused = status.condition.state == MemberState::Paused;
         Some(match self {
@@ -27,16 +27,16 @@ impl SessionAction {
     }
 }
 
-pub fn stop_all() -> NextStep {
+pub fn stop_all() -> ChatEffect {
     let question = "Interrupt every agent and terminal, and pause them until you resume them?";
-    NextStep::Show(Dialog::confirm("Stop everyone", question.into(), || {
+    ChatEffect::Show(Dialog::confirm("Stop everyone", question.into(), || {
         stop(Whom::All, 'U')
     }))
 }
 
 /// Interrupts and pauses sessions. `resume_key` is the key that the report says will resume them.
-fn stop(whom: Whom, resume_key: char) -> NextStep {
-    NextStep::run(move |client| {
+fn stop(whom: Whom, resume_key: char) -> ChatEffect {
+    ChatEffect::run(move |client| {
         let halts = client.call(StopSessions(whom))?;
         let names = list_names(halts.iter().map(|halt| &halt.name));
         let report = format!("Stopped {names}; {resume_key} resumes");
@@ -57,7 +57,7 @@ fn stop(whom: Whom, resume_key: char) -> NextStep {
     })
 }
 
-pub fn resume(whom: Whom) -> NextStep {
+pub fn resume(whom: Whom) -> ChatEffect {
     run_and_report(|client| {
         let resumed = client.call(ResumeSessions(whom))?;
         Ok(format!("Resumed {}", list_names(resumed.iter())))
@@ -73,12 +73,12 @@ fn list_names<'a>(sessions: impl Iterator<Item = &'a SessionName>) -> String {
     }
 }
 
-fn go_to_pane(name: SessionName, pane: &Pane) -> NextStep {
+fn go_to_pane(name: SessionName, pane: &Pane) -> ChatEffect {
     let request = TerminalRequest::Run {
         name: "tmux".into(),
         command: Box::new(tmux_command(pane)),
     };
-    NextStep::run(|client| {
+    ChatEffect::run(|client| {
         // This fails if the pane is gone, or belongs to another program by now.
         client.call(PeekTerminal(name))?;
         Ok(ChatJobOutcome::Terminal(request))

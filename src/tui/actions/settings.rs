@@ -8,7 +8,7 @@ use crate::client::Client;
 use crate::ops::{Choices, ListModels, ListProviders, SetAgent, ShowAgent};
 use crate::protocol::agent::{Policy, Thinking};
 use crate::protocol::{Line, NamedAgent, SessionName};
-use crate::tui::dialog::{ChatJobOutcome, Dialog, MenuItem, NextStep};
+use crate::tui::dialog::{ChatEffect, ChatJobOutcome, Dialog, MenuItem};
 use crate::tui::lines::span;
 use crate::tui::style::{DIM, PLAIN};
 
@@ -41,7 +41,7 @@ struct SettingOption {
     change: Choices,
 }
 
-pub fn change_agent(name: &SessionName, choices: Choices) -> NextStep {
+pub fn change_agent(name: &SessionName, choices: Choices) -> ChatEffect {
     let name = name.clone();
     run_and_report(move |client| {
         client.call(SetAgent {
@@ -82,7 +82,7 @@ pub fn menu(named: NamedAgent, client: &Client) -> Result<Dialog> {
                 AgentSetting::Thinking => thinking_options(),
                 AgentSetting::Policy => policy_options(),
             };
-            Ok(NextStep::Show(option_menu(
+            Ok(ChatEffect::Show(option_menu(
                 setting,
                 named.name.clone(),
                 &current,
@@ -93,8 +93,8 @@ pub fn menu(named: NamedAgent, client: &Client) -> Result<Dialog> {
 }
 
 /// This can be slow, because a provider that has never run must be started to list its models.
-fn load_model_menu(named: NamedAgent, current: String) -> NextStep {
-    NextStep::RunSlow {
+fn load_model_menu(named: NamedAgent, current: String) -> ChatEffect {
+    ChatEffect::RunSlow {
         status: format!("Asking {} for its models…", named.agent.provider),
         job: Box::new(move |client| {
             let options = model_options(client, &named)?;

@@ -6,11 +6,11 @@ use std::str::FromStr;
 use crate::Result;
 use crate::client::Client;
 use crate::protocol::api::wire::Posted;
-use crate::tui::dialog::{ChatJobOutcome, Dialog, NextStep};
+use crate::tui::dialog::{ChatEffect, ChatJobOutcome, Dialog};
 
 /// Queues a job, which returns what to tell the user.
-pub fn run_and_report(job: impl FnOnce(&Client) -> Result<String> + Send + 'static) -> NextStep {
-    NextStep::run(|client| job(client).map(ChatJobOutcome::Report))
+pub fn run_and_report(job: impl FnOnce(&Client) -> Result<String> + Send + 'static) -> ChatEffect {
+    ChatEffect::run(|client| job(client).map(ChatJobOutcome::Report))
 }
 
 /// Like [`run_and_report`], once the user has said yes.
@@ -18,8 +18,8 @@ pub fn confirm_and_run(
     title: &str,
     question: String,
     job: impl FnOnce(&Client) -> Result<String> + Clone + Send + 'static,
-) -> NextStep {
-    NextStep::Show(Dialog::confirm(title, question, move || {
+) -> ChatEffect {
+    ChatEffect::Show(Dialog::confirm(title, question, move || {
         run_and_report(job.clone())
     }))
 }

@@ -8,7 +8,7 @@ use crate::protocol::team::task::{
 };
 use crate::protocol::{Channel, ChannelName, Handle, text};
 use crate::tui::command::TaskAction;
-use crate::tui::dialog::{ChatJobOutcome, Dialog, FormField, MenuItem, NextStep};
+use crate::tui::dialog::{ChatEffect, ChatJobOutcome, Dialog, FormField, MenuItem};
 use crate::tui::lines::span;
 use crate::tui::style::PLAIN;
 
@@ -19,7 +19,7 @@ impl TaskAction {
     ///
     /// `task` is the task as it is on the screen. An approval or a rejection carries its `since`,
     /// so that the verdict cannot apply to newer work that the user has not seen.
-    pub(super) fn begin(self, channel: &Channel, task: Option<TaskView>) -> Option<NextStep> {
+    pub(super) fn begin(self, channel: &Channel, task: Option<TaskView>) -> Option<ChatEffect> {
         let name = channel.name.clone();
         let dialog = match self {
             Self::Add => add_form(name),
@@ -45,7 +45,7 @@ impl TaskAction {
                 confirm_change("Approve", &task, ChangeTask::new(name, command), "Approved")
             }
         };
-        Some(NextStep::Show(dialog))
+        Some(ChatEffect::Show(dialog))
     }
 }
 
@@ -70,7 +70,7 @@ fn confirm_change(
 }
 
 /// Changes a task, and then reports what was done and what happens next.
-fn run_change(change: ChangeTask, past_tense: &'static str) -> NextStep {
+fn run_change(change: ChangeTask, past_tense: &'static str) -> ChatEffect {
     run_and_report(move |client| {
         let task = client.call(change)?;
         Ok(match task.next {
@@ -102,7 +102,7 @@ fn add_form(channel: ChannelName) -> Dialog {
             };
             let brief = parse_optional(&brief)?;
             let change = ChangeTask::new(channel.clone(), TaskCommand::Add { spec, brief });
-            Ok(NextStep::run(|client| {
+            Ok(ChatEffect::run(|client| {
                 let task = client.call(change)?;
                 Ok(ChatJobOutcome::TaskAdded(Box::new(task)))
             }))
@@ -124,7 +124,7 @@ fn find_form(channel: ChannelName) -> Dialog {
             id: id.trim().parse()?,
             diff: false,
         };
-        Ok(NextStep::run(|client| {
+        Ok(ChatEffect::run(|client| {
             let details = client.call(show)?;
             Ok(ChatJobOutcome::OpenTask(details.task.id))
         }))

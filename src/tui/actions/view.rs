@@ -5,12 +5,12 @@ use crate::client::Client;
 use crate::ops::{RemoveView, SaveView};
 use crate::protocol::Line;
 use crate::protocol::message::marks::ViewFilter;
-use crate::tui::dialog::{Dialog, FormField, NextStep};
+use crate::tui::dialog::{ChatEffect, Dialog, FormField};
 use crate::tui::query;
 use crate::{Error, Result};
 
 /// If the search started from a saved view, the form offers that view's name.
-pub fn save(typed: &str, started_from: Option<Line>, client: &Client) -> Result<NextStep> {
+pub fn save(typed: &str, started_from: Option<Line>, client: &Client) -> Result<ChatEffect> {
     let filter = query::to_view(typed, &client.speaker())?;
     if filter == ViewFilter::default() {
         return Err(Error::usage("type what the view is to find first"));
@@ -29,10 +29,10 @@ pub fn save(typed: &str, started_from: Option<Line>, client: &Client) -> Result<
             Ok(format!("Saved the view {}", view.name))
         }))
     });
-    Ok(NextStep::Show(form))
+    Ok(ChatEffect::Show(form))
 }
 
-pub fn remove(name: Line) -> NextStep {
+pub fn remove(name: Line) -> ChatEffect {
     let question = format!("Delete the view {name}? Its messages stay.");
     confirm_and_run("Delete the view", question, move |client| {
         client.call(RemoveView(name.clone()))?;

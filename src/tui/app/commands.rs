@@ -9,7 +9,7 @@ use crate::protocol::{Conversation, NamedAgent};
 use crate::tui::command::{Action, ChatCommand, TerminalRequest};
 use crate::tui::composer::UnsentText;
 use crate::tui::destination::Destination;
-use crate::tui::dialog::{Dialog, MenuItem, NextStep};
+use crate::tui::dialog::{ChatEffect, Dialog, MenuItem};
 use crate::tui::focus::Focus;
 use crate::tui::lines::span;
 use crate::tui::panes::MainPane;
@@ -71,28 +71,28 @@ impl App {
     }
 
     /// `undo` applies if the step is a job, and that job fails.
-    pub(super) fn take_step(&mut self, next: NextStep, undo: Undo) {
+    pub(super) fn take_step(&mut self, next: ChatEffect, undo: Undo) {
         match next {
-            NextStep::Nothing => {}
-            NextStep::Show(dialog) => self.dialog = Some(dialog),
-            NextStep::Run(job) => self.queue_job(job, undo),
-            NextStep::Command(command) => self.run_command(command),
-            NextStep::RunSlow { status, job } => {
+            ChatEffect::Nothing => {}
+            ChatEffect::Show(dialog) => self.dialog = Some(dialog),
+            ChatEffect::Run(job) => self.queue_job(job, undo),
+            ChatEffect::Command(command) => self.run_command(command),
+            ChatEffect::RunSlow { status, job } => {
                 self.show_flash(status, DIM);
                 let started = self.workers.spawn_slow_job(&self.client, job);
                 self.or_show_error(started);
             }
-            NextStep::Prompt(named, text) => {
+            ChatEffect::Prompt(named, text) => {
                 let asked = self.ask(*named, text);
                 self.or_show_error(asked);
             }
-            NextStep::Compose(text) => {
+            ChatEffect::Compose(text) => {
                 if let Some(composer) = self.composer() {
                     composer.field.append_paragraph(&text);
                 }
                 self.move_focus(self.focus.input());
             }
-            NextStep::Terminal(request) => {
+            ChatEffect::Terminal(request) => {
                 if matches!(request, TerminalRequest::Copy(_)) {
                     self.show_flash("Sent to the terminal's clipboard", GOOD);
                 }
@@ -122,7 +122,7 @@ impl App {
                 value: binding.command,
             });
         }
-        Dialog::pick_one("Actions", items, |command| Ok(NextStep::Command(command)))
+        Dialog::pick_one("Actions", items, |command| Ok(ChatEffect::Command(command)))
     }
 
     /// Sends the composer's text. The text stays in the composer unless it is on its way.
@@ -200,6 +200,6 @@ impl App {
 fn confirm_quit() -> Dialog {
     let text = "An agent is still answering what you asked it here. Stop it, and quit?";
     Dialog::confirm("Quit", text.into(), || {
-        NextStep::Command(ChatCommand::ForceQuit)
+        ChatEffect::Command(ChatCommand::ForceQuit)
     })
 }

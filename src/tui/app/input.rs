@@ -6,7 +6,7 @@ use ratatui::crossterm::event::{Event, KeyCode, KeyEvent, KeyEventKind};
 use super::{App, Undo};
 use crate::Result;
 use crate::tui::command::ChatCommand;
-use crate::tui::dialog::NextStep;
+use crate::tui::dialog::ChatEffect;
 use crate::tui::field::Field;
 use crate::tui::focus::Focus;
 use crate::tui::panes::{MainPane, SidePane};
@@ -100,7 +100,7 @@ impl App {
     }
 
     /// Closes the dialog, and takes the step that its answer has led to.
-    pub(super) fn close_dialog(&mut self, next: NextStep) {
+    pub(super) fn close_dialog(&mut self, next: ChatEffect) {
         if let Some(dialog) = self.dialog.take() {
             self.take_step(next, Undo::Dialog(dialog));
         }

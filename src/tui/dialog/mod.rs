@@ -1,7 +1,7 @@
 //! A box over the panes that asks the user something: a form, a menu, or a text to read and perhaps
 //! agree to.
 //!
-//! Each dialog has a callback, which turns the answer into a [`NextStep`]. If the callback fails,
+//! Each dialog has a callback, which turns the answer into a [`ChatEffect`]. If the callback fails,
 //! the dialog stays open and shows the error.
 
 mod form;
@@ -45,7 +45,7 @@ const PAGE_ROWS: isize = 10;
 
 /// What the chat does after an action has begun, or a dialog has been answered.
 #[derive(Default)]
-pub enum NextStep {
+pub enum ChatEffect {
     #[default]
     Nothing,
     Show(Dialog),
@@ -64,7 +64,7 @@ pub enum NextStep {
     Command(ChatCommand),
 }
 
-impl NextStep {
+impl ChatEffect {
     pub fn run(job: impl FnOnce(&Client) -> Result<ChatJobOutcome> + Send + 'static) -> Self {
         Self::Run(Box::new(job))
     }
@@ -87,9 +87,9 @@ pub enum ChatJobOutcome {
 }
 
 enum DialogBody {
-    Form(FormDialog<NextStep>),
-    Menu(Box<MenuDialog<NextStep>>),
-    Notice(NoticeDialog<NextStep>),
+    Form(FormDialog<ChatEffect>),
+    Menu(Box<MenuDialog<ChatEffect>>),
+    Notice(NoticeDialog<ChatEffect>),
 }
 
 pub struct Dialog {
@@ -116,7 +116,7 @@ impl Dialog {
     pub fn form<const N: usize>(
         title: impl Into<String>,
         fields: [FormField<'_>; N],
-        on_submit: impl Fn([String; N]) -> Result<NextStep> + Send + 'static,
+        on_submit: impl Fn([String; N]) -> Result<ChatEffect> + Send + 'static,
     ) -> Self {
         Self::new(title, DialogBody::Form(FormDialog::new(fields, on_submit)))
     }
@@ -124,7 +124,7 @@ impl Dialog {
     pub fn pick_one<T: Clone + Send + 'static>(
         title: impl Into<String>,
         items: Vec<MenuItem<T>>,
-        on_pick: impl Fn(T) -> Result<NextStep> + Send + 'static,
+        on_pick: impl Fn(T) -> Result<ChatEffect> + Send + 'static,
     ) -> Self {
         let menu = MenuDialog::single(items, on_pick);
         Self::new(title, DialogBody::Menu(Box::new(menu)))
@@ -134,7 +134,7 @@ impl Dialog {
     pub fn pick_many<T: Clone + Send + 'static>(
         title: impl Into<String>,
         items: Vec<MenuItem<T>>,
-        on_pick: impl Fn(Vec<T>) -> Result<NextStep> + Send + 'static,
+        on_pick: impl Fn(Vec<T>) -> Result<ChatEffect> + Send + 'static,
     ) -> Self {
         let menu = MenuDialog::multiple(items, on_pick);
         Self::new(title, DialogBody::Menu(Box::new(menu)))
@@ -150,7 +150,7 @@ impl Dialog {
         title: impl Into<String>,
         text: String,
         keys: AnswerKeys,
-        on_answer: impl Fn(char) -> NextStep + Send + 'static,
+        on_answer: impl Fn(char) -> ChatEffect + Send + 'static,
     ) -> Self {
         let notice = NoticeDialog::with_question(text, keys, on_answer);
         Self::new(title, DialogBody::Notice(notice))
@@ -159,7 +159,7 @@ impl Dialog {
     pub fn confirm(
         title: impl Into<String>,
         text: String,
-        on_yes: impl Fn() -> NextStep + Send + 'static,
+        on_yes: impl Fn() -> ChatEffect + Send + 'static,
     ) -> Self {
         let keys = AnswerKeys {
             letters: &['y', 'n'],
@@ -167,7 +167,7 @@ impl Dialog {
         };
         Self::question(title, text, keys, move |letter| match letter {
             'y' => on_yes(),
-            _ => NextStep::Nothing,
+            _ => ChatEffect::Nothing,
         })
     }
 
@@ -187,9 +187,9 @@ impl Dialog {
     }
 
     /// Returns `None` while the dialog stays open.
-    pub fn handle_key(&mut self, key: KeyEvent) -> Option<NextStep> {
+    pub fn handle_key(&mut self, key: KeyEvent) -> Option<ChatEffect> {
         if key.code == KeyCode::Esc {
-            return Some(NextStep::Nothing);
+            return Some(ChatEffect::Nothing);
         }
 
         // A form's only field needs the arrow keys for its own cursor.
@@ -208,7 +208,7 @@ impl Dialog {
     }
 
     /// Returns `None` while the dialog stays open.
-    pub fn click(&mut self, position: Position) -> Option<NextStep> {
+    pub fn click(&mut self, position: Position) -> Option<ChatEffect> {
         match &mut self.body {
             DialogBody::Form(form) => {
                 form.click(position);
@@ -223,7 +223,7 @@ impl Dialog {
     }
 
     /// Returns `None`, which keeps the dialog open, if its callback has failed.
-    fn next_step_or_show_error(&mut self, answer: Result<NextStep>) -> Option<NextStep> {
+    fn next_step_or_show_error(&mut self, answer: Result<ChatEffect>) -> Option<ChatEffect> {
         match answer {
             Ok(next) => Some(next),
             Err(error) => {
