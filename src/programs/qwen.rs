@@ -22,7 +22,7 @@ use crate::sandbox::SandboxWrappers;
 use crate::store::{Home, RunPhase};
 use crate::terminal::hooks::{self, HookedTerminal};
 use crate::terminal::interface::{AUTO_ANSWER_FILE, DialogAnswer, Interface, require_prompt};
-use crate::terminal::screen::{Screen, ScreenState};
+use crate::terminal::screen::{Screen, ScreenState, without_layout};
 use crate::terminal::{Terminal, tmux};
 
 const INTERFACE: Interface = Interface {
@@ -39,6 +39,9 @@ const INPUT_FILE: &str = "input.jsonl";
 const DEFAULTS_VARIABLE: &str = "QWEN_CODE_SYSTEM_DEFAULTS_PATH";
 /// Names the file that says which folders Qwen trusts.
 const TRUST_VARIABLE: &str = "QWEN_CODE_TRUSTED_FOLDERS_PATH";
+
+/// How many lines the status of a turn may wrap over.
+const STATUS_LINES: usize = 3;
 
 /// The events for which a terminal runs `desk hook`.
 const HOOK_EVENTS: [&str; 7] = [
@@ -62,7 +65,7 @@ const FOOTER_LINES: usize = 5;
 pub struct Qwen;
 
 fn classify(screen: &Screen) -> ScreenState {
-    let Some((input, mut above)) = screen.last_box(FOOTER_LINES) else {
+    let Some((input, above)) = screen.last_box(FOOTER_LINES) else {
         return screen.state_without_input();
     };
 
@@ -74,14 +77,27 @@ fn classify(screen: &Screen) -> ScreenState {
         return screen.state_without_input();
     };
 
-    let status = above.next().unwrap_or_default();
-    if status.contains("esc to cancel") {
+    if shows_turn(above) {
         return ScreenState::Busy;
     }
     match typed.trim() {
         "" | "Type your message or @path/to/file" => ScreenState::Prompt,
         draft => ScreenState::Draft(draft.into()),
     }
+}
+
+/// Whether the lines above the input, from the nearest up, say that a turn is under way. Qwen picks
+/// a random phrase for that line, and a long one makes the hint after it wrap.
+fn shows_turn<'a>(above: impl Iterator<Item = &'a str>) -> bool {
+    let mut lines: Vec<&str> = above.take(STATUS_LINES).collect();
+    if lines
+        .first()
+        .is_some_and(|line| line.contains("esc to cancel"))
+    {
+        return true;
+    }
+    lines.reverse();
+    without_layout(&lines.concat()).ends_with("esctocancel)")
 }
 
 /// Declines Qwen's offer to start the MCP servers that a folder names, because they would run
@@ -351,6 +367,12 @@ mod tests {
         for (above, line, expected) in [
             ("◆ ok", empty, ScreenState::Prompt),
             (". Thinking… (1s · esc to cancel)", empty, ScreenState::Busy),
+            (
+                ". A long phrase… (1s · esc to\n    cancel)",
+                empty,
+                ScreenState::Busy,
+            ),
+            ("(1s · esc to cancel)\n◆ ok", empty, ScreenState::Prompt),
             ("", "> half \u{200b}", ScreenState::Draft("half".into())),
             (
                 "",

@@ -118,7 +118,8 @@ impl Tour<'_> {
     fn busy(&self) {
         let Room { desk, .. } = self.room;
         self.room.prompt(NAME, "[[stall]]");
-        desk.wait_for_state(NAME, "busy", 0);
+        self.room
+            .wait("a busy session", || desk.status(NAME)["state"] == "busy");
         let id = self.post("the turn");
         self.is_held(&id, "it takes messages");
         let is_interrupted = || {
