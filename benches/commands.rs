@@ -146,7 +146,7 @@ fn reads(table: &mut Table, hcom: &Hcom) {
         Some(&listen),
         Goal::OfHcom(0.3),
     );
-    table.row("`read --last 20`", last, Some(&events), Goal::OfHcom(0.33));
+    table.row("`read --limit 20`", last, Some(&events), Goal::OfHcom(0.33));
     table.row(
         "`read --message`, recent",
         |home| one(home, &posted(home, &[])),
@@ -273,7 +273,7 @@ fn main() -> ExitCode {
     report.table(&["Peak memory at 1,000,000 messages", "desk"]);
     report.at_most("`post`", memory(&post(&large, &[])), 10.0, "MB");
     report.at_most(
-        "`read --last 20`",
+        "`read --limit 20`",
         peak(&["read", "ops", "--last", "20"]),
         10.0,
         "MB",

@@ -132,7 +132,7 @@ const CASES: [(&str, Case); 8] = [
                 .program(&*TA, &["channel", "post", "ops", "@bot hello"]),
         )
     }),
-    ("`read --last 20`", |site, _| {
+    ("`read --limit 20`", |site, _| {
         printing(
             site.bench.channels(&["read", "ops", "--last", "20"]),
             "### msg",

@@ -1,5 +1,6 @@
 //! The one error type: a kind, a message, and a hint at what to do next.
 
+use std::fmt::Display;
 use std::io::{self, ErrorKind};
 use std::path::Path;
 
@@ -71,6 +72,15 @@ impl Error {
     pub fn hint(mut self, hint: impl Into<String>) -> Self {
         self.hint = Some(hint.into());
         self
+    }
+
+    /// Replaces the hint with the name that the user probably meant, if there is one.
+    #[must_use]
+    pub fn or_meant(self, name: Option<impl Display>) -> Self {
+        match name {
+            Some(name) => self.hint(format!("did you mean {name}?")),
+            None => self,
+        }
     }
 
     /// A file operation that failed. `verb` completes "cannot … PATH".

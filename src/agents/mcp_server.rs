@@ -20,17 +20,17 @@ pub struct AgentMcpServer {
 }
 
 impl AgentMcpServer {
-    /// The agent behind `ta ask` gets the team tools. Every other agent gets the channel tools,
+    /// The agent behind `ta ask` gets the tools of `ta mcp`. Every other agent gets the channel tools,
     /// which speak under that agent's name.
     pub fn for_agent(named: &NamedAgent, setup: &HeadlessSetup<'_>) -> Self {
         if named.name.is_assistant() {
-            Self::with_team_tools(named, setup)
+            Self::with_ta_tools(named, setup)
         } else {
             Self::with_channel_tools(named, setup)
         }
     }
 
-    fn with_team_tools(named: &NamedAgent, setup: &HeadlessSetup<'_>) -> Self {
+    fn with_ta_tools(named: &NamedAgent, setup: &HeadlessSetup<'_>) -> Self {
         let dir = named.dir.to_string_lossy();
         let policy = setup.policy.to_string();
         let home = setup.home.path().to_string_lossy();
@@ -48,7 +48,7 @@ impl AgentMcpServer {
             program: "ta",
             args: args.map(String::from).into(),
             time_zone: setup.env.text("TZ").map(String::from),
-            tools: Offered::TeamTool,
+            tools: Offered::TaTool,
         }
     }
 

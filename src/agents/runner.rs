@@ -138,7 +138,8 @@ impl Runner {
             Some(named) if is_this_agent(&named) => Some(named),
             _ => home.agents()?.into_iter().find(is_this_agent),
         };
-        self.named = found.ok_or_else(|| Language::current().no_such_agent(&self.named.name))?;
+        self.named =
+            found.ok_or_else(|| Language::current().no_such_agent(&self.named.name, None))?;
         Ok(())
     }
 

@@ -6,8 +6,8 @@ use std::process::ExitCode;
 fn main() -> ExitCode {
     let called_as = std::env::args_os().next().unwrap_or_default();
     if Path::new(&called_as).ends_with("ta") {
-        desk::cli::ta::main()
+        desk::cli::run_ta()
     } else {
-        desk::cli::desk::main()
+        desk::cli::run_desk()
     }
 }

@@ -3,7 +3,13 @@
 use super::event::{BlockCause, TaskEvent, TaskStep};
 use super::task::Task;
 use crate::protocol::team::task::{TaskChanges, TaskId, TaskSpec};
-use crate::protocol::{FileName, Handle};
+use crate::protocol::text::excerpt;
+use crate::protocol::{FileName, Handle, Line};
+
+/// What stands in a board's log for the text of a message that has been deleted.
+pub const DELETED: &str = "(deleted)";
+
+pub const MAX_TITLE_CHARS: usize = 200;
 
 /// The first words of the two kinds of note that [`is_routine`] recognises.
 const SNAPSHOT_OPENING: &str = "The work on";
@@ -25,11 +31,29 @@ pub fn file(step: &TaskStep, task: &Task) -> FileName {
 /// The text that a task was added with, without the line of its title.
 pub fn brief_in<'a>(added: &'a str, spec: &TaskSpec) -> &'a str {
     let (first, rest) = added.split_once('\n').unwrap_or((added, ""));
-    if first.ends_with(spec.title.as_str()) {
+    // An edit may have left one line, which is then both the title and the brief.
+    let is_only_title = added == spec.title.as_str() && added != DELETED;
+    if first.ends_with(spec.title.as_str()) && !is_only_title {
         rest.trim_start_matches('\n')
     } else {
         added
     }
+}
+
+/// A task's title after the message that added it has been edited. The old title stays only if its
+/// words do, since they may have been taken out as a secret.
+pub fn title_in(edited: &str, task: TaskId, old_title: &Line) -> Line {
+    let first_line = edited.lines().next().unwrap_or_default();
+    let title = if first_line.starts_with(&format!("Task {task}, from "))
+        && let Some((_, title)) = first_line.split_once(": ")
+    {
+        title
+    } else if edited.contains(old_title.as_str()) {
+        old_title.as_str()
+    } else {
+        first_line
+    };
+    Line::lossy(&excerpt(title, MAX_TITLE_CHARS))
 }
 
 /// Says whom and what a new task waits for, as in `, after t1, for @ann`.

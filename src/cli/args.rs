@@ -1,16 +1,21 @@
 //! Arguments that several verbs share, and the handling of free text that starts with a hyphen.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
 use std::str::FromStr;
 
-use clap::Args;
+use clap::builder::{OsStringValueParser, TypedValueParser};
+use clap::{Arg, Args};
 use clap_complete::ArgValueCandidates;
 
 use super::complete;
 use super::variables::variable;
-use crate::ops::Whom;
-use crate::protocol::{ChannelName, Handle, Line, SessionName};
-use crate::{Result, programs};
+use crate::client::Client;
+use crate::ops::session::find;
+use crate::ops::{ListSessions, Whom};
+use crate::protocol::{ChannelName, Handle, Line, SessionName, nearest};
+use crate::{Error, Result, programs};
 
 /// A prefix that marks an argument as text, and hides its leading hyphen from clap. It is NUL,
 /// which no real argument can hold. [`text`] removes it again.
@@ -56,6 +61,54 @@ pub fn text<T: FromStr>(argument: &str) -> Result<T, T::Err> {
     argument.trim_start_matches(TEXT_MARKER).parse()
 }
 
+/// Like [`text`], for an argument that need not be UTF-8.
+pub fn without_marker(argument: OsString) -> OsString {
+    match argument.as_bytes().strip_prefix(&[TEXT_MARKER as u8]) {
+        Some(rest) => OsStr::from_bytes(rest).into(),
+        None => argument,
+    }
+}
+
+/// The value parser for a path, which may start with a hyphen too.
+pub fn path() -> impl TypedValueParser<Value = PathBuf> {
+    OsStringValueParser::new().map(|argument| without_marker(argument).into())
+}
+
+/// Returns `name` if the command line has that flag. As an argument's `long`, this lets a value be
+/// given either in its place among the words or after a flag, while the help shows only the first.
+pub fn flag_if_typed(name: &'static str) -> Option<&'static str> {
+    let flag = format!("--{name}");
+    let is_typed = std::env::args_os()
+        .take_while(|argument| argument != "--")
+        .any(|argument| argument.to_string_lossy().split('=').next() == Some(&flag));
+    is_typed.then_some(name)
+}
+
+// Every list takes this, so that all of them agree on its spellings.
+#[derive(Clone, Copy, Debug, Default, Args)]
+pub struct ListLimit {
+    /// Show at most N
+    #[arg(id = "limit", short = 'n', short_alias = 'L', long = "limit", aliases = ["last", "max-count"], value_name = "N")]
+    pub count: Option<usize>,
+}
+
+impl ListLimit {
+    pub fn first<T>(self, mut items: Vec<T>) -> Vec<T> {
+        items.truncate(self.count.unwrap_or(usize::MAX));
+        items
+    }
+
+    pub fn last<T>(self, mut items: Vec<T>) -> Vec<T> {
+        let excess = items.len().saturating_sub(self.count.unwrap_or(usize::MAX));
+        items.split_off(excess)
+    }
+}
+
+/// Gives [`ListLimit`] its help in a list that keeps the newest items.
+pub fn keeps_newest(limit: Arg) -> Arg {
+    limit.help("Show only the newest N")
+}
+
 #[derive(Debug, Args)]
 pub struct ChannelArg {
     /// The channel, as ops or #ops
@@ -78,6 +131,13 @@ pub struct SessionFilter {
 }
 
 impl SessionFilter {
+    /// The error for a name that has matched nothing, with the nearest session's name.
+    pub fn unknown(client: &Client, name: &SessionName) -> Error {
+        let sessions = client.call(ListSessions).unwrap_or_default();
+        let names = sessions.into_iter().map(|session| session.name);
+        find::unknown(name).or_meant(nearest(name.as_str(), names))
+    }
+
     /// Whether the user has named this session, or has named none.
     pub fn matches(&self, session: &SessionName) -> bool {
         self.name
@@ -123,8 +183,8 @@ pub struct AgentArg {
 
 #[derive(Debug, Args)]
 pub struct KeyArg {
-    /// Post only once under this key: a retry prints the first post's id, and a different text
-    /// exits 5
+    /// Post only once under this key: a retry prints the first post's id. With another text or
+    /// other attachments, it posts nothing and exits 5
     #[arg(long, value_parser = text::<Line>)]
     pub key: Option<Line>,
 }
@@ -138,7 +198,7 @@ pub struct Speaker {
 
 #[derive(Debug, Args)]
 pub struct Paging {
-    /// Print all unread messages, even inside an agent, which otherwise gets one page at a time
+    /// Print all that is unread. When an agent runs this command, it otherwise prints one page
     #[arg(long)]
     all: bool,
 }

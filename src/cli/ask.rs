@@ -13,16 +13,20 @@ use crate::Result;
 use crate::ops::OpenAssistant;
 use crate::protocol::agent::ProviderName;
 
-/// Ask Ta itself: an agent that can create agents and teams, and give them work
+const EXAMPLES: &str = "\
+Examples:
+  ta ask \"Get a planner and two coders to build the landing page\"";
+
+/// Ask Ta itself: an agent that can create agents and channels, and give them work
 ///
-/// For example: ta ask "assemble a team to build the landing page". On a terminal with no text,
-/// this is a chat.
+/// What you pipe in follows the text. On a terminal with no text, this is a chat.
 #[derive(Debug, clap::Args)]
+#[command(after_help = EXAMPLES)]
 pub struct Args {
     #[command(flatten)]
     text: Text,
 
-    /// The agent program behind Ta [default: the last one, or the first that is installed]
+    /// The provider behind Ta [default: the last one, or the first that is installed]
     #[arg(long, add = ArgValueCandidates::new(complete::providers))]
     provider: Option<ProviderName>,
 
@@ -48,7 +52,7 @@ impl Args {
             goes_on: self.continues,
         })?;
         if !cx.client()?.is_served() {
-            output::hint("for Ta to give a team work, ta serve is required: ta serve --detach");
+            output::hint("for Ta to give a channel work, ta serve is required: ta serve --detach");
         }
         match text {
             Some(text) => ask_once(cx, named, text, WhenBusy::Queue, self.timeouts),

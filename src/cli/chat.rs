@@ -16,7 +16,7 @@ use crate::{Error, Result, tui};
 /// Press ? for the keys.
 #[derive(Debug, clap::Args)]
 pub struct Args {
-    /// The channel to open first [default: the team of this repository, else the first]
+    /// The channel to open first [default: that of this repository's team, else the first]
     #[arg(add = ArgValueCandidates::new(complete::channels))]
     channel: Option<ChannelName>,
     /// Open the channel's task board

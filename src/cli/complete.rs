@@ -112,8 +112,8 @@ fn typed_home() -> Option<PathBuf> {
 /// The channel that has been typed, or all channels if there is none.
 fn channels_in_scope() -> Vec<ChannelName> {
     let all = try_call(ChannelNames).unwrap_or_default();
-    // The first two words name the verb, as in `channels post`.
-    for word in typed_words().iter().skip(2) {
+    // The first word names the verb.
+    for word in typed_words().iter().skip(1) {
         if let Ok(name) = word.parse()
             && all.contains(&name)
         {

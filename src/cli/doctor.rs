@@ -6,9 +6,9 @@ use crate::ops::admin::doctor;
 use crate::ops::{Doctor, ListChannels};
 use crate::{Error, Result};
 
-/// Check the home, lease, server, tmux, providers and sessions, and say how to fix each problem
+/// Look for problems, and say how to fix each
 ///
-/// Exits 1 if there is a problem.
+/// It checks the home, the lease, the server, tmux, the providers and the sessions. Exits 1 if there is a problem.
 #[derive(Debug, clap::Args)]
 pub struct Args {}
 

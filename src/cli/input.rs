@@ -4,24 +4,76 @@ use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, IsTerminal, Read};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
-use clap::Args;
+use clap::{Arg, Args, ValueHint};
 
 use super::{args, output};
 use crate::error::Kind;
+use crate::platform::pipes;
 use crate::protocol::agent::turn::Ask;
 use crate::protocol::{Body, text};
 use crate::{Error, Result};
 
+/// How long a pipe has to send its first byte, where the user may not have meant it to be read.
+const PIPE_PATIENCE: Duration = Duration::from_secs(3);
+
 #[derive(Debug, Args)]
 pub struct Text {
-    /// The text; words are joined by spaces. If omitted or -, it is read from stdin
-    #[arg(value_name = "TEXT")]
+    /// The text; words are joined by spaces. The word - stands for stdin, as does no text at all
+    #[arg(value_name = "TEXT", conflicts_with_all = ["paragraphs", "file"])]
     words: Vec<OsString>,
 
-    /// Read the text from a file
-    #[arg(long, value_name = "PATH", conflicts_with = "words")]
+    #[command(flatten)]
+    flags: TextFlags,
+}
+
+// Every verb that takes a text takes these, as git commit and gh do.
+#[derive(Debug, Default, Args)]
+pub struct TextFlags {
+    /// The text, in place of the words. Each further -m adds a paragraph
+    #[arg(
+        short = 'm',
+        short_alias = 'b',
+        long = "body",
+        alias = "message",
+        value_name = "TEXT",
+        allow_hyphen_values = true
+    )]
+    paragraphs: Vec<OsString>,
+
+    /// Read the text from a file; - is stdin
+    #[arg(short = 'F', long, alias = "body-file", value_name = "PATH", conflicts_with = "paragraphs", value_parser = args::path(), value_hint = ValueHint::FilePath)]
     file: Option<PathBuf>,
+}
+
+impl TextFlags {
+    pub fn are_given(&self) -> bool {
+        !self.paragraphs.is_empty() || self.file.is_some()
+    }
+}
+
+/// Takes the spelling `--message` from the text, in a verb where that flag gives a message's id.
+pub fn without_message_alias(paragraphs: Arg) -> Arg {
+    paragraphs.alias(None)
+}
+
+/// How much of a file or stdin is read, and the error if it has more.
+#[derive(Clone, Copy)]
+struct SizeLimit {
+    bytes: usize,
+    too_large: fn() -> Error,
+}
+
+impl SizeLimit {
+    const BODY: Self = Self {
+        bytes: Body::MAX_INPUT_BYTES,
+        too_large: Body::too_large,
+    };
+    const PROMPT: Self = Self {
+        bytes: Ask::MAX_TEXT_BYTES,
+        too_large: Ask::too_large,
+    };
 }
 
 /// Whether `path` is `-`, which stands for stdin.
@@ -51,76 +103,132 @@ fn decode(bytes: &[u8]) -> String {
     text.into_owned()
 }
 
-impl Text {
-    pub fn from_words(words: Vec<String>) -> Self {
-        Self {
-            words: words.into_iter().map(Into::into).collect(),
-            file: None,
+fn join(arguments: &[OsString], separator: &str) -> String {
+    let mut texts = Vec::new();
+    for argument in arguments {
+        texts.push(decode(
+            args::without_marker(argument.clone()).as_encoded_bytes(),
+        ));
+    }
+    texts.join(separator)
+}
+
+/// Reads a file, or stdin for `-`. It stops as soon as that has more than `limit` allows.
+fn read_file(path: &Path, limit: SizeLimit) -> Result<String> {
+    if is_stdin(path) && io::stdin().is_terminal() {
+        output::hint("type the text, then press Ctrl-D on a line of its own");
+    }
+    let mut bytes = Vec::new();
+    open(path)?
+        .take(limit.bytes as u64 + 1)
+        .read_to_end(&mut bytes)
+        .map_err(|cause| Error::io("read", path, cause))?;
+    if bytes.len() > limit.bytes {
+        return Err((limit.too_large)());
+    }
+    Ok(decode(&bytes))
+}
+
+/// Reads what is piped in, if anything is. A program that runs commands may leave their stdin open
+/// and never write to it, so this does not wait long for the first byte.
+fn read_piped(limit: SizeLimit) -> Result<String> {
+    if io::stdin().is_terminal() {
+        return Ok(String::new());
+    }
+    if !pipes::await_input(PIPE_PATIENCE) {
+        output::warning(&format!(
+            "stdin is left out, since nothing came within {} s. To wait for it, make - the last word; to skip it, add </dev/null",
+            PIPE_PATIENCE.as_secs()
+        ));
+        return Ok(String::new());
+    }
+    read_file(Path::new("-"), limit)
+}
+
+/// Joins the parts that are not blank, each as a paragraph.
+fn as_paragraphs(parts: &[&str]) -> String {
+    let mut paragraphs = Vec::new();
+    for part in parts {
+        if !part.trim().is_empty() {
+            paragraphs.push(part.trim_end());
         }
     }
+    paragraphs.join("\n\n")
+}
 
-    pub fn new(words: Vec<OsString>, file: Option<PathBuf>) -> Result<Self> {
-        if file.is_some() && !words.is_empty() {
+impl Text {
+    pub fn new(words: Vec<OsString>, flags: TextFlags) -> Result<Self> {
+        if flags.are_given() && !words.is_empty() {
             return Err(Error::usage(
-                "give the text as words or with --file, not both",
+                "give the text as words, with -m or with --file, and in only one of those ways",
             ));
         }
-        Ok(Self { words, file })
+        Ok(Self { words, flags })
     }
 
     pub fn is_absent(&self) -> bool {
-        self.words.is_empty() && self.file.is_none()
+        self.words.is_empty() && !self.flags.are_given()
     }
 
-    /// The file to read the text from, which is `-` for stdin. `None` if the text is in the
-    /// arguments.
-    pub fn source(&self) -> Option<&Path> {
-        if let Some(file) = &self.file {
-            return Some(file);
-        }
-        let reads_stdin = self.words.is_empty() || self.words == ["-"];
-        reads_stdin.then_some(Path::new("-"))
+    /// Whether an argument asks for stdin.
+    pub fn names_stdin(&self) -> bool {
+        self.flags.file.as_deref().is_some_and(is_stdin) || self.dash_position().is_some()
     }
 
-    fn joined_words(&self) -> String {
-        let mut words = Vec::new();
-        for word in &self.words {
-            let word = decode(word.as_encoded_bytes());
-            words.push(word.trim_start_matches(args::TEXT_MARKER).to_owned());
-        }
-        words.join(" ")
+    /// Finds the word `-`. If there are several, they are taken for punctuation.
+    fn dash_position(&self) -> Option<usize> {
+        let first = self.words.iter().position(|word| word == "-")?;
+        let last = self.words.iter().rposition(|word| word == "-")?;
+        (first == last).then_some(first)
     }
 
-    /// Returns the text from the arguments, a file or stdin. Once a file or stdin has given more
-    /// than `limit` bytes, this stops reading and fails with `too_large`.
-    fn read(&self, limit: usize, too_large: fn() -> Error) -> Result<String> {
-        let Some(path) = self.source() else {
-            return Ok(self.joined_words());
-        };
-        if is_stdin(path) && io::stdin().is_terminal() {
-            output::hint("type the text, then press Ctrl-D on a line of its own");
+    /// Returns the text from the arguments, a file or stdin.
+    fn read(&self, limit: SizeLimit) -> Result<String> {
+        if let Some(file) = &self.flags.file {
+            return read_file(file, limit);
         }
-
-        let mut bytes = Vec::new();
-        open(path)?
-            .take(limit as u64 + 1)
-            .read_to_end(&mut bytes)
-            .map_err(|cause| Error::io("read", path, cause))?;
-        if bytes.len() > limit {
-            return Err(too_large());
+        if !self.flags.paragraphs.is_empty() {
+            return Ok(join(&self.flags.paragraphs, "\n\n"));
         }
-        Ok(decode(&bytes))
+        if self.words.is_empty() || self.words == ["-"] {
+            return read_file(Path::new("-"), limit);
+        }
+        match self.dash_position() {
+            Some(position) => self.read_around_dash(position, limit),
+            None => Ok(join(&self.words, " ")),
+        }
     }
 
-    /// Reads the text as the prompt for an agent's turn.
+    /// Puts stdin in the place of the word `-`. A dash that other words follow may be punctuation,
+    /// as in `done - all green`, and stays if nothing is piped in.
+    fn read_around_dash(&self, position: usize, limit: SizeLimit) -> Result<String> {
+        let before = join(&self.words[..position], " ");
+        let after = join(&self.words[position + 1..], " ");
+        if after.is_empty() {
+            let piped = read_file(Path::new("-"), limit)?;
+            return Ok(as_paragraphs(&[&before, &piped]));
+        }
+
+        let piped = read_piped(limit)?;
+        if piped.is_empty() {
+            return Ok(join(&self.words, " "));
+        }
+        Ok(as_paragraphs(&[&before, &piped, &after]))
+    }
+
+    /// Reads the text as the prompt for an agent's turn. What is piped in follows it.
     pub fn prompt(&self) -> Result<String> {
-        let text = self.read(Ask::MAX_TEXT_BYTES, Ask::too_large)?;
+        let mut text = self.read(SizeLimit::PROMPT)?;
+        if !self.is_absent() && !self.names_stdin() {
+            let piped = read_piped(SizeLimit::PROMPT)?;
+            text = as_paragraphs(&[&text, &piped]);
+        }
         Ok(text::strip_colour(text.trim_end()).replace("\r\n", "\n"))
     }
 
     /// Reads the text as the body of a message.
     pub fn body(&self) -> Result<Body> {
-        let text = self.read(Body::MAX_INPUT_BYTES, Body::too_large)?;
+        let text = self.read(SizeLimit::BODY)?;
         let error = match text.parse::<Body>() {
             Ok(body) => return Ok(body),
             Err(error) => error,
@@ -149,7 +257,7 @@ impl Text {
 #[derive(Debug, Args)]
 pub struct Consent {
     /// Do not ask for confirmation
-    #[arg(long, short)]
+    #[arg(long, short, alias = "force", short_alias = 'f')]
     pub yes: bool,
 }
 

@@ -1,14 +1,16 @@
 //! The context that every verb runs in: a client for the home, and stdout.
 
+use std::cell::Cell;
 use std::collections::HashSet;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 use clap::Args;
 
 use super::args::Speaker;
+use super::missing_home;
 use super::output::{self, Out};
-use super::variables::{allows_plaintext, find_home, variable};
+use super::variables::{allows_plaintext, find_home, named_home, variable};
 use crate::client::{Client, Endpoint};
 use crate::ops::{Callable, Reporter};
 use crate::runtime::locked;
@@ -24,21 +26,49 @@ pub struct Globals {
     /// Print one JSON object per line
     #[arg(long, global = true)]
     json: bool,
+
+    /// Print no confirmations, hints or progress; warnings and errors stay
+    #[arg(long, short, global = true)]
+    quiet: bool,
+
+    /// Run as if started in this folder
+    #[arg(id = "directory", short = 'C', global = true, value_name = "DIR", value_hint = clap::ValueHint::DirPath)]
+    directory: Option<PathBuf>,
+}
+
+/// Does what `-C` asks.
+pub fn enter(directory: &Path) -> Result<()> {
+    std::env::set_current_dir(directory)
+        .map_err(|cause| Error::failed(format!("cannot enter {}: {cause}", directory.display())))
 }
 
 pub struct Invocation {
     /// An error is kept until the client is needed, so that some commands work without a home.
     client: Result<Client>,
+    /// Whether the verb has worked on the home, as against a server that a token is for.
+    has_used_home: Cell<bool>,
     pub out: Out,
 }
 
 impl Invocation {
     /// Runs a verb, and then flushes stdout. If both fail, the verb's error is returned.
     pub fn run(globals: &Globals, verb: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
+        if globals.quiet {
+            output::be_quiet();
+        }
+        if let Some(directory) = &globals.directory {
+            enter(directory)?;
+        }
+
         let mut cx = Self::new(globals);
         let result = verb(&mut cx);
         // Flush even after a failure, since the verb may have printed results before it failed.
         let flushed = cx.out.flush();
+        if cx.has_used_home.get()
+            && let Some(path) = named_home(globals.home.clone())
+        {
+            missing_home::explain(&path, &result)?;
+        }
         result?;
         flushed
     }
@@ -52,11 +82,18 @@ impl Invocation {
         Self {
             out: Out::new(globals.json, channels_path),
             client,
+            has_used_home: Cell::new(false),
         }
     }
 
     pub fn client(&self) -> Result<Client> {
-        self.client.clone()
+        self.use_client().cloned()
+    }
+
+    fn use_client(&self) -> Result<&Client> {
+        let client = self.client.as_ref().map_err(Error::clone)?;
+        self.has_used_home.set(!client.has_named_server());
+        Ok(client)
     }
 
     /// The client, speaking as the member that `--as` names.
@@ -65,7 +102,7 @@ impl Invocation {
     }
 
     pub fn call<O: Callable>(&self, operation: O) -> Result<O::Reply> {
-        self.client.as_ref().map_err(Error::clone)?.call(operation)
+        self.use_client()?.call(operation)
     }
 }
 

@@ -1,37 +1,18 @@
 //! Takes a command from its arguments to its exit code: parses them, runs the verb, and prints the error.
 
-use std::os::unix::process::CommandExt;
 use std::process::ExitCode;
 
 use clap::Parser;
-use clap::error::ErrorKind;
+use clap::error::{ContextKind, ContextValue, ErrorKind};
 use clap_complete::CompleteEnv;
 
-use super::{args, complete, output};
+use super::desk::{self, DeskCli};
+use super::help::{self, VerbGroup};
+use super::ta::{self, TaCli};
+use super::{args, complete, output, unknown_verb};
 use crate::error::Kind;
 use crate::protocol::text;
 use crate::{Error, Result};
-
-/// The end of `--help`, for both `desk` and `ta`.
-pub const REFERENCE: &str = "\
-Environment:
-  DESK_HOME        Where everything is kept (default: ~/.config/desk)
-  DESK_SESSION_ID  The session that is calling; its member speaks unless --as is given
-  DESK_API         With DESK_TOKEN, the address of a server to use instead of this home's
-  DESK_TOKEN       A token of that server, from desk token create
-  DESK_ALLOW_PLAINTEXT
-                   1 lets http:// and nats:// leave this machine
-  TA_LANGUAGE      en or zh, for errors of agents (default: the locale)
-  NO_COLOR         Turns colour off
-
-Exit codes:
-  0  done
-  1  refused or failed
-  2  wrong usage
-  3  timed out
-  4  needs a server, and none answers
-  5  conflict: --if-latest, a --key that is taken, or a task that is held or not ready
-  6  the agent gave no complete answer, or a task needs a person";
 
 fn exit_code(kind: Kind) -> u8 {
     match kind {
@@ -51,7 +32,15 @@ fn exit_code(kind: Kind) -> u8 {
     }
 }
 
-pub fn main<C: Parser>(run: impl FnOnce(C) -> Result<()>) -> ExitCode {
+pub fn run_desk() -> ExitCode {
+    launch(DeskCli::run, desk::GROUPS)
+}
+
+pub fn run_ta() -> ExitCode {
+    launch(TaCli::run, ta::GROUPS)
+}
+
+fn launch<C: Parser>(run: impl FnOnce(C) -> Result<()>, groups: &[VerbGroup]) -> ExitCode {
     // desk runs its own program as a reaper and as a sandbox's helper, and a shell runs it to
     // complete a word. In those cases one of these two calls does the work, and exits.
     crate::serve_if_asked();
@@ -59,15 +48,15 @@ pub fn main<C: Parser>(run: impl FnOnce(C) -> Result<()>) -> ExitCode {
         .var(complete::VARIABLE)
         .complete();
 
-    let cli = match parse::<C>() {
+    let cli = match parse::<C>(groups) {
         Ok(cli) => cli,
         Err(error) => {
-            if error.kind() == ErrorKind::InvalidSubcommand
-                && let Err(failure) = exec_external(C::command())
+            if let Some(ContextValue::String(verb)) = error.get(ContextKind::InvalidSubcommand)
+                && error.kind() == ErrorKind::InvalidSubcommand
             {
-                return report_error(&failure);
+                return report_error(&unknown_verb::resolve(C::command(), verb));
             }
-            return report_clap_error(&error);
+            return report_clap_error(&without_idle_tip(error));
         }
     };
     match run(cli) {
@@ -78,7 +67,7 @@ pub fn main<C: Parser>(run: impl FnOnce(C) -> Result<()>) -> ExitCode {
 
 /// For speed, clap builds only the verb that is named. Help and errors speak of the other verbs too,
 /// so for those the arguments are parsed again with every verb built.
-fn parse<C: Parser>() -> Result<C, clap::Error> {
+fn parse<C: Parser>(groups: &[VerbGroup]) -> Result<C, clap::Error> {
     let arguments = || args::mark_hyphenated_text(std::env::args_os());
     let error = match C::try_parse_from(arguments()) {
         Ok(cli) => return Ok(cli),
@@ -90,40 +79,25 @@ fn parse<C: Parser>() -> Result<C, clap::Error> {
 
     let mut whole = C::command();
     whole.build();
-    let fuller_error = whole.try_get_matches_from(arguments()).err();
+    let fuller_error = help::grouped(whole, groups)
+        .try_get_matches_from(arguments())
+        .err();
     Err(fuller_error.unwrap_or(error))
 }
 
-/// For an unknown verb, replaces this process with `desk-VERB`, as git does. Returns `Ok` if there is
-/// no such program on the path.
-fn exec_external(command: clap::Command) -> Result<()> {
-    let own_name = command.get_name().to_owned();
-    let Ok(matches) = command.allow_external_subcommands(true).try_get_matches() else {
-        return Ok(());
-    };
-    let Some((verb, verb_matches)) = matches.subcommand() else {
-        return Ok(());
-    };
-    // With a slash the name would be a path, and would not be looked up on `PATH`.
-    if verb.contains('/') {
-        return Ok(());
+/// For an unknown flag, clap suggests passing it as a value after `--`. That is of use only in a verb
+/// that takes free text.
+fn without_idle_tip(mut error: clap::Error) -> clap::Error {
+    let usage = error.get(ContextKind::Usage).map(ToString::to_string);
+    let takes_text = usage.is_some_and(|usage| {
+        ["TEXT", "TITLE", "QUERY", "COMMAND"]
+            .iter()
+            .any(|name| usage.contains(name))
+    });
+    if error.kind() == ErrorKind::UnknownArgument && !takes_text {
+        error.remove(ContextKind::Suggested);
     }
-    let Ok(program) = which::which(format!("{own_name}-{verb}")) else {
-        return Ok(());
-    };
-
-    let mut external = std::process::Command::new(&program);
-    if matches.get_flag("json") {
-        external.arg("--json");
-    }
-    // clap keeps an external verb's arguments under the empty id.
-    if let Some(arguments) = verb_matches.get_raw("") {
-        external.args(arguments);
-    }
-    if let Some(home) = matches.get_raw("home").and_then(Iterator::last) {
-        external.env("DESK_HOME", home);
-    }
-    Err(Error::io("run", &program, external.exec()))
+    error
 }
 
 fn report_error(error: &Error) -> ExitCode {
@@ -142,11 +116,12 @@ fn report_clap_error(error: &clap::Error) -> ExitCode {
 
     // clap quotes the offending argument unescaped, so its message may hold control characters or
     // our text marker. Such a message is made inert, and printed without clap's colours.
-    let message = error.render().to_string();
-    let has_controls = message.contains(args::TEXT_MARKER)
+    let message = text::inert(&error.render().to_string()).into_owned();
+    let inert_marker = text::inert(&args::TEXT_MARKER.to_string()).into_owned();
+    let has_controls = message.contains(&inert_marker)
         || std::env::args_os().any(|argument| argument.to_string_lossy().contains(text::is_active));
     if has_controls {
-        output::write_stderr(text::inert(&message.replace(args::TEXT_MARKER, "")));
+        output::write_stderr(message.replace(&inert_marker, ""));
     } else {
         let _ = error.print();
     }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use super::args::Speaker;
 use super::invocation::Invocation;
 use crate::mcp::channel_tools::ChannelTools;
-use crate::mcp::team_tools::TeamTools;
+use crate::mcp::ta_tools::TaTools;
 use crate::ops::AgentLimits;
 use crate::protocol::SessionName;
 use crate::protocol::agent::Policy;
@@ -32,7 +32,7 @@ impl DeskArgs {
     }
 }
 
-/// Serve the team tools over MCP, on stdin and stdout
+/// Serve tools that create agents and channels, over MCP on stdin and stdout
 ///
 /// They are create_agent, create_channel, add_to_channel, post_to_channel, list_channels, add_task,
 /// list_tasks and wait_for_tasks. Posts and tasks are by the member ta, and need a running ta serve.
@@ -55,6 +55,6 @@ impl TaArgs {
             dir: self.dir,
             permissions: self.permissions,
         };
-        mcp::serve(TeamTools { client, limits })
+        mcp::serve(TaTools { client, limits })
     }
 }

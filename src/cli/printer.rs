@@ -5,17 +5,15 @@ use regex::Regex;
 
 use super::output::{self, BOLD, DIM, Mode, Out};
 use crate::Result;
-use crate::client::Client;
 use crate::markup::colour_of;
 use crate::markup::markdown::Page;
 use crate::ops::Sink;
 use crate::protocol::api::queries::Preface;
-use crate::protocol::api::wire::Posted;
 use crate::protocol::text::{self, inert};
 use crate::protocol::{Author, ChannelName, Conversation, Entry, FileName, Handle, Line, Message};
 
 pub struct Printer<'a> {
-    out: &'a mut Out,
+    pub out: &'a mut Out,
     /// The conversation that the reader asked for: a channel's main file, or one thread. A reply
     /// from any other thread is printed with its location.
     file: FileName,
@@ -28,9 +26,6 @@ pub struct Printer<'a> {
     pub shows_channels: bool,
     /// Whether a reply from another file says which thread it is in.
     pub shows_threads: bool,
-    /// Set by `channels ask` to the client that posts the question. The printer then shows the
-    /// post's warnings, and says so if no server is running to wake anyone.
-    pub poster: Option<Client>,
     /// The search pattern, whose matches are highlighted in styled output.
     pub highlight: Option<Regex>,
 }
@@ -44,7 +39,6 @@ impl<'a> Printer<'a> {
             shown: 0,
             shows_channels: false,
             shows_threads: true,
-            poster: None,
             highlight: None,
         }
     }
@@ -181,17 +175,6 @@ impl<'a> Printer<'a> {
         }
         self.out.line(format_args!("({remark})"))
     }
-
-    /// Says on stderr whom a question has gone to, after any warnings about it.
-    fn report_question(&self, posted: &Posted) {
-        if let Some(client) = &self.poster {
-            warn_poster(client, posted);
-        }
-        if !posted.wakes.is_empty() {
-            let asked = Handle::list(&posted.wakes);
-            output::write_stderr(format_args!("asked {asked} in {}\n", posted.id));
-        }
-    }
 }
 
 impl Sink for Printer<'_> {
@@ -212,10 +195,7 @@ impl Sink for Printer<'_> {
                 members,
             } => self.print_heading(&channel, &goal, &members),
             Preface::Left(count) => self.print_remaining(count),
-            Preface::Posted(posted) => {
-                self.report_question(&posted);
-                Ok(())
-            }
+            Preface::Posted(_) => Ok(()),
         }
     }
 
@@ -245,14 +225,4 @@ fn footnotes(entry: &Entry) -> Vec<String> {
         notes.push(format!("{replies}: desk channels read {channel} {id}"));
     }
     notes
-}
-
-/// Prints the warnings that the author of a post should see.
-pub fn warn_poster(client: &Client, posted: &Posted) {
-    for warning in &posted.warnings {
-        output::warning(warning);
-    }
-    if !posted.wakes.is_empty() && !client.is_served() {
-        output::hint("saved, but no server is running to wake anyone yet: desk serve --detach");
-    }
 }

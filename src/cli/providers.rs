@@ -6,7 +6,7 @@ use crate::Result;
 use crate::ops::{ListProviders, Offer, Providers};
 use crate::protocol::text::shell_word;
 
-/// List the agent programs that are installed, and how to sign in to each
+/// List the installed programs that can run agents, and how to sign in to each
 #[derive(Debug, clap::Args)]
 pub struct Args {}
 

@@ -13,7 +13,7 @@ use crate::ops::{BecomeTerminal, PaneChoice, Recall, RunTerminal};
 use crate::protocol::{ChannelName, SessionName};
 use crate::terminal::tmux;
 
-/// Start an agent's own terminal program as a session
+/// Start an agent in a terminal, as a session
 ///
 /// The program runs in this tmux pane, or else in a new one. The server is started if none is
 /// running. claude, codex, gemini, opencode and qwen can read and post without asking, and none of

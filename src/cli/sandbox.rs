@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 
-use super::args::TEXT_MARKER;
+use super::args::without_marker;
 use super::invocation::Invocation;
 use super::project;
 use crate::Result;
@@ -27,14 +27,4 @@ impl Args {
         })?;
         std::process::exit(exit_code)
     }
-}
-
-/// Removes the marker that is put before a word such as `-1`, to hide it from clap.
-fn without_marker(word: OsString) -> OsString {
-    if let Some(text) = word.to_str()
-        && let Some(unmarked) = text.strip_prefix(TEXT_MARKER)
-    {
-        return unmarked.into();
-    }
-    word
 }

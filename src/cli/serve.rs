@@ -8,6 +8,7 @@ use clap_complete::ArgValueCandidates;
 use serde_json::json;
 
 use super::invocation::Invocation;
+use super::output::Mode;
 use super::{complete, output, variables};
 use crate::ops::{ChangeFleet, Credentials, FleetChange, StopServer};
 use crate::platform::process;
@@ -15,11 +16,17 @@ use crate::protocol::ChannelName;
 use crate::server::Options;
 use crate::{Error, Result, client};
 
+const EXAMPLES: &str = "\
+Examples:
+  desk serve --detach
+  desk serve --status || echo \"nobody is being woken\"";
+
 /// Run the server that wakes sessions
 ///
 /// It delivers what was posted while it was down, then each message as it lands. Once ready it
 /// prints `listening on URL`. SIGTERM or Ctrl-C stops it cleanly.
 #[derive(Debug, clap::Args)]
+#[command(after_help = EXAMPLES)]
 pub struct Args {
     /// The port; 0 picks a free one [default: 5173, or a free one if that is taken]
     #[arg(long, value_name = "N")]
@@ -29,7 +36,7 @@ pub struct Args {
     #[arg(long, default_value = "127.0.0.1", value_parser = parse_host)]
     host: IpAddr,
 
-    /// Run in the background, logging to state/server.log in the home
+    /// Run in the background, logging to state/server.log in the home. A running server is left as it is
     #[arg(long)]
     detach: bool,
 
@@ -39,6 +46,10 @@ pub struct Args {
 
     #[command(flatten)]
     fleet: FleetArgs,
+
+    /// Print the running server's address, or exit 4 if none answers
+    #[arg(long, conflicts_with_all = ["port", "host", "detach", "until_idle", "stop", "restart", "nats", "share", "unshare"])]
+    status: bool,
 
     /// Stop this home's server, and wait until it has exited
     #[arg(long, conflicts_with_all = ["port", "host", "detach", "until_idle", "nats", "share", "unshare"])]
@@ -88,6 +99,9 @@ struct FleetArgs {
 impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
         let client = cx.client()?;
+        if self.status {
+            return status(cx);
+        }
         if self.stop {
             return stop(cx);
         }
@@ -169,6 +183,18 @@ fn parse_host(text: &str) -> Result<IpAddr> {
     address
         .parse()
         .map_err(|_| Error::usage("give an IP address, or localhost"))
+}
+
+fn status(cx: &mut Invocation) -> Result<()> {
+    let answer = cx.client()?.server_url();
+    if let Ok(url) = &answer {
+        let line = format!("{}{url}", client::READY_PREFIX);
+        return cx.out.result(&json!({ "running": true, "url": url }), line);
+    }
+    if cx.out.mode == Mode::Json {
+        cx.out.json(&json!({ "running": false }))?;
+    }
+    answer.map(drop)
 }
 
 fn stop(cx: &mut Invocation) -> Result<()> {

@@ -11,12 +11,12 @@ use crate::ops::{ListStatus, StatusRow};
 use crate::protocol::session::presence::MemberState;
 use crate::protocol::{ChannelName, time};
 
-/// Show what every terminal, headless agent and script is doing, and what it has spent today
+/// Show what every agent and script is doing, and what it has spent today
 ///
 /// The states are working, idle, needs-you, paused, held and offline. This command needs no server.
 #[derive(Debug, clap::Args)]
 pub struct Args {
-    /// Only the members of this channel [default: the team of this repository, else all]
+    /// Only the members of this channel [default: that of this repository's team, else all]
     #[arg(add = ArgValueCandidates::new(complete::channels))]
     channel: Option<ChannelName>,
     /// Everyone, even inside a team's repository

@@ -1,11 +1,13 @@
 //! `desk tell`
 
+use std::ffi::OsString;
+
 use clap_complete::ArgValueCandidates;
 use serde_json::json;
 
 use super::args::text;
 use super::complete;
-use super::input::Text;
+use super::input::{Text, TextFlags};
 use super::invocation::Invocation;
 use super::output::{self, Out};
 use crate::error::Kind;
@@ -22,9 +24,11 @@ use crate::{Error, Result};
 )]
 pub struct Args {
     /// The sessions' names, and then the text as one argument; - reads it from stdin
-    #[arg(value_name = "NAME|TEXT", required = true, value_parser = text::<String>,
-        add = ArgValueCandidates::new(complete::sessions))]
-    words: Vec<String>,
+    #[arg(value_name = "NAME|TEXT", required_unless_present = "all", add = ArgValueCandidates::new(complete::sessions))]
+    words: Vec<OsString>,
+
+    #[command(flatten)]
+    text: TextFlags,
 
     /// Tell every session
     #[arg(long)]
@@ -38,10 +42,11 @@ pub struct Args {
 impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
         let (whom, text) = if self.all {
-            (Whom::All, Text::from_words(self.words))
+            (Whom::All, Text::new(self.words, self.text)?)
         } else {
-            split_names_from_text(self.words)?
+            split_names_from_text(self.words, self.text)?
         };
+        let has_several_names = matches!(&whom, Whom::Named(names) if names.len() > 1);
         let client = cx.client()?;
         let tell = Tell {
             whom,
@@ -50,7 +55,7 @@ impl Args {
         };
         let recipients = client.call(tell).map_err(|error| match error.kind {
             // A word of an unquoted text may have been taken for a name.
-            Kind::NotFound if !self.all => error.hint(
+            Kind::NotFound if has_several_names => error.hint(
                 "the text must be one argument, so put it in quotes; desk status has the names",
             ),
             _ => error,
@@ -68,18 +73,21 @@ impl Args {
     }
 }
 
-/// The last word is the text, and those before it name sessions.
-fn split_names_from_text(mut words: Vec<String>) -> Result<(Whom, Text)> {
-    if words.len() < 2 {
+/// Unless a flag gives the text, it is the last word. The other words name sessions.
+fn split_names_from_text(mut words: Vec<OsString>, flags: TextFlags) -> Result<(Whom, Text)> {
+    let text_words = if flags.are_given() {
+        Vec::new()
+    } else if words.len() >= 2 {
+        words.split_off(words.len() - 1)
+    } else {
         return Err(Error::usage("give a session's name, and then the text")
             .hint("desk tell NAME \"TEXT\", or desk tell --all \"TEXT\""));
-    }
-    let text = words.split_off(words.len() - 1);
+    };
     let names = words
         .iter()
-        .map(|name| name.parse())
+        .map(|name| text(&name.to_string_lossy()))
         .collect::<Result<_>>()?;
-    Ok((Whom::Named(names), Text::from_words(text)))
+    Ok((Whom::Named(names), Text::new(text_words, flags)?))
 }
 
 fn print_told(out: &mut Out, told: &Told) -> Result<()> {

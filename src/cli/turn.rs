@@ -64,6 +64,7 @@ pub fn ask_once(
     when_busy: WhenBusy,
     timeouts: Timeouts,
 ) -> Result<()> {
+    cx.out.exit_with_reader();
     with_console(cx, agent, Hosting::Once, timeouts, async |console| {
         console.run_turn(text, when_busy).await
     })

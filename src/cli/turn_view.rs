@@ -133,8 +133,8 @@ impl<'a> TurnView<'a> {
     fn write(&mut self, stream: OutputStream, text: &str) -> Result<()> {
         match stream {
             OutputStream::Text if self.is_live => return self.out.write_now(text),
-            OutputStream::Text => output::write_stderr(self.painter.paint(DIM, text)),
-            OutputStream::Thinking => output::write_stderr(self.painter.paint(DIM.italic(), text)),
+            OutputStream::Text => output::progress(self.painter.paint(DIM, text)),
+            OutputStream::Thinking => output::progress(self.painter.paint(DIM.italic(), text)),
         }
         Ok(())
     }
@@ -150,7 +150,7 @@ impl<'a> TurnView<'a> {
     fn status_line(&mut self, style: Style, line: &str) -> Result<()> {
         self.end_line()?;
         let line = self.painter.paint(style, inert_line(line));
-        output::write_stderr(format_args!("{line}\n"));
+        output::progress(format_args!("{line}\n"));
         Ok(())
     }
 }

@@ -14,17 +14,22 @@ pub fn variable(name: &str) -> Option<String> {
 
 /// The folder that `--home` names, or else `DESK_HOME`, or else the default.
 pub fn find_home(flag: Option<PathBuf>) -> Result<PathBuf> {
-    let Some(path) = flag.or_else(home_variable).or_else(Client::default_home) else {
-        return Err(Error::usage("there is no home folder").hint("set DESK_HOME, or use --home"));
-    };
+    named_home(flag)
+        .or_else(Client::default_home)
+        .ok_or_else(|| Error::usage("there is no home folder").hint("set DESK_HOME, or use --home"))
+}
+
+/// The folder that `--home` names, or else `DESK_HOME`.
+pub fn named_home(flag: Option<PathBuf>) -> Option<PathBuf> {
+    let path = flag.or_else(home_variable)?;
     // Only a shell expands `~`, and only outside quotes. A path from cron or systemd may still
     // start with one.
     if let Ok(rest) = path.strip_prefix("~")
         && let Some(user_dir) = std::env::home_dir()
     {
-        return Ok(user_dir.join(rest));
+        return Some(user_dir.join(rest));
     }
-    Ok(path)
+    Some(path)
 }
 
 /// Unlike [`variable`], this keeps a path that is not UTF-8 as it is.

@@ -1,5 +1,6 @@
 //! Runs an operation here, or sends it to the server that a token is for.
 
+use std::io::{BufRead, BufReader};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
@@ -7,19 +8,23 @@ use super::connection::Client;
 use super::relay::RetrySink;
 use super::remote::Remote;
 use super::retry::retry;
+use crate::fs::lock;
 use crate::ops::{
-    CallFailure, Callable, Caller, Context, Listed, Scope, Sink, Stage, Stream, table,
+    CallFailure, Callable, Caller, Context, Download, Listed, Scope, Sink, Stage, Stream, table,
 };
 use crate::protocol::api::operations::{Access, OperationRow, Reach};
+use crate::protocol::api::wire;
 use crate::store::host::server_lock::{self, ServerInfo};
 use crate::{Error, Result};
+
+const DOWNLOAD_BUFFER_BYTES: usize = 256 * 1024;
 
 impl Client {
     /// Runs an operation. One that goes to a server is retried while that server is briefly away.
     pub fn call<O: Callable>(&self, mut operation: O) -> Result<O::Reply> {
         // Only an operation with a JSON route has a codec. Any other runs in this process.
         let (Some(server), Some(codec)) = (self.remote_for(O::ROW)?, O::CODEC) else {
-            return self.context().call(operation);
+            return lock::until(self.deadline, || self.context().call(operation));
         };
         operation.make_repeatable(self)?;
         let request = (codec.encode)(&operation, &self.identity)?;
@@ -27,13 +32,13 @@ impl Client {
             let reply = server.call(O::ROW, &request)?;
             (codec.decode)(reply).map_err(|_| server.unrecognised_reply())
         };
-        retry(send).or_else(|failure| operation.recover(failure))
+        retry(self.deadline, send).or_else(|failure| operation.recover(failure))
     }
 
     /// Runs an operation whose reply is a run of messages, and passes those to `sink`.
     pub fn stream<S: Stream + Listed>(&self, mut operation: S, sink: &mut dyn Sink) -> Result<()> {
         let Some(server) = self.remote_for(S::ROW)? else {
-            return self.context().stream(operation, sink);
+            return lock::until(self.deadline, || self.context().stream(operation, sink));
         };
         operation.make_repeatable(self)?;
         let started = Instant::now();
@@ -52,7 +57,32 @@ impl Client {
                 outcome => outcome,
             }
         };
-        retry(send).map_err(|failure| operation.explain(failure))
+        retry(self.deadline, send).map_err(|failure| operation.explain(failure))
+    }
+
+    /// Passes the bytes of an attachment to `write`, a piece at a time.
+    pub fn download(
+        &self,
+        download: Download,
+        write: &mut dyn FnMut(&[u8]) -> Result<()>,
+    ) -> Result<()> {
+        if let Some(server) = self.remote_for(Download::ROW)? {
+            let route = wire::route::file(&download.channel, &download.name);
+            return Ok(server.download(&route, write)?);
+        }
+
+        let mut file =
+            BufReader::with_capacity(DOWNLOAD_BUFFER_BYTES, self.context().call(download)?);
+        let failed = |cause| Error::failed(format!("cannot read the attachment: {cause}"));
+        loop {
+            let bytes = file.fill_buf().map_err(failed)?;
+            if bytes.is_empty() {
+                return Ok(());
+            }
+            write(bytes)?;
+            let count = bytes.len();
+            file.consume(count);
+        }
     }
 
     pub(super) fn context(&self) -> Context<'_> {
@@ -85,7 +115,7 @@ impl Client {
 
     /// Warns, once in each process, if the running server is of another release. Such a server may
     /// ignore what this release writes, such as tasks.
-    fn report_other_release(&self) {
+    pub(super) fn report_other_release(&self) {
         static HAS_CHECKED: AtomicBool = AtomicBool::new(false);
         if HAS_CHECKED.swap(true, Ordering::Relaxed) {
             return;
@@ -134,6 +164,6 @@ impl Caller for Client {
             let reply = server.upload(&Stage::ROW.route(), content.clone())?;
             table::decode_reply(reply).map_err(|_| server.unrecognised_reply())
         };
-        Ok(retry(send)?)
+        Ok(retry(self.deadline, send)?)
     }
 }

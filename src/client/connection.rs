@@ -1,11 +1,12 @@
 //! The [`Client`]: who is calling, on which home, and which server it would talk to.
 
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use super::remote::Remote;
 use crate::error::Kind;
 use crate::fs::home::{Home, Reporter};
-use crate::ops::identity;
+use crate::ops::{FleetTroubles, ListChannels, identity};
 use crate::ports::Parts;
 use crate::protocol::api::wire::Identity;
 use crate::protocol::team::variable;
@@ -32,6 +33,8 @@ pub struct Client {
     pub(super) parts: Parts,
     pub(super) endpoint: Endpoint,
     pub(super) identity: Identity,
+    /// When the command's `--timeout` passes. No wait for a server or a lock lasts much longer.
+    pub(super) deadline: Option<Instant>,
 }
 
 fn no_server(home: &Home) -> Error {
@@ -47,6 +50,7 @@ impl Client {
             parts,
             endpoint,
             identity: Identity::default(),
+            deadline: None,
         }
     }
 
@@ -76,6 +80,13 @@ impl Client {
     #[must_use]
     pub fn speaking_as(mut self, handle: Option<Handle>) -> Self {
         self.identity.handle = handle;
+        self
+    }
+
+    /// The same caller, who gives up on a silent server or a held lock soon after `timeout`.
+    #[must_use]
+    pub fn with_timeout(mut self, timeout: Option<Duration>) -> Self {
+        self.deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
         self
     }
 
@@ -167,7 +178,7 @@ impl Client {
         }
         let problem =
             "this command works only on the machine that has the home, and DESK_API names a server";
-        Err(Error::refused(problem).hint("run it there, or unset DESK_TOKEN"))
+        Err(Error::refused(problem).hint("run it there, or unset DESK_API and DESK_TOKEN"))
     }
 
     /// Whether the caller has a token, so that its operations go over HTTP.
@@ -188,8 +199,9 @@ impl Client {
         let Some(server) = server_lock::live_server(&self.home)? else {
             return Ok(None);
         };
+        server.require_awake()?;
         let token = home_token::token(&self.home)?;
-        Ok(Some(Remote::trusted(server.url(), token)))
+        Ok(Some(Remote::trusted(server.url(), token, self.deadline)))
     }
 
     /// The server that the caller has named, or else this home's.
@@ -197,14 +209,45 @@ impl Client {
         let Some(token) = &self.endpoint.token else {
             return self.own_server()?.ok_or_else(|| no_server(&self.home));
         };
+        let token = token.trim();
+        if !token.bytes().all(|byte| byte.is_ascii_graphic()) {
+            return Err(Error::usage(
+                "DESK_TOKEN is no token: it has spaces or other characters in it",
+            ));
+        }
+
         if let Some(api) = &self.endpoint.api {
-            return Remote::named(api, token, self.endpoint.allows_plaintext);
+            return Remote::named(api, token, self.endpoint.allows_plaintext, self.deadline);
         }
         let Some(server) = server_lock::live_server(&self.home)? else {
             let hint = "DESK_TOKEN is set: name its server in DESK_API, or start one here";
             return Err(no_server(&self.home).hint(hint));
         };
-        Ok(Remote::trusted(server.url(), token.clone()))
+        server.require_awake()?;
+        Ok(Remote::trusted(server.url(), token.into(), self.deadline))
+    }
+
+    /// The address of the server that the caller would talk to. Fails unless that server answers.
+    pub fn server_url(&self) -> Result<String> {
+        let server = self.server()?;
+        if self.is_remote() {
+            server.call_once(&ListChannels {}, &self.identity)?;
+        } else {
+            server.call_once(&FleetTroubles {}, &self.identity)?;
+        }
+        Ok(server.url().to_owned())
+    }
+
+    /// Fails, with the cause, unless a server will deliver what is posted now.
+    pub fn require_delivery(&self) -> Result<()> {
+        if self.is_remote() {
+            return Ok(());
+        }
+        match server_lock::live_server(&self.home)? {
+            Some(server) => server.require_awake(),
+            None => Err(Error::new(Kind::NoServer, "no server is running")
+                .hint("start one: desk serve --detach")),
+        }
     }
 
     /// Whether a server will see what is posted now.

@@ -7,7 +7,7 @@ use std::future::ready;
 use std::io;
 use std::ops::ControlFlow;
 use std::sync::OnceLock;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures::StreamExt;
 use reqwest::{Method, RequestBuilder, Response, StatusCode, Url, redirect};
@@ -39,6 +39,8 @@ const LOCAL_POST_TIMEOUT: Duration = Duration::from_secs(5);
 /// does not time out, because the server sends heartbeats more often than this.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 const UPLOAD_TIMEOUT: Duration = Duration::from_secs(600);
+/// A server ends a wait by itself at the caller's deadline. It has this long to say so.
+const DEADLINE_GRACE: Duration = Duration::from_secs(2);
 const MAX_REPLY_BYTES: usize = 16 * 1024 * 1024;
 
 /// How much of a failure's cause is quoted in the error.
@@ -49,24 +51,32 @@ pub struct Remote {
     base_url: String,
     token: String,
     is_loopback: bool,
+    /// When the caller's own timeout passes.
+    deadline: Option<Instant>,
     http: OnceLock<reqwest::Client>,
     runtime: OnceLock<Result<Runtime>>,
 }
 
 impl Remote {
     /// For the address that this home's server has published.
-    pub fn trusted(base_url: String, token: String) -> Self {
+    pub fn trusted(base_url: String, token: String, deadline: Option<Instant>) -> Self {
         Self {
             base_url,
             token,
             is_loopback: true,
+            deadline,
             http: OnceLock::new(),
             runtime: OnceLock::new(),
         }
     }
 
     /// For the address in `DESK_API`. Fails unless the token may be sent there.
-    pub fn named(api: &str, token: &str, allows_plaintext: bool) -> Result<Self> {
+    pub fn named(
+        api: &str,
+        token: &str,
+        allows_plaintext: bool,
+        deadline: Option<Instant>,
+    ) -> Result<Self> {
         let url = parse_api_url(api)?;
         let is_loopback = address::is_loopback(url.host_str().unwrap_or_default());
         if !is_loopback && url.scheme() == "http" && !allows_plaintext {
@@ -77,18 +87,24 @@ impl Remote {
             ));
         }
 
-        let token = token.trim();
-        if !token.bytes().all(|byte| byte.is_ascii_graphic()) {
-            return Err(Error::usage(
-                "DESK_TOKEN is no token: it has spaces or other characters in it",
-            ));
-        }
-
         let base_url = url.as_str().trim_end_matches('/');
         Ok(Self {
             is_loopback,
-            ..Self::trusted(base_url.into(), token.into())
+            ..Self::trusted(base_url.into(), token.into(), deadline)
         })
+    }
+
+    pub fn url(&self) -> &str {
+        &self.base_url
+    }
+
+    /// Shortens a wait, so that it ends soon after the caller's deadline.
+    fn limit(&self, longest: Duration) -> Duration {
+        let Some(deadline) = self.deadline else {
+            return longest;
+        };
+        let left = deadline.saturating_duration_since(Instant::now());
+        longest.min(left.saturating_add(DEADLINE_GRACE))
     }
 
     /// Sends an operation once, with no retry.
@@ -114,19 +130,49 @@ impl Remote {
         } else {
             REQUEST_TIMEOUT
         };
-        self.exchange(request.timeout(limit))
+        self.exchange(request.timeout(self.limit(limit)))
     }
 
     /// Tells the server that the messages so far have been printed, and may be marked read.
     pub fn confirm(&self, confirmation: &Confirmation) -> Result<(), CallFailure> {
         let request = self.request(Method::POST, wire::route::CONFIRM)?;
-        self.exchange(request.json(confirmation).timeout(REQUEST_TIMEOUT))?;
+        self.exchange(
+            request
+                .json(confirmation)
+                .timeout(self.limit(REQUEST_TIMEOUT)),
+        )?;
         Ok(())
     }
 
     pub fn upload(&self, route: &str, bytes: Vec<u8>) -> Result<Value, CallFailure> {
         let request = self.request(Method::POST, route)?;
         self.exchange(request.body(bytes).timeout(UPLOAD_TIMEOUT))
+    }
+
+    /// Fetches a file, and passes its bytes to `write` as they come.
+    pub fn download(
+        &self,
+        route: &str,
+        write: &mut dyn FnMut(&[u8]) -> Result<()>,
+    ) -> Result<(), CallFailure> {
+        let request = self.request(Method::GET, route)?;
+        self.runtime()?.block_on(async {
+            let mut response = self.unless_silent(self.send(request)).await??;
+            loop {
+                match self.unless_silent(response.chunk()).await? {
+                    Ok(Some(bytes)) => write(&bytes)?,
+                    Ok(None) => return Ok(()),
+                    Err(error) => return Err(self.transport_failure(&error)),
+                }
+            }
+        })
+    }
+
+    /// Waits for one step of a reply, and fails if the server takes too long over it.
+    async fn unless_silent<T>(&self, step: impl Future<Output = T>) -> Result<T, CallFailure> {
+        timeout(self.limit(REQUEST_TIMEOUT), step)
+            .await
+            .map_err(|_| CallFailure::Unanswered(self.no_answer("it is silent")))
     }
 
     /// Sends a request, and calls `handle` with each frame of the reply until it returns `Break`. A
@@ -139,13 +185,12 @@ impl Remote {
     ) -> Result<(), CallFailure> {
         let request = self.request(Method::POST, route)?.json(body);
         let runtime = self.runtime()?;
-        let sent = runtime.block_on(async { timeout(REQUEST_TIMEOUT, self.send(request)).await });
-        let Ok(response) = sent else {
-            return Err(CallFailure::Unanswered(self.no_answer("it is silent")));
-        };
+        let response = runtime.block_on(self.unless_silent(self.send(request)))??;
 
-        let mut lines = lines(response?);
-        while let Some(frame) = runtime.block_on(next_item(&mut lines, REQUEST_TIMEOUT)) {
+        let mut lines = lines(response);
+        while let Some(frame) =
+            runtime.block_on(next_item(&mut lines, || self.limit(REQUEST_TIMEOUT)))
+        {
             if handle(frame)?.is_break() {
                 return Ok(());
             }
@@ -339,9 +384,9 @@ fn lines(response: Response) -> impl futures::Stream<Item = String> + Send + Unp
 /// Parses the next item. Returns `None` when the lines end, or none comes within `idle_timeout`.
 async fn next_item<T: DeserializeOwned>(
     lines: &mut (impl futures::Stream<Item = String> + Unpin),
-    idle_timeout: Duration,
+    idle_timeout: impl Fn() -> Duration,
 ) -> Option<T> {
-    while let Ok(Some(line)) = timeout(idle_timeout, lines.next()).await {
+    while let Ok(Some(line)) = timeout(idle_timeout(), lines.next()).await {
         // Other lines are skipped: a heartbeat is an empty line, and a newer server may send kinds
         // of line that we do not know.
         if let Ok(item) = serde_json::from_str(&line) {
@@ -356,7 +401,7 @@ async fn forward_items<T: DeserializeOwned>(response: Response, sender: Unbounde
     let mut lines = lines(response);
     loop {
         let item = tokio::select! {
-            item = next_item(&mut lines, Duration::MAX) => item,
+            item = next_item(&mut lines, || Duration::MAX) => item,
             () = sender.closed() => return,
         };
         let Some(item) = item else { return };

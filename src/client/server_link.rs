@@ -96,7 +96,9 @@ impl ServerLink for Client {
             ),
             ..error
         })?;
-        Ok(retry(|| server.call_once(change, &cx.identity))?)
+        Ok(retry(self.deadline, || {
+            server.call_once(change, &cx.identity)
+        })?)
     }
 
     fn statuses(&self) -> Result<Vec<QueueStatus>> {

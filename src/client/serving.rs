@@ -21,7 +21,7 @@ use crate::ops::{CallFailure, ForwardedEnv, HandOverEnvs, Listed, StopServer};
 use crate::platform::signals;
 use crate::ports::Parts;
 use crate::server::{self, Options, Server};
-use crate::store::host::server_lock;
+use crate::store::host::server_lock::{self, ServerInfo};
 use crate::store::{Fleet, Home};
 use crate::{Error, Result, runtime};
 
@@ -109,8 +109,49 @@ impl Client {
         }
     }
 
-    /// Starts a server in the background, and returns its address once it is ready.
+    /// Returns the address of a server that fits `options`, after starting one in the background if
+    /// none is running.
     pub fn serve_detached(&self, options: &Options) -> Result<String> {
+        if let Some(url) = self.fitting_server(options)? {
+            return Ok(url);
+        }
+        let started = self.start_detached(options);
+        // Another command may have started one at the same moment.
+        if started.is_err()
+            && let Some(url) = self.fitting_server(options)?
+        {
+            return Ok(url);
+        }
+        started
+    }
+
+    /// The running server's address, unless it is a temporary one that must give way. Fails if it
+    /// listens elsewhere than `options` ask.
+    fn fitting_server(&self, options: &Options) -> Result<Option<String>> {
+        let Some(server) = self.started_server()? else {
+            return Ok(None);
+        };
+        server.require_awake()?;
+        if server.until_idle {
+            return Ok(options.until_idle.then(|| server.url()));
+        }
+
+        // Port 0 stands for any port, and a server on every address is on loopback too.
+        let fits_port = options
+            .port
+            .is_none_or(|port| port == 0 || port == server.port);
+        let fits_host = server.host == options.host
+            || (server.host.is_unspecified() && options.host.is_loopback());
+        if !fits_port || !fits_host {
+            let problem = format!("a server is already running, at {}", server.url());
+            let hint = "to move it, stop it first: desk serve --stop";
+            return Err(Error::refused(problem).hint(hint));
+        }
+        self.report_other_release();
+        Ok(Some(server.url()))
+    }
+
+    fn start_detached(&self, options: &Options) -> Result<String> {
         // A session's environment belongs to its project, and must not be used for all work.
         let starter = if self.is_operator() {
             Starter::User
@@ -133,7 +174,7 @@ impl Client {
             }
         }
         self.call(StopServer {})?;
-        self.serve_detached(&options)
+        self.start_detached(&options)
     }
 
     /// Fetches the running server's forwarded environments, so that its successor can be given
@@ -197,17 +238,23 @@ impl Client {
         Ok(())
     }
 
-    /// Whether the running server is a temporary one. A server that holds the lock but is still
-    /// starting has not said which kind it is, so this waits for it.
     fn has_temporary_server(&self) -> Result<bool> {
+        Ok(self
+            .started_server()?
+            .is_some_and(|server| server.until_idle))
+    }
+
+    /// The running server. One that holds the lock but is still starting has not published its
+    /// address, so this waits for it.
+    fn started_server(&self) -> Result<Option<ServerInfo>> {
         let started = Instant::now();
         while server_lock::is_taken(&self.home)? && started.elapsed() < START_TIMEOUT {
             if let Some(server) = server_lock::live_server(&self.home)? {
-                return Ok(server.until_idle);
+                return Ok(Some(server));
             }
             thread::sleep(POLL_INTERVAL);
         }
-        Ok(false)
+        Ok(None)
     }
 
     /// Stops this home's server, and waits until it has gone. Returns false if there was none.

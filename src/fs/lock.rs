@@ -34,9 +34,10 @@ const LONG_WAIT: Duration = Duration::from_secs(5);
 thread_local!(static DEADLINE: Cell<Option<Instant>> = const { Cell::new(None) });
 
 /// Runs `work` with a deadline for the locks that it takes on this thread. Each wait for a lock
-/// ends at the deadline, but lasts at least two seconds.
+/// ends at the deadline, but lasts at least two seconds. An earlier deadline of the caller stays.
 pub fn until<T>(deadline: Option<Instant>, work: impl FnOnce() -> T) -> T {
-    let outer = DEADLINE.replace(deadline);
+    let outer = DEADLINE.get();
+    DEADLINE.set(deadline.into_iter().chain(outer).min());
     let result = work();
     DEADLINE.set(outer);
     result

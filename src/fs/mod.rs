@@ -7,5 +7,6 @@ pub mod home;
 pub mod ids;
 pub mod json;
 pub mod lock;
+pub mod machine;
 pub mod paths;
 pub mod signature;

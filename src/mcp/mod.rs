@@ -1,4 +1,4 @@
-//! The MCP servers on stdio: `desk mcp` has the channel and task tools, and `ta mcp` the team
+//! The MCP servers on stdio: `desk mcp` has the channel and task tools, and `ta mcp` its own
 //! tools.
 //!
 //! Like the other front ends, they only build operations and show the replies. The doc comments on
@@ -9,7 +9,7 @@ pub mod channel_tools;
 mod common_tasks;
 mod reply;
 mod server;
+pub mod ta_tools;
 mod task_tools;
-pub mod team_tools;
 
 pub use server::serve;

@@ -9,7 +9,7 @@ use crate::error::Kind;
 use crate::protocol::api::operations::{Access, OperationRow};
 use crate::protocol::api::queries::Preface;
 use crate::protocol::api::wire::Identity;
-use crate::protocol::{ChannelName, Entry};
+use crate::protocol::{ChannelName, Entry, nearest};
 use crate::store::Grant;
 use crate::{Error, Result};
 
@@ -75,8 +75,21 @@ impl Context<'_> {
         Ok(())
     }
 
-    /// A token gets the same refusal for a channel that is not its own, whether or not that exists.
+    /// Fails unless the caller may reach the channel. The hint for a mistyped name comes from the
+    /// caller's own channels, so that it learns of no other.
     fn require_channel(&self, channel: &ChannelName) -> Result<()> {
+        let Err(mut error) = self.check_channel(channel) else {
+            return Ok(());
+        };
+        if error.kind == Kind::NotFound {
+            error = error.hint("see desk channels list");
+        }
+        let meant = nearest(channel.as_str(), self.channels()?);
+        Err(error.or_meant(meant.map(|name| format!("#{name}"))))
+    }
+
+    /// A token gets the same refusal for a channel that is not its own, whether or not that exists.
+    fn check_channel(&self, channel: &ChannelName) -> Result<()> {
         match &self.scope {
             Scope::Home if !self.identity.members_only => Ok(()),
             Scope::Token(grant) if !grant.channels.contains(channel) => {
@@ -91,7 +104,7 @@ impl Context<'_> {
     /// Every channel that the caller may reach.
     pub fn channels(&self) -> Result<Vec<ChannelName>> {
         let mut names = self.store.channels()?;
-        names.retain(|name| self.require_channel(name).is_ok());
+        names.retain(|name| self.check_channel(name).is_ok());
         Ok(names)
     }
 

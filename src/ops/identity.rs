@@ -107,7 +107,7 @@ pub fn current_session(home: &Home) -> Result<Option<SessionName>> {
         Some(name) => name
             .parse()
             .map(Some)
-            .map_err(|error| Error::refused(format!("DESK_SESSION_ID: {error}"))),
+            .map_err(|error| Error::usage(format!("DESK_SESSION_ID: {error}"))),
         // An agent's settings may keep our variables from the commands that its model runs.
         None if programs::is_in_shell_tool() => Ok(enclosing_session(home)),
         None => Ok(None),

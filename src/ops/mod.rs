@@ -51,7 +51,9 @@ pub use channel::manage::{CreateChannel, DestroyChannel, RuleChanges, SetChannel
 pub use channel::members::{AddMembers, RemoveMembers, SetLead, SetMembers};
 pub use channel::newcomer::{Added, MemberChanges, Newcomer};
 pub use channel::overview::{ChannelOverview, SurveyChannel};
-pub use channel::teams::{AddToTeam, CreateTeam, ListTeams, Team};
+pub use channel::with_lead::{
+    AddAgents, ChannelWithLead, CreateChannelWithLead, ListChannelsWithLeads,
+};
 pub use context::{Context, Decide, ForwardedEnv, Scope, ServerLink};
 pub use message::ask::Question;
 pub use message::catch_up::CatchUp;
@@ -104,6 +106,6 @@ pub use crate::protocol::team::task::ChangeTask;
 pub use crate::store::Progress;
 pub use crate::store::ledger::Release;
 pub use crate::store::{
-    Change, Choice, Credentials, DraftTarget, Excerpt, Flaw, FleetChange, Grant, Recorded,
-    Reporter, Spot, Watch,
+    Attachment, Change, Choice, Credentials, DraftTarget, Excerpt, Flaw, FleetChange, Grant,
+    Recorded, Reporter, Spot, Watch,
 };

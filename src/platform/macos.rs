@@ -248,3 +248,8 @@ pub fn gaps(_: Isolation) -> Vec<&'static str> {
         "open your other terminals",
     ]
 }
+
+/// Whether a folder is on a file system that several machines can mount.
+pub fn is_on_network(folder: &Path) -> bool {
+    rustix::fs::statfs(folder).is_ok_and(|stat| stat.f_flags & libc::MNT_LOCAL.unsigned_abs() == 0)
+}

@@ -4,6 +4,7 @@ pub mod child;
 pub mod clock;
 pub mod descriptors;
 pub mod path_rules;
+pub mod pipes;
 pub mod process;
 pub mod process_info;
 pub mod reaper;

@@ -60,3 +60,8 @@ pub fn outputs_share_a_file() -> bool {
     let identity = |stat: rustix::fs::Stat| (stat.st_dev, stat.st_ino);
     rustix::fs::fstat(io::stdout()).map(identity) == rustix::fs::fstat(io::stderr()).map(identity)
 }
+
+/// Whether stdout is a terminal that knows its width. One that `script` makes in CI does not.
+pub fn has_width() -> bool {
+    rustix::termios::tcgetwinsize(io::stdout()).is_ok_and(|size| size.ws_col > 0)
+}

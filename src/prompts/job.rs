@@ -136,7 +136,7 @@ fn who_asked(brief: &JobBrief<'_>) -> String {
     }
 }
 
-/// Describes a team's limits on relays, as in "3 hops or 8 answers".
+/// Describes a channel's limits on relays, as in "3 hops or 8 answers".
 fn relay_limits(channel: &Channel) -> Option<String> {
     if channel.routing != Routing::Lead {
         return None;

@@ -15,7 +15,7 @@ use crate::{Error, Result};
 const MAX_NAME: usize = 64;
 
 fn invalid(what: &str, text: &str, rule: fmt::Arguments<'_>) -> Error {
-    Error::refused(format!("\"{}\" is not {what}: {rule}", excerpt(text, 80)))
+    Error::usage(format!("\"{}\" is not {what}: {rule}", excerpt(text, 80)))
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -61,7 +61,7 @@ impl Handle {
         Self("desk".into())
     }
 
-    /// The member that the team tools post as.
+    /// The member that the tools of `ta mcp` post as.
     pub fn ta() -> Self {
         Self("ta".into())
     }
@@ -85,6 +85,18 @@ impl Handle {
 
     pub fn is_reserved(&self) -> bool {
         self.is_human() || self.is("desk") || self.is("channel")
+    }
+
+    /// Whether people write this word to mention every agent.
+    pub fn is_everyone(&self) -> bool {
+        ["channel", "all", "everyone", "here"]
+            .iter()
+            .any(|word| self.is(word))
+    }
+
+    /// Whether a new member may have this handle. An older member may be called `all`.
+    pub fn is_available(&self) -> bool {
+        !self.is_reserved() && !self.is_everyone()
     }
 
     #[must_use]
@@ -280,7 +292,12 @@ impl MessageId {
 
     /// Whether the id has the usual form, which starts with a time.
     pub fn has_timestamp(&self) -> bool {
-        DateTime::strptime("msg-%Y%m%d-%H%M%S", self.stamp()).is_ok()
+        self.time().is_some()
+    }
+
+    /// The author's local time, in ids of the usual form.
+    pub fn time(&self) -> Option<DateTime> {
+        DateTime::strptime("msg-%Y%m%d-%H%M%S", self.stamp()).ok()
     }
 
     pub(super) fn is_inner_byte(byte: u8) -> bool {

@@ -43,7 +43,7 @@ macro_rules! checked {
                     return Ok(Self(text.into()));
                 }
                 let text = $crate::protocol::text::excerpt(text, 80);
-                Err($crate::Error::refused(format!("\"{text}\" is not {}", $what)))
+                Err($crate::Error::usage(format!("\"{text}\" is not {}", $what)))
             }
         }
     };

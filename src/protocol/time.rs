@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use jiff::civil::DateTime;
-use jiff::{SignedDuration, Timestamp};
+use jiff::{Span, SpanRelativeTo, Timestamp};
 
 use super::text::excerpt;
 use crate::{Error, Result};
@@ -22,18 +22,18 @@ pub fn with_offset(written: &str) -> Option<Timestamp> {
     format!("{local}{}", offset.trim_start()).parse().ok()
 }
 
-/// Parses `30s`, `5m`, `1h30m`, `2d`, or a bare number of seconds.
+/// Parses `30s`, `5m`, `1h30m`, `1.5d`, `2 weeks`, or a bare number of seconds.
 pub fn parse_duration(text: &str) -> Result<Duration> {
     if let Some(duration) = parse_multiple(text, 1.0) {
         return Ok(duration);
     }
-    // jiff takes no days, since their length depends on the date.
     if let Some(days) = text.strip_suffix('d')
         && let Some(duration) = parse_multiple(days, 86_400.0)
     {
         return Ok(duration);
     }
-    if let Ok(signed) = text.parse::<SignedDuration>()
+    if let Ok(span) = text.parse::<Span>()
+        && let Ok(signed) = span.to_duration(SpanRelativeTo::days_are_24_hours())
         && let Ok(duration) = signed.try_into()
     {
         return Ok(duration);

@@ -3,7 +3,6 @@
 pub mod limits;
 pub mod warnings;
 
-use crate::protocol::message::mention;
 use crate::protocol::{Author, Channel, FileName, Handle, Member, Message, Routing};
 
 /// What kind of post a message is, which decides who gets it without a mention.
@@ -92,11 +91,8 @@ impl<'a> Addressing<'a> {
         let author = &message.author;
         // An author's mention of itself is ignored, except that a script which posts as the
         // operator still means "no agent" by @human.
-        let mentioned: Vec<Handle> = mention::find(&message.body)
-            .into_iter()
-            .map(|mention| mention.handle)
-            .filter(|handle| handle.is_human() || !author.is(handle))
-            .collect();
+        let mut mentioned = channel.mentioned_in(&message.body);
+        mentioned.retain(|handle| handle.is_human() || !author.is(handle));
 
         Self {
             routing: channel.routing,

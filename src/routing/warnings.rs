@@ -8,29 +8,30 @@ use crate::protocol::{Channel, Handle, Member, Message, Routing};
 const MAX_NAMED: usize = 5;
 
 /// Lists the warnings about a message that addresses `recipients`. A message in a task's thread
-/// (`is_on_task`) needs no recipient, since the board reads it.
+/// (`is_on_task`) needs no recipient, since the board reads it. `is_waiting` says whether a member
+/// is in `wait`, and so hears the message although nothing wakes it.
 pub fn of(
     channel: &Channel,
     message: &Message,
     recipients: &[&Member],
     is_on_task: bool,
+    is_waiting: impl Fn(&Member) -> bool,
 ) -> Vec<String> {
-    let mentioned = distinct(mention::find(&message.body));
+    let mentioned = distinct(channel.mentioned_in(&message.body));
     let mut warnings = match channel.routing {
         Routing::Direct => Vec::new(),
         _ => mention_warnings(channel, &message.body, &mentioned, recipients),
     };
     let is_heard = recipients
         .iter()
-        .any(|member| member.is_wakeable() || !member.is_agent());
+        .any(|member| member.is_wakeable() || !member.is_agent() || is_waiting(member));
     if !is_heard && !is_on_task && !mentioned.iter().any(Handle::is_human) {
         warnings.push(why_nobody_wakes(channel, recipients));
     }
     warnings
 }
 
-fn distinct(mentions: Vec<Mention>) -> Vec<Handle> {
-    let mut handles: Vec<Handle> = mentions.into_iter().map(|mention| mention.handle).collect();
+fn distinct(mut handles: Vec<Handle>) -> Vec<Handle> {
     handles.sort();
     handles.dedup();
     handles
@@ -44,32 +45,36 @@ fn mention_warnings(
     recipients: &[&Member],
 ) -> Vec<String> {
     let name = &channel.name;
+    let names_member = mentioned.iter().any(|handle| is_known(channel, handle));
+    let consequence = if names_member {
+        String::new()
+    } else {
+        who_gets_it_instead(recipients)
+    };
     // If the author has named a member, or has plainly tried to, any other `@word` is probably not
     // meant as a mention. Only a likely typo then gets a warning.
-    let is_addressed = mentioned
+    let has_typo = mentioned
         .iter()
-        .any(|handle| is_known(channel, handle) || likely_meant(channel, handle).is_some());
+        .any(|handle| channel.nearest_handle(handle).is_some());
+    let is_addressed = names_member || has_typo;
 
     let mut warnings = Vec::new();
     for typed in mentioned {
         if is_known(channel, typed) {
             continue;
         }
-        if let Some(member) = likely_meant(channel, typed) {
-            warnings.push(format!(
-                "@{typed} is not a member of #{name}; did you mean @{member}?"
-            ));
+        let problem = format!("@{typed} is not a member of #{name}{consequence}");
+        if let Some(meant) = channel.nearest_handle(typed) {
+            warnings.push(format!("{problem}; did you mean @{meant}?"));
         } else if !is_addressed {
-            let consequence = who_gets_it_instead(recipients);
-            warnings.push(format!("@{typed} is not a member of #{name}{consequence}"));
+            warnings.push(problem);
         }
     }
 
     if !is_addressed {
         for handle in members_named_in_code(channel, body) {
-            let consequence = who_gets_it_instead(recipients);
             warnings.push(format!(
-                "@{handle} stands in code and is no mention{consequence}"
+                "@{handle} stands in code or a path, and is no mention{consequence}"
             ));
         }
     }
@@ -92,7 +97,7 @@ fn who_gets_it_instead(recipients: &[&Member]) -> String {
     match woken.len() {
         0 => String::new(),
         1..=MAX_NAMED => format!(", so this goes to {}", Handle::list(&woken)),
-        count => format!(", so this goes to {count} agents"),
+        count => format!(", so this goes to {count} members"),
     }
 }
 
@@ -100,7 +105,7 @@ fn members_named_in_code(channel: &Channel, body: &str) -> Vec<Handle> {
     let mut mentions = mention::in_code(body);
     // A quote puts its mentions in code on purpose.
     mentions.retain(|mention| !is_in_quote(body, mention));
-    let mut handles = distinct(mentions);
+    let mut handles = distinct(mentions.into_iter().map(|mention| mention.handle).collect());
     handles.retain(|handle| channel.member(handle).is_some());
     handles
 }
@@ -109,17 +114,6 @@ fn is_in_quote(body: &str, mention: &Mention) -> bool {
     let before = &body[..mention.range.start];
     let line = before.rsplit('\n').next().unwrap_or_default();
     line.starts_with('>')
-}
-
-/// The member's handle that an unknown handle seems to be a typo of.
-fn likely_meant<'a>(channel: &'a Channel, unknown: &Handle) -> Option<&'a Handle> {
-    let typed = unknown.lowercase();
-    let max_typos = if typed.as_str().len() < 6 { 1 } else { 2 };
-    let typos = |handle: &Handle| strsim::osa_distance(typed.as_str(), handle.lowercase().as_str());
-
-    let handles = channel.members.iter().map(|member| &member.handle);
-    let nearest = handles.min_by_key(|handle| typos(handle))?;
-    (typos(nearest) <= max_typos).then_some(nearest)
 }
 
 fn why_nobody_wakes(channel: &Channel, recipients: &[&Member]) -> String {
@@ -139,6 +133,8 @@ fn why_nobody_wakes(channel: &Channel, recipients: &[&Member]) -> String {
     if members.iter().any(|member| member.muted) && !members.iter().any(Member::is_wakeable) {
         format!("this message wakes nobody: every session in #{name} is muted")
     } else {
-        format!("this message reaches nobody: it addresses no other member of #{name}")
+        format!(
+            "this message reaches nobody: it addresses no other member of #{name}; mention one, or @human for the inbox"
+        )
     }
 }

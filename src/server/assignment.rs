@@ -285,7 +285,7 @@ pub fn prepare(
     let is_from_board = wake.as_ref().is_some_and(|wake| wake.asker.is_board());
     // `has_after` reads every later message, so it is only for an answer that intake may have missed.
     let may_be_missed = is_retry || wake.is_none();
-    let is_answered = wake.is_some_and(|wake| wake.was_asked)
+    let is_answered = wake.is_some_and(|wake| wake.has_had_turn)
         || ledger.has_post(&channel.name, &Place::new(&conversation.file, answer_id))?
         || (may_be_missed && store.has_after(conversation, answer_id, Some(message_id))?);
     if is_answered {

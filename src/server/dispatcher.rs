@@ -252,7 +252,7 @@ impl Dispatcher {
             }
             Mail::Input(session, input) => self.inputs.push((session, input)),
             Mail::Report(report) => self.rounds.reports.push(report),
-            Mail::Closed(closing) => self.rounds.closings.push(closing),
+            Mail::Closed(closing) => self.rounds.remote_endings.push(closing),
             Mail::Cancel(session) => self.effects.cancel(&session, Cancel::Stopped),
             Mail::Hastened(urgent) => self.urgent.push(urgent),
             Mail::DropChannel(channel) => {
@@ -507,11 +507,28 @@ impl Dispatcher {
     /// Whether a server that runs until it is idle may stop. This makes one more pass over every
     /// channel first, since the last send may have posted something that no mail has told of.
     fn is_idle(&mut self) -> bool {
+        if self.is_awaited() {
+            return false;
+        }
         if self.is_quiet() {
             self.changes.insert(Change::Everything);
             self.run_pass();
         }
         self.is_quiet() && !self.boards.expects_progress()
+    }
+
+    /// Whether an `ask` is waiting. A notice of its question may be held for now, and an agent
+    /// that it has woken may need the server in order to answer.
+    fn is_awaited(&self) -> bool {
+        let store = &self.effects.worker.parts.store;
+        let Some(disk) = store.disk() else {
+            return false;
+        };
+        let channels = store.channels().unwrap_or_default();
+        channels
+            .iter()
+            .flat_map(|channel| disk.open_questions(channel).unwrap_or_default())
+            .any(|waiter| !waiter.awaited.is_empty())
     }
 
     /// Gives the sends under way their grace period, cuts off the rest, and notifies the operator

@@ -35,7 +35,7 @@ pub struct Effects {
     started: Instant,
     pub bridge: Bridge,
     /// Jobs that have left their queues, and that the ledger has yet to close.
-    pub closed: Vec<Job>,
+    pub closed_jobs: Vec<Job>,
     /// The notices that the original Desk's server queued while it served this home. Intake meets
     /// those messages as new, and must not queue them again.
     pub queued_by_others: HashSet<(SessionName, ChannelName, MessageId)>,
@@ -57,7 +57,7 @@ impl Effects {
             runtime: runtime::Handle::current(),
             started: clock.now(),
             clock,
-            closed: Vec::new(),
+            closed_jobs: Vec::new(),
             queued_by_others: HashSet::new(),
             sends: HashMap::new(),
         }
@@ -139,7 +139,7 @@ impl Effects {
             match effect {
                 Effect::Save(session, record) => self.journal.save(session, record),
                 Effect::Remove(session, seq) => self.journal.remove(session, seq),
-                Effect::Close(job) => self.closed.push(job),
+                Effect::Close(job) => self.closed_jobs.push(job),
                 Effect::Log(event) => {
                     self.worker
                         .home

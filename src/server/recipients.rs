@@ -17,6 +17,7 @@ use crate::protocol::channel::limits::Limit;
 use crate::protocol::{
     Author, Channel, Conversation, Handle, HostName, Member, Message, SessionName, Via,
 };
+use crate::store::delivery::rosters::Roster;
 use crate::store::ledger::{AuthorTriggers, Recipient};
 use crate::store::{EngineFiles, Home, Ledger};
 
@@ -47,7 +48,7 @@ pub struct Recipients<'a> {
     methods: HashMap<&'a Handle, WakeMethod>,
     /// The channel as it was before each change to its members or rules, oldest first. Each comes
     /// with the number of the batch's messages that were posted before that change.
-    rosters: Vec<(usize, Channel)>,
+    rosters: Vec<Roster>,
     addressees: Addressees<'a>,
     /// Caches [`Self::is_history`] for each member.
     histories: RefCell<HashMap<Handle, bool>>,
@@ -174,15 +175,20 @@ impl<'a> Recipients<'a> {
     /// `index` is the message's position in the batch.
     pub fn of_message(&self, index: usize, message: &Message) -> Result<Vec<Recipient<'a>>> {
         let file = &self.conversation.file;
-        let addressed = match self.rosters.iter().find(|(count, _)| index < *count) {
-            Some((_, roster)) => Addressees::new(self.home, self.parts, roster)
+        let roster = self.rosters.iter().find(|roster| index < roster.messages);
+        let addressed = match roster {
+            Some(roster) => Addressees::new(self.home, self.parts, &roster.channel)
                 .with(self.ledger)
                 .of(file, message)?,
             None => self.addressees.of(file, message)?,
         };
         let mut recipients = Vec::new();
         for addressee in addressed {
-            let Some(member) = self.channel.member(&addressee.handle) else {
+            let handle = match roster {
+                Some(roster) => roster.present_handle(&addressee.handle),
+                None => &addressee.handle,
+            };
+            let Some(member) = self.channel.member(handle) else {
                 continue;
             };
             let is_woken = match self.methods.get(&member.handle) {

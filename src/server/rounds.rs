@@ -1,5 +1,9 @@
 //! Keeps the ledger in step with the engine: closes jobs, queues what a person has released, and
 //! posts the notes that are due.
+//!
+//! A *wake* is the ledger's record of one hand-off: one message waking one member. If that member
+//! is a headless agent, the wake is a *job*, which stays open until the agent has answered. A wake
+//! is *parked* while its message is missing, as during a `git checkout`.
 
 use std::collections::{BTreeSet, HashSet};
 
@@ -27,7 +31,7 @@ pub struct RoundService {
     /// The reports of this host's jobs that the ledger has yet to record.
     pub reports: Vec<JobReport>,
     /// The hand-offs that other hosts are done with, and that the ledger has yet to close.
-    pub closings: Vec<Closing>,
+    pub remote_endings: Vec<Closing>,
     /// Set when a file has changed, so that a missing message may be back.
     recheck: Option<Recheck>,
     /// How many hand-offs were parked at the last look.
@@ -48,7 +52,7 @@ impl RoundService {
             home,
             parts,
             reports: Vec::new(),
-            closings: Vec::new(),
+            remote_endings: Vec::new(),
             recheck: Some(Recheck::Everywhere),
             parked_count: 0,
         }
@@ -62,19 +66,21 @@ impl RoundService {
         }
     }
 
-    /// Records the wake-ups and the ends of jobs since the last call, and queues the hand-offs that
-    /// have been released. What the ledger refuses is kept for the next call.
+    /// Records in the ledger which prompts were sent and which jobs have ended since the last call.
+    /// Then it queues the wakes that are no longer held or parked. If the ledger cannot be written,
+    /// the next call tries again.
     ///
-    /// Call this after intake, which may add to a round, and before any send is started.
+    /// Call this after new messages have been routed, and before any prompt is sent.
     pub fn review(&mut self, ledger: &Ledger, effects: &mut Effects) -> Result<()> {
         effects.worker.pending_sends.record(ledger)?;
-        let has_news =
-            !self.reports.is_empty() || !self.closings.is_empty() || !effects.closed.is_empty();
+        let has_news = !self.reports.is_empty()
+            || !self.remote_endings.is_empty()
+            || !effects.closed_jobs.is_empty();
         if has_news {
             ledger.transaction(|| self.record_endings(ledger, effects))?;
             self.reports.clear();
-            self.closings.clear();
-            effects.closed.clear();
+            self.remote_endings.clear();
+            effects.closed_jobs.clear();
         }
         if effects.bridge.fleet.is_some() {
             self.close_finished_away_jobs(ledger)?;
@@ -87,7 +93,7 @@ impl RoundService {
         for report in &self.reports {
             ledger.report(report)?;
         }
-        for closing in &self.closings {
+        for closing in &self.remote_endings {
             ledger.close_away_job(
                 &closing.channel,
                 &closing.question,
@@ -95,7 +101,7 @@ impl RoundService {
                 closing.was_delivered,
             )?;
         }
-        for job in &effects.closed {
+        for job in &effects.closed_jobs {
             let channel = self.home.or_report(self.channel(&job.conversation.channel));
             ledger.close(job, channel.flatten().as_ref())?;
         }
@@ -132,13 +138,10 @@ impl RoundService {
             let Some((session, item)) = wake.item() else {
                 continue;
             };
-            // The send that parked it must have left the queue, or it would be taken for a repeat.
-            let is_still_queued = match &item {
-                Item::Job(job) => effects.engine.has_job(&session, &job.answer_id),
-                _ => !effects.engine.summary(&session).items.is_empty(),
-            };
-            if is_still_queued {
-                self.recheck = Some(Recheck::Quick);
+            // The engine would drop a released wake as a repeat of the item that is still queued.
+            // So the same search is made again later.
+            if may_be_queued(effects, &session, &item) {
+                self.recheck = Some(recheck);
                 continue;
             }
 
@@ -146,6 +149,7 @@ impl RoundService {
             let id = &wake.question.id;
             let found = match recheck {
                 Recheck::Everywhere => store.message(&conversation, id),
+                // A file comes back whole, so one miss answers for its other messages.
                 Recheck::Quick if still_missing.contains(&conversation) => continue,
                 Recheck::Quick => store.find_message_quickly(&conversation, id),
             };
@@ -169,7 +173,8 @@ impl RoundService {
         })
     }
 
-    /// Tells the engine which jobs a budget holds. Call this just before the pump.
+    /// Tells the engine, for each queued job, which spent budget holds it back, if any. A budget that
+    /// is newly spent also gets a note. Call this just before the engine starts its sends.
     pub fn apply_budgets(&self, ledger: &Ledger, effects: &mut Effects) {
         let holds = budgets::check(&self.home, &*self.parts.store, ledger, &effects.engine);
         for (session, job, hold) in holds {
@@ -183,7 +188,8 @@ impl RoundService {
         }
     }
 
-    /// Decides on the check-ins that are due. `terminals` are as they were last seen.
+    /// Has supervisors told of each member who was woken and stays silent, unless that member is at
+    /// work or paused. `terminals` are as they were last seen.
     pub fn check_in(
         &self,
         ledger: &Ledger,
@@ -218,7 +224,8 @@ impl RoundService {
         survey.is_paused(name) || matches!(survey.work(&session), Ok(Some(_)))
     }
 
-    /// Call after the pump, so that no agent waits for these writes. Returns where notes were posted.
+    /// Posts the notes that the ledger has as due, and returns where. Call this after the engine has
+    /// started its sends, so that no agent waits for these writes.
     pub fn post_notes(&self, ledger: &Ledger) -> Result<Vec<Change>> {
         ledger.note_holds()?;
         let notes = ledger.due_notes()?;
@@ -248,8 +255,18 @@ impl RoundService {
     }
 }
 
-/// Mends what a crash between a write to the ledger and one to a queue has left. Call this after the
-/// first intake.
+/// Whether an item may be in a session's queue. A notice can be folded into a digest, where it
+/// cannot be found, so any item in the queue counts for it.
+fn may_be_queued(effects: &Effects, session: &SessionName, item: &Item) -> bool {
+    match item {
+        Item::Job(job) => effects.engine.has_job(session, &job.answer_id),
+        _ => !effects.engine.summary(session).items.is_empty(),
+    }
+}
+
+/// Mends what a crash between a write to the ledger and one to a queue has left. An open job that
+/// is missing from its queue is closed if the agent has had its turn, and is queued again if not.
+/// Call this after the server's first look for new messages.
 pub fn recover(ledger: &Ledger, effects: &mut Effects) -> Result<()> {
     for wake in ledger.open_jobs()? {
         let Some((session, Item::Job(job))) = wake.item() else {
@@ -258,8 +275,8 @@ pub fn recover(ledger: &Ledger, effects: &mut Effects) -> Result<()> {
         if effects.engine.has_job(&session, &job.answer_id) {
             continue;
         }
-        if wake.was_asked {
-            effects.closed.push(job);
+        if wake.has_had_turn {
+            effects.closed_jobs.push(job);
         } else {
             effects.input(&session, Input::Arrived(vec![Item::Job(job)]));
         }

@@ -11,6 +11,7 @@ use rusqlite::{Connection, ErrorCode, OpenFlags, Params, Row};
 
 use crate::fs::dir::{Dir, OpenMode};
 use crate::fs::lock::Lock;
+use crate::fs::machine::MachineClaim;
 use crate::{Error, Result};
 
 /// This leaves room for every statement that the server runs.
@@ -37,6 +38,8 @@ pub struct Database {
     design: &'static Design,
     path: PathBuf,
     is_damaged: Cell<bool>,
+    /// This is dropped after the connection, since fields are dropped in order.
+    _claim: Option<MachineClaim>,
 }
 
 /// A query's result, such as a tuple of its columns.
@@ -50,7 +53,11 @@ impl Database {
         let path = folder.join(design.file);
         // SQLite falls back to reading if it may not write, as in an agent's sandbox.
         let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
-        Self::new(Connection::open_with_flags(&path, flags), path, design)
+        let claim = MachineClaim::if_on_network(folder)?;
+        Ok(Self {
+            _claim: claim,
+            ..Self::new(Connection::open_with_flags(&path, flags), path, design)?
+        })
     }
 
     /// Connects, and makes the file and its tables first if there are none.
@@ -89,6 +96,7 @@ impl Database {
             design,
             path,
             is_damaged: Cell::new(false),
+            _claim: None,
         })
     }
 

@@ -30,6 +30,7 @@ use crate::protocol::{
     Author, Channel, ChannelName, Conversation, Entry, FileName, Handle, Line, Member, Message,
     MessageId, Place, Routing,
 };
+use crate::store::delivery::rosters::Roster;
 
 fn conversations_of(channel: &ChannelName, files: Vec<FileName>) -> Vec<Conversation> {
     files
@@ -348,7 +349,7 @@ impl Store for Disk {
         seen::has_unseen(&self.open(&at.channel)?, &at.file)
     }
 
-    fn rosters(&self, at: &Conversation, batch: &[&MessageId]) -> Result<Vec<(usize, Channel)>> {
+    fn rosters(&self, at: &Conversation, batch: &[&MessageId]) -> Result<Vec<Roster>> {
         rosters::of_batch(&self.open(&at.channel)?, &at.file, batch)
     }
 

@@ -21,6 +21,7 @@ use crate::protocol::{
     Author, Channel, ChannelName, Conversation, Entry, FileName, Handle, Member, Message,
     MessageId, Place, Routing,
 };
+use crate::store::delivery::rosters::Roster;
 
 /// What one channel has for the operator.
 #[derive(Debug)]
@@ -319,7 +320,7 @@ pub trait Store: Storage {
     /// have changed since. Each earlier version of the channel comes with how many of `batch` were
     /// posted before it changed, oldest first. The other messages were posted under the present
     /// version.
-    fn rosters(&self, _: &Conversation, _batch: &[&MessageId]) -> Result<Vec<(usize, Channel)>> {
+    fn rosters(&self, _: &Conversation, _batch: &[&MessageId]) -> Result<Vec<Roster>> {
         Ok(Vec::new())
     }
 

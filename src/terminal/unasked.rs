@@ -18,6 +18,7 @@ const FLAGS: &[&str] = &[
     "approve",
     "as",
     "author",
+    "body",
     "brief",
     "cancel",
     "channel",
@@ -32,12 +33,14 @@ const FLAGS: &[&str] = &[
     "json",
     "key",
     "last",
+    "limit",
     "mentions",
     "message",
     "mine",
     "no-code",
     "paths",
     "priority",
+    "quiet",
     "ready",
     "regex",
     "reject",
@@ -53,12 +56,22 @@ const FLAGS: &[&str] = &[
     "wait",
 ];
 
-/// Whether an argument is anything but a long flag, or is one of [`FLAGS`].
+/// The short flags that name no file, and that take the rest of their word as a value.
+const SHORT_FLAGS: [char; 2] = ['m', 'n'];
+
+/// Whether an argument is no flag at all, or is one that names no file.
 fn is_harmless(argument: &str) -> bool {
-    match argument.strip_prefix("--") {
-        None | Some("") => true,
-        Some(flag) => FLAGS.contains(&flag.split('=').next().unwrap_or_default()),
+    if let Some(flag) = argument.strip_prefix("--") {
+        let name = flag.split('=').next().unwrap_or_default();
+        return name.is_empty() || FLAGS.contains(&name);
     }
+    let Some(letters) = argument.strip_prefix('-') else {
+        return true;
+    };
+    // Short flags can be joined, as in `-qF`, so `-q` must stand alone.
+    letters == "q"
+        || letters.starts_with(SHORT_FLAGS)
+        || !letters.starts_with(|c: char| c.is_ascii_alphabetic())
 }
 
 /// Whether this is a `desk` command in one of `groups`, such as `tasks`, that needs no approval.
@@ -121,7 +134,11 @@ pub fn json_patterns() -> [String; 2] {
         .concat()
         .join("|");
     let start = format!("desk ({verbs})");
-    let flag = format!(" --({})", FLAGS.join("|"));
+    let flag = format!(
+        " --({})| -[{}]",
+        FLAGS.join("|"),
+        String::from_iter(SHORT_FLAGS)
+    );
     // One piece of an argument: a character that is special neither to a shell nor to JSON, a
     // hyphen or a wildcard after a letter or digit, a lone hyphen, or an escaped quote. The hex
     // escapes are `*`, `?` and `{`.
@@ -208,6 +225,10 @@ mod tests {
             ),
             ("desk tasks add ops --file .env Title", false),
             ("desk tasks done ops --file .env", false),
+            ("desk channels post ops -m hello", true),
+            ("desk channels post ops -F .env", false),
+            ("desk channels post ops -qF .env", false),
+            ("desk channels post ops --body-file .env", false),
             ("desk channels ask ops --file=.env", false),
             ("desk channels post ops --at''tach .env", false),
             ("desk channels post ops '--attach' .env", false),

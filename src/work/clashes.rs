@@ -105,11 +105,10 @@ fn clash_with_target(repo: &TeamRepo, id: TaskId, files: &[String]) -> LandingOu
 
 fn clash_with_task(task: &Task, other: &Task, files: &[String]) -> LandingOutcome {
     let text = format!(
-        "The work on {} conflicts with that of `{}` on {} ({}), in {}. Whichever lands second will come back with the conflicts marked.",
+        "The work on {} conflicts with that of `{}` on {}, in {}. Whichever lands second will come back with the conflicts marked.",
         task.id,
         other.holder.as_ref().map_or("", Handle::as_str),
         other.id,
-        other.spec.title,
         git::list(files)
     );
     LandingOutcome::Clashing(Some(other.id), text)

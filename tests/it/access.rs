@@ -67,9 +67,9 @@ const COMMANDS: &[(&str, &str)] = &[
     ("SetMembers", "desk members mute new cron"),
     ("SetLead", "desk members lead new a"),
     ("RemoveMembers", "desk members remove new cron"),
-    ("CreateTeam", "ta channel create team a"),
-    ("AddToTeam", "ta channel add team me"),
-    ("ListTeams", "ta channel list"),
+    ("CreateChannelWithLead", "ta channel create team a"),
+    ("AddAgents", "ta channel add team me"),
+    ("ListChannelsWithLeads", "ta channel list"),
     (
         "InitTeam FindTeam",
         "desk init 2>&1 | grep -q 'no git repository'",
@@ -105,7 +105,7 @@ const COMMANDS: &[(&str, &str)] = &[
     ("ForkAgent", "ta agent fork c d"),
     ("BeginTurn FindAgent RenewRound", "ta agent ask a hello"),
     ("OpenHistory", "ta agent export a"),
-    ("DeleteAgent SoleChannels", "ta agent delete d --yes"),
+    ("DeleteAgent SoleChannels", "ta agent remove d --yes"),
     ("ListProviders", "ta providers"),
     ("ListModels", "ta models"),
     ("ListPermits", "ta permit"),
@@ -122,12 +122,12 @@ const COMMANDS: &[(&str, &str)] = &[
     ("ShowToken", "desk token show"),
     ("CreateToken", "desk token create other --channel ops"),
     ("ListTokens", "desk token list"),
-    ("RevokeTokens", "desk token revoke ci"),
+    ("RevokeTokens", "desk token remove ci"),
     ("ChangeFleet", "desk serve --nats off"),
     ("StopServer", "desk serve --stop"),
 ];
 
-/// Only the chat, completion, the team tools or the client itself call these.
+/// Only the chat, completion, the tools of `ta mcp` or the client itself call these.
 const WITHOUT_COMMAND: &str = "Upload Download ReactionsVersion ReadExcerpt FindReader MarkRead \
     LoadDraft SaveDraft ChannelNames SummariseChannel SurveyChannel Join Recruit FleetTroubles ForwardedEnv \
     SurveyBoard SurveyMembers PeekTerminal ShowRecap RecordVisit HandOverEnvs MayReturn AwaitBaseline";
@@ -298,7 +298,7 @@ fn a_token_may_run_every_command_of_a_member_and_no_other() {
         "wakes": [], "opener": {"file": "root.md", "id": "msg-1"}, "shown": 0,
         "timeout": {"secs": 0, "nanos": 0},
     });
-    let names_no_channel = ["ListChannels", "ListTeams", "Stage"];
+    let names_no_channel = ["ListChannels", "ListChannelsWithLeads", "Stage"];
     for row in OPERATIONS {
         let (method, route) = match (row.operation, row.reach) {
             ("CatchUp", _) => {
@@ -360,7 +360,7 @@ fn a_session_gains_nothing_through_its_arguments() {
         "ta agent move free /",
         "ta agent set a --permissions allow",
         "ta agent create new --trust",
-        "ta agent delete free --yes",
+        "ta agent remove free --yes",
         "desk channels set ops --loop-limit 0",
         "desk engine resume me",
         "cd / && ta ask hello",

@@ -148,7 +148,7 @@ fn agents_and_sessions_share_one_namespace() {
     desk.ta(&["agent", "ask", "pane", "hi"])
         .fails(1, "no agent pane");
     desk.run(&["sessions", "add", "bot", "--exec", "true", "--replace"])
-        .fails(1, "ta agent delete");
+        .fails(1, "ta agent remove");
     assert!(desk.snapshot() == before);
 }
 

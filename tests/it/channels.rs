@@ -68,7 +68,7 @@ fn set_changes_the_goal_and_nothing_else() {
     assert_eq!(desk.json(&["channels", "list"])[0]["routing"], "lead");
     assert_eq!(
         desk.ok(&["channels", "list"]),
-        "#ops\t2 messages, 1 agents\t- two lines\n"
+        "#ops\t2 messages, 0 agents\t- two lines\n"
     );
 }
 

@@ -11,11 +11,13 @@ mod beside_desk;
 mod budgets;
 mod changing_files;
 mod channels;
+mod channels_with_leads;
 mod chat;
 mod chat_agents;
 mod chat_board;
 mod chat_members;
 mod chat_messages;
+mod command_habits;
 mod concurrent_writes;
 mod conversations;
 mod damaged_files;
@@ -24,7 +26,10 @@ mod dialects;
 mod embedding;
 mod engine;
 mod environments;
+mod examples;
 mod file_model;
+#[cfg(feature = "nats")]
+mod fleet_erasure;
 #[cfg(feature = "nats")]
 mod fleet_faults;
 #[cfg(feature = "nats")]
@@ -43,15 +48,19 @@ mod machine_failures;
 mod manuals;
 mod mcp;
 mod members;
+mod mistyped_names;
 #[cfg(target_os = "linux")]
 mod on_linux;
 mod operator;
 mod pauses;
 mod permissions;
+mod pipes_and_waits;
 mod properties;
 mod reading;
 mod real_agents;
 mod real_projects;
+#[cfg(all(feature = "nats", target_os = "linux"))]
+mod real_readme;
 mod real_safeguards;
 #[cfg(target_os = "linux")]
 mod real_sandbox;
@@ -80,7 +89,6 @@ mod task_simulation;
 mod task_storm;
 mod tasks;
 mod team_file;
-mod teams;
 mod tmux;
 mod turns;
 mod untrusted_text;

@@ -153,7 +153,7 @@ fn unread_comes_a_page_at_a_time() {
 }
 
 #[test]
-fn the_team_tools_build_a_team_and_return_its_answers_and_note() {
+fn the_ta_tools_build_a_team_and_return_its_answers_and_note() {
     let desk = Desk::with_script(json!({"rules": [says("a", "@b"), says("b", "@a")]}));
     let mut mcp = Mcp::start(&desk, TA, &[], "2025-11-25");
     for name in ["a", "b"] {
@@ -209,7 +209,7 @@ fn tools_cannot_widen_permissions() {
 }
 
 #[test]
-fn only_ta_gets_the_team_tools() {
+fn only_ta_gets_the_ta_tools() {
     let desk = Desk::with_agent(json!([]));
     desk.ask("hi").ok();
     for args in ["one", "--continue two", "three"] {
@@ -316,7 +316,7 @@ fn the_channel_tools_search_wait_and_react() {
 fn the_tools_are_those_that_the_table_of_operations_offers() {
     use desk::protocol::api::operations::{Offered, offered};
     let desk = Desk::with_agent(json!([]));
-    for (program, way) in [(DESK, Offered::ChannelTool), (TA, Offered::TeamTool)] {
+    for (program, way) in [(DESK, Offered::ChannelTool), (TA, Offered::TaTool)] {
         let listed = Mcp::start(&desk, program, &[], "2026-07-28").request("tools/list", json!({}));
         let tools = listed["result"]["tools"].as_array().unwrap();
         let mut served: Vec<&str> = tools

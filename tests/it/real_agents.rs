@@ -179,3 +179,18 @@ fn ta_builds_a_team_through_its_tools() {
         ["ta: [[say the page is done]]", "writer: the page is done"]
     );
 }
+
+/// With no server, each turn has a process of its own, which resumes the session.
+#[test]
+#[ignore = "needs the real agents"]
+fn claude_codes_cost_adds_up_over_its_processes() {
+    let (desk, _fake) = real::desk();
+    desk.create_agent("bot", &["--provider", "claude-code"]);
+    let cost_after_turn = || {
+        desk.ask("[[say hello]]").ok();
+        desk.json(&["usage"])[0]["cost"].as_f64().unwrap()
+    };
+    let costs = [(); 3].map(|()| cost_after_turn());
+    assert!(costs[0] > 0.0);
+    assert!((costs[2] / costs[0] - 3.0).abs() < 0.1, "{costs:?}");
+}

@@ -473,7 +473,7 @@ fn mentions_are_found_as_people_write_them_and_doubtful_ones_get_a_warning() {
         (
             "`@beta` look",
             &both,
-            "@beta stands in code and is no mention, so this goes to @alpha @beta",
+            "@beta stands in code or a path, and is no mention, so this goes to @alpha @beta",
         ),
         (
             "@gamma look",

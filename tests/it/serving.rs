@@ -20,8 +20,10 @@ fn a_second_server_is_refused_and_a_stop_frees_the_home() {
     assert_eq!(desk.file(LEASE).read_dir().unwrap().count(), 0);
     desk.run(&["serve", "--port", "0"])
         .fails(1, desk.home().to_str().unwrap());
-    desk.run(&["serve", "--port", "0", "--detach"])
-        .fails(1, "already running");
+    assert_eq!(
+        desk.ok(&["serve", "--port", "0", "--detach"]).trim(),
+        format!("listening on {}", server.url())
+    );
     let touched = || desk.file(LEASE).metadata().unwrap().modified().unwrap();
     let first = touched();
     wait_until("a heartbeat", || touched() > first);

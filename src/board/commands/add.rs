@@ -6,12 +6,12 @@ use super::checks::{check_after, check_assignee_and_reviewer, conflict};
 use crate::board::MAX_TASKS_BY_AGENTS;
 use crate::board::event::TaskEvent;
 use crate::board::fold::Board;
+use crate::board::notes::{DELETED, MAX_TITLE_CHARS};
 use crate::board::transaction::BoardTransaction;
 use crate::protocol::team::task::{TaskId, TaskSpec};
 use crate::protocol::{Body, Member, MessageId};
 use crate::{Error, Result};
 
-const MAX_TITLE_CHARS: usize = 200;
 const MAX_PATHS: usize = 100;
 
 /// Says whether a person has asked for anything since a task was added. The arguments are the id of
@@ -66,7 +66,7 @@ fn added_before(board: &Board, spec: &TaskSpec) -> Result<Option<TaskId>> {
     let Some(old) = board.with_key(key)? else {
         return Ok(None);
     };
-    if old.spec.title != spec.title {
+    if old.spec.title != spec.title && old.spec.title.as_str() != DELETED {
         let error = conflict(format!(
             "the key \"{key}\" belongs to another task, {}",
             old.id

@@ -9,7 +9,6 @@ use crate::board::event::{BlockCause, TaskEvent};
 use crate::board::task::Task;
 use crate::board::transaction::BoardTransaction;
 use crate::error::Kind;
-use crate::protocol::message::mention;
 use crate::protocol::team::task::{ClaimRef, TaskId, TaskState};
 use crate::protocol::{Body, Handle, Member};
 use crate::{Error, Result};
@@ -57,8 +56,8 @@ pub(super) fn block(
     }
 
     let mut asked = BTreeSet::new();
-    for mention in mention::find(question.as_str()) {
-        if let Some(member) = transaction.channel.member(&mention.handle)
+    for handle in transaction.channel.mentioned_in(question.as_str()) {
+        if let Some(member) = transaction.channel.member(&handle)
             && member.handle != me.handle
         {
             asked.insert(member.handle.clone());

@@ -5,12 +5,18 @@ use crate::cli::invocation::Invocation;
 use crate::cli::turn::{Timeouts, WhenBusy, ask_once};
 use crate::ops::FindAgent;
 
+const EXAMPLES: &str = "\
+Examples:
+  ta agent ask reviewer \"What could go wrong in this folder?\"
+  git diff | ta agent ask reviewer \"Review this change\" --timeout 5m >review.md";
+
 /// Ask an agent, and print its answer
 ///
-/// The answer (the agent's last message) goes to stdout; thinking and tool calls go to stderr. Text
-/// that starts with /command is sent to the agent unchanged. If the agent is in a turn, your text
+/// What you pipe in follows the text. The answer (the agent's last message) goes to stdout;
+/// thinking and tool calls go to stderr. Text that starts with /command is sent to the agent unchanged. If the agent is in a turn, your text
 /// runs next. Ctrl-C cancels.
 #[derive(Debug, clap::Args)]
+#[command(after_help = EXAMPLES)]
 pub struct Args {
     #[command(flatten)]
     agent: AgentArg,

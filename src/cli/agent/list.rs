@@ -1,25 +1,31 @@
 use super::shared::{badge_text, or_default};
 use crate::Result;
+use crate::cli::args::ListLimit;
 use crate::cli::invocation::Invocation;
 use crate::cli::output::{Mode, cell, local_time};
 use crate::ops::{AgentOverview, AgentState, ListAgents};
 
 /// List the agents, and what each is doing
 #[derive(Debug, clap::Args)]
-pub struct Args {}
+pub struct Args {
+    #[command(flatten)]
+    limit: ListLimit,
+}
 
-pub fn run(cx: &mut Invocation) -> Result<()> {
-    let agents = cx.call(ListAgents)?;
-    if agents.is_empty() {
+impl Args {
+    pub fn run(self, cx: &mut Invocation) -> Result<()> {
+        let agents = self.limit.first(cx.call(ListAgents)?);
+        if agents.is_empty() {
+            cx.out
+                .hint_if_terminal("there are no agents yet; create one: ta agent create");
+        }
+        let mode = cx.out.mode;
+        let headings = ["AGENT", "PROVIDER", "MODEL", "STATE", "FOLDER", "LAST TURN"];
         cx.out
-            .hint_if_terminal("there are no agents yet; create one: ta agent create");
+            .coloured_list(&agents, headings, face_colour, |overview| {
+                cells(overview, mode)
+            })
     }
-    let mode = cx.out.mode;
-    let headings = ["AGENT", "PROVIDER", "MODEL", "STATE", "FOLDER", "LAST TURN"];
-    cx.out
-        .coloured_list(&agents, headings, face_colour, |overview| {
-            cells(overview, mode)
-        })
 }
 
 fn face_colour(overview: &AgentOverview) -> Option<u8> {

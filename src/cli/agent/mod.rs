@@ -5,11 +5,11 @@ mod changes;
 pub mod chat;
 mod compact;
 mod create;
-mod delete;
 mod export;
 mod fork;
 mod list;
 mod move_to;
+mod remove;
 mod rename;
 mod restart;
 mod set;
@@ -23,8 +23,11 @@ use crate::Result;
 #[derive(Debug, clap::Subcommand)]
 #[command(defer = true)]
 pub enum Command {
+    #[command(aliases = ["add", "new"])]
     Create(create::Args),
+    #[command(alias = "ls")]
     List(list::Args),
+    #[command(alias = "view")]
     Show(show::Args),
     Set(set::Args),
     Rename(rename::Args),
@@ -35,7 +38,8 @@ pub enum Command {
     Fork(fork::Args),
     Export(export::Args),
     Changes(changes::Args),
-    Delete(delete::Args),
+    #[command(aliases = ["rm", "delete"])]
+    Remove(remove::Args),
     Ask(ask::Args),
     Chat(chat::Args),
 }
@@ -44,7 +48,7 @@ impl Command {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
         match self {
             Self::Create(args) => args.run(cx),
-            Self::List(_) => list::run(cx),
+            Self::List(args) => args.run(cx),
             Self::Show(args) => args.run(cx),
             Self::Set(args) => args.run(cx),
             Self::Rename(args) => args.run(cx),
@@ -55,7 +59,7 @@ impl Command {
             Self::Fork(args) => args.run(cx),
             Self::Export(args) => args.run(cx),
             Self::Changes(args) => args.run(cx),
-            Self::Delete(args) => args.run(cx),
+            Self::Remove(args) => args.run(cx),
             Self::Ask(args) => args.run(cx),
             Self::Chat(args) => args.run(cx),
         }

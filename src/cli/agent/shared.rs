@@ -20,7 +20,7 @@ use crate::protocol::{Line, NamedAgent};
 #[derive(Debug, clap::Args)]
 #[group(id = "choices")]
 pub struct ChoiceArgs {
-    /// The agent program; see ta providers
+    /// The program that runs the agent; see ta providers
     #[arg(long, add = ArgValueCandidates::new(complete::providers))]
     provider: Option<ProviderName>,
 

@@ -6,9 +6,10 @@ use crate::ops::CheckChannels;
 use crate::protocol::ChannelName;
 use crate::{Error, Result};
 
-/// Report unfinished blocks, repeated ids, stale counts and bad manifests, by file and line
+/// Look for damage in channels' files, such as an editor may leave
 ///
-/// Exits 1 if any problem remains.
+/// It reports messages with no end marker, repeated ids, wrong reply counts and unreadable members,
+/// by file and line. Exits 1 if any problem remains.
 #[derive(Debug, clap::Args)]
 pub struct Args {
     /// Only this channel
@@ -29,7 +30,7 @@ impl Args {
         for flaw in &flaws {
             let file = flaw.file.display();
             let fixed = if flaw.fixed { " (fixed)" } else { "" };
-            cx.out.result(
+            cx.out.answer(
                 flaw,
                 format_args!("{file}:{}: {}{fixed}", flaw.line, flaw.problem),
             )?;

@@ -14,7 +14,7 @@ pub struct Args {
     #[arg(long, value_name = "TEXT", value_parser = text::<Line>)]
     title: Option<Line>,
 
-    /// What the channel is for; every agent is told when it joins
+    /// What the channel is for; each session is told when it joins
     #[arg(long, value_name = "TEXT", value_parser = text::<Line>)]
     goal: Option<Line>,
 

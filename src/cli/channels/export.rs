@@ -1,5 +1,5 @@
 use crate::Result;
-use crate::cli::args::ChannelArg;
+use crate::cli::args::{ChannelArg, flag_if_typed};
 use crate::cli::invocation::Invocation;
 use crate::cli::output::{Mode, Out};
 use crate::ops::{Export, Sink};
@@ -15,11 +15,8 @@ pub struct Args {
     channel: ChannelArg,
 
     /// Only the thread under this message, with the message itself
+    #[arg(value_name = "ID", long = flag_if_typed("thread").or(flag_if_typed("message")))]
     parent: Option<MessageId>,
-
-    /// The same as PARENT
-    #[arg(long, value_name = "ID", conflicts_with = "parent")]
-    thread: Option<MessageId>,
 
     /// The output format; --json is the same as jsonl
     #[arg(long, value_enum, default_value = "markdown")]
@@ -88,7 +85,7 @@ impl Args {
         };
         let export = Export {
             channel: self.channel.name,
-            thread: self.parent.or(self.thread),
+            thread: self.parent,
         };
         let client = cx.client()?;
         let mut printer = ExportPrinter {

@@ -1,4 +1,5 @@
 use crate::Result;
+use crate::cli::args::ListLimit;
 use crate::cli::invocation::Invocation;
 use crate::cli::output;
 use crate::cli::output::{BOLD, DIM, Mode, Out, cell, channel_cell};
@@ -15,13 +16,16 @@ pub struct Args {
     /// Instead, take these failures and expired requests out of the inbox, or with no id, all of them
     #[arg(long, value_name = "ID", num_args = 0..)]
     dismiss: Option<Vec<MessageId>>,
+
+    #[command(flatten)]
+    limit: ListLimit,
 }
 
 impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
         match self.dismiss {
             Some(ids) => dismiss(cx, ids),
-            None => list(cx),
+            None => list(cx, self.limit),
         }
     }
 }
@@ -40,8 +44,8 @@ fn dismiss(cx: &mut Invocation, ids: Vec<MessageId>) -> Result<()> {
     Ok(())
 }
 
-fn list(cx: &mut Invocation) -> Result<()> {
-    let items = cx.call(ListInbox)?;
+fn list(cx: &mut Invocation, limit: ListLimit) -> Result<()> {
+    let items = limit.first(cx.call(ListInbox)?);
     if cx.out.mode != Mode::Terminal {
         let headings = ["KIND", "CHANNEL", "MESSAGE", "WHAT", "COMMAND"];
         return cx.out.list(&items, headings, cells);

@@ -1,20 +1,21 @@
 //! `desk channels`
 
-mod ask;
+pub mod ask;
 mod check;
 mod continue_held;
 mod create;
 mod delete;
-mod destroy;
 mod edit;
 mod export;
-mod inbox;
+mod file;
+pub mod inbox;
 mod list;
-mod post;
+pub mod post;
 mod react;
-mod read;
+pub mod read;
+mod remove;
 mod retry;
-mod search;
+pub mod search;
 mod set;
 mod share;
 mod star;
@@ -22,7 +23,7 @@ mod status;
 mod target;
 mod unread;
 mod views;
-mod wait;
+pub mod wait;
 
 pub use self::post::print_posted;
 
@@ -32,10 +33,14 @@ use crate::Result;
 #[derive(Debug, clap::Subcommand)]
 #[command(defer = true)]
 pub enum Command {
+    #[command(alias = "ls")]
     List(list::Args),
+    #[command(aliases = ["add", "new"])]
     Create(create::Args),
     Set(set::Args),
-    Destroy(destroy::Args),
+    #[command(aliases = ["rm", "destroy"])]
+    Remove(remove::Args),
+    #[command(alias = "log")]
     Read(read::Args),
     Unread(unread::Args),
     Post(post::Args),
@@ -44,12 +49,14 @@ pub enum Command {
     Delete(delete::Args),
     Ask(ask::Args),
     Wait(wait::Args),
+    #[command(alias = "grep")]
     Search(search::Args),
     React(react::Args),
     Star(star::Args),
     Views(views::Args),
     Share(share::Args),
     Export(export::Args),
+    File(file::Args),
     Inbox(inbox::Args),
     Continue(continue_held::Args),
     Retry(retry::Args),
@@ -59,10 +66,11 @@ pub enum Command {
 impl Command {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
         match self {
-            Self::List(_) => list::run(cx),
+            Self::List(args) => args.run(cx),
             Self::Create(args) => args.run(cx),
             Self::Set(args) => args.run(cx),
-            Self::Destroy(args) => args.run(cx),
+            Self::File(args) => args.run(cx),
+            Self::Remove(args) => args.run(cx),
             Self::Read(args) => args.run(cx),
             Self::Unread(args) => args.run(cx),
             Self::Post(args) => args.run(cx),

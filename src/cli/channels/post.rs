@@ -2,11 +2,11 @@ use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 
-use crate::cli::args::{ChannelArg, KeyArg, Speaker};
+use crate::cli::args::{self, ChannelArg, KeyArg, Speaker};
 use crate::cli::input::{self, Text};
 use crate::cli::invocation::Invocation;
-use crate::cli::output::Out;
-use crate::cli::printer::{Printer, warn_poster};
+use crate::cli::output::{self, Out};
+use crate::cli::printer::Printer;
 use crate::client::Client;
 use crate::error::Kind;
 use crate::ops::{FileSource, NewFile, Post, PostFiles, Reading, Selection};
@@ -15,12 +15,20 @@ use crate::protocol::api::wire::{Conditions, Posted};
 use crate::protocol::{Body, Conversation, MessageId};
 use crate::{Error, Result};
 
+const EXAMPLES: &str = "\
+Examples:
+  desk post ops \"@alpha why is CI red?\"
+  tail nightly.log | desk post ops -q --join --as nightly \"@human the log ends with:\" -
+  desk post ops --as nightly --key \"failed-$(date +%F)\" --attach nightly.log \"@alpha it failed\" ||
+      [ $? = 5 ]  # at most once a day";
+
 /// Post a message, and print its id
 ///
-/// @name wakes that member, @channel wakes every agent, and @human is for the operator. With no
+/// @name wakes that member, @channel wakes all members, and @human is for the operator. With no
 /// mention, the channel's routing decides. Once this exits 0 the message is on disk, whether or
 /// not a server is running.
 #[derive(Debug, clap::Args)]
+#[command(after_help = EXAMPLES)]
 pub struct Args {
     #[command(flatten)]
     channel: ChannelArg,
@@ -43,8 +51,9 @@ pub struct Args {
     #[arg(long)]
     interrupt: bool,
 
-    /// Copy a file of up to 25 MiB into the channel and link it; - is stdin. Makes the text optional
-    #[arg(long, value_name = "FILE")]
+    /// Attach a file of up to 25 MiB; - is stdin. May be repeated, and makes the text optional. desk
+    /// channels file fetches it
+    #[arg(long, value_name = "FILE", value_parser = args::path(), value_hint = clap::ValueHint::FilePath)]
     attach: Vec<PathBuf>,
 
     #[command(flatten)]
@@ -92,7 +101,7 @@ impl Args {
             .iter()
             .filter(|path| input::is_stdin(path))
             .count();
-        if !self.text.is_absent() && self.text.source().is_some_and(input::is_stdin) {
+        if self.text.names_stdin() {
             stdin_uses += 1;
         }
         if stdin_uses > 1 {
@@ -173,7 +182,18 @@ pub fn print_posted(
     conversation: &Conversation,
     posted: &Posted,
 ) -> Result<()> {
-    warn_poster(&cx.client()?, posted);
+    for warning in &posted.warnings {
+        output::warning(warning);
+    }
+    if !posted.wakes.is_empty()
+        && let Err(cause) = cx.client()?.require_delivery()
+    {
+        output::hint(&format!(
+            "saved, but nobody is woken yet, since {}",
+            cause.one_line()
+        ));
+    }
+
     let report = PostReport {
         channel: conversation.channel.as_str(),
         thread: conversation.file.parent(),

@@ -1,8 +1,10 @@
 use super::target::MessageArgs;
 use crate::Result;
+use crate::cli::args::Speaker;
 use crate::cli::invocation::Invocation;
 use crate::cli::output::local_time;
 use crate::ops::React;
+use crate::protocol::api::wire::MessageRef;
 use crate::protocol::message::marks::{Reaction, ReactionKind};
 
 /// React to a message, which wakes nobody, and list its reactions
@@ -17,11 +19,15 @@ pub struct Args {
     /// Remove the reaction instead of adding it
     #[arg(long, requires = "kind")]
     remove: bool,
+
+    #[command(flatten)]
+    speaker: Speaker,
 }
 
 impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
-        let (client, target) = self.target.resolve(cx)?;
+        let client = cx.client_as(self.speaker)?;
+        let target = MessageRef::from(self.target);
         let reactions = client.call(React {
             target,
             kind: self.kind,

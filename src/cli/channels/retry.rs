@@ -1,6 +1,6 @@
 use super::continue_held::print_hand_offs;
 use crate::Result;
-use crate::cli::args::ChannelArg;
+use crate::cli::args::{ChannelArg, flag_if_typed};
 use crate::cli::invocation::Invocation;
 use crate::cli::output;
 use crate::ops::RetryJobs;
@@ -15,6 +15,7 @@ pub struct Args {
     channel: ChannelArg,
 
     /// The question, or the note of its failure [default: all of the channel's that are in the inbox]
+    #[arg(long = flag_if_typed("message"))]
     id: Option<MessageId>,
 }
 

@@ -1,20 +1,30 @@
 use clap_complete::ArgValueCandidates;
 
 use crate::Result;
-use crate::cli::args::text;
+use crate::cli::args::{ListLimit, keeps_newest, text};
 use crate::cli::complete;
 use crate::cli::invocation::Invocation;
+use crate::cli::output::{self, Mode};
 use crate::cli::printer::Printer;
+use crate::client::Client;
 use crate::ops::{Search, moment};
 use crate::protocol::api::queries::Moment;
-use crate::protocol::{ChannelName, FileName, Handle};
+use crate::protocol::{ChannelName, Entry, FileName, Handle};
+
+const EXAMPLES: &str = "\
+Examples:
+  desk search \"build failed\" --channel ops --since 1d
+  desk search -q deployed && echo \"it is out\"";
 
 /// Find messages and replies in every channel, newest first
+///
+/// With --quiet it prints nothing, and exits 1 if nothing matches.
 #[derive(Debug, clap::Args)]
+#[command(mut_arg("limit", keeps_newest), after_help = EXAMPLES)]
 pub struct Args {
-    /// The text to find, ignoring case; "" matches every message
+    /// The text to find, ignoring case; words are joined by spaces. With none, every message matches
     #[arg(value_parser = text::<String>)]
-    query: String,
+    query: Vec<String>,
 
     /// Only in this channel; may be repeated
     #[arg(long, add = ArgValueCandidates::new(complete::channels))]
@@ -44,15 +54,14 @@ pub struct Args {
     #[arg(long)]
     regex: bool,
 
-    /// Only the newest N
-    #[arg(long, value_name = "N")]
-    last: Option<usize>,
+    #[command(flatten)]
+    limit: ListLimit,
 }
 
 impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
         let search = Search {
-            query: self.query,
+            query: self.query.join(" "),
             regex: self.regex,
             channels: self.channel,
             author: self.author,
@@ -60,9 +69,12 @@ impl Args {
             has_thread: self.has_thread,
             since: self.since,
             until: self.until,
-            last: self.last,
+            last: self.limit.count,
         };
         let client = cx.client()?;
+        if output::is_quiet() && cx.out.mode != Mode::Json {
+            return require_hit(&client, search);
+        }
         let pattern = search.pattern()?;
 
         let mut printer = Printer::new(&mut cx.out, FileName::Root);
@@ -74,4 +86,18 @@ impl Args {
         }
         Ok(())
     }
+}
+
+fn require_hit(client: &Client, search: Search) -> Result<()> {
+    let first_only = Search {
+        last: Some(1),
+        ..search
+    };
+    let mut hits: Vec<Entry> = Vec::new();
+    client.stream(first_only, &mut hits)?;
+    if hits.is_empty() {
+        // As with grep -q, the exit code says it all.
+        std::process::exit(1);
+    }
+    Ok(())
 }

@@ -3,10 +3,12 @@ use clap_complete::ArgValueCandidates;
 use super::post::print_posted;
 use super::target::MessageArgs;
 use crate::Result;
+use crate::cli::args::Speaker;
 use crate::cli::complete;
-use crate::cli::input::Text;
+use crate::cli::input::{Text, without_message_alias};
 use crate::cli::invocation::Invocation;
 use crate::ops::Share;
+use crate::protocol::api::wire::MessageRef;
 use crate::protocol::{ChannelName, Conversation};
 
 /// Quote a message in another channel, with an optional comment, and print the new id
@@ -14,6 +16,7 @@ use crate::protocol::{ChannelName, Conversation};
 /// Mentions inside the quote wake nobody. Those in the comment count as in any post. The comment is
 /// read from stdin only if it is given as -.
 #[derive(Debug, clap::Args)]
+#[command(mut_arg("paragraphs", without_message_alias))]
 pub struct Args {
     #[command(flatten)]
     target: MessageArgs,
@@ -24,11 +27,15 @@ pub struct Args {
 
     #[command(flatten)]
     comment: Text,
+
+    #[command(flatten)]
+    speaker: Speaker,
 }
 
 impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
-        let (client, from) = self.target.resolve(cx)?;
+        let client = cx.client_as(self.speaker)?;
+        let from = MessageRef::from(self.target);
         let comment = self.comment.optional_body()?;
         let posted = client.call(Share {
             from,

@@ -1,7 +1,7 @@
 use clap_complete::ArgValueCandidates;
 
 use crate::Result;
-use crate::cli::args::text;
+use crate::cli::args::{ListLimit, flag_if_typed, text};
 use crate::cli::complete;
 use crate::cli::invocation::Invocation;
 use crate::cli::output::cell;
@@ -21,6 +21,7 @@ pub struct Args {
     channel: Option<ChannelName>,
 
     /// The message's id
+    #[arg(long = flag_if_typed("message"))]
     id: Option<MessageId>,
 
     /// The message's thread; needed only if another message has the same id
@@ -38,6 +39,9 @@ pub struct Args {
     /// Remove the star
     #[arg(long, requires = "id")]
     remove: bool,
+
+    #[command(flatten)]
+    limit: ListLimit,
 }
 
 impl Args {
@@ -63,7 +67,7 @@ impl Args {
             tag: self.tag,
         })?;
         let headings = ["CHANNEL", "MESSAGE", "TAG", "NOTE", "TEXT"];
-        cx.out.list(&stars, headings, cells)
+        cx.out.list(&self.limit.first(stars), headings, cells)
     }
 }
 

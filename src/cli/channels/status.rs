@@ -1,10 +1,8 @@
+use super::target::MessageArgs;
 use crate::Result;
-use crate::cli::args::ChannelArg;
 use crate::cli::invocation::Invocation;
 use crate::cli::output::cell;
 use crate::ops::MessageStatus;
-use crate::protocol::MessageId;
-use crate::protocol::api::wire::MessageRef;
 use crate::protocol::message::receipt::Receipt;
 
 /// Show a message's delivery state for each recipient
@@ -14,24 +12,12 @@ use crate::protocol::message::receipt::Receipt;
 #[derive(Debug, clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    channel: ChannelArg,
-
-    /// The message's id
-    id: MessageId,
-
-    /// The message's thread; needed only if another message has the same id
-    #[arg(long, value_name = "ID")]
-    thread: Option<MessageId>,
+    target: MessageArgs,
 }
 
 impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
-        let target = MessageRef {
-            channel: self.channel.name,
-            thread: self.thread,
-            id: self.id,
-        };
-        let receipts = cx.call(MessageStatus(target))?;
+        let receipts = cx.call(MessageStatus(self.target.into()))?;
         if receipts.is_empty() {
             cx.out.hint_if_terminal("this message addresses nobody");
         }

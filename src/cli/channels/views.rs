@@ -17,6 +17,7 @@ pub struct Args {
 #[command(defer = true)]
 enum ViewCommand {
     /// List the saved views
+    #[command(alias = "ls")]
     List,
     /// Save a view, replacing any view with the same name
     Save {
@@ -41,6 +42,7 @@ enum ViewCommand {
         has_thread: bool,
     },
     /// Remove a view
+    #[command(aliases = ["rm", "delete"])]
     Remove {
         /// The view's name
         #[arg(value_parser = text::<Line>)]

@@ -7,13 +7,27 @@ use crate::cli::args::{Paging, Speaker};
 use crate::cli::complete;
 use crate::cli::invocation::Invocation;
 use crate::cli::printer::Printer;
-use crate::ops::Wait;
+use crate::ops::{Join, Wait};
 use crate::protocol::{ChannelName, FileName, time};
 
-/// Wait for an unread message addressed to you, print it, and mark it read
+const EXAMPLES: &str = "\
+Examples:
+  while messages=$(desk wait ops --join --as disk --json); do
+      printf '%s\\n' \"$messages\" | jq -r '.thread // .id' | while read -r id; do
+          df -P . | desk post ops -q --as disk --thread \"$id\"
+      done
+  done";
+
+/// Wait for unread messages addressed to you, print them, and mark them read
 ///
-/// Messages for others stay unread. This command needs no server.
+/// A message is addressed to you if it mentions you or replies to you, or if it mentions nobody in a
+/// channel with no lead. Others stay unread. This command needs no server. To have the server run a
+/// command for each message instead, and repeat it after a crash, see desk sessions add.
+///
+/// With --json, each message is one line with id, author, body and thread. To answer one, post with
+/// --thread and its thread, or its id if it has none.
 #[derive(Debug, clap::Args)]
+#[command(after_help = EXAMPLES)]
 pub struct Args {
     /// Only in this channel [default: all of yours]
     #[arg(add = ArgValueCandidates::new(complete::channels))]
@@ -21,6 +35,10 @@ pub struct Args {
 
     #[command(flatten)]
     speaker: Speaker,
+
+    /// Join the channel first, if you are not a member
+    #[arg(long, requires = "channel")]
+    join: bool,
 
     #[command(flatten)]
     paging: Paging,
@@ -32,7 +50,16 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
-        let client = cx.client_as(self.speaker)?;
+        let client = cx.client_as(self.speaker)?.with_timeout(self.timeout);
+        // A token's member is in its channels from the start.
+        if self.join
+            && !client.is_remote()
+            && let Some(channel) = &self.channel
+        {
+            client.call(Join(channel.clone()))?;
+        }
+
+        cx.out.exit_with_reader();
         let mut printer = Printer::new(&mut cx.out, FileName::Root);
         printer.shows_channels = self.channel.is_none();
         let wait = Wait {

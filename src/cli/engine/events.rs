@@ -1,23 +1,23 @@
 use crate::Result;
-use crate::cli::args::SessionFilter;
+use crate::cli::args::{ListLimit, SessionFilter, keeps_newest};
 use crate::cli::invocation::Invocation;
-use crate::cli::output::{Mode, Out, cell, channel_cell, local_time};
-use crate::ops::ListEvents;
+use crate::cli::output::{self, Mode, Out, cell, channel_cell, local_time};
+use crate::ops::{ListEvents, ListSessions};
 use crate::protocol::session::queue::EngineEvent;
 use crate::protocol::text::inert_line;
 
 /// Show what has lately been queued, delivered, held and dropped; needs no server
 #[derive(Debug, clap::Args)]
+#[command(mut_arg("limit", keeps_newest))]
 pub struct Args {
     #[command(flatten)]
     session: SessionFilter,
 
-    /// Only the newest N
-    #[arg(long, value_name = "N")]
-    last: Option<usize>,
+    #[command(flatten)]
+    limit: ListLimit,
 
     /// Keep printing events as they happen
-    #[arg(long)]
+    #[arg(long, short)]
     follow: bool,
 }
 
@@ -42,14 +42,18 @@ impl Args {
         let mut events = cx.call(ListEvents::All)?;
         let mut newest = events.last().cloned();
         events.retain(|event| self.selects(event));
-        if let Some(last) = self.last {
-            events.drain(..events.len().saturating_sub(last));
+        if events.is_empty()
+            && let Some(name) = &self.session.name
+            && !self.names_a_session(cx)?
+        {
+            output::warning(&SessionFilter::unknown(&cx.client()?, name).one_line());
         }
-        self.print(&mut cx.out, &events)?;
+        self.print(&mut cx.out, &self.limit.last(events))?;
         if !self.follow {
             return Ok(());
         }
 
+        cx.out.exit_with_reader();
         loop {
             cx.out.flush()?;
             // This call blocks until there is a new event.
@@ -58,6 +62,13 @@ impl Args {
             events.retain(|event| self.selects(event));
             self.print(&mut cx.out, &events)?;
         }
+    }
+
+    fn names_a_session(&self, cx: &Invocation) -> Result<bool> {
+        let sessions = cx.call(ListSessions)?;
+        Ok(sessions
+            .iter()
+            .any(|session| self.session.matches(&session.name)))
     }
 
     /// Whether the event is to be shown. An event of no session is shown only if none is named.

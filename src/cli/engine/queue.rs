@@ -1,11 +1,10 @@
 use serde::Serialize;
 
 use crate::Result;
-use crate::cli::args::SessionFilter;
+use crate::cli::args::{ListLimit, SessionFilter};
 use crate::cli::invocation::Invocation;
 use crate::cli::output::{cell, channel_cell, local_time};
 use crate::ops::ListQueues;
-use crate::ops::session::find;
 use crate::protocol::SessionName;
 use crate::protocol::session::queue::Pending;
 
@@ -14,6 +13,9 @@ use crate::protocol::session::queue::Pending;
 pub struct Args {
     #[command(flatten)]
     session: SessionFilter,
+
+    #[command(flatten)]
+    limit: ListLimit,
 }
 
 #[derive(Serialize)]
@@ -31,7 +33,7 @@ impl Args {
         if statuses.is_empty()
             && let Some(name) = &self.session.name
         {
-            return Err(find::unknown(name));
+            return Err(SessionFilter::unknown(&cx.client()?, name));
         }
 
         let mut rows = Vec::new();
@@ -57,7 +59,7 @@ impl Args {
             "MESSAGE",
             "REASON",
         ];
-        cx.out.list(&rows, headings, cells)
+        cx.out.list(&self.limit.first(rows), headings, cells)
     }
 }
 

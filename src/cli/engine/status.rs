@@ -3,7 +3,6 @@ use crate::cli::args::SessionFilter;
 use crate::cli::invocation::Invocation;
 use crate::cli::output::{self, cell, local_time};
 use crate::error::Kind;
-use crate::ops::session::find;
 use crate::ops::{EngineStatus, ListQueues, RecentProblems};
 use crate::protocol::api::wire::EngineAction;
 use crate::protocol::session::queue::QueueStatus;
@@ -40,7 +39,7 @@ impl Args {
         outcome?;
         if statuses.is_empty() {
             if let Some(name) = self.session.name {
-                return Err(find::unknown(&name));
+                return Err(SessionFilter::unknown(&client, &name));
             }
             cx.out
                 .hint_if_terminal("the server is running, and there are no sessions yet");

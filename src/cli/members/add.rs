@@ -5,14 +5,14 @@ use crate::cli::args::ChannelArg;
 use crate::cli::invocation::Invocation;
 use crate::cli::{complete, output};
 use crate::ops::{AddMembers, Added, ListSessions, Newcomer};
-use crate::protocol::{ChannelName, SessionName};
+use crate::protocol::{ChannelName, SessionName, nearest};
 use crate::{Error, Result};
 
 /// Add members to a channel
 ///
 /// A session's name adds a member bound to that session, which is then briefed and woken. The
 /// handle is the name as a slug, prefixed with the project folder if that handle is taken. Any
-/// other name adds a member that can post and read but is never woken, which suits a cron job.
+/// other name adds a member that nothing wakes. It can post, read and wait, which suits a cron job or a bot.
 #[derive(Debug, clap::Args)]
 pub struct Args {
     #[command(flatten)]
@@ -78,14 +78,24 @@ pub fn print_added(cx: &mut Invocation, channel: &ChannelName, added: &Added) ->
     if let Some(session) = &member.session {
         let sessions = cx.call(ListSessions)?;
         if !sessions.iter().any(|known| known.name == *session) {
-            output::warning(&format!(
-                "there is no session {session} yet; its messages wait until desk sessions add registers it"
-            ));
+            let problem = format!("there is no session {session} yet, so its messages wait");
+            let meant = nearest(session.as_str(), sessions.iter().map(|known| &known.name));
+            let warning = Error::not_found(problem)
+                .hint("desk sessions add registers it")
+                .or_meant(meant);
+            output::warning(&warning.one_line());
         }
     } else if member.is_agent() {
-        output::hint(&format!(
-            "@{handle} has no session: it can post and read, and is never woken"
-        ));
+        let remark =
+            format!("@{handle} has no session: it can post, read and wait, and is never woken");
+        let sessions = cx.call(ListSessions)?;
+        match nearest(
+            handle.as_str(),
+            sessions.iter().map(|session| &session.name),
+        ) {
+            Some(meant) => output::warning(&format!("{remark}; did you mean the session {meant}?")),
+            None => output::hint(&remark),
+        }
     }
     Ok(())
 }

@@ -1,7 +1,7 @@
 use serde::Serialize;
 
 use crate::Result;
-use crate::cli::args::ChannelArg;
+use crate::cli::args::{ChannelArg, ListLimit};
 use crate::cli::invocation::Invocation;
 use crate::cli::output::{cell, joined};
 use crate::ops::ShowChannel;
@@ -12,6 +12,9 @@ use crate::protocol::Member;
 pub struct Args {
     #[command(flatten)]
     channel: ChannelArg,
+
+    #[command(flatten)]
+    limit: ListLimit,
 }
 
 #[derive(Serialize)]
@@ -35,7 +38,7 @@ impl Args {
             })
             .collect();
         let headings = ["MEMBER", "TYPE", "SESSION", "FLAGS", "ROLE"];
-        cx.out.list(&rows, headings, cells)
+        cx.out.list(&self.limit.first(rows), headings, cells)
     }
 }
 

@@ -16,9 +16,11 @@ use crate::Result;
 #[derive(Debug, clap::Subcommand)]
 #[command(defer = true)]
 pub enum Command {
+    #[command(alias = "ls")]
     List(list::Args),
     Add(add::Args),
     Set(set::Args),
+    #[command(aliases = ["rm", "delete"])]
     Remove(remove::Args),
     /// Stop waking members, even when they are mentioned
     Mute(mute::Args),

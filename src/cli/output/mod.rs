@@ -11,7 +11,9 @@ mod stdout;
 
 pub use cells::{cell, channel_cell, channel_list, joined, short_path};
 pub use painter::Painter;
-pub use stderr::{error, hint, index_progress, spinner, warning, write_stderr};
+pub use stderr::{
+    be_quiet, error, hint, index_progress, is_quiet, progress, spinner, warning, write_stderr,
+};
 pub use stdout::{Mode, Out};
 
 pub use crate::markup::{BOLD, DIM, local_time};

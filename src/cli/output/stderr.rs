@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -16,8 +17,29 @@ use crate::runtime::locked;
 
 const SPINNER_TICK: Duration = Duration::from_millis(100);
 
+/// Set by `--quiet`.
+static IS_QUIET: AtomicBool = AtomicBool::new(false);
+
+/// Leaves out hints, progress and confirmations from now on.
+pub fn be_quiet() {
+    IS_QUIET.store(true, Ordering::Relaxed);
+}
+
+pub fn is_quiet() -> bool {
+    IS_QUIET.load(Ordering::Relaxed)
+}
+
 pub fn hint(message: &str) {
-    print_labelled("hint", AnsiColor::Cyan, message);
+    if !is_quiet() {
+        print_labelled("hint", AnsiColor::Cyan, message);
+    }
+}
+
+/// Like [`write_stderr`], for text that only says how the work is going.
+pub fn progress(text: impl Display) {
+    if !is_quiet() {
+        write_stderr(text);
+    }
 }
 
 pub fn warning(message: &str) {
@@ -27,7 +49,7 @@ pub fn warning(message: &str) {
 pub fn error(error: &Error) {
     print_labelled("error", AnsiColor::Red, &error.message);
     if let Some(remedy) = &error.hint {
-        hint(remedy);
+        print_labelled("hint", AnsiColor::Cyan, remedy);
     }
 }
 
@@ -45,6 +67,9 @@ pub fn write_stderr(text: impl Display) {
 
 /// Returns a spinner, which shows on a terminal until it is dropped.
 pub fn spinner(message: &str) -> ProgressBar {
+    if is_quiet() {
+        return ProgressBar::hidden();
+    }
     let spinner = ProgressBar::new_spinner().with_finish(ProgressFinish::AndClear);
     if !spinner.is_hidden() {
         set_template(&spinner, "{spinner} {wide_msg}");

@@ -3,17 +3,24 @@
 use std::fmt::Display;
 use std::io::{self, BufWriter, IsTerminal, Stdout, Write};
 use std::path::PathBuf;
+use std::time::Duration;
 
 use comfy_table::{Attribute, Cell, Color, ContentArrangement, Table, presets};
 use serde::Serialize;
 
 use super::painter::Painter;
-use super::stderr::hint;
+use super::stderr::{hint, is_quiet};
 use crate::error::Kind;
+use crate::platform::{pipes, user_terminal};
 use crate::protocol::text;
+use crate::runtime::spawn_thread;
 use crate::{Error, Result};
 
 const BUFFER_BYTES: usize = 64 * 1024;
+
+/// How long a command may go on once its reader has gone. That is time enough to mark as read what
+/// it has printed, or to end with an exit code of its own.
+const READER_GRACE: Duration = Duration::from_millis(500);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mode {
@@ -69,8 +76,21 @@ impl Out {
         self.line(escape_controls(json))
     }
 
-    /// Prints the result of a command that changed something: `value` as JSON, or else `line`.
+    /// Prints bytes as they are. Do not send a user's bytes to a terminal this way.
+    pub fn bytes(&mut self, bytes: &[u8]) -> Result<()> {
+        self.writer.write_all(bytes).map_err(write_error)
+    }
+
+    /// Like [`Self::answer`], for a line that only confirms a change. `--quiet` leaves it out.
     pub fn result(&mut self, value: &impl Serialize, line: impl Display) -> Result<()> {
+        if is_quiet() && self.mode != Mode::Json {
+            return Ok(());
+        }
+        self.answer(value, line)
+    }
+
+    /// Prints `value` as JSON, or else `line`.
+    pub fn answer(&mut self, value: &impl Serialize, line: impl Display) -> Result<()> {
         match self.mode {
             Mode::Json => self.json(value),
             Mode::Plain | Mode::Terminal => self.line(text::inert(&line.to_string())),
@@ -122,7 +142,9 @@ impl Out {
     fn empty_table(&self, headings: &[&str]) -> Table {
         let mut table = Table::new();
         table.load_style(presets::NOTHING);
-        table.set_content_arrangement(ContentArrangement::Dynamic);
+        if user_terminal::has_width() {
+            table.set_content_arrangement(ContentArrangement::Dynamic);
+        }
         table.set_header(headings.iter().map(|heading| {
             let cell = Cell::new(heading);
             if self.painter.has_colour() {
@@ -154,6 +176,23 @@ impl Out {
         if self.mode == Mode::Terminal {
             hint(message);
         }
+    }
+
+    /// Has the process exit soon after the reader of stdout has gone, as `grep -m1` does at its first
+    /// match. A command that waits would otherwise notice only at its next write.
+    ///
+    /// Call this once the command has made its changes, since nothing after it is sure to run.
+    pub fn exit_with_reader(&self) {
+        if self.mode == Mode::Terminal {
+            return;
+        }
+        // Without the thread, the command still ends at its next write.
+        let _ = spawn_thread("reader", || {
+            if pipes::await_closed_output() {
+                std::thread::sleep(READER_GRACE);
+                std::process::exit(0);
+            }
+        });
     }
 
     pub fn flush(&mut self) -> Result<()> {

@@ -6,7 +6,7 @@ use crate::cli::invocation::Invocation;
 use crate::cli::output;
 use crate::ops::InitTeam;
 
-/// Write this repository's desk.toml, from the agents and the test command that are found
+/// Write this repository's desk.toml, from its test command and your providers
 #[derive(Debug, clap::Args)]
 pub struct Args {}
 

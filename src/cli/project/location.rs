@@ -15,7 +15,7 @@ pub fn current_dir() -> Result<PathBuf> {
 
 /// The channel of the team in whose sandbox the command is run. It comes from a variable, because
 /// the sandbox hides desk's home, where the team would otherwise be looked up.
-pub fn team_of_sandbox() -> Option<ChannelName> {
+fn team_of_sandbox() -> Option<ChannelName> {
     variable(team::variable::SANDBOX)?.parse().ok()
 }
 

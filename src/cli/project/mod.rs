@@ -5,4 +5,4 @@ pub mod init;
 mod location;
 pub mod up;
 
-pub use location::{channel_or_team_here, current_dir, team_here, team_of_sandbox};
+pub use location::{channel_or_team_here, current_dir, team_here};

@@ -8,6 +8,11 @@ use crate::cli::output;
 use crate::ops::{AddSession, SessionAddress};
 use crate::protocol::{SessionName, ThreadId, time};
 
+const EXAMPLES: &str = "\
+Examples:
+  desk sessions add bot --exec 'desk read ops --unread >>bot.log'
+  desk members add ops bot";
+
 /// Register a tmux pane, a Codex thread or a command as a session
 ///
 /// A pane is pinned when you add it, so splitting its window or moving the focus changes nothing.
@@ -17,7 +22,7 @@ use crate::protocol::{SessionName, ThreadId, time};
 /// and DESK_MESSAGE_IDS set; for a single message also DESK_CHANNEL, DESK_MESSAGE_ID and, for a
 /// reply, DESK_THREAD. Exit 0 means accepted. Another exit is retried, up to a minute apart.
 #[derive(Debug, clap::Args)]
-#[command(group = clap::ArgGroup::new("way").required(true))]
+#[command(group = clap::ArgGroup::new("way").required(true), after_help = EXAMPLES)]
 pub struct Args {
     /// The session's name
     name: SessionName,

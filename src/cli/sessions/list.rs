@@ -1,21 +1,27 @@
 use crate::Result;
+use crate::cli::args::ListLimit;
 use crate::cli::invocation::Invocation;
 use crate::ops::ListSessions;
 use crate::protocol::Session;
 
 /// List the sessions
 #[derive(Debug, clap::Args)]
-pub struct Args {}
+pub struct Args {
+    #[command(flatten)]
+    limit: ListLimit,
+}
 
-pub fn run(cx: &mut Invocation) -> Result<()> {
-    let sessions = cx.call(ListSessions)?;
-    if sessions.is_empty() {
-        cx.out.hint_if_terminal(
-            "there are no sessions yet; add one: desk sessions add NAME --tmux TARGET",
-        );
+impl Args {
+    pub fn run(self, cx: &mut Invocation) -> Result<()> {
+        let sessions = self.limit.first(cx.call(ListSessions)?);
+        if sessions.is_empty() {
+            cx.out.hint_if_terminal(
+                "there are no sessions yet; add one: desk sessions add NAME --tmux TARGET",
+            );
+        }
+        let headings = ["SESSION", "TYPE", "TRANSPORT", "TARGET", "FOLDER"];
+        cx.out.list(&sessions, headings, cells)
     }
-    let headings = ["SESSION", "TYPE", "TRANSPORT", "TARGET", "FOLDER"];
-    cx.out.list(&sessions, headings, cells)
 }
 
 fn cells(session: &Session) -> [String; 5] {

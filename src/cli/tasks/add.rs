@@ -1,32 +1,37 @@
 use std::ffi::OsString;
-use std::path::PathBuf;
 
+use clap::Arg;
 use clap_complete::ArgValueCandidates;
 
 use super::shared::{self, BoardArgs};
-use crate::cli::input::Text;
+use crate::cli::input::{Text, TextFlags};
 use crate::cli::invocation::Invocation;
 use crate::cli::{args, complete};
 use crate::protocol::team::task::{ProjectPath, TaskCommand, TaskId, TaskSpec};
 use crate::protocol::{Body, Handle, Line};
 use crate::{Error, Result};
 
+const EXAMPLES: &str = "\
+Examples:
+  desk tasks add ops \"Write the schema\" -m \"One table for orders, and one for items.\"
+  desk tasks add ops \"Write the API\" --after t1";
+
 /// Add a task, and print its id
 ///
 /// Once the tasks before it are done, a running server hands it to an idle member. People and
 /// scripts use take.
 #[derive(Debug, clap::Args)]
+#[command(mut_arg("paragraphs", as_brief), after_help = EXAMPLES)]
 pub struct Args {
     #[command(flatten)]
     board: BoardArgs,
     /// One line; words are joined by spaces
     title: Vec<OsString>,
-    /// Say more of what is to be done, in markdown
-    #[arg(long, value_name = "TEXT", value_parser = args::text::<Body>)]
-    brief: Option<Body>,
-    /// Read the brief from a file; - is stdin
-    #[arg(long, value_name = "BRIEF", conflicts_with = "brief")]
-    file: Option<PathBuf>,
+    /// The title, in place of the words
+    #[arg(short = 't', long = "title", hide = true, value_name = "TEXT")]
+    flagged_title: Option<OsString>,
+    #[command(flatten)]
+    brief: TextFlags,
     /// Start it only once these tasks are done, as in t1,t2
     #[arg(long, value_name = "ID", value_delimiter = ',', add = ArgValueCandidates::new(complete::tasks))]
     after: Vec<TaskId>,
@@ -52,11 +57,15 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
-        let board = self.board.open(cx, self.title)?;
+        let board = self
+            .board
+            .open(cx, self.title.into_iter().chain(self.flagged_title))?;
         let title = join_title(&board.words, &self.after)?;
-        let brief = match self.file {
-            Some(path) => Some(Text::new(Vec::new(), Some(path))?.body()?),
-            None => self.brief,
+        let text = Text::new(Vec::new(), self.brief)?.optional_body()?;
+        let (title, brief) = match text {
+            Some(text) if title.is_empty() => split_off_title(&text),
+            None if title.is_empty() => return Err(shared::missing_argument("title")),
+            brief => (title, brief),
         };
         let spec = TaskSpec {
             title: title.parse()?,
@@ -74,14 +83,25 @@ impl Args {
     }
 }
 
+/// In this verb the text's flag is called `--brief`.
+fn as_brief(paragraphs: Arg) -> Arg {
+    paragraphs.long("brief").alias("body").help(
+        "Say more of what is to be done, in markdown. With no title, its first line is the title",
+    )
+}
+
+/// Takes a text's first line for the title, as git does with a commit message.
+fn split_off_title(text: &Body) -> (String, Option<Body>) {
+    let text = text.as_str();
+    let (title, brief) = text.split_once('\n').unwrap_or((text, ""));
+    (title.to_owned(), brief.parse().ok())
+}
+
 fn join_title(words: &[OsString], after: &[TaskId]) -> Result<String> {
     let words: Vec<String> = words
         .iter()
         .map(shared::parse_word)
         .collect::<Result<_>>()?;
-    if words.is_empty() {
-        return Err(shared::missing_argument("title"));
-    }
     // In `--after t1 t2`, clap takes t2 for a word of the title.
     if !after.is_empty()
         && let Some(id) = words.iter().find(|word| word.parse::<TaskId>().is_ok())

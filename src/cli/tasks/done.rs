@@ -15,7 +15,7 @@ const REPORT_INTERVAL: Duration = Duration::from_secs(5);
 /// Finish the task that you hold, with a summary
 ///
 /// The tasks that come after it are given the summary. If it has a reviewer, it is done once that
-/// member approves. In a team with a repository, it is done once it has landed. This exits 5 if you no longer hold it.
+/// member approves. In a team, it is done once it has landed. This exits 5 if you no longer hold it.
 #[derive(Debug, clap::Args)]
 pub struct Args {
     #[command(flatten)]
@@ -32,7 +32,8 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
-        let (board, held, summary) = self.summary.read(cx, self.board)?;
+        let (mut board, held, summary) = self.summary.read(cx, self.board)?;
+        board.client = board.client.with_timeout(self.timeout);
         let task = board.change(TaskCommand::Done { held, summary })?;
         if !self.wait || task.state == TaskState::Done {
             return shared::print_state(&mut cx.out, &task);
@@ -41,6 +42,7 @@ impl Args {
             output::hint("no server is running, so nothing lands; start one: desk up");
         }
 
+        cx.out.exit_with_reader();
         let id = task.id;
         let progress = await_task(&board, id, self.timeout)?;
         for task in &progress.tasks {
@@ -87,7 +89,7 @@ fn await_task(board: &BoardClient, id: TaskId, timeout: Option<Duration>) -> Res
         if next_step != reported_step
             && let Some(step) = &next_step
         {
-            output::write_stderr(format_args!("{id}: {}\n", text::inert_line(step)));
+            output::progress(format_args!("{id}: {}\n", text::inert_line(step)));
         }
         reported_step = next_step;
     }

@@ -2,7 +2,7 @@ use clap_complete::ArgValueCandidates;
 
 use super::graph;
 use crate::Result;
-use crate::cli::args::Speaker;
+use crate::cli::args::{ListLimit, Speaker};
 use crate::cli::complete;
 use crate::cli::invocation::Invocation;
 use crate::cli::output::{Mode, cell, colour};
@@ -14,7 +14,7 @@ use crate::protocol::team::task::{TaskState, TaskView};
 /// List unfinished tasks, each with what moves it next
 #[derive(Debug, clap::Args)]
 pub struct Args {
-    /// Only in this channel [default: the team of this repository, else all of yours]
+    /// Only in this channel [default: that of this repository's team, else all of yours]
     #[arg(add = ArgValueCandidates::new(complete::channels))]
     channel: Option<ChannelName>,
     #[command(flatten)]
@@ -26,11 +26,13 @@ pub struct Args {
     #[arg(long)]
     mine: bool,
     /// Done and cancelled ones too
-    #[arg(long)]
+    #[arg(long, short)]
     all: bool,
     /// Draw each task under the one that it comes after
     #[arg(long)]
     graph: bool,
+    #[command(flatten)]
+    limit: ListLimit,
 }
 
 /// The 256-colour code of a task's id.
@@ -54,6 +56,7 @@ impl Args {
             mine: self.mine,
             all: self.all,
         })?;
+        let tasks = self.limit.first(tasks);
         if tasks.is_empty() {
             cx.out.hint_if_terminal("no task is left to list; add one with desk tasks add, or see finished ones with --all");
         }

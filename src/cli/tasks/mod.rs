@@ -18,8 +18,11 @@ use crate::Result;
 #[derive(Debug, clap::Subcommand)]
 #[command(defer = true)]
 pub enum Command {
+    #[command(aliases = ["create", "new"])]
     Add(add::Args),
+    #[command(alias = "ls")]
     List(list::Args),
+    #[command(alias = "view")]
     Show(show::Args),
     Take(take::Args),
     Done(done::Args),

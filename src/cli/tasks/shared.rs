@@ -5,20 +5,19 @@
 
 use std::ffi::OsString;
 use std::fmt::Display;
-use std::path::PathBuf;
 use std::str::FromStr;
 
 use clap_complete::ArgValueCandidates;
 
 use crate::cli::args::{self, Speaker};
-use crate::cli::input::Text;
+use crate::cli::input::{Text, TextFlags};
 use crate::cli::invocation::Invocation;
 use crate::cli::output::Out;
 use crate::cli::{complete, project};
 use crate::client::Client;
-use crate::ops::{ChangeTask, ChannelNames, ListChannels};
+use crate::ops::{ChangeTask, ChannelNames, ListChannels, ShowChannel};
 use crate::protocol::team::task::{ClaimRef, TaskCommand, TaskId, TaskView};
-use crate::protocol::{Body, ChannelName, text};
+use crate::protocol::{Body, ChannelName};
 use crate::{Error, Result};
 
 /// The board that a verb works on, and who is calling.
@@ -40,6 +39,10 @@ pub struct BoardClient {
 }
 
 impl BoardArgs {
+    pub fn has_words(&self) -> bool {
+        self.channel.is_some()
+    }
+
     /// Works out the channel, and returns a client for its board together with the remaining words.
     ///
     /// `rest` holds the verb's other words. Inside a team's repository the channel may be left out,
@@ -51,12 +54,19 @@ impl BoardArgs {
     ) -> Result<BoardClient> {
         let mut words: Vec<OsString> = self.channel.into_iter().chain(rest).collect();
         let client = cx.client_as(self.speaker)?;
+        if let Some(channel) = take_qualified_ids(&mut words)? {
+            return Ok(BoardClient {
+                channel,
+                client,
+                words,
+            });
+        }
 
         let channel = if let Some(team) = project::team_here(cx)?
             && !starts_with_channel(&client, &words)?
         {
             team
-        } else if words.is_empty() {
+        } else if words.is_empty() || is_stray_id(&client, &words[0])? {
             return Err(missing_argument("channel")
                 .hint("only inside a team's repository can it be left out"));
         } else {
@@ -67,6 +77,36 @@ impl BoardArgs {
             client,
             words,
         })
+    }
+}
+
+/// If the words start with ids such as `ops/t1`, as a list of several boards prints them, this takes
+/// the channel off each, and returns it.
+fn take_qualified_ids(words: &mut [OsString]) -> Result<Option<ChannelName>> {
+    let mut found: Option<ChannelName> = None;
+    for word in words {
+        let Some((channel, id)) = split_qualified_id(word) else {
+            break;
+        };
+        if found.as_ref().is_some_and(|first| *first != channel) {
+            return Err(Error::usage("the tasks must be in one channel"));
+        }
+        found = Some(channel);
+        *word = id.to_string().into();
+    }
+    Ok(found)
+}
+
+fn split_qualified_id(word: &OsString) -> Option<(ChannelName, TaskId)> {
+    let (channel, id) = word.to_str()?.split_once('/')?;
+    Some((channel.parse().ok()?, id.parse().ok()?))
+}
+
+/// Whether the word in the channel's place is a task's id, and no channel has that name.
+fn is_stray_id(client: &Client, word: &OsString) -> Result<bool> {
+    match (parse_word::<TaskId>(word), parse_word(word)) {
+        (Ok(_), Ok(name)) => Ok(!channel_exists(client, &name)?),
+        _ => Ok(false),
     }
 }
 
@@ -88,9 +128,9 @@ fn starts_with_channel(client: &Client, words: &[OsString]) -> Result<bool> {
     channel_exists(client, &name)
 }
 
-fn channel_exists(client: &Client, name: &ChannelName) -> Result<bool> {
-    // `ChannelNames` reads the home, which a sandbox hides.
-    if project::team_of_sandbox().is_some() {
+pub fn channel_exists(client: &Client, name: &ChannelName) -> Result<bool> {
+    // `ChannelNames` reads the home, which a sandbox hides and a runner does not have.
+    if client.is_remote() {
         let summaries = client.call(ListChannels {})?;
         return Ok(summaries.iter().any(|summary| summary.channel == *name));
     }
@@ -122,8 +162,9 @@ impl BoardClient {
             // The verb takes a channel and an id, so two words are left only if the first was not
             // recognised as a channel.
             [first, ..] => {
-                let name = text::excerpt(&first.to_string_lossy(), 80);
-                Err(Error::not_found(format!("there is no channel {name}")))
+                let channel = parse_word(first)?;
+                self.client.call(ShowChannel { channel })?;
+                Err(Error::usage("give one task's id"))
             }
         }
     }
@@ -146,9 +187,8 @@ pub struct HeldTaskArgs {
     /// The task's id, which you may leave out, and then the text. With no text or -, that is read from stdin
     #[arg(value_name = "ID | TEXT", add = ArgValueCandidates::new(complete::tasks))]
     words: Vec<OsString>,
-    /// Read the text from a file
-    #[arg(long, value_name = "PATH")]
-    file: Option<PathBuf>,
+    #[command(flatten)]
+    text: TextFlags,
     /// Refuse unless the task's claim is still this one, which take --json prints
     #[arg(long, value_name = "N")]
     claim: Option<u32>,
@@ -169,7 +209,7 @@ impl HeldTaskArgs {
             id,
             claim: self.claim,
         };
-        let body = Text::new(words, self.file)?.body()?;
+        let body = Text::new(words, self.text)?.body()?;
         Ok((board, held, body))
     }
 }

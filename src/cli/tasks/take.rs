@@ -9,7 +9,7 @@ use crate::protocol::text;
 
 /// Claim a task, and print its id
 ///
-/// In a team with a repository, a tab and the worktree to work in follow the id. Of several who ask at once, one wins. This exits 5 if the task is held or not ready, or if none
+/// In a team, a tab and the worktree to work in follow the id. Of several who ask at once, one wins. This exits 5 if the task is held or not ready, or if none
 /// is ready. A member works on one task at a time, and first gets one that has come back to it.
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -28,6 +28,6 @@ impl Args {
             Some(dir) => format!("{}\t{}", task.id, text::inert_line(&dir.to_string_lossy())),
             None => task.id.to_string(),
         };
-        cx.out.result(&task, line)
+        cx.out.answer(&task, line)
     }
 }

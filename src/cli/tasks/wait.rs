@@ -34,6 +34,7 @@ impl Args {
             client,
             words,
         } = self.board.open(cx, self.ids)?;
+        let client = client.with_timeout(self.timeout);
         let wait = AwaitTasks {
             channel,
             ids: words
@@ -47,11 +48,13 @@ impl Args {
         // The first call does not wait, so that a finished board gets no hint and no spinner.
         let mut progress = client.await_tasks(&wait, Some(Duration::ZERO))?;
         if progress.outcome == WaitOutcome::Pending {
-            if !client.is_served() {
-                output::hint(
-                    "no server is running, so no task is handed out; start one: desk serve --detach",
-                );
+            if let Err(cause) = client.require_delivery() {
+                output::hint(&format!(
+                    "no task is handed out, since {}",
+                    cause.one_line()
+                ));
             }
+            cx.out.exit_with_reader();
             let _spinner = output::spinner("waiting for tasks");
             progress = client.await_tasks(&wait, self.timeout)?;
         }

@@ -7,6 +7,7 @@
 //! To *seed* is to publish a log that the stream lacks, as when a channel with a board is first
 //! shared. That takes one publish for each event, so the host first announces how many will come.
 
+use std::collections::HashMap;
 use std::ops::Range;
 
 use futures::future::try_join_all;
@@ -14,12 +15,13 @@ use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use super::broker::{JetStream, NO_POSITION};
+use super::erasure::SentRevision;
 use super::links::{Links, new_deadline, within};
-use crate::board::{Board, BoardCommit};
+use crate::board::{Board, BoardCommit, TaskEvent, TaskStep};
 use crate::error::Kind;
 use crate::fleet::bridge::{Contact, Port};
-use crate::protocol::ChannelName;
 use crate::protocol::team::task::TaskId;
+use crate::protocol::{ChannelName, MessageId, Place};
 use crate::store::Disk;
 use crate::store::tasks::{self, Boards};
 use crate::{Error, Result};
@@ -219,6 +221,57 @@ impl SharedBoard<'_> {
         }
     }
 
+    /// Gives the stream's events the texts that our log has for these messages, which have been
+    /// edited or deleted there already.
+    pub fn redact(&self, revisions: &[SentRevision]) -> Result<()> {
+        let mut threads = HashMap::new();
+        let mut revised = Vec::new();
+        Boards::of(self.disk)?.each_commit(&self.port.channel, "", |mut commit| {
+            commit.steps.retain(|step| {
+                if matches!(step.event, TaskEvent::Added { .. }) {
+                    threads.insert(step.task, step.note.clone());
+                }
+                let thread = threads.get(&step.task);
+                revisions
+                    .iter()
+                    .any(|revision| may_have_copy(step, thread, revision))
+            });
+            if !commit.steps.is_empty() {
+                revised.push(commit);
+            }
+        })?;
+
+        for commit in &revised {
+            within(new_deadline(), self.replace_steps(commit))?;
+        }
+        Ok(())
+    }
+
+    /// Publishes an event again, with these steps in place of its own, and erases the old one. Its
+    /// other steps stay as the stream has them, since another host may have redacted those.
+    async fn replace_steps(&self, ours: &BoardCommit) -> Result<()> {
+        let subject = self.subject(ours.number);
+        while let Some(stored) = self.stream.last(&subject).await? {
+            let mut commit = tasks::parse(&stored.payload)?;
+            let before = tasks::encode(&commit)?;
+            for step in &mut commit.steps {
+                if let Some(revised) = ours.steps.iter().find(|ours| ours.note == step.note) {
+                    step.event = revised.event.clone();
+                }
+            }
+
+            let after = tasks::encode(&commit)?;
+            if after == before {
+                break;
+            }
+            // If another host comes first, the next pass starts from its version.
+            self.stream
+                .publish_after(subject.clone(), stored.sequence, after)
+                .await?;
+        }
+        self.stream.erase_all_but_last(&subject).await
+    }
+
     /// Publishes an event, and adds it to this host's log. Returns false if another host was first.
     fn commit(&self, mut event: BoardCommit) -> Result<bool> {
         let Port { channel, host, .. } = self.port;
@@ -237,6 +290,14 @@ impl SharedBoard<'_> {
             .map_err(may_have_happened)?;
         Ok(true)
     }
+}
+
+/// Whether a step may have had the text of a revised message. `thread` is its task's.
+fn may_have_copy(step: &TaskStep, thread: Option<&MessageId>, revision: &SentRevision) -> bool {
+    let Place { file, id } = &revision.place;
+    let is_thread_deleted = revision.body.is_none() && thread == Some(id);
+    let is_answer = matches!(step.event, TaskEvent::Reopened { answer: Some(_) });
+    step.note == *id || is_thread_deleted || (is_answer && thread == file.parent())
 }
 
 /// Tells the user that a lost connection has changed nothing. An error that has a hint keeps it,

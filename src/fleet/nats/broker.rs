@@ -1,17 +1,19 @@
 //! The connection to NATS, and the operations on its stream that desk uses.
 
 use std::error::Error as _;
+use std::fmt::Display;
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_nats::connection::State;
 use async_nats::header::NATS_MESSAGE_ID;
-use async_nats::jetstream::consumer::{AckPolicy, DeliverPolicy, pull};
+use async_nats::jetstream::consumer::{AckPolicy, DeliverPolicy, PullConsumer, pull};
 use async_nats::jetstream::context::PublishErrorKind;
 use async_nats::jetstream::message::{PublishMessage, StreamMessage};
 use async_nats::jetstream::stream::{self, RawMessageError, RawMessageErrorKind};
 use async_nats::jetstream::{self, Context};
 use async_nats::{Client, ConnectOptions, Event, HeaderMap, ServerAddr};
+use futures::StreamExt;
 use percent_encoding::percent_decode_str;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -30,6 +32,8 @@ const RECONNECT_BACKOFF: Duration = Duration::from_millis(200);
 const HEARTBEAT: Duration = Duration::from_secs(5);
 /// How long an unused consumer is kept. It is created again when its host comes back.
 const CONSUMER_LIFETIME: Duration = Duration::from_secs(7 * 24 * 3600);
+/// How long the consumer of a scan is kept, should its host be killed.
+const SCAN_LIFETIME: Duration = Duration::from_secs(60);
 /// How many batches a link fetches and applies together.
 pub const BATCHES_AT_ONCE: usize = 16;
 
@@ -54,6 +58,11 @@ pub fn failed(cause: impl std::error::Error) -> Error {
 /// Returns the subject of a channel's batches.
 pub fn log_subject(channel: &ChannelName) -> String {
     format!("desk.{channel}.log")
+}
+
+/// Returns the subject of what stands in for an erased batch. With `*`, it matches all of those.
+pub fn replacement_subject(channel: &ChannelName, position: impl Display) -> String {
+    format!("desk.{channel}.replaced.{position}")
 }
 
 /// Returns the subject for one key of a channel, or for one conversation's conditional posts.
@@ -301,10 +310,77 @@ impl JetStream {
         Ok((last.sequence, serde_json::from_slice(&last.payload).ok()))
     }
 
-    /// Whether the stream still has the message with this id at this position.
-    pub async fn has_message(&self, position: u64, id: &str) -> Result<bool> {
-        let message = unless_missing(self.stream.get_raw_message(position).await)?;
-        Ok(message.is_some_and(|message| id_in(Some(&message.headers)) == id))
+    pub async fn at(&self, position: u64) -> Result<Option<StreamMessage>> {
+        unless_missing(self.stream.get_raw_message(position).await)
+    }
+
+    /// Removes a message, and has the broker overwrite its bytes. One that is gone already is fine.
+    pub async fn erase(&self, position: u64) -> Result<()> {
+        let Err(error) = self.stream.delete_message(position).await else {
+            return Ok(());
+        };
+        match self.at(position).await? {
+            Some(_) => Err(failed(error)),
+            None => Ok(()),
+        }
+    }
+
+    /// Erases a subject's earlier messages, with any that a killed host has left.
+    pub async fn erase_all_but_last(&self, subject: &str) -> Result<()> {
+        loop {
+            let first = self
+                .stream
+                .get_first_raw_message_by_subject(subject, 1)
+                .await;
+            let Some(first) = unless_missing(first)? else {
+                return Ok(());
+            };
+            if first.sequence >= self.last_position(subject).await? {
+                return Ok(());
+            }
+            self.erase(first.sequence).await?;
+        }
+    }
+
+    /// Visits a subject's messages in order, from `start` to the last one that it has now.
+    pub async fn scan(
+        &self,
+        subject: &str,
+        start: DeliverPolicy,
+        mut visit: impl FnMut(&jetstream::Message) -> Result<()>,
+    ) -> Result<()> {
+        let end = self.last_position(subject).await?;
+        let config = pull::Config {
+            filter_subject: subject.into(),
+            deliver_policy: start,
+            ack_policy: AckPolicy::All,
+            inactive_threshold: SCAN_LIFETIME,
+            ..Default::default()
+        };
+        let consumer = self.stream.create_consumer(config).await.map_err(failed)?;
+        let info = consumer.cached_info();
+
+        if info.num_pending > 0 {
+            let mut messages = pull_messages(&consumer).await?;
+            // The last message may be erased meanwhile, but only once a later one is there.
+            let mut position = NO_POSITION;
+            while position < end {
+                let next = tokio::time::timeout(REQUEST_TIMEOUT, messages.next()).await;
+                let Ok(Some(message)) = next else {
+                    return Err(cut_off("the broker does not answer"));
+                };
+                let message = message.map_err(failed)?;
+                position = message
+                    .info()
+                    .map_err(|cause| failed(&*cause))?
+                    .stream_sequence;
+                visit(&message)?;
+                message.ack().await.map_err(|cause| failed(&*cause))?;
+            }
+        }
+        // If this fails, the consumer expires by itself.
+        let _ = self.stream.delete_consumer(&info.name).await;
+        Ok(())
     }
 
     /// Returns a subject's messages that lie after the position `after`, as they arrive.
@@ -325,13 +401,17 @@ impl JetStream {
             ..Default::default()
         };
         let consumer = self.stream.create_consumer(config).await.map_err(failed)?;
-        consumer
-            .stream()
-            .max_messages_per_batch(BATCHES_AT_ONCE)
-            .heartbeat(HEARTBEAT)
-            .expires(6 * HEARTBEAT)
-            .messages()
-            .await
-            .map_err(failed)
+        pull_messages(&consumer).await
     }
+}
+
+async fn pull_messages(consumer: &PullConsumer) -> Result<pull::Stream> {
+    consumer
+        .stream()
+        .max_messages_per_batch(BATCHES_AT_ONCE)
+        .heartbeat(HEARTBEAT)
+        .expires(6 * HEARTBEAT)
+        .messages()
+        .await
+        .map_err(failed)
 }

@@ -4,6 +4,7 @@
 use super::link::{ChannelLink, LinkSession};
 use super::progress::LinkProgress;
 use super::roster::RosterPatch;
+use super::stored;
 use crate::protocol::Conversation;
 use crate::store::FleetFiles;
 use crate::{Error, Result};
@@ -16,7 +17,7 @@ impl LinkSession<'_> {
             self.rejoin()?;
         }
         if let Some((position, id)) = &self.progress.newest_batch
-            && !self.wait(self.stream.has_message(*position, id))?
+            && !self.has_batch(*position, id)?
         {
             self.start_over()?;
         }
@@ -32,6 +33,11 @@ impl LinkSession<'_> {
             self.save()?;
         }
         Ok(end)
+    }
+
+    fn has_batch(&self, position: u64, id: &str) -> Result<bool> {
+        let channel = &self.link.port.channel;
+        self.wait(stored::has_batch(&self.stream, channel, position, id))
     }
 
     /// Brings back the other hosts' members, which were removed when this host left. What either
@@ -61,7 +67,7 @@ impl LinkSession<'_> {
         // The broker loses its newest data first, and the revisions are listed newest first. So
         // once it still has one of them, it has all the older ones too.
         for (place, position, batch_id) in &self.progress.revised {
-            if self.wait(self.stream.has_message(*position, batch_id))? {
+            if self.has_batch(*position, batch_id)? {
                 break;
             }
             let at = Conversation::new(&port.channel, place.file.clone());

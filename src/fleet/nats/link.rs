@@ -17,6 +17,7 @@ use super::broker::{BATCHES_AT_ONCE, Broker, JetStream, NO_POSITION, failed, log
 use super::links::LinkPhase;
 use super::progress::LinkProgress;
 use super::roster::LocalHost;
+use super::stored::Replacements;
 use crate::error::Kind;
 use crate::fleet::bridge::{Contact, Port};
 use crate::fleet::host::{FleetHost, cut_off};
@@ -60,6 +61,7 @@ pub struct LinkSession<'a> {
     pub batches_received: u64,
     /// The positions of our own batches that we have not yet received back from the stream.
     pub own_batches: BTreeSet<u64>,
+    pub replacements: Replacements,
     /// The position of the last roster change that we sent.
     pub roster_sent_position: u64,
     /// The file name and the position of each edit and delete that we sent, until it is received
@@ -148,6 +150,7 @@ impl ChannelLink {
             unsaved_since: None,
             batches_received: 0,
             own_batches: BTreeSet::new(),
+            replacements: Replacements::default(),
             roster_sent_position: NO_POSITION,
             revisions_sent: Vec::new(),
             files_sent: HashMap::new(),
@@ -168,13 +171,15 @@ impl LinkSession<'_> {
         outcome.and(saved)
     }
 
+    /// Catches up to where the stream ends, and then sends and receives in turn.
+    ///
     /// Returns `Ok` when the server stops, or the channel is no longer the one that it began with.
     fn run(&mut self) -> Result<()> {
         let ChannelLink { disk, port, .. } = self.link;
         let subject = log_subject(&port.channel);
         let mut has_channel = disk.sharing_mark(&port.channel)?.has_channel();
-        let end = self.join(&subject)?;
-        if !has_channel && end == NO_POSITION {
+        let stream_end = self.join(&subject)?;
+        if !has_channel && stream_end == NO_POSITION {
             disk.home().report(&no_host_has(&port.channel));
         }
 
@@ -189,7 +194,7 @@ impl LinkSession<'_> {
             port.position.send_replace(self.progress.position);
             // The phase is read before sending, so that a stopping link sends once more.
             let is_stopping = *phase.borrow_and_update() != LinkPhase::Running;
-            if self.progress.position >= end {
+            if self.progress.position >= stream_end {
                 if has_channel {
                     self.send()?;
                     self.follow_board();
@@ -204,14 +209,9 @@ impl LinkSession<'_> {
             }
 
             let batches = self.next_batches(&mut feed, &mut phase)?;
-            // The mark differs if the channel has been deleted, created or replaced meanwhile. The
-            // progress may then be that of another channel, so a new session starts afresh.
-            let expected_mark = if has_channel {
-                SharingMark::Marked
-            } else {
-                SharingMark::NoChannel
-            };
-            if disk.sharing_mark(&port.channel)? != expected_mark {
+            self.close_expired_questions();
+            // The progress may be that of another channel now, so a new session starts afresh.
+            if self.is_channel_replaced(has_channel)? {
                 return Ok(());
             }
             let Some(last) = batches.last() else { continue };
@@ -225,6 +225,21 @@ impl LinkSession<'_> {
             self.receive(&batches)?;
             self.wait(async { last.ack().await.map_err(|cause| failed(&*cause)) })?;
         }
+    }
+
+    /// Whether the channel has been deleted, created or replaced here since it was last seen.
+    fn is_channel_replaced(&self, had_channel: bool) -> Result<bool> {
+        let ChannelLink { disk, port, .. } = self.link;
+        let expected_mark = if had_channel {
+            SharingMark::Marked
+        } else {
+            SharingMark::NoChannel
+        };
+        Ok(disk.sharing_mark(&port.channel)? != expected_mark)
+    }
+
+    pub fn has_lost_connection(&self) -> bool {
+        self.losses.has_changed().unwrap_or(true)
     }
 
     /// Waits for batches from the stream. Returns none if there may be other work to do.

@@ -4,6 +4,7 @@ mod agreement;
 mod batch;
 mod boards;
 mod broker;
+mod erasure;
 mod inquiry;
 mod joining;
 mod link;
@@ -12,6 +13,7 @@ mod progress;
 mod receiving;
 mod roster;
 mod sending;
+mod stored;
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -8,8 +8,9 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use jiff::Timestamp;
 
 use super::batch::{DeliveryEnd, Payload, PayloadBatch};
-use super::broker::{failed, id_in};
+use super::broker::failed;
 use super::link::{ChannelLink, LinkSession, RemoteQuestion};
+use super::stored::StoredBatch;
 use crate::fleet::bridge::MessageOrigin;
 use crate::fleet::host::{Closing, cut_off};
 use crate::platform::clock;
@@ -34,34 +35,23 @@ struct PendingWrites {
     endings: Vec<DeliveryEnd>,
 }
 
-/// Where and when the broker stored a batch.
-struct StoredBatch {
-    position: u64,
-    id: String,
-    /// The time is in nanoseconds, by the broker's clock.
-    stored_at: i64,
-}
-
 impl LinkSession<'_> {
     /// Applies the batches that lie after the saved position, and then moves that position.
-    pub fn receive(&mut self, batches: &[jetstream::Message]) -> Result<()> {
-        let mut pending = PendingWrites::default();
-        let mut last_applied: Option<StoredBatch> = None;
-        for message in batches {
-            let batch = self.check_order(message)?;
-            let applied_until = match &last_applied {
-                Some(last) => last.position,
-                None => self.progress.position,
-            };
-            if batch.position > applied_until {
-                self.apply_batch(&batch, &message.payload, &mut pending)?;
-                last_applied = Some(batch);
-            }
+    pub fn receive(&mut self, messages: &[jetstream::Message]) -> Result<()> {
+        let mut received = Vec::new();
+        for message in messages {
+            self.check_order(message)?;
+            received.push(StoredBatch::of(message)?);
         }
+        let mut batches = self.with_replacements(received)?;
 
+        let mut pending = PendingWrites::default();
+        for batch in &batches {
+            self.apply_batch(batch, &mut pending)?;
+        }
         // The position moves only once all is written.
         self.flush(&mut pending)?;
-        if let Some(last) = last_applied {
+        if let Some(last) = batches.pop() {
             self.progress.position = last.position;
             self.progress.seen_until = last.stored_at;
             self.record_newest_batch(last.position, last.id);
@@ -70,25 +60,26 @@ impl LinkSession<'_> {
     }
 
     /// Counts a batch, and fails unless it is the consumer's next one.
-    fn check_order(&mut self, message: &jetstream::Message) -> Result<StoredBatch> {
+    fn check_order(&mut self, message: &jetstream::Message) -> Result<()> {
         let info = message.info().map_err(|cause| failed(&*cause))?;
         self.batches_received += 1;
         if info.consumer_sequence != self.batches_received {
             return Err(cut_off("a message from the broker went missing"));
         }
-        Ok(StoredBatch {
-            position: info.stream_sequence,
-            id: id_in(message.headers.as_ref()),
-            stored_at: i64::try_from(info.published.unix_timestamp_nanos()).unwrap_or(0),
-        })
+        Ok(())
     }
 
-    fn apply_batch(
-        &mut self,
-        batch: &StoredBatch,
-        bytes: &[u8],
-        pending: &mut PendingWrites,
-    ) -> Result<()> {
+    fn with_replacements(&mut self, received: Vec<StoredBatch>) -> Result<Vec<StoredBatch>> {
+        let channel = &self.link.port.channel;
+        let after = self.progress.position;
+        let mut replacements = std::mem::take(&mut self.replacements);
+        let batches = self.wait(replacements.fill_in(&self.stream, channel, after, received))?;
+        self.replacements = replacements;
+        Ok(batches)
+    }
+
+    /// Writes a batch's changes to our files, or adds them to `pending`, unless they are there.
+    fn apply_batch(&mut self, batch: &StoredBatch, pending: &mut PendingWrites) -> Result<()> {
         // A batch that we sent, or applied before the broker lost data, must not be written again.
         let is_own = self.own_batches.remove(&batch.position);
         let is_in_our_files = is_own || batch.stored_at <= self.progress.outdated_until;
@@ -96,9 +87,9 @@ impl LinkSession<'_> {
             .progress
             .history_until
             .is_some_and(|end| batch.position <= end);
-        self.forget_revisions_through(batch.position)?;
+        self.forget_sent_revisions_through(batch.position)?;
 
-        for payload in PayloadBatch::parse(bytes)? {
+        for payload in PayloadBatch::parse(&batch.bytes)? {
             let payload = match payload {
                 Ok(payload) => payload,
                 Err(cause) => {
@@ -106,20 +97,25 @@ impl LinkSession<'_> {
                     continue;
                 }
             };
-            if let Payload::Edit { place, .. } | Payload::Delete(place) = &payload {
-                let revised = &mut self.progress.revised;
-                revised.truncate(REVISIONS_KEPT - 1);
-                revised.push_front((place.clone(), batch.position, batch.id.clone()));
-            }
+            self.remember_for_resending(&payload, batch);
 
             if !is_in_our_files {
                 self.apply_payload(payload, is_history, pending)?;
             } else if let Payload::Roster(patch) = payload {
-                // The sum must have every patch in the stream, our own too.
+                // `progress.roster` merges every patch in the stream, our own too.
                 self.progress.roster.add(patch);
             }
         }
         Ok(())
+    }
+
+    /// Notes any host's edit or delete, so that we can send it again if the broker loses it.
+    fn remember_for_resending(&mut self, payload: &Payload, batch: &StoredBatch) {
+        if let Payload::Edit { place, .. } | Payload::Delete(place) = payload {
+            let revised = &mut self.progress.revised;
+            revised.truncate(REVISIONS_KEPT - 1);
+            revised.push_front((place.clone(), batch.position, batch.id.clone()));
+        }
     }
 
     fn report_skipped(&self, cause: &dyn std::fmt::Display) {
@@ -222,12 +218,14 @@ impl LinkSession<'_> {
         Ok(())
     }
 
-    /// Writes the gathered changes, and closes the other hosts' questions that have expired.
-    fn flush(&mut self, pending: &mut PendingWrites) -> Result<()> {
-        let PendingWrites { messages, endings } = std::mem::take(pending);
+    pub fn close_expired_questions(&mut self) {
         self.remote_questions
             .retain(|question| question.opened_at.elapsed() < QUESTION_LIFETIME);
+    }
 
+    /// Writes the gathered changes.
+    fn flush(&mut self, pending: &mut PendingWrites) -> Result<()> {
+        let PendingWrites { messages, endings } = std::mem::take(pending);
         for (file, messages) in messages {
             self.import(file, messages)?;
         }

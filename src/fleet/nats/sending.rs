@@ -8,7 +8,9 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 
 use super::agreement::KeyClaim;
 use super::batch::{DeliveryEnd, Payload, PayloadBatch};
+use super::boards::SharedBoard;
 use super::broker::{NO_POSITION, claim_subject, log_subject};
+use super::erasure::{Eraser, SentRevision};
 use super::link::{ChannelLink, LinkSession};
 use crate::error::Kind;
 use crate::fleet::bridge::{MessageRouting, Port};
@@ -305,37 +307,78 @@ impl LinkSession<'_> {
     /// earlier edit does not undo it.
     fn send_revisions(&mut self) -> Result<()> {
         let ChannelLink { disk, port, .. } = self.link;
+        let mut published = Vec::new();
         for (name, revision) in disk.revisions(&port.channel)? {
-            let is_sent = self.revisions_sent.iter().any(|(sent, _)| *sent == name);
-            if !is_sent {
-                let position = self.send_revision(&revision)?;
-                self.revisions_sent.push((name, position));
+            if self.revisions_sent.iter().any(|(sent, _)| *sent == name) {
+                continue;
+            }
+            let sent = self.send_revision(&revision)?;
+            self.revisions_sent.push((name, sent.position));
+            if sent.position != NO_POSITION {
+                published.push(sent);
             }
         }
-        self.forget_revisions_through(self.progress.position)
+        // The revisions' files are still there, so a crash here only has all this done again.
+        if !published.is_empty() {
+            self.erase_old_texts(&published)?;
+        }
+        self.forget_sent_revisions_through(self.progress.position)
     }
 
-    /// Returns the revision's stream position, or [`NO_POSITION`] if there was nothing to send.
-    fn send_revision(&mut self, revision: &Revision) -> Result<u64> {
+    /// The position in the result is [`NO_POSITION`] if there was nothing to send.
+    fn send_revision(&mut self, revision: &Revision) -> Result<SentRevision> {
         let ChannelLink { disk, port, .. } = self.link;
         let at = Conversation::new(&port.channel, revision.file.clone());
         let current = disk.message(&at, &revision.id)?;
         let place = Place::new(&revision.file, &revision.id);
 
         let mut publisher = BatchPublisher::new(self, ids::hex(1)?);
+        let mut new_body = None;
         if let Some(entry) = current {
             let body = publisher.prepare_body(&entry.message.body)?;
+            new_body = Some(body.clone());
+            let place = place.clone();
             publisher.add(&Payload::Edit { place, body })?;
         } else if revision.is_delete {
             port.forget(std::slice::from_ref(&place))?;
-            publisher.add(&Payload::Delete(place))?;
+            publisher.add(&Payload::Delete(place.clone()))?;
         }
-        publisher.flush()
+        Ok(SentRevision {
+            place,
+            body: new_body,
+            position: publisher.flush()?,
+        })
+    }
+
+    /// After a lost connection the next session does this again. Any other failure is only
+    /// reported, so that a stream which forbids deleting does not stop the channel.
+    fn erase_old_texts(&self, revisions: &[SentRevision]) -> Result<()> {
+        let ChannelLink { disk, port, .. } = self.link;
+        let board = SharedBoard {
+            disk,
+            port,
+            stream: &self.stream,
+        };
+        let eraser = Eraser::new(&self.stream, &port.channel, revisions);
+        let erased = self
+            .wait(eraser.run())
+            .and_then(|()| board.redact(revisions));
+
+        let Err(error) = erased else {
+            return Ok(());
+        };
+        if error.kind == Kind::ClosedPipe || self.has_lost_connection() {
+            return Err(error);
+        }
+        let problem = format!("the broker keeps old text of #{}: {error}", port.channel);
+        let hint = "let hosts delete messages from the stream DESK";
+        disk.home().report(&Error::failed(problem).hint(hint));
+        Ok(())
     }
 
     /// Forgets the revisions that we sent up to this position. From here on, another host's edit of
     /// those messages is a later one.
-    pub fn forget_revisions_through(&mut self, position: u64) -> Result<()> {
+    pub fn forget_sent_revisions_through(&mut self, position: u64) -> Result<()> {
         let ChannelLink { disk, port, .. } = self.link;
         let received_back = self
             .revisions_sent

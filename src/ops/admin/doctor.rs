@@ -176,6 +176,7 @@ fn examine_lease(home: &Home) -> Result<String> {
 
 fn examine_server(home: &Home, statuses: &Result<Vec<QueueStatus>>) -> Result<String> {
     if let Some(server) = server_lock::live_server(home)? {
+        server.require_awake()?;
         if let Err(error) = statuses {
             let fix = format!("kill {}; desk serve --detach", server.pid);
             return Err(Error::failed(error.message.clone()).hint(fix));

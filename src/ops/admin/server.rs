@@ -1,6 +1,6 @@
 //! The server itself, and its fleet.
 
-use std::io::BufWriter;
+use std::io::Write;
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
@@ -56,7 +56,7 @@ impl Operation for HandOverEnvs {
         let write = || -> std::io::Result<()> {
             let socket = UnixStream::connect(server_lock::handover_socket(cx.home)?)?;
             socket.set_write_timeout(Some(HANDOVER_TIMEOUT))?;
-            Ok(serde_json::to_writer(BufWriter::new(socket), &envs)?)
+            (&socket).write_all(&serde_json::to_vec(&envs)?)
         };
         write()
             .map_err(|cause| Error::refused(format!("no new server waits for them: {cause}")))?;
@@ -76,7 +76,8 @@ impl Operation for FleetTroubles {
     }
 }
 
-/// Joins, changes or leaves a fleet. A server reads that as it starts, so none may be running.
+/// Joins, changes or leaves a fleet. A server reads that as it starts, so a running one must have
+/// these settings already.
 pub struct ChangeFleet(pub FleetChange);
 
 impl Operation for ChangeFleet {
@@ -88,6 +89,9 @@ impl Operation for ChangeFleet {
             cx.server.stop()?;
         }
         if server_lock::live_server(cx.home)?.is_some() {
+            if Fleet::is_configured_as(cx.home, self.0)? {
+                return Ok(());
+            }
             return Err(Error::refused("a server is already running")
                 .hint("to change its fleet, stop it first: desk serve --stop"));
         }

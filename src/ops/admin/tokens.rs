@@ -5,6 +5,7 @@ use jiff::Timestamp;
 use crate::ops::channel::join::Join;
 use crate::ops::context::Context;
 use crate::ops::operation::Operation;
+use crate::protocol::nearest;
 use crate::protocol::{ChannelName, Handle};
 use crate::store::Grant;
 use crate::store::host::home_token;
@@ -79,9 +80,13 @@ impl Operation for RevokeTokens {
             grant.id == which || grant.member.is(which.trim_start_matches('@'))
         })?;
         if revoked.is_empty() {
-            return Err(
-                Error::not_found("no token has that id or member").hint("see desk token list")
-            );
+            let grants = cx.home.grants()?;
+            let names = grants
+                .iter()
+                .flat_map(|grant| [grant.member.as_str(), &grant.id]);
+            return Err(Error::not_found("no token has that id or member")
+                .hint("see desk token list")
+                .or_meant(nearest(which, names)));
         }
         Ok(revoked)
     }

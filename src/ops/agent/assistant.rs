@@ -1,4 +1,4 @@
-//! Ta itself, the agent that assembles teams, and the agents that it creates.
+//! Ta itself, the agent that fills channels, and the agents that it creates.
 
 use std::path::PathBuf;
 
@@ -13,9 +13,9 @@ use crate::protocol::agent::{Policy, ProviderName};
 use crate::protocol::{NamedAgent, Session, SessionName};
 use crate::{Error, Result};
 
-const ASSISTANT_ROLE: &str = "You are Ta. Besides your usual tools you have the team tools of the ta server: \
+const ASSISTANT_ROLE: &str = "You are Ta. Besides your usual tools you have the tools of `ta mcp` of the ta server: \
     create_agent, create_channel, add_to_channel, post_to_channel, list_channels, add_task, list_tasks and \
-    wait_for_tasks. When the user asks for a team, create one agent for each role that the goal needs, put them in a \
+    wait_for_tasks. When the user asks for several agents, create one agent for each role that the goal needs, put them in a \
     channel with the lead first, post the goal, and report what they answered. For work in several parts, plan the \
     goal into tasks instead, wait for them, and report their summaries. Split only what is independent, or order it \
     with after. Reuse agents and channels that fit.";

@@ -8,6 +8,7 @@ use crate::protocol::Line;
 use crate::protocol::agent::rule::Rule;
 use crate::protocol::agent::variables::Variable;
 use crate::protocol::agent::{Agent, Face, Policy, ProviderName, Role, Thinking};
+use crate::protocol::nearest;
 use crate::protocol::text::shell_word;
 use crate::store::read_env_file;
 use crate::{Error, Result};
@@ -79,7 +80,8 @@ impl Choices {
                 "it has no rule {}",
                 shell_word(unknown.as_str())
             ))
-            .hint("see those that it has: ta agent show"));
+            .hint("see those that it has: ta agent show")
+            .or_meant(nearest(unknown.as_str(), rules.iter())));
         }
         rules.retain(|rule| !self.disallow.contains(rule));
         for rule in &self.allow {

@@ -29,21 +29,21 @@ pub(crate) fn check_name(
     name: &SessionName,
     own: Option<&SessionName>,
 ) -> Result<Handle> {
-    let handle = match Handle::slug(name.as_str()) {
-        Some(handle) if !is_reserved(name, &handle) => handle,
-        _ => {
-            let message =
-                format!("{name} cannot be an agent's name: it is reserved, or gives no handle");
-            return Err(Error::refused(message)
-                .hint("start it with an ASCII letter; its --title may be in any script"));
-        }
+    let Some(handle) = Handle::slug(name.as_str()) else {
+        let message = format!("{name} cannot be an agent's name: it gives no handle");
+        return Err(Error::usage(message)
+            .hint("start it with an ASCII letter; its --title may be in any script"));
     };
+    if is_reserved(name, &handle) {
+        let message = format!("{name} cannot be an agent's name: it is reserved");
+        return Err(Error::refused(message).hint("choose another"));
+    }
     find::refuse_lookalike(home, name, NameFor::Agent, own)?;
     Ok(handle)
 }
 
 fn is_reserved(name: &SessionName, handle: &Handle) -> bool {
-    handle.is_reserved() || *handle == Handle::ta() || name.resembles(&SessionName::assistant())
+    !handle.is_available() || *handle == Handle::ta() || name.resembles(&SessionName::assistant())
 }
 
 /// Picks the first free name of `alder`, `birch`, …, `alder-2`, `birch-2`, and so on.

@@ -11,6 +11,7 @@ use crate::protocol::NamedAgent;
 use crate::protocol::agent::ProviderName;
 use crate::protocol::agent::explanations::Language;
 use crate::protocol::agent::turn::{Ending, Note};
+use crate::protocol::nearest;
 use crate::store::{Choice, Home};
 use crate::{Error, Result};
 
@@ -20,9 +21,16 @@ fn failure(provider: &ProviderName, ending: &Ending) -> Error {
 }
 
 pub fn require(home: &Home, name: &ProviderName) -> Result<Provider> {
-    Provider::find(&home.settings()?, name, &Environment::current(home))
-        .and_then(Provider::offered)
-        .map_err(|ending| failure(name, &ending))
+    let settings = home.settings()?;
+    let found = Provider::find(&settings, name, &Environment::current(home));
+    match found.and_then(Provider::offered) {
+        Ok(provider) => Ok(provider),
+        Err(ending @ Ending::UnknownProvider { .. }) => {
+            let meant = nearest(name.as_str(), Provider::names(&settings));
+            Err(failure(name, &ending).or_meant(meant))
+        }
+        Err(ending) => Err(failure(name, &ending)),
+    }
 }
 
 /// A provider, as `ta providers` lists it.

@@ -20,7 +20,7 @@ use crate::store::{Activity, Summary, Transcript, Turns};
 
 pub fn require(home: &Home, name: &SessionName) -> Result<NamedAgent> {
     let named = find::session(home, name)?.and_then(Session::into_agent);
-    named.ok_or_else(|| Language::current().no_such_agent(name))
+    named.ok_or_else(|| Language::current().no_such_agent(name, find::nearest_session(home, name)))
 }
 
 pub struct FindAgent(pub SessionName);

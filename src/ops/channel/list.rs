@@ -18,6 +18,7 @@ pub struct ChannelSummary {
     pub limits: Limits,
     /// How many messages the main conversation has.
     pub messages: u64,
+    /// People and plain scripts are not counted.
     pub agents: usize,
 }
 
@@ -28,7 +29,7 @@ pub fn summary(cx: &Context<'_>, name: &ChannelName) -> Result<ChannelSummary> {
         agents: channel
             .members
             .iter()
-            .filter(|member| member.is_agent())
+            .filter(|member| member.is_agent() && !member.is_plain_script())
             .count(),
         channel: channel.name,
         title: channel.title,

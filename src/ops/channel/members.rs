@@ -191,14 +191,14 @@ impl Operation for RemoveMembers {
     }
 }
 
-/// Fails if a team has no agent left.
+/// Fails if a channel with a lead has no agent left.
 fn require_an_agent(channel: &Channel) -> Result<()> {
     if channel.routing != Routing::Lead || channel.members.iter().any(Member::has_session) {
         return Ok(());
     }
     let name = &channel.name;
-    let message = format!("#{name} is a team, and keeps at least one agent");
-    let hint = format!("add another first, or delete it: desk channels destroy {name}");
+    let message = format!("#{name} has a lead, and keeps at least one agent");
+    let hint = format!("add another first, or remove it: desk channels remove {name}");
     Err(Error::refused(message).hint(hint))
 }
 

@@ -7,4 +7,4 @@ pub mod manage;
 pub mod members;
 pub mod newcomer;
 pub mod overview;
-pub mod teams;
+pub mod with_lead;

@@ -91,7 +91,7 @@ pub(crate) fn derived_handles(name: &SessionName, session: Option<&Session>) -> 
 }
 
 pub(super) fn is_free(channel: &Channel, handle: &Handle) -> bool {
-    !handle.is_reserved() && channel.member(handle).is_none()
+    handle.is_available() && channel.member(handle).is_none()
 }
 
 impl ResolvedNewcomer {
@@ -172,7 +172,7 @@ impl ResolvedNewcomer {
         if !self.is_derived
             && let Some(handle) = self.handles.first()
         {
-            if handle.is_reserved() {
+            if !handle.is_available() {
                 return Error::refused(format!("@{handle} is reserved"))
                     .hint("choose another handle");
             }
@@ -241,7 +241,7 @@ pub(super) fn check_member(channel: &Channel, member: &Member) -> Result<()> {
     };
     if session.is_assistant() {
         return Err(Error::refused(
-            "Ta itself has the team tools, and so joins no channel",
+            "Ta itself has the tools of ta mcp, and so joins no channel",
         ));
     }
 

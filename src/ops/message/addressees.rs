@@ -168,10 +168,10 @@ impl<'a> Addressees<'a> {
         if !is_by_person || wakes_agent {
             return false;
         }
-        let mentions = mention::find(&reply.body);
-        mentions
+        let mentioned = self.channel.mentioned_in(&reply.body);
+        mentioned
             .iter()
-            .all(|mention| self.channel.member(&mention.handle).is_none())
+            .all(|handle| self.channel.member(handle).is_none())
     }
 
     /// The agent whose reply is the last in a thread, or the last before the message `before`.

@@ -59,12 +59,12 @@ pub fn prepare(cx: &Context<'_>, post: &Post) -> Result<(Vec<Member>, Waiter)> {
 /// Fails if the question has mentions, and none of them is a member. Such a question would be
 /// routed as if it named nobody, and another member's answer would pass for the one that was meant.
 fn refuse_only_strangers(channel: &Channel, message: &Message) -> Result<()> {
-    let mentions = mention::find(&message.body);
+    let mentioned = channel.mentioned_in(&message.body);
     let is_known = |handle| channel.means_everyone(handle) || channel.member(handle).is_some();
-    if let Some(first) = mentions.first()
-        && !mentions.iter().any(|mention| is_known(&mention.handle))
+    if let Some(first) = mentioned.first()
+        && !mentioned.iter().any(is_known)
     {
-        return Err(channel.not_a_member(&first.handle));
+        return Err(channel.not_a_member(first));
     }
     Ok(())
 }
@@ -207,7 +207,7 @@ fn response_of_post(posted: Entry, wake: Option<&Wake>) -> Option<Response> {
         return Some(Response::Answer(posted.into()));
     }
     // The server has yet to enter the note of failure, and a retry must come after that.
-    if wake.is_some_and(|wake| !wake.was_asked) {
+    if wake.is_some_and(|wake| !wake.has_had_turn) {
         return None;
     }
     let job = wake.cloned().map(Box::new);

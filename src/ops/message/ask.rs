@@ -14,7 +14,7 @@ use crate::ops::sink::Sink;
 use crate::protocol::api::queries::Preface;
 use crate::protocol::api::wire::{MessageRef, Post};
 use crate::protocol::channel::limits::Limit;
-use crate::protocol::message::receipt::Receipt;
+use crate::protocol::message::receipt::{Receipt, ReceiptState};
 use crate::protocol::{ChannelName, Conversation, Handle, Member, MessageId};
 use crate::store::ledger::WakeState;
 use crate::{Error, Result};
@@ -207,6 +207,9 @@ fn why_unanswered(receipt: Option<&Receipt>) -> String {
     };
     if receipt.answer_id.is_some() {
         return "it posted, but not in the thread".into();
+    }
+    if receipt.state == ReceiptState::Read {
+        return "it has read the question, and has not answered".into();
     }
     match &receipt.reason {
         Some(reason) => format!("{}: {reason}", receipt.state),

@@ -83,8 +83,14 @@ fn begin_change<'a>(
 /// A board's log may have a copy of the message's text, which must not outlive an edit or a delete.
 /// `new_body` is `None` if the message has been deleted.
 fn update_board_copy(cx: &Context<'_>, old: &Entry, new_body: Option<&Body>) {
-    if let Ok(boards) = Boards::of(cx.store) {
-        cx.home.or_report(boards.redact(old, new_body));
+    let Some(disk) = cx.store.disk() else {
+        return;
+    };
+    let redacted = Boards::of(disk).and_then(|boards| boards.redact(old, new_body));
+    // A server may have told the fleet of the change already, while the log had the old text.
+    if cx.home.or_report(redacted) == Some(true) {
+        cx.home
+            .or_report(disk.revise_again(&old.conversation, &old.message.id));
     }
 }
 

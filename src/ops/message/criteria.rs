@@ -143,8 +143,16 @@ fn parse_local(text: &str) -> Option<Timestamp> {
     Some(earliest)
 }
 
+/// Reads `5m`, and also `2 hours ago`, `yesterday` and `today` as git does.
 fn parse_ago(text: &str) -> Option<Timestamp> {
-    let duration = time::parse_duration(text).ok()?;
+    if text == "today" {
+        return parse_local(&clock::local_time().date().to_string());
+    }
+    let length = match text {
+        "yesterday" => "1d",
+        _ => text.strip_suffix(" ago").unwrap_or(text),
+    };
+    let duration = time::parse_duration(length).ok()?;
     let this_second = Timestamp::from_second(Timestamp::now().as_second()).ok()?;
     this_second.checked_sub(duration).ok()
 }

@@ -1,5 +1,6 @@
 //! Posting a message.
 
+use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use super::addressees::Addressees;
@@ -9,13 +10,18 @@ use crate::ops::channel::join;
 use crate::ops::context::Context;
 use crate::ops::operation::{CallFailure, Caller, Operation};
 use crate::protocol::api::wire::{Conditions, Post, Posted};
-use crate::protocol::{Author, Channel, ChannelName, Conversation, Handle, Line, MessageId};
+use crate::protocol::{
+    Author, Channel, ChannelName, Conversation, Handle, Line, Member, MessageId,
+};
 use crate::routing::warnings;
-use crate::store::{Attempt, ChannelChange};
+use crate::store::{Attempt, ChannelChange, EngineFiles, Taken};
 use crate::{Error, Result};
 
 /// Only the operator may interrupt, because the turn may be the work of another channel.
 pub const INTERRUPTING: &str = "turns cannot be interrupted";
+
+/// How long a script may take over one message before it no longer counts as listening.
+const HANDLING_TIME: SignedDuration = SignedDuration::from_mins(1);
 
 impl Operation for Post {
     type Reply = Posted;
@@ -126,8 +132,17 @@ pub fn append(cx: &Context<'_>, post: &Post) -> Result<Posted> {
         .as_ref()
         .is_some_and(|author| author.is_desk());
     let recipients = Addressees::in_context(cx, &channel)
-        .with_parent_author(&to.file, parent_author)
+        .with_parent_author(&to.file, parent_author.clone())
         .of_new(&to.file, &message)?;
+
+    // This is asked before the post, because a wait ends as soon as it has its message.
+    let is_waiting = |member: &Member| {
+        let has_asked = parent_author
+            .as_ref()
+            .is_some_and(|asker| asker.is(&member.handle));
+        is_in_wait_loop(cx, &to.channel, member) || (has_asked && is_awaited(cx, &to))
+    };
+    let mut warnings = warnings::of(&channel, &message, &recipients, is_on_task, is_waiting);
 
     let mut transaction = cx.store.begin(&to.channel)?;
     if post.conditions != Conditions::default() {
@@ -146,17 +161,34 @@ pub fn append(cx: &Context<'_>, post: &Post) -> Result<Posted> {
     }
     let id = transaction.append(&to, &message, attempt, &post.conditions)?;
     transaction.commit()?;
+    // A retry under a key has posted nothing, so it has nothing to warn of.
+    if id != message.id {
+        warnings.clear();
+    }
 
     let woken = recipients.iter().filter(|member| member.is_wakeable());
     let agents = recipients.iter().filter(|member| member.is_agent()).count();
     Ok(Posted {
         wakes: woken.map(|member| member.handle.clone()).collect(),
-        warnings: warnings::of(&channel, &message, &recipients, is_on_task),
+        warnings,
         may_be_held: channel
             .member(&author)
             .is_some_and(|member| held::may_be_held(cx, &channel, member, agents)),
         ..Posted::new(id, to.file)
     })
+}
+
+/// Whether a script is in `wait`, or is probably still handling what its last `wait` has printed.
+fn is_in_wait_loop(cx: &Context<'_>, channel: &ChannelName, member: &Member) -> bool {
+    let files = EngineFiles::new(cx.home.clone());
+    let is_recent = |taken: Taken| taken.at.duration_until(Timestamp::now()) < HANDLING_TIME;
+    files.is_waiting(channel, &member.handle) || files.taken(member).is_some_and(is_recent)
+}
+
+/// Whether `ask` is waiting for replies in this thread.
+fn is_awaited(cx: &Context<'_>, thread: &Conversation) -> bool {
+    let question = thread.file.parent();
+    question.is_some_and(|id| cx.store.awaits_reply(&thread.channel, id))
 }
 
 /// Chooses the id of a post that has none, for a caller who must know it before the post lands.

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::absence;
 use crate::error::Kind;
 use crate::ops::admin::budgets;
-use crate::ops::channel::teams;
+use crate::ops::channel::with_lead;
 use crate::ops::context::{Context, Scope};
 use crate::ops::operation::Operation;
 use crate::protocol::agent::turn::Permit;
@@ -119,7 +119,7 @@ impl RoundProgress {
 
 fn state_under_way(cx: &Context<'_>, name: &ChannelName, round: &Round) -> Result<RoundState> {
     let working = members_where(round, |wake| match &wake.session {
-        Some(session) => wake.is_open() && teams::is_answering(cx.home, session, name),
+        Some(session) => wake.is_open() && with_lead::is_answering(cx.home, session, name),
         None => false,
     });
     let queued = members_where(round, |wake| {
@@ -241,7 +241,7 @@ fn require_asked(channel: &ChannelName, round: &Round) -> Result<()> {
     let has_asked = round.wakes.iter().any(was_sent);
 
     for limit in round.wakes.iter().filter_map(Wake::hold) {
-        // A team's round that has had its answers ends well at a relay limit.
+        // A round that has had its answers ends well at a relay limit.
         if has_asked
             && matches!(
                 limit,

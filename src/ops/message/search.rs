@@ -5,13 +5,14 @@ use std::ops::ControlFlow;
 use serde::{Deserialize, Serialize};
 
 use super::criteria::{self, Criteria, Pattern};
-use crate::Result;
 use crate::ops::context::Context;
 use crate::ops::operation::Stream;
 use crate::ops::sink::Sink;
 use crate::protocol::api::queries::Moment;
+use crate::protocol::nearest;
 use crate::protocol::{ChannelName, Entry, Handle};
 use crate::store::SearchHints;
+use crate::{Error, Result};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -83,7 +84,9 @@ impl Stream for Search {
         if left == 0 {
             return Ok(());
         }
+        let mut has_hits = false;
         let mut show = |hit: Entry| {
+            has_hits = true;
             sink.show(&hit)?;
             left -= 1;
             if left == 0 {
@@ -92,6 +95,33 @@ impl Stream for Search {
             Ok(ControlFlow::Continue(()))
         };
         let admits = |entry: &Entry| criteria.admits(entry);
-        cx.store.newest_first(&channels, hints, &admits, &mut show)
+        cx.store
+            .newest_first(&channels, hints, &admits, &mut show)?;
+
+        if !has_hits {
+            for handle in criteria.author.iter().chain(&criteria.mentions) {
+                refuse_typo(cx, &channels, handle)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Fails if a handle is no member's, and is close to one. Any other handle may be that of a member
+/// who has left.
+fn refuse_typo(cx: &Context<'_>, channels: &[ChannelName], handle: &Handle) -> Result<()> {
+    let mut handles = Vec::new();
+    for channel in channels.iter().flat_map(|name| cx.store.channel(name)) {
+        handles.extend(channel.members.into_iter().map(|member| member.handle));
+    }
+    if handle.is_reserved() || handles.contains(handle) {
+        return Ok(());
+    }
+    match nearest(handle.as_str(), handles) {
+        Some(meant) => Err(Error::not_found(format!(
+            "nothing matches, and @{handle} is no member"
+        ))
+        .hint(format!("did you mean @{meant}?"))),
+        None => Ok(()),
     }
 }

@@ -91,6 +91,6 @@ fn quote(files: &str, entry: &Entry, comment: Option<&Body>) -> Result<Body> {
     {
         return body.parse();
     }
-    // A mention in the quotation would still count, so it gets a sign that only looks like `@`.
-    format!("{comment}\n\n{}", shared.replace('@', "＠")).parse()
+    // A mention in the quotation would still count.
+    format!("{comment}\n\n{}", mention::defuse(&shared)).parse()
 }

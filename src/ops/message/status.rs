@@ -298,7 +298,7 @@ impl ReceiptSources<'_> {
             let reason = format!("its host, {}, has not been heard from", away.host);
             return DeliveryState::because(ReceiptState::Unknown, reason);
         }
-        if self.wake(member).is_some_and(|wake| wake.was_asked) {
+        if self.wake(member).is_some_and(|wake| wake.has_had_turn) {
             return DeliveryState::new(ReceiptState::Delivered, None);
         }
         if self
@@ -322,7 +322,7 @@ impl ReceiptSources<'_> {
             && let Some(answer_id) = &wake.answer
         {
             // An answer that the server has not seen is recent or absent, so a quick look will do.
-            let answer = if wake.was_asked {
+            let answer = if wake.has_had_turn {
                 self.store.message(conversation, answer_id)?
             } else {
                 self.store.find_message_quickly(conversation, answer_id)?

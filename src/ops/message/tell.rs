@@ -69,7 +69,7 @@ impl Operation for Tell {
 
 /// Finds or makes the channel in which only the operator and this session are.
 fn direct_channel(cx: &Context<'_>, session: &SessionName) -> Result<ChannelName> {
-    let slug = Handle::slug(session.as_str()).filter(|handle| !handle.is_reserved());
+    let slug = Handle::slug(session.as_str()).filter(Handle::is_available);
     let handle = match slug {
         Some(handle) => handle,
         None => "agent".parse()?,

@@ -6,6 +6,7 @@ use crate::ops::context::Context;
 use crate::ops::operation::Operation;
 use crate::protocol::Line;
 use crate::protocol::message::marks::{View, ViewFilter};
+use crate::protocol::nearest;
 use crate::{Error, Result};
 
 pub struct ListViews;
@@ -55,8 +56,11 @@ impl Operation for RemoveView {
 
 pub fn find(cx: &Context<'_>, name: &Line) -> Result<View> {
     let views = cx.parts.views.views()?;
-    let found = views.into_iter().find(|view| view.is_named(name));
-    found.ok_or_else(|| {
-        Error::not_found(format!("there is no view \"{name}\"")).hint("see desk channels views")
-    })
+    if let Some(view) = views.iter().find(|view| view.is_named(name)) {
+        return Ok(view.clone());
+    }
+    let meant = nearest(name.as_str(), views.iter().map(|view| &view.name));
+    Err(Error::not_found(format!("there is no view \"{name}\""))
+        .hint("see desk channels views")
+        .or_meant(meant))
 }

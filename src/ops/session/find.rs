@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use crate::fs::home::Home;
 use crate::protocol::text::shell_word;
-use crate::protocol::{Session, SessionName};
+use crate::protocol::{Session, SessionName, nearest};
 use crate::{Error, Result};
 
 /// Finds a session by its name. Failing that, finds the only session whose name gives the same
@@ -21,24 +21,32 @@ pub fn session(home: &Home, name: &SessionName) -> Result<Option<Session>> {
     }
 }
 
+/// The session that an unknown name seems to be a typo of.
+pub fn nearest_session(home: &Home, unknown: &SessionName) -> Option<SessionName> {
+    nearest(unknown.as_str(), home.session_names().ok()?)
+}
+
+pub fn require(home: &Home, name: &SessionName) -> Result<Session> {
+    if let Some(session) = session(home, name)? {
+        return Ok(session);
+    }
+    Err(unknown(name).or_meant(nearest_session(home, name)))
+}
+
 pub fn unknown(name: &SessionName) -> Error {
     Error::not_found(format!("there is no session {}", shell_word(name.as_str())))
         .hint("see desk sessions list")
 }
 
-pub fn require(home: &Home, name: &SessionName) -> Result<Session> {
-    session(home, name)?.ok_or_else(|| unknown(name))
-}
-
 /// Refuses to replace or remove a headless agent. It has transcripts and maybe a turn under way, so
-/// only `ta agent delete` removes it.
+/// only `ta agent remove` removes it.
 pub(crate) fn refuse_agent(session: Session) -> Result<()> {
     let Some(named) = session.into_agent() else {
         return Ok(());
     };
     Err(
         Error::refused(format!("an agent named {} already exists", named.name)).hint(format!(
-            "to delete it: ta agent delete {}",
+            "to delete it: ta agent remove {}",
             shell_word(named.name.as_str())
         )),
     )

@@ -151,7 +151,7 @@ fn require_startable(home: &Home, entry: &AgentEntry, name: &SessionName) -> Res
     if let Some(existing) = home.session(name)? {
         let was_headless = existing.into_agent().is_some();
         if was_headless && !is_headless {
-            let problem = format!("{name} is a headless agent; first run ta agent delete {name}");
+            let problem = format!("{name} is a headless agent; first run ta agent remove {name}");
             return Err(Error::refused(problem));
         }
         if is_headless && !was_headless {

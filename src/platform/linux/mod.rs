@@ -152,3 +152,21 @@ pub fn while_alone<T>(file: &File, work: impl FnOnce() -> T) -> Option<T> {
     set_lease(file, libc::F_UNLCK);
     Some(result)
 }
+
+/// Whether a folder is on a file system that several machines can mount.
+pub fn is_on_network(folder: &Path) -> bool {
+    // These are NFS, SMB in its three forms, AFS in its two, Ceph, Lustre, GPFS and 9P.
+    const NETWORK_TYPES: [u32; 10] = [
+        0x6969,
+        0x517B,
+        0xFF53_4D42,
+        0xFE53_4D42,
+        0x5346_414F,
+        0x6B41_4653,
+        0x00C3_6400,
+        0x0BD0_0BD0,
+        0x4750_4653,
+        0x0102_1997,
+    ];
+    rustix::fs::statfs(folder).is_ok_and(|stat| NETWORK_TYPES.contains(&(stat.f_type as u32)))
+}

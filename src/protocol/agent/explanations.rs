@@ -34,18 +34,23 @@ impl Language {
         }
     }
 
-    pub fn no_such_agent(self, name: &SessionName) -> Error {
+    /// `meant` is the name that `name` seems to be a typo of.
+    pub fn no_such_agent(self, name: &SessionName, meant: Option<SessionName>) -> Error {
         let word = shell_word(name.as_str());
+        let hint = match meant {
+            Some(meant) => say!(self, "did you mean {meant}?", "是否想输入 {meant}？"),
+            None => say!(
+                self,
+                "see ta agent list, or create it: ta agent create {word}",
+                "查看 ta agent list，或创建它：ta agent create {word}"
+            ),
+        };
         Error::not_found(say!(
             self,
             "there is no agent {name}",
             "没有名为 {name} 的智能体"
         ))
-        .hint(say!(
-            self,
-            "see ta agent list, or create it: ta agent create {word}",
-            "查看 ta agent list，或创建它：ta agent create {word}"
-        ))
+        .hint(hint)
     }
 
     pub fn note(self, note: &Note) -> String {

@@ -36,7 +36,7 @@ pub enum Offered {
     /// A tool of `desk mcp`.
     ChannelTool,
     /// A tool of `ta mcp`.
-    TeamTool,
+    TaTool,
     /// A verb of `desk`, in two words, that runs unasked, since it reads no file whatever its
     /// arguments.
     Unasked,
@@ -69,7 +69,7 @@ macro_rules! with_operations {
     ($expand:ident) => {
         $expand! {
             // Messages
-            Post: "channels/post", Member, Post, [ChannelTool("post"), TeamTool("post_to_channel"), UnaskedWithoutFiles("channels post")];
+            Post: "channels/post", Member, Post, [ChannelTool("post"), TaTool("post_to_channel"), UnaskedWithoutFiles("channels post")];
             PostFiles: "channels/post-files", Member, Post, [];
             Prepare: "channels/prepare", Member, Post, [];
             Stage: "channels/stage", Member, Custom, [];
@@ -109,14 +109,14 @@ macro_rules! with_operations {
             // Tasks
             ChangeTask: "tasks/change", Member, Post, [
                 ChannelTool("task_add"), ChannelTool("task_take"), ChannelTool("task_done"), ChannelTool("task_block"),
-                ChannelTool("task_review"), ChannelTool("task_set"), TeamTool("add_task"),
+                ChannelTool("task_review"), ChannelTool("task_set"), TaTool("add_task"),
                 UnaskedWithoutFiles("tasks add"), UnaskedWithoutFiles("tasks done"), UnaskedWithoutFiles("tasks block"),
                 Unasked("tasks take"), Unasked("tasks review"), Unasked("tasks set")
             ];
-            ListTasks: "tasks/list", Member, Post, [ChannelTool("task_list"), TeamTool("list_tasks"), Unasked("tasks list")];
+            ListTasks: "tasks/list", Member, Post, [ChannelTool("task_list"), TaTool("list_tasks"), Unasked("tasks list")];
             ShowTask: "tasks/show", Member, Post, [ChannelTool("task_show"), Unasked("tasks show")];
             SurveyBoard: "tasks/overview", Session, Host, [];
-            AwaitTasks: "tasks/wait", Member, Post, [ChannelTool("task_wait"), TeamTool("wait_for_tasks"), Unasked("tasks wait")];
+            AwaitTasks: "tasks/wait", Member, Post, [ChannelTool("task_wait"), TaTool("wait_for_tasks"), Unasked("tasks wait")];
 
             // Teams with a repository
             InitTeam: "teams/init", Session, Local, [];
@@ -142,9 +142,9 @@ macro_rules! with_operations {
             SetMembers: "members/set", Session, Host, [];
             SetLead: "members/lead", Session, Host, [];
             RemoveMembers: "members/remove", Session, Host, [];
-            CreateTeam: "teams/create", Session, Host, [TeamTool("create_channel")];
-            AddToTeam: "teams/add", Session, Host, [TeamTool("add_to_channel")];
-            ListTeams: "teams/list", Member, Get, [TeamTool("list_channels")];
+            CreateChannelWithLead: "teams/create", Session, Host, [TaTool("create_channel")];
+            AddAgents: "teams/add", Session, Host, [TaTool("add_to_channel")];
+            ListChannelsWithLeads: "teams/list", Member, Get, [TaTool("list_channels")];
 
             // Sessions
             ListSessions: "sessions/list", Session, Local, [];
@@ -160,7 +160,7 @@ macro_rules! with_operations {
 
             // Agents
             CreateAgent: "agents/create", Session, Local, [];
-            Recruit: "agents/recruit", Session, Host, [TeamTool("create_agent")];
+            Recruit: "agents/recruit", Session, Host, [TaTool("create_agent")];
             OpenAssistant: "agents/assistant", Session, Local, [];
             FindAgent: "agents/find", Session, Local, [];
             ListAgents: "agents/list", Session, Local, [];

@@ -16,6 +16,13 @@ pub const MAX_REQUEST_BYTES: usize = 128 * 1024;
 /// The routes that are not named after an operation.
 pub mod route {
     pub const FILE: &str = "/api/channels/{channel}/files/{name}";
+
+    /// The path of one attachment, whose name may hold any character.
+    pub fn file(channel: &super::ChannelName, name: &str) -> String {
+        let name = percent_encoding::utf8_percent_encode(name, percent_encoding::NON_ALPHANUMERIC);
+        FILE.replace("{channel}", channel.as_str())
+            .replace("{name}", &name.to_string())
+    }
     pub const CONFIRM: &str = "/api/channels/confirm";
     /// What every release answers to any other route.
     pub const UNKNOWN: &str = "there is no such route";

@@ -10,18 +10,16 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::agent::ProviderName;
+use super::message::mention::{self, Mention};
 use super::string_type::string_type;
-use super::{ChannelName, Handle, HostName, Limits, Line, SessionName};
+use super::{ChannelName, Handle, HostName, Limits, Line, SessionName, nearest};
 use crate::{Error, Result};
-
-/// The handles that people write to mention every agent.
-const EVERYONE: [&str; 4] = ["channel", "all", "everyone", "here"];
 
 /// Who a message with no mention is for.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
 pub enum Routing {
-    /// Every agent member
+    /// Every member that is not a person
     #[default]
     Everyone,
     /// The first unmuted member that has a session
@@ -161,6 +159,11 @@ impl Member {
         !self.kind.is_human()
     }
 
+    /// Whether the member is a script that only posts and reads, such as a cron job.
+    pub fn is_plain_script(&self) -> bool {
+        !self.has_session() && self.kind == MemberType::bash()
+    }
+
     /// Returns whether the member has a session, on this host or another.
     pub fn has_session(&self) -> bool {
         self.session.is_some() || self.away.is_some()
@@ -215,7 +218,7 @@ impl Channel {
 
     /// Whether a mention such as `@all` is for every agent. It is not if a member has that handle.
     pub fn means_everyone(&self, handle: &Handle) -> bool {
-        EVERYONE.iter().any(|word| handle.is(word)) && self.member(handle).is_none()
+        handle.is_everyone() && self.member(handle).is_none()
     }
 
     pub fn require_member(&self, handle: &Handle) -> Result<&Member> {
@@ -224,9 +227,27 @@ impl Channel {
 
     pub fn not_a_member(&self, handle: &Handle) -> Error {
         let name = &self.name;
-        Error::refused(format!("@{handle} is not a member of #{name}")).hint(format!(
-            "see desk members list {name}, or add it: desk members add {name} {handle}"
-        ))
+        let add = format!("add it: desk members add {name} {handle}");
+        let hint = match self.nearest_handle(handle) {
+            Some(meant) => format!("did you mean @{meant}? If not, {add}"),
+            None => format!("see desk members list {name}, or {add}"),
+        };
+        Error::refused(format!("@{handle} is not a member of #{name}")).hint(hint)
+    }
+
+    /// The member's handle that an unknown one seems to be a typo of.
+    pub fn nearest_handle(&self, unknown: &Handle) -> Option<&Handle> {
+        let handles = self.members.iter().map(|member| &member.handle);
+        nearest(unknown.as_str(), handles)
+    }
+
+    /// The handles that a body mentions, whether or not they are members.
+    pub fn mentioned_in(&self, body: &str) -> Vec<Handle> {
+        let resolve = |mention: Mention| match mention.with_dashes {
+            Some(whole) if self.member(&whole).is_some() => whole,
+            _ => mention.handle,
+        };
+        mention::find(body).into_iter().map(resolve).collect()
     }
 
     pub fn member_of_session(&self, session: &SessionName) -> Option<&Member> {

@@ -10,25 +10,45 @@ use crate::protocol::{Handle, text};
 /// This limit leaves room in a body for a comment beside the quote.
 const MAX_QUOTED_BYTES: usize = 12 * 1024;
 
+/// The signs that start a mention. Japanese and Chinese input methods type the second.
+pub const SIGNS: [char; 2] = ['@', '＠'];
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Mention {
     pub handle: Handle,
+    /// In `@beta--look` and `@beta- look` the hyphens are taken for a dash, so `handle` is `beta`.
+    /// This is the word with them, which counts if a member has that very handle.
+    pub with_dashes: Option<Handle>,
     /// The mention's bytes in the body, `@` included.
     pub range: Range<usize>,
+}
+
+impl Mention {
+    /// The word after the sign, as it was written.
+    pub fn word(&self) -> &Handle {
+        self.with_dashes.as_ref().unwrap_or(&self.handle)
+    }
 }
 
 pub fn find(body: &str) -> Vec<Mention> {
     classify(body).in_prose
 }
 
-/// Finds what would be a mention if it were not in code.
+/// Finds what would be a mention if it were not in code or in a path.
 pub fn in_code(body: &str) -> Vec<Mention> {
     classify(body).in_code
 }
 
 /// Whether a body mentions this handle.
 pub fn names(body: &str, handle: &Handle) -> bool {
-    find(body).iter().any(|mention| mention.handle == *handle)
+    find(body)
+        .iter()
+        .any(|mention| mention.handle == *handle || mention.word() == handle)
+}
+
+/// Replaces each sign with one that only looks like `@`, so that the text mentions nobody.
+pub fn defuse(text: &str) -> String {
+    text.replace(SIGNS, "﹫")
 }
 
 /// Formats text as a markdown quote that mentions nobody.
@@ -49,7 +69,7 @@ pub fn quote(original: &str) -> String {
     if find(&quoted).is_empty() {
         quoted
     } else {
-        quoted.replace('@', "＠")
+        defuse(&quoted)
     }
 }
 
@@ -75,6 +95,7 @@ fn classify(body: &str) -> ClassifiedMentions {
         // Markdown takes any indented line for code. A mention that starts such a line still
         // counts, since its writer more likely indented a message than quoted a program.
         let is_code = is_inside(&non_prose.code, &mention)
+            || starts_path(body, &mention)
             || (is_inside(&non_prose.indented, &mention) && !opens_line(body, &mention));
         if is_code {
             classified.in_code.push(mention);
@@ -90,6 +111,13 @@ fn is_inside(ranges: &[Range<usize>], mention: &Mention) -> bool {
     ranges.iter().any(|range| range.contains(&start))
 }
 
+/// Whether the word is the start of a package's name or a path, as in `@types/node`.
+fn starts_path(body: &str, mention: &Mention) -> bool {
+    let after_slash = body[mention.range.end..].strip_prefix('/');
+    after_slash
+        .is_some_and(|rest| rest.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '*'))
+}
+
 /// Whether a mention starts its line as an address does, and unlike a decorator such as
 /// `@x.setter`.
 fn opens_line(body: &str, mention: &Mention) -> bool {
@@ -97,7 +125,7 @@ fn opens_line(body: &str, mention: &Mention) -> bool {
     let line_start = before.rsplit('\n').next().unwrap_or_default();
     let follows_only_mentions = line_start
         .split_whitespace()
-        .all(|word| word.starts_with('@'));
+        .all(|word| word.starts_with(SIGNS));
 
     let next = body[mention.range.end..].chars().next();
     follows_only_mentions && next.is_none_or(|c| c.is_whitespace() || ":,".contains(c))
@@ -107,7 +135,7 @@ fn opens_line(body: &str, mention: &Mention) -> bool {
 /// links.
 fn candidates(body: &str) -> Vec<Mention> {
     let mut mentions = Vec::new();
-    if !body.contains('@') {
+    if !SIGNS.iter().any(|sign| body.contains(*sign)) {
         return mentions;
     }
 
@@ -123,15 +151,24 @@ fn candidates(body: &str) -> Vec<Mention> {
         };
         in_url = starts_url || (in_url && continues_url(c));
 
-        if c == '@' && !in_word && !in_url {
-            let mut name = leading_name(&rest[1..]);
+        if SIGNS.contains(&c) && !in_word && !in_url {
+            let word_start = at + c.len_utf8();
+            let mut word = leading_name(&body[word_start..]);
             // In `_@beta_` the underscores are emphasis, and no part of the handle.
             if has_emphasis {
-                name = name.trim_end_matches('_');
+                word = word.trim_end_matches('_');
             }
+            let name = before_dash(word);
             if let Ok(handle) = name.parse() {
-                let range = at..at + 1 + name.len();
-                mentions.push(Mention { handle, range });
+                mentions.push(Mention {
+                    handle,
+                    with_dashes: if name == word {
+                        None
+                    } else {
+                        word.parse().ok()
+                    },
+                    range: at..word_start + name.len(),
+                });
             }
         }
 
@@ -146,6 +183,14 @@ fn leading_name(text: &str) -> &str {
     match text.find(|c| !Handle::is_inner_char(c)) {
         Some(end) => &text[..end],
         None => text,
+    }
+}
+
+/// The word up to a double hyphen, or without the hyphen that it ends in.
+fn before_dash(word: &str) -> &str {
+    match word.split_once("--") {
+        Some((before, _)) => before,
+        None => word.trim_end_matches('-'),
     }
 }
 
@@ -223,6 +268,11 @@ mod tests {
             "- item\n\n    @beta continues the item",
             "@beta\n---",
             "_@beta_",
+            "＠beta 見て",
+            "@beta--look at it",
+            "@beta- look",
+            "@beta/ look",
+            "@beta bump @types/node and @babel/*",
             "__@beta__, please",
             "_ask @beta_",
             "    @beta look at this",

@@ -234,7 +234,7 @@ impl Conversation {
             None => String::new(),
         };
         Error::not_found(format!("there is no message {id} in {self}")).hint(format!(
-            "see the newest ones: desk channels read {channel}{parent} --last 20"
+            "see the newest ones: desk channels read {channel}{parent} --limit 20"
         ))
     }
 }

@@ -49,7 +49,7 @@ impl FromStr for TaskId {
             return Ok(Self(number));
         }
         let text = text::excerpt(text, 80);
-        Err(Error::refused(format!(
+        Err(Error::usage(format!(
             "\"{text}\" is not a task's id: ids look like t1"
         )))
     }

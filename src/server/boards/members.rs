@@ -213,7 +213,7 @@ impl<'a> LiveMembers<'a> {
         if let Some(outcome) = self.ledger.outcome_of(wake)? {
             return Ok(outcome);
         }
-        if wake.was_asked {
+        if wake.has_had_turn {
             return Ok(PromptProgress::Ended(String::new()));
         }
         Ok(PromptProgress::Ended("Its job was dropped.".into()))

@@ -57,6 +57,8 @@ where
     Ok(Json(reply?))
 }
 
+/// Keeps the request's body outside every channel, and replies with a ticket. The post that follows
+/// names the ticket, and only then does the file become an attachment.
 pub async fn stage(
     State(api): State<Api>,
     Extension(scope): Extension<Scope>,
@@ -66,6 +68,7 @@ pub async fn stage(
     receive(api, scope, Stage { content }).await
 }
 
+/// Stores the request's body as an attachment at once, and replies with its link.
 pub async fn upload(
     State(api): State<Api>,
     Extension(scope): Extension<Scope>,

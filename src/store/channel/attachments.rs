@@ -10,7 +10,7 @@ use ring::digest::{Context, SHA256};
 use super::disk::Disk;
 use crate::error::Kind;
 use crate::fs::dir::OpenMode;
-use crate::protocol::ChannelName;
+use crate::protocol::{ChannelName, nearest, text};
 use crate::store::Home;
 use crate::store::host::{foreign_lease, tokens};
 use crate::{Error, Result};
@@ -201,15 +201,21 @@ impl Disk {
     }
 
     pub fn open_attachment(&self, channel: &ChannelName, name: &str) -> Result<File> {
-        if let Some(dir) = self.open(channel)?.dir.dir(DIR)?
-            && is_plain(name)
+        let missing = || {
+            let name = text::excerpt(name, MAX_NAME_CHARS);
+            Error::not_found(format!("#{channel} has no attachment {name}"))
+        };
+        let Some(dir) = self.open(channel)?.dir.dir(DIR)? else {
+            return Err(missing());
+        };
+        if is_plain(name)
             && let Some(file) = dir.open(name, OpenMode::Read)?
         {
             return Ok(file);
         }
-        Err(Error::not_found(format!(
-            "#{channel} has no such attachment"
-        )))
+        let mut names = dir.names()?;
+        names.retain(|name| is_plain(name));
+        Err(missing().or_meant(nearest(name, names)))
     }
 
     /// Removes an upload whose message was refused, unless an earlier message uses it too.

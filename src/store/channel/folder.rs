@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::fs::dir::{Dir, OpenMode};
 use crate::fs::json::{self, Loaded, Versioned};
 use crate::fs::signature::Signature;
-use crate::protocol::{ChannelName, FileName, Handle, Limits, Line, Routing};
+use crate::protocol::{ChannelName, FileName, Handle, Limits, Line, Routing, nearest};
 use crate::store::Home;
 use crate::store::log::scanner::Scanner;
 use crate::{Error, Result};
@@ -218,7 +218,23 @@ fn time_since_change(path: &Path) -> Option<Duration> {
 }
 
 fn no_such_channel(home: &Home, name: &ChannelName) -> Error {
-    let home = home.path().display();
-    let hint = format!("see desk channels list, or create it: desk channels create {name}");
-    Error::not_found(format!("there is no channel #{name} in {home}")).hint(hint)
+    let path = home.path().display();
+    let hint = if name.as_str().starts_with("msg-") {
+        "give the channel first, and then the message's id".to_owned()
+    } else {
+        format!("see desk channels list, or create it: desk channels create {name}")
+    };
+    let meant = nearest(name.as_str(), folder_names(home));
+    Error::not_found(format!("there is no channel #{name} in {path}"))
+        .hint(hint)
+        .or_meant(meant.map(|name| format!("#{name}")))
+}
+
+/// The names in `channels/` that a channel could have. A failure gives none.
+fn folder_names(home: &Home) -> Vec<ChannelName> {
+    let Ok(Some(dir)) = home.dir("channels") else {
+        return Vec::new();
+    };
+    let names = dir.names().unwrap_or_default();
+    names.iter().filter_map(|name| name.parse().ok()).collect()
 }

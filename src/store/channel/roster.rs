@@ -25,6 +25,9 @@ pub(crate) fn save(folder: &Locked, before: &Channel, change: &ChannelChange) ->
         // Messages that the server has yet to route must go to the members that they were posted
         // to.
         rosters::keep(folder, before)?;
+        for (old, new) in &change.renamed {
+            rosters::note_rename(folder, old, new)?;
+        }
     }
     if after.goal != before.goal {
         write_goal(folder, &after.goal)?;

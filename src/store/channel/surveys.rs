@@ -20,7 +20,9 @@ use crate::store::queries::{self, Attention};
 
 /// Matches the block of every message that mentions the operator or is by the operator.
 static OPERATOR_PREFILTER: LazyLock<Option<Regex>> = LazyLock::new(|| {
-    let pattern = RegexBuilder::new("@human").case_insensitive(true).build();
+    let pattern = RegexBuilder::new("[@＠]human")
+        .case_insensitive(true)
+        .build();
     pattern.ok()
 });
 

@@ -25,7 +25,7 @@ pub fn keep(intake: &Dir, file: &FileName, message: &Message) -> Result<()> {
     let mentions = mention::find(&message.body);
     let body: String = mentions
         .iter()
-        .flat_map(|mention| ["@", mention.handle.as_str(), " "])
+        .flat_map(|mention| ["@", mention.word().as_str(), " "])
         .collect();
     if dir.has(&name)? {
         Ok(())

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::seen;
 use crate::Result;
 use crate::fs::json::{self, Versioned};
-use crate::protocol::{Channel, FileName, MessageId};
+use crate::protocol::{Channel, FileName, Handle, MessageId};
 use crate::store::channel::folder::Folder;
 use crate::store::log::bookmark::Bookmark;
 
@@ -16,6 +16,38 @@ use crate::store::log::bookmark::Bookmark;
 #[derive(Default, Serialize, Deserialize)]
 struct Rosters {
     rosters: Vec<(Bookmark, Channel)>,
+    /// Oldest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    renames: Vec<Rename>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+struct Rename {
+    /// How many rosters there were at the time. Those have the member under its old handle.
+    rosters: usize,
+    old: Handle,
+    new: Handle,
+}
+
+/// A channel as it was when some of a batch's messages were posted.
+pub struct Roster {
+    /// How many of the batch's messages were posted before the channel changed.
+    pub messages: usize,
+    pub channel: Channel,
+    /// The renames since then, oldest first.
+    renames: Vec<Rename>,
+}
+
+impl Roster {
+    /// The handle that a member of this roster has now.
+    pub fn present_handle<'a>(&'a self, mut handle: &'a Handle) -> &'a Handle {
+        for rename in &self.renames {
+            if rename.old == *handle {
+                handle = &rename.new;
+            }
+        }
+        handle
+    }
 }
 
 impl Versioned for Rosters {}
@@ -57,14 +89,29 @@ pub fn keep(folder: &Folder, channel: &Channel) -> Result<()> {
     })
 }
 
-/// Returns the rosters, oldest first, each with the number of messages in `batch` that were posted
-/// before it was replaced.
-pub fn of_batch(
-    folder: &Folder,
-    file: &FileName,
-    batch: &[&MessageId],
-) -> Result<Vec<(usize, Channel)>> {
-    let Rosters { rosters } = load(folder, file)?;
+/// Records that a member has a new handle, so that messages to its old one still reach it. Call
+/// this under the channel's lock, after [`keep`].
+pub fn note_rename(folder: &Folder, old: &Handle, new: &Handle) -> Result<()> {
+    folder.each_file(|file, _| {
+        let mut stored = load(folder, &file)?;
+        if stored.rosters.is_empty() {
+            return Ok(());
+        }
+        stored.renames.push(Rename {
+            rosters: stored.rosters.len(),
+            old: old.clone(),
+            new: new.clone(),
+        });
+        json::write(&seen::state_dir(folder)?, &name(&file), &stored)
+    })
+}
+
+/// Returns the rosters, oldest first.
+pub fn of_batch(folder: &Folder, file: &FileName, batch: &[&MessageId]) -> Result<Vec<Roster>> {
+    let Rosters {
+        rosters,
+        mut renames,
+    } = load(folder, file)?;
     let mut found = Vec::new();
     if rosters.is_empty() {
         return Ok(found);
@@ -72,11 +119,16 @@ pub fn of_batch(
     let Some(mut scanner) = folder.read(file)? else {
         return Ok(found);
     };
-    for (last, channel) in rosters {
+    for (index, (last, channel)) in rosters.into_iter().enumerate() {
         let end = last.past(folder, file, &mut scanner)?;
         let is_earlier =
             |id: &&MessageId| matches!(scanner.find(id), Ok(Some(span)) if span.start < end);
-        found.push((batch.partition_point(is_earlier), channel));
+        renames.retain(|rename| index < rename.rosters);
+        found.push(Roster {
+            messages: batch.partition_point(is_earlier),
+            channel,
+            renames: renames.clone(),
+        });
     }
     Ok(found)
 }

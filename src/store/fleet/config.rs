@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::fs::ids;
 use crate::platform::process;
 use crate::protocol::api::address;
+use crate::protocol::nearest;
 use crate::protocol::{ChannelName, Handle, HostName};
 use crate::store::port::Storage;
 use crate::store::queries::change_channel;
@@ -31,7 +32,7 @@ pub struct Credentials {
 }
 
 /// A home's fleet settings. This type is not `Debug`, since an address may hold a password.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Fleet {
     pub host: HostName,
     pub servers: Vec<String>,
@@ -156,7 +157,8 @@ impl FleetChange {
         for channel in &self.unshare {
             if !channels.contains(channel) {
                 let error = Error::not_found(format!("#{channel} is not shared"));
-                return Err(error.hint("see desk doctor"));
+                let meant = nearest(channel.as_str(), &channels);
+                return Err(error.hint("see desk doctor").or_meant(meant));
             }
         }
         channels.retain(|channel| !self.unshare.contains(channel));
@@ -209,6 +211,12 @@ impl Fleet {
             Some(missing) => Err(no_host_has(missing)),
             None => Ok(shares),
         }
+    }
+
+    /// Whether a change would leave the fleet settings as they are.
+    pub fn is_configured_as(home: &Home, change: FleetChange) -> Result<bool> {
+        let old = Self::load(home)?;
+        Ok(change.apply(old.as_ref(), &FleetFiles::of_home(home))? == old)
     }
 
     /// Applies a change to the fleet settings. Call this only while no server is running.

@@ -13,12 +13,14 @@ use std::time::{Duration, Instant, SystemTime};
 
 use serde::{Deserialize, Serialize};
 
-use crate::Result;
+use crate::error::Kind;
 use crate::fs::dir::Dir;
 use crate::fs::json::{self, Versioned};
 use crate::fs::lock::Lock;
+use crate::platform::process;
 use crate::platform::socket::SocketPath;
 use crate::store::Home;
+use crate::{Error, Result};
 
 /// A lease that has not been renewed for this long belongs to no running server.
 pub const LEASE_STALE_AFTER: Duration = Duration::from_secs(3);
@@ -51,6 +53,16 @@ impl Versioned for ServerInfo {}
 
 impl ServerInfo {
     pub const RELEASE: &str = env!("CARGO_PKG_VERSION");
+
+    /// Fails if the server's process is stopped, as after Ctrl-Z. It would then accept a connection,
+    /// and never answer.
+    pub fn require_awake(&self) -> Result<()> {
+        if !process::run_of(self.pid).is_some_and(process::is_stopped) {
+            return Ok(());
+        }
+        let error = Error::new(Kind::NoServer, "the server is suspended, as by Ctrl-Z");
+        Err(error.hint(format!("let it go on: kill -CONT {}", self.pid)))
+    }
 
     /// Returns the address at which this machine reaches the server.
     pub fn url(&self) -> String {

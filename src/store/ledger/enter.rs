@@ -10,7 +10,6 @@ use super::rounds::RoundOrigin;
 use super::wakes::Wake;
 use crate::Result;
 use crate::protocol::channel::limits::Limit;
-use crate::protocol::message::mention;
 use crate::protocol::{Channel, ChannelName, Member, Message, Place};
 
 /// A new message, with the members that routing has chosen for it.
@@ -124,8 +123,8 @@ impl Ledger {
 
     /// A person who writes to an agent again has dealt with its earlier failures.
     fn dismiss_failures_of_mentioned(&self, channel: &Channel, message: &Message) -> Result<()> {
-        for mention in mention::find(&message.body) {
-            if let Some(member) = channel.member(&mention.handle)
+        for handle in channel.mentioned_in(&message.body) {
+            if let Some(member) = channel.member(&handle)
                 && let Some(session) = &member.session
             {
                 self.dismiss_failures(&channel.name, session)?;

@@ -59,7 +59,7 @@ struct OldWake {
     is_open: bool,
     failure: Option<Kind>,
     #[serde(default)]
-    was_asked: bool,
+    has_had_turn: bool,
     #[serde(default)]
     own_answer: Option<Place>,
     #[serde(default)]
@@ -92,7 +92,7 @@ impl OldWake {
             answer,
             is_open: true,
             failure: None,
-            was_asked: false,
+            has_had_turn: false,
             own_answer: None,
             is_away: false,
         })
@@ -218,7 +218,7 @@ impl Ledger {
                 Micros(Timestamp::now()),
                 Json(wake.state()),
                 wake.is_away,
-                wake.was_asked,
+                wake.has_had_turn,
                 wake.failure.map(Json),
                 wake.own_answer.as_ref().map(Json),
             ],

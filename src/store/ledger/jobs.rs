@@ -118,7 +118,7 @@ impl Ledger {
 
         // A task whose turn has failed goes on, or to the inbox, by its board's own rules.
         let is_for_task = job.asker.is_board() && job.question.file != FileName::Root;
-        if has_failed && !job.was_asked && !is_for_task {
+        if has_failed && !job.has_had_turn && !is_for_task {
             let reason = answer.body.lines().next().unwrap_or_default();
             self.add_job_alert(job, InboxKind::Failure, reason)?;
         }
@@ -199,7 +199,7 @@ impl Ledger {
         };
         self.transaction(|| {
             self.close_wake(&wake)?;
-            if !wake.was_asked
+            if !wake.has_had_turn
                 && let Some(channel) = channel
                 && let Some(reason) = why_unreachable(channel, &wake.member)
             {
@@ -214,11 +214,11 @@ impl Ledger {
     /// A job whose agent was never asked closes as a failure.
     fn close_wake(&self, wake: &Wake) -> Result<()> {
         let mut failure = wake.failure;
-        if failure.is_none() && !wake.was_asked {
+        if failure.is_none() && !wake.has_had_turn {
             failure = Some(Kind::NoAnswer);
         }
         let sql = "UPDATE wakes SET state = 'closed', was_asked = ?, failure = ? WHERE id = ?";
-        self.run(sql, params![wake.was_asked, failure.map(Json), wake.id])?;
+        self.run(sql, params![wake.has_had_turn, failure.map(Json), wake.id])?;
         Ok(())
     }
 
@@ -228,12 +228,12 @@ impl Ledger {
         channel: &ChannelName,
         question: &MessageId,
         member: &Handle,
-        was_asked: bool,
+        has_had_turn: bool,
     ) -> Result<()> {
         let condition =
             "p.channel = ? AND p.message = ? AND member = ? AND is_away AND state = 'queued'";
         for mut job in self.wakes_where(condition, params![channel, question, member])? {
-            job.was_asked |= was_asked;
+            job.has_had_turn |= has_had_turn;
             self.close_wake(&job)?;
         }
         Ok(())
@@ -247,7 +247,7 @@ impl Ledger {
     ) -> Result<()> {
         for job in self.wakes_where("state = 'queued' AND is_away = 1", [])? {
             let is_overdue = now.duration_since(job.at).unsigned_abs() > AWAY_TIMEOUT;
-            if job.was_asked || is_overdue || !is_member(&job) {
+            if job.has_had_turn || is_overdue || !is_member(&job) {
                 self.close_wake(&job)?;
             }
         }

@@ -55,7 +55,7 @@ pub struct Wake {
     /// The limit that holds it, or once held it.
     pub held_by: Option<Limit>,
     /// The agent has had its turn. A job that closes without one was dropped.
-    pub was_asked: bool,
+    pub has_had_turn: bool,
     pub failure: Option<Kind>,
     /// The post that is the answer, if the agent made that itself during its turn.
     pub own_answer: Option<Place>,
@@ -85,7 +85,7 @@ impl TryFrom<&Row<'_>> for Wake {
             state: row.get::<_, Json<_>>(10)?.0,
             is_away: row.get(11)?,
             held_by: optional_json(row, 12)?,
-            was_asked: row.get(13)?,
+            has_had_turn: row.get(13)?,
             failure: optional_json(row, 14)?,
             own_answer: optional_json(row, 15)?,
         })
@@ -110,7 +110,7 @@ impl Wake {
             self.state,
             WakeState::Queued | WakeState::Sent | WakeState::Held
         );
-        may_go_on && !self.was_asked
+        may_go_on && !self.has_had_turn
     }
 
     /// Whether it is a job that will be done with no help from a person. That includes a job whose

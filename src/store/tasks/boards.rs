@@ -166,10 +166,10 @@ impl<'a> Boards<'a> {
     }
 
     /// Changes the log's copy of a message that has been edited. With no `new_body`, the message has
-    /// been deleted.
-    pub fn redact(self, old: &Entry, new_body: Option<&Body>) -> Result<()> {
+    /// been deleted. Returns whether the log had a copy.
+    pub fn redact(self, old: &Entry, new_body: Option<&Body>) -> Result<bool> {
         if !Self::may_have_copy(old) {
-            return Ok(());
+            return Ok(false);
         }
         let folder = self.disk.lock(&old.conversation.channel)?;
         redaction::apply(&folder, old, new_body)

@@ -7,18 +7,17 @@ use memchr::memmem::Finder;
 use super::log::{self, FILE};
 use super::snapshot;
 use crate::Result;
+use crate::board::notes::DELETED;
 use crate::board::{BoardCommit, TaskEvent, TaskStep, notes};
 use crate::fs::dir::OpenMode;
 use crate::protocol::team::task::TaskId;
-use crate::protocol::{Body, Entry, Message, MessageId};
+use crate::protocol::{Body, Entry, Line, Message, MessageId};
 use crate::store::channel::disk::Locked;
 
-const DELETED: &str = "(deleted)";
-
 /// `old` is the message as it was. With no `new_body`, it has been deleted.
-pub(super) fn apply(folder: &Locked, old: &Entry, new_body: Option<&Body>) -> Result<()> {
+pub(super) fn apply(folder: &Locked, old: &Entry, new_body: Option<&Body>) -> Result<bool> {
     let Some(file) = folder.dir.open(FILE, OpenMode::Read)? else {
-        return Ok(());
+        return Ok(false);
     };
     let mut redactor = LogRedactor::new(old, new_body);
     let mut new_log = Vec::new();
@@ -38,7 +37,7 @@ pub(super) fn apply(folder: &Locked, old: &Entry, new_body: Option<&Body>) -> Re
         folder.dir.write(FILE, &new_log)?;
         snapshot::remove(folder)?;
     }
-    Ok(())
+    Ok(has_changed)
 }
 
 /// Is given the log's lines in order, and rewrites those that have a copy of one message.
@@ -115,6 +114,10 @@ fn replace_text(step: &mut TaskStep, new_body: Option<&Body>) -> Result<bool> {
 
     match &mut step.event {
         TaskEvent::Added { spec, brief } => {
+            spec.title = match new_body {
+                Some(body) => notes::title_in(body.as_str(), step.task, &spec.title),
+                None => Line::lossy(DELETED),
+            };
             *brief = new_body.and_then(|body| notes::brief_in(body.as_str(), spec).parse().ok());
         }
         TaskEvent::Finished { summary, .. } => *summary = new_text(summary.as_str()).parse()?,

@@ -10,7 +10,7 @@ use super::steps::{confirm_and_run, parse_optional, parse_path, run_and_report};
 use crate::client::Client;
 use crate::markup::turns;
 use crate::ops::{
-    AddToTeam, Choices, CreateAgent, DeleteAgent, ForkAgent, ListProviders, OpenHistory,
+    AddAgents, Choices, CreateAgent, DeleteAgent, ForkAgent, ListProviders, OpenHistory,
     RenameAgent, RestartAgent, SoleChannels, StopAgent,
 };
 use crate::protocol::agent::Face;
@@ -99,7 +99,7 @@ fn create_and_join(create: CreateAgent, channel: Option<ChannelName>) -> ChatEff
         let Some(channel) = channel else {
             return Ok(ChatJobOutcome::GoTo(Destination::Agent(name)));
         };
-        client.call(AddToTeam {
+        client.call(AddAgents {
             channel,
             agents: vec![name],
         })?;

@@ -3,8 +3,8 @@
 use super::steps::{confirm_and_run, run_and_report};
 use crate::Error;
 use crate::ops::{
-    AddToTeam, CreateChannel, CreateTeam, DestroyChannel, Release, ReleaseHolds, RemoveMembers,
-    SetChannel, SetLead, SetMembers,
+    AddAgents, CreateChannel, CreateChannelWithLead, DestroyChannel, Release, ReleaseHolds,
+    RemoveMembers, SetChannel, SetLead, SetMembers,
 };
 use crate::protocol::{Channel, ChannelName, Handle, Line, Member, Routing, Session, SessionName};
 use crate::tui::command::{ChannelAction, MemberAction};
@@ -70,7 +70,7 @@ fn create_with(name: ChannelName, goal: Line, agents: Vec<SessionName>) -> ChatE
                 routing: Routing::Everyone,
             })?;
         } else {
-            client.call(CreateTeam {
+            client.call(CreateChannelWithLead {
                 channel,
                 goal,
                 agents,
@@ -115,7 +115,7 @@ fn add_members_dialog(channel: &Channel, snapshot: &ChatSnapshot) -> Dialog {
 
 pub fn add_members(channel: ChannelName, sessions: Vec<SessionName>) -> ChatEffect {
     run_and_report(move |client| {
-        let added = client.call(AddToTeam {
+        let added = client.call(AddAgents {
             channel: channel.clone(),
             agents: sessions,
         })?;

@@ -28,7 +28,7 @@ impl SessionAction {
 }
 
 pub fn stop_all() -> ChatEffect {
-    let question = "Interrupt every agent and terminal, and pause them until you resume them?";
+    let question = "Interrupt every agent and command, and pause them until you resume them?";
     ChatEffect::Show(Dialog::confirm("Stop everyone", question.into(), || {
         stop(Whom::All, 'U')
     }))

@@ -5,6 +5,7 @@ use std::sync::mpsc::Receiver;
 use super::{App, Undo};
 use crate::error::Kind;
 use crate::ops::{DraftTarget, FindAgent, Recap, RecordVisit};
+use crate::protocol::SessionName;
 use crate::tui::away::UserFocus;
 use crate::tui::command::TerminalRequest;
 use crate::tui::composer::{Composer, UnsentText};
@@ -140,7 +141,7 @@ impl App {
                     search.view = None;
                 }
             }
-            Destination::Agent(name) if self.client.call(FindAgent(name.clone())).is_err() => {
+            Destination::Agent(name) if self.is_agent_gone(name) => {
                 self.close_gone_pane("That agent");
             }
             Destination::Board(name) if !self.snapshot.channels.contains_key(name) => {
@@ -153,6 +154,11 @@ impl App {
             }
             _ => {}
         }
+    }
+
+    fn is_agent_gone(&self, name: &SessionName) -> bool {
+        let found = self.client.call(FindAgent(name.clone()));
+        found.is_err_and(|error| error.kind == Kind::NotFound)
     }
 
     fn set_task_page(&mut self, page: TaskPage) {

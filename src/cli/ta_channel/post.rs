@@ -16,7 +16,7 @@ use crate::protocol::agent::turn::Permit;
 use crate::protocol::api::wire::Post;
 use crate::protocol::{Entry, FileName, Handle, MessageId, time};
 
-/// Post to a team, and print each answer until the round ends
+/// Post to a channel, and print each answer until the round ends
 ///
 /// If no server is running, one is started that stops when the work is done. Ctrl-C stops only the
 /// waiting. Exits 6 if an agent gave no answer, or if its work is held.
@@ -39,7 +39,7 @@ pub struct Args {
     #[arg(long)]
     interrupt: bool,
 
-    /// Post and print the id, without waiting for answers
+    /// Only post, and print the id. This waits for no answer, and starts no server
     #[arg(long, conflicts_with = "timeout")]
     no_wait: bool,
 
@@ -56,6 +56,7 @@ impl Args {
             interrupt: self.interrupt,
             ..Post::new(self.channel.name, self.text.body()?)
         };
+        let client = client.with_timeout(self.timeout);
         let forwarded_env = client.forward_env_to_round(&mut post)?;
         let posted = client.call(post.clone())?;
         if self.no_wait {
@@ -65,6 +66,7 @@ impl Args {
             output::warning(warning);
         }
 
+        cx.out.exit_with_reader();
         let options = RoundWaitOptions {
             timeout: self.timeout,
             starts_server: true,
@@ -142,7 +144,7 @@ impl RoundObserver for RoundPrinter<'_> {
         // With no terminal for a spinner, a line is printed whenever another member starts.
         let has_new_worker = working.iter().any(|handle| !self.working.contains(handle));
         if spinner.is_hidden() && has_new_worker {
-            output::write_stderr(format_args!("{status}\n"));
+            output::progress(format_args!("{status}\n"));
         }
         spinner.set_message(status);
         self.working = working.to_vec();

@@ -4,7 +4,7 @@ use crate::Result;
 use crate::cli::args::ChannelArg;
 use crate::cli::invocation::Invocation;
 use crate::cli::{complete, members};
-use crate::ops::AddToTeam;
+use crate::ops::AddAgents;
 use crate::protocol::SessionName;
 
 /// Add agents to a channel, keeping its current lead
@@ -15,7 +15,7 @@ pub struct Args {
     #[command(flatten)]
     channel: ChannelArg,
 
-    /// The agents or sessions to add
+    /// The agents, or other sessions, to add
     #[arg(value_name = "AGENT", required = true, add = ArgValueCandidates::new(complete::sessions))]
     agents: Vec<SessionName>,
 }
@@ -23,7 +23,7 @@ pub struct Args {
 impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
         let channel = &self.channel.name;
-        let additions = cx.call(AddToTeam {
+        let additions = cx.call(AddAgents {
             channel: channel.clone(),
             agents: self.agents,
         })?;

@@ -1,4 +1,4 @@
-//! Teams: channels that route to a lead.
+//! Channels that route to a lead, as `ta channel` makes and lists them.
 
 use serde::{Deserialize, Serialize};
 
@@ -13,16 +13,19 @@ use crate::protocol::{Channel, ChannelName, Handle, Line, Routing, SessionName};
 use crate::store::{Activity, Home};
 use crate::{Error, Result};
 
-/// How many agents a team may be created with.
+/// How many agents a channel may be created with.
 pub const MAX_FOUNDERS: usize = 12;
 
-/// Looks up the sessions to add to a team, without duplicates. They may be agents or terminals.
+/// Looks up the sessions to add to a channel, without duplicates. They may be agents or terminals.
 fn newcomers(home: &Home, names: &[SessionName]) -> Result<Vec<Newcomer>> {
     let mut found: Vec<SessionName> = Vec::new();
     for name in names {
         let session = match find::session(home, name)? {
             Some(session) if !session.name.is_assistant() => session,
-            _ => return Err(Language::current().no_such_agent(name)),
+            _ => {
+                let meant = find::nearest_session(home, name);
+                return Err(Language::current().no_such_agent(name, meant));
+            }
         };
         if !found.contains(&session.name) {
             found.push(session.name);
@@ -32,7 +35,7 @@ fn newcomers(home: &Home, names: &[SessionName]) -> Result<Vec<Newcomer>> {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Team {
+pub struct ChannelWithLead {
     pub channel: ChannelName,
     pub goal: Line,
     pub routing: Routing,
@@ -48,7 +51,7 @@ pub fn is_answering(home: &Home, session: &SessionName, channel: &ChannelName) -
     home.activity_of(session) == Some(Activity::Answering(Some(channel.clone())))
 }
 
-fn describe(cx: &Context<'_>, channel: Channel) -> Result<Team> {
+fn describe(cx: &Context<'_>, channel: Channel) -> Result<ChannelWithLead> {
     let mut agents = Vec::new();
     let mut answering = Vec::new();
     for member in &channel.members {
@@ -61,7 +64,7 @@ fn describe(cx: &Context<'_>, channel: Channel) -> Result<Team> {
         }
     }
 
-    Ok(Team {
+    Ok(ChannelWithLead {
         lead: channel.lead().map(|lead| lead.handle.clone()),
         agents,
         answering,
@@ -72,22 +75,22 @@ fn describe(cx: &Context<'_>, channel: Channel) -> Result<Team> {
     })
 }
 
-pub struct CreateTeam {
+pub struct CreateChannelWithLead {
     pub channel: ChannelName,
     pub goal: Line,
     /// The first agent leads.
     pub agents: Vec<SessionName>,
 }
 
-impl Operation for CreateTeam {
-    type Reply = Team;
+impl Operation for CreateChannelWithLead {
+    type Reply = ChannelWithLead;
 
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
         let founders = newcomers(cx.home, &self.agents)?;
         if !(1..=MAX_FOUNDERS).contains(&founders.len()) {
             let count = founders.len();
             return Err(Error::refused(format!(
-                "a team starts with 1 to {MAX_FOUNDERS} agents, not {count}"
+                "a channel with a lead starts with 1 to {MAX_FOUNDERS} agents, not {count}"
             )));
         }
         let name = &self.channel;
@@ -97,7 +100,7 @@ impl Operation for CreateTeam {
             routing: Routing::Lead,
         })?;
         if let Err(error) = members::add(cx, name, &founders, &MemberChanges::default()) {
-            // A team with no agents is of no use, and would keep the name from a second try.
+            // Such a channel with no agents is of no use, and would keep the name from a second try.
             cx.home.or_report(cx.store.destroy(name));
             return Err(error);
         }
@@ -106,12 +109,12 @@ impl Operation for CreateTeam {
 }
 
 /// Adds agents after the present members, so the lead does not change.
-pub struct AddToTeam {
+pub struct AddAgents {
     pub channel: ChannelName,
     pub agents: Vec<SessionName>,
 }
 
-impl Operation for AddToTeam {
+impl Operation for AddAgents {
     type Reply = Vec<Added>;
 
     fn channels(&self) -> Vec<&ChannelName> {
@@ -125,20 +128,20 @@ impl Operation for AddToTeam {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct ListTeams {}
+pub struct ListChannelsWithLeads {}
 
-impl Operation for ListTeams {
-    type Reply = Vec<Team>;
+impl Operation for ListChannelsWithLeads {
+    type Reply = Vec<ChannelWithLead>;
 
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
-        let mut teams = Vec::new();
+        let mut channels = Vec::new();
         for name in cx.channels()? {
             let channel = cx.store.channel(&name);
             match channel.and_then(|channel| describe(cx, channel)) {
-                Ok(team) => teams.push(team),
+                Ok(summary) => channels.push(summary),
                 Err(error) => cx.home.report(&error),
             }
         }
-        Ok(teams)
+        Ok(channels)
     }
 }

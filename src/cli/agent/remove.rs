@@ -5,9 +5,9 @@ use crate::cli::invocation::Invocation;
 use crate::cli::output;
 use crate::ops::{DeleteAgent, FindAgent, SoleChannels};
 
-/// Delete an agent and take it out of its channels; its transcripts stay
+/// Remove an agent and take it out of its channels; its transcripts stay
 ///
-/// A channel that has no other agent is deleted with it.
+/// A channel that has no other agent is removed with it.
 #[derive(Debug, clap::Args)]
 pub struct Args {
     #[command(flatten)]

@@ -1,4 +1,4 @@
-//! The tools of `ta mcp`, which assemble a team and put it to work. They post as the member `ta`.
+//! The tools of `ta mcp`, which create agents and channels, and put them to work. They post as the member `ta`.
 
 use std::time::Duration;
 
@@ -16,8 +16,8 @@ use super::server::server_config;
 use crate::client::{Client, RoundObserver, RoundWaitOptions};
 use crate::error::Kind;
 use crate::ops::{
-    AddToTeam, AgentLimits, AgentOverview, Choices, CreateTeam, Join, ListAgents, ListTeams,
-    Recruit,
+    AddAgents, AgentLimits, AgentOverview, Choices, CreateChannelWithLead, Join, ListAgents,
+    ListChannelsWithLeads, Recruit,
 };
 use crate::protocol::agent::turn::Permit;
 use crate::protocol::api::wire::Post;
@@ -29,7 +29,7 @@ use crate::{Error, Result};
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(10);
 
 #[derive(Clone)]
-pub struct TeamTools {
+pub struct TaTools {
     pub client: Client,
     /// The folder and the permission policy that a new agent may not go beyond.
     pub limits: AgentLimits,
@@ -72,7 +72,7 @@ struct NewMembers {
 
 #[derive(Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct TeamPost {
+struct ChannelPost {
     channel: String,
     /// Goes to the members that it mentions as @name, or else to the lead
     #[serde(alias = "text", alias = "message")]
@@ -123,7 +123,7 @@ impl<F: Fn() -> bool> RoundObserver for AnswerCollector<F> {
 /// Posts, and collects the answers until the round ends. A server must be running already.
 fn post_and_wait(
     client: &Client,
-    new: &TeamPost,
+    new: &ChannelPost,
     is_cancelled: impl Fn() -> bool,
 ) -> Result<RoundAnswers> {
     if !client.is_served() {
@@ -188,7 +188,7 @@ fn agent_summary(overview: &AgentOverview) -> Value {
 }
 
 #[tool_router]
-impl TeamTools {
+impl TaTools {
     #[tool(
         description = "Create a coding agent with a name and a role",
         annotations(destructive_hint = false, open_world_hint = false)
@@ -215,20 +215,20 @@ impl TeamTools {
     }
 
     #[tool(
-        description = "Create a channel for a team of agents",
+        description = "Create a channel for some agents, of which the first leads",
         annotations(destructive_hint = false, open_world_hint = false)
     )]
     async fn create_channel(&self, Parameters(new): Parameters<NewChannel>) -> CallToolResult {
         let client = self.client.clone();
         run_tool(move || {
             let goal = parse_optional(new.goal)?.unwrap_or_default();
-            let team = client.call(CreateTeam {
+            let summary = client.call(CreateChannelWithLead {
                 channel: new.name.parse()?,
                 goal,
                 agents: parse_all(&new.agents)?,
             })?;
-            client.as_ta().call(Join(team.channel.clone()))?;
-            Ok(team)
+            client.as_ta().call(Join(summary.channel.clone()))?;
+            Ok(summary)
         })
         .await
     }
@@ -240,7 +240,7 @@ impl TeamTools {
     async fn add_to_channel(&self, Parameters(new): Parameters<NewMembers>) -> CallToolResult {
         let client = self.client.clone();
         run_tool(move || {
-            let added = client.call(AddToTeam {
+            let added = client.call(AddAgents {
                 channel: new.channel.parse()?,
                 agents: parse_all(&new.agents)?,
             })?;
@@ -256,7 +256,7 @@ impl TeamTools {
     )]
     async fn post_to_channel(
         &self,
-        Parameters(new): Parameters<TeamPost>,
+        Parameters(new): Parameters<ChannelPost>,
         context: RequestContext<RoleServer>,
     ) -> CallToolResult {
         let client = self.client.as_ta();
@@ -307,7 +307,7 @@ impl TeamTools {
         let client = self.client.clone();
         run_tool(move || {
             let agents: Vec<Value> = client.call(ListAgents)?.iter().map(agent_summary).collect();
-            let channels = client.call(ListTeams {})?;
+            let channels = client.call(ListChannelsWithLeads {})?;
             Ok(json!({"channels": channels, "agents": agents}))
         })
         .await
@@ -315,11 +315,11 @@ impl TeamTools {
 }
 
 #[tool_handler]
-impl ServerHandler for TeamTools {
+impl ServerHandler for TaTools {
     fn get_info(&self) -> ServerConfig {
         server_config(
             "ta",
-            "Create coding agents, put them in a channel as a team, and post work to it.",
+            "Create coding agents, put them in a channel, and post work to it.",
         )
     }
 }

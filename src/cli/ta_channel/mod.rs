@@ -12,6 +12,7 @@ use crate::Result;
 #[command(defer = true)]
 pub enum Command {
     Create(create::Args),
+    #[command(alias = "ls")]
     List(list::Args),
     Add(add::Args),
     Post(post::Args),
@@ -21,7 +22,7 @@ impl Command {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
         match self {
             Self::Create(args) => args.run(cx),
-            Self::List(_) => list::run(cx),
+            Self::List(args) => args.run(cx),
             Self::Add(args) => args.run(cx),
             Self::Post(args) => args.run(cx),
         }
