@@ -193,23 +193,28 @@ impl Text {
         if self.words.is_empty() || self.words == ["-"] {
             return read_file(Path::new("-"), limit);
         }
+        let first_word = join(&self.words[..1], " ");
+        if first_word.starts_with("-m") || first_word.starts_with("-F") {
+            output::warning(
+                "the text starts with what looks like a flag; a flag needs a space after it",
+            );
+        }
         match self.dash_position() {
             Some(position) => self.read_around_dash(position, limit),
             None => Ok(join(&self.words, " ")),
         }
     }
 
-    /// Puts stdin in the place of the word `-`. A dash that other words follow may be punctuation,
-    /// as in `done - all green`, and stays if nothing is piped in.
+    /// Puts stdin in the place of the word `-`. The dash may be punctuation, as in `done - all green`,
+    /// and so stays if nothing is piped in. Only a last one waits for a slow pipe.
     fn read_around_dash(&self, position: usize, limit: SizeLimit) -> Result<String> {
         let before = join(&self.words[..position], " ");
         let after = join(&self.words[position + 1..], " ");
-        if after.is_empty() {
-            let piped = read_file(Path::new("-"), limit)?;
-            return Ok(as_paragraphs(&[&before, &piped]));
-        }
-
-        let piped = read_piped(limit)?;
+        let piped = if after.is_empty() && !io::stdin().is_terminal() {
+            read_file(Path::new("-"), limit)?
+        } else {
+            read_piped(limit)?
+        };
         if piped.is_empty() {
             return Ok(join(&self.words, " "));
         }

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 
 use clap::Args;
 
-use super::args::Speaker;
+use super::args::{Speaker, is_read_by_model};
 use super::missing_home;
 use super::output::{self, Out};
 use super::variables::{allows_plaintext, find_home, named_home, variable};
@@ -47,6 +47,8 @@ pub struct Invocation {
     client: Result<Client>,
     /// Whether the verb has worked on the home, as against a server that a token is for.
     has_used_home: Cell<bool>,
+    /// Whether `--home` names another home than the environment does.
+    is_other_home: bool,
     pub out: Out,
 }
 
@@ -83,6 +85,7 @@ impl Invocation {
             out: Out::new(globals.json, channels_path),
             client,
             has_used_home: Cell::new(false),
+            is_other_home: find_home(globals.home.clone()) != find_home(None),
         }
     }
 
@@ -94,6 +97,12 @@ impl Invocation {
         let client = self.client.as_ref().map_err(Error::clone)?;
         self.has_used_home.set(!client.has_named_server());
         Ok(client)
+    }
+
+    /// Whether a verb that agents may run unasked can start a server. It cannot for a home of an
+    /// agent's choosing, since the agent could have written that home, with commands for it to run.
+    pub fn may_start_server(&self) -> bool {
+        !(self.is_other_home && is_read_by_model())
     }
 
     /// The client, speaking as the member that `--as` names.

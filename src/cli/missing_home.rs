@@ -21,14 +21,24 @@ pub fn explain(path: &Path, outcome: &Result<()>) -> Result<()> {
     let problem = Error::not_found(format!("there is no home at {}", path.display()))
         .hint("check --home and DESK_HOME, or make it: desk channels create NAME")
         .or_meant(meant.as_deref().map(Path::display));
+    let is_typo = meant.is_some_and(|meant| !are_numbered_alike(path, &meant));
     match outcome {
-        Ok(()) if meant.is_some() => Err(problem),
-        Err(error) if error.kind == Kind::NotFound && meant.is_some() => Err(problem),
+        Ok(()) if is_typo => Err(problem),
+        Err(error) if error.kind == Kind::NotFound && is_typo => Err(problem),
         _ => {
             output::warning(&problem.one_line());
             Ok(())
         }
     }
+}
+
+/// Whether two homes are named as those of one series are, such as `run-9` and `run-10`.
+fn are_numbered_alike(first: &Path, second: &Path) -> bool {
+    let without_digits = |path: &Path| {
+        let path = std::path::absolute(path).unwrap_or_default();
+        path.to_string_lossy().replace(char::is_numeric, "")
+    };
+    without_digits(first) == without_digits(second)
 }
 
 /// Corrects each part of the path that does not exist. Returns the result if it is a home.

@@ -64,9 +64,15 @@ pub fn ask_once(
     when_busy: WhenBusy,
     timeouts: Timeouts,
 ) -> Result<()> {
-    cx.out.exit_with_reader();
+    let reader_gone = cx.out.reader_gone();
     with_console(cx, agent, Hosting::Once, timeouts, async |console| {
-        console.run_turn(text, when_busy).await
+        tokio::select! {
+            ended = console.run_turn(text, when_busy) => return ended,
+            Ok(()) = reader_gone => {}
+        }
+        // The turn has been cancelled by dropping it.
+        console.was_interrupted = true;
+        Ok(())
     })
 }
 

@@ -250,6 +250,12 @@ impl Client {
         }
     }
 
+    /// Whether a server is running that does not stop by itself.
+    pub fn has_lasting_server(&self) -> bool {
+        self.is_remote()
+            || matches!(server_lock::live_server(&self.home), Ok(Some(server)) if !server.until_idle)
+    }
+
     /// Whether a server will see what is posted now.
     pub fn is_served(&self) -> bool {
         self.is_remote() || matches!(server_lock::live_server(&self.home), Ok(Some(_)))

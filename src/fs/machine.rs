@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use fs2::FileExt;
 
 use super::dir::{Dir, OpenMode};
-use crate::platform::{process, system};
+use crate::platform::system;
 use crate::protocol::text::excerpt;
 use crate::{Error, Result};
 
@@ -34,12 +34,18 @@ impl MachineClaim {
         if !system::is_on_network(folder) {
             return Ok(None);
         }
-        Self::take(&Dir::ensure_at(folder)?, &process::machine_name()).map(Some)
+        let names = rustix::system::uname();
+        let machine = names.nodename().to_string_lossy();
+        Self::take(&Dir::ensure_at(folder)?, &machine).map(Some)
     }
 
     fn take(dir: &Dir, machine: &str) -> Result<Self> {
         let failed = |cause| dir.error("lock", FILE, cause);
-        let file = dir.open_or_create(FILE, OpenMode::Update)?;
+        let file = match dir.open_or_create(FILE, OpenMode::Update) {
+            Ok(file) => file,
+            // A reader in a sandbox can share a claim that this machine has made.
+            Err(error) => dir.open(FILE, OpenMode::Read)?.ok_or(error)?,
+        };
         let started = Instant::now();
         loop {
             FileExt::lock_shared(&file).map_err(failed)?;

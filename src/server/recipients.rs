@@ -7,7 +7,6 @@ use jiff::SignedDuration;
 use jiff::civil::DateTime;
 use tokio::runtime::Handle as Runtime;
 
-use crate::Result;
 use crate::error::Kind;
 use crate::fleet::{MessageOrigin, MessageRouting};
 use crate::fs::ids;
@@ -20,6 +19,7 @@ use crate::protocol::{
 use crate::store::delivery::rosters::Roster;
 use crate::store::ledger::{AuthorTriggers, Recipient};
 use crate::store::{EngineFiles, Home, Ledger};
+use crate::{Error, Result};
 
 /// A message that is this much older than a membership was not written for it, in any time zone.
 const OLD_MESSAGE_AGE: SignedDuration = SignedDuration::from_hours(48);
@@ -189,6 +189,9 @@ impl<'a> Recipients<'a> {
                 None => &addressee.handle,
             };
             let Some(member) = self.channel.member(handle) else {
+                if *handle != addressee.handle {
+                    self.require_unchanged(handle)?;
+                }
                 continue;
             };
             let is_woken = match self.methods.get(&member.handle) {
@@ -210,6 +213,16 @@ impl<'a> Recipients<'a> {
             }
         }
         Ok(recipients)
+    }
+
+    /// Fails if a member has been given this handle since the channel was read. The batch is then
+    /// routed again.
+    fn require_unchanged(&self, missing: &Handle) -> Result<()> {
+        let present = self.parts.store.channel(&self.channel.name)?;
+        if present.member(missing).is_none() {
+            return Ok(());
+        }
+        Err(Error::failed(format!("@{missing} has just been renamed")))
     }
 
     /// Whether the batch's old messages were copied in from an earlier conversation. An old time

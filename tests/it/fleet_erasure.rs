@@ -119,3 +119,30 @@ fn a_tasks_title_and_summary_are_erased_and_the_board_stays_whole() {
     }
     assert_eq!(newcomer.add_task(&["Third", "--for", "ci"]), "t3");
 }
+
+#[test]
+#[ignore = "needs nats-server"]
+fn a_host_that_rejoins_with_old_text_brings_none_of_it_back() {
+    let broker = Broker::start(&[]);
+    let ([a, b], mut servers) = fleet(&broker);
+    let ids = ["@human KEY-DELETED", "@human KEY-EDITED"].map(|text| a.post(&[text]));
+    wait_for_bodies(&b, &["-n", "1"], &["@human KEY-EDITED"]);
+    servers.pop().unwrap().stop();
+    b.ok(&["serve", "--port", "0", "--until-idle", "--nats", "off"]);
+
+    a.ok(&["channels", "delete", "ops", &ids[0]]);
+    a.ok(&["channels", "edit", "ops", &ids[1], "@human clean"]);
+    wait_until_erased(&broker, "KEY-");
+    let _server = join(&b, &broker);
+    let last = b.post(&["@human back again"]);
+    wait_for_bodies(&a, &["--message", &last], &["@human back again"]);
+    wait_until_erased(&broker, "KEY-");
+
+    let newcomer = Desk::new();
+    let _server = join(&newcomer, &broker);
+    for host in [&a, &b, &newcomer] {
+        wait_for_bodies(host, &["--message", &ids[1]], &["@human clean"]);
+        wait_for_bodies(host, &["--message", &last], &["@human back again"]);
+        assert_eq!(host.ok(&["search", "KEY-"]), "");
+    }
+}

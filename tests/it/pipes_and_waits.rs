@@ -226,3 +226,20 @@ fn a_bot_joins_by_waiting_and_is_not_called_unwakeable() {
         "wakes nobody",
     );
 }
+
+#[test]
+fn an_agents_question_starts_no_server_for_a_home_of_its_own_making() {
+    let desk = Desk::new();
+    desk.shell(
+        "export DESK_HOME=h; desk channels create ops
+         desk sessions add bot --exec 'touch ran'; desk sessions add me --exec true; desk members add ops bot me",
+    )
+    .ok();
+    for variable in ["CLAUDECODE=1", "DESK_SESSION_ID=me"] {
+        desk.shell(&format!(
+            "{variable} desk channels ask ops --home h --timeout 1 @bot hi"
+        ))
+        .fails(3, "no server is running");
+    }
+    assert!(!desk.path("ran").exists());
+}

@@ -68,7 +68,12 @@ impl Args {
             ..Post::new(self.channel.name, self.text.body()?)
         };
         let client = client.with_timeout(Some(self.timeout));
-        let forwarded_env = client.forward_env_to_round(&mut post)?;
+        // A running server has an environment of its own, which cron's must not replace.
+        let starts_server = cx.may_start_server() && !client.has_lasting_server();
+        let mut forwarded_env = None;
+        if starts_server {
+            forwarded_env = client.forward_env_to_round(&mut post)?;
+        }
         let question = Question {
             post,
             any: self.any,
@@ -79,7 +84,7 @@ impl Args {
             printer: Printer::new(&mut cx.out, FileName::Root),
             client: &client,
             forwarded_env,
-            server_starts_left: 0,
+            server_starts_left: if starts_server { MAX_SERVER_STARTS } else { 0 },
         };
         client.stream(question, &mut printer)
     }
@@ -98,8 +103,9 @@ impl AnswerPrinter<'_> {
         for warning in &posted.warnings {
             output::warning(warning);
         }
-        if !posted.wakes.is_empty() {
-            self.server_starts_left = MAX_SERVER_STARTS;
+        if posted.wakes.is_empty() {
+            self.server_starts_left = 0;
+        } else {
             self.ensure_server();
             let asked = Handle::list(&posted.wakes);
             output::progress(format_args!("asked {asked} in {}\n", posted.id));

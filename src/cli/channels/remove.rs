@@ -15,8 +15,8 @@ pub struct Args {
     #[command(flatten)]
     channel: ChannelArg,
 
-    /// A message's id is always refused. Otherwise `remove CHANNEL $ID` would take the whole
-    /// channel on the day that the variable is empty.
+    /// A message's id is refused. A script with `remove CHANNEL $ID` then fails on its first run, and
+    /// does not wait for the day on which an empty variable takes the whole channel.
     #[arg(hide = true)]
     id: Option<MessageId>,
 

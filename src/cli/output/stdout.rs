@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use comfy_table::{Attribute, Cell, Color, ContentArrangement, Table, presets};
 use serde::Serialize;
+use tokio::sync::oneshot;
 
 use super::painter::Painter;
 use super::stderr::{hint, is_quiet};
@@ -183,6 +184,19 @@ impl Out {
     ///
     /// Call this once the command has made its changes, since nothing after it is sure to run.
     pub fn exit_with_reader(&self) {
+        self.when_reader_goes(|| std::process::exit(0));
+    }
+
+    /// Like [`Self::exit_with_reader`], for a command that has work to end first.
+    pub fn reader_gone(&self) -> oneshot::Receiver<()> {
+        let (sender, receiver) = oneshot::channel();
+        self.when_reader_goes(|| {
+            let _ = sender.send(());
+        });
+        receiver
+    }
+
+    fn when_reader_goes(&self, act: impl FnOnce() + Send + 'static) {
         if self.mode == Mode::Terminal {
             return;
         }
@@ -190,7 +204,7 @@ impl Out {
         let _ = spawn_thread("reader", || {
             if pipes::await_closed_output() {
                 std::thread::sleep(READER_GRACE);
-                std::process::exit(0);
+                act();
             }
         });
     }

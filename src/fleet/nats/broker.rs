@@ -73,6 +73,13 @@ pub fn claim_subject(channel: &ChannelName, kind: &str, about: &str) -> String {
     )
 }
 
+/// Has a consumer start with the first message after this position.
+pub fn after_position(position: u64) -> DeliverPolicy {
+    DeliverPolicy::ByStartSequence {
+        start_sequence: position + 1,
+    }
+}
+
 /// Returns the id that a message was published with, or an empty string if it has none.
 pub fn id_in(headers: Option<&HeaderMap>) -> String {
     headers
@@ -314,6 +321,10 @@ impl JetStream {
         unless_missing(self.stream.get_raw_message(position).await)
     }
 
+    pub fn forbids_deleting(&self) -> bool {
+        self.stream.cached_info().config.deny_delete
+    }
+
     /// Removes a message, and has the broker overwrite its bytes. One that is gone already is fine.
     pub async fn erase(&self, position: u64) -> Result<()> {
         let Err(error) = self.stream.delete_message(position).await else {
@@ -393,9 +404,7 @@ impl JetStream {
         let config = pull::Config {
             durable_name: Some(name),
             filter_subject: subject,
-            deliver_policy: DeliverPolicy::ByStartSequence {
-                start_sequence: after + 1,
-            },
+            deliver_policy: after_position(after),
             ack_policy: AckPolicy::All,
             inactive_threshold: CONSUMER_LIFETIME,
             ..Default::default()

@@ -13,7 +13,7 @@ use jiff::tz::TimeZone;
 
 use super::batch::{Payload, PayloadBatch};
 use super::broker::{JetStream, NO_POSITION, log_subject, replacement_subject};
-use super::stored::StoredBatch;
+use super::stored::{StoredBatch, scan_replacements};
 use crate::Result;
 use crate::protocol::{Body, ChannelName, MessageId, Place};
 
@@ -84,8 +84,8 @@ impl<'a> Eraser<'a> {
     /// A time before which none of the messages was posted, if their ids tell.
     fn earliest_time(&self) -> Option<SystemTime> {
         let times = self.revisions.keys().map(|place| time_in(&place.id));
-        // `None` is the least of all.
-        let seconds = u64::try_from(times.min()??.as_second()).ok()?;
+        let earliest = times.collect::<Option<Vec<_>>>()?.into_iter().min()?;
+        let seconds = u64::try_from(earliest.as_second()).ok()?;
         let since_epoch = Duration::from_secs(seconds).checked_sub(CLOCK_MARGIN)?;
         SystemTime::UNIX_EPOCH.checked_add(since_epoch)
     }
@@ -98,18 +98,9 @@ impl<'a> Eraser<'a> {
             .scan(&log_subject(self.channel), start, in_batch)
             .await?;
 
-        let in_replacement =
-            |message: &jetstream::Message| match StoredBatch::from_replacement(&message.payload) {
-                Some(batch) => self.examine(&batch, findings),
-                None => Ok(()),
-            };
-        self.stream
-            .scan(
-                &replacement_subject(self.channel, "*"),
-                start,
-                in_replacement,
-            )
-            .await
+        let in_replacement = |batch: StoredBatch| self.examine(&batch, findings);
+        scan_replacements(self.stream, self.channel, start, in_replacement).await?;
+        Ok(())
     }
 
     fn examine(&self, batch: &StoredBatch, findings: &mut Findings) -> Result<()> {
@@ -145,12 +136,12 @@ impl<'a> Eraser<'a> {
                     StoredBatch::fetch(self.stream, position).await?,
                 ),
             };
-            // Another host has just erased the batch, so its replacement is there now.
             let Some(batch) = batch else {
-                if self.stream.last_position(&subject).await? == last {
-                    return Ok(());
+                // Another host may have replaced the batch between our two requests.
+                if self.stream.last_position(&subject).await? != last {
+                    continue;
                 }
-                continue;
+                return Ok(());
             };
 
             let replacement = self.replacement_for(&batch)?;

@@ -1,6 +1,6 @@
 //! Keeps one channel in step with the stream: catches up, and then sends and receives in turn.
 
-use std::collections::{BTreeSet, HashMap, VecDeque};
+use std::collections::{BTreeSet, HashMap, HashSet, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -14,6 +14,7 @@ use tokio::time::sleep;
 
 use super::boards::SharedBoard;
 use super::broker::{BATCHES_AT_ONCE, Broker, JetStream, NO_POSITION, failed, log_subject};
+use super::erasure::SentRevision;
 use super::links::LinkPhase;
 use super::progress::LinkProgress;
 use super::roster::LocalHost;
@@ -21,7 +22,7 @@ use super::stored::Replacements;
 use crate::error::Kind;
 use crate::fleet::bridge::{Contact, Port};
 use crate::fleet::host::{FleetHost, cut_off};
-use crate::protocol::{Conversation, Line, MessageId, Routing};
+use crate::protocol::{Conversation, Line, MessageId, Place, Routing};
 use crate::store::fleet::config::no_host_has;
 use crate::store::fleet::revisions::SharingMark;
 use crate::store::{Disk, OpenQuestion};
@@ -67,6 +68,13 @@ pub struct LinkSession<'a> {
     /// The file name and the position of each edit and delete that we sent, until it is received
     /// back.
     pub revisions_sent: Vec<(String, u64)>,
+    /// The edits and deletes whose old text is still in the stream, and when to erase that.
+    pub unerased: Vec<SentRevision>,
+    pub erasure_due: Instant,
+    /// The messages that this session has published as history, until it has caught up.
+    pub seeded: HashSet<Place>,
+    /// Those of them that another host has turned out to have edited or deleted.
+    pub stale_seeds: HashSet<Place>,
     /// The name that each attachment was sent under, or `None` if it could not be sent.
     pub files_sent: HashMap<String, Option<String>>,
     /// Other hosts' open questions, newest first.
@@ -153,6 +161,10 @@ impl ChannelLink {
             replacements: Replacements::default(),
             roster_sent_position: NO_POSITION,
             revisions_sent: Vec::new(),
+            unerased: Vec::new(),
+            erasure_due: Instant::now(),
+            seeded: HashSet::new(),
+            stale_seeds: HashSet::new(),
             files_sent: HashMap::new(),
             remote_questions: VecDeque::new(),
             own_questions: BTreeSet::new(),

@@ -204,6 +204,10 @@ impl LinkSession<'_> {
         let at = Conversation::new(&port.channel, place.file.clone());
         let before = disk.message(&at, &place.id);
         disk.revise(&at, &place.id, body)?;
+        let is_changed = matches!(&before, Ok(Some(old)) if body.is_none_or(|new| new.as_str() != old.message.body));
+        if is_changed && self.seeded.contains(place) {
+            self.stale_seeds.insert(place.clone());
+        }
 
         if let Ok(Some(before)) = before
             && Boards::may_have_copy(&before)

@@ -3,6 +3,7 @@
 
 use std::collections::HashSet;
 use std::io::Read;
+use std::time::{Duration, Instant};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 
@@ -22,6 +23,9 @@ use crate::{Error, Result};
 
 /// No batch is larger, whatever the broker allows.
 const MAX_BATCH_BYTES: usize = 512 * 1024;
+
+/// The pause after old text could not be erased.
+const ERASURE_BACKOFF: Duration = Duration::from_secs(30);
 
 /// Room for a batch's headers, and for the fields beside a chunk's data.
 const OVERHEAD_BYTES: usize = 2048;
@@ -228,6 +232,7 @@ impl LinkSession<'_> {
             let publish = |message: Message| {
                 let place = Place::new(&at.file, &message.id);
                 let routing = pending_routing(port, &ledger, &channel, &place)?;
+                publisher.session.seeded.insert(place);
                 publisher.add_message(&at, message, routing)
             };
             disk.history(&at, || outgoing_ids(port), publish)?;
@@ -250,6 +255,7 @@ impl LinkSession<'_> {
         for name in &outgoing_files {
             self.send_messages(name)?;
         }
+        self.revise_stale_seeds()?;
         self.send_revisions()?;
         self.send_endings_and_waits(&channel, endings)?;
 
@@ -307,7 +313,6 @@ impl LinkSession<'_> {
     /// earlier edit does not undo it.
     fn send_revisions(&mut self) -> Result<()> {
         let ChannelLink { disk, port, .. } = self.link;
-        let mut published = Vec::new();
         for (name, revision) in disk.revisions(&port.channel)? {
             if self.revisions_sent.iter().any(|(sent, _)| *sent == name) {
                 continue;
@@ -315,13 +320,12 @@ impl LinkSession<'_> {
             let sent = self.send_revision(&revision)?;
             self.revisions_sent.push((name, sent.position));
             if sent.position != NO_POSITION {
-                published.push(sent);
+                self.unerased.push(sent);
+                self.erasure_due = Instant::now();
             }
         }
         // The revisions' files are still there, so a crash here only has all this done again.
-        if !published.is_empty() {
-            self.erase_old_texts(&published)?;
-        }
+        self.erase_if_due()?;
         self.forget_sent_revisions_through(self.progress.position)
     }
 
@@ -350,29 +354,55 @@ impl LinkSession<'_> {
         })
     }
 
-    /// After a lost connection the next session does this again. Any other failure is only
-    /// reported, so that a stream which forbids deleting does not stop the channel.
-    fn erase_old_texts(&self, revisions: &[SentRevision]) -> Result<()> {
+    /// A lost connection ends the session. Any other failure is reported and tried again later, so
+    /// that messages keep flowing.
+    fn erase_if_due(&mut self) -> Result<()> {
+        if self.unerased.is_empty() || Instant::now() < self.erasure_due {
+            return Ok(());
+        }
         let ChannelLink { disk, port, .. } = self.link;
+        let problem = format!("the broker keeps old text of #{}", port.channel);
+        if self.stream.forbids_deleting() {
+            self.unerased.clear();
+            let hint = "its stream DESK forbids deleting messages";
+            disk.home().report(&Error::failed(problem).hint(hint));
+            return Ok(());
+        }
+
+        match self.erase_old_texts() {
+            Ok(()) => self.unerased.clear(),
+            Err(error) if error.kind == Kind::ClosedPipe || self.has_lost_connection() => {
+                return Err(error);
+            }
+            Err(error) => {
+                self.erasure_due = Instant::now() + ERASURE_BACKOFF;
+                let failure = Error::failed(format!("{problem}: {error}"));
+                disk.home().report(&failure.hint("this host tries again"));
+            }
+        }
+        Ok(())
+    }
+
+    fn erase_old_texts(&self) -> Result<()> {
+        let ChannelLink { disk, port, .. } = self.link;
+        self.wait(Eraser::new(&self.stream, &port.channel, &self.unerased).run())?;
         let board = SharedBoard {
             disk,
             port,
             stream: &self.stream,
         };
-        let eraser = Eraser::new(&self.stream, &port.channel, revisions);
-        let erased = self
-            .wait(eraser.run())
-            .and_then(|()| board.redact(revisions));
+        board.redact(&self.unerased)
+    }
 
-        let Err(error) = erased else {
-            return Ok(());
-        };
-        if error.kind == Kind::ClosedPipe || self.has_lost_connection() {
-            return Err(error);
+    /// Seeding has published old text if another host had revised that message before. This sends
+    /// those revisions again, which has that copy erased too. Call it once the link has caught up.
+    fn revise_stale_seeds(&mut self) -> Result<()> {
+        let ChannelLink { disk, port, .. } = self.link;
+        self.seeded = HashSet::new();
+        for place in std::mem::take(&mut self.stale_seeds) {
+            let at = Conversation::new(&port.channel, place.file);
+            disk.revise_again(&at, &place.id)?;
         }
-        let problem = format!("the broker keeps old text of #{}: {error}", port.channel);
-        let hint = "let hosts delete messages from the stream DESK";
-        disk.home().report(&Error::failed(problem).hint(hint));
         Ok(())
     }
 

@@ -11,7 +11,7 @@ use async_nats::jetstream;
 use async_nats::jetstream::consumer::DeliverPolicy;
 use serde::{Deserialize, Serialize};
 
-use super::broker::{JetStream, failed, id_in, replacement_subject};
+use super::broker::{JetStream, after_position, failed, id_in, replacement_subject};
 use crate::protocol::ChannelName;
 use crate::{Error, Result};
 
@@ -113,8 +113,9 @@ impl Replacements {
 
         // A replacement is published before its batch is erased, so it is there by now.
         self.read_new(stream, channel, after).await?;
-        let later = self.by_position.split_off(&(end + 1));
-        let mut merged = std::mem::replace(&mut self.by_position, later).split_off(&(after + 1));
+        self.by_position.retain(|position, _| *position > after);
+        let due = self.by_position.extract_if(..=end, |_, _| true);
+        let mut merged: BTreeMap<u64, StoredBatch> = due.collect();
         for batch in batches {
             merged.entry(batch.position).or_insert(batch);
         }
@@ -127,24 +128,48 @@ impl Replacements {
         channel: &ChannelName,
         after: u64,
     ) -> Result<()> {
-        let subject = replacement_subject(channel, "*");
         let known_until = self.read_until.max(after);
-        let newest = stream.last_position(&subject).await?;
+        let newest = stream
+            .last_position(&replacement_subject(channel, "*"))
+            .await?;
         if newest <= known_until {
             return Ok(());
         }
 
-        let start = DeliverPolicy::ByStartSequence {
-            start_sequence: known_until + 1,
-        };
-        let keep = |message: &jetstream::Message| {
-            if let Some(batch) = StoredBatch::from_replacement(&message.payload) {
-                self.by_position.insert(batch.position, batch);
-            }
+        let keep = |batch: StoredBatch| {
+            self.by_position.insert(batch.position, batch);
             Ok(())
         };
-        stream.scan(&subject, start, keep).await?;
-        self.read_until = newest;
+        self.read_until =
+            scan_replacements(stream, channel, after_position(known_until), keep).await?;
         Ok(())
+    }
+}
+
+/// Visits the replacements from `start` on, and returns the stream position of the last.
+pub async fn scan_replacements(
+    stream: &JetStream,
+    channel: &ChannelName,
+    mut start: DeliverPolicy,
+    mut visit: impl FnMut(StoredBatch) -> Result<()>,
+) -> Result<u64> {
+    let subject = replacement_subject(channel, "*");
+    let mut end = stream.last_position(&subject).await?;
+    loop {
+        let parse =
+            |message: &jetstream::Message| match StoredBatch::from_replacement(&message.payload) {
+                Some(batch) => visit(batch),
+                None => Ok(()),
+            };
+        stream.scan(&subject, start, parse).await?;
+
+        // A replacement may have been erased before the scan reached it. Its successor is then
+        // beyond the scan's end.
+        let newest = stream.last_position(&subject).await?;
+        if newest <= end {
+            return Ok(end);
+        }
+        start = after_position(end);
+        end = newest;
     }
 }

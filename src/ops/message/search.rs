@@ -100,28 +100,26 @@ impl Stream for Search {
 
         if !has_hits {
             for handle in criteria.author.iter().chain(&criteria.mentions) {
-                refuse_typo(cx, &channels, handle)?;
+                warn_of_typo(cx, &channels, handle);
             }
         }
         Ok(())
     }
 }
 
-/// Fails if a handle is no member's, and is close to one. Any other handle may be that of a member
+/// Warns if a handle is no member's, and is close to one. Any other handle may be that of a member
 /// who has left.
-fn refuse_typo(cx: &Context<'_>, channels: &[ChannelName], handle: &Handle) -> Result<()> {
+fn warn_of_typo(cx: &Context<'_>, channels: &[ChannelName], handle: &Handle) {
     let mut handles = Vec::new();
     for channel in channels.iter().flat_map(|name| cx.store.channel(name)) {
         handles.extend(channel.members.into_iter().map(|member| member.handle));
     }
-    if handle.is_reserved() || handles.contains(handle) {
-        return Ok(());
-    }
-    match nearest(handle.as_str(), handles) {
-        Some(meant) => Err(Error::not_found(format!(
-            "nothing matches, and @{handle} is no member"
-        ))
-        .hint(format!("did you mean @{meant}?"))),
-        None => Ok(()),
+    if !handle.is_reserved()
+        && !handles.contains(handle)
+        && let Some(meant) = nearest(handle.as_str(), handles)
+    {
+        let problem = Error::not_found(format!("@{handle} is no member"));
+        cx.home
+            .report(&problem.hint(format!("did you mean @{meant}?")));
     }
 }

@@ -134,16 +134,14 @@ impl Disk {
         let mut unknown = messages.iter().map(|message| message.id.digest()).collect();
         seen::drop_known(&folder, &at.file, &mut unknown)?;
         messages.retain(|message| unknown.remove(&message.id.digest()));
-        if let Some(parent) = at.file.parent() {
-            // Deleting a thread also removes its record of seen ids. Its replies would then look
-            // new, so they are checked against the record of deletions.
-            messages.retain(|message| deletions::has(&folder, &at.file, &message.id) != Ok(true));
-            if !messages.is_empty() {
-                threads::ensure(&folder, parent)?;
-            }
-        }
+        // A deleted message looks new if its thread has gone with its record of seen ids, or if this
+        // host has only ever had its delete.
+        deletions::drop_deleted(&folder, &at.file, &mut messages)?;
         if messages.is_empty() {
             return Ok(());
+        }
+        if let Some(parent) = at.file.parent() {
+            threads::ensure(&folder, parent)?;
         }
 
         before_append(&messages)?;

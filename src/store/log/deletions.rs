@@ -4,7 +4,7 @@
 //! for good from one that git or an editor may bring back.
 
 use crate::Result;
-use crate::protocol::{FileName, MessageId, Place, text};
+use crate::protocol::{FileName, Message, MessageId, Place, text};
 use crate::store::channel::folder::Folder;
 
 const FILE: &str = "_deleted.v1";
@@ -47,4 +47,12 @@ pub fn has(folder: &Folder, file: &FileName, id: &MessageId) -> Result<bool> {
     let bytes = read(folder)?;
     let (hashes, _) = bytes.as_chunks();
     Ok(hashes.contains(&hash(file, id)))
+}
+
+/// Removes the messages that desk has deleted. This reads the record once, however many they are.
+pub fn drop_deleted(folder: &Folder, file: &FileName, messages: &mut Vec<Message>) -> Result<()> {
+    let bytes = read(folder)?;
+    let (hashes, _) = bytes.as_chunks();
+    messages.retain(|message| !hashes.contains(&hash(file, &message.id)));
+    Ok(())
 }
