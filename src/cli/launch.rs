@@ -1,9 +1,10 @@
 //! Takes a command from its arguments to its exit code: parses them, runs the verb, and prints the error.
 
+use std::ffi::OsString;
 use std::process::ExitCode;
 
-use clap::Parser;
 use clap::error::{ContextKind, ContextValue, ErrorKind};
+use clap::{Command, Parser};
 use clap_complete::CompleteEnv;
 
 use super::desk::{self, DeskCli};
@@ -65,24 +66,47 @@ fn launch<C: Parser>(run: impl FnOnce(C) -> Result<()>, groups: &[VerbGroup]) ->
     }
 }
 
-/// For speed, clap builds only the verb that is named. Help and errors speak of the other verbs too,
-/// so for those the arguments are parsed again with every verb built.
+/// A first, quick pass knows only the verbs that are named. Help and errors speak of the other verbs
+/// too, so for those the arguments are parsed again with every verb built.
 fn parse<C: Parser>(groups: &[VerbGroup]) -> Result<C, clap::Error> {
-    let arguments = || args::mark_hyphenated_text(std::env::args_os());
-    let error = match C::try_parse_from(arguments()) {
-        Ok(cli) => return Ok(cli),
-        Err(error) => error,
+    let arguments: Vec<OsString> = args::mark_hyphenated_text(std::env::args_os()).collect();
+    let quick = with_only_named_verbs(&C::command(), &arguments);
+    let mut matches = match quick.try_get_matches_from(&arguments) {
+        Ok(matches) => matches,
+        Err(error) if error.kind() == ErrorKind::DisplayVersion => return Err(error),
+        Err(_) => {
+            let mut whole = C::command();
+            whole.build();
+            help::grouped(whole, groups).try_get_matches_from(&arguments)?
+        }
     };
-    if error.kind() == ErrorKind::DisplayVersion {
-        return Err(error);
+    C::from_arg_matches_mut(&mut matches)
+}
+
+/// Copies a program or a group of verbs, with only the verbs that some argument names. clap gives
+/// each verb its own copy of the global flags, and for all verbs that takes longer than a post.
+fn with_only_named_verbs(group: &Command, arguments: &[OsString]) -> Command {
+    let mut copy = Command::new(group.get_name().to_owned())
+        .aliases(group.get_all_aliases().map(str::to_owned))
+        .args(group.get_arguments().cloned())
+        .subcommand_required(true)
+        .disable_help_subcommand(true);
+    if let Some(version) = group.get_version() {
+        copy = copy.version(version.to_owned());
     }
 
-    let mut whole = C::command();
-    whole.build();
-    let fuller_error = help::grouped(whole, groups)
-        .try_get_matches_from(arguments())
-        .err();
-    Err(fuller_error.unwrap_or(error))
+    for verb in group.get_subcommands() {
+        let mut names = verb.get_all_aliases().chain([verb.get_name()]);
+        if !names.any(|name| arguments.iter().any(|argument| argument == name)) {
+            continue;
+        }
+        if verb.has_subcommands() {
+            copy = copy.subcommand(with_only_named_verbs(verb, arguments));
+        } else {
+            copy = copy.subcommand(verb.clone());
+        }
+    }
+    copy
 }
 
 /// For an unknown flag, clap suggests passing it as a value after `--`. That is of use only in a verb

@@ -19,9 +19,18 @@ pub fn is_active(c: char) -> bool {
         || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
+/// Whether any character is active. Most text is printable ASCII, which needs no decoding.
+pub fn has_active(text: &str) -> bool {
+    let is_plain = |byte: u8| (b' '..=b'~').contains(&byte) || byte == b'\n';
+    match text.bytes().position(|byte| !is_plain(byte)) {
+        Some(start) => text[start..].contains(is_active),
+        None => false,
+    }
+}
+
 /// Shows active characters as pictures (`␛`) instead of obeying them.
 pub fn inert(text: &str) -> Cow<'_, str> {
-    if !text.contains(is_active) {
+    if !has_active(text) {
         return Cow::Borrowed(text);
     }
     text.chars().map(inert_char).collect()

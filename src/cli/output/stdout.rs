@@ -223,7 +223,7 @@ fn write_error(cause: io::Error) -> Error {
 
 /// Escapes every character that a terminal would act on. JSON itself escapes only the C0 controls.
 fn escape_controls(json: String) -> String {
-    if !json.contains(text::is_active) {
+    if !text::has_active(&json) {
         return json;
     }
     let mut escaped = String::with_capacity(json.len());
