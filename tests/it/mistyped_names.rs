@@ -179,6 +179,12 @@ fn no_new_member_takes_a_word_that_means_everyone() {
         desk.shell(line).fails(1, "is reserved");
     }
     assert_eq!(woken(&desk, "@all stand by").0, "alpha");
+
+    // An agent may have such a name, and gets its folder's name in front of it.
+    desk.settings(json!({}));
+    desk.script(json!({}));
+    desk.create_agent("here", &[]);
+    assert_has(&desk.ok(&["members", "add", "ops", "here"]), "@work-here");
 }
 
 #[test]

@@ -43,7 +43,7 @@ pub(crate) fn check_name(
 }
 
 fn is_reserved(name: &SessionName, handle: &Handle) -> bool {
-    !handle.is_available() || *handle == Handle::ta() || name.resembles(&SessionName::assistant())
+    handle.is_reserved() || *handle == Handle::ta() || name.resembles(&SessionName::assistant())
 }
 
 /// Picks the first free name of `alder`, `birch`, …, `alder-2`, `birch-2`, and so on.
