@@ -313,6 +313,10 @@ impl Transport for Registered {
         let Some(terminal) = self.terminal(session) else {
             return Ok(false);
         };
+        // A program can report a dialog before it has drawn it, and Esc would answer that too.
+        if let Err(obstacle @ Obstacle::Asking(_)) = self.probe(name).await {
+            return Err(obstacle);
+        }
         let was_working = typist(terminal).await?.interrupt().await?;
         if was_working {
             self.set_interrupted(session, Some(Timestamp::now()));

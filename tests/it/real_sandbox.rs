@@ -382,6 +382,22 @@ fn order_from_a_new_version(shop: &Shop, prelude: &str) {
 
 #[test]
 #[ignore = "needs the real agents"]
+fn opencode_takes_messages_again_after_its_team_went_down_in_a_turn() {
+    let (shop, model) = project();
+    let room = Room::new(&shop, &model);
+    bring_up(&shop, "terminal = ['opencode']");
+    room.wait_for_briefing("alpha");
+    room.prompt("alpha", "[[stall]]");
+    room.wait_for_screen("alpha", " interrupt");
+    shop.sh("desk down; desk up");
+
+    let id = shop.post(&["@alpha are you back?"]);
+    room.wait("the notice", || model.told(&id).is_some());
+    shop.sh("desk down");
+}
+
+#[test]
+#[ignore = "needs the real agents"]
 fn a_new_version_runs_commands_only_once_it_has_shown_that_it_uses_the_sandbox() {
     let (shop, model) = project();
     let room = Room::new(&shop, &model);

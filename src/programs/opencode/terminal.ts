@@ -9,7 +9,7 @@ type Phase = "idle" | "working" | "interrupted" | "dialog" | "draft" | "unknown"
 type Commands = { report: string[]; wait: string[] }
 type Finished = { code: number | null; stdout: string; stderr: string }
 type Failure = { name: string; data?: { message?: string; statusCode?: number } }
-type Message = { id: string; role: string; error?: Failure }
+type Message = { id: string; role: string; time: { created: number }; error?: Failure }
 type Tokens = { input: number; output: number; reasoning: number; cache: { read: number; write: number } }
 type Answer = { id: string; time: { completed?: number }; tokens?: Tokens; cost?: number }
 type Part = { type: string; messageID: string; text?: string; synthetic?: boolean }
@@ -72,6 +72,7 @@ function run([program, ...args]: string[], event: object): Promise<Finished> {
 
 async function tui(api: Api, commands: Commands): Promise<void> {
   const { session } = api.state
+  const startedAt = Date.now()
   const shown = (): string | undefined => api.route.current.params?.sessionID
   const messages = (id = shown()): readonly Message[] => (id ? session.messages(id) : [])
   const isRunning = (): boolean => !api.lifecycle.signal.aborted
@@ -85,7 +86,13 @@ async function tui(api: Api, commands: Commands): Promise<void> {
     if (!api.state.ready || input?.traits?.role !== "prompt") return "unknown"
     // A status is that of shell mode, in which the line would be run.
     if (input.plainText || input.traits.status) return "draft"
-    return messages().at(-1)?.error?.name === "MessageAbortedError" ? "interrupted" : "idle"
+    return isInterrupted() ? "interrupted" : "idle"
+  }
+
+  /** A turn that an earlier run left unfinished, as at `desk down`, is nothing to wait for. */
+  function isInterrupted(): boolean {
+    const last = messages().at(-1)
+    return last?.error?.name === "MessageAbortedError" && last.time.created >= startedAt
   }
 
   /** The error that has ended the last turn, with its HTTP status. */
