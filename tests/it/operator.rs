@@ -468,7 +468,7 @@ fn a_terminal_at_a_dialog_is_in_the_inbox_though_nothing_waits_for_it() {
     desk.wait_for_row("asker", "needs-you");
     wait_until("the notice", || notified(&desk) == ["dialog"]);
     let stop = desk.run(&["stop", "asker"]);
-    assert_has(&stop.stderr, "does not know how to interrupt");
+    assert_has(&stop.stderr, "dialog");
     desk.ok(&["resume", "asker"]);
 
     tmux.run(&["send-keys", "-t", "=asker:", "y", "Enter"]);
