@@ -392,7 +392,8 @@ fn opencode_takes_messages_again_after_its_team_went_down_in_a_turn() {
     shop.sh("desk down; desk up");
 
     let id = shop.post(&["@alpha are you back?"]);
-    room.wait("the notice", || model.told(&id).is_some());
+    // The model may stall again, since the cut-off prompt is still in the conversation.
+    room.wait_for_screen("alpha", &id);
     shop.sh("desk down");
 }
 

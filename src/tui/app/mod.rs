@@ -30,6 +30,7 @@ use super::snapshot::{ChatSnapshot, Refresh};
 use super::style::BAD;
 use super::workers::{BackgroundQuery, Workers};
 use crate::client::Client;
+use crate::error::Kind;
 use crate::protocol::{ChannelName, Member, SessionName};
 use crate::{Error, Result};
 
@@ -131,6 +132,12 @@ impl App {
     }
 
     fn show_error(&mut self, error: &Error) {
+        // A job that was under way as the channel's files went has nothing to add to that news.
+        let flash = self.flash.as_ref();
+        let are_files_away = flash.is_some_and(|flash| flash.missing_channel.is_some());
+        if are_files_away && error.kind == Kind::NotFound {
+            return;
+        }
         self.show_flash(error.one_line(), BAD);
     }
 
