@@ -6,17 +6,20 @@ use std::io::{BufRead, BufReader};
 use std::process::{Command, ExitCode, Stdio};
 use std::time::Duration;
 
+use support::landing_peers::{self, BareGit, Mergetrain};
 use support::report::Report;
-use support::{Bench, DESK, Running, body, median, output, time};
+use support::{Bench, DESK, Running, median, output, time};
 
-const FILES: usize = 10_000;
 const RUNS: usize = 21;
+/// A run of mergetrain takes seconds.
+const MERGETRAIN_RUNS: usize = 5;
 const TOGETHER: usize = 8;
 
 /// The check only counts its runs, and waits while there is a file called `hold`.
 const TEAM: &str =
     "check = 'echo >> ../../out/runs; while [ -e ../../out/hold ]; do sleep 0.01; done'
-writable = ['OUT']
+target = 'main'
+writable = ['~/out']
 [agents.lead]
 command = 'true'
 [agents.coder]
@@ -27,41 +30,13 @@ struct Shop(Bench);
 
 impl Shop {
     fn new() -> Self {
-        let shop = Self(Bench::new());
-        for number in 0..FILES {
-            shop.write(
-                &format!("shop/part{}/file{number}.txt", number % 200),
-                &format!("{number}\n{}\n", body().repeat(10)),
-            );
-        }
+        let shop = Self(landing_peers::repository("desk.toml", TEAM));
         shop.write("out/runs", "");
-        shop.write(
-            "shop/desk.toml",
-            &TEAM.replace("OUT", &shop.0.path("out").to_string_lossy()),
-        );
-        for arguments in [
-            &["init", "-q"][..],
-            &["add", "."],
-            &[
-                "-c",
-                "user.name=u",
-                "-c",
-                "user.email=u@u",
-                "commit",
-                "-qm",
-                "Start",
-            ],
-        ] {
-            time(&mut shop.program("git", arguments));
-        }
         shop
     }
 
     fn write(&self, relative: &str, text: &str) {
-        let path = self.0.path(relative);
-        std::fs::create_dir_all(path.parent().expect("a folder"))
-            .and_then(|()| std::fs::write(path, text))
-            .expect("a file");
+        landing_peers::write(&self.0, relative, text);
     }
 
     fn program(&self, program: &str, arguments: &[&str]) -> Command {
@@ -80,10 +55,7 @@ impl Shop {
     fn begin(&self, member: &str, number: usize) -> Duration {
         let id = output(self.program(&DESK, &["tasks", "add", "--for", member, "Edit"])).1;
         let taken = self.desk(&["tasks", "take", id.trim(), "--as", member]);
-        self.write(
-            &format!("shop.desk/{member}/part{number}/file{number}.txt"),
-            "edited\n",
-        );
+        landing_peers::edit(&self.0, &format!("shop.desk/{member}"), number);
         taken
     }
 
@@ -107,13 +79,23 @@ fn main() -> ExitCode {
     members
         .iter()
         .for_each(|member| _ = shop.desk(&["members", "add", "shop", member]));
-    let land = |number| {
-        (
-            shop.begin("m0", number),
-            shop.desk(&["tasks", "done", "--as", "m0", "--wait", "Edited"]),
-        )
-    };
-    let (taken, landed): (Vec<_>, Vec<_>) = (0..RUNS).map(land).unzip();
+    let git = BareGit::new();
+    let mut taken = Vec::new();
+    let mut landed = Vec::new();
+    let mut by_git = Vec::new();
+    for number in 0..RUNS {
+        taken.push(shop.begin("m0", number));
+        // The lead follows the last landing, and the last task is tidied away, in the background.
+        std::thread::sleep(Duration::from_millis(300));
+        by_git.push(git.land(number));
+        landed.push(shop.desk(&["tasks", "done", "--as", "m0", "--wait", "Edited"]));
+    }
+    let mergetrain = Mergetrain::new();
+    let by_mergetrain = median(
+        (0..MERGETRAIN_RUNS)
+            .map(|number| mergetrain.land(number))
+            .collect(),
+    );
 
     (RUNS..)
         .zip(&members)
@@ -129,12 +111,14 @@ fn main() -> ExitCode {
     shop.desk(&["tasks", "wait"]);
 
     report.table(&["With 10,000 files", "desk"]);
-    report.at_most(
-        "From `done` to landed, with a check that takes no time",
-        median(landed),
-        1000.0,
-        "ms",
-    );
+    let landed = median(landed);
+    let by_git = median(by_git);
+    let name = "From `done` to landed, with a check that takes no time";
+    report.at_most(name, landed, 1000.0, "ms");
+    let name = format!("That, against git's add, commit and fast-forward ({by_git:.0} ms)");
+    report.at_most(&name, landed / by_git, 1.5, "times");
+    let name = format!("That, against mergetrain ({by_mergetrain:.0} ms)");
+    report.at_most(&name, landed / by_mergetrain, 0.1, "times");
     report.at_most(
         "`take`, until the worktree is ready",
         median(taken),

@@ -74,6 +74,9 @@ const TOOLS: &str = "HOME USER LOGNAME SHELL LANG LANGUAGE LC_ALL LC_CTYPE TZ XD
     ASDF_DIR ASDF_DATA_DIR SSL_CERT_FILE SSL_CERT_DIR NODE_EXTRA_CA_CERTS REQUESTS_CA_BUNDLE PIP_CERT \
     CARGO_HTTP_CAINFO CURL_CA_BUNDLE GIT_SSL_CAINFO";
 
+const SIGNING: &str =
+    "DBUS_SESSION_BUS_ADDRESS DISPLAY GNUPGHOME SSH_AUTH_SOCK WAYLAND_DISPLAY XDG_RUNTIME_DIR";
+
 /// How an environment is serialized. A name need not be text, so it cannot be the key of a JSON
 /// map.
 type Pairs = Vec<(OsString, OsString)>;
@@ -145,6 +148,17 @@ impl Environment {
         outside.leave_checkout(project);
         let path = outside.get("PATH").unwrap_or_default();
         variables.insert("PATH".into(), path.to_string_lossy().into_owned());
+        variables
+    }
+
+    /// Returns the variables with which git's signing program finds the user's key.
+    pub fn for_signing(&self) -> BTreeMap<String, String> {
+        let mut variables = BTreeMap::new();
+        for name in SIGNING.split_whitespace() {
+            if let Some(value) = self.text(name) {
+                variables.insert(name.into(), value.into());
+            }
+        }
         variables
     }
 

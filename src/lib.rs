@@ -51,6 +51,8 @@ pub mod environment;
 pub mod error;
 pub mod fleet;
 pub mod fs;
+mod git;
+pub mod landing;
 mod markup;
 pub mod mcp;
 pub mod member_status;

@@ -5,6 +5,7 @@
 pub mod chat;
 pub mod hcom;
 pub mod history;
+pub mod landing_peers;
 pub mod report;
 
 use std::fs::{File, OpenOptions};

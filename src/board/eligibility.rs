@@ -53,6 +53,11 @@ pub trait AvailabilityProbe {
     fn is_winding_down(&self, _: TaskId) -> bool {
         false
     }
+
+    /// Whether desk keeps failing to prepare the member's worktree.
+    fn has_broken_worktree(&self, _: &Member) -> bool {
+        false
+    }
 }
 
 /// The rules, for one board at one moment.

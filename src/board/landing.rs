@@ -1,6 +1,6 @@
 //! The steps by which finished work gets onto the target branch. Only desk takes them.
 
-use super::event::{HoldCause, TaskEvent};
+use super::event::{BlockCause, HoldCause, TaskEvent};
 use super::task::{Task, TaskHold};
 use super::transaction::BoardTransaction;
 use crate::Result;
@@ -28,6 +28,8 @@ pub enum LandingOutcome {
     /// The work conflicts with that of another task, or with `None` with the target.
     Clashing(Option<TaskId>, String),
     Noted(String),
+    /// The open task must not start until a person has answered this question.
+    Questioned(String),
 }
 
 impl BoardTransaction<'_> {
@@ -53,6 +55,9 @@ impl BoardTransaction<'_> {
             }
             LandingOutcome::Held(hold) => self.set_hold(&task, Some(hold)),
             LandingOutcome::HoldEnded => self.set_hold(&task, None),
+            LandingOutcome::Questioned(text) => {
+                self.block(&task, None, BlockCause::Question, text, Vec::new())
+            }
             LandingOutcome::Clashing(other, text) => self.warn_of_clash(&task, other, text),
         }
     }
@@ -100,10 +105,17 @@ impl BoardTransaction<'_> {
         self.push(task.id, None, event, &[])
     }
 
-    /// Warns once of each clash: with the task `other`, or with the target if that is `None`. The
-    /// warning wakes a holder that the server has prompted.
+    /// Opens a task again that the log calls finished, though desk has not finished it.
+    pub fn revoke_finish(&mut self, id: TaskId) -> Result<()> {
+        let why = "The board's log says that it is finished, but desk has not written that.";
+        self.release(id, None, why.into())?;
+        self.update_dependents(&self.board.task(id)?)
+    }
+
+    /// Warns of a clash with the task `other`, or with the target if that is `None`. The warning
+    /// wakes a holder that the server has prompted.
     fn warn_of_clash(&mut self, task: &Task, other: Option<TaskId>, text: String) -> Result<()> {
-        if task.clashes.contains(&other) {
+        if task.is_warned_of(other) {
             return Ok(());
         }
         let is_prompted = task.state == TaskState::Working && task.prompt.is_some();

@@ -16,10 +16,38 @@ use crate::protocol::{Handle, Member};
 /// Call [`reconcile::run`](super::reconcile::run) first.
 pub fn run(transaction: &mut BoardTransaction<'_>, probe: &dyn TurnProbe) -> Result<()> {
     turns::follow_up(transaction, probe)?;
+    leave_broken_worktrees(transaction, probe)?;
     for hand_out in plan_hand_outs(transaction, probe)? {
         transaction.hand(hand_out.task, &hand_out.member, hand_out.claim)?;
     }
     report_results(transaction, probe)
+}
+
+/// Takes each task that is held by a broken worktree, and hands it to a member that is free.
+fn leave_broken_worktrees(
+    transaction: &mut BoardTransaction<'_>,
+    probe: &dyn AvailabilityProbe,
+) -> Result<()> {
+    for task in transaction.board.working()? {
+        let Some(holder) = transaction.holder_of(&task) else {
+            continue;
+        };
+        if task.hold.is_none() || !probe.has_broken_worktree(holder) {
+            continue;
+        }
+        let rules = Eligibility::new(transaction.board, transaction.channel)?;
+        let successor = transaction.channel.members.iter().find(|member| {
+            !probe.has_broken_worktree(member)
+                && rules.is_candidate(&task, member).is_ok()
+                && rules.is_free(member, probe).is_ok()
+        });
+        if let Some(successor) = successor {
+            let why = format!("The worktree of @{} cannot be made ready.", holder.handle);
+            transaction.release(task.id, None, why)?;
+            transaction.hand(task.id, &successor.handle, task.claim + 1)?;
+        }
+    }
+    Ok(())
 }
 
 struct HandOut {
@@ -71,7 +99,8 @@ fn plan_hand_outs(
     Ok(hand_outs)
 }
 
-/// The first eligible member. One whose attempt at the task has just failed is the last resort.
+/// The first eligible member. One whose attempt at the task has just failed, or whose worktree is
+/// broken, is the last resort.
 fn choose_member<'a>(
     rules: &Eligibility<'_>,
     task: &Task,
@@ -83,7 +112,7 @@ fn choose_member<'a>(
         if rules.to_be_handed(task, member, probe).is_err() {
             continue;
         }
-        if task.failed_by.as_ref() != Some(&member.handle) {
+        if task.failed_by.as_ref() != Some(&member.handle) && !probe.has_broken_worktree(member) {
             return Some(member);
         }
         last_resort = Some(member);

@@ -189,6 +189,12 @@ impl Task {
         }
     }
 
+    /// A task is warned once of the target, and once of other tasks, however many there are.
+    pub fn is_warned_of(&self, other: Option<TaskId>) -> bool {
+        let mut clashes = self.clashes.iter();
+        clashes.any(|clash| clash.is_some() == other.is_some())
+    }
+
     pub fn is_blocked_by(&self, cause: BlockCause) -> bool {
         self.block
             .as_ref()

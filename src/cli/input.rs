@@ -145,6 +145,23 @@ fn read_piped(limit: SizeLimit) -> Result<String> {
     read_file(Path::new("-"), limit)
 }
 
+fn to_body(text: &str) -> Result<Body> {
+    let error = match text.parse::<Body>() {
+        Ok(body) => return Ok(body),
+        Err(error) => error,
+    };
+
+    // A progress bar in a log redraws its line many times. The text may fit if only the last
+    // state of each such line is kept.
+    if error.kind == Kind::TooLarge
+        && let Ok(shorter) = text::last_frames(text).parse()
+    {
+        output::warning("to fit, each line that redraws itself is posted only as it ended");
+        return Ok(shorter);
+    }
+    Err(error)
+}
+
 /// Joins the parts that are not blank, each as a paragraph.
 fn as_paragraphs(parts: &[&str]) -> String {
     let mut paragraphs = Vec::new();
@@ -233,21 +250,19 @@ impl Text {
 
     /// Reads the text as the body of a message.
     pub fn body(&self) -> Result<Body> {
-        let text = self.read(SizeLimit::BODY)?;
-        let error = match text.parse::<Body>() {
-            Ok(body) => return Ok(body),
-            Err(error) => error,
-        };
+        to_body(&self.read(SizeLimit::BODY)?)
+    }
 
-        // A progress bar in a log redraws its line many times. The text may fit if only the last
-        // state of each such line is kept.
-        if error.kind == Kind::TooLarge
-            && let Ok(shorter) = text::last_frames(&text).parse()
-        {
-            output::warning("to fit, each line that redraws itself is posted only as it ended");
-            return Ok(shorter);
+    /// Like [`Self::body`], but an absent text is `None` unless something is piped in.
+    pub fn body_if_any(&self) -> Result<Option<Body>> {
+        if self.is_absent() && io::stdin().is_terminal() {
+            return Ok(None);
         }
-        Err(error)
+        let text = self.read(SizeLimit::BODY)?;
+        if self.is_absent() && text.trim().is_empty() {
+            return Ok(None);
+        }
+        to_body(&text).map(Some)
     }
 
     /// Like [`Self::body`], but an absent text is `None`, and stdin is not read for it.

@@ -1,6 +1,7 @@
 //! Tells whether a file has changed, without reading it.
 
 use std::fs::File;
+use std::path::{Path, PathBuf};
 
 use jiff::{SignedDuration, Timestamp};
 use rustix::fs::Stat;
@@ -43,6 +44,10 @@ impl Signature {
         rustix::fs::fstat(file).ok().map(|stat| Self::of(&stat))
     }
 
+    pub fn of_path(path: &Path) -> Option<Self> {
+        rustix::fs::stat(path).ok().map(|stat| Self::of(&stat))
+    }
+
     /// Whether the file is so fresh that another write could leave the signature as it is.
     pub fn is_racy(self) -> bool {
         let tick = if self.changed.subsec_nanosecond() == 0 {
@@ -51,5 +56,24 @@ impl Signature {
             TICK
         };
         Timestamp::now().duration_since(self.changed).abs() < tick
+    }
+}
+
+/// Remembers the state of some files or folders, to tell later whether any of them has changed.
+#[derive(Clone, Default)]
+pub struct WatchedPaths(Vec<(PathBuf, Option<Signature>)>);
+
+impl WatchedPaths {
+    /// A path need not exist yet.
+    pub fn add(&mut self, paths: impl IntoIterator<Item = PathBuf>) {
+        for path in paths {
+            let signature = Signature::of_path(&path);
+            self.0.push((path, signature));
+        }
+    }
+
+    pub fn has_changed(&self) -> bool {
+        let mut paths = self.0.iter();
+        paths.any(|(path, signature)| Signature::of_path(path) != *signature)
     }
 }

@@ -39,8 +39,8 @@ struct DoneArguments {
     channel: String,
     /// Such as t1
     id: Option<String>,
-    /// What you did, and what later tasks need to know
-    summary: String,
+    /// A short subject line, then what you did and what later tasks need to know. A task that has come back keeps its earlier summary if you give none
+    summary: Option<String>,
 }
 
 #[derive(Deserialize, schemars::JsonSchema)]
@@ -161,7 +161,7 @@ impl ChannelTools {
         let command = move || {
             Ok(TaskCommand::Done {
                 held: held_task(done.id)?,
-                summary: done.summary.parse()?,
+                summary: parse_optional(done.summary)?,
             })
         };
         self.change_task(done.channel, command).await

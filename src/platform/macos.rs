@@ -24,6 +24,19 @@ pub const HAS_EXACT_FILE_EVENTS: bool = false;
 /// line, and drops the rest.
 pub const LINE_PIECE_BYTES: usize = 1000;
 
+/// macOS does not tell an ordinary process which files others open.
+pub enum OpenWatch {}
+
+impl OpenWatch {
+    pub fn start(_folders: Vec<PathBuf>) -> Option<Self> {
+        None
+    }
+
+    pub fn finish(self) -> Option<Vec<PathBuf>> {
+        match self {}
+    }
+}
+
 pub const ISOLATIONS: &[Isolation] = &[Isolation::Seatbelt];
 
 /// The folders of the system's programs, libraries and settings. None is for a user's data.

@@ -1,5 +1,6 @@
 //! All that depends on the operating system.
 
+pub mod awake;
 pub mod child;
 pub mod clock;
 pub mod descriptors;

@@ -15,6 +15,7 @@ const MAX_CHECK_CHARS: usize = 500;
 
 const BLOCK_IF_UNFINISHED: &str =
     "If you cannot finish it, block is an honest way out; never say done for work that is not.";
+const ROLLED_BACK: &str = "\n\nYour worktree was gone, and is made again from its last snapshot. Any later edit is missing, so look the work over before you use done.";
 const WARNING_TITLE: &str = "A warning, which you may act on or not:";
 const CONFLICTS_TITLE: &str = "These files have conflicts, with what has landed as the first side. Keep what both sides mean. Where git could mark nothing, your side is in a file that ends in -side, which you must remove:";
 
@@ -31,6 +32,8 @@ pub struct TaskWorktree {
     pub is_resumed: bool,
     /// The files in which that earlier work conflicts with what has landed since.
     pub conflicts: Vec<String>,
+    /// An earlier worktree with this task was lost, with whatever its last snapshot lacked.
+    pub is_rolled_back: bool,
     /// The report of the set-up, if it failed in this worktree.
     pub setup_failure: Option<String>,
 }
@@ -291,11 +294,15 @@ fn where_to_work(worktree: &TaskWorktree, task: &Task) -> String {
     let check = excerpt(worktree.check.as_str(), MAX_CHECK_CHARS);
     format!(
         "{text}. Do not commit, merge or switch branches. After done, desk lands your changes as one commit, \
-         with the summary as its message, if this passes: {check}"
+         with the summary as its message, so give that a short subject line and then a body. \
+         They land if this passes: {check}"
     )
 }
 
 fn push_worktree_problems(prompt: &mut String, worktree: &TaskWorktree) {
+    if worktree.is_rolled_back {
+        prompt.push_str(ROLLED_BACK);
+    }
     let shown = worktree.conflicts.len().min(MAX_CONFLICTS);
     let files = worktree.conflicts[..shown].join("\n");
     if !files.is_empty() {

@@ -31,6 +31,8 @@ pub enum InboxKind {
     Failure,
     /// A permission request that nobody answered in time.
     Expired,
+    /// Something that has landed, or has left the target, which a person should know of.
+    Landing,
     /// A background task whose result could not be posted.
     Result,
     /// A block from an outside writer that was cut off before its end marker.

@@ -100,6 +100,36 @@ fn is_small_file(path: &Path) -> bool {
         .is_ok_and(|metadata| metadata.is_file() && metadata.len() <= MAX_FILE_BYTES)
 }
 
+fn values_in_copies(team: &TeamRecord) -> Vec<String> {
+    let mut values = Vec::new();
+    for copy in &team.copies {
+        let path = team.repository.join(copy);
+        if values.len() < MAX_VALUES
+            && is_small_file(&path)
+            && let Ok(bytes) = std::fs::read(&path)
+            && let Ok(text) = text::decode(&bytes)
+        {
+            values.extend(values_in_file(&text));
+        }
+    }
+    values
+}
+
+/// Whether a value is a plain word, a number, a path, or the address of a server with nothing more.
+fn is_ordinary_setting(value: &str) -> bool {
+    const LONGEST_WORD: usize = 12;
+    let is_word = value.len() <= LONGEST_WORD && value.bytes().all(|c| c.is_ascii_lowercase());
+    let is_number = value
+        .bytes()
+        .all(|c| c.is_ascii_digit() || b".:".contains(&c));
+    let is_path = value.starts_with(['/', '.', '~']) && !value.contains(['+', '=']);
+    let is_server = value.split_once("://").is_some_and(|(_, address)| {
+        let (_, path) = address.split_once('/').unwrap_or_default();
+        !address.contains(['@', '?']) && path.len() <= LONGEST_WORD
+    });
+    is_word || is_number || is_path || is_server
+}
+
 impl Secrets {
     pub fn of(team: &TeamRecord) -> Self {
         let mut values: Vec<_> = team.file.env.values().map(ToString::to_string).collect();
@@ -107,17 +137,22 @@ impl Secrets {
             values.extend(agent.env.values().map(ToString::to_string));
         }
 
-        for copy in &team.copies {
-            let path = team.repository.join(copy);
-            if values.len() < MAX_VALUES
-                && is_small_file(&path)
-                && let Ok(bytes) = std::fs::read(&path)
-                && let Ok(text) = text::decode(&bytes)
-            {
-                values.extend(values_in_file(&text));
-            }
-        }
+        values.extend(values_in_copies(team));
         Self::from_values(&values)
+    }
+
+    /// The values of the `copy` files that no commit may have. Unlike a mask, a refusal is costly if
+    /// it is wrong, so values that look like ordinary settings are left out.
+    pub fn never_committed(team: &TeamRecord) -> Self {
+        let mut values = values_in_copies(team);
+        values.retain(|value| !is_ordinary_setting(value));
+        Self::from_values(&values)
+    }
+
+    /// The secret values that are in `bytes`.
+    pub fn found_in<'a>(&self, bytes: &'a [u8]) -> BTreeSet<&'a [u8]> {
+        let matches = self.0.iter().flat_map(|finder| finder.find_iter(bytes));
+        matches.map(|found| &bytes[found.range()]).collect()
     }
 
     /// A channel that has no team has no secrets.

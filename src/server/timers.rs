@@ -45,8 +45,11 @@ pub const STOP_GRACE: Duration = Duration::from_secs(5);
 /// How soon background work, such as a worktree's job, is tried again after it has failed.
 pub const WORKER_BACKOFF: Backoff = Backoff::from_secs(1, 30);
 
-/// A landing queue that has left a task waiting runs again at the first tick after this long.
-pub const LANDING_RECHECK: Duration = Duration::from_secs(1);
+/// While a check runs, the landing queue looks at the board and the target this often.
+pub const LANDING_POLL: Duration = Duration::from_millis(250);
+
+/// How often the refs of tasks that were finished long ago are deleted.
+pub const REF_EXPIRY_INTERVAL: Duration = Duration::from_hours(24);
 
 /// In a long turn, and for a person, a worktree's snapshot is taken this often, at a tick.
 pub const SNAPSHOT_INTERVAL: Duration = Duration::from_secs(30);

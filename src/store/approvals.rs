@@ -1,7 +1,6 @@
-//! `teams/<channel>/approvals/`: the work that a person has agreed to land.
+//! `teams/<channel>/approvals/`: a person's approvals, as desk 0.2.0 recorded them.
 //!
-//! A board's log records approvals too. But that log is in `channels/`, where a sandboxed agent can
-//! write, and so could forge one. Only the record here counts.
+//! They are read once, when the ledger takes over a team's tasks.
 
 use serde::{Deserialize, Serialize};
 
@@ -37,22 +36,5 @@ impl Home {
             return Ok(None);
         };
         json::read(self, &dir, &file_name(task))
-    }
-
-    pub fn save_approval(
-        &self,
-        channel: &ChannelName,
-        task: &Task,
-        approval: &Approval,
-    ) -> Result<()> {
-        let dir = self.ensure_dir(&folder(channel))?;
-        json::write(&dir, &file_name(task), approval)
-    }
-
-    pub fn forget_approval(&self, channel: &ChannelName, task: &Task) -> Result<()> {
-        if let Some(dir) = self.dir(&folder(channel))? {
-            dir.remove(&file_name(task))?;
-        }
-        Ok(())
     }
 }

@@ -82,8 +82,6 @@ pub struct BaselineRecord {
     /// The user's commit from which hosts may still be learned, and the hash for `learned_for`. It
     /// is set while the check's worktree is new, and has only that commit's set-up in it.
     pub to_learn: Option<(Oid, u64)>,
-    /// The commit that has passed, and a hash of the settings that it has passed with.
-    pub passed: Option<(Oid, u64)>,
     /// The team's `up_since` when a baseline last ended. If the team has another by now, the
     /// baseline of the present `desk up` has yet to end.
     pub ended_for: Option<Timestamp>,

@@ -2,7 +2,7 @@
 //!
 //! It is outside `channels/`, so no sandboxed agent can change what the server runs.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
@@ -43,6 +43,9 @@ pub struct TeamRecord {
     pub copies: Vec<String>,
     /// The basic variables of the shell that brought the team up.
     pub env: BTreeMap<String, String>,
+    /// That shell's variables that lead to the user's signing key. No sandbox gets them.
+    #[serde(default)]
+    pub signer_env: BTreeMap<String, String>,
     /// The session that runs each of the team's agents.
     pub sessions: BTreeMap<Handle, SessionName>,
     /// `None` while the team is down.
@@ -100,6 +103,12 @@ pub struct WorktreeContents {
     pub is_resumed: bool,
     /// The files in which that earlier work conflicts with the target.
     pub conflicts: Vec<String>,
+    /// The hash of each file in which desk has marked a conflict, as it was written.
+    pub marked: BTreeMap<String, u64>,
+    /// An earlier worktree with this task was lost, with whatever its last snapshot lacked.
+    pub is_rolled_back: bool,
+    /// Its holder gets no prompt, and has yet to be told of that loss.
+    pub is_loss_untold: bool,
     /// The report of the set-up, if it failed for this task.
     pub setup_failure: Option<String>,
 }
@@ -130,6 +139,34 @@ pub struct WorktreeRecord {
     /// The hash of each copy, as it was written.
     pub copied: BTreeMap<String, u64>,
     pub holding: WorktreeContents,
+    /// The hash of each tracked file that the set-up has changed. That is nobody's work either.
+    #[serde(default)]
+    pub setup_edits: BTreeMap<String, u64>,
+    /// While the set-up runs, the files that were untracked or edited before it began.
+    #[serde(default)]
+    pub before_setup: Option<BTreeSet<String>>,
+    /// While desk changes the worktree's files, the tree that they had and the one that they get.
+    #[serde(default)]
+    pub switch: Option<(Oid, Oid)>,
+    /// desk has begun to fill the folder, which has nobody's work in it yet.
+    #[serde(default)]
+    pub is_being_made: bool,
+    /// The task that the worktree held when it was lost or set aside.
+    #[serde(default)]
+    pub lost_task: Option<TaskId>,
+    #[serde(default)]
+    pub index: Option<IndexFacts>,
+}
+
+/// What is known of desk's index of a worktree, which spares asking git.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct IndexFacts {
+    /// The signature of the index that these facts are about.
+    pub signature: i64,
+    pub tree: Oid,
+    /// A hash of the agent's own index, as it was when desk's index last followed it.
+    pub followed: u64,
 }
 
 impl Versioned for WorktreeRecord {
@@ -271,12 +308,18 @@ impl WorktreeFiles {
 
     pub fn forget(&self) -> Result<()> {
         self.dir.remove(&format!("{}.index", self.name))?;
+        self.dir.remove(&format!("{}.inventory", self.name))?;
         self.dir.remove(&format!("{}.json", self.name))
     }
 
     /// The index of the files that desk has last given the worktree. No command can reach it.
     pub fn index_path(&self) -> PathBuf {
         self.dir.path_of(&format!("{}.index", self.name))
+    }
+
+    /// A cache, with what a check's worktree had in it when its last check began.
+    pub fn inventory_path(&self) -> PathBuf {
+        self.dir.path_of(&format!("{}.inventory", self.name))
     }
 
     pub fn excludes_path(&self) -> PathBuf {

@@ -5,15 +5,17 @@
 //! except what the user has built on. Every later sandbox may reach the hosts that this run has
 //! used.
 //!
-//! The baseline has two halves. `desk up` calls [`set_up`], and the landing queue later calls
-//! [`check`]. They talk through the team's `BaselineRecord`. A *fingerprint* of the settings says
+//! The baseline has two halves. `desk up` calls [`set_up`], and the server later calls
+//! [`learn`]. They talk through the team's `BaselineRecord`. A *fingerprint* of the settings says
 //! what the hosts were learned for, so they are learned again when the settings change.
 
-use super::checks::{self, CheckVerdict, Checks};
+use super::check;
+use super::hooks::RepositoryHooks;
 use super::shell::{Hosts, ShellRun};
 use super::team_repo::TeamRepo;
 use super::worktree::{CHECK, Worktree};
 use crate::error::Kind;
+use crate::landing::CheckResult;
 use crate::protocol::team::Oid;
 use crate::protocol::text::digest;
 use crate::{Error, Result};
@@ -31,6 +33,14 @@ fn fingerprint(repo: &TeamRepo) -> Result<u64> {
     );
     let mirrors = (&sandbox.home_files, &sandbox.mirror_variables);
     let settings = serde_json::json!([commands, access, mirrors]);
+    Ok(digest(settings.to_string().as_bytes()))
+}
+
+/// Like [`fingerprint`], with all else that can change the result of a check.
+pub fn settings(repo: &TeamRepo) -> Result<u64> {
+    let file = &repo.team.file;
+    let others = (&file.cache, &file.timeout, file.hooks, &repo.team.env);
+    let settings = serde_json::json!([fingerprint(repo)?, others]);
     Ok(digest(settings.to_string().as_bytes()))
 }
 
@@ -89,8 +99,7 @@ pub fn set_up(
         // pass. That commit may have agents' code, so it is tried with no open network.
     }
     let mut worktree = worktree.create_if_missing(start)?;
-    worktree.overwrite(start)?;
-    worktree.set_up(start, Hosts::Known, &|| true)
+    worktree.make_fresh(start, Hosts::Known, &|| true)
 }
 
 fn busy_error(problem: &str) -> Error {
@@ -98,7 +107,7 @@ fn busy_error(problem: &str) -> Error {
 }
 
 /// Runs the set-up with an open network, and returns the run if it did not pass. If it did, the
-/// record asks [`check`] to learn the check's hosts next.
+/// record asks [`learn`] to learn the check's hosts next.
 fn learn_setup_hosts(
     worktree: &mut Worktree<'_>,
     user_commit: &Oid,
@@ -110,7 +119,7 @@ fn learn_setup_hosts(
         .change_baseline(channel, |record| record.to_learn = None)?;
     worktree.recreate(user_commit)?;
 
-    let failed = worktree.set_up(user_commit, Hosts::Learn, &|| true)?;
+    let failed = worktree.make_fresh(user_commit, Hosts::Learn, &|| true)?;
     if failed.is_none() {
         let to_learn = Some((user_commit.clone(), fingerprint));
         repo.home
@@ -119,61 +128,57 @@ fn learn_setup_hosts(
     Ok(failed)
 }
 
-/// Checks the target once for each `desk up`. Call this before any other use of the check's
-/// worktree: the check may run here with an open network, so no agent's code may have run there
-/// since the set-up.
-pub(super) fn check(worktree: &mut Worktree<'_>, is_wanted: &dyn Fn() -> bool) -> Result<()> {
-    let repo = worktree.repo;
+/// Runs the check and the hooks on the user's commit with an open network, if [`set_up`] has asked
+/// for that. Returns that commit, and the check's result.
+pub fn learn(repo: &TeamRepo, is_wanted: &dyn Fn() -> bool) -> Result<Option<(Oid, CheckResult)>> {
     let channel = &repo.team.channel;
-    let record = repo.home.baseline(channel)?;
-    if record.to_learn.is_none() && record.ended_for == repo.team.up_since {
-        return Ok(());
+    if repo.home.baseline(channel)?.to_learn.is_none() {
+        return Ok(None);
     }
+    // Only with the worktree's lock is it sure that no agent's code has run there since the set-up.
+    let mut worktree = Worktree::open(repo, CHECK, &repo.tip()?)?;
     let fingerprint = fingerprint(repo)?;
-    let mut checks = Checks::default();
-
-    // Learn the check's hosts, if `set_up` has asked for that.
-    if let Some((user_commit, pending)) = record.to_learn
-        && pending == fingerprint
-    {
-        let has_finished = checks.run(worktree, &user_commit, Hosts::Learn, is_wanted)?;
-        if !has_finished {
-            return Ok(());
-        }
-        let learned = if checks.is_red(&user_commit) {
-            fingerprint_of_failure(fingerprint, &user_commit)
-        } else {
-            fingerprint
-        };
-        repo.home
-            .change_baseline(channel, |record| record.learned_for = Some(learned))?;
-    }
-    repo.home
-        .change_baseline(channel, |record| record.to_learn = None)?;
-
-    // Check the tip, unless it has already passed with these settings.
-    let tip = repo.tip()?;
-    let passed = Some((tip.clone(), fingerprint));
-    if record.passed != passed {
-        let has_finished = checks.run(worktree, &tip, Hosts::Known, is_wanted)?;
-        if !has_finished {
-            return Ok(());
-        }
-    }
-
-    let failure = match checks.known(&tip) {
-        Some(CheckVerdict::Red(run)) => Some(checks::with_attachment(repo, run, "check.log")),
-        _ => None,
+    let to_learn = repo.home.baseline(channel)?.to_learn;
+    let Some((commit, _)) = to_learn.filter(|(_, pending)| *pending == fingerprint) else {
+        return Ok(None);
     };
+
+    let run = match worktree.make_fresh(&commit, Hosts::Learn, is_wanted)? {
+        Some(failed) => failed,
+        None => check::run_check(&worktree, Hosts::Learn, is_wanted)?,
+    };
+    let result = check::result_of(repo, &run, "check.log");
+    let learned = match result {
+        CheckResult::Green(_) => fingerprint,
+        CheckResult::Red(_) => fingerprint_of_failure(fingerprint, &commit),
+        _ => return Ok(None),
+    };
+    if let Some(hooks) = RepositoryHooks::find(&worktree)? {
+        worktree.replace_local_git(&commit, None, &worktree.files.index_path())?;
+        hooks.learn_hosts(&worktree, is_wanted)?;
+    }
     repo.home.change_baseline(channel, |record| {
-        record.passed = if failure.is_none() { passed } else { None };
+        record.learned_for = Some(learned);
+        record.to_learn = None;
+    })?;
+    Ok(Some((commit, result)))
+}
+
+/// Whether the target has yet to be checked for the last `desk up`.
+pub fn is_due(repo: &TeamRepo) -> Result<bool> {
+    Ok(repo.home.baseline(&repo.team.channel)?.ended_for != repo.team.up_since)
+}
+
+/// Records how the check has gone on the target: with `None`, it has passed.
+pub fn report(repo: &TeamRepo, failure: Option<String>) -> Result<()> {
+    repo.home.change_baseline(&repo.team.channel, |record| {
         record.failure = failure;
         record.ended_for = repo.team.up_since;
     })
 }
 
 /// Ends a baseline that could not be run, so that nobody waits for it.
-pub(super) fn give_up(repo: &TeamRepo, error: &Error) -> Result<()> {
+pub fn give_up(repo: &TeamRepo, error: &Error) -> Result<()> {
     repo.home.change_baseline(&repo.team.channel, |record| {
         if record.ended_for != repo.team.up_since {
             record.failure = Some(format!("It could not be run: {}.", error.one_line()));

@@ -1,18 +1,23 @@
 //! Warns of conflicts early, by trial merges of work that is not finished.
 //!
 //! A *clash* is a conflict that a task would have if it landed now. The task's holder is warned
-//! once for each task that it clashes with, and once for the target. Nothing is blocked.
+//! once of another task, and once of the target. Nothing is blocked.
 
-use super::git;
+use super::change::TaskChange;
 use super::team_repo::TeamRepo;
 use crate::Result;
 use crate::board::{Board, LandingOutcome, Task};
+use crate::git::{self, FileChange};
 use crate::protocol::Handle;
 use crate::protocol::team::Oid;
 use crate::protocol::team::task::{TaskId, TaskState};
 
 /// The board names the other side of a clash by its task's id. The target is no task, and has none.
 const WITH_TARGET: Option<TaskId> = None;
+
+/// A snapshot is merged with at most this many other tasks, so that its cost does not grow with the
+/// size of the team.
+const MAX_TRIALS: usize = 3;
 
 /// Records on the board any conflict of a task's new snapshot with the target, or with another
 /// task.
@@ -24,74 +29,64 @@ pub(super) fn detect(repo: &TeamRepo, id: TaskId, snapshot: &Oid) -> Result<()> 
         return Ok(());
     }
 
-    let merge = repo.git.merge(&tip, snapshot)?;
-    if let Some(files) = merge.conflicts {
-        // The merged tree has conflict markers, so it is not compared with other tasks.
-        return repo.record(&task, clash_with_target(repo, id, &files));
+    let change = TaskChange::of(repo, snapshot)?;
+    let files = change.files(repo)?;
+    if !task.is_warned_of(WITH_TARGET)
+        && overlap(&files, &repo.git.diff(&change.base, &tip)?)
+        && let Some(conflicts) = change.apply_to(repo, &tip)?.conflicts
+    {
+        return repo.record(&task, clash_with_target(repo, id, &conflicts));
     }
 
-    let work = WorkOnTip {
-        changed: repo.git.changed(&tip, &merge.tree, &[])?,
-        tree: merge.tree,
-        tip,
-    };
-    detect_between_tasks(repo, &board, &task, &work)
-}
-
-/// Compares the work on `task` with that on each other task under way, and warns both of a clash.
-fn detect_between_tasks(
-    repo: &TeamRepo,
-    board: &Board,
-    task: &Task,
-    work: &WorkOnTip,
-) -> Result<()> {
-    for other in board.under_way()? {
-        let is_reported = task.clashes.contains(&Some(other.id));
-        if other.id == task.id || other.spec.no_code || is_reported {
-            continue;
-        }
-        if let Some(files) = work.conflicts_with(repo, &other)? {
-            repo.change(|transaction| {
-                transaction.record(task, clash_with_task(task, &other, &files))?;
-                transaction.record(&other, clash_with_task(&other, task, &files))
-            })?;
+    let rivals = rivals(repo, &board, &task, &files)?;
+    if rivals.is_empty() {
+        return Ok(());
+    }
+    let on_tip = change.apply_to(repo, &tip)?;
+    if on_tip.conflicts.is_some() {
+        return Ok(());
+    }
+    for (other, their_change) in rivals {
+        // A task that conflicts with the tip itself is not blamed on this one.
+        if let Some(conflicts) = their_change.apply_to(repo, &on_tip.tree)?.conflicts
+            && their_change.apply_to(repo, &tip)?.conflicts.is_none()
+        {
+            return repo.change(|transaction| {
+                transaction.record(&task, clash_with_task(&task, &other, &conflicts))?;
+                transaction.record(&other, clash_with_task(&other, &task, &conflicts))
+            });
         }
     }
     Ok(())
 }
 
-/// A task's snapshot, merged with the target's tip.
-struct WorkOnTip {
-    tip: Oid,
-    tree: Oid,
-    /// The files in which `tree` differs from the tip.
-    changed: Vec<String>,
+fn overlap(ours: &[FileChange], theirs: &[FileChange]) -> bool {
+    ours.iter()
+        .any(|own| theirs.iter().any(|other| own.overlaps(other)))
 }
 
-impl WorkOnTip {
-    /// Returns the files in conflict, if this work and that of `other` cannot both land.
-    fn conflicts_with(&self, repo: &TeamRepo, other: &Task) -> Result<Option<Vec<String>>> {
-        let git = &repo.git;
-        let Some(snapshot) = git.resolve(&other.work_ref(&repo.team.channel))? else {
-            return Ok(None);
-        };
-
-        // Both are merged with the tip first, so that neither is blamed for what has landed.
-        let theirs = git.merge(&self.tip, &snapshot)?;
-        if theirs.conflicts.is_some() {
-            return Ok(None);
+/// A few of the other tasks under way that change some of these files. None is needed for a task
+/// that has had its warning, since each of the others looks for itself.
+fn rivals(
+    repo: &TeamRepo,
+    board: &Board,
+    task: &Task,
+    files: &[FileChange],
+) -> Result<Vec<(Task, TaskChange)>> {
+    let mut rivals = Vec::new();
+    for other in board.under_way()? {
+        if rivals.len() == MAX_TRIALS || task.is_warned_of(Some(other.id)) {
+            break;
         }
-        let their_files = git.changed(&self.tip, &theirs.tree, &[])?;
-        if !their_files.iter().any(|file| self.changed.contains(file)) {
-            return Ok(None);
+        if other.id != task.id
+            && !other.spec.no_code
+            && let Some(change) = TaskChange::at(repo, &other.work_ref(&repo.team.channel))?
+            && overlap(files, &change.files(repo)?)
+        {
+            rivals.push((other, change));
         }
-
-        // Git merges only commits, so each tree is committed on the tip, which is then the merge
-        // base.
-        let our_commit = git.commit(&self.tree, &[&self.tip], "A trial")?;
-        let their_commit = git.commit(&theirs.tree, &[&self.tip], "A trial")?;
-        Ok(git.merge(&our_commit, &their_commit)?.conflicts)
     }
+    Ok(rivals)
 }
 
 fn clash_with_target(repo: &TeamRepo, id: TaskId, files: &[String]) -> LandingOutcome {

@@ -1,8 +1,9 @@
 //! Produces the patch of a task's change.
 
-use super::git::Git;
+use super::change::TaskChange;
 use super::team_repo::TeamRepo;
 use crate::board::Task;
+use crate::git::Git;
 use crate::protocol::team::Oid;
 use crate::{Error, Result};
 
@@ -20,8 +21,8 @@ pub fn of(repo: &TeamRepo, task: &Task) -> Result<String> {
     let Some(snapshot) = task.snapshot.clone().or(latest) else {
         return Ok(String::new());
     };
-    let base = git.text(&["merge-base", repo.tip()?.as_str(), snapshot.as_str()])?;
-    patch(&git, task, &base, &snapshot)
+    let change = TaskChange::of(repo, &snapshot)?;
+    patch(&git, task, change.base.as_str(), &snapshot)
 }
 
 fn patch(git: &Git, task: &Task, from: &str, to: &Oid) -> Result<String> {

@@ -12,10 +12,12 @@ use std::path::Path;
 
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 
-use super::git::config_text;
 use super::paths::{copy_index, remove_path};
+use super::screen::FileScreen;
 use super::shell;
 use super::worktree::Worktree;
+use crate::git::settings::config_text;
+use crate::landing::screen::Objection;
 use crate::protocol::team::Oid;
 use crate::sandbox::private_folder;
 use crate::store::Dir;
@@ -236,7 +238,8 @@ impl Worktree<'_> {
             settings.push(("core.repositoryformatversion", "0"));
         }
 
-        for (key, value) in self.repository.config()? {
+        let inherited = self.repository.settings()?;
+        for (key, value) in inherited.entries() {
             if INHERITED_SETTINGS
                 .iter()
                 .any(|prefix| key.starts_with(prefix))
@@ -288,7 +291,11 @@ impl Worktree<'_> {
     }
 
     pub(super) fn local_index(&self) -> Option<Vec<u8>> {
-        LocalGitDir::open(&self.dir)?.bytes("index")
+        self.local_git_file("index")
+    }
+
+    pub(super) fn local_git_file(&self, name: &str) -> Option<Vec<u8>> {
+        LocalGitDir::open(&self.dir)?.bytes(name)
     }
 
     /// Imports the commit that `HEAD` or `MERGE_HEAD` names in the local git. Returns `None` if
@@ -308,19 +315,27 @@ impl Worktree<'_> {
             return Ok(());
         };
         for commit in local.stash_and_branch_commits() {
-            if !self.import(&commit)? || self.is_already_kept(&commit)? {
+            if self.is_saved_head(&commit)
+                || !self.import(&commit)?
+                || self.is_already_kept(&commit)?
+            {
                 continue;
             }
             let channel = &self.repo.team.channel;
             let name = format!("refs/desk/{channel}/loose/{}-{}", self.name, commit.short());
-            self.repository
-                .run(&["update-ref", &name, commit.as_str()])?;
+            self.repo.set_own_ref(&name, &commit)?;
             self.announce(&format!(
                 "The worktree of `{}` had a stash or a branch of its own, which is kept at `{name}`.",
                 self.name
             ));
         }
         Ok(())
+    }
+
+    /// Whether the last snapshot has this commit as the worktree's `HEAD`.
+    fn is_saved_head(&self, commit: &Oid) -> bool {
+        let saved = self.record.holding.saved.as_ref();
+        saved.is_some_and(|(_, head)| head == commit)
     }
 
     /// Whether a ref of the repository, or the last snapshot, contains a commit.
@@ -339,10 +354,10 @@ impl Worktree<'_> {
     }
 
     /// Copies a commit of the local git into the repository. Returns false if the commit is
-    /// corrupt, or if its history has a private file.
+    /// corrupt, or if its history has a secret or a very large file.
     fn import(&self, commit: &Oid) -> Result<bool> {
         let base = self.base()?;
-        if *commit == base {
+        if *commit == base || (self.is_saved_head(commit) && self.repository_has(commit)) {
             return Ok(true);
         }
         let revisions = format!("{commit}\n^{base}\n");
@@ -368,7 +383,7 @@ impl Worktree<'_> {
                 return Ok(false);
             }
         }
-        Ok(!self.touches_private_file(&revisions)?)
+        self.is_fit_to_keep(&base, &revisions)
     }
 
     fn repository_has(&self, commit: &Oid) -> bool {
@@ -376,20 +391,20 @@ impl Worktree<'_> {
         matches!(found, Ok(Some(found)) if found == *commit)
     }
 
-    /// Whether any commit in a range changes a private file. `revisions` is input for `rev-list`.
-    fn touches_private_file(&self, revisions: &str) -> Result<bool> {
-        let private_files = &self.repo.team.copies;
-        if private_files.is_empty() {
-            return Ok(false);
+    /// Whether no commit in a range adds what no ref may have. `revisions` is input for `rev-list`.
+    fn is_fit_to_keep(&self, base: &Oid, revisions: &str) -> Result<bool> {
+        let git = &self.repository;
+        let listed =
+            git.run_with_input(&["rev-list", "--parents", "--stdin"], revisions.as_bytes())?;
+        let mut screen = FileScreen::new(self.repo, base)?;
+        for line in String::from_utf8_lossy(&listed).lines() {
+            let mut ids = line.split(' ');
+            let commit = ids.next().unwrap_or_default().parse()?;
+            let parent = ids.next().unwrap_or(base.as_str()).parse()?;
+            screen.examine(&git.diff(&parent, &commit)?)?;
         }
-        let mut input = format!("{revisions}--\n");
-        for path in private_files {
-            input += &format!(":(literal){path}\n");
-        }
-        let arguments = ["rev-list", "--max-count=1", "--full-history", "--stdin"];
-        let commits = self
-            .repository
-            .run_with_input(&arguments, input.as_bytes())?;
-        Ok(!commits.is_empty())
+        let is_harmless =
+            |objection: &Objection| objection.can_be_waived() && *objection != Objection::Large;
+        Ok(screen.objections.values().all(is_harmless))
     }
 }

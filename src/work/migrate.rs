@@ -47,11 +47,7 @@ impl Worktree<'_> {
 
         // desk's own index starts at the base commit.
         let base = self.base()?;
-        let index = self.temporary_index()?;
-        let git = self.git_with_index(&index)?;
-        git.run(&["read-tree", base.as_str()])?;
-        git.ask(&["update-index", "-q", "--refresh"])?;
-        self.save_index(index)?;
+        self.rebuild_index()?;
 
         // The local git keeps what the agent has staged.
         let staged = self.unsplit_index(linked)?;

@@ -1,8 +1,8 @@
-//! A team's work in git: its `desk.toml`, a worktree for each member, and the landing queue.
+//! A team's work in git: its `desk.toml`, a worktree for each member, and the steps of a landing.
 //!
 //! A member edits files in its own worktree. desk saves those files as a *snapshot*, which is a
-//! commit on a ref of the user's repository. When the task is done, the queue merges its snapshot
-//! with the target branch, runs the check on the result, and moves the target if the check passes.
+//! commit on a ref of the user's repository. When the task is done, the landing queue has its change
+//! applied to the target (`candidate.rs`), checked (`check.rs`) and published (`publish.rs`).
 //!
 //! The *tip* is the commit that the target branch is at. *Private files* are untracked files of the
 //! user's, such as `.env`. Each worktree gets a copy of them, and they must never be committed.
@@ -13,27 +13,37 @@
 //! Every function here blocks, and can be repeated after a crash at any point.
 
 pub mod baseline;
-mod candidate;
+pub mod candidate;
 mod capture;
-pub mod checks;
+mod change;
+pub mod check;
 mod clashes;
 pub mod diff;
+pub mod dropped;
+mod faults;
 pub mod file;
-mod git;
+pub mod footprint;
+mod fresh;
+mod hooks;
+mod inventory;
 mod local_git;
 mod migrate;
+pub mod news;
+mod omitted;
 mod paths;
 mod prepare;
-pub mod queue;
+pub mod publish;
 mod removal;
 pub mod repository;
+mod screen;
 mod setup;
 pub mod shell;
 mod sides;
 mod snapshot;
 pub mod starter;
-mod target;
+mod switch;
 mod team_repo;
+pub mod team_tasks;
 mod worktree;
 pub mod worktree_jobs;
 

@@ -1,10 +1,11 @@
 //! Puts a task into a worktree: the target's tip, merged with the work on the task so far.
 
 use super::capture::WorktreeState;
-use super::git::Merge;
+use super::change::TaskChange;
 use super::worktree::Worktree;
 use crate::Result;
 use crate::board::Task;
+use crate::git::Merge;
 use crate::protocol::team::Oid;
 use crate::protocol::team::task::TaskState;
 use crate::store::teams::WorktreeContents;
@@ -12,8 +13,7 @@ use crate::store::teams::WorktreeContents;
 /// What a worktree is to start from, for the work on a task or for its review.
 struct StartingPoint {
     tip: Oid,
-    /// The snapshot of earlier work on the task.
-    earlier: Option<Oid>,
+    earlier: Option<TaskChange>,
     /// The tip's files, merged with the earlier work or with loose edits.
     tree: Oid,
     conflicts: Option<Vec<String>>,
@@ -51,35 +51,43 @@ impl Worktree<'_> {
         } else {
             self.switch_to_new_task(&start)?;
         }
-        if is_work {
-            self.stage_side_files(task, &mut start)?;
+        let mut conflicts = start.conflicts.take().unwrap_or_default();
+        let mut tree = start.tree.clone();
+        if is_work && let Some(earlier) = &start.earlier {
+            let side_files = self.stage_side_files(task.id, &start.tip, earlier, &conflicts)?;
+            if !side_files.is_empty() {
+                self.replace_local_git(
+                    &start.tip,
+                    start.branch.as_deref(),
+                    &self.files.index_path(),
+                )?;
+                tree = self.capture()?.tree;
+            }
+            conflicts.extend(earlier.unsettled.iter().cloned());
+            conflicts.extend(side_files);
+            conflicts.sort();
+            conflicts.dedup();
         }
 
-        // After a conflict the worktree may have side files, which the merged tree lacks.
-        let tree = if start.conflicts.is_some() {
-            self.capture()?.tree
-        } else {
-            start.tree.clone()
-        };
+        let work_ref = task.work_ref(&self.repo.team.channel);
         let state = WorktreeState {
             tree,
             head: start.tip,
         };
-        let work_ref = task.work_ref(&self.repo.team.channel);
+        self.record.holding = WorktreeContents {
+            task: is_work.then_some(task.id),
+            work: is_work.then(|| work_ref.clone()),
+            saved: Some(state.to_record()),
+            is_resumed: start.differs_from_tip,
+            marked: self.hash_marked_files(&conflicts),
+            conflicts,
+            ..WorktreeContents::default()
+        };
         if is_work && (start.earlier.is_some() || start.differs_from_tip) {
             // Save the merged work as a snapshot on top of the new tip. If the task's ref stayed on
             // the old tip, the next merge would find the same conflict again.
             self.commit_snapshot(&state, &work_ref)?;
         }
-
-        self.record.holding = WorktreeContents {
-            task: is_work.then_some(task.id),
-            work: is_work.then_some(work_ref),
-            saved: Some(state.to_record()),
-            is_resumed: start.differs_from_tip,
-            conflicts: start.conflicts.unwrap_or_default(),
-            ..WorktreeContents::default()
-        };
         self.save()?;
         Ok(start.tree)
     }
@@ -90,22 +98,21 @@ impl Worktree<'_> {
         let is_work = task.state == TaskState::Working;
         let tip = self.repo.tip()?;
         let earlier = if is_work {
-            git.resolve(&task.work_ref(channel))?
+            TaskChange::at(self.repo, &task.work_ref(channel))?
+        } else if let Some(snapshot) = &task.snapshot {
+            Some(TaskChange::of(self.repo, snapshot)?)
         } else {
-            task.snapshot.clone()
+            None
         };
 
         let merge = match &earlier {
-            Some(earlier) => Some(git.merge(&tip, earlier)?),
+            Some(earlier) => Some(earlier.apply_to(self.repo, &tip)?),
             // A member that takes a task itself may have begun on it already.
             None if is_self_taken(task) => self.merge_loose_edits(&tip)?,
             None => None,
         };
         let tip_tree = git.tree_of(&tip)?;
-        let Merge { tree, conflicts } = merge.unwrap_or_else(|| Merge {
-            tree: tip_tree.clone(),
-            conflicts: None,
-        });
+        let Merge { tree, conflicts } = merge.unwrap_or_else(|| Merge::clean(tip_tree.clone()));
 
         Ok(StartingPoint {
             tip,
@@ -118,50 +125,52 @@ impl Worktree<'_> {
     }
 
     fn switch_to(&mut self, start: &StartingPoint) -> Result<()> {
-        let index = self.switch_files(&start.tree)?;
-        self.reset_head(index, &start.tip, start.branch.as_deref())
+        self.switch(&start.tree, &start.tip, start.branch.as_deref())?;
+        self.copy_private_files()
     }
 
     /// Like [`Self::switch_to`], but leaves nothing of the last task that git would add.
     fn switch_to_new_task(&mut self, start: &StartingPoint) -> Result<()> {
-        self.move_nested_repos_out()?;
+        let mut has_new_rules = false;
+        if let Some(captured) = self.index_facts() {
+            let changes = self.repository.diff(&captured.tree, &start.tree)?;
+            has_new_rules = changes
+                .iter()
+                .any(|change| change.path.ends_with(".gitignore"));
+        }
+        self.move_omitted_out()?;
         self.switch_to(start)?;
-        let tree = self.repository.tree_of(&start.tree)?;
-        self.record.holding.saved = Some((tree, start.tip.clone()));
 
-        // Any files that are left were written just now, or the last task's `.gitignore` hid them.
-        let leftovers = self
-            .git()?
-            .run(&["ls-files", "--others", "--exclude-standard"])?;
-        if !leftovers.is_empty() {
+        // The last task's `.gitignore` may have hidden files, which are kept as loose edits.
+        if has_new_rules {
             self.snapshot()?;
-            self.move_nested_repos_out()?;
+            self.move_omitted_out()?;
             self.switch_to(start)?;
         }
         Ok(())
     }
 
-    /// Writes and stages a side file for each conflict that has no marker, and adds those files
-    /// to the conflicts of `start`.
-    fn stage_side_files(&self, task: &Task, start: &mut StartingPoint) -> Result<()> {
-        let (Some(conflicts), Some(earlier)) = (&mut start.conflicts, &start.earlier) else {
-            return Ok(());
-        };
-        let side_files = self.write_side_files(task.id, earlier, conflicts)?;
-        if side_files.is_empty() {
+    /// Moves a worktree that has no task to `tip`, with its loose edits. It stays where it is if
+    /// they conflict.
+    pub fn follow(&mut self, tip: &Oid) -> Result<()> {
+        if self.record.base.as_ref() == Some(tip) || self.record.holding.task.is_some() {
             return Ok(());
         }
+        self.snapshot()?;
+        let work = self.record.holding.work.clone();
+        let tip_tree = self.repository.tree_of(tip)?;
+        let tree = match self.merge_loose_edits(tip)? {
+            Some(merge) if merge.conflicts.is_none() => merge.tree,
+            None if work.is_none() => tip_tree.clone(),
+            // The loose edits conflict with the tip, or cannot be carried over.
+            _ => return Ok(()),
+        };
 
-        let mut arguments = vec!["update-index", "--add", "--"];
-        arguments.extend(side_files.iter().map(String::as_str));
-        self.git()?.run(&arguments)?;
-        self.replace_local_git(
-            &start.tip,
-            start.branch.as_deref(),
-            &self.files.index_path(),
-        )?;
-        conflicts.extend(side_files);
-        Ok(())
+        self.switch(&tree, tip, None)?;
+        self.record.holding.work = work;
+        self.record.holding.origin = Some(tip_tree);
+        self.save()?;
+        self.copy_private_files()
     }
 
     /// Takes the worktree off its task: ends the processes that the member has left running, saves

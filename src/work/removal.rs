@@ -20,7 +20,6 @@ impl Worktree<'_> {
         }
 
         self.snapshot()?;
-        self.rescue_stashes_and_branches()?;
         let mut disposable = self.untracked(&["--ignored"])?;
         disposable.retain(|path| self.is_disposable(path));
 
@@ -28,7 +27,7 @@ impl Worktree<'_> {
         let empty_tree = self
             .repository
             .text(&["hash-object", "-t", "tree", "/dev/null"])?;
-        self.switch_files(&empty_tree.parse()?)?;
+        self.switch(&empty_tree.parse()?, &self.base()?, None)?;
         for path in &disposable {
             let path = self.dir.join(path.trim_end_matches('/'));
             if self.is_safe_path(&path) {
@@ -41,6 +40,21 @@ impl Worktree<'_> {
         let kept = self.set_aside()?;
         self.remove_records()?;
         Ok(kept)
+    }
+
+    /// Moves a worktree that desk cannot use out of the way, with all that is in it, and makes it
+    /// anew.
+    pub(super) fn replace(&mut self) -> Result<()> {
+        let tip = self.repo.tip()?;
+        self.end_processes()?;
+        if let Some(kept) = self.set_aside()? {
+            self.announce(&format!(
+                "desk cannot use the worktree of `{}`, and makes it anew. The old one is now {}, with all that was in it.",
+                self.name,
+                kept.display()
+            ));
+        }
+        self.create(&tip)
     }
 
     /// Whether desk or a tool can make an ignored file or folder again.

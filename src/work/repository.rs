@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use super::git::{Git, config_text};
 use super::paths::remove_path;
 use crate::environment::{Environment, checkouts_of};
+use crate::git::Git;
+use crate::git::settings::config_text;
 use crate::protocol::ChannelName;
 use crate::protocol::team::{INCLUDES, Oid, TeamFile};
 use crate::sandbox::survey::GitFacts;
@@ -40,8 +41,9 @@ pub(super) fn facts(git: &Git) -> Result<GitFacts> {
         }
     }
 
-    let identity = git
-        .config()?
+    let settings = git.settings()?;
+    let identity = settings
+        .entries()
         .filter(|(key, _)| IDENTITY_SETTINGS.contains(key));
     Ok(GitFacts {
         git_dir,

@@ -2,12 +2,14 @@
 //! makes.
 //!
 //! Files that the set-up makes, and that git does not ignore, are *generated files*. They are
-//! nobody's work, so desk has git ignore them until someone edits them.
+//! nobody's work, so desk has git ignore them until someone edits them. The same goes for what the
+//! set-up changes in tracked files. The check's worktrees have stricter rules, in `fresh.rs`.
 
 use std::collections::BTreeSet;
 use std::fs;
 use std::path::PathBuf;
 
+use super::capture::list_files;
 use super::paths::{NO_CONTENT, create_parent, hash_file, remove_path};
 use super::shell::{self, Hosts, ShellOutcome, ShellRun, ShellStep};
 use super::worktree::Worktree;
@@ -44,15 +46,14 @@ const CACHES: [&str; 8] = [
 ];
 
 /// Recorded in place of a set-up's hash, so that the set-up runs again.
-const STALE_SETUP: u64 = 0;
+pub(super) const STALE_SETUP: u64 = 0;
 
 impl Worktree<'_> {
     /// Runs the set-up, unless it has already passed on the lock files of `tree`. Returns the run
     /// if it did not pass.
-    pub fn set_up(
+    pub(super) fn set_up(
         &mut self,
         tree: &Oid,
-        hosts: Hosts,
         is_wanted: &dyn Fn() -> bool,
     ) -> Result<Option<ShellRun>> {
         let Some(script) = &self.repo.team.file.setup else {
@@ -64,19 +65,20 @@ impl Worktree<'_> {
         }
         // A set-up that is cut off may leave the worktree half changed, so the last pass is void.
         self.record.set_up = None;
+        let mut before = self.untracked(&[])?;
+        before.append(&mut self.modified()?);
+        before.retain(|path| !self.record.setup_edits.contains_key(path));
+        self.record.before_setup = Some(before);
         self.save()?;
 
-        let untracked_before = self.untracked(&[])?;
         let step = ShellStep {
             script,
             purpose: Purpose::SetUp,
-            hosts,
+            hosts: Hosts::Known,
         };
         let run = shell::run(self, step, is_wanted)?;
-        self.record_generated_files(&untracked_before)?;
-
+        self.record_setup_output()?;
         if run.ending != ShellOutcome::Passed {
-            self.save()?;
             return Ok(Some(run));
         }
         self.record.set_up = Some(inputs);
@@ -84,12 +86,18 @@ impl Worktree<'_> {
         Ok(None)
     }
 
-    /// Sets up a worktree that has no task, on the commit that it is at.
-    pub fn set_up_at_base(&mut self) -> Result<Option<ShellRun>> {
-        if !self.repo.team.copies.is_empty() {
-            self.copy_private_files()?;
+    /// Sets up a worktree that has no task, on `commit` if it can go there.
+    pub fn set_up_at(&mut self, commit: &Oid) -> Result<Option<ShellRun>> {
+        if self.is_lane() {
+            return self.make_fresh(commit, Hosts::Known, &|| true);
         }
-        self.set_up(&self.base()?, Hosts::Known, &|| true)
+        if !self.is_scratch() {
+            self.follow(commit)?;
+        } else if self.record.base.as_ref() != Some(commit) {
+            self.overwrite(commit)?;
+        }
+        self.copy_private_files()?;
+        self.set_up(&self.base()?, &|| true)
     }
 
     /// Hashes the set-up's script, and the lock files of `tree`.
@@ -102,16 +110,33 @@ impl Worktree<'_> {
         Ok(text::digest(inputs.as_bytes()))
     }
 
-    fn record_generated_files(&mut self, untracked_before: &BTreeSet<String>) -> Result<()> {
-        let untracked = self.untracked(&[])?;
-        for path in untracked.difference(untracked_before) {
+    fn modified(&self) -> Result<BTreeSet<String>> {
+        let paths = list_files(&self.git()?, &["--modified"])?;
+        Ok(paths
+            .iter()
+            .map(|path| path.to_string_lossy().into())
+            .collect())
+    }
+
+    /// Records what the last set-up has written, unless that is done. A crash may have come first.
+    pub(super) fn record_setup_output(&mut self) -> Result<()> {
+        let Some(before) = self.record.before_setup.clone() else {
+            return Ok(());
+        };
+        for path in self.modified()?.difference(&before) {
+            let hash = hash_file(&self.dir.join(path));
+            self.record.setup_edits.insert(path.clone(), hash);
+        }
+        for path in self.untracked(&[])?.difference(&before) {
             self.record.generated_files.entry(path.clone()).or_default();
         }
         // The set-up may also have rewritten what it generated earlier.
         for (path, hash) in &mut self.record.generated_files {
             *hash = hash_file(&self.dir.join(path));
         }
-        self.save_excludes()
+        self.save_excludes()?;
+        self.record.before_setup = None;
+        self.save()
     }
 
     /// Stops ignoring the generated files that have been edited, since they are now someone's
@@ -152,7 +177,9 @@ impl Worktree<'_> {
 
     fn global_excludes_path(&self) -> Result<PathBuf> {
         let git = &self.repository;
-        if let Some(path) = git.optional(&["config", "--path", "core.excludesFile"])? {
+        if git.settings()?.get("core.excludesfile").is_some()
+            && let Some(path) = git.optional(&["config", "--path", "core.excludesFile"])?
+        {
             return Ok(path.into());
         }
         Ok(git
@@ -164,9 +191,10 @@ impl Worktree<'_> {
     /// Copies the private files from the user's checkout. A copy that a member has edited stays.
     pub(super) fn copy_private_files(&mut self) -> Result<()> {
         let team = &self.repo.team;
-        if !team.copies.is_empty() {
-            self.save_excludes()?;
+        if team.copies.is_empty() {
+            return Ok(());
         }
+        self.save_excludes()?;
 
         for path in &team.copies {
             let from = team.repository.join(path);

@@ -4,13 +4,14 @@ use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
 use std::process::{ExitStatus, Stdio};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use tokio::process::Command;
 
-use super::git::input_file;
 use super::paths::remove_path;
 use super::worktree::Worktree;
+use crate::git::input_file;
+use crate::platform::awake::AwakeTimer;
 use crate::platform::child::Group;
 use crate::protocol::team::Script;
 use crate::protocol::{text, time};
@@ -60,7 +61,8 @@ pub(super) struct ShellStep<'a> {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum ShellOutcome {
     Passed,
-    /// The text completes "the check …".
+    Exited(i32),
+    /// The run has passed a limit. The text completes "the check …".
     Failed(String),
     /// A signal ended the run, which says nothing about the code.
     Killed(String),
@@ -107,6 +109,7 @@ impl ShellRun {
     pub fn summary(&self) -> String {
         let how = match &self.ending {
             ShellOutcome::Passed => "has passed",
+            ShellOutcome::Exited(code) => &format!("has exited with status {code}"),
             ShellOutcome::Failed(how) | ShellOutcome::Killed(how) => how,
             ShellOutcome::Unwanted => "was stopped",
         };
@@ -140,7 +143,7 @@ fn outcome_of(status: ExitStatus) -> ShellOutcome {
         None | Some(KILLED_STATUS | TERMINATED_STATUS) => {
             ShellOutcome::Killed(format!("was killed ({status})"))
         }
-        Some(code) => ShellOutcome::Failed(format!("has exited with status {code}")),
+        Some(code) => ShellOutcome::Exited(code),
     }
 }
 
@@ -148,7 +151,7 @@ fn outcome_of(status: ExitStatus) -> ShellOutcome {
 /// has started is left running.
 async fn supervise(
     command: &mut Command,
-    reason_to_stop: impl Fn() -> Option<ShellOutcome>,
+    mut reason_to_stop: impl FnMut() -> Option<ShellOutcome>,
 ) -> io::Result<ShellOutcome> {
     let mut group = Group::spawn(command)?;
     loop {
@@ -168,9 +171,9 @@ fn run_with_limits(
     timeout: Duration,
     is_wanted: &dyn Fn() -> bool,
 ) -> io::Result<ShellOutcome> {
-    let started = Instant::now();
+    let mut timer = AwakeTimer::start();
     let reason_to_stop = || {
-        if started.elapsed() > timeout {
+        if timer.elapsed() > timeout {
             let how = format!("has timed out after {}", time::rough(timeout));
             return Some(ShellOutcome::Failed(how));
         }
@@ -187,6 +190,37 @@ fn run_with_limits(
     };
     let runtime = runtime::new().map_err(io::Error::other)?;
     runtime.block_on(supervise(&mut Command::from(command), reason_to_stop))
+}
+
+/// Makes a script of several lines fail as soon as one of them does.
+///
+/// `set -e` alone overlooks lines such as `cd app && make` and `! grep TODO *`. So each line that
+/// ends a command is followed by one that fails if that command has.
+fn failing_with_any_line(script: &str) -> String {
+    let lines: Vec<&str> = script.trim().lines().collect();
+    if lines.len() == 1 {
+        return script.to_owned();
+    }
+    // The added lines would become a part of a here-document.
+    if script.contains("<<") {
+        return format!("set -e; {script}");
+    }
+
+    let mut strict = String::from("set -e; ");
+    for line in lines {
+        strict += &format!("{line}\n");
+        if !line.ends_with('\\') && is_complete(&strict) {
+            strict += "(exit $?); ";
+        }
+    }
+    strict
+}
+
+/// Whether the shell can parse this text, which it does not run.
+fn is_complete(script: &str) -> bool {
+    let mut command = std::process::Command::new("/bin/sh");
+    command.args(["-n", "-c", script]).env_clear();
+    command.output().is_ok_and(|output| output.status.success())
 }
 
 /// Runs a script with `/bin/sh` in a new sandbox around the worktree.
@@ -220,8 +254,9 @@ pub(super) fn run(
         .append(true)
         .tempfile_in(&temporary)
         .map_err(failed)?;
+    let strict = failing_with_any_line(script.as_str());
     let mut command =
-        sandbox::command_under(&policy, &["/bin/sh", "-c", script.as_str()]).map_err(failed)?;
+        sandbox::command_under(&policy, &["/bin/sh", "-c", &strict]).map_err(failed)?;
     command.stdout(output.as_file().try_clone().map_err(failed)?);
     command.stderr(output.as_file().try_clone().map_err(failed)?);
     let ending = run_with_limits(command, output.as_file(), team.file.time_limit(), is_wanted)
@@ -234,7 +269,10 @@ pub(super) fn run(
         secrets: Secrets::of(team),
         refusal: None,
     };
-    if matches!(run.ending, ShellOutcome::Failed(_)) {
+    if matches!(
+        run.ending,
+        ShellOutcome::Exited(_) | ShellOutcome::Failed(_)
+    ) {
         let output = run.plain_tail(SEARCHED_BYTES);
         run.refusal = refusal::find(team, &policy, &files.refused(), &output);
     }
@@ -260,4 +298,34 @@ pub(super) fn output_of(
     let ending =
         run_with_limits(command, &output, OWN_COMMAND_TIMEOUT, &|| true).map_err(failed)?;
     Ok((ending == ShellOutcome::Passed).then_some(output))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_script_fails_with_any_of_its_lines() {
+        let passes = |script: &str| {
+            let mut shell = std::process::Command::new("/bin/sh");
+            shell.args(["-c", &failing_with_any_line(script)]);
+            shell.output().unwrap().status.success()
+        };
+        for script in [
+            "false\ntrue",
+            "false && true\ntrue",
+            "! true\n\n# note\ntrue",
+        ] {
+            assert!(!passes(script), "{script}");
+        }
+        for script in [
+            "false; true",
+            "if false\nthen false\nfi\nfalse ||\ntrue",
+            "test a = \\\na\ntest 'a\nb' != c",
+            "set +e\nfalse\ntest $? = 1",
+            "grep -qx a <<END\na\nEND\ntrue",
+        ] {
+            assert!(passes(script), "{script}");
+        }
+    }
 }

@@ -5,10 +5,12 @@
 //! to a ref under `refs/desk/CHANNEL/loose/`.
 
 use super::capture::WorktreeState;
-use super::git::Merge;
+use super::change::{self, TaskChange};
+use super::paths::hash_file;
 use super::worktree::Worktree;
 use crate::Result;
 use crate::board::{LandingOutcome, Task};
+use crate::git::{Merge, Signing};
 use crate::protocol::team::Oid;
 use crate::protocol::team::task::TaskState;
 use crate::store::teams::WorktreeContents;
@@ -42,7 +44,10 @@ impl Worktree<'_> {
     fn is_all_on_target(&self, state: &WorktreeState) -> Result<bool> {
         let git = &self.repository;
         let is_clean = git.tree_of(&state.head)? == state.tree;
-        Ok(is_clean && git.is_ancestor(&state.head, &self.repo.tip()?)?)
+        if !is_clean || state.head == self.base()? {
+            return Ok(is_clean);
+        }
+        git.is_ancestor(&state.head, &self.repo.tip()?)
     }
 
     /// Puts the first snapshot of loose edits on a new ref, and tells the channel where that is.
@@ -64,29 +69,30 @@ impl Worktree<'_> {
 
     /// Commits a state of the worktree, and points a ref at the commit.
     pub(super) fn commit_snapshot(&self, state: &WorktreeState, ref_name: &str) -> Result<Oid> {
-        let git = &self.repository;
+        // The further parents only keep the agent's own commits from being lost.
         let base = self.base()?;
-        // An agent may have begun a history that has nothing in common with the target's. Git
-        // refuses to merge such a history, so the snapshot then gets the base as one more parent.
-        let is_unrelated = state.head != base
-            && !git
-                .ask(&["merge-base", state.head.as_str(), base.as_str()])?
-                .is_yes;
-        // If the agent is in the middle of a merge, the snapshot has both sides as parents.
         let merge_head = self.import_ref("MERGE_HEAD")?;
-
-        let mut parents = vec![&state.head];
-        if let Some(merge_head) = &merge_head {
-            parents.push(merge_head);
-        }
-        if is_unrelated {
-            parents.push(&base);
+        let mut parents = vec![&base];
+        for commit in std::iter::once(&state.head).chain(&merge_head) {
+            if !parents.contains(&commit) {
+                parents.push(commit);
+            }
         }
 
-        let message = format!("A snapshot of the worktree of {}", self.name);
-        let commit = git.commit(&state.tree, &parents, &message)?;
-        git.run(&["update-ref", "--create-reflog", ref_name, commit.as_str()])?;
+        let message = change::snapshot_message(&self.name, &base, &self.unsettled_conflicts());
+        let git = &self.repository;
+        let commit = git.commit(&state.tree, &parents, &message, Signing::Unsigned)?;
+        git.set_own_ref(&self.repo.sandbox()?.git_dir, ref_name, &commit)?;
         Ok(commit)
+    }
+
+    /// The files in which desk has marked a conflict, and which are still as it wrote them.
+    fn unsettled_conflicts(&self) -> Vec<String> {
+        let marked = self.record.holding.marked.iter();
+        marked
+            .filter(|(path, hash)| hash_file(&self.dir.join(path)) == **hash)
+            .map(|(path, _)| path.clone())
+            .collect()
     }
 
     /// Merges the loose edits with `tip`, if there are any. They do not include what the
@@ -102,13 +108,7 @@ impl Worktree<'_> {
         else {
             return Ok(None);
         };
-
-        // Git merges only commits, so the three trees get a history in which `origin` is the base.
-        let git = &self.repository;
-        let base = git.commit(origin, &[], "Before")?;
-        let target = git.commit(&git.tree_of(tip)?, &[&base], "The target")?;
-        let edits = git.commit(tree, &[&base], "Edits")?;
-        Ok(Some(git.merge(&target, &edits)?))
+        self.repository.merge(origin, tip, tree).map(Some)
     }
 
     /// Takes a last snapshot before the worktree is used for something else. If it has work that
@@ -118,10 +118,10 @@ impl Worktree<'_> {
         let Some(work_ref) = self.record.holding.work.clone() else {
             return Ok(None);
         };
-        let Some(snapshot) = self.repository.resolve(&work_ref)? else {
+        let Some(change) = TaskChange::at(self.repo, &work_ref)? else {
             return Ok(None);
         };
-        if self.changes_nothing(&snapshot) == Ok(true) {
+        if change.files(self.repo)?.is_empty() {
             return Ok(None);
         }
         let Some(task) = self.current_task() else {
@@ -132,7 +132,7 @@ impl Worktree<'_> {
         // Whether this very snapshot is the one that is to land. A task that has just finished has
         // none recorded yet, and will take its latest.
         let is_submitted = match &task.snapshot {
-            Some(pinned) => *pinned == snapshot,
+            Some(pinned) => *pinned == change.snapshot,
             None => task.state == TaskState::Landing,
         };
         if is_submitted && is_done {
@@ -157,15 +157,5 @@ impl Worktree<'_> {
     fn current_task(&self) -> Option<Task> {
         let id = self.record.holding.task?;
         self.repo.board().ok()?.task(id).ok()
-    }
-
-    /// Whether a commit has the same files as its merge base with the target.
-    fn changes_nothing(&self, commit: &Oid) -> Result<bool> {
-        let git = &self.repository;
-        let tip = self.repo.tip()?;
-        let base: Oid = git
-            .text(&["merge-base", commit.as_str(), tip.as_str()])?
-            .parse()?;
-        Ok(git.tree_of(&base)? == git.tree_of(commit)?)
     }
 }

@@ -1,15 +1,17 @@
 //! Access to one team's repository, board and sandbox settings.
 
+use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::git::Git;
 use super::repository;
 use crate::board::{Board, BoardTransaction, LandingOutcome, Task};
 use crate::environment::Environment;
 use crate::error::Kind;
 use crate::fs::ids;
+use crate::git::{self, Git, Signing};
 use crate::protocol::api::wire::Conditions;
 use crate::protocol::team::Oid;
 use crate::protocol::team::task::TaskState;
@@ -19,8 +21,11 @@ use crate::sandbox::{Purpose, SandboxPolicy};
 use crate::store::sandboxes::SandboxRecord;
 use crate::store::tasks::Boards;
 use crate::store::teams::TeamRecord;
-use crate::store::{Attempt, Home, Store};
+use crate::store::{Attempt, Home, Ledger, Store};
 use crate::{Error, Result};
+
+/// One run of git may take as long as the check, but no team's limit makes that shorter than this.
+const SHORTEST_GIT_TIMEOUT: Duration = Duration::from_mins(1);
 
 /// What every job on a team's repository needs. `team` is the record as it was when this was made.
 #[derive(Clone)]
@@ -35,7 +40,9 @@ pub struct TeamRepo {
 
 impl TeamRepo {
     pub fn new(home: &Home, store: &Arc<dyn Store>, team: TeamRecord) -> Self {
-        let git = Git::new(&team.repository, Environment::from(&team.env));
+        let timeout = team.file.time_limit();
+        let git = Git::new(&team.repository, Environment::from(&team.env))
+            .with_timeout(timeout.clamp(SHORTEST_GIT_TIMEOUT, git::LONGEST_TIMEOUT));
         Self {
             home: home.clone(),
             store: store.clone(),
@@ -84,6 +91,71 @@ impl TeamRepo {
         self.git.resolve(&target.full_name())?.ok_or_else(|| {
             Error::failed(format!("the branch {target} is gone")).hint("make it again: desk up")
         })
+    }
+
+    /// The files of which one changes whenever the target moves.
+    pub fn files_of_target(&self) -> Result<[PathBuf; 3]> {
+        let git_dir = &self.sandbox()?.git_dir;
+        let loose = self.team.file.target.full_name();
+        Ok([&loose, "packed-refs", "reftable/tables.list"].map(|name| git_dir.join(name)))
+    }
+
+    /// Ends the git process that an idle team would otherwise keep.
+    pub fn close_idle_git(&self) {
+        self.git.close_if_old();
+    }
+
+    pub(super) fn set_own_ref(&self, name: &str, commit: &Oid) -> Result<()> {
+        self.git.set_own_ref(&self.sandbox()?.git_dir, name, commit)
+    }
+
+    /// Makes a commit that is to land, which is signed if the user signs their own.
+    pub(super) fn commit_to_land(
+        &self,
+        author: &Handle,
+        tree: &Oid,
+        parent: &Oid,
+        message: &str,
+    ) -> Result<Oid> {
+        let mut git = self.git.clone();
+        if !author.is_human() {
+            git = git.with_env("GIT_AUTHOR_NAME", author.as_str());
+        }
+        if !self.signs()? {
+            return git.commit(tree, &[parent], message, Signing::Unsigned);
+        }
+        git.env.extend(&Environment::from(&self.team.signer_env));
+        git.commit(tree, &[parent], message, Signing::Signed)
+            .map_err(|error| {
+                Error::failed(format!("desk cannot sign a commit: {}", error.message)).hint(
+                    "make your key usable with no prompt and run desk up, or add sign = false to desk.toml",
+                )
+            })
+    }
+
+    fn signs(&self) -> Result<bool> {
+        match self.team.file.sign {
+            Some(signs) => Ok(signs),
+            None => Ok(self.git.settings()?.is_true("commit.gpgsign")),
+        }
+    }
+
+    /// Fails if commits are to be signed, and one on top of `parent` cannot be.
+    pub fn try_signing(&self, parent: &Oid) -> Result<()> {
+        if self.signs()? {
+            let tree = self.git.tree_of(parent)?;
+            self.commit_to_land(
+                &Handle::human(),
+                &tree,
+                parent,
+                "A trial of the signing key",
+            )?;
+        }
+        Ok(())
+    }
+
+    pub fn ledger(&self) -> Result<Ledger> {
+        Ledger::open(&self.home)
     }
 
     /// Whether desk must prepare a member's worktree for a task. The team's own agents run in their

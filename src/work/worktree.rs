@@ -1,4 +1,4 @@
-//! Locks and creates a worktree, and changes which files it has.
+//! Locks and creates a worktree.
 //!
 //! A worktree is a plain folder, and not one of `git worktree`. desk works on its files through the
 //! repository's git folder, with an index of desk's own. The `.git` inside the folder is only for
@@ -10,17 +10,19 @@ use std::time::{Duration, Instant};
 
 use tempfile::TempPath;
 
-use super::git::Git;
-use super::paths::{copy_index, create_parent, remove_path};
+use super::paths::{copy_index, remove_path};
+use super::screen::Objections;
 use super::team_repo::TeamRepo;
 use crate::fs::lock;
+use crate::git::Git;
 use crate::protocol::team::Oid;
 use crate::sandbox::{self, Sandbox, private_folder};
 use crate::store::Dir;
 use crate::store::teams::{WorktreeContents, WorktreeFiles, WorktreeRecord};
 use crate::{Error, Result};
 
-/// The name of the worktree in which the check runs. No handle starts with an underscore.
+/// The name of the worktree in which the check runs. No handle starts with an underscore. With
+/// `parallel`, the further ones are `_check-2` and so on.
 pub const CHECK: &str = "_check";
 /// The name of the worktree in which `desk sandbox` runs its command.
 pub const SHELL: &str = "_sandbox";
@@ -37,12 +39,10 @@ pub struct Worktree<'a> {
     pub(super) files: WorktreeFiles,
     /// Runs git in the user's checkout, and passes this worktree's lock on to it.
     pub(super) repository: Git,
-    /// The index and the tree of the worktree's files, as of the last capture.
-    pub(super) captured: Option<(TempPath, Oid)>,
-    /// The git repositories that the last capture found inside the worktree.
-    pub(super) nested_repos: Vec<String>,
-    /// The copies of private files that git did not ignore at the last capture.
-    pub(super) exposed_copies: Vec<String>,
+    /// What the last capture has left out.
+    pub(super) omitted: Objections,
+    /// The holder insists on its files, so a capture leaves out only what may never land.
+    pub(super) is_insisting: bool,
 }
 
 impl<'a> Worktree<'a> {
@@ -61,9 +61,8 @@ impl<'a> Worktree<'a> {
             record,
             repository: repo.git.clone().with_lock(files.lock_file()),
             files,
-            captured: None,
-            nested_repos: Vec::new(),
-            exposed_copies: Vec::new(),
+            omitted: Objections::new(),
+            is_insisting: false,
         };
         worktree.migrate_if_linked()?;
         Ok(worktree)
@@ -83,7 +82,12 @@ impl<'a> Worktree<'a> {
 
     /// Whether this worktree is desk's own, so that nothing in it is anyone's work.
     pub fn is_scratch(&self) -> bool {
-        [CHECK, SHELL].contains(&self.name.as_str())
+        self.is_lane() || self.name == SHELL
+    }
+
+    /// Whether checks run in this worktree.
+    pub(super) fn is_lane(&self) -> bool {
+        self.name.starts_with(CHECK)
     }
 
     /// Locks a worktree. Returns `None` if it has never been created, or is gone.
@@ -142,28 +146,9 @@ impl<'a> Worktree<'a> {
     }
 
     /// Finds an unused path beside the worktree, for files that must not be lost.
-    fn unused_kept_path(&self) -> PathBuf {
+    pub(super) fn unused_kept_path(&self) -> PathBuf {
         let mut paths = (1..).map(|number| self.dir.with_extension(format!("kept-{number}")));
         paths.find(|path| !path.exists()).unwrap_or_default()
-    }
-
-    /// Moves nested repositories out before the next task, since no snapshot has their files.
-    pub(super) fn move_nested_repos_out(&mut self) -> Result<()> {
-        let kept = self.unused_kept_path();
-        for path in std::mem::take(&mut self.nested_repos) {
-            let path = path.trim_end_matches('/');
-            let from = self.dir.join(path);
-            let to = kept.join(path);
-            let failed = |cause| Error::io("move", &from, cause);
-            create_parent(&to).map_err(failed)?;
-            fs::rename(&from, &to).map_err(failed)?;
-            self.announce(&format!(
-                "The worktree of `{}` had a git repository inside, which is now at {}.",
-                self.name,
-                to.display()
-            ));
-        }
-        Ok(())
     }
 
     /// Removes the worktree's folder if it is empty. Otherwise renames it, and returns the new
@@ -189,6 +174,9 @@ impl<'a> Worktree<'a> {
                     .hint("move it away"),
             );
         }
+        if self.owns_folder() && (self.record.is_being_made || self.is_lane()) {
+            return remove_path(&self.dir);
+        }
         if let Some(kept) = self.set_aside()? {
             let message = format!(
                 "{shown} was no whole worktree, and is now {}",
@@ -199,7 +187,7 @@ impl<'a> Worktree<'a> {
         Ok(())
     }
 
-    fn create(&mut self, start: &Oid) -> Result<()> {
+    pub(super) fn create(&mut self, start: &Oid) -> Result<()> {
         // A sandbox that is running would go on in the old folder.
         self.sandbox().stop(&self.repo.home)?;
         self.clear_path()?;
@@ -212,6 +200,8 @@ impl<'a> Worktree<'a> {
             };
             self.record = WorktreeRecord {
                 port,
+                is_being_made: true,
+                lost_task: self.record.holding.task.or(self.record.lost_task),
                 ..WorktreeRecord::default()
             };
             self.save()
@@ -222,8 +212,11 @@ impl<'a> Worktree<'a> {
         remove_path(&self.files.index_path())?;
         self.save_excludes()?;
         self.overwrite(start)?;
+        if self.is_lane() {
+            self.take_first_inventory(start)?;
+        }
 
-        self.record.holding.saved = Some((self.repository.tree_of(start)?, start.clone()));
+        self.record.is_being_made = false;
         self.record.is_made = true;
         self.save()
     }
@@ -274,7 +267,7 @@ impl<'a> Worktree<'a> {
     pub(super) fn git_with_index(&self, index: &Path) -> Result<Git> {
         let checkout = &self.repo.team.repository;
         let excludes = self.files.excludes_path();
-        let git = self.repository.clone().with_filters_in(checkout)?;
+        let git = self.repository.clone().with_filters_in_checkout()?;
         Ok(git
             .in_dir(&self.dir)
             .with_config(format!("core.excludesFile={}", excludes.display()))
@@ -294,58 +287,5 @@ impl<'a> Worktree<'a> {
             .skip(1)
             .take_while(|folder| *folder != self.dir)
             .all(|folder| !folder.is_symlink() && !folder.is_file())
-    }
-
-    /// Replaces the worktree's files with those of a commit. Only ignored files survive.
-    pub fn overwrite(&mut self, commit: &Oid) -> Result<()> {
-        let index = self.temporary_index()?;
-        let git = self.git_with_index(&index)?;
-        git.run(&["read-tree", "--reset", "-u", commit.as_str()])?;
-        // The second `--force` removes nested repositories too.
-        git.run(&["clean", "--quiet", "--force", "--force", "-d"])?;
-        self.reset_head(index, commit, None)
-    }
-
-    /// Changes the files from those of the last capture to those of `tree`, and returns the new
-    /// index. If that would overwrite a later edit, it fails and changes nothing.
-    pub(super) fn switch_files(&mut self, tree: &Oid) -> Result<TempPath> {
-        let Some((index, old_tree)) = self.captured.take() else {
-            return Err(Error::failed("internal error: there is no snapshot"));
-        };
-
-        // A crash during the switch would leave a mix of old and new files. The record forgets its
-        // task first, so that no snapshot can save that mix as the task's work.
-        let holding = self.record.holding.clone();
-        self.clear_task();
-        self.save()?;
-
-        let git = self.git_with_index(&index)?;
-        if let Err(error) = git.run(&["read-tree", "-m", "-u", old_tree.as_str(), tree.as_str()]) {
-            self.record.holding = holding;
-            self.save()?;
-            return Err(error);
-        }
-        Ok(index)
-    }
-
-    /// Completes a switch of the worktree's files: saves `index`, gives the worktree a new local
-    /// git at `head`, and copies the private files in. To the agent, whatever differs between
-    /// `index` and `head` looks staged.
-    ///
-    /// The old local git is discarded, so its stashes and branches are first saved on refs of the
-    /// repository.
-    pub(super) fn reset_head(
-        &mut self,
-        index: TempPath,
-        head: &Oid,
-        branch: Option<&str>,
-    ) -> Result<()> {
-        if !self.is_scratch() {
-            self.rescue_stashes_and_branches()?;
-        }
-        self.record.base = Some(head.clone());
-        self.save_index(index)?;
-        self.replace_local_git(head, branch, &self.files.index_path())?;
-        self.copy_private_files()
     }
 }

@@ -1,17 +1,27 @@
 //! The jobs that desk runs on a member's worktree. Each saves what is there before it changes
 //! anything.
 
+use std::path::Path;
+
+use super::change::TaskChange;
+use super::faults::Proposed;
 use super::prepare::is_self_taken;
-use super::shell::Hosts;
+use super::shell::ShellOutcome;
 use super::team_repo::TeamRepo;
 use super::worktree::Worktree;
-use super::{candidate, clashes, git};
+use super::{clashes, faults, screen, team_tasks};
 use crate::Result;
 use crate::board::{LandingOutcome, Task};
+use crate::landing::screen::Objection;
 use crate::protocol::Handle;
+use crate::protocol::team::Oid;
 use crate::protocol::team::task::{TaskId, TaskState};
-use crate::store::approvals::Approval;
 use crate::store::teams::WorktreeContents;
+
+/// With less room than this, a failure is put down to the disk, and not to the worktree.
+const MIN_FREE_BYTES: u64 = 64 * 1024 * 1024;
+
+const ROLLED_BACK: &str = "Its worktree was gone, and is made again from the last snapshot. Any later edit is missing, so look the work over before you use done.";
 
 /// Whether a member's worktree is ready for its work on a task, or for its review of it.
 pub fn is_ready(repo: &TeamRepo, member: &Handle, task: &Task) -> bool {
@@ -84,9 +94,19 @@ pub fn prepare(
     if !is_self_taken(task) {
         worktree.end_processes()?;
     }
+    team_tasks::ensure_record(repo, task)?;
     let tree = worktree.check_out_task(task)?;
+    if worktree.record.lost_task.take() == Some(task.id) {
+        repo.record(task, LandingOutcome::Noted(ROLLED_BACK.into()))?;
+        worktree.record.holding.is_rolled_back = true;
+        worktree.record.holding.is_loss_untold = is_self_taken(task);
+    }
 
-    if let Some(failed) = worktree.set_up(&tree, Hosts::Known, is_wanted)? {
+    if let Some(failed) = worktree.set_up(&tree, is_wanted)? {
+        // desk itself has cut the set-up short, so the worktree is not ready.
+        if failed.ending == ShellOutcome::Unwanted {
+            return Ok(());
+        }
         let report = failed.report();
         let note = format!("The set-up has failed in the worktree of `{member}`. {report}");
         repo.record(task, LandingOutcome::Noted(note))?;
@@ -144,83 +164,128 @@ pub fn retire(repo: &TeamRepo, member: &Handle, id: TaskId) -> Result<()> {
 /// Takes the last snapshot of a finished task, and records that this is the one to land.
 pub fn pin(repo: &TeamRepo, task: &Task) -> Result<()> {
     let channel = &repo.team.channel;
+    let ledger = repo.ledger()?;
+    let record = team_tasks::record_of(&ledger, channel, task)?;
+    let Some(record) = record.filter(|record| team_tasks::hand_in_of(record, task).is_some())
+    else {
+        return team_tasks::return_unvouched(repo, task);
+    };
+
     for name in worktrees_holding(repo, task)? {
-        let Some(mut worktree) = Worktree::find(repo, &name)? else {
-            // The work since the last snapshot is lost, and that older snapshot must not land as if
-            // it were finished. If the whole repository is gone, `tip` fails with that error
-            // instead.
+        let worktree = Worktree::find(repo, &name)?;
+        let Some(mut worktree) = worktree.filter(|own| !own.record.holding.is_loss_untold) else {
+            // An older snapshot must not land as if it were the finished work. If the whole
+            // repository is gone, `tip` fails with that error instead.
             repo.tip()?;
-            let why = "Its worktree was gone before its work was kept. It is made again, from the last snapshot.";
-            return repo.record(task, LandingOutcome::Returned(why.into()));
+            return repo.record(task, LandingOutcome::Returned(ROLLED_BACK.into()));
         };
-        if worktree.holds(task) {
-            worktree.snapshot()?;
+        if !worktree.holds(task) {
+            continue;
         }
-        if let Some(fault) = find_omitted_files(&worktree) {
-            return repo.record(task, LandingOutcome::Faulty(fault));
+        worktree.is_insisting = record.was_questioned;
+        worktree.snapshot()?;
+
+        let omitted = &worktree.omitted;
+        if let Some(faults) = screen::explain(omitted, |objection| !objection.can_be_waived()) {
+            let why = format!("{faults} Then use done again.");
+            return repo.record(task, LandingOutcome::Faulty(why));
+        }
+        if let Some(doubts) = screen::explain(omitted, Objection::can_be_waived) {
+            let why = format!(
+                "{doubts} Remove that or have git ignore it, and use done again. If it is meant to land, leave it and use done, and a person decides."
+            );
+            repo.record(task, LandingOutcome::Returned(why))?;
+            return ledger
+                .change_team_task(channel, task.id, |record| record.was_questioned = true);
         }
     }
 
     let Some(snapshot) = repo.git.resolve(&task.work_ref(channel))? else {
-        let fault = candidate::empty_diff_message(repo, task);
+        let fault = faults::empty_diff_message(repo, task);
         return repo.record(task, LandingOutcome::Faulty(fault));
     };
-    // If a person has approved this claim of the task, the approval now covers this snapshot.
-    if let Some(claim) = &task.taken
-        && repo.home.approval(channel, task)? == Some(Approval::Claim(claim.clone()))
-    {
-        repo.home
-            .save_approval(channel, task, &Approval::Snapshot(snapshot.clone()))?;
-    }
+    let needs_person = record.was_red && note_weakening(repo, task, &snapshot)?;
+    team_tasks::change_hand_in(repo, &ledger, task, |hand_in| {
+        hand_in.snapshot = Some(snapshot.clone());
+        if needs_person && !hand_in.has_persons_approval {
+            hand_in.reviewer = Some(Handle::human());
+        }
+    })?;
     repo.record(task, LandingOutcome::Pinned(snapshot))
 }
 
-/// Describes the files that the last snapshot had to leave out, if there were any.
-fn find_omitted_files(worktree: &Worktree<'_>) -> Option<String> {
-    if !worktree.nested_repos.is_empty() {
-        return Some(format!(
-            "{} is a git repository of its own, whose files would not land. Remove it or its `.git`, and use done again.",
-            git::list(&worktree.nested_repos)
-        ));
-    }
-    if !worktree.exposed_copies.is_empty() {
-        return Some(candidate::private_files_message(&worktree.exposed_copies));
-    }
-    None
+/// For a task that has failed the check before. Returns whether its change now makes the check
+/// easier to pass, and if so, says that in its thread.
+fn note_weakening(repo: &TeamRepo, task: &Task, snapshot: &Oid) -> Result<bool> {
+    let base = TaskChange::of(repo, snapshot)?.base;
+    let Some(weakening) = Proposed::new(repo, &base, snapshot)?.weakening()? else {
+        return Ok(false);
+    };
+    let note = format!(
+        "{} has failed the check before, and now it {weakening}. So it needs a person's approval.",
+        task.id
+    );
+    repo.record(task, LandingOutcome::Noted(note))?;
+    Ok(true)
 }
 
-/// Moves a worktree that has no task to the target's tip, with its loose edits. It stays where it
-/// is if they conflict.
+/// Moves a worktree that has no task to the target's tip.
 pub fn follow(repo: &TeamRepo, member: &Handle) -> Result<()> {
-    let worktree = Worktree::find(repo, member.as_str())?;
-    let tip = repo.tip()?;
-    let Some(mut worktree) = worktree else {
-        return Ok(());
-    };
-    if let Some((_, head)) = &worktree.record.holding.saved
-        && *head == tip
+    match Worktree::find(repo, member.as_str())? {
+        Some(mut worktree) => worktree.follow(&repo.tip()?),
+        None => Ok(()),
+    }
+}
+
+/// Sets a member's worktree aside and makes it anew, if desk has failed to change its files.
+pub fn replace_if_unwritable(repo: &TeamRepo, member: &Handle) -> Result<()> {
+    if !is_disk_full(repo)?
+        && let Some(mut worktree) = Worktree::find(repo, member.as_str())?
+        && worktree.record.switch.is_some()
+        && worktree.snapshot().is_ok()
     {
+        // The snapshot has all the work, so none is lost.
+        worktree.clear_task();
+        worktree.replace()?;
+    }
+    Ok(())
+}
+
+/// Sets aside each worktree that `task` is waiting for and that desk cannot save, and makes it anew.
+/// Those are its member's, and that of any earlier holder.
+pub fn replace_unreadable(repo: &TeamRepo, member: &Handle, task: &Task) -> Result<()> {
+    if is_disk_full(repo)? {
         return Ok(());
     }
+    let mut names = worktrees_holding(repo, task)?;
+    names.push(member.to_string());
+    for name in names {
+        let Some(mut worktree) = Worktree::find(repo, &name)? else {
+            continue;
+        };
+        let Err(error) = worktree.capture() else {
+            continue;
+        };
+        // If the repository itself is gone, a new worktree would not help.
+        repo.tip()?;
 
-    worktree.snapshot()?;
-    let WorktreeContents { task, work, .. } = worktree.record.holding.clone();
-    let tip_tree = repo.git.tree_of(&tip)?;
-    let tree = match worktree.merge_loose_edits(&tip)? {
-        Some(merge) if merge.conflicts.is_none() => merge.tree,
-        None if work.is_none() && task.is_none() => tip_tree.clone(),
-        // The loose edits conflict with the tip, or the worktree has work that cannot be carried
-        // over.
-        _ => return Ok(()),
-    };
+        // This comes first, so that no crash can leave the older snapshot to land in silence.
+        if task.state == TaskState::Landing {
+            let why = format!("desk cannot save its worktree: {}.", error.message);
+            repo.record(task, LandingOutcome::Faulty(why))?;
+        } else if name != member.as_str() {
+            repo.record(task, LandingOutcome::Noted(ROLLED_BACK.into()))?;
+        }
+        worktree.replace()?;
+    }
+    Ok(())
+}
 
-    let index = worktree.switch_files(&tree)?;
-    worktree.reset_head(index, &tip, None)?;
-    worktree.record.holding = WorktreeContents {
-        work,
-        origin: Some(tip_tree),
-        saved: Some((tree, tip)),
-        ..WorktreeContents::default()
-    };
-    worktree.save()
+fn is_disk_full(repo: &TeamRepo) -> Result<bool> {
+    Ok(is_nearly_full(&repo.team.root) || is_nearly_full(&repo.sandbox()?.git_dir))
+}
+
+fn is_nearly_full(folder: &Path) -> bool {
+    rustix::fs::statvfs(folder)
+        .is_ok_and(|disk| disk.f_bavail.saturating_mul(disk.f_frsize) < MIN_FREE_BYTES)
 }

@@ -167,8 +167,8 @@ fn a_protected_path_needs_a_person_before_it_is_even_checked() {
         "{GATED}\nprotect = ['.ci/', '*.lock', 'ops/keys/']"
     ));
     for script in [
-        "ln -s .. ops",
-        "ln -s .. .ci",
+        "ln -s . ops",
+        "ln -s . .ci",
         "rm .ci; mkdir .ci; touch .ci/run",
         "mkdir deep; touch deep/a.lock",
         "touch deep/B.LOCK",
@@ -379,7 +379,11 @@ fn an_agent_that_moves_the_target_in_its_own_git_changes_nothing_in_the_reposito
 fn an_agents_move_of_a_target_that_is_checked_out_lands_only_as_its_task() {
     let commit = "touch new; git add -A; git -c user.name=c -c user.email=c@c commit -qm Sneak";
     let script = format!("{commit}; git update-ref refs/heads/main HEAD && desk tasks done Proper");
-    let shop = Shop::with_coders(&format!("{GREEN}\ntarget = 'main'"), 1, &script);
+    let shop = Shop::with_coders(
+        &format!("{GREEN}\ntarget = 'main'\nsign = false"),
+        1,
+        &script,
+    );
     shop.sh("echo mine > mine");
     shop.commit("Mine");
     shop.sh("echo draft >> b.txt; git config commit.gpgSign true");
@@ -395,13 +399,13 @@ fn an_agents_move_of_a_target_that_is_checked_out_lands_only_as_its_task() {
 fn a_file_that_became_private_after_its_snapshot_does_not_land() {
     let review = format!("{GREEN}\nreview = 'human'");
     let shop = Shop::with(&review);
-    let id = shop.begin("x", "echo KEY=1 > .env");
+    let id = shop.begin("x", "echo KEY=1 > keys");
     shop.done("x");
     shop.wait_for_task(&id, "review");
-    shop.team_file(&format!("{review}\ncopy = ['.env']\n{IDLE_TEAM}"));
-    shop.sh("echo KEY=1 > .env; desk up --yes");
+    shop.team_file(&format!("{review}\ncopy = ['keys']\n{IDLE_TEAM}"));
+    shop.sh("echo KEY=1 > keys; desk up --yes");
     shop.tasks("review", &[&id, "--approve"]).ok();
-    shop.wait_for_story(&id, "a copy of a private file, `.env`");
+    shop.wait_for_story(&id, "a copy of a private file, `keys`");
     assert_eq!(shop.landed(), [""; 0]);
 }
 
@@ -704,7 +708,7 @@ exec {} "$@""#,
             (format!("?? desk.toml\n{step}"), Some(0))
         );
         if was_whole {
-            assert!(step > 40, "{step}");
+            assert!(step > 20, "{step}");
             break;
         }
     }

@@ -9,8 +9,8 @@ use regex::Regex;
 use crate::support::read;
 
 /// From the top down, as in docs/architecture.md. A module may import only those after it.
-const LAYERS: &str = "bin cli mcp tui markup client server fleet ops ports work transport agents \
-                      programs terminal sandbox environment engine store routing prompts board member_status fs runtime \
+const LAYERS: &str = "bin cli mcp tui markup client server fleet ops ports work git transport agents \
+                      programs terminal sandbox environment engine store landing routing prompts board member_status fs runtime \
                       platform protocol error";
 const FRONT_ENDS: [&str; 5] = ["bin", "cli", "mcp", "tui", "markup"];
 

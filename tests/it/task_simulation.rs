@@ -276,7 +276,7 @@ impl World {
                     &member,
                     TaskCommand::Done {
                         held,
-                        summary: text,
+                        summary: Some(text),
                     },
                 );
                 let has_finished = state == TaskState::Working

@@ -241,7 +241,7 @@ fn an_unusual_repository_works_or_the_cause_is_named() {
 
     let hooks = "pre-commit post-checkout post-merge reference-transaction";
     shop.sh(&format!("for it in {hooks}; do printf '#!/bin/sh\\ntouch ~/hooked; exit 1' > .git/hooks/$it; chmod +x .git/hooks/$it; done; git config commit.gpgSign true"));
-    let shop = shop.up("check = 'true'\ntarget = 'main'\n[agents.x]\ncommand = 'touch new; desk tasks done ok; true'");
+    let shop = shop.up("check = 'true'\ntarget = 'main'\nhooks = false\nsign = false\n[agents.x]\ncommand = 'touch new; desk tasks done ok; true'");
     shop.sh("desk tasks add Go; desk tasks wait; ls new; [ ! -e ../hooked ]");
 }
 

@@ -71,9 +71,9 @@ fn a_holder_that_is_killed_is_followed_by_one_that_has_its_work() {
 
 #[test]
 fn if_a_snapshot_fails_nothing_is_removed() {
-    let shop = Shop::with(GREEN);
+    let shop = Shop::watching_git().with_team(GREEN);
     shop.begin("x", DIRTY);
-    shop.write(shop.home().join("teams/ops/worktrees/x.index"), "junk");
+    shop.sh("echo x > ~/broken-in");
     shop.sh_in("shop", "desk down --remove")
         .fails(1, "nothing was removed");
     assert_eq!(
@@ -88,6 +88,7 @@ fn work_is_kept_whatever_has_become_of_the_worktrees_own_git() {
         "echo junk > .git/index",
         "echo junk > .git/HEAD",
         "rm -r .git/objects",
+        "echo junk > ~/.config/desk/teams/ops/worktrees/x.index",
     ] {
         let shop = Shop::with(GREEN);
         let id = shop.begin("x", &format!("{DIRTY}; git commit -qam Own; {damage}"));
@@ -214,7 +215,8 @@ fn each_worktree_is_set_up_once_for_each_lock_file_with_its_copies_and_its_own_p
             "echo {kind} > ../kind; desk tasks add Go; desk tasks wait"
         ));
     }
-    assert_eq!(ports(), "20000\n20020\n20000\n20020\n");
+    // The check's worktree, which has the first ports, is set up again for any new file.
+    assert_eq!(ports(), "20000\n20020\n20000\n20000\n20020\n20000\n");
     assert_eq!(
         (shop.landed(), shop.sh("git diff --name-only main team")),
         (

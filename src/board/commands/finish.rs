@@ -19,9 +19,17 @@ pub(super) fn done(
     transaction: &mut BoardTransaction<'_>,
     me: &Member,
     claim: ClaimRef,
-    summary: Body,
+    summary: Option<Body>,
 ) -> Result<TaskId> {
     let task = claimed_task(transaction, &me.handle, claim)?;
+    let summary = match (summary, &task.summary) {
+        (Some(summary), _) => summary,
+        (None, Some(earlier)) => earlier.parse()?,
+        (None, None) => {
+            let problem = format!("{} has no summary yet", task.id);
+            return Err(Error::usage(problem).hint("give one that says what you have done"));
+        }
+    };
     let mut reviewer = task.reviewer_other_than(&me.handle);
     let mut lands = false;
     if !task.spec.no_code

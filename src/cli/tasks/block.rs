@@ -18,6 +18,7 @@ pub struct Args {
 impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
         let (board, held, question) = self.question.read(cx, self.board)?;
+        let question = question.body()?;
         let task = board.change(TaskCommand::Block { held, question })?;
         shared::print_state(&mut cx.out, &task)
     }

@@ -15,7 +15,9 @@ const REPORT_INTERVAL: Duration = Duration::from_secs(5);
 /// Finish the task that you hold, with a summary
 ///
 /// The tasks that come after it are given the summary. If it has a reviewer, it is done once that
-/// member approves. In a team, it is done once it has landed. This exits 5 if you no longer hold it.
+/// member approves. In a team, it is done once it has landed, and the summary is its commit's
+/// message: a subject line, and then a body. A task that has come back keeps its summary unless you
+/// give another. This exits 5 if you no longer hold it.
 #[derive(Debug, clap::Args)]
 pub struct Args {
     #[command(flatten)]
@@ -33,6 +35,7 @@ pub struct Args {
 impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
         let (mut board, held, summary) = self.summary.read(cx, self.board)?;
+        let summary = summary.body_if_any()?;
         board.client = board.client.with_timeout(self.timeout);
         let task = board.change(TaskCommand::Done { held, summary })?;
         if !self.wait || task.state == TaskState::Done {

@@ -16,8 +16,8 @@ use crate::cli::output::Out;
 use crate::cli::{complete, project};
 use crate::client::Client;
 use crate::ops::{ChangeTask, ChannelNames, ListChannels, ShowChannel};
+use crate::protocol::ChannelName;
 use crate::protocol::team::task::{ClaimRef, TaskCommand, TaskId, TaskView};
-use crate::protocol::{Body, ChannelName};
 use crate::{Error, Result};
 
 /// The board that a verb works on, and who is calling.
@@ -197,7 +197,7 @@ pub struct HeldTaskArgs {
 impl HeldTaskArgs {
     /// Opens the board, and splits the words into the task's id, if the first word is one, and the
     /// text. With no text among the words, that is read from `--file` or stdin.
-    pub fn read(self, cx: &Invocation, board: BoardArgs) -> Result<(BoardClient, ClaimRef, Body)> {
+    pub fn read(self, cx: &Invocation, board: BoardArgs) -> Result<(BoardClient, ClaimRef, Text)> {
         let mut board = board.open(cx, self.words)?;
         let mut words = std::mem::take(&mut board.words);
         let id = words.first().and_then(|word| word.to_str()?.parse().ok());
@@ -209,8 +209,7 @@ impl HeldTaskArgs {
             id,
             claim: self.claim,
         };
-        let body = Text::new(words, self.text)?.body()?;
-        Ok((board, held, body))
+        Ok((board, held, Text::new(words, self.text)?))
     }
 }
 

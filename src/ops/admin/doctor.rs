@@ -27,6 +27,7 @@ use crate::store::host::{foreign_lease, server_lock};
 use crate::store::{Disk, Fleet, Home, Store};
 use crate::terminal::tmux;
 use crate::transport::{Obstacle, Registered, Transport};
+use crate::work::{TeamRepo, footprint};
 use crate::{Error, Result};
 
 /// A program that is still starting after this long is probably waiting for the user.
@@ -109,6 +110,9 @@ async fn examine(cx: &Context<'_>, statuses: Result<Vec<QueueStatus>>) -> Vec<Ch
     for team in home.or_report(home.teams()).unwrap_or_default() {
         let subject = format!("sandbox #{}", team.channel);
         checks.push(check(subject, sandbox::examine(home, &team)));
+        let subject = format!("disk #{}", team.channel);
+        let repo = TeamRepo::new(home, &cx.parts.store, team);
+        checks.push(check(subject, footprint::describe(&repo)));
     }
 
     let presence = Presence {

@@ -26,6 +26,7 @@ use crate::protocol::{Channel, ChannelName, Handle, Member, Session, SessionName
 use crate::store::ledger::Day;
 use crate::store::teams::TeamRecord;
 use crate::store::{EngineFiles, Ledger};
+use crate::work::CHECK;
 
 const MAX_QUOTED_CHARS: usize = 80;
 
@@ -43,6 +44,8 @@ pub enum SessionKind {
     Command,
     /// A member with no session.
     Script,
+    /// A team's check, which has a row only while it is flaky.
+    Check,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -55,6 +58,9 @@ pub struct StatusRow {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub holds: Vec<HoldView>,
     pub queued: u64,
+    /// For a team's check, how many of its runs in the last seven days have failed by chance.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub flakes: Option<usize>,
     /// The task that it holds, as `CHANNEL/ID`.
     pub task: Option<String>,
     pub dir: Option<PathBuf>,
@@ -89,14 +95,14 @@ impl Operation for ListStatus {
         if let Some(name) = &self.0 {
             let channel = cx.store.channel(name)?;
             sessions.retain(|session| channel.member_of_session(&session.name).is_some());
-            return rows(cx, &sessions, &[channel]);
+            return rows_with_checks(cx, &sessions, &[channel]);
         }
 
         let mut channels = Vec::new();
         for name in cx.store.channels()? {
             channels.extend(cx.home.or_report(cx.store.channel(&name)));
         }
-        rows(cx, &sessions, &channels)
+        rows_with_checks(cx, &sessions, &channels)
     }
 }
 
@@ -106,6 +112,47 @@ impl Operation for SurveyMembers {
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
         rows(cx, &cx.home.sessions()?, &self.0)
     }
+}
+
+/// The members' rows, and then one for each team whose check has been flaky.
+fn rows_with_checks(
+    cx: &Context<'_>,
+    sessions: &[Session],
+    channels: &[Channel],
+) -> Result<Vec<StatusRow>> {
+    let mut rows = rows(cx, sessions, channels)?;
+    for team in cx.home.teams()? {
+        if channels.iter().any(|channel| channel.name == team.channel) {
+            rows.extend(cx.home.or_report(flaky_check_row(cx, &team)).flatten());
+        }
+    }
+    Ok(rows)
+}
+
+fn flaky_check_row(cx: &Context<'_>, team: &TeamRecord) -> Result<Option<StatusRow>> {
+    let queue = cx
+        .ledger_or_empty()
+        .landing_queue(&team.channel, &team.file.target)?;
+    let flakes = queue.recent_flakes(Timestamp::now());
+    let on = match flakes {
+        0 => return Ok(None),
+        1 => "1 flake in the last 7 days".to_owned(),
+        _ => format!("{flakes} flakes in the last 7 days"),
+    };
+    let state = if queue.is_checking() && team.up_since.is_some() {
+        MemberState::Working
+    } else {
+        MemberState::Idle
+    };
+    let condition = Condition {
+        state,
+        on: Some(on),
+        channel: Some(team.channel.clone()),
+        since: None,
+    };
+    let mut row = StatusRow::new(CHECK.into(), SessionKind::Check, condition);
+    row.flakes = Some(flakes);
+    Ok(Some(row))
 }
 
 fn rows(cx: &Context<'_>, sessions: &[Session], channels: &[Channel]) -> Result<Vec<StatusRow>> {
@@ -354,6 +401,7 @@ impl StatusRow {
             condition,
             holds: Vec::new(),
             queued: 0,
+            flakes: None,
             task: None,
             dir: None,
             project: None,

@@ -5,18 +5,19 @@
 
 use jiff::Timestamp;
 
+use super::vouch::AcceptedCommand;
 use super::{availability, view, workplace};
-use crate::board::{Board, BoardCommit, BoardTransaction, Outlook, Task, commands};
+use crate::board::{Board, BoardCommit, BoardTransaction, Outlook, commands};
 use crate::fs::ids;
 use crate::ops::{Caller, Context, Operation};
-use crate::protocol::team::task::{ChangeTask, TaskCommand, TaskId, TaskState, TaskView};
+use crate::protocol::team::task::{ChangeTask, TaskCommand, TaskId, TaskView};
 use crate::protocol::{
     Channel, ChannelName, Conversation, Handle, Member, MessageId, NamedAgent, Session, SessionName,
 };
-use crate::store::approvals::Approval;
 use crate::store::tasks::Boards;
 use crate::store::{Activity, Turns};
-use crate::{Result, runtime};
+use crate::work::team_tasks;
+use crate::{Error, Result, runtime};
 
 impl Operation for ChangeTask {
     type Reply = TaskView;
@@ -88,7 +89,7 @@ impl ChangeTask {
     /// Adds the command's steps to `transaction`, and returns the task that it was about.
     ///
     /// In a team with a repository, this also refuses a `done` that the worktree does not match,
-    /// warns if `desk.toml` has been edited, and records a person's approval.
+    /// warns if `desk.toml` has been edited, and records the command in the ledger.
     fn carry_out(
         &self,
         cx: &Context<'_>,
@@ -96,52 +97,52 @@ impl ChangeTask {
         me: &Member,
     ) -> Result<TaskId> {
         let is_adding = matches!(self.command, TaskCommand::Add { .. });
+        let has_repository = transaction.board.has_repository();
+        if has_repository {
+            // A caller that may write only `channels/` leaves this to the server.
+            let ledger = cx.ledger_or_empty();
+            let _ = team_tasks::adopt(cx.home, &ledger, &self.channel, transaction.board);
+        }
         // A reply or a departure may have changed who holds a task. That must be on the board
         // before a command acts on an existing task.
         if !is_adding {
-            view::reconcile(cx.store, transaction)?;
+            view::reconcile_for_command(cx.store, transaction)?;
         }
         let person_has_asked =
             |brief: &MessageId, at| has_person_asked(cx, &self.channel, me, brief, at);
-        if !transaction.board.has_repository() {
+        let was_team = has_repository || !cx.home.worktree_names(&self.channel)?.is_empty();
+        if !was_team {
             return commands::carry_out(transaction, me, self.command.clone(), &person_has_asked);
         }
 
         // This is looked up first, because `done` moves the task out of its working state.
         let worktree_task = transaction.board.duty_of(&me.handle)?;
         let id = commands::carry_out(transaction, me, self.command.clone(), &person_has_asked)?;
-        if matches!(self.command, TaskCommand::Done { .. })
-            && let Some(task) = worktree_task
-            && task.id == id
-        {
-            workplace::require_holding(cx, &self.channel, &me.handle, &task)?;
+        let task = transaction.board.task(id)?;
+        if matches!(self.command, TaskCommand::Done { .. }) {
+            if !has_repository && !task.spec.no_code {
+                let problem = format!(
+                    "the record of the team #{} is gone, so {id} could not land",
+                    self.channel
+                );
+                return Err(Error::failed(problem).hint("run desk up in its repository"));
+            }
+            if let Some(held) = worktree_task.filter(|held| held.id == id) {
+                workplace::require_holding(cx, &self.channel, &me.handle, &held)?;
+            }
         }
         if is_adding && !me.is_session() {
             workplace::warn_if_team_file_changed(cx, &self.channel)?;
         }
 
-        let task = transaction.board.task(id)?;
-        if let Some(approval) = self.approval_by_person(me, &task) {
-            cx.home.save_approval(&self.channel, &task, &approval)?;
-        }
+        let accepted = AcceptedCommand {
+            channel: &self.channel,
+            by: me,
+            command: &self.command,
+            task: &task,
+        };
+        accepted.record(cx)?;
         Ok(id)
-    }
-
-    /// An agent may be able to write the board's log. So the landing queue believes that a person
-    /// has done or approved a task only if this is recorded outside the channel.
-    fn approval_by_person(&self, me: &Member, task: &Task) -> Option<Approval> {
-        if task.state != TaskState::Landing {
-            return None;
-        }
-        match self.command {
-            TaskCommand::Done { .. } if me.handle.is_human() => {
-                task.taken.clone().map(Approval::Claim)
-            }
-            TaskCommand::Approve { .. } if task.approval.as_ref().is_some_and(Handle::is_human) => {
-                task.snapshot.clone().map(Approval::Snapshot)
-            }
-            _ => None,
-        }
     }
 }
 

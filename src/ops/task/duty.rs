@@ -167,6 +167,7 @@ fn workplace(
         check: team.file.check,
         is_resumed: holding.is_resumed,
         conflicts: holding.conflicts,
+        is_rolled_back: holding.is_rolled_back,
         setup_failure: holding.setup_failure,
     }))
 }

@@ -7,5 +7,6 @@ pub mod list;
 pub mod overview;
 pub mod show;
 pub mod view;
+mod vouch;
 pub mod wait;
 mod workplace;

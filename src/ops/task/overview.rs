@@ -11,7 +11,7 @@ use crate::protocol::ChannelName;
 use crate::protocol::team::Branch;
 use crate::protocol::team::task::{TaskId, TaskState, TaskView};
 use crate::store::tasks::{Boards, MAX_NEWEST_FINISHED};
-use crate::work::queue;
+use crate::work::team_tasks;
 
 /// How many cards are shown for each state of unfinished tasks.
 const MAX_UNFINISHED: usize = 200;
@@ -88,7 +88,7 @@ impl Operation for SurveyBoard {
         }
         let outlook = view.outlook(availability::ask_server(cx, &view.channel))?;
         let tally = TaskCounts::of(&view.board);
-        let queue = queue::waiting(&view.board)?;
+        let queue = team_tasks::in_queue(&view.board)?;
 
         let mut cards = Vec::new();
         for (state, _) in &tally.counts {

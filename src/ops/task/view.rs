@@ -10,7 +10,8 @@ use crate::protocol::inbox::InboxItem;
 use crate::protocol::team::task::TaskView;
 use crate::protocol::{Channel, ChannelName, Conversation, Message};
 use crate::store::tasks::{Boards, LoadedBoard};
-use crate::store::{Cursor, Filter, Home, Since, Store};
+use crate::store::{Cursor, Filter, Home, Ledger, Since, Store};
+use crate::work::team_tasks;
 use crate::{Error, Result};
 
 /// In a shared channel, a new member may reach another host this much later than its task does.
@@ -42,7 +43,7 @@ impl BoardView {
         let channel = store.channel(name)?;
         if damage.is_none() {
             let mut transaction = BoardTransaction::new(&mut board, &channel, Timestamp::now());
-            reconcile(store, &mut transaction)?;
+            reconcile_for_command(store, &mut transaction)?;
         }
         Ok(Some(Self {
             channel,
@@ -77,8 +78,32 @@ impl BoardView {
     }
 }
 
+/// Like [`reconcile`], for a caller that has no ledger open. Only a team's board needs one.
+pub fn reconcile_for_command(
+    store: &dyn Store,
+    transaction: &mut BoardTransaction<'_>,
+) -> Result<()> {
+    if transaction.board.has_repository()
+        && let Some(disk) = store.disk()
+    {
+        return reconcile(store, &Ledger::open_or_empty(disk.home()), transaction);
+    }
+    reconcile_with_channel(store, transaction)
+}
+
 /// Adds the steps that need no server, such as reopening a task whose question has been answered.
-pub fn reconcile(store: &dyn Store, transaction: &mut BoardTransaction<'_>) -> Result<()> {
+pub fn reconcile(
+    store: &dyn Store,
+    ledger: &Ledger,
+    transaction: &mut BoardTransaction<'_>,
+) -> Result<()> {
+    if transaction.board.has_repository() {
+        team_tasks::revoke_forged_finishes(ledger, transaction)?;
+    }
+    reconcile_with_channel(store, transaction)
+}
+
+fn reconcile_with_channel(store: &dyn Store, transaction: &mut BoardTransaction<'_>) -> Result<()> {
     let name = &transaction.channel.name;
     let lag = if Boards::of(store)?.is_shared(name) {
         ROSTER_LAG

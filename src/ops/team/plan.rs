@@ -230,6 +230,7 @@ impl TeamPlan {
             repository: dir.clone(),
             copies: Vec::new(),
             env: repository.env.clone(),
+            signer_env: Environment::current(cx.home).for_signing(),
             up_since: old.as_ref().and_then(|old| old.up_since),
             channel,
             root,

@@ -135,6 +135,7 @@ pub(super) fn disband(cx: &Context<'_>, team: &TeamRecord) -> Result<()> {
     if let Some(sandbox) = cx.home.sandbox_record(&team.channel)? {
         repository::unmark(&sandbox.git_dir)?;
     }
+    cx.ledger()?.forget_landing(&team.channel)?;
     cx.home.forget_team(&team.channel)
 }
 

@@ -171,10 +171,7 @@ fn prepare_shell_worktree(cx: &Context<'_>, repo: &TeamRepo) -> Result<()> {
         Err(_) => Repository::at(cx.home, &repo.team.repository)?.start(&repo.team.file)?,
     };
     let mut worktree = Worktree::open(repo, SHELL, &tip)?;
-    if worktree.record.base.as_ref() != Some(&tip) {
-        worktree.overwrite(&tip)?;
-    }
-    if let Some(run) = worktree.set_up_at_base()? {
+    if let Some(run) = worktree.set_up_at(&tip)? {
         cx.home.report(&Error::failed(format!(
             "the set-up has failed. {}",
             run.summary()

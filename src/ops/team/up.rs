@@ -22,7 +22,7 @@ use crate::store::EngineFiles;
 use crate::store::teams::TeamRecord;
 use crate::work::repository::Repository;
 use crate::work::shell::ShellRun;
-use crate::work::{CHECK, TeamRepo, Worktree, baseline, repository};
+use crate::work::{CHECK, TeamRepo, Worktree, baseline, dropped, repository};
 use crate::{Error, Result};
 
 /// For the repository that `dir` is in.
@@ -73,6 +73,11 @@ impl Operation for StartTeam {
         prepare_worktrees(&repo, &plan)?;
         ensure_target(cx, &repo, &plan.repository, &plan.start)?;
         roster::reconcile(cx, &plan.team, plan.old.as_ref())?;
+        warn_of_dropped_work(cx, &repo)?;
+        if let Err(mut error) = repo.try_signing(&plan.start) {
+            error.message = format!("no work will land for now, since {}", error.message);
+            cx.home.report(&error);
+        }
 
         let team = record_as_up(cx, plan)?;
         resume(cx, &repo)?;
@@ -177,7 +182,7 @@ fn ensure_worktree(repo: &TeamRepo, plan: &TeamPlan, name: &str) -> Result<()> {
     }
 
     let mut worktree = Worktree::open(repo, name, &plan.start)?;
-    match worktree.set_up_at_base()? {
+    match worktree.set_up_at(&plan.start)? {
         Some(run) => Err(setup_failure(&run, &worktree.dir)),
         None => Ok(()),
     }
@@ -222,6 +227,17 @@ fn ensure_target(
         return Ok(());
     };
     cx.home.report(&Error::failed(warning));
+    Ok(())
+}
+
+fn warn_of_dropped_work(cx: &Context<'_>, repo: &TeamRepo) -> Result<()> {
+    let ledger = cx.ledger()?;
+    let queue = ledger.landing_queue(&repo.team.channel, &repo.team.file.target)?;
+    if let Some(last_landed) = queue.last_landed()
+        && let Some(loss) = dropped::report(repo, &ledger, last_landed)?
+    {
+        cx.home.report(&Error::failed(loss));
+    }
     Ok(())
 }
 

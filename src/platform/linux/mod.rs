@@ -3,6 +3,7 @@
 mod confinement;
 mod landlock;
 mod namespaces;
+mod opens;
 mod seccomp;
 
 use std::ffi::CString;
@@ -17,6 +18,7 @@ use super::process_info::ProcessInfo;
 pub use confinement::{
     ISOLATIONS, REMEDY, SYSTEM_FOLDERS, SYSTEM_SECRETS, adopt_orphans, confine, first_process, gaps,
 };
+pub use opens::OpenWatch;
 
 /// inotify reports each write and each close, in order.
 pub const HAS_EXACT_FILE_EVENTS: bool = true;

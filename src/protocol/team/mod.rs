@@ -68,7 +68,28 @@ checked!(
 );
 
 checked!(
-    /// A line for `sh -c`.
+    /// A line of a `.gitignore`.
+    IgnorePattern,
+    "a pattern as in .gitignore",
+    |text| {
+        let stays_inside = text.split('/').all(|part| part != "..");
+        let has_path = !text.trim_matches(['/', '!', ' ']).is_empty();
+        has_path && stays_inside && !text.starts_with(['#', '~']) && !text.contains('\n')
+    }
+);
+
+checked!(
+    /// A folder of a worktree, or with `~/` in front, of the home that its sandbox has.
+    CacheFolder,
+    "a folder in the repository, or one that starts with ~/",
+    |text| {
+        let mut parts = text.trim_end_matches('/').split('/');
+        text != "~" && text != "~/" && parts.all(|part| !["", ".", "..", ".git"].contains(&part))
+    }
+);
+
+checked!(
+    /// Lines for `sh -c`.
     Script,
     "a command",
     |text| !text.trim().is_empty()
@@ -90,6 +111,13 @@ checked!(Timeout, "a duration such as 30s or 5m", |text| {
 });
 
 impl Oid {
+    /// Reads an id in the binary form that git's trees have.
+    pub fn from_bytes(bytes: &[u8]) -> Option<Self> {
+        let digits = bytes.iter().flat_map(|byte| [byte >> 4, byte & 0xf]);
+        let text = digits.map(|digit| char::from_digit(digit.into(), 16));
+        Self::try_from(text.collect::<Option<String>>()?).ok()
+    }
+
     pub fn short(&self) -> &str {
         &self.0[..10]
     }
@@ -112,7 +140,7 @@ pub struct TeamFile {
     /// The branch that the team's work lands on.
     #[serde(default = "default_target")]
     pub target: Branch,
-    /// The command that makes a worktree ready. It runs again when a lock file changes.
+    /// The command that makes a worktree ready. It runs again when what it depends on changes.
     pub setup: Option<Script>,
     /// The command that must pass for work to land.
     pub check: Script,
@@ -123,7 +151,18 @@ pub struct TeamFile {
     pub copy: Vec<Pattern>,
     /// A change to these paths needs a person's approval.
     #[serde(default)]
-    pub protect: Vec<Pattern>,
+    pub protect: Vec<IgnorePattern>,
+    /// More build caches that stay from one check to the next.
+    #[serde(default)]
+    pub cache: Vec<CacheFolder>,
+    /// How many checks may run at once.
+    #[serde(default)]
+    pub parallel: Parallelism,
+    /// With `false`, the repository's `pre-commit` and `commit-msg` hooks are not run.
+    #[serde(default = "on_by_default")]
+    pub hooks: bool,
+    /// Whether landed commits are signed. With `None`, the user's `commit.gpgSign` decides.
+    pub sign: Option<bool>,
     /// The member who reviews each change, which may be `human`.
     pub review: Option<Handle>,
     /// Commands that an agent may run unasked.
@@ -137,7 +176,7 @@ pub struct TeamFile {
     pub readable: Vec<Folder>,
     #[serde(default)]
     pub network: Network,
-    #[serde(default = "sandboxed_by_default")]
+    #[serde(default = "on_by_default")]
     pub sandbox: bool,
     #[serde(default)]
     pub env: TeamVariables,
@@ -149,8 +188,37 @@ fn default_target() -> Branch {
     Branch("team".into())
 }
 
-fn sandboxed_by_default() -> bool {
+fn on_by_default() -> bool {
     true
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "u32")]
+pub struct Parallelism(u32);
+
+impl Parallelism {
+    const MAX: u32 = 16;
+
+    pub fn lanes(self) -> usize {
+        self.0 as usize
+    }
+}
+
+impl Default for Parallelism {
+    fn default() -> Self {
+        Self(1)
+    }
+}
+
+impl TryFrom<u32> for Parallelism {
+    type Error = String;
+
+    fn try_from(count: u32) -> Result<Self, String> {
+        if !(1..=Self::MAX).contains(&count) {
+            return Err(format!("parallel must be from 1 to {}", Self::MAX));
+        }
+        Ok(Self(count))
+    }
 }
 
 /// One `[agents.NAME]` table. The member is a headless agent unless it has `terminal` or `command`.
@@ -253,6 +321,11 @@ impl TeamFile {
         terms.push(format!("check: {}", self.check));
         add_terms(&mut terms, "copy", &self.copy);
         add_terms(&mut terms, "protect", &self.protect);
+        add_terms(&mut terms, "cache", &self.cache);
+        if !self.hooks {
+            terms.push("hooks: the repository's git hooks are not run".into());
+        }
+        add_terms(&mut terms, "sign", self.sign);
         add_terms(&mut terms, "review", &self.review);
         add_terms(&mut terms, "allow", &self.allow);
         add_terms(&mut terms, "writable", &self.writable);

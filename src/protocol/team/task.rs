@@ -266,7 +266,8 @@ pub enum TaskCommand {
     Done {
         #[serde(flatten)]
         held: ClaimRef,
-        summary: Body,
+        /// A task that has come back keeps its earlier summary unless this gives another.
+        summary: Option<Body>,
     },
     Block {
         #[serde(flatten)]

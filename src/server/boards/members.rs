@@ -27,7 +27,7 @@ use crate::protocol::session::presence::Presence;
 use crate::protocol::session::queue::{ItemState, Pending, QueueState};
 use crate::protocol::team::task::TaskId;
 use crate::protocol::{
-    Channel, ChannelName, Conversation, Member, Session, SessionName, Via, text,
+    Channel, ChannelName, Conversation, Handle, Member, Session, SessionName, Via, text,
 };
 use crate::server::effects::Effects;
 use crate::server::presence;
@@ -71,6 +71,8 @@ pub struct LiveMembers<'a> {
     presence: Presence,
     /// What the scheduler's last run has left in `idle_since`.
     were_idle: IdleSince,
+    /// The members whose worktrees desk keeps failing to prepare.
+    pub broken_worktrees: Vec<Handle>,
     /// The sessions that are still idle, and since when.
     pub idle_since: RefCell<IdleSince>,
     /// A member on this host is going to finish or become idle with no help. A server that runs
@@ -137,6 +139,10 @@ impl AvailabilityProbe for LiveMembers<'_> {
         availability
     }
 
+    fn has_broken_worktree(&self, member: &Member) -> bool {
+        self.broken_worktrees.contains(&member.handle)
+    }
+
     fn is_winding_down(&self, id: TaskId) -> bool {
         for pending in self.presence.queues.iter().flat_map(|queue| &queue.items) {
             if worked_on(self.ledger, &self.channel.name, pending) == Ok(Some(id)) {
@@ -165,6 +171,7 @@ impl<'a> LiveMembers<'a> {
             channel,
             presence: presence::of(effects, sessions, monitor.statuses()),
             were_idle,
+            broken_worktrees: Vec::new(),
             idle_since: RefCell::default(),
             expects_progress: Cell::new(false),
         }

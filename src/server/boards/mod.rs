@@ -1,10 +1,13 @@
 //! The server as the bookkeeper of task boards.
 
 pub mod endings;
+mod landing;
+mod landing_scheduler;
 mod members;
 mod prompts;
 mod serial_worker;
 mod service;
+mod team_job;
 mod warnings;
 mod worktrees;
 

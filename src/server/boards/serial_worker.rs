@@ -51,6 +51,11 @@ impl SerialWorker {
                 .is_none_or(|at| self.clock.since(at) >= delay)
     }
 
+    /// How many jobs in a row have failed.
+    pub fn failures(&self) -> u32 {
+        locked(&self.progress).failures
+    }
+
     /// Whether the last job has failed, but not yet often enough to be reported.
     pub fn has_unreported_failure(&self) -> bool {
         (1..FAILURES_BEFORE_REPORT).contains(&locked(&self.progress).failures)

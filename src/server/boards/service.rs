@@ -157,9 +157,12 @@ impl BoardService {
         }
 
         let idle_since = mem::take(&mut active.idle_since);
-        let members = LiveMembers::new(effects, ledger, terminals, &channel, idle_since);
+        let mut members = LiveMembers::new(effects, ledger, terminals, &channel, idle_since);
+        if let Some(worktrees) = &active.worktrees {
+            members.broken_worktrees = worktrees.broken();
+        }
         let mut transaction = BoardTransaction::new(&mut board, &channel, Timestamp::now());
-        view::reconcile(&**store, &mut transaction)?;
+        view::reconcile(&**store, ledger, &mut transaction)?;
         scheduler::run(&mut transaction, &members)?;
         active.idle_since = members.idle_since.take();
         active.expects_progress = members.expects_progress.get();

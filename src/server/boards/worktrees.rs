@@ -5,21 +5,23 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex};
 
+use super::landing_scheduler::LandingScheduler;
 use super::serial_worker::SerialWorker;
-use crate::board::AvailabilityProbe;
-use crate::board::{Board, LandingOutcome, Task, TaskHold};
+use super::team_job::start_job;
+use crate::Result;
+use crate::board::{AvailabilityProbe, Board, Task};
 use crate::member_status::Availability;
 use crate::protocol::team::task::{Duty, TaskId, TaskState};
-use crate::protocol::{Channel, Conversation, Handle, MessageId};
-use crate::runtime::locked;
+use crate::protocol::{Channel, Handle, MessageId};
 use crate::server::mailbox::Mailbox;
-use crate::server::timers::{Clock, LANDING_RECHECK, SNAPSHOT_INTERVAL};
-use crate::store::Change;
-use crate::work::{TeamRepo, queue, worktree_jobs};
-use crate::{Error, Result};
+use crate::server::timers::{Clock, SNAPSHOT_INTERVAL};
+use crate::work::{TeamRepo, team_tasks, worktree_jobs};
+
+/// After this many failures in a row of a job that a task waits for, the worktree is made anew.
+const FAILURES_BEFORE_REPAIR: u32 = 2;
 
 #[derive(Clone)]
 enum WorktreeJob {
@@ -51,15 +53,11 @@ struct MemberWorktree {
 pub struct WorktreeScheduler {
     clock: Clock,
     worktrees: BTreeMap<Handle, MemberWorktree>,
-    queue: SerialWorker,
-    /// The tasks that were waiting to land when the landing queue was last started, each with the
-    /// time since which it waited. `None` until the queue's first run.
-    queued: Option<Vec<(TaskId, jiff::Timestamp)>>,
-    memory: Arc<Mutex<queue::Memory>>,
+    landing: LandingScheduler,
     /// Tells the running jobs that this scheduler is gone, so that they stop.
     is_dropped: Arc<AtomicBool>,
-    /// The team's `up_since` at the last run. A change means that `desk up` has run again.
-    up_since: Option<jiff::Timestamp>,
+    /// The team as it was at the last run. All jobs share it, and so one reader of git's objects.
+    repo: Option<TeamRepo>,
 }
 
 impl Drop for WorktreeScheduler {
@@ -84,39 +82,24 @@ pub fn is_ready_for(
     !needs_worktree || worktree_jobs::is_ready(repo, member, &task)
 }
 
-/// Starts a job. If it keeps failing, that is reported, and the tasks in `blocked` are put on hold.
-fn start_job(
-    worker: &SerialWorker,
-    repo: &TeamRepo,
-    mailbox: &Mailbox,
-    blocked: Vec<Task>,
-    job: impl FnOnce(&TeamRepo) -> Result<()> + Send + 'static,
-) -> Result<()> {
-    let job_repo = repo.clone();
-    let repo = repo.clone();
-    let mailbox = mailbox.clone();
-    let change = Change::Conversation(Conversation::root(&repo.team.channel));
-    worker.start(
-        move || job(&job_repo),
-        move |error| report_and_hold(&repo, &blocked, error),
-        move || mailbox.changed(change),
-    )
-}
-
-fn report_and_hold(repo: &TeamRepo, tasks: &[Task], error: &Error) {
-    repo.home.report(error);
-    for task in tasks {
-        let hold = LandingOutcome::Held(TaskHold::workspace(error.one_line()));
-        repo.home.or_report(repo.record(task, hold));
+/// Replaces what is broken, after this many failures in a row of a member's jobs.
+fn repair(repo: &TeamRepo, member: &Handle, task: &Task, failures: u32) -> Result<()> {
+    // The task's own files may be what cannot be written, so this is tried only once.
+    if failures == FAILURES_BEFORE_REPAIR {
+        worktree_jobs::replace_if_unwritable(repo, member)?;
     }
+    if failures >= FAILURES_BEFORE_REPAIR {
+        worktree_jobs::replace_unreadable(repo, member, task)?;
+    }
+    Ok(())
 }
 
 impl WorktreeJob {
-    /// The tasks that cannot go on without this job.
-    fn blocked_tasks(&self) -> Vec<Task> {
+    /// The task that cannot go on without this job.
+    fn blocked_task(&self) -> Option<&Task> {
         match self {
-            Self::Pin(task) | Self::Prepare(task) => vec![task.clone()],
-            Self::Retire(_) | Self::Save | Self::Follow => Vec::new(),
+            Self::Pin(task) | Self::Prepare(task) => Some(task),
+            Self::Retire(_) | Self::Save | Self::Follow => None,
         }
     }
 
@@ -234,24 +217,46 @@ impl MemberWorktree {
 impl WorktreeScheduler {
     pub fn new(clock: Clock) -> Self {
         Self {
-            queue: SerialWorker::new(clock.clone()),
+            landing: LandingScheduler::new(clock.clone()),
             clock,
             worktrees: BTreeMap::new(),
-            queued: None,
-            memory: Arc::default(),
             is_dropped: Arc::default(),
-            up_since: None,
+            repo: None,
         }
     }
 
     pub fn is_busy(&self) -> bool {
         let mut worktrees = self.worktrees.values();
-        worktrees.any(|worktree| worktree.worker.is_running()) || self.queue.is_running()
+        worktrees.any(|worktree| worktree.worker.is_running()) || self.landing.is_running()
+    }
+
+    /// The members for whose worktrees the jobs keep failing.
+    pub fn broken(&self) -> Vec<Handle> {
+        let worktrees = self.worktrees.iter();
+        worktrees
+            .filter(|(_, worktree)| worktree.worker.failures() > FAILURES_BEFORE_REPAIR)
+            .map(|(handle, _)| handle.clone())
+            .collect()
+    }
+
+    /// Returns the shared handle on the team, which is new whenever the team's record has changed.
+    fn shared_repo(&mut self, repo: &TeamRepo, board: &Board) -> Result<TeamRepo> {
+        if let Some(shared) = &self.repo
+            && shared.team == repo.team
+        {
+            shared.close_idle_git();
+            return Ok(shared.clone());
+        }
+        team_tasks::adopt(&repo.home, &repo.ledger()?, &repo.team.channel, board)?;
+        for worktree in self.worktrees.values_mut() {
+            worktree.done_count_at_follow = None;
+        }
+        Ok(self.repo.insert(repo.clone()).clone())
     }
 
     /// Returns a test with which a long job learns that it should stop: the server is stopping, or
     /// the team has been brought down, or the team's file has changed.
-    fn is_wanted(&self) -> impl Fn(&TeamRepo) -> bool + Send + use<> {
+    fn is_wanted(&self) -> impl Fn(&TeamRepo) -> bool + Send + Sync + use<> {
         let is_dropped = self.is_dropped.clone();
         move |repo| {
             let Ok(Some(team)) = repo.home.team(&repo.team.channel) else {
@@ -260,6 +265,7 @@ impl WorktreeScheduler {
             !is_dropped.load(Ordering::Relaxed)
                 && team.up_since.is_some()
                 && team.file == repo.team.file
+                && team.repository == repo.team.repository
         }
     }
 
@@ -272,16 +278,7 @@ impl WorktreeScheduler {
         probe: &dyn AvailabilityProbe,
         mailbox: &Mailbox,
     ) -> Result<()> {
-        if self.up_since != repo.team.up_since {
-            // After a new `desk up`, the check may differ, or what made it fail may be fixed.
-            self.up_since = repo.team.up_since;
-            self.memory = Arc::default();
-            self.queued = None;
-            for worktree in self.worktrees.values_mut() {
-                worktree.done_count_at_follow = None;
-            }
-        }
-
+        let repo = &self.shared_repo(repo, board)?;
         let mut handles: BTreeSet<_> = worktree_jobs::members(repo)?.into_iter().collect();
         for task in board.under_way()? {
             handles.extend(task.awaited().chain(&task.holder).cloned());
@@ -299,38 +296,16 @@ impl WorktreeScheduler {
             // Every job begins with a snapshot.
             worktree.has_finished_turn = false;
             worktree.last_job = Some(job.clone());
-            start_job(
-                &worktree.worker,
-                repo,
-                mailbox,
-                job.blocked_tasks(),
-                move |repo| job.run(repo, &handle, &|| is_wanted(repo)),
-            )?;
-        }
-        self.run_landing_queue(repo, board, mailbox)
-    }
-
-    fn run_landing_queue(
-        &mut self,
-        repo: &TeamRepo,
-        board: &Board,
-        mailbox: &Mailbox,
-    ) -> Result<()> {
-        let waiting = queue::waiting(board)?;
-        let queued = Some(waiting.iter().map(|task| (task.id, task.since)).collect());
-        // The queue runs once even with nothing waiting. That first run finds any landing that
-        // reached git just before a crash, and was never recorded on the board.
-        let is_news = self.queued.is_none() || (!waiting.is_empty() && self.queued != queued);
-        if (is_news && self.queue.is_ready())
-            || (!waiting.is_empty() && self.queue.is_ready_after(LANDING_RECHECK))
-        {
-            let memory = self.memory.clone();
-            let is_wanted = self.is_wanted();
-            self.queued = queued;
-            start_job(&self.queue, repo, mailbox, waiting, move |repo| {
-                queue::run(repo, &mut locked(&memory), &|| is_wanted(repo))
+            let blocked = job.blocked_task().cloned();
+            let failures = worktree.worker.failures();
+            let tasks = blocked.iter().cloned().collect();
+            start_job(&worktree.worker, repo, mailbox, tasks, move |repo| {
+                if let Some(task) = &blocked {
+                    repair(repo, &handle, task, failures)?;
+                }
+                job.run(repo, &handle, &|| is_wanted(repo))
             })?;
         }
-        Ok(())
+        self.landing.run(repo, board, mailbox, self.is_wanted())
     }
 }

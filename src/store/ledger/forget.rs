@@ -6,7 +6,7 @@ use crate::Result;
 use crate::fs::home::Home;
 use crate::protocol::{ChannelName, SessionName};
 
-const TABLES_OF_CHANNELS: [&str; 7] = [
+const TABLES_OF_CHANNELS: [&str; 9] = [
     "posts",
     "wakes",
     "causes",
@@ -14,6 +14,8 @@ const TABLES_OF_CHANNELS: [&str; 7] = [
     "notes",
     "alerts",
     "task_turns",
+    "team_tasks",
+    "landing_queues",
 ];
 
 const TABLES_OF_SESSIONS: [&str; 4] = ["wakes", "alerts", "spending", "task_turns"];

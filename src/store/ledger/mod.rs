@@ -1,4 +1,4 @@
-//! `state/ledger.db`: the server's account of rounds, jobs and spending, in SQLite.
+//! `state/ledger.db`: the server's account of rounds, jobs, spending and landings, in SQLite.
 //!
 //! Agents that wake each other could go on for ever. The ledger traces each wake-up back to the
 //! message that started the exchange, so that limits can stop it. These are its terms:
@@ -28,6 +28,7 @@ mod hand_offs;
 mod holds;
 mod import;
 mod jobs;
+mod landing;
 mod migrations;
 mod missing_files;
 mod notes;
@@ -45,6 +46,7 @@ pub use enter::{Arrival, Relay};
 pub use hand_offs::Recipient;
 pub use holds::Release;
 pub use jobs::JobReport;
+pub use landing::{HandIn, TeamTask};
 pub use missing_files::Unposted;
 pub use notes::DueNote;
 pub use outages::{Outage, OutageScope};

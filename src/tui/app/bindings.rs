@@ -58,7 +58,11 @@ impl App {
         match item.kind {
             InboxKind::Hold => vec![keys::INBOX, keys::HOLD],
             InboxKind::Mention | InboxKind::Reply => vec![keys::INBOX, keys::MENTION],
-            InboxKind::Failure | InboxKind::Expired | InboxKind::Result | InboxKind::Unfinished => {
+            InboxKind::Failure
+            | InboxKind::Expired
+            | InboxKind::Landing
+            | InboxKind::Result
+            | InboxKind::Unfinished => {
                 vec![keys::INBOX, keys::DISMISSIBLE]
             }
             _ => vec![keys::INBOX],

@@ -96,9 +96,11 @@ fn render_row(cx: RenderContext<'_>, kind: InboxKind, title: &str, detail: &str)
 
 fn style_of(kind: InboxKind) -> Style {
     match kind {
-        InboxKind::Permission | InboxKind::Dialog | InboxKind::Hold | InboxKind::Task => {
-            WARN.bold()
-        }
+        InboxKind::Permission
+        | InboxKind::Dialog
+        | InboxKind::Hold
+        | InboxKind::Task
+        | InboxKind::Landing => WARN.bold(),
         InboxKind::Mention | InboxKind::Reply | InboxKind::Result => ACCENT.bold(),
         InboxKind::Unfinished
         | InboxKind::Delivery

@@ -41,6 +41,7 @@ fn kind_and_folder(status: &StatusRow) -> String {
         SessionKind::Headless => "headless",
         SessionKind::Command => "command",
         SessionKind::Script => "script",
+        SessionKind::Check => "check",
     };
     match &status.dir {
         Some(dir) => format!("{kind} · {}", format::folder(dir)),

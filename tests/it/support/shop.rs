@@ -11,6 +11,19 @@ use super::{Desk, Output, Server, read, wait_for, wait_until};
 /// An agent that is handed nothing, and so leaves the tasks to scripts.
 pub const IDLE_TEAM: &str = "[agents.lead]\ncommand = 'true'\n";
 
+/// Counts desk's own runs in `~/git-runs`. The subcommand named in `~/full-for` can write only small files,
+/// as on a full disk, and the one in `~/slow-for` waits. All fail in the worktree named in `~/broken-in`.
+const WATCHED_GIT: &str = r#"#!/bin/sh
+[ -n "$DESK_CHECKOUT" ] || exec GIT "$@"
+echo >> ~/git-runs
+is_named_in() { [ -e "$1" ] && read -r word < "$1" && case " $arguments " in *" $word "*) true;; *) false;; esac; }
+arguments=$*
+while is_named_in ~/slow-for; do touch ~/is-slow; sleep 0.02; done
+if is_named_in ~/full-for; then trap '' XFSZ; ulimit -f 32; fi
+if [ -e ~/broken-in ] && [ "${PWD##*/}" = "$(cat ~/broken-in)" ]; then exit 128; fi
+exec GIT "$@"
+"#;
+
 pub struct Shop {
     pub server: Option<Server>,
     pub desk: Desk,
@@ -42,6 +55,23 @@ impl Shop {
         shop
     }
 
+    /// Its first commit also has what this script does.
+    pub fn after(script: &str) -> Self {
+        let shop = Self::of(Desk::new());
+        shop.sh(script);
+        shop.sh("git add -A; git -c user.name=u -c user.email=u@u commit -q --amend --no-edit");
+        shop
+    }
+
+    /// Its git is [`WATCHED_GIT`].
+    pub fn watching_git() -> Self {
+        let desk = Desk::new();
+        let git = desk.shell("command -v git").ok();
+        desk.write(desk.path("bin/git"), WATCHED_GIT.replace("GIT", git.trim()));
+        desk.shell("chmod +x bin/git").ok();
+        Self::of(desk)
+    }
+
     /// Its headless agents follow this script.
     pub fn scripted(script: Value) -> Self {
         let shop = Self::of(Desk::with_script(script.clone()));
@@ -53,7 +83,12 @@ impl Shop {
 
     /// Brings up a team with these keys and [`IDLE_TEAM`]. Its members `x` and `y` have no session.
     pub fn with(keys: &str) -> Self {
-        let shop = Self::of(Desk::new()).up(&format!("{keys}\n{IDLE_TEAM}"));
+        Self::of(Desk::new()).with_team(keys)
+    }
+
+    /// Like [`Self::with`], for a repository that has been prepared.
+    pub fn with_team(self, keys: &str) -> Self {
+        let shop = self.up(&format!("{keys}\n{IDLE_TEAM}"));
         shop.ok(&["members", "add", "ops", "x", "y"]);
         shop.ok(&["members", "set", "ops", "lead", "--supervisor"]);
         shop
@@ -61,7 +96,12 @@ impl Shop {
 
     /// With a lead, and `count` coders that run `script` for each task.
     pub fn with_coders(keys: &str, count: usize, script: &str) -> Self {
-        let shop = Self::of(Desk::new());
+        Self::of(Desk::new()).and_coders(keys, count, script)
+    }
+
+    /// Like [`Self::with_coders`], for a repository that has been prepared.
+    pub fn and_coders(self, keys: &str, count: usize, script: &str) -> Self {
+        let shop = self;
         let prompts = r#"[ "$DESK_DUTY" = work ] || exit 0; prompt=$(cat); printf '%s\n' "$prompt" >> ~/$DESK_TASK.prompts"#;
         shop.write(shop.path("coder.sh"), format!("{prompts}\n{script}"));
         let shop = shop.up(&format!(
@@ -138,6 +178,13 @@ impl Shop {
         self.tasks("take", &[&id, "--as", member]).ok();
         self.work(member, script);
         id
+    }
+
+    /// Has a member take up its task that has come back, and runs a script in its worktree.
+    #[track_caller]
+    pub fn retake(&self, member: &str, script: &str) {
+        self.tasks("take", &["--as", member]).ok();
+        self.work(member, script);
     }
 
     /// Finishes a member's task, and waits until it lands or comes back.

@@ -2,9 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
-use super::git::{self, Git};
+use super::{FileChange, Git, list};
+use crate::Result;
 use crate::protocol::team::{Branch, Oid};
-use crate::{Error, Result};
 
 /// The files that name the branch to which a rebase or a bisection will return.
 const RETURN_FILES: [(&str, &str); 3] = [
@@ -21,6 +21,9 @@ const OPERATION_REFS: [(&str, &str); 3] = [
     ("REVERT_HEAD", "revert"),
 ];
 
+/// For a larger change, git is asked about the whole checkout.
+const MAX_NAMED_PATHS: usize = 200;
+
 /// The target branch, and what the user is doing with it.
 pub struct TargetBranch<'a> {
     git: &'a Git,
@@ -29,20 +32,20 @@ pub struct TargetBranch<'a> {
     checkout: Option<PathBuf>,
     /// Why nothing can land now.
     busy_reason: Option<String>,
-    /// The tracked files that have changes in that checkout.
-    edited: Vec<String>,
+    /// The git folders of the checkouts that have the branch, or will return to it.
+    git_dirs: Vec<PathBuf>,
 }
 
 impl<'a> TargetBranch<'a> {
-    /// Finds where the branch is checked out, whether the user is in the middle of an operation on
-    /// it, and which files they have edited there.
+    /// Finds where the branch is checked out, and whether the user is in the middle of an
+    /// operation on it.
     pub fn inspect(git: &'a Git, branch: &'a Branch) -> Result<Self> {
         let mut target = Self {
             git,
             branch,
             checkout: None,
             busy_reason: None,
-            edited: Vec::new(),
+            git_dirs: Vec::new(),
         };
         let full_name = branch.full_name();
 
@@ -58,10 +61,6 @@ impl<'a> TargetBranch<'a> {
                 target.add_checkout(&dir)?;
             }
         }
-
-        if let Some(dir) = &target.checkout {
-            target.edited = edited_files(&git.in_dir(dir))?;
-        }
         Ok(target)
     }
 
@@ -74,6 +73,7 @@ impl<'a> TargetBranch<'a> {
             ));
         }
         self.checkout = Some(dir.to_owned());
+        self.git_dirs.push(git_dir(dir));
 
         if let Some(operation) = operation_under_way(&self.git.in_dir(dir))? {
             self.mark_busy(operation, dir);
@@ -82,6 +82,7 @@ impl<'a> TargetBranch<'a> {
     }
 
     fn mark_busy(&mut self, operation: &str, dir: &Path) {
+        self.git_dirs.push(git_dir(dir));
         self.busy_reason = Some(format!(
             "{} is in the middle of a {operation}, in {}. Finish or abort that.",
             self.branch,
@@ -89,85 +90,90 @@ impl<'a> TargetBranch<'a> {
         ));
     }
 
-    /// Says why a change to these files cannot land now. `added` are the new ones among them.
-    pub fn obstacle(&self, changed: &[String], added: &[String]) -> Option<String> {
+    /// Says why these changes cannot land now.
+    pub fn obstacle(&self, changes: &[FileChange]) -> Result<Option<String>> {
         if let Some(reason) = &self.busy_reason {
-            return Some(reason.clone());
+            return Ok(Some(reason.clone()));
         }
-        let dir = self.checkout.as_ref()?;
+        let Some(dir) = &self.checkout else {
+            return Ok(None);
+        };
 
+        let edited = edited_files(&self.git.in_dir(dir), changes)?;
         let mut overwritten = Vec::new();
-        for file in changed {
-            if self.edited.contains(file)
-                || (added.contains(file) && is_blocked_by_untracked(dir, file, changed, added))
-            {
-                overwritten.push(file.clone());
+        for change in changes {
+            if edited.contains(&change.name()) || is_blocked_by_untracked(dir, change, changes) {
+                overwritten.push(change.name());
             }
         }
         if overwritten.is_empty() {
-            return None;
+            return Ok(None);
         }
-        Some(format!(
+        Ok(Some(format!(
             "landing it would overwrite your changes to {}, in {}. Commit, stash or move them.",
-            git::list(&overwritten),
+            list(&overwritten),
             dir.display()
-        ))
+        )))
     }
 
-    /// Fast-forwards the branch from `tip` to `to`. Returns false if the user has moved it, or has
-    /// switched its checkout to another branch.
-    pub fn advance(&self, tip: &Oid, to: &Oid) -> Result<bool> {
-        let git = self.git.clone().with_env("GIT_REFLOG_ACTION", "desk");
-        let full_name = self.branch.full_name();
-        if git.resolve(&full_name)?.as_ref() != Some(tip) {
-            return Ok(false);
+    /// The paths of which one changes when the user clears an obstacle to these changes.
+    pub fn paths_to_watch(&self, changes: &[FileChange]) -> Vec<PathBuf> {
+        let mut paths = self.git_dirs.clone();
+        if let Some(dir) = &self.checkout {
+            let with_folders = changes.iter().flat_map(|change| change.path.ancestors());
+            paths.extend(with_folders.map(|path| dir.join(path)));
         }
-        if let Some(reason) = &self.busy_reason {
-            return Err(Error::failed(reason.clone()));
-        }
+        paths.sort();
+        paths.dedup();
+        paths
+    }
 
-        // `update-ref` would leave the files of a checkout behind, where they would show the change
-        // reversed. So a branch that is checked out is moved by a merge in that checkout.
-        let attempt = if let Some(dir) = &self.checkout {
-            let checkout = git.in_dir(dir);
-            let current = checkout.optional(&["symbolic-ref", "--quiet", "HEAD"])?;
-            if current.as_ref() != Some(&full_name) {
-                return Ok(false);
-            }
-            // The user's own options for merges into this branch are cleared.
-            checkout
-                .with_config(format!("branch.{}.mergeOptions=", self.branch))
-                .run(&[
-                    "merge",
-                    "--quiet",
-                    "--ff-only",
-                    "--no-overwrite-ignore",
-                    "--no-autostash",
-                    "--no-verify-signatures",
-                    to.as_str(),
-                ])
-        } else {
-            git.run(&[
-                "update-ref",
-                "-m",
-                "desk",
-                &full_name,
-                to.as_str(),
-                tip.as_str(),
-            ])
+    /// The lock files that would stop git, perhaps after it has changed the user's files.
+    /// `common_dir` is the git folder that all checkouts share.
+    pub fn lock_files(&self, common_dir: &Path) -> Vec<PathBuf> {
+        let mut locks = vec![common_dir.join(format!("{}.lock", self.branch.full_name()))];
+        for dir in &self.git_dirs {
+            locks.extend(["HEAD.lock", "index.lock"].map(|name| dir.join(name)));
+        }
+        locks
+    }
+
+    /// Fast-forwards the branch from `tip` to `to`. If this fails, call [`Self::undo_advance`].
+    pub fn advance(&self, tip: &Oid, to: &Oid) -> Result<()> {
+        let git = self.git.clone().with_env("GIT_REFLOG_ACTION", "desk");
+        let Some(dir) = &self.checkout else {
+            let name = self.branch.full_name();
+            git.run(&["update-ref", "-m", "desk", &name, to.as_str(), tip.as_str()])?;
+            return Ok(());
         };
 
-        // Where the branch is now decides the result, whatever git has reported.
-        if let Some(new_tip) = git.resolve(&full_name)? {
-            if git.is_ancestor(to, &new_tip)? {
-                return Ok(true);
-            }
-            if new_tip != *tip {
-                return Ok(false);
-            }
+        // `update-ref` would leave the files of a checkout behind, where they would show the change
+        // reversed. So a branch that is checked out is moved by a merge in that checkout, without
+        // the user's own options for such merges.
+        git.in_dir(dir)
+            .with_config(format!("branch.{}.mergeOptions=", self.branch))
+            .run(&[
+                "merge",
+                "--quiet",
+                "--ff-only",
+                "--no-overwrite-ignore",
+                "--no-autostash",
+                "--no-verify-signatures",
+                to.as_str(),
+            ])?;
+        Ok(())
+    }
+
+    /// Takes back what a failed [`Self::advance`] has written in the user's checkout.
+    pub fn undo_advance(&self, tip: &Oid, to: &Oid) -> Result<()> {
+        let Some(dir) = &self.checkout else {
+            return Ok(());
+        };
+        // In the middle of an operation of the user's, the index and the files are theirs.
+        if self.busy_reason.is_some() {
+            return Ok(());
         }
-        attempt?;
-        Err(Error::failed(format!("git has not moved {}", self.branch)))
+        self.git.in_dir(dir).undo_checkout(&self.git.diff(tip, to)?)
     }
 }
 
@@ -204,38 +210,47 @@ fn operation_under_way(checkout: &Git) -> Result<Option<&'static str>> {
     Ok(None)
 }
 
-fn edited_files(checkout: &Git) -> Result<Vec<String>> {
-    let entries = checkout.fields(&[
+/// Lists the tracked files that have changes in a checkout, at least among those of `changes`.
+fn edited_files(checkout: &Git, changes: &[FileChange]) -> Result<Vec<String>> {
+    let mut arguments = vec![
         "status",
         "--porcelain",
         "-z",
         "--no-renames",
         "--untracked-files=no",
-    ])?;
+        "--",
+    ];
+    let paths: Option<Vec<&str>> = changes.iter().map(|change| change.path.to_str()).collect();
+    if let Some(paths) = paths
+        && paths.len() <= MAX_NAMED_PATHS
+    {
+        arguments.extend(paths);
+    }
+
+    let git = checkout.clone().with_env("GIT_LITERAL_PATHSPECS", "1");
+    let entries = git.fields(&arguments)?;
     // The path follows two status letters and a space.
     let paths = entries.iter().filter_map(|entry| entry.get("XY ".len()..));
     Ok(paths.map(String::from).collect())
 }
 
-/// Whether something untracked is where `new_file`, or one of its folders, is to go.
-fn is_blocked_by_untracked(
-    checkout: &Path,
-    new_file: &str,
-    changed: &[String],
-    added: &[String],
-) -> bool {
-    for path in Path::new(new_file).ancestors() {
+/// Whether something untracked is where a new file, or one of its folders, is to go.
+fn is_blocked_by_untracked(checkout: &Path, change: &FileChange, all: &[FileChange]) -> bool {
+    if change.old.is_some() {
+        return false;
+    }
+    for path in change.path.ancestors() {
         let Ok(metadata) = checkout.join(path).symlink_metadata() else {
             continue;
         };
-        let is_parent_folder = path != new_file && metadata.is_dir();
+        let is_parent_folder = path != change.path && metadata.is_dir();
         if is_parent_folder {
             continue;
         }
         // What the change itself replaces is tracked, and so is in the way only if it is edited.
-        let is_tracked = changed
+        let is_tracked = all
             .iter()
-            .any(|file| !added.contains(file) && Path::new(file).starts_with(path));
+            .any(|other| other.old.is_some() && other.path.starts_with(path));
         if !is_tracked {
             return true;
         }

@@ -1,0 +1,105 @@
+//! Undoes a checkout that has failed half way, as on a full disk.
+
+use std::fs;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use super::Git;
+use super::tree::{EntryKind, FileChange, TreeEntry};
+use crate::{Error, Result};
+
+impl Git {
+    /// Gives the index and the files their old entries again, after git has begun to make these
+    /// `changes`. The files must have had no edit when it began. One that has since been edited
+    /// stays as it is.
+    pub fn undo_checkout(&self, changes: &[FileChange]) -> Result<()> {
+        let mut entries = Vec::new();
+        let mut to_write = Vec::new();
+        // The deepest paths come first, so that a new folder is gone before its file returns.
+        for change in changes.iter().rev() {
+            entries.extend(index_line(change));
+            if self.is_written_by_git(change)? {
+                self.remove_with_empty_folders(&change.path)?;
+            }
+            if change.old.is_some() && self.dir.join(&change.path).symlink_metadata().is_err() {
+                to_write.push(&change.path);
+            }
+        }
+
+        // The files come first, through an index of their own, since the real one may be locked.
+        let failed = |cause| Error::io("write in", &std::env::temp_dir(), cause);
+        let folder = tempfile::tempdir().map_err(failed)?;
+        let set_entries = ["update-index", "-z", "--index-info"];
+        let scratch = self
+            .clone()
+            .with_env("GIT_INDEX_FILE", folder.path().join("index"));
+        scratch.run_with_input(&set_entries, &entries)?;
+        scratch.run_on_paths(&["checkout-index"], to_write)?;
+
+        self.run_with_input(&set_entries, &entries)?;
+        self.ask(&["update-index", "-q", "--refresh"])?;
+        Ok(())
+    }
+
+    /// Whether the file on disk is the new version, or is either version cut short.
+    fn is_written_by_git(&self, change: &FileChange) -> Result<bool> {
+        let path = self.dir.join(&change.path);
+        let mut folders = change.path.ancestors().skip(1);
+        let is_behind_link = folders.any(|folder| self.dir.join(folder).is_symlink());
+        if is_behind_link {
+            return Ok(false);
+        }
+        let on_disk = match path.read_link() {
+            Ok(target) => target.as_os_str().as_bytes().to_vec(),
+            Err(_) if path.is_file() => {
+                fs::read(&path).map_err(|cause| Error::io("read", &path, cause))?
+            }
+            Err(_) => return Ok(false),
+        };
+
+        if let Some(new) = &change.new
+            && self.checked_out(new, &change.path)?.starts_with(&on_disk)
+        {
+            return Ok(true);
+        }
+        // An earlier try at this may itself have been cut short.
+        let Some(old) = &change.old else {
+            return Ok(false);
+        };
+        let old = self.checked_out(old, &change.path)?;
+        Ok(old.starts_with(&on_disk) && old != on_disk)
+    }
+
+    /// The bytes that git writes for an entry at this path, after filters such as Git LFS.
+    pub fn checked_out(&self, entry: &TreeEntry, path: &Path) -> Result<Vec<u8>> {
+        match entry.kind {
+            EntryKind::Link => self.objects()?.content(&entry.id),
+            EntryKind::Folder | EntryKind::Repository => Ok(Vec::new()),
+            EntryKind::File | EntryKind::Executable => {
+                let path = format!("--path={}", path.display());
+                self.run(&["cat-file", "--filters", &path, entry.id.as_str()])
+            }
+        }
+    }
+
+    fn remove_with_empty_folders(&self, path: &Path) -> Result<()> {
+        let full = self.dir.join(path);
+        fs::remove_file(&full).map_err(|cause| Error::io("remove", &full, cause))?;
+        for folder in path.ancestors().skip(1) {
+            if folder.as_os_str().is_empty() || fs::remove_dir(self.dir.join(folder)).is_err() {
+                break;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The line with which `update-index --index-info` restores a path. The mode 0 removes it.
+fn index_line(change: &FileChange) -> Vec<u8> {
+    let entry = match (&change.old, &change.new) {
+        (Some(old), _) => format!("{} {}\t", old.kind.mode(), old.id),
+        (None, Some(new)) => format!("0 {}\t", new.id),
+        (None, None) => return Vec::new(),
+    };
+    [entry.as_bytes(), change.path.as_os_str().as_bytes(), b"\0"].concat()
+}

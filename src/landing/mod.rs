@@ -1,0 +1,31 @@
+//! The rules of landing, with no I/O: the queue, what may land, and the commit's message.
+//!
+//! A [`LandingQueue`] belongs to one branch, the *target*, whose newest commit is the *tip*. It is
+//! given [`QueueEvent`]s and the time, and returns [`QueueAction`]s for the server to carry out.
+//!
+//! A *candidate* is the commit that would land one task. The *stack* is a chain of candidates on
+//! top of the tip. A *lane* is a worktree in which one check runs, on some prefix of the stack. When
+//! a prefix passes, the target moves to its last candidate.
+//!
+//! | Question | File |
+//! |---|---|
+//! | What does an event do to the queue? | `queue.rs` |
+//! | What is checked next? | `plan.rs` |
+//! | When is a task to blame for a red check? | `evidence.rs` |
+//! | What must not land, or only with a person's approval? | `screen.rs`, `protect.rs`, `weakening.rs` |
+
+mod event;
+mod evidence;
+pub mod message;
+mod plan;
+pub mod protect;
+mod queue;
+pub mod screen;
+mod state;
+pub mod weakening;
+
+pub use event::{
+    BuildResult, Candidate, CheckFailure, CheckResult, PublishResult, QueueAction, QueueEvent,
+    Submission, TaskNews,
+};
+pub use state::LandingQueue;

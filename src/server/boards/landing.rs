@@ -1,0 +1,300 @@
+//! Carries out what a team's landing queue decides, until it has nothing under way.
+//!
+//! Each check has a thread of its own. All else is done here, one step after another. The queue is
+//! saved after each event, so the next run goes on from there, however this one ends.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, mpsc};
+use std::thread::{self, Scope};
+
+use jiff::Timestamp;
+
+use crate::board::Task;
+use crate::fs::signature::WatchedPaths;
+use crate::landing::{
+    BuildResult, Candidate, CheckResult, LandingQueue, PublishResult, QueueAction, QueueEvent,
+    Submission, TaskNews,
+};
+use crate::protocol::team::Oid;
+use crate::protocol::team::task::TaskId;
+use crate::server::panics;
+use crate::server::timers::LANDING_POLL;
+use crate::store::Ledger;
+use crate::work::candidate::CandidateBuilder;
+use crate::work::check::CheckJob;
+use crate::work::publish::Publication;
+use crate::work::{TeamRepo, baseline, dropped, footprint, news, team_tasks};
+use crate::{Error, Result};
+
+/// What a queue with nothing under way is waiting for, besides new work.
+#[derive(Default)]
+pub struct QueueRest {
+    pub due_at: Option<Timestamp>,
+    /// The target, and whatever is in the way of a task.
+    pub watched: [WatchedPaths; 2],
+}
+
+/// Returns `None` if the run was stopped, because `is_wanted` has returned false.
+pub fn run(repo: &TeamRepo, is_wanted: &(dyn Fn() -> bool + Sync)) -> Result<Option<QueueRest>> {
+    let ledger = repo.ledger()?;
+    let queue = ledger.landing_queue(&repo.team.channel, &repo.team.file.target)?;
+    let (results, finished_checks) = mpsc::channel();
+    thread::scope(|scope| {
+        let mut driver = QueueDriver {
+            repo: repo.clone(),
+            ledger,
+            saved: queue.clone(),
+            queue,
+            scope,
+            is_wanted,
+            results,
+            stop_flags: BTreeMap::new(),
+            tasks: BTreeMap::new(),
+            target_files: WatchedPaths::default(),
+            obstacles: WatchedPaths::default(),
+        };
+        driver.drive(&finished_checks)
+    })
+}
+
+struct QueueDriver<'scope, 'env> {
+    repo: TeamRepo,
+    ledger: Ledger,
+    queue: LandingQueue,
+    /// The queue as the ledger has it.
+    saved: LandingQueue,
+    scope: &'scope Scope<'scope, 'env>,
+    is_wanted: &'env (dyn Fn() -> bool + Sync),
+    /// Each check sends its lane and its result here.
+    results: mpsc::Sender<(usize, CheckResult)>,
+    stop_flags: BTreeMap<usize, Arc<AtomicBool>>,
+    /// The tasks that the queue was last told of, as they were then.
+    tasks: BTreeMap<TaskId, Task>,
+    target_files: WatchedPaths,
+    obstacles: WatchedPaths,
+}
+
+/// The scope waits for the checks, so they must be stopped however the driver ends.
+impl Drop for QueueDriver<'_, '_> {
+    fn drop(&mut self) {
+        for flag in self.stop_flags.values() {
+            flag.store(true, Ordering::Relaxed);
+        }
+    }
+}
+
+impl QueueDriver<'_, '_> {
+    fn drive(
+        &mut self,
+        checks: &mpsc::Receiver<(usize, CheckResult)>,
+    ) -> Result<Option<QueueRest>> {
+        self.handle(QueueEvent::Restarted)?;
+        // What was watched for the held tasks is not saved, so they are looked at again.
+        self.handle(QueueEvent::Disturbed)?;
+        if baseline::is_due(&self.repo)? {
+            let checked = baseline::learn(&self.repo, self.is_wanted)?;
+            self.bring_up(checked)?;
+        }
+
+        while (self.is_wanted)() {
+            self.follow_team()?;
+            if self.obstacles.has_changed() {
+                self.obstacles = WatchedPaths::default();
+                self.handle(QueueEvent::Disturbed)?;
+            }
+            if self.observe()? {
+                continue;
+            }
+            if !self.queue.is_checking() {
+                return Ok(Some(QueueRest {
+                    due_at: self.queue.due_at(),
+                    watched: [self.target_files.clone(), self.obstacles.clone()],
+                }));
+            }
+            if let Ok((lane, result)) = checks.recv_timeout(LANDING_POLL)
+                && (self.is_wanted)()
+            {
+                self.observe()?;
+                self.handle(QueueEvent::Checked { lane, result })?;
+            }
+        }
+        Ok(None)
+    }
+
+    fn bring_up(&mut self, checked: Option<(Oid, CheckResult)>) -> Result<()> {
+        self.handle(QueueEvent::BroughtUp {
+            settings: baseline::settings(&self.repo)?,
+            lanes: self.repo.team.file.parallel.lanes(),
+            checked,
+        })?;
+        Ok(())
+    }
+
+    /// A `desk up` that leaves the team's file as it was stops no check.
+    fn follow_team(&mut self) -> Result<()> {
+        let TeamRepo {
+            home, store, team, ..
+        } = &self.repo;
+        if let Some(current) = home.team(&team.channel)?
+            && current.up_since != team.up_since
+        {
+            self.repo = TeamRepo::new(home, store, current);
+            self.bring_up(None)?;
+        }
+        Ok(())
+    }
+
+    /// Tells the queue how the target and the board stand. Returns whether that has led to anything.
+    fn observe(&mut self) -> Result<bool> {
+        self.target_files = WatchedPaths::default();
+        self.target_files.add(self.repo.files_of_target()?);
+        let tip = self.repo.tip()?;
+        let found = team_tasks::waiting(&self.repo, &self.ledger)?;
+        let (tasks, waiting): (Vec<Task>, Vec<Submission>) = found.into_iter().unzip();
+        self.tasks = tasks.into_iter().map(|task| (task.id, task)).collect();
+        self.handle(QueueEvent::Observed { tip, waiting })
+    }
+
+    /// Gives the queue an event, and then the answer to each action that needs one. Returns whether
+    /// there was any action.
+    fn handle(&mut self, event: QueueEvent) -> Result<bool> {
+        let mut has_acted = false;
+        let mut events = VecDeque::from([event]);
+        while let Some(event) = events.pop_front() {
+            for action in self.queue.handle(event, Timestamp::now()) {
+                has_acted = true;
+                events.extend(self.carry_out(action)?);
+            }
+        }
+        if self.queue != self.saved {
+            save(&self.repo, &self.ledger, &self.queue)?;
+            self.saved = self.queue.clone();
+        }
+        Ok(has_acted)
+    }
+
+    fn carry_out(&mut self, action: QueueAction) -> Result<Option<QueueEvent>> {
+        match action {
+            QueueAction::Build { tip, parent, tasks } => {
+                return Ok(Some(QueueEvent::Built(self.build(&tip, parent, &tasks))));
+            }
+            QueueAction::Publish { tip, candidates } => {
+                return Ok(Some(QueueEvent::Published(
+                    self.publish(&tip, &candidates)?,
+                )));
+            }
+            QueueAction::Recover { tip, candidates } => {
+                let publication = Publication {
+                    repo: &self.repo,
+                    tip: &tip,
+                    tasks: &self.with_tasks(&candidates)?,
+                };
+                return Ok(Some(QueueEvent::Published(publication.recover()?)));
+            }
+            QueueAction::Check {
+                lane,
+                commit,
+                candidates,
+            } => {
+                let tasks = self.with_tasks(&candidates)?;
+                self.start_check(CheckJob {
+                    lane,
+                    commit,
+                    tasks,
+                })?;
+            }
+            QueueAction::Stop { lane } => {
+                if let Some(flag) = self.stop_flags.get(&lane) {
+                    flag.store(true, Ordering::Relaxed);
+                }
+            }
+            QueueAction::Tell(id, news) => self.tell(id, news)?,
+            QueueAction::ReportTarget(failure) => baseline::report(&self.repo, failure)?,
+            QueueAction::LookForLanded(commit) => {
+                let reported = dropped::report(&self.repo, &self.ledger, &commit);
+                self.repo.home.or_report(reported);
+            }
+        }
+        Ok(None)
+    }
+
+    fn task(&self, id: TaskId) -> Result<Task> {
+        match self.tasks.get(&id) {
+            Some(task) => Ok(task.clone()),
+            None => self.repo.board()?.task(id),
+        }
+    }
+
+    fn with_tasks(&self, candidates: &[Candidate]) -> Result<Vec<(Task, Oid)>> {
+        let with_task = |own: &Candidate| Ok((self.task(own.task)?, own.commit.clone()));
+        candidates.iter().map(with_task).collect()
+    }
+
+    fn tell(&self, id: TaskId, news: TaskNews) -> Result<()> {
+        let task = self.task(id)?;
+        let has_landed = matches!(news, TaskNews::Landed(_));
+        news::record(&self.repo, &self.ledger, &task, news)?;
+        if has_landed {
+            // A ref that stays now goes with the other old ones.
+            let _ = footprint::delete_landed_ref(&self.repo, &task);
+        }
+        Ok(())
+    }
+
+    /// An error holds only the task that has met it.
+    fn build(
+        &mut self,
+        tip: &Oid,
+        mut parent: Oid,
+        tasks: &[Submission],
+    ) -> Vec<(TaskId, BuildResult)> {
+        let mut results = Vec::new();
+        for submission in tasks {
+            let built = self.task(submission.task).and_then(|task| {
+                let builder = CandidateBuilder::new(&self.repo, &self.ledger, &task, submission)?;
+                builder.build(tip, &parent, &mut self.obstacles)
+            });
+            let result = built.unwrap_or_else(|error| BuildResult::Failed(error.one_line()));
+            if let BuildResult::Built(candidate) = &result {
+                parent = candidate.commit.clone();
+            }
+            results.push((submission.task, result));
+        }
+        results
+    }
+
+    fn publish(&mut self, tip: &Oid, candidates: &[Candidate]) -> Result<PublishResult> {
+        let publication = Publication {
+            repo: &self.repo,
+            tip,
+            tasks: &self.with_tasks(candidates)?,
+        };
+        publication.publish(&mut self.obstacles, || {
+            save(&self.repo, &self.ledger, &self.queue)?;
+            self.saved = self.queue.clone();
+            self.ledger.sync()
+        })
+    }
+
+    fn start_check(&mut self, job: CheckJob) -> Result<()> {
+        let is_stopped = Arc::new(AtomicBool::new(false));
+        self.stop_flags.insert(job.lane, is_stopped.clone());
+        let repo = self.repo.clone();
+        let results = self.results.clone();
+        let check = move || {
+            let result = panics::catch(|| job.run(&repo, &|| !is_stopped.load(Ordering::Relaxed)));
+            let result = result.unwrap_or_else(|error| CheckResult::Failed(error.one_line()));
+            let _ = results.send((job.lane, result));
+        };
+        let spawned = thread::Builder::new()
+            .name("check".into())
+            .spawn_scoped(self.scope, check);
+        spawned.map_err(|cause| Error::failed(format!("cannot start a thread: {cause}")))?;
+        Ok(())
+    }
+}
+
+fn save(repo: &TeamRepo, ledger: &Ledger, queue: &LandingQueue) -> Result<()> {
+    ledger.save_landing_queue(&repo.team.channel, &repo.team.file.target, queue)
+}

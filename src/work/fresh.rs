@@ -1,0 +1,251 @@
+//! Makes a check's worktree what a fresh clone of a commit would be after the set-up.
+//!
+//! Nothing that an earlier check has written stays, except for build caches. A file that the commit
+//! leaves alone is not written again, so those caches stay useful.
+//!
+//! The set-up runs again unless desk knows that it would do the same. For that, desk watches which
+//! files it opens. Its output is used again only if it is intact, no file has been added or removed,
+//! and it has opened none of the files that have changed.
+
+use std::collections::HashSet;
+use std::fs;
+
+use serde::{Deserialize, Serialize};
+
+use super::baseline;
+use super::inventory::{CheckFolders, Inventory, Origin, key_of};
+use super::paths::{hash_file, remove_path};
+use super::shell::{self, Hosts, ShellOutcome, ShellRun, ShellStep};
+use super::worktree::Worktree;
+use crate::git::FileChange;
+use crate::platform::system::OpenWatch;
+use crate::protocol::team::{Oid, Script};
+use crate::protocol::text::digest;
+use crate::sandbox::{Purpose, private_folder};
+use crate::{Error, Result};
+
+/// A check's worktree, as it was when its last check began.
+#[derive(Default, Serialize, Deserialize)]
+struct LaneState {
+    /// `None` if nothing is known, so that all but the caches must go.
+    commit: Option<Oid>,
+    inventory: Inventory,
+    /// The set-up has changed or removed some of the commit's files.
+    has_edited_files: bool,
+    setup: Option<PassedSetup>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct PassedSetup {
+    /// A hash of the team's settings and private files.
+    inputs: u64,
+    /// The keys of the files that it has opened. With `None`, it may depend on any file.
+    opened: Option<HashSet<u64>>,
+}
+
+impl Worktree<'_> {
+    /// Returns the run of the set-up if that did not pass.
+    pub(super) fn make_fresh(
+        &mut self,
+        commit: &Oid,
+        hosts: Hosts,
+        is_wanted: &dyn Fn() -> bool,
+    ) -> Result<Option<ShellRun>> {
+        let inputs = self.hash_settings_and_copies()?;
+        let mut state = self.take_state()?;
+        if self.check_out(&mut state, commit, inputs).is_err() {
+            // A check may have left the folder in a state that cannot be swept.
+            self.recreate(commit)?;
+            state = self.take_state()?;
+        }
+
+        let mut failed = None;
+        if state.setup.is_none() {
+            self.copy_private_files()?;
+            if let Some(script) = &self.repo.team.file.setup {
+                let step = SetupStep {
+                    script,
+                    inputs,
+                    hosts,
+                };
+                failed = self.run_watched(&mut state, &step, is_wanted)?;
+            }
+        }
+        self.save_state(&state)?;
+
+        let set_up = state.setup.map(|setup| setup.inputs);
+        if self.record.set_up != set_up {
+            self.record.set_up = set_up;
+            self.save()?;
+        }
+        Ok(failed)
+    }
+
+    /// Lists a worktree that has just been made at this commit.
+    pub(super) fn take_first_inventory(&self, commit: &Oid) -> Result<()> {
+        let folders = self.check_folders();
+        let mut state = LaneState {
+            commit: Some(commit.clone()),
+            ..LaneState::default()
+        };
+        // The copies are not the commit's, and are made again for each set-up.
+        for path in &self.repo.team.copies {
+            if self.is_unedited_copy(path) {
+                remove_path(&self.dir.join(path))?;
+            }
+        }
+        state.inventory.update(&folders, Origin::Commit)?;
+        self.save_state(&state)
+    }
+
+    fn check_folders(&self) -> CheckFolders {
+        let team = &self.repo.team;
+        let home = private_folder(team, &self.name).join("home");
+        CheckFolders::new(self.dir.clone(), home, &team.file.cache)
+    }
+
+    fn hash_settings_and_copies(&self) -> Result<u64> {
+        let team = &self.repo.team;
+        let mut hashes = vec![baseline::settings(self.repo)?];
+        for path in &team.copies {
+            hashes.push(digest(path.as_bytes()));
+            hashes.push(hash_file(&team.repository.join(path)));
+        }
+        Ok(digest(format!("{hashes:?}").as_bytes()))
+    }
+
+    /// The state is removed while the files change, so that a crash leaves none that is wrong.
+    fn take_state(&self) -> Result<LaneState> {
+        let path = self.files.inventory_path();
+        let bytes = fs::read(&path).unwrap_or_default();
+        remove_path(&path)?;
+        Ok(postcard::from_bytes(&bytes).unwrap_or_default())
+    }
+
+    fn save_state(&self, state: &LaneState) -> Result<()> {
+        let path = self.files.inventory_path();
+        let bytes =
+            postcard::to_allocvec(state).map_err(|cause| Error::failed(cause.to_string()))?;
+        fs::write(&path, bytes).map_err(|cause| Error::io("write", &path, cause))
+    }
+
+    /// Sweeps the worktree, and gives it the commit's files. `state.setup` stays only if the
+    /// set-up's output has stayed.
+    fn check_out(&mut self, state: &mut LaneState, commit: &Oid, inputs: u64) -> Result<()> {
+        let folders = self.check_folders();
+        // The last commit may have been pruned.
+        let last = state.commit.replace(commit.clone());
+        let changes = last.and_then(|last| self.repository.diff(&last, commit).ok());
+        // New attributes can change how any file is written.
+        let mut changed = changes.iter().flatten();
+        if changed.any(|change| change.path.ends_with(".gitattributes")) {
+            state.inventory = Inventory::default();
+        }
+        if !self.is_setup_current(state, changes.as_deref(), inputs) {
+            state.setup = None;
+        }
+        let are_files_intact = sweep(state, &folders)?;
+
+        let index = self.temporary_index()?;
+        let git = self.git_with_index(&index)?;
+        if are_files_intact && let Some(changes) = changes {
+            git.run(&["read-tree", "-m", "-u", commit.as_str()])?;
+            let paths = changes.iter().flat_map(|change| change.path.ancestors());
+            for path in paths.filter(|path| !path.as_os_str().is_empty()) {
+                state.inventory.update_path(&self.dir.join(path));
+            }
+        } else {
+            git.run(&["read-tree", "--reset", "-u", commit.as_str()])?;
+            state.inventory.update(&folders, Origin::Commit)?;
+            state.has_edited_files = false;
+        }
+        self.save_index(index)?;
+        self.record.base = Some(commit.clone());
+        self.replace_local_git(commit, None, &self.files.index_path())
+    }
+
+    /// Whether the last set-up would do the same after these changes.
+    fn is_setup_current(
+        &self,
+        state: &LaneState,
+        changes: Option<&[FileChange]>,
+        inputs: u64,
+    ) -> bool {
+        let (Some(setup), Some(changes)) = (&state.setup, changes) else {
+            return false;
+        };
+        let is_harmless = |change: &FileChange| {
+            let (Some(old), Some(new), Some(opened)) = (&change.old, &change.new, &setup.opened)
+            else {
+                return false;
+            };
+            let path = self.dir.join(&change.path);
+            old.kind == new.kind
+                && new.kind.is_file()
+                && !opened.contains(&key_of(&path))
+                && state.inventory.origin_of(&path) == Some(Origin::Commit)
+        };
+        setup.inputs == inputs && changes.iter().all(is_harmless)
+    }
+
+    /// Runs the set-up, and notes what it reads and writes. Returns the run if it did not pass.
+    fn run_watched(
+        &self,
+        state: &mut LaneState,
+        setup: &SetupStep<'_>,
+        is_wanted: &dyn Fn() -> bool,
+    ) -> Result<Option<ShellRun>> {
+        let folders = self.check_folders();
+        let watch = OpenWatch::start(folders.worktree_folders()?);
+        let step = ShellStep {
+            script: setup.script,
+            purpose: Purpose::SetUp,
+            hosts: setup.hosts,
+        };
+        let run = shell::run(self, step, is_wanted)?;
+        if run.ending != ShellOutcome::Passed {
+            return Ok(Some(run));
+        }
+
+        // A set-up that has asked git may have learned anything about the commit.
+        let own_git = self.dir.join(".git");
+        let opened = watch
+            .and_then(OpenWatch::finish)
+            .filter(|paths| !paths.iter().any(|path| path.starts_with(&own_git)))
+            .map(|paths| paths.iter().map(|path| key_of(path)).collect());
+        let files_before = state.inventory.count(Origin::Commit);
+        // If the output cannot be listed, the next check finds it unlisted, and sweeps it out.
+        if state.inventory.update(&folders, Origin::SetUp).is_ok() {
+            state.has_edited_files = state.inventory.count(Origin::Commit) != files_before;
+            let inputs = setup.inputs;
+            state.setup = Some(PassedSetup { inputs, opened });
+        }
+        Ok(None)
+    }
+}
+
+struct SetupStep<'a> {
+    script: &'a Script,
+    inputs: u64,
+    hosts: Hosts,
+}
+
+/// Removes what the last check has written, and the set-up's output unless all of it can stay.
+/// Returns whether the commit's files are all as git has written them, or as the set-up wants them.
+fn sweep(state: &mut LaneState, folders: &CheckFolders) -> Result<bool> {
+    let inventory = &mut state.inventory;
+    let files = inventory.count(Origin::Commit);
+    let outputs = inventory.count(Origin::SetUp);
+    if state.setup.is_some() {
+        inventory.sweep(folders, &[Origin::Commit, Origin::SetUp])?;
+        let are_files_intact = inventory.count(Origin::Commit) == files;
+        // Restoring the files would undo the set-up's own edits too.
+        let can_restore = are_files_intact || !state.has_edited_files;
+        if can_restore && inventory.count(Origin::SetUp) == outputs {
+            return Ok(are_files_intact);
+        }
+        state.setup = None;
+    }
+    inventory.sweep(folders, &[Origin::Commit])?;
+    Ok(files > 0 && inventory.count(Origin::Commit) == files && !state.has_edited_files)
+}
