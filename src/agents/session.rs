@@ -49,6 +49,8 @@ pub struct LiveSession {
     pub earlier_requests: HashSet<String>,
     /// In a team, the way by which the agent's commands enter the sandbox.
     pub route: Option<SandboxRoute>,
+    /// This process has reported a total cost.
+    has_reported_cost: bool,
 }
 
 /// What opening a session yields, whether it is new or reopened.
@@ -93,6 +95,7 @@ impl LiveSession {
             SandboxRoute::of_headless(home, wrappers, &plan.provider.facts, version)
         });
         Ok(Self {
+            has_reported_cost: false,
             process,
             capabilities,
             launch: plan.launch.clone(),
@@ -138,8 +141,10 @@ impl LiveSession {
         let total = update["cost"]["amount"].as_f64()?;
         summary.currency = update["cost"]["currency"].as_str().map(Line::lossy);
         let before = std::mem::replace(&mut self.remote.cost, total);
-        // A new process counts from zero again, so a total that has fallen is all new.
-        if total < before {
+        // A new process may count from zero again, or from an older total that it had saved. A
+        // first total that has not grown is then taken as all new, so that no turn is free.
+        let is_first = !std::mem::replace(&mut self.has_reported_cost, true);
+        if total < before || (is_first && total <= before) {
             Some(total)
         } else {
             Some(total - before)

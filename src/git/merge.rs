@@ -5,7 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use super::commit::Signing;
-use super::tree::FileChange;
+use super::tree::TreeChange;
 use super::{Git, IN_CHECKOUT, prose, split_fields};
 use crate::protocol::team::Oid;
 use crate::protocol::text::shell_word;
@@ -166,12 +166,12 @@ impl Git {
 }
 
 /// `changes` are in the order of their paths.
-fn change_at<'a>(changes: &'a [FileChange], path: &Path) -> Option<&'a FileChange> {
+fn change_at<'a>(changes: &'a [TreeChange], path: &Path) -> Option<&'a TreeChange> {
     let position = changes.binary_search_by(|change| change.path.as_path().cmp(path));
     changes.get(position.ok()?)
 }
 
-fn folders_of_new_files(changes: &[FileChange]) -> impl Iterator<Item = PathBuf> {
+fn folders_of_new_files(changes: &[TreeChange]) -> impl Iterator<Item = PathBuf> {
     let added = changes.iter().filter(|change| change.old.is_none());
     added.flat_map(|change| change.path.ancestors().skip(1).map(PathBuf::from))
 }

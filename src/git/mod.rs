@@ -29,7 +29,7 @@ pub use merge::Merge;
 pub use objects::Objects;
 use session::SessionCache;
 use settings::GitSettings;
-pub use tree::{EntryKind, FileChange, TreeEntry};
+pub use tree::{EntryKind, TreeChange, TreeEntry};
 
 use crate::environment::Environment;
 use crate::protocol::team::Oid;
@@ -271,7 +271,7 @@ impl Git {
     }
 
     /// Lists the files that differ between two commits or trees.
-    pub fn diff(&self, from: &Oid, to: &Oid) -> Result<Vec<FileChange>> {
+    pub fn diff(&self, from: &Oid, to: &Oid) -> Result<Vec<TreeChange>> {
         self.objects()?.diff(from, to)
     }
 }

@@ -3,12 +3,12 @@
 use std::path::Path;
 
 use super::objects::Objects;
-use super::tree::FileChange;
+use super::tree::TreeChange;
 use crate::Result;
 
 const MAX_BYTES: u64 = 4 * 1024 * 1024;
 
-const PROSE_EXTENSIONS: [&str; 5] = ["adoc", "asciidoc", "markdown", "md", "rst"];
+const PROSE_EXTENSIONS: [&str; 3] = ["markdown", "md", "rst"];
 
 /// These lists are prose even as `.txt` or with no extension, and two tasks may each begin one.
 const LIST_NAMES: [&str; 7] = [
@@ -24,8 +24,8 @@ const LIST_NAMES: [&str; 7] = [
 /// Whether this is a prose file to which both sides have only added lines of prose.
 pub(super) fn is_only_added_to(
     objects: &Objects,
-    ours: &FileChange,
-    theirs: &FileChange,
+    ours: &TreeChange,
+    theirs: &TreeChange,
 ) -> Result<bool> {
     if !is_list(&ours.path) && !PROSE_EXTENSIONS.contains(&extension(&ours.path).as_str()) {
         return Ok(false);
@@ -61,16 +61,17 @@ fn is_list(path: &Path) -> bool {
     is_text && LIST_NAMES.contains(&stem.to_lowercase().as_str())
 }
 
-/// A block of code does not count as prose. Git would keep only one of two equal fences.
+/// A block of code, whether fenced or indented, does not count as prose.
 fn only_adds_prose(old: &[u8], new: &[u8]) -> bool {
     let old = String::from_utf8_lossy(old);
     let new = String::from_utf8_lossy(new);
     let mut old_lines = old.lines().peekable();
     let mut is_in_code = false;
     for line in new.lines() {
-        let is_fence = line.trim_start().starts_with("```");
+        let is_fence = line.trim_start().starts_with("```") || line.starts_with("~~~");
+        let is_indented = line.starts_with("   ") || line.starts_with('\t');
         let is_added = old_lines.next_if_eq(&line).is_none();
-        if is_added && (is_fence || is_in_code) {
+        if is_added && (is_fence || is_in_code || is_indented) {
             return false;
         }
         is_in_code ^= is_fence;

@@ -1,22 +1,39 @@
 //! Undoes a checkout that has failed half way, as on a full disk.
 
+use std::collections::HashMap;
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use super::Git;
-use super::tree::{EntryKind, FileChange, TreeEntry};
+use super::tree::{EntryKind, TreeChange, TreeEntry};
 use crate::{Error, Result};
 
 impl Git {
     /// Gives the index and the files their old entries again, after git has begun to make these
     /// `changes`. The files must have had no edit when it began. One that has since been edited
     /// stays as it is.
-    pub fn undo_checkout(&self, changes: &[FileChange]) -> Result<()> {
+    pub fn undo_checkout(&self, changes: &[TreeChange]) -> Result<()> {
+        let index = self.index_entries()?;
         let mut entries = Vec::new();
+        let mut staged_by_git = Vec::new();
         let mut to_write = Vec::new();
         // The deepest paths come first, so that a new folder is gone before its file returns.
         for change in changes.iter().rev() {
+            let staged = index.get(change.path.as_os_str().as_bytes());
+            // Git writes no file that has the flag `skip-worktree`.
+            if staged.is_some_and(|entry| entry.starts_with("S ")) {
+                continue;
+            }
+            let is_new_version = match (staged, &change.new) {
+                (Some(entry), Some(new)) => {
+                    entry.contains(&format!("{} {}", new.kind.mode(), new.id))
+                }
+                (staged, new) => staged.is_none() && new.is_none(),
+            };
+            if is_new_version {
+                staged_by_git.extend(index_line(change));
+            }
             entries.extend(index_line(change));
             if self.is_written_by_git(change)? {
                 self.remove_with_empty_folders(&change.path)?;
@@ -36,13 +53,29 @@ impl Git {
         scratch.run_with_input(&set_entries, &entries)?;
         scratch.run_on_paths(&["checkout-index"], to_write)?;
 
-        self.run_with_input(&set_entries, &entries)?;
-        self.ask(&["update-index", "-q", "--refresh"])?;
+        if !staged_by_git.is_empty() {
+            self.run_with_input(&set_entries, &staged_by_git)?;
+        }
+        // This only spares the next command some work.
+        let _ = self.ask(&["update-index", "-q", "--refresh"]);
         Ok(())
     }
 
+    /// Each path of the index, with its flag, mode, id and stage as `ls-files` prints them.
+    fn index_entries(&self) -> Result<HashMap<Vec<u8>, String>> {
+        let listing = self.run(&["ls-files", "-z", "-t", "--stage"])?;
+        let mut entries = HashMap::new();
+        for line in listing.split(|byte| *byte == 0) {
+            if let Some(tab) = memchr::memchr(b'\t', line) {
+                let entry = String::from_utf8_lossy(&line[..tab]).into_owned();
+                entries.insert(line[tab + 1..].to_vec(), entry);
+            }
+        }
+        Ok(entries)
+    }
+
     /// Whether the file on disk is the new version, or is either version cut short.
-    fn is_written_by_git(&self, change: &FileChange) -> Result<bool> {
+    fn is_written_by_git(&self, change: &TreeChange) -> Result<bool> {
         let path = self.dir.join(&change.path);
         let mut folders = change.path.ancestors().skip(1);
         let is_behind_link = folders.any(|folder| self.dir.join(folder).is_symlink());
@@ -95,7 +128,7 @@ impl Git {
 }
 
 /// The line with which `update-index --index-info` restores a path. The mode 0 removes it.
-fn index_line(change: &FileChange) -> Vec<u8> {
+fn index_line(change: &TreeChange) -> Vec<u8> {
     let entry = match (&change.old, &change.new) {
         (Some(old), _) => format!("{} {}\t", old.kind.mode(), old.id),
         (None, Some(new)) => format!("0 {}\t", new.id),

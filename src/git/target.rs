@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::{FileChange, Git, list};
+use super::{Git, TreeChange, list};
 use crate::Result;
 use crate::protocol::team::{Branch, Oid};
 
@@ -91,7 +91,7 @@ impl<'a> TargetBranch<'a> {
     }
 
     /// Says why these changes cannot land now.
-    pub fn obstacle(&self, changes: &[FileChange]) -> Result<Option<String>> {
+    pub fn obstacle(&self, changes: &[TreeChange]) -> Result<Option<String>> {
         if let Some(reason) = &self.busy_reason {
             return Ok(Some(reason.clone()));
         }
@@ -117,7 +117,7 @@ impl<'a> TargetBranch<'a> {
     }
 
     /// The paths of which one changes when the user clears an obstacle to these changes.
-    pub fn paths_to_watch(&self, changes: &[FileChange]) -> Vec<PathBuf> {
+    pub fn paths_to_watch(&self, changes: &[TreeChange]) -> Vec<PathBuf> {
         let mut paths = self.git_dirs.clone();
         if let Some(dir) = &self.checkout {
             let with_folders = changes.iter().flat_map(|change| change.path.ancestors());
@@ -211,7 +211,7 @@ fn operation_under_way(checkout: &Git) -> Result<Option<&'static str>> {
 }
 
 /// Lists the tracked files that have changes in a checkout, at least among those of `changes`.
-fn edited_files(checkout: &Git, changes: &[FileChange]) -> Result<Vec<String>> {
+fn edited_files(checkout: &Git, changes: &[TreeChange]) -> Result<Vec<String>> {
     let mut arguments = vec![
         "status",
         "--porcelain",
@@ -235,7 +235,7 @@ fn edited_files(checkout: &Git, changes: &[FileChange]) -> Result<Vec<String>> {
 }
 
 /// Whether something untracked is where a new file, or one of its folders, is to go.
-fn is_blocked_by_untracked(checkout: &Path, change: &FileChange, all: &[FileChange]) -> bool {
+fn is_blocked_by_untracked(checkout: &Path, change: &TreeChange, all: &[TreeChange]) -> bool {
     if change.old.is_some() {
         return false;
     }

@@ -53,13 +53,13 @@ pub struct TreeEntry {
 
 /// A path whose entry differs between two trees. Neither entry is a folder.
 #[derive(Clone, Debug)]
-pub struct FileChange {
+pub struct TreeChange {
     pub path: PathBuf,
     pub old: Option<TreeEntry>,
     pub new: Option<TreeEntry>,
 }
 
-impl FileChange {
+impl TreeChange {
     /// The path, for a message.
     pub fn name(&self) -> String {
         self.path.to_string_lossy().into_owned()
@@ -117,7 +117,7 @@ impl Objects {
     }
 
     /// Lists the files that differ between two commits or trees, in the order of their paths.
-    pub(super) fn diff(&self, from: &Oid, to: &Oid) -> Result<Vec<FileChange>> {
+    pub(super) fn diff(&self, from: &Oid, to: &Oid) -> Result<Vec<TreeChange>> {
         let mut changes = Vec::new();
         let old_root = Some(self.tree_of(from)?);
         let new_root = Some(self.tree_of(to)?);
@@ -146,7 +146,7 @@ impl Objects {
                 let old = unless_folder(old);
                 let new = unless_folder(new);
                 if old != new {
-                    changes.push(FileChange { path, old, new });
+                    changes.push(TreeChange { path, old, new });
                 }
             }
         }

@@ -38,7 +38,7 @@ pub struct CheckFailure {
 }
 
 #[derive(Clone, Debug)]
-pub enum QueueEvent {
+pub enum LandingEvent {
     /// Whoever carried out the earlier actions is gone, and no check is running.
     Restarted,
     /// The user has run `desk up`, so everything that is held is tried again.
@@ -57,13 +57,13 @@ pub enum QueueEvent {
     },
     /// Something has changed that may have kept a task from landing.
     Disturbed,
-    /// The answer to [`QueueAction::Build`], in the order of its tasks.
+    /// The answer to [`LandingAction::Build`], in the order of its tasks.
     Built(Vec<(TaskId, BuildResult)>),
     Checked {
         lane: usize,
         result: CheckResult,
     },
-    /// The answer to [`QueueAction::Publish`] or [`QueueAction::Recover`].
+    /// The answer to [`LandingAction::Publish`] or [`LandingAction::Recover`].
     Published(PublishResult),
 }
 
@@ -105,7 +105,7 @@ pub enum PublishResult {
 
 /// `Build`, `Publish` and `Recover` must be answered before any other event is given.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum QueueAction {
+pub enum LandingAction {
     /// Makes a chain of candidates on `parent`, which is `tip` or a candidate above it.
     Build {
         tip: Oid,

@@ -1,7 +1,7 @@
 //! The rules of landing, with no I/O: the queue, what may land, and the commit's message.
 //!
 //! A [`LandingQueue`] belongs to one branch, the *target*, whose newest commit is the *tip*. It is
-//! given [`QueueEvent`]s and the time, and returns [`QueueAction`]s for the server to carry out.
+//! given [`LandingEvent`]s and the time, and returns [`LandingAction`]s for the server to carry out.
 //!
 //! A *candidate* is the commit that would land one task. The *stack* is a chain of candidates on
 //! top of the tip. A *lane* is a worktree in which one check runs, on some prefix of the stack. When
@@ -25,7 +25,7 @@ mod state;
 pub mod weakening;
 
 pub use event::{
-    BuildResult, Candidate, CheckFailure, CheckResult, PublishResult, QueueAction, QueueEvent,
+    BuildResult, Candidate, CheckFailure, CheckResult, LandingAction, LandingEvent, PublishResult,
     Submission, TaskNews,
 };
 pub use state::LandingQueue;

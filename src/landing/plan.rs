@@ -6,8 +6,8 @@
 
 use jiff::Timestamp;
 
-use super::event::{QueueAction, TaskNews};
-use super::state::{CheckRun, LandingQueue, QueueHold, Stage, TargetHealth};
+use super::event::{LandingAction, TaskNews};
+use super::state::{CheckRun, LandingQueue, LandingStage, QueueHold, TargetHealth};
 use crate::protocol::team::Oid;
 use crate::protocol::team::task::TaskId;
 
@@ -67,12 +67,12 @@ impl LandingQueue {
         let length = positions.max().map_or(0, |position| position + 1);
         self.truncate_stack(length);
         if self.stack.is_empty() {
-            self.requeue(|stage| *stage == Stage::Crowded);
+            self.requeue(|stage| *stage == LandingStage::Crowded);
         }
     }
 
     fn blame(&mut self) {
-        for task in self.tasks(|stage| *stage == Stage::Queued) {
+        for task in self.tasks(|stage| *stage == LandingStage::Queued) {
             let Some(failure) = self.evidence.proof_against(task).cloned() else {
                 continue;
             };
@@ -98,7 +98,7 @@ impl LandingQueue {
         for run in &mut self.runs {
             if useless.contains(&run.lane) {
                 run.is_stopped = true;
-                self.actions.push(QueueAction::Stop { lane: run.lane });
+                self.actions.push(LandingAction::Stop { lane: run.lane });
             }
         }
     }
@@ -116,7 +116,7 @@ impl LandingQueue {
 
     /// No check is running.
     fn next_on_tip(&self) -> NextCheck {
-        let queued = self.tasks(|stage| *stage == Stage::Queued);
+        let queued = self.tasks(|stage| *stage == LandingStage::Queued);
         let Some(&oldest) = queued.first() else {
             return NextCheck::Nothing;
         };
@@ -157,7 +157,7 @@ impl LandingQueue {
 
     /// One lane's share of the queued tasks. They are either all to be reviewed or all to land.
     fn next_batch(&self) -> Vec<TaskId> {
-        let mut queued = self.tasks(|stage| *stage == Stage::Queued);
+        let mut queued = self.tasks(|stage| *stage == LandingStage::Queued);
         let has_errors = |task: TaskId| self.entry(task).is_some_and(|entry| entry.errors > 0);
         let goes_alone =
             |task: &&TaskId| self.evidence.passes_without(**task) || has_errors(**task);
@@ -180,9 +180,13 @@ impl LandingQueue {
 
     /// Any task may mend the target, so each is tried alone, and then all of them together.
     fn next_on_red_target(&mut self, now: Timestamp) -> NextCheck {
-        let waiting =
-            self.tasks(|stage| matches!(stage, Stage::Queued | Stage::Held(QueueHold::RedTarget)));
-        let unheld = self.tasks(|stage| *stage == Stage::Queued);
+        let waiting = self.tasks(|stage| {
+            matches!(
+                stage,
+                LandingStage::Queued | LandingStage::Held(QueueHold::RedTarget)
+            )
+        });
+        let unheld = self.tasks(|stage| *stage == LandingStage::Queued);
         let mut tries: Vec<Vec<TaskId>> = waiting.iter().map(|task| vec![*task]).collect();
         let mut together = self.of_first_kind(waiting.clone());
         together.truncate(MAX_BATCH);
@@ -213,7 +217,8 @@ impl LandingQueue {
         let parent = self.stack.last().map_or(&tip, |top| &top.commit).clone();
         let entries = tasks.iter().filter_map(|task| self.entry(*task));
         let tasks = entries.map(|entry| entry.submission.clone()).collect();
-        self.actions.push(QueueAction::Build { tip, parent, tasks });
+        self.actions
+            .push(LandingAction::Build { tip, parent, tasks });
     }
 
     /// Starts a check of the tip, or of the top of the stack.
@@ -227,7 +232,7 @@ impl LandingQueue {
             is_stopped: false,
         });
         let candidates = self.stack.clone();
-        self.actions.push(QueueAction::Check {
+        self.actions.push(LandingAction::Check {
             lane,
             commit,
             candidates,

@@ -5,11 +5,11 @@ use std::mem;
 use jiff::Timestamp;
 
 use super::event::{
-    BuildResult, Candidate, CheckFailure, CheckResult, PublishResult, QueueAction, QueueEvent,
+    BuildResult, Candidate, CheckFailure, CheckResult, LandingAction, LandingEvent, PublishResult,
     Submission, TaskNews,
 };
 use super::evidence::Evidence;
-use super::state::{LandingQueue, QueueEntry, QueueHold, RedTarget, Stage, TargetHealth};
+use super::state::{LandingQueue, LandingStage, QueueEntry, QueueHold, RedTarget, TargetHealth};
 use crate::protocol::backoff::Backoff;
 use crate::protocol::team::Oid;
 use crate::protocol::team::task::TaskId;
@@ -25,35 +25,35 @@ fn after(now: Timestamp, backoff: Backoff, failures: u32) -> Timestamp {
 }
 
 impl LandingQueue {
-    pub fn handle(&mut self, event: QueueEvent, now: Timestamp) -> Vec<QueueAction> {
+    pub fn handle(&mut self, event: LandingEvent, now: Timestamp) -> Vec<LandingAction> {
         // After these, the tip and the board may be anything, until they are observed again.
         let awaits_observation = matches!(
             event,
-            QueueEvent::Restarted
-                | QueueEvent::BroughtUp { .. }
-                | QueueEvent::Disturbed
-                | QueueEvent::Published(_)
+            LandingEvent::Restarted
+                | LandingEvent::BroughtUp { .. }
+                | LandingEvent::Disturbed
+                | LandingEvent::Published(_)
         );
         match event {
-            QueueEvent::Restarted => self.restart(),
-            QueueEvent::BroughtUp {
+            LandingEvent::Restarted => self.restart(),
+            LandingEvent::BroughtUp {
                 settings,
                 lanes,
                 checked,
             } => self.bring_up(settings, lanes, checked),
-            QueueEvent::Observed { tip, waiting } => {
+            LandingEvent::Observed { tip, waiting } => {
                 self.observe_tip(tip);
                 self.observe_tasks(waiting, now);
             }
-            QueueEvent::Disturbed => self.requeue(|stage| {
+            LandingEvent::Disturbed => self.requeue(|stage| {
                 matches!(
                     stage,
-                    Stage::Held(QueueHold::Checkout | QueueHold::Error(_))
+                    LandingStage::Held(QueueHold::Checkout | QueueHold::Error(_))
                 )
             }),
-            QueueEvent::Built(results) => self.stack_up(results, now),
-            QueueEvent::Checked { lane, result } => self.end_run(lane, result, now),
-            QueueEvent::Published(result) => self.end_publishing(result, now),
+            LandingEvent::Built(results) => self.stack_up(results, now),
+            LandingEvent::Checked { lane, result } => self.end_run(lane, result, now),
+            LandingEvent::Published(result) => self.end_publishing(result, now),
         }
         if !awaits_observation {
             self.plan(now);
@@ -68,7 +68,8 @@ impl LandingQueue {
         if let Some(tip) = self.tip.clone()
             && !candidates.is_empty()
         {
-            self.actions.push(QueueAction::Recover { tip, candidates });
+            self.actions
+                .push(LandingAction::Recover { tip, candidates });
         }
     }
 
@@ -89,7 +90,7 @@ impl LandingQueue {
         }
         self.lanes = lanes;
         self.evidence = Evidence::default();
-        self.requeue(|stage| matches!(stage, Stage::Held(_)));
+        self.requeue(|stage| matches!(stage, LandingStage::Held(_)));
 
         self.target = TargetHealth::Doubted(None);
         match checked {
@@ -116,9 +117,9 @@ impl LandingQueue {
             self.target = TargetHealth::Doubted(None);
         }
         self.release(&QueueHold::Sandbox);
-        self.requeue(|stage| *stage == Stage::Held(QueueHold::Checkout));
+        self.requeue(|stage| *stage == LandingStage::Held(QueueHold::Checkout));
         if let Some(landed) = self.last_landed.clone() {
-            self.actions.push(QueueAction::LookForLanded(landed));
+            self.actions.push(LandingAction::LookForLanded(landed));
         }
     }
 
@@ -141,9 +142,9 @@ impl LandingQueue {
         let task = submission.task;
         let Some(entry) = self.entry_mut(task) else {
             let stage = if submission.is_in_review {
-                Stage::InReview
+                LandingStage::InReview
             } else {
-                Stage::Queued
+                LandingStage::Queued
             };
             self.entries.push(QueueEntry {
                 submission,
@@ -156,15 +157,15 @@ impl LandingQueue {
 
         let has_new_reviewer = entry.submission.reviewer != submission.reviewer;
         let next_stage = match &entry.stage {
-            Stage::InReview if submission.is_in_review => None,
-            _ if submission.is_in_review => Some(Stage::InReview),
-            Stage::InReview => Some(Stage::Queued),
+            LandingStage::InReview if submission.is_in_review => None,
+            _ if submission.is_in_review => Some(LandingStage::InReview),
+            LandingStage::InReview => Some(LandingStage::Queued),
             // A stack is either all to be reviewed or all to land.
-            Stage::Checking if has_new_reviewer => Some(Stage::Queued),
-            Stage::Held(QueueHold::Error(retry_at)) if *retry_at > now => None,
-            Stage::Held(QueueHold::Error(_)) => Some(Stage::Queued),
+            LandingStage::Checking if has_new_reviewer => Some(LandingStage::Queued),
+            LandingStage::Held(QueueHold::Error(retry_at)) if *retry_at > now => None,
+            LandingStage::Held(QueueHold::Error(_)) => Some(LandingStage::Queued),
             // A hold that the board does not show would be a wait in silence.
-            Stage::Held(_) if !submission.is_held => Some(Stage::Queued),
+            LandingStage::Held(_) if !submission.is_held => Some(LandingStage::Queued),
             _ => None,
         };
         entry.submission = submission;
@@ -180,13 +181,13 @@ impl LandingQueue {
             match result {
                 BuildResult::Built(candidate) => {
                     self.stack.push(candidate);
-                    self.set_stage(task, Stage::Checking);
+                    self.set_stage(task, LandingStage::Checking);
                     let has_errors = self.entry(task).is_some_and(|entry| entry.errors > 0);
                     if !has_errors && !self.is_target_red() {
                         self.end_shown_hold(task);
                     }
                 }
-                BuildResult::Crowded => self.set_stage(task, Stage::Crowded),
+                BuildResult::Crowded => self.set_stage(task, LandingStage::Crowded),
                 BuildResult::TurnedAway => self.remove(task),
                 BuildResult::Obstructed(why) => self.obstruct(task, why),
                 BuildResult::Failed(why) => self.note_error(task, why, now),
@@ -215,7 +216,7 @@ impl LandingQueue {
         entry.errors = entry.errors.saturating_add(1);
         let hold = QueueHold::Error(after(now, ERROR_BACKOFF, entry.errors));
         if entry.errors < ERRORS_BEFORE_HOLD {
-            entry.stage = Stage::Held(hold);
+            entry.stage = LandingStage::Held(hold);
         } else {
             self.hold(task, hold, TaskNews::Held(why));
         }
@@ -292,10 +293,12 @@ impl LandingQueue {
 
         if !self.awaits_review(top.task) {
             for task in tasks {
-                self.set_stage(task, Stage::Publishing);
+                self.set_stage(task, LandingStage::Publishing);
             }
             let candidates = passed;
-            return self.actions.push(QueueAction::Publish { tip, candidates });
+            return self
+                .actions
+                .push(LandingAction::Publish { tip, candidates });
         }
         self.stack.drain(..length);
         for task in tasks {
@@ -305,7 +308,7 @@ impl LandingQueue {
 
     fn refer(&mut self, task: TaskId, report: &str) {
         self.set_aside(task);
-        self.set_stage(task, Stage::InReview);
+        self.set_stage(task, LandingStage::InReview);
         if let Some(entry) = self.entry(task)
             && let Some(reviewer) = entry.submission.reviewer.clone()
         {
@@ -347,7 +350,7 @@ impl LandingQueue {
     }
 
     fn condemn_target(&mut self, failure: CheckFailure, now: Timestamp) {
-        let report = QueueAction::ReportTarget(Some(failure.report.clone()));
+        let report = LandingAction::ReportTarget(Some(failure.report.clone()));
         self.actions.push(report);
         let tried = self.tasks(|_| true).into_iter();
         let tried = tried.filter(|task| self.evidence.has_enough_strikes(*task));
@@ -364,7 +367,7 @@ impl LandingQueue {
     pub(super) fn trust_target(&mut self) {
         self.green_tip.clone_from(&self.tip);
         if mem::take(&mut self.target) != TargetHealth::Trusted {
-            self.actions.push(QueueAction::ReportTarget(None));
+            self.actions.push(LandingAction::ReportTarget(None));
             self.release(&QueueHold::RedTarget);
         }
     }
@@ -393,7 +396,7 @@ impl LandingQueue {
             self.last_landed = Some(commit.clone());
             self.tell(task, TaskNews::Landed(commit));
         }
-        self.requeue(|stage| *stage == Stage::Crowded);
+        self.requeue(|stage| *stage == LandingStage::Crowded);
         self.trust_target();
     }
 }

@@ -3,7 +3,7 @@
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use super::event::{Candidate, CheckFailure, QueueAction, Submission, TaskNews};
+use super::event::{Candidate, CheckFailure, LandingAction, Submission, TaskNews};
 use super::evidence::Evidence;
 use crate::protocol::team::Oid;
 use crate::protocol::team::task::TaskId;
@@ -13,7 +13,7 @@ const FLAKE_SPAN: SignedDuration = SignedDuration::from_hours(7 * 24);
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(super) enum Stage {
+pub(super) enum LandingStage {
     Queued,
     /// It conflicts with a candidate in the stack, and waits for that to land or leave.
     Crowded,
@@ -41,7 +41,7 @@ pub(super) enum QueueHold {
 #[serde(rename_all = "camelCase")]
 pub(super) struct QueueEntry {
     pub submission: Submission,
-    pub stage: Stage,
+    pub stage: LandingStage,
     /// How many errors in a row it has met.
     pub errors: u32,
     /// The tree of its last candidate that has itself passed the check, and that run's report.
@@ -97,10 +97,15 @@ pub struct LandingQueue {
     pub(super) flakes: Vec<Timestamp>,
     /// The actions that the present event has led to so far.
     #[serde(skip)]
-    pub(super) actions: Vec<QueueAction>,
+    pub(super) actions: Vec<LandingAction>,
 }
 
 impl LandingQueue {
+    /// Whether the queue was last brought up with these settings.
+    pub fn goes_by(&self, settings: u64, lanes: usize) -> bool {
+        self.settings == settings && self.lanes == lanes
+    }
+
     pub fn is_checking(&self) -> bool {
         !self.runs.is_empty()
     }
@@ -108,7 +113,7 @@ impl LandingQueue {
     /// Whether the target may be moving to this task's candidate just now.
     pub fn is_publishing(&self, task: TaskId) -> bool {
         self.entry(task)
-            .is_some_and(|entry| entry.stage == Stage::Publishing)
+            .is_some_and(|entry| entry.stage == LandingStage::Publishing)
     }
 
     pub fn last_landed(&self) -> Option<&Oid> {
@@ -121,8 +126,8 @@ impl LandingQueue {
             self.entries
                 .iter()
                 .filter_map(|entry| match (&entry.stage, &self.target) {
-                    (Stage::Held(QueueHold::Error(retry_at)), _) => Some(*retry_at),
-                    (Stage::Held(QueueHold::RedTarget), TargetHealth::Red(red)) => {
+                    (LandingStage::Held(QueueHold::Error(retry_at)), _) => Some(*retry_at),
+                    (LandingStage::Held(QueueHold::RedTarget), TargetHealth::Red(red)) => {
                         Some(red.retry_at)
                     }
                     _ => None,
@@ -152,21 +157,21 @@ impl LandingQueue {
     }
 
     /// The tasks whose stage passes `test`, oldest first.
-    pub(super) fn tasks(&self, test: impl Fn(&Stage) -> bool) -> Vec<TaskId> {
+    pub(super) fn tasks(&self, test: impl Fn(&LandingStage) -> bool) -> Vec<TaskId> {
         let entries = self.entries.iter().filter(|entry| test(&entry.stage));
         entries.map(|entry| entry.submission.task).collect()
     }
 
-    pub(super) fn set_stage(&mut self, task: TaskId, stage: Stage) {
+    pub(super) fn set_stage(&mut self, task: TaskId, stage: LandingStage) {
         if let Some(entry) = self.entry_mut(task) {
             entry.stage = stage;
         }
     }
 
     /// Makes each task whose stage passes `test` ready to be tried again.
-    pub(super) fn requeue(&mut self, test: impl Fn(&Stage) -> bool) {
+    pub(super) fn requeue(&mut self, test: impl Fn(&LandingStage) -> bool) {
         for task in self.tasks(test) {
-            self.set_stage(task, Stage::Queued);
+            self.set_stage(task, LandingStage::Queued);
         }
     }
 
@@ -183,7 +188,7 @@ impl LandingQueue {
     /// Keeps only the first `length` candidates, and queues the tasks of the others again.
     pub(super) fn truncate_stack(&mut self, length: usize) {
         for candidate in self.stack.split_off(length.min(self.stack.len())) {
-            self.set_stage(candidate.task, Stage::Queued);
+            self.set_stage(candidate.task, LandingStage::Queued);
         }
     }
 
@@ -204,13 +209,13 @@ impl LandingQueue {
     }
 
     pub(super) fn tell(&mut self, task: TaskId, news: TaskNews) {
-        self.actions.push(QueueAction::Tell(task, news));
+        self.actions.push(LandingAction::Tell(task, news));
     }
 
     /// Holds a task, and has the board show why.
     pub(super) fn hold(&mut self, task: TaskId, hold: QueueHold, news: TaskNews) {
         if let Some(entry) = self.entry_mut(task) {
-            entry.stage = Stage::Held(hold);
+            entry.stage = LandingStage::Held(hold);
             entry.submission.is_held = true;
             self.tell(task, news);
         }
@@ -228,8 +233,8 @@ impl LandingQueue {
 
     /// Queues the tasks that have this hold again, and ends it on the board.
     pub(super) fn release(&mut self, hold: &QueueHold) {
-        for task in self.tasks(|stage| matches!(stage, Stage::Held(own) if own == hold)) {
-            self.set_stage(task, Stage::Queued);
+        for task in self.tasks(|stage| matches!(stage, LandingStage::Held(own) if own == hold)) {
+            self.set_stage(task, LandingStage::Queued);
             self.end_shown_hold(task);
         }
     }

@@ -5,7 +5,7 @@
 
 use super::team_repo::TeamRepo;
 use crate::Result;
-use crate::git::{FileChange, Merge};
+use crate::git::{Merge, TreeChange};
 use crate::protocol::team::Oid;
 
 const BASE_KEY: &str = "Base: ";
@@ -54,7 +54,7 @@ impl TaskChange {
         }
     }
 
-    pub fn files(&self, repo: &TeamRepo) -> Result<Vec<FileChange>> {
+    pub fn files(&self, repo: &TeamRepo) -> Result<Vec<TreeChange>> {
         repo.git.diff(&self.base, &self.snapshot)
     }
 

@@ -41,20 +41,13 @@ impl CheckJob {
             Some((task, _)) => format!("{}-check.log", task.id),
             None => "check.log".to_owned(),
         };
+        for (task, commit) in &self.tasks {
+            if let Some(result) = pass_hooks(&mut worktree, task, commit, is_wanted)? {
+                return Ok(result);
+            }
+        }
         if let Some(failed) = worktree.make_fresh(&self.commit, Hosts::Known, is_wanted)? {
             return Ok(result_of(repo, &failed, &log));
-        }
-        if !self.tasks.is_empty()
-            && let Some(hooks) = RepositoryHooks::find(&worktree)?
-        {
-            for (task, commit) in &self.tasks {
-                if let Some(result) = pass_hooks(&worktree, &hooks, task, commit, is_wanted)? {
-                    return Ok(result);
-                }
-            }
-            if let Some(failed) = worktree.make_fresh(&self.commit, Hosts::Known, is_wanted)? {
-                return Ok(result_of(repo, &failed, &log));
-            }
         }
         let run = run_check(&worktree, Hosts::Known, is_wanted)?;
         Ok(result_of(repo, &run, &log))
@@ -94,13 +87,15 @@ fn refusal_to_allow(run: &ShellRun) -> Option<String> {
 
 /// Runs the hooks once for each piece of work. Returns a result if the check is not to follow.
 fn pass_hooks(
-    worktree: &Worktree<'_>,
-    hooks: &RepositoryHooks,
+    worktree: &mut Worktree<'_>,
     task: &Task,
     commit: &Oid,
     is_wanted: &dyn Fn() -> bool,
 ) -> Result<Option<CheckResult>> {
     let repo = worktree.repo;
+    let Some(hooks) = RepositoryHooks::find(worktree)? else {
+        return Ok(None);
+    };
     let ledger = repo.ledger()?;
     let Ok((record, mut hand_in)) = team_tasks::require_hand_in(repo, &ledger, task) else {
         return Ok(Some(CheckResult::Outdated));
@@ -108,6 +103,14 @@ fn pass_hooks(
     let message = repo.git.objects()?.commit(commit)?.message;
 
     if !hand_in.has_passed_hooks {
+        // A hook may read any file, so it must see none of a later task's.
+        if let Some(failed) = worktree.make_fresh(commit, Hosts::Known, is_wanted)? {
+            return Ok(Some(result_of(
+                repo,
+                &failed,
+                &format!("{}-check.log", task.id),
+            )));
+        }
         let accepted = match hooks.run(worktree, commit, is_wanted)? {
             HookVerdict::Accepted(accepted) => accepted,
             HookVerdict::Refused(run) => return refuse(repo, task, &run).map(Some),

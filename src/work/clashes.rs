@@ -7,7 +7,7 @@ use super::change::TaskChange;
 use super::team_repo::TeamRepo;
 use crate::Result;
 use crate::board::{Board, LandingOutcome, Task};
-use crate::git::{self, FileChange};
+use crate::git::{self, TreeChange};
 use crate::protocol::Handle;
 use crate::protocol::team::Oid;
 use crate::protocol::team::task::{TaskId, TaskState};
@@ -60,7 +60,7 @@ pub(super) fn detect(repo: &TeamRepo, id: TaskId, snapshot: &Oid) -> Result<()> 
     Ok(())
 }
 
-fn overlap(ours: &[FileChange], theirs: &[FileChange]) -> bool {
+fn overlap(ours: &[TreeChange], theirs: &[TreeChange]) -> bool {
     ours.iter()
         .any(|own| theirs.iter().any(|other| own.overlaps(other)))
 }
@@ -71,7 +71,7 @@ fn rivals(
     repo: &TeamRepo,
     board: &Board,
     task: &Task,
-    files: &[FileChange],
+    files: &[TreeChange],
 ) -> Result<Vec<(Task, TaskChange)>> {
     let mut rivals = Vec::new();
     for other in board.under_way()? {

@@ -9,7 +9,7 @@ use super::team_repo::TeamRepo;
 use super::{hooks, sides};
 use crate::Result;
 use crate::board::Task;
-use crate::git::{self, FileChange, Objects, TreeEntry};
+use crate::git::{self, Objects, TreeChange, TreeEntry};
 use crate::landing::protect::Protection;
 use crate::landing::screen::{LARGE_BYTES, Objection};
 use crate::landing::weakening::{self, Recipe};
@@ -22,7 +22,7 @@ pub(super) struct Proposed<'a> {
     repo: &'a TeamRepo,
     objects: Arc<Objects>,
     tree: &'a Oid,
-    changes: Vec<FileChange>,
+    changes: Vec<TreeChange>,
     objections: Objections,
 }
 
@@ -42,15 +42,6 @@ impl<'a> Proposed<'a> {
         let changes = repo.git.diff(parent, tree)?;
         let mut screen = FileScreen::new(repo, parent)?;
         screen.examine(&changes)?;
-        // A folder of build output is not looked into, and may still hide a secret.
-        if screen
-            .objections
-            .values()
-            .any(|objection| objection.can_be_waived())
-        {
-            screen.be_lenient();
-            screen.examine(&changes)?;
-        }
         Ok(Self {
             repo,
             objects: repo.git.objects()?,
@@ -60,9 +51,9 @@ impl<'a> Proposed<'a> {
         })
     }
 
-    fn names_where(&self, test: impl Fn(&FileChange) -> bool) -> Vec<String> {
+    fn names_where(&self, test: impl Fn(&TreeChange) -> bool) -> Vec<String> {
         let changes = self.changes.iter().filter(|change| test(change));
-        changes.map(FileChange::name).collect()
+        changes.map(TreeChange::name).collect()
     }
 
     /// A file that is missing or very large counts as empty.
@@ -178,8 +169,8 @@ impl<'a> Proposed<'a> {
         Ok((!parts.is_empty()).then(|| parts.join(", and ")))
     }
 
-    fn deletes_test_file(&self, deleted: &FileChange) -> bool {
-        let is_its_new_place = |added: &FileChange| {
+    fn deletes_test_file(&self, deleted: &TreeChange) -> bool {
+        let is_its_new_place = |added: &TreeChange| {
             let is_same_file =
                 added.new == deleted.old || added.path.file_name() == deleted.path.file_name();
             added.old.is_none() && is_same_file && weakening::is_test_file(&added.path)

@@ -5,7 +5,7 @@
 //!
 //! The set-up runs again unless desk knows that it would do the same. For that, desk watches which
 //! files it opens. Its output is used again only if it is intact, no file has been added or removed,
-//! and it has opened none of the files that have changed.
+//! and it has opened none of the files that have changed, and found no build cache.
 
 use std::collections::HashSet;
 use std::fs;
@@ -17,7 +17,7 @@ use super::inventory::{CheckFolders, Inventory, Origin, key_of};
 use super::paths::{hash_file, remove_path};
 use super::shell::{self, Hosts, ShellOutcome, ShellRun, ShellStep};
 use super::worktree::Worktree;
-use crate::git::FileChange;
+use crate::git::TreeChange;
 use crate::platform::system::OpenWatch;
 use crate::protocol::team::{Oid, Script};
 use crate::protocol::text::digest;
@@ -168,13 +168,13 @@ impl Worktree<'_> {
     fn is_setup_current(
         &self,
         state: &LaneState,
-        changes: Option<&[FileChange]>,
+        changes: Option<&[TreeChange]>,
         inputs: u64,
     ) -> bool {
         let (Some(setup), Some(changes)) = (&state.setup, changes) else {
             return false;
         };
-        let is_harmless = |change: &FileChange| {
+        let is_harmless = |change: &TreeChange| {
             let (Some(old), Some(new), Some(opened)) = (&change.old, &change.new, &setup.opened)
             else {
                 return false;
@@ -196,7 +196,14 @@ impl Worktree<'_> {
         is_wanted: &dyn Fn() -> bool,
     ) -> Result<Option<ShellRun>> {
         let folders = self.check_folders();
-        let watch = OpenWatch::start(folders.worktree_folders()?);
+        let watched = folders.worktree_folders()?;
+        // A build that finds its cache may depend on files of which it only looks at the times.
+        let has_cache = !self.repo.team.file.cache.is_empty() || folders.any_has_cache(&watched);
+        let watch = if has_cache {
+            None
+        } else {
+            OpenWatch::start(watched)
+        };
         let step = ShellStep {
             script: setup.script,
             purpose: Purpose::SetUp,

@@ -63,12 +63,15 @@ impl RepositoryHooks {
                 None => repo.team.repository.join(path),
             },
         };
-        let folder = folder_in_checkout(repo)?.unwrap_or(".git/hooks".into());
+        let own_folder = folder_in_checkout(repo)?;
+        let is_in_checkout = own_folder.is_some();
+        let folder = own_folder.unwrap_or(".git/hooks".into());
 
-        let has_file = [PRE_COMMIT, COMMIT_MSG].iter().any(|name| {
-            source.join(name).is_file() || worktree.dir.join(&folder).join(name).is_file()
-        });
-        if !has_file && settings.hooks().next().is_none() {
+        // A folder in the checkout may be filled only by the set-up, as Husky's is.
+        let has_file = [PRE_COMMIT, COMMIT_MSG]
+            .iter()
+            .any(|name| source.join(name).is_file());
+        if !has_file && !is_in_checkout && settings.hooks().next().is_none() {
             return Ok(None);
         }
         let named = settings
@@ -82,7 +85,7 @@ impl RepositoryHooks {
         }))
     }
 
-    /// Runs both hooks on a commit, in a worktree that has its files or those of a later one.
+    /// Runs both hooks on a commit, in a worktree that has its files.
     pub fn run(
         &self,
         worktree: &Worktree<'_>,
@@ -90,10 +93,8 @@ impl RepositoryHooks {
         is_wanted: &dyn Fn() -> bool,
     ) -> Result<HookVerdict> {
         let details = worktree.repository.objects()?.commit(commit)?;
-        let index = worktree.temporary_index()?;
-        let git = worktree.git_with_index(&index)?;
-        git.run(&["read-tree", "--reset", commit.as_str()])?;
-        worktree.replace_local_git(details.parents.first().unwrap_or(commit), None, &index)?;
+        let parent = details.parents.first().unwrap_or(commit);
+        worktree.replace_local_git(parent, None, &worktree.files.index_path())?;
         self.install(worktree, &details.message)?;
 
         for hook in [PRE_COMMIT, &format!("{COMMIT_MSG} -- .git/{MESSAGE_FILE}")] {

@@ -103,7 +103,16 @@ impl CheckFolders {
             || self.caches.iter().any(|own| own == folder)
     }
 
-    fn has_cache(&self, folder: &Path) -> bool {
+    /// Whether one of these folders of the worktree has a known build cache directly in it.
+    pub fn any_has_cache(&self, folders: &[PathBuf]) -> bool {
+        let names = || CACHE_NAMES.into_iter().chain(["target"]);
+        let mut paths = folders
+            .iter()
+            .flat_map(|folder| names().map(|name| folder.join(name)));
+        paths.any(|path| path.is_dir() && self.is_cache(&path))
+    }
+
+    fn is_above_cache(&self, folder: &Path) -> bool {
         self.caches.iter().any(|cache| cache.starts_with(folder))
     }
 
@@ -212,7 +221,7 @@ impl Inventory {
                     kept.insert(key_of(path), item);
                     return Ok(true);
                 }
-                if metadata.is_dir() && folders.has_cache(path) {
+                if metadata.is_dir() && folders.is_above_cache(path) {
                     return Ok(true);
                 }
                 remove_path(path)?;

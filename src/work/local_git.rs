@@ -314,11 +314,16 @@ impl Worktree<'_> {
         let Some(local) = LocalGitDir::open(&self.dir) else {
             return Ok(());
         };
+        let mut has_unsaved_commits = false;
         for commit in local.stash_and_branch_commits() {
-            if self.is_saved_head(&commit)
-                || !self.import(&commit)?
-                || self.is_already_kept(&commit)?
-            {
+            if self.is_saved_head(&commit) {
+                continue;
+            }
+            if !self.import(&commit)? {
+                has_unsaved_commits = true;
+                continue;
+            }
+            if self.is_already_kept(&commit)? {
                 continue;
             }
             let channel = &self.repo.team.channel;
@@ -329,6 +334,25 @@ impl Worktree<'_> {
                 self.name
             ));
         }
+        if has_unsaved_commits {
+            self.keep_local_git()?;
+        }
+        Ok(())
+    }
+
+    /// Moves the local git out of the worktree, and leaves an empty folder in its place.
+    fn keep_local_git(&self) -> Result<()> {
+        let git_dir = self.dir.join(".git");
+        let kept = self.unused_kept_path();
+        let failed = |cause| Error::io("move", &git_dir, cause);
+        fs::create_dir(&kept).map_err(failed)?;
+        fs::rename(&git_dir, kept.join(".git")).map_err(failed)?;
+        fs::create_dir(&git_dir).map_err(failed)?;
+        self.announce(&format!(
+            "The worktree of `{}` had a commit or a stash that no ref may have, such as one with a secret. Its own git is kept in {}.",
+            self.name,
+            kept.display()
+        ));
         Ok(())
     }
 

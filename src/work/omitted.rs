@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use super::paths::{create_parent, hash_file, remove_path};
 use super::setup::{STALE_SETUP, is_cache};
 use super::worktree::Worktree;
-use crate::git::{self, FileChange};
+use crate::git::{self, TreeChange};
 use crate::landing::screen::Objection;
 use crate::{Error, Result};
 
@@ -18,7 +18,7 @@ impl Worktree<'_> {
     }
 
     /// Clears the paths that a switch is to write, if they differ from desk's index.
-    pub(super) fn make_way_for(&mut self, changes: &[FileChange]) -> Result<()> {
+    pub(super) fn make_way_for(&mut self, changes: &[TreeChange]) -> Result<()> {
         let is_in_the_way = |path: &Path| {
             let mut changed = changes.iter().map(|change| &change.path);
             changed.any(|changed| changed.starts_with(path) || path.starts_with(changed))

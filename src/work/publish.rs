@@ -4,7 +4,7 @@ use super::team_repo::TeamRepo;
 use crate::board::Task;
 use crate::fs::signature::WatchedPaths;
 use crate::git::target::TargetBranch;
-use crate::git::{FileChange, Git};
+use crate::git::{Git, TreeChange};
 use crate::landing::PublishResult;
 use crate::protocol::team::Oid;
 use crate::store::teams::WorktreeFiles;
@@ -17,7 +17,7 @@ const LOCK: &str = "_target";
 /// paths of which one changes when that is over.
 pub(super) fn watch_obstacle(
     repo: &TeamRepo,
-    changes: &[FileChange],
+    changes: &[TreeChange],
     watched: &mut WatchedPaths,
 ) -> Result<Option<String>> {
     let inspect = || TargetBranch::inspect(&repo.git, &repo.team.file.target);

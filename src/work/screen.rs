@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 use super::team_repo::TeamRepo;
 use crate::Result;
-use crate::git::{self, EntryKind, FileChange, Objects};
+use crate::git::{self, EntryKind, Objects, TreeChange};
 use crate::landing::screen::{self, LARGE_BYTES, Objection};
 use crate::protocol::team::Oid;
 use crate::sandbox::Secrets;
@@ -78,7 +78,22 @@ impl<'a> FileScreen<'a> {
     }
 
     /// Notes the objections to the new files and contents among these changes.
-    pub fn examine(&mut self, changes: &[FileChange]) -> Result<()> {
+    pub fn examine(&mut self, changes: &[TreeChange]) -> Result<()> {
+        self.examine_once(changes)?;
+        // A folder of build output has not been looked into, and may still hide a secret.
+        if self
+            .objections
+            .values()
+            .any(|objection| objection.can_be_waived())
+        {
+            let was_lenient = std::mem::replace(&mut self.is_lenient, true);
+            self.examine_once(changes)?;
+            self.is_lenient = was_lenient;
+        }
+        Ok(())
+    }
+
+    fn examine_once(&mut self, changes: &[TreeChange]) -> Result<()> {
         let objects = self.objects.clone();
         for change in changes {
             let Some(new) = &change.new else {

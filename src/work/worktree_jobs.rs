@@ -21,6 +21,8 @@ use crate::store::teams::WorktreeContents;
 /// With less room than this, a failure is put down to the disk, and not to the worktree.
 const MIN_FREE_BYTES: u64 = 64 * 1024 * 1024;
 
+const NOT_SAVED: &str = "No snapshot has those files as they are now, so if your worktree lacks that part of the work, do it again.";
+
 const ROLLED_BACK: &str = "Its worktree was gone, and is made again from the last snapshot. Any later edit is missing, so look the work over before you use done.";
 
 /// Whether a member's worktree is ready for its work on a task, or for its review of it.
@@ -76,6 +78,12 @@ pub fn prepare(
     task: &Task,
     is_wanted: &dyn Fn() -> bool,
 ) -> Result<()> {
+    // With no server, the member's last task may have yet to get its snapshot.
+    for finished in repo.board()?.tasks(|state| state == TaskState::Landing)? {
+        if finished.is_held_by(member) && finished.snapshot.is_none() {
+            pin(repo, &finished)?;
+        }
+    }
     if task.state == TaskState::Working {
         release_from_others(repo, member, task)?;
     }
@@ -187,12 +195,12 @@ pub fn pin(repo: &TeamRepo, task: &Task) -> Result<()> {
 
         let omitted = &worktree.omitted;
         if let Some(faults) = screen::explain(omitted, |objection| !objection.can_be_waived()) {
-            let why = format!("{faults} Then use done again.");
+            let why = format!("{faults} {NOT_SAVED} Then use done again.");
             return repo.record(task, LandingOutcome::Faulty(why));
         }
         if let Some(doubts) = screen::explain(omitted, Objection::can_be_waived) {
             let why = format!(
-                "{doubts} Remove that or have git ignore it, and use done again. If it is meant to land, leave it and use done, and a person decides."
+                "{doubts} Remove that or have git ignore it, and use done again. If it is meant to land, leave it and use done, and a person decides. {NOT_SAVED}"
             );
             repo.record(task, LandingOutcome::Returned(why))?;
             return ledger

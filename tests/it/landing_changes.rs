@@ -375,3 +375,62 @@ fn a_set_up_that_is_mended_on_the_target_starts_the_team() {
         assert_has(&shop.sh("desk up --yes"), "is up");
     }
 }
+
+#[test]
+fn no_part_of_a_change_lands_alone_if_its_holder_takes_another_task_with_no_server() {
+    let mut shop = Shop::with(GREEN);
+    shop.server.take().unwrap().stop();
+    let id = shop.begin("x", &format!("touch new; {KEY} >> a.txt"));
+    shop.done("x");
+    shop.begin("x", "");
+    assert_has(&shop.story(&id), "a private key, in `a.txt`");
+}
+
+#[test]
+fn a_stash_or_a_commit_with_a_secret_is_kept_outside_the_repository() {
+    let shop = Shop::with(GREEN);
+    let stash = format!("echo good >> b.txt; {KEY} >> a.txt; git stash -q");
+    let commit =
+        format!("mkdir dist; {KEY} > dist/x; git add dist; git commit -qm Own; rm -r dist");
+    let id = shop.begin("x", &format!("{stash}; {commit}; touch new"));
+    shop.tasks("set", &[&id, "--cancel"]).ok();
+    shop.begin("x", "");
+    assert!(!shop.sh("git log --all --reflog -p").contains("MADEUP"));
+    assert_has(
+        &shop.sh("git -C ../shop.desk/x.kept-1 show stash:b.txt"),
+        "good",
+    );
+}
+
+#[test]
+fn a_hook_sees_no_file_of_a_later_task_in_the_batch() {
+    let mut shop = Shop::with(GREEN);
+    shop.sh(
+        r"printf '#!/bin/sh\n! ls bad\n' > .git/hooks/pre-commit; chmod +x .git/hooks/pre-commit",
+    );
+    shop.server.take().unwrap().stop();
+    for name in ["good", "bad"] {
+        shop.begin("x", &format!("touch {name}"));
+        shop.done("x");
+    }
+    shop.begin("x", "");
+    shop.sh("desk up");
+    assert_eq!(shop.wait_for_task("t1", "done")["attempts"], 0);
+    shop.wait_for_story("t2", "A git hook of the repository refuses");
+}
+
+#[test]
+fn a_task_that_came_by_token_names_who_asked_for_it() {
+    let shop = Shop::with(GREEN);
+    let mut runner = Desk::new();
+    let token = shop.ok(&["token", "create", "ci", "--channel", "ops"]);
+    let url = shop.server.as_ref().unwrap().url();
+    runner.env = vec![("DESK_API".into(), url), ("DESK_TOKEN".into(), token)];
+    runner.ok(&["tasks", "add", "ops", "A change"]);
+    shop.retake("x", "touch new");
+    shop.land("x").ok();
+    assert_eq!(
+        shop.sh("git log -1 --format='%(trailers)' team"),
+        "Requested-by: ci\nTask: ops/t1"
+    );
+}

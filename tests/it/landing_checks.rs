@@ -191,3 +191,15 @@ fn parallel_checks_run_at_once_on_prefixes_of_the_queue() {
     assert_eq!(shop.wait_for_task("t2", "working")["attempts"], 1);
     assert_eq!(shop.sh("git diff --name-only main team"), "n1\nn3");
 }
+
+#[test]
+fn a_set_up_that_builds_from_a_cache_is_never_taken_for_current() {
+    let setup = "mkdir -p cache; [ cache/built -nt a.txt ] || cp a.txt cache/built";
+    let shop = Shop::with(&format!(
+        "setup = '{setup}'\ncheck = '! grep BUG cache/built'\ncache = ['cache']"
+    ));
+    shop.begin("x", "touch new");
+    shop.land("x").ok();
+    shop.begin("x", "echo BUG >> a.txt");
+    shop.land("x").fails(6, "The check fails on its merge");
+}

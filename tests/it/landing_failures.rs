@@ -239,3 +239,13 @@ fn the_ref_of_a_cancelled_task_goes_after_thirty_days_and_the_doctor_counts_what
     });
     assert_has(&shop.sh("git for-each-ref refs/desk"), "/t2-");
 }
+
+#[test]
+fn a_landing_that_git_refuses_leaves_the_users_hidden_edit_hidden() {
+    let shop = Shop::with(ON_MAIN);
+    shop.sh("git update-index --skip-worktree b.txt; echo mine > b.txt");
+    let id = shop.begin("x", "echo theirs > b.txt");
+    shop.done("x");
+    shop.wait_for_hold(&id, "git merge has failed");
+    assert_eq!(shop.sh("git ls-files -t b.txt; cat b.txt"), "S b.txt\nmine");
+}

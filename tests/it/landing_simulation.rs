@@ -4,8 +4,8 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use desk::landing::{
-    BuildResult, Candidate, CheckFailure, CheckResult, LandingQueue, PublishResult, QueueAction,
-    QueueEvent, Submission, TaskNews,
+    BuildResult, Candidate, CheckFailure, CheckResult, LandingAction, LandingEvent, LandingQueue,
+    PublishResult, Submission, TaskNews,
 };
 use desk::protocol::Handle;
 use desk::protocol::team::Oid;
@@ -136,7 +136,7 @@ impl World {
     }
 
     /// Returns whether the event has led to any action.
-    fn handle(&mut self, event: QueueEvent) -> Result<bool, Crash> {
+    fn handle(&mut self, event: LandingEvent) -> Result<bool, Crash> {
         let mut has_acted = false;
         let mut events = VecDeque::from([event]);
         while let Some(event) = events.pop_front() {
@@ -154,38 +154,38 @@ impl World {
         Ok(has_acted)
     }
 
-    fn carry_out(&mut self, action: QueueAction) -> Option<QueueEvent> {
+    fn carry_out(&mut self, action: LandingAction) -> Option<LandingEvent> {
         match action {
-            QueueAction::Build { tip, parent, tasks } => {
+            LandingAction::Build { tip, parent, tasks } => {
                 return Some(self.build(&tip, parent, tasks));
             }
-            QueueAction::Check { lane, commit, .. } => {
+            LandingAction::Check { lane, commit, .. } => {
                 assert!(lane < self.setting.lanes);
                 self.runs += 1;
                 let ends = self.now + CHECK * 9 / 10 + (self.random() * 20.0) as i64;
                 assert!(self.lanes.insert(lane, (ends, commit, false)).is_none());
             }
-            QueueAction::Stop { lane } => {
+            LandingAction::Stop { lane } => {
                 let run = self.lanes.get_mut(&lane).unwrap();
                 (run.0, run.2) = (self.now, true);
             }
-            QueueAction::Publish { tip, candidates } => {
-                return Some(QueueEvent::Published(self.publish(&tip, &candidates)));
+            LandingAction::Publish { tip, candidates } => {
+                return Some(LandingEvent::Published(self.publish(&tip, &candidates)));
             }
-            QueueAction::Recover { candidates, .. } => {
+            LandingAction::Recover { candidates, .. } => {
                 let has_landed = self.commits[&self.tip].contains(&candidates[0].task.index());
-                return Some(QueueEvent::Published(match has_landed {
+                return Some(LandingEvent::Published(match has_landed {
                     true => PublishResult::Landed,
                     false => PublishResult::Abandoned,
                 }));
             }
-            QueueAction::Tell(task, news) => self.tell(task, news),
-            QueueAction::ReportTarget(_) | QueueAction::LookForLanded(_) => {}
+            LandingAction::Tell(task, news) => self.tell(task, news),
+            LandingAction::ReportTarget(_) | LandingAction::LookForLanded(_) => {}
         }
         None
     }
 
-    fn build(&mut self, tip: &Oid, mut parent: Oid, tasks: Vec<Submission>) -> QueueEvent {
+    fn build(&mut self, tip: &Oid, mut parent: Oid, tasks: Vec<Submission>) -> LandingEvent {
         let mut results = Vec::new();
         for Submission { task, .. } in tasks {
             let result = if self.in_storm(0.03) {
@@ -207,7 +207,7 @@ impl World {
             };
             results.push((task, result));
         }
-        QueueEvent::Built(results)
+        LandingEvent::Built(results)
     }
 
     fn publish(&mut self, tip: &Oid, candidates: &[Candidate]) -> PublishResult {
@@ -264,7 +264,7 @@ impl World {
                 });
             }
             let tip = self.tip.clone();
-            if !self.handle(QueueEvent::Observed { tip, waiting })? {
+            if !self.handle(LandingEvent::Observed { tip, waiting })? {
                 return Ok(());
             }
         }
@@ -332,7 +332,7 @@ impl World {
                 self.passed.insert(self.commits[&commit].clone());
                 CheckResult::Green("green".into())
             };
-            self.handle(QueueEvent::Checked { lane, result })?;
+            self.handle(LandingEvent::Checked { lane, result })?;
             self.observe()?;
         }
         Ok(())
@@ -342,13 +342,13 @@ impl World {
         self.lanes.clear();
         let stored = serde_json::to_string(&self.saved).unwrap();
         self.queue = serde_json::from_str(&stored).unwrap();
-        assert!(self.handle(QueueEvent::Restarted).is_ok());
+        assert!(self.handle(LandingEvent::Restarted).is_ok());
     }
 
     fn run(mut self) -> Self {
         let lanes = self.setting.lanes;
         assert!(
-            self.handle(QueueEvent::BroughtUp {
+            self.handle(LandingEvent::BroughtUp {
                 settings: 1,
                 lanes,
                 checked: None

@@ -45,6 +45,11 @@ fn with_released_ledger() -> Desk {
     desk
 }
 
+fn with_new_tables(mut counts: BTreeMap<String, u32>) -> BTreeMap<String, u32> {
+    counts.extend(["landing_queues", "team_tasks"].map(|table| (table.into(), 0)));
+    counts
+}
+
 fn version(desk: &Desk) -> u32 {
     let database = Connection::open(file_of(desk)).unwrap();
     let version = database.query_row("PRAGMA user_version", [], |row| row.get(0));
@@ -103,7 +108,7 @@ fn a_released_ledger_keeps_every_row() {
 
     Ledger::create(&home_of(&desk)).unwrap();
     assert_eq!(version(&desk), LATEST_VERSION);
-    assert_eq!(row_counts(&desk), before);
+    assert_eq!(row_counts(&desk), with_new_tables(before));
 }
 
 #[test]
@@ -122,7 +127,7 @@ fn a_released_ledger_with_no_task_tables_is_read_as_it_is_and_migrated_by_a_writ
     ledger.alert(&an_alert()).unwrap();
     expected.insert("alerts".into(), 1);
     assert_eq!(version(&desk), LATEST_VERSION);
-    assert_eq!(row_counts(&desk), expected);
+    assert_eq!(row_counts(&desk), with_new_tables(expected));
 }
 
 #[test]

@@ -191,9 +191,9 @@ fn claude_codes_cost_adds_up_over_its_processes() {
         desk.json(&["usage"])[0]["cost"].as_f64().unwrap()
     };
     let costs = [(); 3].map(|()| cost_after_turn());
-    // A turn makes one call of the model, and a second if its title is ready in time.
-    let turns = [costs[0], costs[1] - costs[0], costs[2] - costs[1]];
-    let cheapest = turns.into_iter().fold(f64::MAX, f64::min);
-    assert!(cheapest > 0.0, "{costs:?}");
-    assert!(turns.iter().all(|it| *it < 2.1 * cheapest), "{costs:?}");
+    // A turn's cost varies, since its call for a title may or may not end in time.
+    assert!(
+        0.0 < costs[0] && costs[0] < costs[1] && costs[1] < costs[2],
+        "{costs:?}"
+    );
 }

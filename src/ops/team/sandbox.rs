@@ -204,6 +204,8 @@ impl Operation for RunInSandbox {
             self.words
                 .push(env.get("SHELL").unwrap_or("/bin/sh".as_ref()).into());
         }
+        // This ends git's object reader, which the sandbox would take for one of its own processes.
+        drop(repo);
         sandbox::run_and_report_refusals(cx.home, &policy, self.words)
     }
 }

@@ -13,7 +13,7 @@ use jiff::Timestamp;
 use crate::board::Task;
 use crate::fs::signature::WatchedPaths;
 use crate::landing::{
-    BuildResult, Candidate, CheckResult, LandingQueue, PublishResult, QueueAction, QueueEvent,
+    BuildResult, Candidate, CheckResult, LandingAction, LandingEvent, LandingQueue, PublishResult,
     Submission, TaskNews,
 };
 use crate::protocol::team::Oid;
@@ -89,10 +89,12 @@ impl QueueDriver<'_, '_> {
         &mut self,
         checks: &mpsc::Receiver<(usize, CheckResult)>,
     ) -> Result<Option<QueueRest>> {
-        self.handle(QueueEvent::Restarted)?;
+        self.handle(LandingEvent::Restarted)?;
         // What was watched for the held tasks is not saved, so they are looked at again.
-        self.handle(QueueEvent::Disturbed)?;
-        if baseline::is_due(&self.repo)? {
+        self.handle(LandingEvent::Disturbed)?;
+        let lanes = self.repo.team.file.parallel.lanes();
+        let has_new_settings = !self.queue.goes_by(baseline::settings(&self.repo)?, lanes);
+        if has_new_settings || baseline::is_due(&self.repo)? {
             let checked = baseline::learn(&self.repo, self.is_wanted)?;
             self.bring_up(checked)?;
         }
@@ -101,7 +103,7 @@ impl QueueDriver<'_, '_> {
             self.follow_team()?;
             if self.obstacles.has_changed() {
                 self.obstacles = WatchedPaths::default();
-                self.handle(QueueEvent::Disturbed)?;
+                self.handle(LandingEvent::Disturbed)?;
             }
             if self.observe()? {
                 continue;
@@ -116,14 +118,14 @@ impl QueueDriver<'_, '_> {
                 && (self.is_wanted)()
             {
                 self.observe()?;
-                self.handle(QueueEvent::Checked { lane, result })?;
+                self.handle(LandingEvent::Checked { lane, result })?;
             }
         }
         Ok(None)
     }
 
     fn bring_up(&mut self, checked: Option<(Oid, CheckResult)>) -> Result<()> {
-        self.handle(QueueEvent::BroughtUp {
+        self.handle(LandingEvent::BroughtUp {
             settings: baseline::settings(&self.repo)?,
             lanes: self.repo.team.file.parallel.lanes(),
             checked,
@@ -153,12 +155,12 @@ impl QueueDriver<'_, '_> {
         let found = team_tasks::waiting(&self.repo, &self.ledger)?;
         let (tasks, waiting): (Vec<Task>, Vec<Submission>) = found.into_iter().unzip();
         self.tasks = tasks.into_iter().map(|task| (task.id, task)).collect();
-        self.handle(QueueEvent::Observed { tip, waiting })
+        self.handle(LandingEvent::Observed { tip, waiting })
     }
 
     /// Gives the queue an event, and then the answer to each action that needs one. Returns whether
     /// there was any action.
-    fn handle(&mut self, event: QueueEvent) -> Result<bool> {
+    fn handle(&mut self, event: LandingEvent) -> Result<bool> {
         let mut has_acted = false;
         let mut events = VecDeque::from([event]);
         while let Some(event) = events.pop_front() {
@@ -174,25 +176,25 @@ impl QueueDriver<'_, '_> {
         Ok(has_acted)
     }
 
-    fn carry_out(&mut self, action: QueueAction) -> Result<Option<QueueEvent>> {
+    fn carry_out(&mut self, action: LandingAction) -> Result<Option<LandingEvent>> {
         match action {
-            QueueAction::Build { tip, parent, tasks } => {
-                return Ok(Some(QueueEvent::Built(self.build(&tip, parent, &tasks))));
+            LandingAction::Build { tip, parent, tasks } => {
+                return Ok(Some(LandingEvent::Built(self.build(&tip, parent, &tasks))));
             }
-            QueueAction::Publish { tip, candidates } => {
-                return Ok(Some(QueueEvent::Published(
+            LandingAction::Publish { tip, candidates } => {
+                return Ok(Some(LandingEvent::Published(
                     self.publish(&tip, &candidates)?,
                 )));
             }
-            QueueAction::Recover { tip, candidates } => {
+            LandingAction::Recover { tip, candidates } => {
                 let publication = Publication {
                     repo: &self.repo,
                     tip: &tip,
                     tasks: &self.with_tasks(&candidates)?,
                 };
-                return Ok(Some(QueueEvent::Published(publication.recover()?)));
+                return Ok(Some(LandingEvent::Published(publication.recover()?)));
             }
-            QueueAction::Check {
+            LandingAction::Check {
                 lane,
                 commit,
                 candidates,
@@ -204,14 +206,14 @@ impl QueueDriver<'_, '_> {
                     tasks,
                 })?;
             }
-            QueueAction::Stop { lane } => {
+            LandingAction::Stop { lane } => {
                 if let Some(flag) = self.stop_flags.get(&lane) {
                     flag.store(true, Ordering::Relaxed);
                 }
             }
-            QueueAction::Tell(id, news) => self.tell(id, news)?,
-            QueueAction::ReportTarget(failure) => baseline::report(&self.repo, failure)?,
-            QueueAction::LookForLanded(commit) => {
+            LandingAction::Tell(id, news) => self.tell(id, news)?,
+            LandingAction::ReportTarget(failure) => baseline::report(&self.repo, failure)?,
+            LandingAction::LookForLanded(commit) => {
                 let reported = dropped::report(&self.repo, &self.ledger, &commit);
                 self.repo.home.or_report(reported);
             }

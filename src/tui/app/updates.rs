@@ -82,6 +82,8 @@ impl App {
         if let Some(flash) = &self.flash
             && let Some(channel) = &flash.missing_channel
             && self.snapshot.channels.contains_key(channel)
+            // The snapshot may have been taken before the files went.
+            && self.feeds().all(|feed| feed.reload().is_ok())
         {
             self.flash = None;
         }
