@@ -393,7 +393,9 @@ fn opencode_takes_messages_again_after_its_team_went_down_in_a_turn() {
 
     let id = shop.post(&["@alpha are you back?"]);
     // The model may stall again, since the cut-off prompt is still in the conversation.
-    room.wait_for_screen("alpha", &id);
+    room.wait("the notice", || {
+        model.told(&id).is_some() || room.screen("alpha").contains(&id)
+    });
     shop.sh("desk down");
 }
 

@@ -31,7 +31,8 @@ fn typed_prompts_start_rounds(room: &Room) {
         room.wait("the worker's notice", || received(room).contains(&id));
         room.wait_until_idle(NAME);
     }
-    assert_eq!(desk.inbox(), Vec::<serde_json::Value>::new());
+    // The server may have caught a request in the moment before it was approved. A hold would stay.
+    room.wait("an empty inbox", || desk.inbox().is_empty());
 
     desk.post(&["@alpha {{(at)worker passed on}}"]);
     room.wait("the hold", || {
