@@ -7,6 +7,7 @@ mod foreground;
 pub mod hooks;
 pub mod interface;
 mod interrupt;
+mod late_paste;
 pub mod screen;
 pub mod tmux;
 pub mod typing;

@@ -11,6 +11,7 @@ use tokio::time::sleep;
 
 use super::foreground::InputMode;
 use super::interface::{Interface, require_prompt};
+use super::late_paste::{self, LatePastes, tail_of};
 use super::screen::{Screen, ScreenState, without_layout};
 use super::tmux::{self, PaneStatus};
 use super::{PICKUP_TIMEOUT, Terminal, poll_until};
@@ -31,9 +32,6 @@ const REDRAW_TIMEOUT: Duration = Duration::from_secs(4);
 /// An agent program that has only just started may be too busy to draw for this long.
 const STARTING_REDRAW_TIMEOUT: Duration = Duration::from_secs(20);
 
-/// How much of the end of a paste must show.
-const TAIL_CHARS: usize = 24;
-
 const PASTE_NOT_SHOWN: &str =
     "the pasted text never appeared at the cursor, so Enter was not pressed";
 
@@ -48,6 +46,7 @@ pub struct Typist<'a> {
     pub(super) status: PaneStatus,
     /// `None` if desk does not know the program.
     pub(super) interface: Option<Interface>,
+    late_pastes: LatePastes,
     /// desk interrupted the last turn itself, so it need not wait for the user's next prompt.
     pub was_interrupted_by_desk: bool,
 }
@@ -64,6 +63,7 @@ impl<'a> Typist<'a> {
             terminal,
             status,
             interface,
+            late_pastes: LatePastes::of(&terminal.session.name),
             was_interrupted_by_desk: false,
         })
     }
@@ -82,6 +82,7 @@ impl<'a> Typist<'a> {
         self.require_responsive(&screen)?;
 
         match self.state_of(&screen) {
+            ScreenState::Draft(draft) if self.late_pastes.shown_in(&draft).is_some() => Ok(()),
             ScreenState::Draft(_) if self.interface.is_none() => Err(Obstacle::InUse(
                 "a line is half typed in the pane; send or clear it. If that is the program's \
                  own prompt, use --no-hold"
@@ -107,6 +108,7 @@ impl<'a> Typist<'a> {
         let was_reading = self.status.input_mode().is_reading();
 
         let before_enter = self.type_line(&line).await?;
+        late_paste::forget(&self.terminal.session.name);
         // The kernel echoes a line before the program has read it, so the screen alone proves
         // nothing. The terminal's input queue is checked both before and after the screen.
         self.await_input_read().await?;
@@ -199,12 +201,26 @@ impl<'a> Typist<'a> {
         Ok(())
     }
 
-    async fn mark_unresponsive(&self) {
-        if self.interface.is_none()
-            && let Some(screen) = tmux::screen(self.terminal.pane).await
-        {
-            locked(&UNRESPONSIVE).insert(self.terminal.session.name.clone(), screen);
+    /// A known program is tried again, and an unknown one only once its screen has changed.
+    async fn note_unshown(&self, text: &str) {
+        let name = &self.terminal.session.name;
+        if self.interface.is_some() {
+            late_paste::remember(name, text);
+        } else if let Some(screen) = tmux::screen(self.terminal.pane).await {
+            locked(&UNRESPONSIVE).insert(name.clone(), screen);
         }
+    }
+
+    /// Whether an earlier paste of this very text has shown by now.
+    async fn has_drawn_late(&self, text: &str) -> bool {
+        if self.late_pastes.is_empty() {
+            return false;
+        }
+        let screen = tmux::screen(self.terminal.pane).await;
+        let Some(ScreenState::Draft(draft)) = screen.map(|screen| self.state_of(&screen)) else {
+            return false;
+        };
+        self.late_pastes.shown_in(&draft) == Some(text)
     }
 
     /// Types one line, and returns the screen as it was just before Enter. The kernel limits the
@@ -234,9 +250,11 @@ impl<'a> Typist<'a> {
         key: char,
     ) -> Result<Screen, Outcome> {
         let pane = self.terminal.pane;
-        tmux::paste(pane, text).await.map_err(Outcome::Failed)?;
+        if !self.has_drawn_late(text).await {
+            tmux::paste(pane, text).await.map_err(Outcome::Failed)?;
+        }
         if pane.hold && !self.await_shown(expected).await {
-            self.mark_unresponsive().await;
+            self.note_unshown(text).await;
             return Err(Outcome::Held(PASTE_NOT_SHOWN.into()));
         }
 
@@ -264,19 +282,13 @@ impl<'a> Typist<'a> {
 
     /// Whether the input line holds the end of `pasted`, and nothing of the user's.
     fn shows(&self, screen: &Screen, pasted: &str) -> bool {
-        let pasted = without_layout(pasted);
-        let tail = last_chars(&pasted, TAIL_CHARS);
-        if self.interface.is_none() && screen.has_at_cursor(&tail) {
+        if self.interface.is_none() && screen.has_at_cursor(&tail_of(&without_layout(pasted))) {
             return true;
         }
-
         let ScreenState::Draft(draft) = self.state_of(screen) else {
             return false;
         };
-        let draft = without_layout(&draft);
-        // Agents fold a long paste into a label such as `[Pasted text #1]`.
-        let is_label = draft.starts_with("[Pasted") && draft.find(']') == Some(draft.len() - 1);
-        is_label || (draft.ends_with(&tail) && pasted.ends_with(&draft))
+        self.late_pastes.are_all_before(pasted, &draft)
     }
 
     async fn await_input_read(&self) -> Result<(), Outcome> {
@@ -344,9 +356,4 @@ impl<'a> Typist<'a> {
             REDRAW_TIMEOUT
         }
     }
-}
-
-fn last_chars(text: &str, count: usize) -> String {
-    let skipped = text.chars().count().saturating_sub(count);
-    text.chars().skip(skipped).collect()
 }

@@ -400,3 +400,40 @@ fn codex_threads_that_share_an_environment_keep_their_names_and_get_no_keys() {
     );
     assert_has(&calls, "--profile=work");
 }
+
+/// Looks like Gemini CLI, and draws nothing of what it reads until it has had this many pastes and
+/// `~/draw` exists. Each line that it is sent goes to `~/sent`.
+const LATE_GEMINI: &str = r#"$0 = 'gemini'; $| = 1; $awaited = shift;
+sub draw { print "\e[2J\e[H", "▄" x 20, "\r\n > ", substr($_[0], -60) || 'Type your message or @path', "\r\n", "▀" x 20, "\r\n" }
+print "\e[?2004h"; draw('');
+while (sysread STDIN, $_, 65536) {
+    $pastes += s/\e\[201~//g; s/\e\[200~//g; $line .= $_;
+    next if $pastes < $awaited;
+    select undef, undef, undef, 0.02 until -e 'draw';
+    if ($line =~ s/\r//) { open F, '>>sent'; print F "$line\n"; close F; $line = '' }
+    draw($line);
+}"#;
+
+#[test]
+#[ignore = "needs tmux"]
+fn a_paste_that_is_drawn_late_is_sent_and_is_not_taken_for_a_draft() {
+    for awaited_pastes in [1, 2] {
+        let desk = Desk::with_members(&[]);
+        let tmux = Tmux::new(&desk);
+        let _server = desk.serve();
+        desk.write(desk.path("late.pl"), LATE_GEMINI);
+        tmux.start_program("late", &format!("exec perl late.pl {awaited_pastes}"));
+        tmux.wait_for_screen("late", "Type your message");
+        tmux.register("late", &[]);
+        desk.ok(&["members", "add", "ops", "late"]);
+        wait_until("the hold", || {
+            let reason = desk.status("late")["reason"].to_string();
+            reason.contains("never appeared")
+        });
+        desk.touch("draw");
+        desk.wait_for_state("late", "ready", 0);
+        let sent = read(desk.path("sent"));
+        assert_eq!(sent.lines().count(), 1, "{sent}");
+        assert_has(&sent, "You have joined");
+    }
+}
