@@ -36,6 +36,23 @@ pub async fn blocking<T: Send + 'static>(
     finished.map_err(|cause| Error::failed(format!("internal error: {cause}")))?
 }
 
+/// Does two things at once, and returns both results or the first one's error.
+pub fn both<A, B: Send>(
+    first: impl FnOnce() -> Result<A>,
+    second: impl FnOnce() -> Result<B> + Send,
+) -> Result<(A, B)> {
+    std::thread::scope(|scope| {
+        let thread = std::thread::Builder::new()
+            .spawn_scoped(scope, second)
+            .map_err(|cause| Error::failed(format!("cannot start a thread: {cause}")))?;
+        let first = first();
+        let second = thread
+            .join()
+            .unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+        Ok((first?, second?))
+    })
+}
+
 pub fn spawn_thread(name: &str, work: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>> {
     let spawned = thread::Builder::new().name(name.into()).spawn(work);
     spawned.map_err(|cause| Error::failed(format!("cannot start a thread: {cause}")))

@@ -148,10 +148,9 @@ impl Git {
     /// one, where their scripts are, and so get their three files by full path.
     fn merging_in(&self, folder: &Path) -> Result<Self> {
         let mut git = self
-            .in_dir(folder)
+            .in_work_tree(folder)
             .with_filters_in_checkout()?
             .with_env("GIT_DIR", self.cache.checkout.join(".git"))
-            .with_env("GIT_WORK_TREE", folder)
             .with_env("GIT_INDEX_FILE", folder.join(".no-index"));
         let prefix = shell_word(&folder.to_string_lossy());
         for (key, command) in self.settings()?.merge_drivers() {

@@ -14,7 +14,8 @@ pub mod settings;
 pub mod target;
 mod tree;
 
-use std::ffi::OsString;
+use std::collections::BTreeSet;
+use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::{Seek, Write};
 use std::os::unix::ffi::OsStrExt;
@@ -62,6 +63,8 @@ pub const LONGEST_TIMEOUT: Duration = Duration::from_mins(10);
 const IN_CHECKOUT: &str =
     "cd \"$DESK_CHECKOUT\" || exit; unset GIT_DIR GIT_WORK_TREE GIT_INDEX_FILE";
 
+const PATHS_FROM_INPUT: [&str; 2] = ["-z", "--stdin"];
+
 /// How many files a message names before it counts the rest.
 const MAX_LISTED_FILES: usize = 20;
 
@@ -108,6 +111,17 @@ impl Git {
             dir: dir.into(),
             ..self.clone()
         }
+    }
+
+    /// Runs git in `dir`, which it takes for the top of its checkout.
+    #[must_use]
+    pub fn in_work_tree(&self, dir: &Path) -> Self {
+        self.in_dir(dir).with_env("GIT_WORK_TREE", dir)
+    }
+
+    /// The folder in which git runs.
+    pub fn dir(&self) -> &Path {
+        &self.dir
     }
 
     /// Adds a setting of the form `key=value`.
@@ -210,14 +224,14 @@ impl Git {
 
     /// Runs a command for which the exit status 1 is an answer, and no error.
     pub fn ask(&self, arguments: &[&str]) -> Result<GitAnswer> {
-        let output = self.output(arguments)?;
-        if !matches!(output.status.code(), Some(0 | 1)) {
-            return Err(failure(arguments, &output));
-        }
-        Ok(GitAnswer {
-            is_yes: output.status.success(),
-            stdout: output.stdout,
-        })
+        require_answer(arguments, self.output(arguments)?)
+    }
+
+    /// Like [`Self::ask`], for a command that reads paths with `-z --stdin`.
+    pub fn ask_on_paths(&self, arguments: &[&str], paths: &[PathBuf]) -> Result<GitAnswer> {
+        let arguments = [arguments, &PATHS_FROM_INPUT].concat();
+        let input = input_file(&join_paths(paths))?;
+        require_answer(&arguments, self.output_from(&arguments, input.into())?)
     }
 
     /// Like [`Self::text`], but returns `None` if the command exits with 1.
@@ -232,15 +246,23 @@ impl Git {
         arguments: &[&str],
         paths: impl IntoIterator<Item = &'a PathBuf>,
     ) -> Result<Vec<u8>> {
-        let mut input = Vec::new();
-        for path in paths {
-            input.extend_from_slice(path.as_os_str().as_bytes());
-            input.push(0);
-        }
+        let input = join_paths(paths);
         if input.is_empty() {
             return Ok(Vec::new());
         }
-        self.run_with_input(&[arguments, &["-z", "--stdin"]].concat(), &input)
+        self.run_with_input(&[arguments, &PATHS_FROM_INPUT].concat(), &input)
+    }
+
+    /// Runs a command that takes patterns, and has it take each of these paths literally.
+    pub fn run_on_pathspecs<'a>(
+        &self,
+        arguments: &[&str],
+        paths: impl IntoIterator<Item = &'a PathBuf>,
+    ) -> Result<()> {
+        let from_input = ["--pathspec-from-file=-", "--pathspec-file-nul"];
+        let git = self.clone().with_env("GIT_LITERAL_PATHSPECS", "1");
+        git.run_with_input(&[arguments, &from_input].concat(), &join_paths(paths))?;
+        Ok(())
     }
 
     /// Returns the object that a ref or a revision names, or `None` if there is none.
@@ -283,7 +305,9 @@ fn command_in(dir: &Path, env: &Environment) -> Result<Command> {
                 .hint("if the repository has moved, run desk up in its new place"),
         );
     }
-    let mut command = Command::new("git");
+    // If the program had yet to be looked up, Rust would fork, which is slow in a large server.
+    let program = env.find_program("git", dir).unwrap_or("git".into());
+    let mut command = Command::new(program);
     // A Ctrl-C must not stop git halfway through a checkout.
     env.apply(&mut command).current_dir(dir).process_group(0);
     Ok(command)
@@ -291,6 +315,24 @@ fn command_in(dir: &Path, env: &Environment) -> Result<Command> {
 
 fn subcommand<'a>(arguments: &[&'a str]) -> &'a str {
     arguments.first().unwrap_or(&"")
+}
+
+fn join_paths<'a>(paths: impl IntoIterator<Item = &'a PathBuf>) -> Vec<u8> {
+    let mut joined = Vec::new();
+    for path in paths {
+        joined.extend_from_slice(path.as_os_str().as_bytes());
+        joined.push(0);
+    }
+    joined
+}
+
+/// Splits the output of a command that prints paths with `-z`.
+pub fn split_paths(output: &[u8]) -> BTreeSet<PathBuf> {
+    let fields = output.split(|byte| *byte == 0);
+    fields
+        .filter(|field| !field.is_empty())
+        .map(|field| OsStr::from_bytes(field).into())
+        .collect()
 }
 
 fn split_fields(output: &[u8]) -> Vec<String> {
@@ -312,6 +354,16 @@ fn require_success(arguments: &[&str], output: Output) -> Result<Vec<u8>> {
     } else {
         Err(failure(arguments, &output))
     }
+}
+
+fn require_answer(arguments: &[&str], output: Output) -> Result<GitAnswer> {
+    if !matches!(output.status.code(), Some(0 | 1)) {
+        return Err(failure(arguments, &output));
+    }
+    Ok(GitAnswer {
+        is_yes: output.status.success(),
+        stdout: output.stdout,
+    })
 }
 
 fn failure(arguments: &[&str], output: &Output) -> Error {

@@ -81,9 +81,9 @@ impl Objects {
             .stdout(Stdio::piped())
             .stderr(Stdio::null());
         let mut child = process::spawn(&mut command)?;
-        let (Some(input), Some(pipe)) = (child.stdin.take(), child.stdout.take()) else {
-            return Err(Error::failed("internal error: git has no pipes"));
-        };
+        let no_pipe = || Error::failed("internal error: git has no pipes");
+        let input = child.stdin.take().ok_or_else(no_pipe)?;
+        let pipe = child.stdout.take().ok_or_else(no_pipe)?;
         let timeout = self.timeout;
         Ok(CatFile {
             child,

@@ -1,4 +1,4 @@
-//! Undoes a checkout that has failed half way, as on a full disk.
+//! Writes some of a checkout's files, and undoes a checkout that has failed half way.
 
 use std::collections::HashMap;
 use std::fs;
@@ -7,9 +7,33 @@ use std::path::Path;
 
 use super::Git;
 use super::tree::{EntryKind, TreeChange, TreeEntry};
+use crate::protocol::team::Oid;
 use crate::{Error, Result};
 
+/// For a larger change, git is quicker if it goes through the whole tree.
+const MAX_RESTORED_PATHS: usize = 50;
+
 impl Git {
+    /// Gives the index and the files those of `commit`, from which they differ by `changes`. No file
+    /// may have an edit.
+    pub fn write_changes(&self, commit: &Oid, changes: &[TreeChange]) -> Result<()> {
+        if changes.is_empty() {
+            return Ok(());
+        }
+        if changes.len() > MAX_RESTORED_PATHS
+            || !changes.iter().all(TreeChange::is_edit_or_new_file)
+        {
+            self.run(&["read-tree", "-m", "-u", commit.as_str()])?;
+            return Ok(());
+        }
+        let source = format!("--source={commit}");
+        let paths = changes.iter().map(|change| &change.path);
+        self.run_on_pathspecs(
+            &["restore", "--quiet", "--staged", "--worktree", &source],
+            paths,
+        )
+    }
+
     /// Gives the index and the files their old entries again, after git has begun to make these
     /// `changes`. The files must have had no edit when it began. One that has since been edited
     /// stays as it is.

@@ -1,7 +1,7 @@
 //! Looks files up in git's trees, and compares two trees.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
@@ -65,39 +65,79 @@ impl TreeChange {
         self.path.to_string_lossy().into_owned()
     }
 
+    /// Whether a file has got new content, and is otherwise as it was.
+    pub fn is_edit(&self) -> bool {
+        let old_kind = self.old.as_ref().map(|entry| entry.kind);
+        let new_kind = self.new.as_ref().map(|entry| entry.kind);
+        old_kind == new_kind && new_kind.is_some_and(EntryKind::is_file)
+    }
+
+    pub(super) fn is_edit_or_new_file(&self) -> bool {
+        let is_file = self.new.as_ref().is_some_and(|new| new.kind.is_file());
+        self.is_edit() || (self.old.is_none() && is_file)
+    }
+
     /// Whether the two changes are to one file, or one has a file where the other has a folder.
     pub fn overlaps(&self, other: &Self) -> bool {
         self.path.starts_with(&other.path) || other.path.starts_with(&self.path)
     }
 }
 
-/// The entries of one folder, by name.
-type TreeListing = BTreeMap<OsString, TreeEntry>;
+/// An entry as a tree stores it. Most are only compared, and so are never decoded.
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct RawEntry<'a> {
+    mode: &'a [u8],
+    id: &'a [u8],
+}
+
+impl RawEntry<'_> {
+    fn decode(self) -> Option<TreeEntry> {
+        Some(TreeEntry {
+            kind: EntryKind::of_mode(self.mode),
+            id: Oid::from_bytes(self.id)?,
+        })
+    }
+}
+
+/// One folder of a commit.
+#[derive(Default)]
+struct TreeObject {
+    bytes: Vec<u8>,
+    id_bytes: usize,
+}
+
+impl TreeObject {
+    /// The entries by their names.
+    fn entries(&self) -> Result<BTreeMap<&[u8], RawEntry<'_>>> {
+        parse(&self.bytes, self.id_bytes)
+            .ok_or_else(|| Error::failed("the repository has a damaged tree"))
+    }
+}
 
 impl Objects {
     /// A missing tree is empty.
-    fn list(&self, tree: Option<&Oid>) -> Result<TreeListing> {
-        let Some(tree) = tree else {
-            return Ok(TreeListing::new());
+    fn tree(&self, id: Option<&Oid>) -> Result<TreeObject> {
+        let Some(id) = id else {
+            return Ok(TreeObject::default());
         };
-        let id_bytes = tree.as_str().len() / 2;
-        parse(&self.content(tree)?, id_bytes)
-            .ok_or_else(|| Error::failed(format!("the tree {tree} is damaged")))
+        Ok(TreeObject {
+            bytes: self.content(id)?,
+            id_bytes: id.as_str().len() / 2,
+        })
     }
 
     /// What a commit or a tree has at a path.
     pub fn entry(&self, commit: &Oid, path: &Path) -> Result<Option<TreeEntry>> {
-        let mut entry = TreeEntry {
+        let mut entry = Some(TreeEntry {
             kind: EntryKind::Folder,
             id: self.tree_of(commit)?,
-        };
+        });
         for name in path {
-            let Some(inner) = self.list(folder_id(Some(&entry)))?.remove(name) else {
-                return Ok(None);
-            };
-            entry = inner;
+            let tree = self.tree(folder_id(entry.as_ref()))?;
+            let raw = tree.entries()?.remove(name.as_bytes());
+            entry = raw.and_then(RawEntry::decode);
         }
-        Ok(Some(entry))
+        Ok(entry)
     }
 
     /// The content of a file in a commit or a tree, unless it has over `limit` bytes.
@@ -127,21 +167,25 @@ impl Objects {
             if old_tree == new_tree {
                 continue;
             }
-            let old_entries = self.list(old_tree.as_ref())?;
-            let new_entries = self.list(new_tree.as_ref())?;
+            let old_tree = self.tree(old_tree.as_ref())?;
+            let new_tree = self.tree(new_tree.as_ref())?;
+            let old_entries = old_tree.entries()?;
+            let new_entries = new_tree.entries()?;
             let names: BTreeSet<_> = old_entries.keys().chain(new_entries.keys()).collect();
             for name in names {
-                let old = old_entries.get(name);
-                let new = new_entries.get(name);
+                let old = old_entries.get(name).copied();
+                let new = new_entries.get(name).copied();
                 if old == new {
                     continue;
                 }
+                let old = old.and_then(RawEntry::decode);
+                let new = new.and_then(RawEntry::decode);
                 // A name may be a folder on one side, and a file on the other.
-                let path = folder.join(name);
+                let path = folder.join(OsStr::from_bytes(name));
                 pending.push((
                     path.clone(),
-                    folder_id(old).cloned(),
-                    folder_id(new).cloned(),
+                    folder_id(old.as_ref()).cloned(),
+                    folder_id(new.as_ref()).cloned(),
                 ));
                 let old = unless_folder(old);
                 let new = unless_folder(new);
@@ -160,25 +204,19 @@ fn folder_id(entry: Option<&TreeEntry>) -> Option<&Oid> {
     Some(&folder.id)
 }
 
-fn unless_folder(entry: Option<&TreeEntry>) -> Option<TreeEntry> {
-    entry
-        .filter(|entry| entry.kind != EntryKind::Folder)
-        .cloned()
+fn unless_folder(entry: Option<TreeEntry>) -> Option<TreeEntry> {
+    entry.filter(|entry| entry.kind != EntryKind::Folder)
 }
 
 /// Each entry of a tree is its mode, a space, its name, a zero byte, and the bytes of its id.
-fn parse(mut bytes: &[u8], id_bytes: usize) -> Option<TreeListing> {
-    let mut entries = TreeListing::new();
+fn parse(mut bytes: &[u8], id_bytes: usize) -> Option<BTreeMap<&[u8], RawEntry<'_>>> {
+    let mut entries = Vec::new();
     while !bytes.is_empty() {
         let (mode, rest) = bytes.split_at(memchr::memchr(b' ', bytes)?);
         let (name, rest) = rest[1..].split_at(memchr::memchr(0, &rest[1..])?);
         let (id, rest) = rest[1..].split_at_checked(id_bytes)?;
-        let entry = TreeEntry {
-            kind: EntryKind::of_mode(mode),
-            id: Oid::from_bytes(id)?,
-        };
-        entries.insert(OsStr::from_bytes(name).into(), entry);
+        entries.push((name, RawEntry { mode, id }));
         bytes = rest;
     }
-    Some(entries)
+    Some(BTreeMap::from_iter(entries))
 }

@@ -17,6 +17,7 @@
 mod event;
 mod evidence;
 pub mod message;
+pub mod own_edits;
 mod plan;
 pub mod protect;
 mod queue;

@@ -279,7 +279,10 @@ impl LandingQueue {
     /// The first `length` candidates have passed together. They go to their reviewers, or land.
     fn pass(&mut self, length: usize, report: &str, now: Timestamp) {
         let passed = self.stack[..length].to_vec();
-        let (Some(top), Some(tip)) = (passed.last(), self.tip.clone()) else {
+        let Some(top) = passed.last() else {
+            return;
+        };
+        let Some(tip) = self.tip.clone() else {
             return;
         };
         if let Some(entry) = self.entry_mut(top.task) {

@@ -173,6 +173,24 @@ impl Versioned for WorktreeRecord {
     const VERSION: u32 = 2;
 }
 
+/// The tracked text files that the set-up has changed in a worktree.
+#[derive(Default, Serialize, Deserialize)]
+pub struct SetupVersionsRecord {
+    pub files: BTreeMap<String, SetupVersions>,
+}
+
+impl Versioned for SetupVersionsRecord {
+    const VERSION: u32 = 1;
+}
+
+/// A file's text before the set-up, and after it.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct SetupVersions {
+    pub original: String,
+    pub set_up: String,
+}
+
 impl Home {
     pub fn team(&self, channel: &ChannelName) -> Result<Option<TeamRecord>> {
         let Some(dir) = self.dir(&format!("{DIR}/{channel}"))? else {
@@ -296,6 +314,13 @@ impl WorktreeFiles {
         })
     }
 
+    pub fn is_locked(home: &Home, channel: &ChannelName, name: &str) -> Result<bool> {
+        let Some(dir) = home.worktrees(channel)? else {
+            return Ok(false);
+        };
+        Lock::is_held(&dir, &format!("{name}.flock"))
+    }
+
     /// Returns the locked file, to pass to a child process. If desk is then killed, the worktree
     /// stays locked until that child has ended too.
     pub fn lock_file(&self) -> &std::fs::File {
@@ -306,7 +331,21 @@ impl WorktreeFiles {
         json::write(&self.dir, &format!("{}.json", self.name), record)
     }
 
+    pub fn setup_versions(&self) -> Result<SetupVersionsRecord> {
+        let record = json::read_strictly(&self.dir, &format!("{}.setup", self.name))?;
+        Ok(record.unwrap_or_default())
+    }
+
+    pub fn save_setup_versions(&self, record: &SetupVersionsRecord) -> Result<()> {
+        let name = format!("{}.setup", self.name);
+        if record.files.is_empty() {
+            return self.dir.remove(&name);
+        }
+        json::write(&self.dir, &name, record)
+    }
+
     pub fn forget(&self) -> Result<()> {
+        self.dir.remove(&format!("{}.setup", self.name))?;
         self.dir.remove(&format!("{}.index", self.name))?;
         self.dir.remove(&format!("{}.inventory", self.name))?;
         self.dir.remove(&format!("{}.json", self.name))
@@ -320,6 +359,11 @@ impl WorktreeFiles {
     /// A cache, with what a check's worktree had in it when its last check began.
     pub fn inventory_path(&self) -> PathBuf {
         self.dir.path_of(&format!("{}.inventory", self.name))
+    }
+
+    /// While git may be changing the user's checkout, this file names the commit that is landing.
+    pub fn begun_path(&self) -> PathBuf {
+        self.dir.path_of(&format!("{}.begun", self.name))
     }
 
     pub fn excludes_path(&self) -> PathBuf {

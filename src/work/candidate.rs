@@ -92,11 +92,12 @@ impl<'a> CandidateBuilder<'a> {
         }
 
         let proposed = Proposed::new(self.repo, parent, &merge.tree)?;
-        if let Some(fault) = proposed.find_fault(self.task, &self.change.unsettled)? {
+        let objections = proposed.objections()?;
+        if let Some(fault) = proposed.find_fault(self.task, &objections, &self.change.unsettled)? {
             return Ok(Err(LandingOutcome::Faulty(fault)));
         }
         if !self.hand_in.has_persons_approval
-            && let Some(why) = proposed.reason_to_ask()?
+            && let Some(why) = proposed.reason_to_ask(&objections)?
         {
             return Ok(Err(LandingOutcome::Referred(Handle::human(), why)));
         }

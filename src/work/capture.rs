@@ -3,26 +3,29 @@
 //! desk cannot use `git add` itself. That command runs git in any nested repository that it finds,
 //! under settings that an agent may have written.
 //!
-//! desk's index keeps what the last capture found, so a worktree with no new edit costs one run.
+//! desk's index keeps what the last capture found, so a worktree with no new edit costs two runs.
 
 use std::collections::BTreeSet;
-use std::ffi::OsStr;
 use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 
-use super::paths::hash_file;
+use xxhash_rust::xxh3::xxh3_64;
+
 use super::screen::FileScreen;
+use super::setup_edits::OwnVersions;
 use super::worktree::Worktree;
 use crate::fs::signature::Signature;
-use crate::git::{EntryKind, Git};
+use crate::git::{EntryKind, Git, split_paths};
 use crate::landing::screen::Objection;
 use crate::protocol::team::Oid;
-use crate::protocol::text::digest;
 use crate::store::teams::IndexFacts;
-use crate::{Error, Result};
+use crate::{Error, Result, runtime};
 
 type Paths = BTreeSet<PathBuf>;
+
+/// No index has these bytes.
+const NOT_FOLLOWED: &[u8] = b"not followed";
 
 /// The content of a worktree at one moment.
 pub(super) struct WorktreeState {
@@ -89,7 +92,7 @@ impl Worktree<'_> {
         self.record.index = signature.map(|signature| IndexFacts {
             signature: signature.hash,
             tree: tree.clone(),
-            followed: digest(local_index),
+            followed: xxh3_64(local_index),
         });
     }
 
@@ -99,27 +102,48 @@ impl Worktree<'_> {
         let local_index = self.local_index().unwrap_or_default();
         let is_followed = facts
             .as_ref()
-            .is_some_and(|facts| facts.followed == digest(&local_index));
+            .is_some_and(|facts| facts.followed == xxh3_64(&local_index));
 
         let mut changes = self.find_changes(&local_index, is_followed)?;
-        self.leave_out_what_is_not_work(&mut changes.written)?;
+        let mut own_versions = self.take_out_setup_edits(&mut changes.written)?;
+        self.omit_what_is_objected_to(&self.git()?, &mut changes.written)?;
+        if let Some(own) = &mut own_versions {
+            let git = self.git()?.in_work_tree(own.folder.path());
+            self.omit_what_is_objected_to(&git, &mut own.paths)?;
+        }
+        // Only the agent's index names an ignored file, so it must be read again for an omitted one.
+        let followed: &[u8] = if self.omitted.is_empty() {
+            &local_index
+        } else {
+            NOT_FOLLOWED
+        };
+
         if changes.removed.is_empty()
             && changes.written.is_empty()
+            && own_versions.is_none()
             && let Some(facts) = facts
             && self.repository.objects()?.has(&facts.tree)?
         {
-            self.note_index(&facts.tree, &local_index);
+            self.note_index(&facts.tree, followed);
             return Ok(facts.tree);
         }
+        let tree = self.write_index(&changes, own_versions.as_ref())?;
+        self.note_index(&tree, followed);
+        Ok(tree)
+    }
 
+    fn write_index(&self, changes: &IndexChanges, own: Option<&OwnVersions>) -> Result<Oid> {
         let index = self.temporary_index()?;
         let git = self.git_with_index(&index)?;
-        git.run_on_paths(&["update-index", "--force-remove"], &changes.removed)?;
         let write = ["update-index", "--add", "--remove", "--replace"];
+        git.run_on_paths(&["update-index", "--force-remove"], &changes.removed)?;
         git.run_on_paths(&write, &changes.written)?;
-        let tree: Oid = git.text(&["write-tree"])?.parse()?;
+        if let Some(own) = own {
+            git.in_work_tree(own.folder.path())
+                .run_on_paths(&write, &own.paths)?;
+        }
+        let tree = git.text(&["write-tree"])?.parse()?;
         self.save_index(index)?;
-        self.note_index(&tree, &local_index);
         Ok(tree)
     }
 
@@ -127,7 +151,12 @@ impl Worktree<'_> {
         let git = self.git()?;
         let mut changes = IndexChanges::default();
         self.omitted.clear();
-        for path in list_files(&git, &["--modified", "--others", "--exclude-standard"])? {
+        // Git would look at the files and at the folders one after the other.
+        let (modified, others) = runtime::both(
+            || list_files(&git, &["--modified"]),
+            || list_files(&git, &["--others", "--exclude-standard"]),
+        )?;
+        for path in modified.into_iter().chain(others) {
             self.sort_in(path, &mut changes)?;
         }
 
@@ -198,12 +227,8 @@ impl Worktree<'_> {
         Ok(())
     }
 
-    /// Drops the set-up's edits from `paths`, and moves those that are objected to into `omitted`.
-    fn leave_out_what_is_not_work(&mut self, paths: &mut Paths) -> Result<()> {
-        let dir = self.dir.clone();
-        let edits = &mut self.record.setup_edits;
-        edits.retain(|path, hash| hash_file(&dir.join(path)) == *hash);
-        paths.retain(|path| !edits.contains_key(&*path.to_string_lossy()));
+    /// Moves what is objected to from `paths`, which are in the folder of `git`, into `omitted`.
+    fn omit_what_is_objected_to(&mut self, git: &Git, paths: &mut Paths) -> Result<()> {
         if paths.is_empty() {
             return Ok(());
         }
@@ -214,7 +239,7 @@ impl Worktree<'_> {
             screen.be_lenient();
         }
         for path in paths.clone() {
-            if self.has_file(&path) && !screen.admits_file(&dir, &path)? {
+            if self.has_file(&path) && !screen.admits_file(git, &path)? {
                 paths.remove(&path);
             }
         }
@@ -234,9 +259,5 @@ impl Worktree<'_> {
 
 pub(super) fn list_files(git: &Git, options: &[&str]) -> Result<Paths> {
     let output = git.run(&[&["ls-files", "-z"], options].concat())?;
-    let fields = output.split(|byte| *byte == 0);
-    Ok(fields
-        .filter(|field| !field.is_empty())
-        .map(|field| OsStr::from_bytes(field).into())
-        .collect())
+    Ok(split_paths(&output))
 }

@@ -113,7 +113,15 @@ fn pass_hooks(
         }
         let accepted = match hooks.run(worktree, commit, is_wanted)? {
             HookVerdict::Accepted(accepted) => accepted,
-            HookVerdict::Refused(run) => return refuse(repo, task, &run).map(Some),
+            HookVerdict::RefusedChange(run) => {
+                require_hook_can_run(&run)?;
+                require_target_passes(worktree, &hooks, commit, &run, is_wanted)?;
+                return refuse(repo, task, &run, is_wanted).map(Some);
+            }
+            HookVerdict::RefusedMessage(run) => {
+                require_hook_can_run(&run)?;
+                return refuse(repo, task, &run, is_wanted).map(Some);
+            }
         };
         let summary = candidate::provenance(repo, &record).remove_from(&accepted);
         if accepted != message && !summary.is_empty() {
@@ -129,10 +137,10 @@ fn pass_hooks(
     Ok(is_reworded.then_some(CheckResult::Outdated))
 }
 
-/// Sends the task back, unless the hook has failed for want of something in the sandbox.
-fn refuse(repo: &TeamRepo, task: &Task, run: &ShellRun) -> Result<CheckResult> {
+/// Fails if a hook has failed for want of something in the sandbox.
+fn require_hook_can_run(run: &ShellRun) -> Result<()> {
     let cannot_run = match run.ending {
-        ShellOutcome::Unwanted => return Ok(CheckResult::Stopped),
+        ShellOutcome::Unwanted => return Ok(()),
         ShellOutcome::Exited(code) => CANNOT_RUN.contains(&code),
         _ => true,
     };
@@ -140,6 +148,46 @@ fn refuse(repo: &TeamRepo, task: &Task, run: &ShellRun) -> Result<CheckResult> {
         let problem = format!("a git hook cannot run in the sandbox: {}", run.summary());
         let hint = "have the set-up install what it needs, or add hooks = false to desk.toml";
         return Err(Error::failed(problem.trim_end_matches('.')).hint(hint));
+    }
+    Ok(())
+}
+
+/// Fails if `pre-commit`, which has refused `commit` in `run`, refuses its parent too.
+fn require_target_passes(
+    worktree: &mut Worktree<'_>,
+    hooks: &RepositoryHooks,
+    commit: &Oid,
+    run: &ShellRun,
+    is_wanted: &dyn Fn() -> bool,
+) -> Result<()> {
+    let repo = worktree.repo;
+    let parents = repo.git.objects()?.commit(commit)?.parents;
+    if let Some(parent) = parents.first()
+        && is_wanted()
+        && hooks.refuses_any_change_to(worktree, parent, is_wanted)?
+        && is_wanted()
+    {
+        let target = &repo.team.file.target;
+        let problem = format!(
+            "the pre-commit hook fails on {target} itself. {}",
+            run.report()
+        );
+        let hint =
+            format!("mend {target}, add a task that does, or add hooks = false to desk.toml");
+        return Err(Error::failed(problem).hint(hint));
+    }
+    Ok(())
+}
+
+/// Sends the task back, unless desk itself has stopped a hook.
+fn refuse(
+    repo: &TeamRepo,
+    task: &Task,
+    run: &ShellRun,
+    is_wanted: &dyn Fn() -> bool,
+) -> Result<CheckResult> {
+    if !is_wanted() {
+        return Ok(CheckResult::Stopped);
     }
     let report = with_attachment(repo, run, &format!("{}-hook.log", task.id));
     let why = format!(

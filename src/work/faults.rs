@@ -21,9 +21,9 @@ use crate::protocol::text::{self, fold_case};
 pub(super) struct Proposed<'a> {
     repo: &'a TeamRepo,
     objects: Arc<Objects>,
+    parent: &'a Oid,
     tree: &'a Oid,
     changes: Vec<TreeChange>,
-    objections: Objections,
 }
 
 /// Tells a task's holder that its diff is empty, and what to do about that.
@@ -38,17 +38,21 @@ pub(super) fn empty_diff_message(repo: &TeamRepo, task: &Task) -> String {
 }
 
 impl<'a> Proposed<'a> {
-    pub fn new(repo: &'a TeamRepo, parent: &Oid, tree: &'a Oid) -> Result<Self> {
-        let changes = repo.git.diff(parent, tree)?;
-        let mut screen = FileScreen::new(repo, parent)?;
-        screen.examine(&changes)?;
+    pub fn new(repo: &'a TeamRepo, parent: &'a Oid, tree: &'a Oid) -> Result<Self> {
         Ok(Self {
             repo,
             objects: repo.git.objects()?,
+            parent,
             tree,
-            objections: screen.objections,
-            changes,
+            changes: repo.git.diff(parent, tree)?,
         })
+    }
+
+    /// Reads each new file and content, and finds those that may not simply land.
+    pub fn objections(&self) -> Result<Objections> {
+        let mut screen = FileScreen::new(self.repo, self.parent)?;
+        screen.examine(&self.changes)?;
+        Ok(screen.objections)
     }
 
     fn names_where(&self, test: impl Fn(&TreeChange) -> bool) -> Vec<String> {
@@ -66,14 +70,19 @@ impl<'a> Proposed<'a> {
 
     /// Describes the first thing that the task's holder must fix before the change can land.
     /// `unsettled` are the files whose conflicts the holder has not touched.
-    pub fn find_fault(&self, task: &Task, unsettled: &[String]) -> Result<Option<String>> {
+    pub fn find_fault(
+        &self,
+        task: &Task,
+        objections: &Objections,
+        unsettled: &[String],
+    ) -> Result<Option<String>> {
         let mut with_markers = self.files_with_new_markers()?;
         with_markers.extend_from_slice(unsettled);
         with_markers.sort();
         with_markers.dedup();
         let side_files =
             self.names_where(|change| change.old.is_none() && sides::is_side_file(&change.name()));
-        let secrets = screen::explain(&self.objections, |objection| !objection.can_be_waived());
+        let secrets = screen::explain(objections, |objection| !objection.can_be_waived());
         let collisions = self.case_collisions()?;
 
         let fault = if !with_markers.is_empty() {
@@ -102,7 +111,7 @@ impl<'a> Proposed<'a> {
     }
 
     /// Says why a person must approve the change before it is even checked, if one must.
-    pub fn reason_to_ask(&self) -> Result<Option<String>> {
+    pub fn reason_to_ask(&self, objections: &Objections) -> Result<Option<String>> {
         let patterns = self
             .repo
             .team
@@ -121,7 +130,7 @@ impl<'a> Proposed<'a> {
                 "It changes {files}, which only a person may approve."
             ));
         }
-        if let Some(doubts) = screen::explain(&self.objections, Objection::can_be_waived) {
+        if let Some(doubts) = screen::explain(objections, Objection::can_be_waived) {
             reasons.push(format!("{doubts} Its holder insists on that."));
         }
         Ok((!reasons.is_empty()).then(|| reasons.join(" ")))

@@ -9,6 +9,7 @@
 
 use std::collections::HashSet;
 use std::fs;
+use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 
@@ -16,13 +17,18 @@ use super::baseline;
 use super::inventory::{CheckFolders, Inventory, Origin, key_of};
 use super::paths::{hash_file, remove_path};
 use super::shell::{self, Hosts, ShellOutcome, ShellRun, ShellStep};
-use super::worktree::Worktree;
+use super::team_repo::TeamRepo;
+use super::worktree::{CHECK, Worktree};
 use crate::git::TreeChange;
 use crate::platform::system::OpenWatch;
 use crate::protocol::team::{Oid, Script};
 use crate::protocol::text::digest;
 use crate::sandbox::{Purpose, private_folder};
-use crate::{Error, Result};
+use crate::store::teams::WorktreeFiles;
+use crate::{Error, Result, runtime};
+
+/// An older sweep does not count, since a person may have been at work in the folder.
+const EARLY_SWEEP_LIFETIME: Duration = Duration::from_secs(1);
 
 /// A check's worktree, as it was when its last check began.
 #[derive(Default, Serialize, Deserialize)]
@@ -33,6 +39,10 @@ struct LaneState {
     /// The set-up has changed or removed some of the commit's files.
     has_edited_files: bool,
     setup: Option<PassedSetup>,
+    /// A sweep has removed some of the commit's files, and git has yet to write them again.
+    lacks_files: bool,
+    /// When it was swept for the next check, if that has been done early.
+    swept_at: Option<SystemTime>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -79,6 +89,20 @@ impl Worktree<'_> {
             self.save()?;
         }
         Ok(failed)
+    }
+
+    /// Sweeps the worktree for a check that is about to come, unless one is running there.
+    pub fn sweep_early(repo: &TeamRepo) -> Result<()> {
+        if WorktreeFiles::is_locked(&repo.home, &repo.team.channel, CHECK)? {
+            return Ok(());
+        }
+        let Some(worktree) = Worktree::find(repo, CHECK)? else {
+            return Ok(());
+        };
+        let mut state = worktree.take_state()?;
+        sweep(&mut state, &worktree.check_folders())?;
+        state.swept_at = Some(SystemTime::now());
+        worktree.save_state(&state)
     }
 
     /// Lists a worktree that has just been made at this commit.
@@ -140,28 +164,51 @@ impl Worktree<'_> {
         let mut changed = changes.iter().flatten();
         if changed.any(|change| change.path.ends_with(".gitattributes")) {
             state.inventory = Inventory::default();
+            state.swept_at = None;
         }
-        if !self.is_setup_current(state, changes.as_deref(), inputs) {
+        if state.setup.is_some() && !self.is_setup_current(state, changes.as_deref(), inputs) {
             state.setup = None;
+            state.swept_at = None;
         }
-        let are_files_intact = sweep(state, &folders)?;
+        let age = state.swept_at.take().and_then(|time| time.elapsed().ok());
+        if age.is_none_or(|age| age > EARLY_SWEEP_LIFETIME) {
+            sweep(state, &folders)?;
+        }
 
+        let ((), local_git) = runtime::both(
+            || self.write_files(state, commit, changes.as_deref()),
+            || self.local_git_files(commit, None),
+        )?;
+        self.record.base = Some(commit.clone());
+        self.install_local_git(&local_git, &self.files.index_path())
+    }
+
+    /// `changes` lead from the worktree's last commit to this one.
+    fn write_files(
+        &self,
+        state: &mut LaneState,
+        commit: &Oid,
+        changes: Option<&[TreeChange]>,
+    ) -> Result<()> {
         let index = self.temporary_index()?;
         let git = self.git_with_index(&index)?;
-        if are_files_intact && let Some(changes) = changes {
-            git.run(&["read-tree", "-m", "-u", commit.as_str()])?;
+        if !state.lacks_files
+            && let Some(changes) = changes
+        {
+            git.write_changes(commit, changes)?;
             let paths = changes.iter().flat_map(|change| change.path.ancestors());
             for path in paths.filter(|path| !path.as_os_str().is_empty()) {
                 state.inventory.update_path(&self.dir.join(path));
             }
         } else {
             git.run(&["read-tree", "--reset", "-u", commit.as_str()])?;
-            state.inventory.update(&folders, Origin::Commit)?;
+            state
+                .inventory
+                .update(&self.check_folders(), Origin::Commit)?;
             state.has_edited_files = false;
+            state.lacks_files = false;
         }
-        self.save_index(index)?;
-        self.record.base = Some(commit.clone());
-        self.replace_local_git(commit, None, &self.files.index_path())
+        self.save_index(index)
     }
 
     /// Whether the last set-up would do the same after these changes.
@@ -171,18 +218,17 @@ impl Worktree<'_> {
         changes: Option<&[TreeChange]>,
         inputs: u64,
     ) -> bool {
-        let (Some(setup), Some(changes)) = (&state.setup, changes) else {
+        let Some(setup) = &state.setup else {
+            return false;
+        };
+        let Some(changes) = changes else {
             return false;
         };
         let is_harmless = |change: &TreeChange| {
-            let (Some(old), Some(new), Some(opened)) = (&change.old, &change.new, &setup.opened)
-            else {
-                return false;
-            };
             let path = self.dir.join(&change.path);
-            old.kind == new.kind
-                && new.kind.is_file()
-                && !opened.contains(&key_of(&path))
+            let opened = setup.opened.as_ref();
+            change.is_edit()
+                && opened.is_some_and(|opened| !opened.contains(&key_of(&path)))
                 && state.inventory.origin_of(&path) == Some(Origin::Commit)
         };
         setup.inputs == inputs && changes.iter().all(is_harmless)
@@ -238,21 +284,22 @@ struct SetupStep<'a> {
 }
 
 /// Removes what the last check has written, and the set-up's output unless all of it can stay.
-/// Returns whether the commit's files are all as git has written them, or as the set-up wants them.
-fn sweep(state: &mut LaneState, folders: &CheckFolders) -> Result<bool> {
+fn sweep(state: &mut LaneState, folders: &CheckFolders) -> Result<()> {
     let inventory = &mut state.inventory;
     let files = inventory.count(Origin::Commit);
     let outputs = inventory.count(Origin::SetUp);
     if state.setup.is_some() {
         inventory.sweep(folders, &[Origin::Commit, Origin::SetUp])?;
-        let are_files_intact = inventory.count(Origin::Commit) == files;
+        state.lacks_files |= inventory.count(Origin::Commit) != files;
         // Restoring the files would undo the set-up's own edits too.
-        let can_restore = are_files_intact || !state.has_edited_files;
+        let can_restore = !state.lacks_files || !state.has_edited_files;
         if can_restore && inventory.count(Origin::SetUp) == outputs {
-            return Ok(are_files_intact);
+            return Ok(());
         }
         state.setup = None;
     }
     inventory.sweep(folders, &[Origin::Commit])?;
-    Ok(files > 0 && inventory.count(Origin::Commit) == files && !state.has_edited_files)
+    let are_files_intact = files > 0 && inventory.count(Origin::Commit) == files;
+    state.lacks_files |= !are_files_intact || state.has_edited_files;
+    Ok(())
 }

@@ -32,8 +32,10 @@ pub(super) struct RepositoryHooks {
 pub(super) enum HookVerdict {
     /// The hooks have accepted the commit, which is to have this message.
     Accepted(String),
-    /// One hook's run has not passed.
-    Refused(Box<ShellRun>),
+    /// The run of `pre-commit` has not passed.
+    RefusedChange(Box<ShellRun>),
+    /// The run of `commit-msg` has not passed.
+    RefusedMessage(Box<ShellRun>),
 }
 
 /// The repository's folder of hooks, if that is a path within its checkout.
@@ -92,21 +94,52 @@ impl RepositoryHooks {
         commit: &Oid,
         is_wanted: &dyn Fn() -> bool,
     ) -> Result<HookVerdict> {
-        let details = worktree.repository.objects()?.commit(commit)?;
-        let parent = details.parents.first().unwrap_or(commit);
-        worktree.replace_local_git(parent, None, &worktree.files.index_path())?;
-        self.install(worktree, &details.message)?;
-
-        for hook in [PRE_COMMIT, &format!("{COMMIT_MSG} -- .git/{MESSAGE_FILE}")] {
-            let run = run_hook(worktree, hook, Hosts::Known, is_wanted)?;
-            if run.ending != ShellOutcome::Passed {
-                return Ok(HookVerdict::Refused(Box::new(run)));
-            }
+        self.stage(worktree, commit)?;
+        let run = run_hook(worktree, PRE_COMMIT, Hosts::Known, is_wanted)?;
+        if run.ending != ShellOutcome::Passed {
+            return Ok(HookVerdict::RefusedChange(Box::new(run)));
+        }
+        let hook = format!("{COMMIT_MSG} -- .git/{MESSAGE_FILE}");
+        let run = run_hook(worktree, &hook, Hosts::Known, is_wanted)?;
+        if run.ending != ShellOutcome::Passed {
+            return Ok(HookVerdict::RefusedMessage(Box::new(run)));
         }
         let message = worktree.local_git_file(MESSAGE_FILE).unwrap_or_default();
         Ok(HookVerdict::Accepted(
             String::from_utf8_lossy(&message).into(),
         ))
+    }
+
+    /// Stages a commit's change on its parent, in a worktree that has its files.
+    fn stage(&self, worktree: &Worktree<'_>, commit: &Oid) -> Result<()> {
+        let details = worktree.repository.objects()?.commit(commit)?;
+        let parent = details.parents.first().unwrap_or(commit);
+        worktree.replace_local_git(parent, None, &worktree.files.index_path())?;
+        self.install(worktree, &details.message)
+    }
+
+    /// Whether `pre-commit` refuses the files of `commit`, whatever the change. A hook that looks
+    /// only at the change passes either with nothing staged, or with the commit's own change.
+    pub fn refuses_any_change_to(
+        &self,
+        worktree: &mut Worktree<'_>,
+        commit: &Oid,
+        is_wanted: &dyn Fn() -> bool,
+    ) -> Result<bool> {
+        if worktree
+            .make_fresh(commit, Hosts::Known, is_wanted)?
+            .is_some()
+        {
+            return Ok(false);
+        }
+        self.install(worktree, "")?;
+        let unstaged = run_hook(worktree, PRE_COMMIT, Hosts::Known, is_wanted)?;
+        if unstaged.ending == ShellOutcome::Passed {
+            return Ok(false);
+        }
+        self.stage(worktree, commit)?;
+        let staged = run_hook(worktree, PRE_COMMIT, Hosts::Known, is_wanted)?;
+        Ok(staged.ending != ShellOutcome::Passed)
     }
 
     /// Runs `pre-commit` with nothing staged and an open network, since a hook may fetch its tools.

@@ -162,11 +162,13 @@ impl Worktree<'_> {
         branch: Option<&str>,
         index: &Path,
     ) -> Result<()> {
-        let files = self.local_git_files(head, branch)?;
+        self.install_local_git(&self.local_git_files(head, branch)?, index)
+    }
+
+    pub(super) fn install_local_git(&self, files: &[(&str, Vec<u8>)], index: &Path) -> Result<()> {
         let staged = private_folder(&self.repo.team, &self.name).join("git");
         remove_path(&staged)?;
-        write_git_dir(&staged, &files, index)
-            .map_err(|cause| Error::io("write", &staged, cause))?;
+        write_git_dir(&staged, files, index).map_err(|cause| Error::io("write", &staged, cause))?;
 
         // Swap in one step if possible, since a worktree with no `.git` counts as broken.
         let git_dir = self.dir.join(".git");
@@ -178,7 +180,7 @@ impl Worktree<'_> {
     }
 
     /// The names and contents of the files of a new local git, except for its index.
-    fn local_git_files(
+    pub(super) fn local_git_files(
         &self,
         head: &Oid,
         branch: Option<&str>,

@@ -37,6 +37,7 @@ mod removal;
 pub mod repository;
 mod screen;
 mod setup;
+mod setup_edits;
 pub mod shell;
 mod sides;
 mod snapshot;

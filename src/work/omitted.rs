@@ -1,13 +1,20 @@
 //! Moves what no snapshot has out of a worktree, so that it is neither lost nor in the way.
+//!
+//! A file that was left out of an unfinished task's snapshot goes back into the worktree that next
+//! gets that task.
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use super::paths::{create_parent, hash_file, remove_path};
-use super::setup::{STALE_SETUP, is_cache};
+use super::paths::{create_parent, hash_file, remove_empty_parents, remove_path};
+use super::setup::{STALE_SETUP, is_tool_cache};
+use super::sides::side_file_of;
 use super::worktree::Worktree;
 use crate::git::{self, TreeChange};
 use crate::landing::screen::Objection;
+use crate::protocol::team::Oid;
+use crate::protocol::team::task::TaskId;
+use crate::store::ledger::OmittedFile;
 use crate::{Error, Result};
 
 impl Worktree<'_> {
@@ -15,6 +22,101 @@ impl Worktree<'_> {
     pub(super) fn move_omitted_out(&mut self) -> Result<()> {
         let paths = self.move_out(|_| true)?;
         self.restore_tracked(&paths)
+    }
+
+    /// The paths that the last capture has omitted, and that are still someone's work.
+    pub(super) fn omitted_work(&self) -> Vec<PathBuf> {
+        let omitted = self.omitted.iter();
+        omitted
+            .filter(|(_, objection)| {
+                !matches!(objection, Objection::PrivateCopy | Objection::Repository)
+            })
+            .map(|(path, _)| path.clone())
+            .collect()
+    }
+
+    /// Moves in what was left out of a task's snapshots, and returns the paths that it has got. The
+    /// worktree has the files of `tree`. A file that the target has changed becomes a side file.
+    pub(super) fn move_omitted_in(&mut self, id: TaskId, tree: &Oid) -> Result<Vec<PathBuf>> {
+        let channel = &self.repo.team.channel;
+        let ledger = self.repo.ledger()?;
+        let record = ledger.team_task(channel, id)?;
+        let files = record.map(|record| record.omitted).unwrap_or_default();
+        if files.is_empty() {
+            return Ok(Vec::new());
+        }
+
+        let mut paths = Vec::new();
+        for file in files {
+            if file.kept_at.symlink_metadata().is_err() {
+                continue;
+            }
+            let mut path = PathBuf::from(&file.path);
+            let tracked = self.tracked_id(tree, &path)?;
+            let is_taken = tracked.is_none() && self.dir.join(&path).symlink_metadata().is_ok();
+            if tracked != file.replaces || is_taken {
+                path = side_file_of(&file.path, id).into();
+                self.record
+                    .holding
+                    .conflicts
+                    .push(side_file_of(&file.path, id));
+            }
+            let to = self.dir.join(&path);
+            if self.is_safe_path(&to) {
+                remove_path(&to)?;
+                move_path(&file.kept_at, &to)?;
+                remove_empty_parents(&file.kept_at);
+                paths.push(path);
+            }
+        }
+        ledger.change_team_task(channel, id, |record| record.omitted.clear())?;
+        Ok(paths)
+    }
+
+    /// An omitted path that git ignores was added with `git add --force`. This adds it to the new
+    /// local git again, since it would otherwise drop out of the task unnoticed.
+    pub(super) fn force_ignored(&self, omitted: &[PathBuf], branch: Option<&str>) -> Result<()> {
+        if omitted.is_empty() {
+            return Ok(());
+        }
+        let index = self.temporary_index()?;
+        let git = self.git_with_index(&index)?;
+        let ignored = git.ask_on_paths(&["check-ignore"], omitted)?;
+        if !ignored.is_yes {
+            return Ok(());
+        }
+        let forced = git::split_paths(&ignored.stdout);
+        git.run_on_pathspecs(&["add", "--intent-to-add", "--force"], &forced)?;
+        self.replace_local_git(&self.base()?, branch, &index)
+    }
+
+    fn tracked_id(&self, tree: &Oid, path: &Path) -> Result<Option<Oid>> {
+        let entry = self.repository.objects()?.entry(tree, path)?;
+        Ok(entry.map(|entry| entry.id))
+    }
+
+    /// Tells the ledger where a file of the worktree's task is about to go.
+    fn note_omitted(&self, path: &Path, kept_at: &Path) -> Result<()> {
+        let Some(id) = self.record.holding.task else {
+            return Ok(());
+        };
+        // The ledger has only paths that are text. The channel is told of any other.
+        if kept_at.to_str().is_none() {
+            return Ok(());
+        }
+        let replaces = match self.index_facts() {
+            Some(facts) => self.tracked_id(&facts.tree, path)?,
+            None => None,
+        };
+        let file = OmittedFile {
+            path: path.to_string_lossy().into(),
+            kept_at: kept_at.into(),
+            replaces,
+        };
+        let ledger = self.repo.ledger()?;
+        ledger.change_team_task(&self.repo.team.channel, id, |record| {
+            record.omitted.push(file);
+        })
     }
 
     /// Clears the paths that a switch is to write, if they differ from desk's index.
@@ -51,14 +153,13 @@ impl Worktree<'_> {
             if !self.is_safe_path(&from) || from.symlink_metadata().is_err() {
                 continue;
             }
-            if *objection == Objection::Output && is_cache(&name) {
+            if *objection == Objection::Output && is_tool_cache(&name) {
                 remove_path(&from)?;
                 continue;
             }
             let to = kept.join(path);
-            let failed = |cause| Error::io("move", &from, cause);
-            create_parent(&to).map_err(failed)?;
-            fs::rename(&from, &to).map_err(failed)?;
+            self.note_omitted(path, &to)?;
+            move_path(&from, &to)?;
             moved.push(name);
         }
 
@@ -108,4 +209,10 @@ impl Worktree<'_> {
         self.note_index(&facts.tree, &self.local_index().unwrap_or_default());
         Ok(())
     }
+}
+
+fn move_path(from: &Path, to: &Path) -> Result<()> {
+    let failed = |cause| Error::io("move", from, cause);
+    create_parent(to).map_err(failed)?;
+    fs::rename(from, to).map_err(failed)
 }

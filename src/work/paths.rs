@@ -44,6 +44,25 @@ fn make_folders_writable(top: &Path) {
     }
 }
 
+pub(super) fn remove_empty_parents(path: &Path) {
+    for folder in path.ancestors().skip(1) {
+        if fs::remove_dir(folder).is_err() {
+            break;
+        }
+    }
+}
+
+/// Whether this is a folder with nothing in it, which its owner may write.
+pub(super) fn is_empty_folder(path: &Path) -> bool {
+    let is_usable = path
+        .symlink_metadata()
+        .is_ok_and(|metadata| metadata.is_dir() && metadata.permissions().mode() & 0o777 == 0o700);
+    is_usable
+        && path
+            .read_dir()
+            .is_ok_and(|mut entries| entries.next().is_none())
+}
+
 pub(super) fn create_parent(path: &Path) -> io::Result<()> {
     match path.parent() {
         Some(parent) => fs::create_dir_all(parent),

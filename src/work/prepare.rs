@@ -51,6 +51,7 @@ impl Worktree<'_> {
         } else {
             self.switch_to_new_task(&start)?;
         }
+        let mut omitted = self.omitted_work();
         let mut conflicts = start.conflicts.take().unwrap_or_default();
         let mut tree = start.tree.clone();
         if is_work && let Some(earlier) = &start.earlier {
@@ -65,9 +66,9 @@ impl Worktree<'_> {
             }
             conflicts.extend(earlier.unsettled.iter().cloned());
             conflicts.extend(side_files);
-            conflicts.sort();
-            conflicts.dedup();
         }
+        conflicts.sort();
+        conflicts.dedup();
 
         let work_ref = task.work_ref(&self.repo.team.channel);
         let state = WorktreeState {
@@ -89,6 +90,12 @@ impl Worktree<'_> {
             self.commit_snapshot(&state, &work_ref)?;
         }
         self.save()?;
+
+        // These come last, so that after a crash they are in a worktree that holds their task.
+        if is_work {
+            omitted.extend(self.move_omitted_in(task.id, &state.tree)?);
+            self.force_ignored(&omitted, start.branch.as_deref())?;
+        }
         Ok(start.tree)
     }
 
@@ -178,6 +185,12 @@ impl Worktree<'_> {
     pub(super) fn release_task(&mut self) -> Result<()> {
         self.end_processes()?;
         self.archive_work()?;
+        let goes_on = self
+            .current_task()
+            .is_some_and(|task| !task.state.is_finished());
+        if goes_on {
+            self.move_omitted_out()?;
+        }
         self.detach_head()?;
         self.clear_task();
         self.save()

@@ -1,5 +1,9 @@
 //! Moves the target to candidates that have passed, or else leaves everything as it was.
 
+use std::fs;
+use std::path::Path;
+
+use super::paths::remove_path;
 use super::team_repo::TeamRepo;
 use crate::board::Task;
 use crate::fs::signature::WatchedPaths;
@@ -57,7 +61,7 @@ impl Publication<'_> {
         watched: &mut WatchedPaths,
         record_intent: impl FnOnce() -> Result<()>,
     ) -> Result<PublishResult> {
-        let (_lock, git) = self.lock()?;
+        let (files, git) = self.lock()?;
         let target = TargetBranch::inspect(&git, &self.repo.team.file.target)?;
         match self.reason_not_to(&target, watched) {
             Ok(None) => {}
@@ -80,8 +84,11 @@ impl Publication<'_> {
         }
 
         // Where the branch is afterwards decides the result, whatever git has reported.
+        let mark = files.begun_path();
+        fs::write(&mark, self.commit().as_str())
+            .map_err(|cause| Error::io("write", &mark, cause))?;
         let attempt = target.advance(self.tip, self.commit());
-        match (self.settle(&target)?, attempt) {
+        match (self.settle(&target, &mark)?, attempt) {
             (PublishResult::Abandoned, Err(error)) if self.repo.tip()? == *self.tip => {
                 Ok(PublishResult::Failed(error.one_line()))
             }
@@ -142,19 +149,24 @@ impl Publication<'_> {
 
     /// Finds out whether a publication that was cut off has happened, and undoes any half of it.
     pub fn recover(&self) -> Result<PublishResult> {
-        let (_lock, git) = self.lock()?;
-        self.settle(&TargetBranch::inspect(&git, &self.repo.team.file.target)?)
+        let (files, git) = self.lock()?;
+        let target = TargetBranch::inspect(&git, &self.repo.team.file.target)?;
+        self.settle(&target, &files.begun_path())
     }
 
-    fn settle(&self, target: &TargetBranch<'_>) -> Result<PublishResult> {
+    /// `mark` names the commit if git has been started. If it has not, a file that is missing or
+    /// cut short is the user's own doing, and must stay so.
+    fn settle(&self, target: &TargetBranch<'_>, mark: &Path) -> Result<PublishResult> {
         let git = &self.repo.git;
         let tip = self.repo.tip()?;
-        if !git.objects()?.has(self.commit())? {
-            return Ok(PublishResult::Abandoned);
-        }
-        if tip == *self.tip {
+        let has_begun = fs::read_to_string(mark).is_ok_and(|text| text == self.commit().as_str());
+        let exists = git.objects()?.has(self.commit())?;
+        if exists && has_begun && tip == *self.tip {
             target.undo_advance(self.tip, self.commit())?;
-        } else if git.is_ancestor(self.commit(), &tip)? {
+        }
+        remove_path(mark)?;
+
+        if exists && tip != *self.tip && git.is_ancestor(self.commit(), &tip)? {
             return Ok(PublishResult::Landed);
         }
         Ok(PublishResult::Abandoned)

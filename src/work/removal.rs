@@ -1,9 +1,9 @@
 //! Removes a worktree, and loses nothing that someone has made in it.
 
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use super::paths::remove_path;
+use super::paths::{remove_empty_parents, remove_path};
 use super::setup::is_cache;
 use super::worktree::Worktree;
 use crate::Result;
@@ -73,13 +73,5 @@ impl Worktree<'_> {
             let _ = fs::remove_dir(shared);
         }
         self.files.forget()
-    }
-}
-
-fn remove_empty_parents(path: &Path) {
-    for folder in path.ancestors().skip(1) {
-        if fs::remove_dir(folder).is_err() {
-            break;
-        }
     }
 }

@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 use super::team_repo::TeamRepo;
 use crate::Result;
-use crate::git::{self, EntryKind, Objects, TreeChange};
+use crate::git::{self, EntryKind, Git, Objects, TreeChange};
 use crate::landing::screen::{self, LARGE_BYTES, Objection};
 use crate::protocol::team::Oid;
 use crate::sandbox::Secrets;
@@ -39,6 +39,8 @@ pub(super) fn explain(objections: &Objections, test: impl Fn(Objection) -> bool)
 enum FileContent {
     Bytes(Vec<u8>),
     TooLarge,
+    /// A large file, of which git will store only a pointer.
+    InLfs,
     Link(PathBuf),
     Unreadable,
 }
@@ -72,9 +74,12 @@ impl<'a> FileScreen<'a> {
         self.is_lenient = true;
     }
 
-    /// Whether a file in the folder `dir` may be saved. If not, the objection is noted.
-    pub fn admits_file(&mut self, dir: &Path, path: &Path) -> Result<bool> {
-        self.admits(path, || Ok(read_from_disk(&dir.join(path))))
+    /// Whether a file in the folder that `git` works in may be saved. If not, the objection is noted.
+    pub fn admits_file(&mut self, git: &Git, path: &Path) -> Result<bool> {
+        self.admits(path, || match read_from_disk(&git.dir().join(path)) {
+            FileContent::TooLarge if is_in_lfs(git, path)? => Ok(FileContent::InLfs),
+            content => Ok(content),
+        })
     }
 
     /// Notes the objections to the new files and contents among these changes.
@@ -154,10 +159,12 @@ impl<'a> FileScreen<'a> {
             FileContent::Link(target) if screen::leaves_repository(path, target) => {
                 return Ok(vec![Objection::OutsideLink]);
             }
-            FileContent::TooLarge if !self.may_be_large(path)? => {
+            FileContent::TooLarge if !self.was_large(path)? => {
                 return Ok(vec![Objection::Large]);
             }
-            FileContent::Link(_) | FileContent::TooLarge => return Ok(Vec::new()),
+            FileContent::Link(_) | FileContent::TooLarge | FileContent::InLfs => {
+                return Ok(Vec::new());
+            }
         };
 
         let mut found = Vec::new();
@@ -176,17 +183,11 @@ impl<'a> FileScreen<'a> {
         Ok(found)
     }
 
-    /// Whether the file was large already, or is one that Git LFS stores.
-    fn may_be_large(&self, path: &Path) -> Result<bool> {
-        if let Some(old) = self.objects.entry(self.base, path)?
-            && old.kind.is_file()
-            && self.objects.size(&old.id)? > LARGE_BYTES
-        {
-            return Ok(true);
-        }
-        let git = &self.repo.git;
-        let attribute = git.run_on_paths(&["check-attr", "filter"], [&path.to_owned()])?;
-        Ok(attribute.ends_with(b"\0lfs\0"))
+    fn was_large(&self, path: &Path) -> Result<bool> {
+        let Some(old) = self.objects.entry(self.base, path)? else {
+            return Ok(false);
+        };
+        Ok(old.kind.is_file() && self.objects.size(&old.id)? > LARGE_BYTES)
     }
 
     /// Whether any of these texts, which are in the file at `path`, is nowhere in the base.
@@ -208,6 +209,16 @@ impl<'a> FileScreen<'a> {
         }
         Ok(false)
     }
+}
+
+fn is_in_lfs(git: &Git, path: &Path) -> Result<bool> {
+    let settings = git.settings()?;
+    let mut keys = settings.entries().map(|(key, _)| key);
+    if !keys.any(|key| key == "filter.lfs.clean" || key == "filter.lfs.process") {
+        return Ok(false);
+    }
+    let attribute = git.run_on_paths(&["check-attr", "filter"], [&path.to_owned()])?;
+    Ok(attribute.ends_with(b"\0lfs\0"))
 }
 
 fn read_from_disk(path: &Path) -> FileContent {

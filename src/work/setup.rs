@@ -2,8 +2,8 @@
 //! makes.
 //!
 //! Files that the set-up makes, and that git does not ignore, are *generated files*. They are
-//! nobody's work, so desk has git ignore them until someone edits them. The same goes for what the
-//! set-up changes in tracked files. The check's worktrees have stricter rules, in `fresh.rs`.
+//! nobody's work, so desk has git ignore them until someone edits them. For what the set-up changes
+//! in tracked files, see `setup_edits.rs`. The check's worktrees have stricter rules, in `fresh.rs`.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -33,17 +33,17 @@ const LOCK_FILES: [&str; 11] = [
     "packages.lock.json",
 ];
 
-/// Folders that hold only what a tool can make again.
-const CACHES: [&str; 8] = [
-    "node_modules",
-    "target",
-    ".venv",
+/// Folders that only a tool ever writes.
+const TOOL_CACHES: [&str; 5] = [
     "__pycache__",
     ".pytest_cache",
     ".mypy_cache",
     ".ruff_cache",
     ".tox",
 ];
+
+/// A tool can make these again too, but a test's fixture may have such a name.
+const INSTALLED_FOLDERS: [&str; 3] = ["node_modules", "target", ".venv"];
 
 /// Recorded in place of a set-up's hash, so that the set-up runs again.
 pub(super) const STALE_SETUP: u64 = 0;
@@ -123,10 +123,8 @@ impl Worktree<'_> {
         let Some(before) = self.record.before_setup.clone() else {
             return Ok(());
         };
-        for path in self.modified()?.difference(&before) {
-            let hash = hash_file(&self.dir.join(path));
-            self.record.setup_edits.insert(path.clone(), hash);
-        }
+        let edited = self.modified()?.difference(&before).cloned().collect();
+        self.note_setup_edits(edited)?;
         for path in self.untracked(&[])?.difference(&before) {
             self.record.generated_files.entry(path.clone()).or_default();
         }
@@ -242,10 +240,18 @@ fn is_lock_file(entry: &str) -> bool {
         || LOCK_FILES.contains(&name)
 }
 
-pub(super) fn is_cache(folder: &str) -> bool {
+fn last_name(folder: &str) -> &str {
     let folder = folder.trim_end_matches('/');
-    let name = folder.rsplit('/').next().unwrap_or_default();
-    name.ends_with(".egg-info") || CACHES.contains(&name)
+    folder.rsplit('/').next().unwrap_or_default()
+}
+
+pub(super) fn is_tool_cache(folder: &str) -> bool {
+    TOOL_CACHES.contains(&last_name(folder))
+}
+
+pub(super) fn is_cache(folder: &str) -> bool {
+    let name = last_name(folder);
+    is_tool_cache(name) || name.ends_with(".egg-info") || INSTALLED_FOLDERS.contains(&name)
 }
 
 /// Returns the outermost cache folder that contains a file, or else the file itself.

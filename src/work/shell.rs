@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use tokio::process::Command;
 
-use super::paths::remove_path;
+use super::paths::{is_empty_folder, remove_path};
 use super::worktree::Worktree;
 use crate::git::input_file;
 use crate::platform::awake::AwakeTimer;
@@ -201,23 +201,26 @@ fn failing_with_any_line(script: &str) -> String {
     if lines.len() == 1 {
         return script.to_owned();
     }
-    // The added lines would become a part of a here-document.
-    if script.contains("<<") {
-        return format!("set -e; {script}");
-    }
 
     let mut strict = String::from("set -e; ");
     for line in lines {
         strict += &format!("{line}\n");
-        if !line.ends_with('\\') && is_complete(&strict) {
+        if !line.ends_with('\\') && ends_command(&strict) {
             strict += "(exit $?); ";
         }
     }
     strict
 }
 
+/// Whether another command could follow this script.
+fn ends_command(script: &str) -> bool {
+    // The shell accepts a here-document that has no end, and there it accepts a stray bracket too.
+    let is_in_here_document = || script.contains("<<") && is_valid(&format!("{script})\n"));
+    is_valid(script) && !is_in_here_document()
+}
+
 /// Whether the shell can parse this text, which it does not run.
-fn is_complete(script: &str) -> bool {
+fn is_valid(script: &str) -> bool {
     let mut command = std::process::Command::new("/bin/sh");
     command.args(["-n", "-c", script]).env_clear();
     command.output().is_ok_and(|output| output.status.success())
@@ -242,7 +245,9 @@ pub(super) fn run(
     // must not affect this one.
     if worktree.is_scratch() {
         files.forget_refusals()?;
-        remove_path(&temporary)?;
+        if !is_empty_folder(&temporary) {
+            remove_path(&temporary)?;
+        }
     }
     let mut policy = worktree.repo.policy(&worktree.name, purpose)?;
     if hosts == Hosts::Learn {
@@ -315,6 +320,9 @@ mod tests {
             "false\ntrue",
             "false && true\ntrue",
             "! true\n\n# note\ntrue",
+            "cat <<END\na\nEND\n! true\ntrue",
+            "! cat <<END\na\nEND\ntrue",
+            "echo $((1 << 2))\nfalse && true\ntrue",
         ] {
             assert!(!passes(script), "{script}");
         }
@@ -324,6 +332,7 @@ mod tests {
             "test a = \\\na\ntest 'a\nb' != c",
             "set +e\nfalse\ntest $? = 1",
             "grep -qx a <<END\na\nEND\ntrue",
+            "test $(wc -c <<'END'\na\nb\nEND\n) = 4\ntrue",
         ] {
             assert!(passes(script), "{script}");
         }

@@ -21,6 +21,10 @@ const MARKER: &[u8] = b"<<<<<<< ";
 /// Git marks a conflict in the pointer to a file of Git LFS, which nobody can resolve by hand.
 const LFS_POINTER: &[u8] = b"version https://git-lfs.github.com/spec/";
 
+pub(super) fn side_file_of(path: &str, id: TaskId) -> String {
+    format!("{path}.{id}{SUFFIX}")
+}
+
 /// Whether a path is a side file, or a file that git renamed to `FILE~COMMIT` to make room for a
 /// folder.
 pub(super) fn is_side_file(path: &str) -> bool {
@@ -78,7 +82,7 @@ impl Worktree<'_> {
 
             let own = self.version_in(&earlier.snapshot, path)?;
             let own = own.unwrap_or_else(|| format!("{id} has deleted or moved {path}.\n").into());
-            let side_file = format!("{path}.{id}{SUFFIX}");
+            let side_file = side_file_of(path, id);
             self.write_file(&side_file, &own)?;
             written.push(PathBuf::from(&side_file));
             side_files.push(side_file);

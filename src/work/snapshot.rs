@@ -154,7 +154,7 @@ impl Worktree<'_> {
         Ok(Some(work_ref))
     }
 
-    fn current_task(&self) -> Option<Task> {
+    pub(super) fn current_task(&self) -> Option<Task> {
         let id = self.record.holding.task?;
         self.repo.board().ok()?.task(id).ok()
     }

@@ -23,6 +23,7 @@ pub fn new_record(task: &Task) -> TeamTask {
         was_red: false,
         was_questioned: false,
         hand_in: None,
+        omitted: Vec::new(),
     }
 }
 
@@ -119,7 +120,10 @@ pub fn adopt(home: &Home, ledger: &Ledger, channel: &ChannelName, board: &Board)
 
 fn adopted_hand_in(home: &Home, channel: &ChannelName, task: &Task) -> Result<Option<HandIn>> {
     let has_code_to_land = task.state == TaskState::Landing || task.snapshot.is_some();
-    let (true, Some(mut hand_in)) = (has_code_to_land, new_hand_in(task)) else {
+    if !has_code_to_land {
+        return Ok(None);
+    }
+    let Some(mut hand_in) = new_hand_in(task) else {
         return Ok(None);
     };
     hand_in.has_persons_approval = match home.approval(channel, task)? {

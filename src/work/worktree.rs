@@ -269,14 +269,13 @@ impl<'a> Worktree<'a> {
         let excludes = self.files.excludes_path();
         let git = self.repository.clone().with_filters_in_checkout()?;
         Ok(git
-            .in_dir(&self.dir)
+            .in_work_tree(&self.dir)
             .with_config(format!("core.excludesFile={}", excludes.display()))
             .with_config("core.sparseCheckout=false")
             .with_config("core.splitIndex=false")
             .with_config("core.ignoreStat=false")
             .with_config("core.untrackedCache=false")
             .with_env("GIT_DIR", checkout.join(".git"))
-            .with_env("GIT_WORK_TREE", &self.dir)
             .with_env("GIT_INDEX_FILE", index))
     }
 

@@ -6,6 +6,7 @@ use std::path::Path;
 use super::change::TaskChange;
 use super::faults::Proposed;
 use super::prepare::is_self_taken;
+use super::screen::Objections;
 use super::shell::ShellOutcome;
 use super::team_repo::TeamRepo;
 use super::worktree::Worktree;
@@ -16,12 +17,12 @@ use crate::landing::screen::Objection;
 use crate::protocol::Handle;
 use crate::protocol::team::Oid;
 use crate::protocol::team::task::{TaskId, TaskState};
+use crate::store::Ledger;
+use crate::store::ledger::TeamTask;
 use crate::store::teams::WorktreeContents;
 
 /// With less room than this, a failure is put down to the disk, and not to the worktree.
 const MIN_FREE_BYTES: u64 = 64 * 1024 * 1024;
-
-const NOT_SAVED: &str = "No snapshot has those files as they are now, so if your worktree lacks that part of the work, do it again.";
 
 const ROLLED_BACK: &str = "Its worktree was gone, and is made again from the last snapshot. Any later edit is missing, so look the work over before you use done.";
 
@@ -180,31 +181,14 @@ pub fn pin(repo: &TeamRepo, task: &Task) -> Result<()> {
     };
 
     for name in worktrees_holding(repo, task)? {
-        let worktree = Worktree::find(repo, &name)?;
-        let Some(mut worktree) = worktree.filter(|own| !own.record.holding.is_loss_untold) else {
+        let Some(omitted) = take_last_snapshot(repo, &name, task, &record)? else {
             // An older snapshot must not land as if it were the finished work. If the whole
             // repository is gone, `tip` fails with that error instead.
             repo.tip()?;
             return repo.record(task, LandingOutcome::Returned(ROLLED_BACK.into()));
         };
-        if !worktree.holds(task) {
-            continue;
-        }
-        worktree.is_insisting = record.was_questioned;
-        worktree.snapshot()?;
-
-        let omitted = &worktree.omitted;
-        if let Some(faults) = screen::explain(omitted, |objection| !objection.can_be_waived()) {
-            let why = format!("{faults} {NOT_SAVED} Then use done again.");
-            return repo.record(task, LandingOutcome::Faulty(why));
-        }
-        if let Some(doubts) = screen::explain(omitted, Objection::can_be_waived) {
-            let why = format!(
-                "{doubts} Remove that or have git ignore it, and use done again. If it is meant to land, leave it and use done, and a person decides. {NOT_SAVED}"
-            );
-            repo.record(task, LandingOutcome::Returned(why))?;
-            return ledger
-                .change_team_task(channel, task.id, |record| record.was_questioned = true);
+        if !omitted.is_empty() {
+            return return_for_omitted(repo, &ledger, task, &omitted);
         }
     }
 
@@ -220,6 +204,46 @@ pub fn pin(repo: &TeamRepo, task: &Task) -> Result<()> {
         }
     })?;
     repo.record(task, LandingOutcome::Pinned(snapshot))
+}
+
+/// Returns what the snapshot has left out, or `None` if the worktree has been lost.
+fn take_last_snapshot(
+    repo: &TeamRepo,
+    name: &str,
+    task: &Task,
+    record: &TeamTask,
+) -> Result<Option<Objections>> {
+    let Some(mut worktree) = Worktree::find(repo, name)? else {
+        return Ok(None);
+    };
+    if worktree.record.holding.is_loss_untold {
+        return Ok(None);
+    }
+    if worktree.holds(task) {
+        worktree.is_insisting = record.was_questioned;
+        worktree.snapshot()?;
+    }
+    Ok(Some(worktree.omitted))
+}
+
+/// Sends a task back, since its snapshot lacks some of its files.
+fn return_for_omitted(
+    repo: &TeamRepo,
+    ledger: &Ledger,
+    task: &Task,
+    omitted: &Objections,
+) -> Result<()> {
+    if let Some(faults) = screen::explain(omitted, |objection| !objection.can_be_waived()) {
+        let why = format!("{faults} Then use done again.");
+        return repo.record(task, LandingOutcome::Faulty(why));
+    }
+    let doubts = screen::explain(omitted, Objection::can_be_waived).unwrap_or_default();
+    let why = format!(
+        "{doubts} Remove that or have git ignore it, and use done again. If it is meant to land, leave it and use done, and a person decides."
+    );
+    repo.record(task, LandingOutcome::Returned(why))?;
+    let channel = &repo.team.channel;
+    ledger.change_team_task(channel, task.id, |record| record.was_questioned = true)
 }
 
 /// For a task that has failed the check before. Returns whether its change now makes the check

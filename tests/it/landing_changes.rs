@@ -434,3 +434,84 @@ fn a_task_that_came_by_token_names_who_asked_for_it() {
         "Requested-by: ci\nTask: ops/t1"
     );
 }
+
+#[test]
+fn the_set_ups_lines_do_not_land_with_an_agents_edit_of_the_same_file() {
+    let keys = "check = 'true'\nsetup = 'grep -q local a.txt || echo local >> a.txt'";
+    let shop = Shop::with(keys);
+    shop.begin("x", "echo mine >> a.txt");
+    shop.land("x").ok();
+    assert_eq!(shop.sh("git show team:a.txt"), "1\n2\n3\n4\n5\nmine");
+
+    shop.begin("x", "perl -pi -e s/1/one/ a.txt; chmod +x a.txt");
+    shop.land("x").ok();
+    assert_eq!(shop.sh("git show team:a.txt"), "one\n2\n3\n4\n5\nmine");
+    assert_has(&shop.sh("git ls-tree team a.txt"), "100755");
+
+    shop.begin("y", "echo more >> a.txt");
+    shop.land("y").ok();
+    shop.begin("x", "touch new; grep -q local a.txt; grep -q more a.txt");
+    shop.land("x").ok();
+    assert_eq!(shop.sh("git show --format= --name-only team"), "new");
+    assert!(!shop.sh("git log -p --format= team").contains("local"));
+}
+
+#[test]
+fn files_that_no_snapshot_may_have_follow_their_task_to_its_next_holder() {
+    let shop = Shop::with(GREEN);
+    let fixture = "tests/node_modules/a/index.js";
+    let script = format!(
+        "mkdir -p tests/node_modules/a; echo fixture > {fixture}; \
+         for file in a.txt b.txt; do echo work >> $file; {KEY} >> $file; done"
+    );
+    let id = shop.begin("x", &script);
+    shop.tasks("set", &["t1", "--release"]).ok();
+    shop.begin("x", "test ! -e tests/node_modules; echo landed > b.txt");
+    shop.land("x").ok();
+
+    shop.tasks("take", &[&id, "--as", "y"]).ok();
+    let files = format!("cat {fixture} b.txt; grep -h work a.txt b.txt.{id}-side");
+    assert_eq!(shop.work("y", &files), "fixture\nlanded\nwork\nwork");
+    shop.land("y").fails(6, "a private key");
+    assert!(!shop.sh("git log --all --reflog -p").contains("MADEUP"));
+}
+
+#[test]
+fn a_forced_file_that_is_left_out_is_not_forgotten() {
+    let shop = Shop::with(GREEN);
+    let script = "touch new; head -c 11000000 /dev/zero > big.log; git add -f big.log";
+    shop.begin("x", script);
+    shop.tasks("set", &["t1", "--release"]).ok();
+    shop.tasks("take", &["t1", "--as", "x"]).ok();
+    shop.work("x", "test -s big.log");
+    shop.land("x").fails(6, "`big.log`");
+    shop.retake("x", "");
+    shop.done("x");
+    shop.wait_for_story("t1", "`big.log`. Its holder insists");
+}
+
+#[test]
+fn a_hook_that_fails_on_the_target_itself_costs_no_attempt() {
+    let shop = Shop::of(Desk::new());
+    shop.sh(
+        r"cd .git/hooks; printf '#!/bin/sh\n! grep -x b b.txt\n' > pre-commit; chmod +x pre-commit",
+    );
+    let shop = shop.with_team(GREEN);
+    let id = shop.begin("x", "touch new");
+    shop.done("x");
+    shop.wait_for_hold(&id, "hook fails on team itself");
+    assert_eq!(shop.task(&id)["attempts"], 0);
+    shop.begin("y", "echo mended > b.txt");
+    shop.land("y").ok();
+    shop.wait_for_task(&id, "done");
+}
+
+#[test]
+fn a_large_file_is_let_through_by_the_targets_lfs_rule_and_not_by_the_users_branch() {
+    let lfs = "git config filter.lfs.clean cksum; echo '*.bin filter=lfs' > .gitattributes";
+    let shop = Shop::after(lfs).with_team(GREEN);
+    shop.sh("echo '*.dat filter=lfs' > .gitattributes");
+    shop.begin("x", "head -c 11000000 /dev/zero | tee a.bin > b.dat");
+    let refusal = shop.land("x").stderr;
+    assert_has(&refusal, "over 10 MiB: `b.dat`.");
+}

@@ -249,3 +249,26 @@ fn a_landing_that_git_refuses_leaves_the_users_hidden_edit_hidden() {
     shop.wait_for_hold(&id, "git merge has failed");
     assert_eq!(shop.sh("git ls-files -t b.txt; cat b.txt"), "S b.txt\nmine");
 }
+
+#[test]
+fn a_landing_that_git_never_began_brings_back_no_file_that_the_user_has_deleted() {
+    let mut shop = Shop::watching_git().with_team(ON_MAIN);
+    let id = shop.begin("x", "echo 6 >> a.txt; echo c >> b.txt");
+    shop.sh("echo status > ~/slow-for");
+    shop.done("x");
+    wait_until("the look at the checkout", || shop.path("is-slow").exists());
+    let channel_lock = std::fs::File::open(shop.file(".locks/ops.flock")).unwrap();
+    channel_lock.lock().unwrap();
+    shop.sh("rm ~/slow-for");
+    wait_until("the intent", || {
+        let search = r#"grep -qa '"publishing"' .config/desk/state/ledger.db*"#;
+        shop.shell(search).code == 0
+    });
+    shop.server = None;
+    drop(channel_lock);
+
+    shop.sh("rm a.txt; : > b.txt");
+    shop.server = Some(shop.serve());
+    shop.wait_for_hold(&id, "overwrite your changes");
+    assert_eq!(shop.sh("git status -suno; cat b.txt"), " D a.txt\n M b.txt");
+}

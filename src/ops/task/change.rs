@@ -106,7 +106,7 @@ impl ChangeTask {
         // A reply or a departure may have changed who holds a task. That must be on the board
         // before a command acts on an existing task.
         if !is_adding {
-            view::reconcile_for_command(cx.store, transaction)?;
+            view::reconcile_for_command(cx.store, &cx.shared_ledger, transaction)?;
         }
         let person_has_asked =
             |brief: &MessageId, at| has_person_asked(cx, &self.channel, me, brief, at);

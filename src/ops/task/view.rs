@@ -9,6 +9,7 @@ use crate::ops::session::survey::MemberSurvey;
 use crate::protocol::inbox::InboxItem;
 use crate::protocol::team::task::TaskView;
 use crate::protocol::{Channel, ChannelName, Conversation, Message};
+use crate::store::ledger::SharedLedger;
 use crate::store::tasks::{Boards, LoadedBoard};
 use crate::store::{Cursor, Filter, Home, Ledger, Since, Store};
 use crate::work::team_tasks;
@@ -43,7 +44,7 @@ impl BoardView {
         let channel = store.channel(name)?;
         if damage.is_none() {
             let mut transaction = BoardTransaction::new(&mut board, &channel, Timestamp::now());
-            reconcile_for_command(store, &mut transaction)?;
+            reconcile_for_command(store, &SharedLedger::default(), &mut transaction)?;
         }
         Ok(Some(Self {
             channel,
@@ -78,15 +79,16 @@ impl BoardView {
     }
 }
 
-/// Like [`reconcile`], for a caller that has no ledger open. Only a team's board needs one.
+/// Like [`reconcile`], but opens the ledger only for a team's board, since no other needs it.
 pub fn reconcile_for_command(
     store: &dyn Store,
+    ledger: &SharedLedger,
     transaction: &mut BoardTransaction<'_>,
 ) -> Result<()> {
     if transaction.board.has_repository()
         && let Some(disk) = store.disk()
     {
-        return reconcile(store, &Ledger::open_or_empty(disk.home()), transaction);
+        return reconcile(store, &ledger.get_or_empty(disk.home()), transaction);
     }
     reconcile_with_channel(store, transaction)
 }

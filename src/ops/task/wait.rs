@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::view::BoardView;
 use super::{availability, workplace};
 use crate::Result;
-use crate::board::{Board, Outlook};
+use crate::board::Board;
 use crate::ops::message::absence;
 use crate::ops::message::alarm::Alarm;
 use crate::ops::{Context, Operation};
@@ -60,15 +60,21 @@ impl AwaitTasks {
             return Err(error.clone());
         }
         let ids = self.awaited(&view.board)?;
-        let outlook = view.outlook(availability::ask_server(cx, &view.channel))?;
         let outcome = if self.review {
             review_outcome(cx, &view, &ids)?
         } else {
-            outcome(cx, &view, &outlook, &ids)?
+            outcome(cx, &view, &ids)?
         };
 
         let mut tasks = Vec::new();
         if is_last || outcome != WaitOutcome::Pending {
+            // A finished task has no next step, so what its members are doing does not matter.
+            let members = if outcome == WaitOutcome::Finished {
+                availability::without_server(cx.home)
+            } else {
+                availability::ask_server(cx, &view.channel)
+            };
+            let outlook = view.outlook(members)?;
             for id in ids {
                 tasks.push(outlook.view(view.board.task(id)?));
             }
@@ -91,16 +97,12 @@ fn are_all(board: &Board, ids: &[TaskId], test: fn(TaskState) -> bool) -> bool {
     ids.iter().filter_map(|id| board.state(*id)).all(test)
 }
 
-fn outcome(
-    cx: &Context<'_>,
-    view: &BoardView,
-    outlook: &Outlook<'_>,
-    ids: &[TaskId],
-) -> Result<WaitOutcome> {
+fn outcome(cx: &Context<'_>, view: &BoardView, ids: &[TaskId]) -> Result<WaitOutcome> {
     if are_all(&view.board, ids, TaskState::is_finished) {
         return Ok(WaitOutcome::Finished);
     }
     let me = cx.member(&view.channel)?;
+    let outlook = view.outlook(availability::ask_server(cx, &view.channel))?;
     if outlook.is_moving(ids, &me.handle)? {
         return Ok(WaitOutcome::Pending);
     }

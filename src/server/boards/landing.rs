@@ -214,8 +214,8 @@ impl QueueDriver<'_, '_> {
             LandingAction::Tell(id, news) => self.tell(id, news)?,
             LandingAction::ReportTarget(failure) => baseline::report(&self.repo, failure)?,
             LandingAction::LookForLanded(commit) => {
-                let reported = dropped::report(&self.repo, &self.ledger, &commit);
-                self.repo.home.or_report(reported);
+                // The next landing would make the queue forget this commit, so an error stops it.
+                dropped::report(&self.repo, &self.ledger, &commit)?;
             }
         }
         Ok(None)

@@ -11,14 +11,14 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use super::landing_scheduler::LandingScheduler;
 use super::serial_worker::SerialWorker;
 use super::team_job::start_job;
-use crate::Result;
 use crate::board::{AvailabilityProbe, Board, Task};
 use crate::member_status::Availability;
 use crate::protocol::team::task::{Duty, TaskId, TaskState};
 use crate::protocol::{Channel, Handle, MessageId};
 use crate::server::mailbox::Mailbox;
 use crate::server::timers::{Clock, SNAPSHOT_INTERVAL};
-use crate::work::{TeamRepo, team_tasks, worktree_jobs};
+use crate::work::{TeamRepo, Worktree, team_tasks, worktree_jobs};
+use crate::{Result, runtime};
 
 /// After this many failures in a row of a job that a task waits for, the worktree is made anew.
 const FAILURES_BEFORE_REPAIR: u32 = 2;
@@ -94,6 +94,12 @@ fn repair(repo: &TeamRepo, member: &Handle, task: &Task, failures: u32) -> Resul
     Ok(())
 }
 
+/// Makes the check's worktree ready while a snapshot is taken, since each looks at every file.
+fn start_sweep(repo: TeamRepo) {
+    // The check sweeps for itself if this fails.
+    let _ = runtime::spawn_thread("sweep", move || drop(Worktree::sweep_early(&repo)));
+}
+
 impl WorktreeJob {
     /// The task that cannot go on without this job.
     fn blocked_task(&self) -> Option<&Task> {
@@ -105,7 +111,10 @@ impl WorktreeJob {
 
     fn run(self, repo: &TeamRepo, member: &Handle, is_wanted: &dyn Fn() -> bool) -> Result<()> {
         match self {
-            Self::Pin(task) => worktree_jobs::pin(repo, &task),
+            Self::Pin(task) => {
+                start_sweep(repo.clone());
+                worktree_jobs::pin(repo, &task)
+            }
             Self::Prepare(task) => worktree_jobs::prepare(repo, member, &task, is_wanted),
             Self::Retire(id) => worktree_jobs::retire(repo, member, id),
             Self::Save => worktree_jobs::save(repo, member),

@@ -3,6 +3,8 @@
 //! A board's log is in `channels/`, where an agent outside the team may be able to write. So only
 //! what is recorded here can land, approve or finish a task of a team.
 
+use std::path::PathBuf;
+
 use rusqlite::params;
 use serde::{Deserialize, Serialize};
 
@@ -33,6 +35,20 @@ pub struct TeamTask {
     pub was_questioned: bool,
     /// What its holder has last handed in.
     pub hand_in: Option<HandIn>,
+    /// The parts of its work that no snapshot may have, while no worktree has them either.
+    #[serde(default)]
+    pub omitted: Vec<OmittedFile>,
+}
+
+/// A file or folder that desk has moved out of a worktree.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct OmittedFile {
+    /// Its path in the worktree.
+    pub path: String,
+    pub kept_at: PathBuf,
+    /// What the task's snapshot has at that path.
+    pub replaces: Option<Oid>,
 }
 
 /// The record of one `desk tasks done`.
