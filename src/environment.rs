@@ -74,8 +74,9 @@ const TOOLS: &str = "HOME USER LOGNAME SHELL LANG LANGUAGE LC_ALL LC_CTYPE TZ XD
     ASDF_DIR ASDF_DATA_DIR SSL_CERT_FILE SSL_CERT_DIR NODE_EXTRA_CA_CERTS REQUESTS_CA_BUNDLE PIP_CERT \
     CARGO_HTTP_CAINFO CURL_CA_BUNDLE GIT_SSL_CAINFO";
 
-const SIGNING: &str =
-    "DBUS_SESSION_BUS_ADDRESS DISPLAY GNUPGHOME SSH_AUTH_SOCK WAYLAND_DISPLAY XDG_RUNTIME_DIR";
+/// With these, git's helpers find the user's keys, to sign a commit or to fetch.
+const KEYS: &str = "DBUS_SESSION_BUS_ADDRESS DISPLAY GH_CONFIG_DIR GIT_SSH GIT_SSH_COMMAND \
+    GIT_SSH_VARIANT GNUPGHOME KRB5CCNAME SSH_AUTH_SOCK WAYLAND_DISPLAY XDG_RUNTIME_DIR";
 
 /// How an environment is serialized. A name need not be text, so it cannot be the key of a JSON
 /// map.
@@ -151,10 +152,10 @@ impl Environment {
         variables
     }
 
-    /// Returns the variables with which git's signing program finds the user's key.
-    pub fn for_signing(&self) -> BTreeMap<String, String> {
+    /// Returns the variables with which git's helpers find the user's keys.
+    pub fn for_keys(&self) -> BTreeMap<String, String> {
         let mut variables = BTreeMap::new();
-        for name in SIGNING.split_whitespace() {
+        for name in KEYS.split_whitespace() {
             if let Some(value) = self.text(name) {
                 variables.insert(name.into(), value.into());
             }
@@ -325,22 +326,38 @@ pub fn checkouts_of(dir: &Path) -> Vec<PathBuf> {
     std::iter::once(top.to_owned()).chain(main).collect()
 }
 
-fn main_of_linked_worktree(top: &Path) -> Option<PathBuf> {
-    let git_file = top.join(".git");
-    if !git_file.is_file() {
-        return None;
+/// The git folder of a checkout. Where `.git` is a file, as in a linked worktree, that names it.
+///
+/// Most commands look for the team of their folder, and a run of git would double their time.
+pub fn git_dir_of(top: &Path) -> PathBuf {
+    let dot_git = top.join(".git");
+    let link = std::fs::read_to_string(&dot_git).unwrap_or_default();
+    match link.strip_prefix("gitdir:") {
+        Some(path) => top.join(path.trim()),
+        None => dot_git,
     }
-    let link = std::fs::read_to_string(&git_file).ok()?;
-    // This is `MAIN/.git/worktrees/NAME`.
-    let git_dir = top.join(link.strip_prefix("gitdir:")?.trim());
+}
 
-    // Any folder can claim to be a worktree, so the main checkout must name it too.
+/// The git folder that all checkouts of a repository share.
+pub fn common_git_dir_of(top: &Path) -> Option<PathBuf> {
+    let git_dir = git_dir_of(top);
+    let common = std::fs::read_to_string(git_dir.join("commondir")).unwrap_or_default();
+    git_dir.join(common.trim()).canonicalize().ok()
+}
+
+/// A repository that is bare, or has its git folder elsewhere, is known by that folder.
+fn main_of_linked_worktree(top: &Path) -> Option<PathBuf> {
+    // Any folder can claim to be a worktree, so the repository must name it too.
+    let git_dir = git_dir_of(top);
     let back_link = std::fs::read_to_string(git_dir.join("gitdir")).ok()?;
-    if git_dir.join(back_link.trim()).canonicalize().ok()? != git_file {
+    if git_dir.join(back_link.trim()).canonicalize().ok()? != top.join(".git") {
         return None;
     }
-    // Going up past `NAME`, `worktrees` and `.git` leaves `MAIN`.
-    Some(git_dir.canonicalize().ok()?.ancestors().nth(3)?.to_owned())
+    let common = common_git_dir_of(top)?;
+    if common.ends_with(".git") {
+        return common.parent().map(Path::to_owned);
+    }
+    Some(common)
 }
 
 /// The worktrees of `shop` are in `shop.desk`.

@@ -4,9 +4,9 @@ use super::event::{BlockCause, HoldCause, TaskEvent};
 use super::task::{Task, TaskHold};
 use super::transaction::BoardTransaction;
 use crate::Result;
-use crate::protocol::Handle;
 use crate::protocol::team::Oid;
-use crate::protocol::team::task::{ProjectPath, TaskId, TaskState};
+use crate::protocol::team::task::{ProjectPath, TaskId, TaskSpec, TaskState};
+use crate::protocol::{Body, Handle};
 
 /// What git and the check have found out about a task's work. Each text says why.
 #[derive(Clone, Debug)]
@@ -30,18 +30,21 @@ pub enum LandingOutcome {
     Noted(String),
     /// The open task must not start until a person has answered this question.
     Questioned(String),
+    /// desk cancels a task of its own.
+    Withdrawn(String),
 }
 
 impl BoardTransaction<'_> {
     /// Records what was found out about `as_examined`, which is the task as it was when git or the
     /// check began. Those take a while, and the task may have moved on meanwhile. The outcome is
-    /// then dropped as stale, unless it is a note or a landing.
+    /// then dropped as stale, unless it is a note, a landing or a withdrawal.
     pub fn record(&mut self, as_examined: &Task, outcome: LandingOutcome) -> Result<()> {
         let task = self.board.task(as_examined.id)?;
         let id = task.id;
         match outcome {
             LandingOutcome::Noted(text) => self.push(id, None, TaskEvent::Noted { text }, &[]),
             LandingOutcome::Landed(commit) => self.record_landing(&task, commit),
+            LandingOutcome::Withdrawn(why) => self.withdraw(&task, why),
             _ if !task.is_unchanged_from(as_examined) => Ok(()),
             LandingOutcome::Pinned(snapshot) => {
                 self.push(id, None, TaskEvent::Pinned { snapshot }, &[])
@@ -73,6 +76,23 @@ impl BoardTransaction<'_> {
         }
         let target = policy.target.clone();
         self.push(task.id, None, TaskEvent::Landed { commit, target }, &[])?;
+        self.update_dependents(task)
+    }
+
+    /// Adds a task of desk's own, and returns it.
+    pub fn add_for_desk(&mut self, spec: TaskSpec, brief: Body) -> Result<Task> {
+        let id = self.board.next_id();
+        let brief = Some(brief);
+        self.push(id, None, TaskEvent::Added { spec, brief }, &[])?;
+        self.board.task(id)
+    }
+
+    fn withdraw(&mut self, task: &Task, text: String) -> Result<()> {
+        if task.state.is_finished() {
+            return Ok(());
+        }
+        self.push(task.id, None, TaskEvent::Noted { text }, &[])?;
+        self.push(task.id, None, TaskEvent::Cancelled, &[])?;
         self.update_dependents(task)
     }
 

@@ -72,6 +72,10 @@ impl WatchedPaths {
         }
     }
 
+    pub fn extend(&mut self, other: &Self) {
+        self.0.extend_from_slice(&other.0);
+    }
+
     pub fn has_changed(&self) -> bool {
         let mut paths = self.0.iter();
         paths.any(|(path, signature)| Signature::of_path(path) != *signature)

@@ -59,6 +59,18 @@ impl Git {
         Ok(())
     }
 
+    /// Lists the refs whose names begin with `folder`, each with its commit.
+    pub fn refs_in(&self, folder: &str) -> Result<Vec<(String, Oid)>> {
+        let format = "--format=%(refname) %(objectname)";
+        let mut refs = Vec::new();
+        for line in self.text(&["for-each-ref", format, folder])?.lines() {
+            if let Some((name, commit)) = line.split_once(' ') {
+                refs.push((name.to_owned(), commit.parse()?));
+            }
+        }
+        Ok(refs)
+    }
+
     /// Deletes refs, each of which must still be at the commit beside it.
     pub fn delete_refs(&self, refs: &[(String, Oid)]) -> Result<()> {
         if refs.is_empty() {

@@ -56,15 +56,20 @@ impl Git {
         }
 
         let [ours, theirs] = self.branching_from(base, ours, theirs)?;
-        let answer = self.merging_in(folder.path())?.ask(&[
+        self.merging_in(folder.path())?
+            .merge_tree(&[], &ours, &theirs)
+    }
+
+    /// Merges two commits from the base that their history gives.
+    pub(super) fn merge_tree(&self, options: &[&str], ours: &Oid, theirs: &Oid) -> Result<Merge> {
+        let command = [
             "merge-tree",
             "--write-tree",
             "-z",
             "--name-only",
             "--no-messages",
-            ours.as_str(),
-            theirs.as_str(),
-        ])?;
+        ];
+        let answer = self.ask(&[&command, options, &[ours.as_str(), theirs.as_str()]].concat())?;
         let mut fields = split_fields(&answer.stdout).into_iter();
         let Some(tree) = fields.next() else {
             let message = format!("git cannot merge {} with {}", theirs.short(), ours.short());
@@ -147,11 +152,7 @@ impl Git {
     /// Makes git take `folder` for its checkout. The user's merge drivers still run in the real
     /// one, where their scripts are, and so get their three files by full path.
     fn merging_in(&self, folder: &Path) -> Result<Self> {
-        let mut git = self
-            .in_work_tree(folder)
-            .with_filters_in_checkout()?
-            .with_env("GIT_DIR", self.cache.checkout.join(".git"))
-            .with_env("GIT_INDEX_FILE", folder.join(".no-index"));
+        let mut git = self.on_files(folder, &folder.join(".no-index"))?;
         let prefix = shell_word(&folder.to_string_lossy());
         for (key, command) in self.settings()?.merge_drivers() {
             let mut command = command.to_owned();

@@ -4,6 +4,7 @@
 //! process answers all such questions: see [`Objects`].
 
 mod commit;
+mod history;
 mod merge;
 mod objects;
 mod process;
@@ -28,7 +29,7 @@ use std::time::Duration;
 pub use commit::Signing;
 pub use merge::Merge;
 pub use objects::Objects;
-use session::SessionCache;
+use session::{GitDirs, SessionCache};
 use settings::GitSettings;
 pub use tree::{EntryKind, TreeChange, TreeEntry};
 
@@ -92,7 +93,11 @@ impl Git {
     pub fn new(checkout: &Path, mut env: Environment) -> Self {
         env.set("LC_ALL", "C");
         env.set("GIT_OPTIONAL_LOCKS", "0");
+        // Nobody is there to answer a prompt of git's, of ssh's or of a credential manager's.
         env.set("GIT_TERMINAL_PROMPT", "0");
+        env.set("SSH_ASKPASS", "false");
+        env.set("SSH_ASKPASS_REQUIRE", "force");
+        env.set("GCM_INTERACTIVE", "never");
         env.set("DESK_CHECKOUT", checkout);
         let git = Self {
             dir: checkout.into(),
@@ -103,6 +108,12 @@ impl Git {
             timeout: LONGEST_TIMEOUT,
         };
         SETTINGS.into_iter().fold(git, Self::with_config)
+    }
+
+    /// Runs git in another repository, with the same environment and time limit.
+    #[must_use]
+    pub fn in_other_repository(&self, checkout: &Path) -> Self {
+        Self::new(checkout, self.env.clone()).with_timeout(self.timeout)
     }
 
     #[must_use]
@@ -117,6 +128,20 @@ impl Git {
     #[must_use]
     pub fn in_work_tree(&self, dir: &Path) -> Self {
         self.in_dir(dir).with_env("GIT_WORK_TREE", dir)
+    }
+
+    /// Runs git on all the files of another folder, with this repository and an index of its own.
+    /// It never reads a `.git` in that folder.
+    pub fn on_files(&self, dir: &Path, index: &Path) -> Result<Self> {
+        Ok(self
+            .in_work_tree(dir)
+            .with_filters_in_checkout()?
+            .with_config("core.sparseCheckout=false")
+            .with_config("core.splitIndex=false")
+            .with_config("core.ignoreStat=false")
+            .with_config("core.untrackedCache=false")
+            .with_env("GIT_DIR", &self.dirs()?.own)
+            .with_env("GIT_INDEX_FILE", index))
     }
 
     /// The folder in which git runs.
@@ -163,6 +188,15 @@ impl Git {
 
     pub fn settings(&self) -> Result<Arc<GitSettings>> {
         Ok(self.cache.current(self.timeout)?.settings.clone())
+    }
+
+    /// This works outside a repository too.
+    pub fn version(&self) -> Result<String> {
+        Ok(trimmed_text(&self.cache.run(&["version"], self.timeout)?))
+    }
+
+    pub fn dirs(&self) -> Result<&GitDirs> {
+        self.cache.dirs(self.timeout)
     }
 
     pub fn objects(&self) -> Result<Arc<Objects>> {

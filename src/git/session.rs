@@ -1,13 +1,15 @@
 //! Keeps a repository's settings and its object reader from one run of git to the next.
 
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 use super::objects::Objects;
 use super::settings::GitSettings;
-use super::{command_in, process, require_success, split_fields};
+use super::{command_in, process, require_success, split_fields, subcommand};
 use crate::Result;
 use crate::environment::Environment;
 use crate::fs::signature::WatchedPaths;
@@ -24,10 +26,19 @@ pub(super) struct GitSession {
     settings_files: WatchedPaths,
 }
 
+/// Where a checkout's repository is.
+pub struct GitDirs {
+    /// The checkout's own git folder, with its `HEAD` and its index.
+    pub own: PathBuf,
+    /// The git folder that all checkouts share. In the main checkout, it is the same.
+    pub common: PathBuf,
+}
+
 pub(super) struct SessionCache {
     pub checkout: PathBuf,
     env: Environment,
     session: Mutex<Option<Arc<GitSession>>>,
+    dirs: OnceLock<GitDirs>,
 }
 
 impl SessionCache {
@@ -36,6 +47,7 @@ impl SessionCache {
             checkout: checkout.into(),
             env,
             session: Mutex::default(),
+            dirs: OnceLock::new(),
         }
     }
 
@@ -53,17 +65,44 @@ impl SessionCache {
         Ok(session)
     }
 
+    /// Runs git with none of desk's settings.
+    pub fn run(&self, arguments: &[&str], timeout: Duration) -> Result<Vec<u8>> {
+        let mut command = command_in(&self.checkout, &self.env)?;
+        command.args(arguments).stdin(Stdio::null());
+        require_success(
+            arguments,
+            process::output(command, subcommand(arguments), timeout)?,
+        )
+    }
+
+    pub fn dirs(&self, timeout: Duration) -> Result<&GitDirs> {
+        if let Some(dirs) = self.dirs.get() {
+            return Ok(dirs);
+        }
+        let arguments = [
+            "rev-parse",
+            "--path-format=absolute",
+            "--git-dir",
+            "--git-common-dir",
+        ];
+        let output = self.run(&arguments, timeout)?;
+        let lines = output.split(|byte| *byte == b'\n');
+        let mut paths = lines.map(|line| PathBuf::from(OsStr::from_bytes(line)));
+        let dirs = GitDirs {
+            own: paths.next().unwrap_or_default(),
+            common: paths.next().unwrap_or_default(),
+        };
+        Ok(self.dirs.get_or_init(|| dirs))
+    }
+
     fn start(&self, timeout: Duration) -> Result<GitSession> {
         let mut settings_files = WatchedPaths::default();
         settings_files.add([
-            self.checkout.join(".git/config"),
+            self.dirs(timeout)?.common.join("config"),
             self.env.path_or("GIT_CONFIG_GLOBAL", ".gitconfig"),
         ]);
 
-        let arguments = ["config", "--list", "--show-origin", "-z"];
-        let mut command = command_in(&self.checkout, &self.env)?;
-        command.args(arguments).stdin(Stdio::null());
-        let stdout = require_success(&arguments, process::output(command, "config", timeout)?)?;
+        let stdout = self.run(&["config", "--list", "--show-origin", "-z"], timeout)?;
         let settings = GitSettings::parse(&split_fields(&stdout), &self.checkout);
         settings_files.add(settings.origins.clone());
 

@@ -59,6 +59,13 @@ impl GitSettings {
         })
     }
 
+    /// The names of the filters that encrypt, as those of git-crypt and transcrypt do.
+    pub fn encrypting_filters(&self) -> impl Iterator<Item = &str> {
+        self.entries()
+            .filter_map(|(key, _)| key.strip_prefix("filter.")?.strip_suffix(".clean"))
+            .filter(|name| name.contains("crypt"))
+    }
+
     /// The commands of the user's merge drivers, each with its key.
     pub(super) fn merge_drivers(&self) -> impl Iterator<Item = (&str, &str)> {
         self.entries()

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::{Git, TreeChange, list};
 use crate::Result;
+use crate::environment::git_dir_of;
 use crate::protocol::team::{Branch, Oid};
 
 /// The files that name the branch to which a rebase or a bisection will return.
@@ -51,9 +52,16 @@ impl<'a> TargetBranch<'a> {
 
         // Each checkout has a `worktree` line, and then a `branch` line unless it is detached.
         let mut dir = PathBuf::new();
+        let dirs = git.dirs()?;
         for line in git.fields(&["worktree", "list", "--porcelain", "-z"])? {
             if let Some(path) = line.strip_prefix("worktree ") {
-                dir = path.into();
+                // The main checkout comes first. If its git folder is elsewhere, git names that.
+                let is_own = dir.as_os_str().is_empty() && dirs.own == dirs.common;
+                dir = if is_own {
+                    git.dir().into()
+                } else {
+                    path.into()
+                };
                 if let Some(operation) = operation_returning_to(branch, &dir) {
                     target.mark_busy(operation, &dir);
                 }
@@ -72,8 +80,15 @@ impl<'a> TargetBranch<'a> {
                 dir.display()
             ));
         }
+        if !dir.join(".git").exists() {
+            self.busy_reason = Some(format!(
+                "{} is checked out in a folder that git cannot name. Switch that to another branch.",
+                self.branch
+            ));
+            return Ok(());
+        }
         self.checkout = Some(dir.to_owned());
-        self.git_dirs.push(git_dir(dir));
+        self.git_dirs.push(git_dir_of(dir));
 
         if let Some(operation) = operation_under_way(&self.git.in_dir(dir))? {
             self.mark_busy(operation, dir);
@@ -82,12 +97,17 @@ impl<'a> TargetBranch<'a> {
     }
 
     fn mark_busy(&mut self, operation: &str, dir: &Path) {
-        self.git_dirs.push(git_dir(dir));
+        self.git_dirs.push(git_dir_of(dir));
         self.busy_reason = Some(format!(
             "{} is in the middle of a {operation}, in {}. Finish or abort that.",
             self.branch,
             dir.display()
         ));
+    }
+
+    /// Whether a checkout has the branch, or will return to it.
+    pub fn is_in_use(&self) -> bool {
+        self.checkout.is_some() || self.busy_reason.is_some()
     }
 
     /// Says why these changes cannot land now.
@@ -177,19 +197,9 @@ impl<'a> TargetBranch<'a> {
     }
 }
 
-/// The git folder of a checkout. In a linked worktree, `.git` is a file that names it.
-fn git_dir(checkout: &Path) -> PathBuf {
-    let dot_git = checkout.join(".git");
-    let link = std::fs::read_to_string(&dot_git).unwrap_or_default();
-    match link.strip_prefix("gitdir:") {
-        Some(path) => checkout.join(path.trim()),
-        None => dot_git,
-    }
-}
-
 /// Names the rebase or bisection in a checkout that will return to `branch` when it ends.
 fn operation_returning_to(branch: &Branch, checkout: &Path) -> Option<&'static str> {
-    let git_dir = git_dir(checkout);
+    let git_dir = git_dir_of(checkout);
     for (file, operation) in RETURN_FILES {
         let text = std::fs::read_to_string(git_dir.join(file)).unwrap_or_default();
         let name = text.trim();

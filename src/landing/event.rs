@@ -2,17 +2,18 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::entry::EntryId;
 use crate::protocol::team::Oid;
-use crate::protocol::team::task::TaskId;
 use crate::protocol::{Handle, MessageId};
 
 /// Work that has been handed in, as it stands now.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Submission {
-    pub task: TaskId,
-    /// The note with which its holder got the task. Work that is handed in again has another.
-    pub claim: MessageId,
+    pub task: EntryId,
+    /// The note with which its holder got the task. Work that is handed in again has another, and
+    /// a merge has none.
+    pub claim: Option<MessageId>,
     pub snapshot: Oid,
     /// Who has yet to approve it, once it has passed the check.
     pub reviewer: Option<Handle>,
@@ -24,7 +25,7 @@ pub struct Submission {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Candidate {
-    pub task: TaskId,
+    pub task: EntryId,
     pub commit: Oid,
     pub tree: Oid,
 }
@@ -58,7 +59,7 @@ pub enum LandingEvent {
     /// Something has changed that may have kept a task from landing.
     Disturbed,
     /// The answer to [`LandingAction::Build`], in the order of its tasks.
-    Built(Vec<(TaskId, BuildResult)>),
+    Built(Vec<(EntryId, BuildResult)>),
     Checked {
         lane: usize,
         result: CheckResult,
@@ -70,6 +71,8 @@ pub enum LandingEvent {
 #[derive(Clone, Debug)]
 pub enum BuildResult {
     Built(Candidate),
+    /// Like `Built`, for a merge that changes no file of its parent.
+    SameFiles(Candidate),
     /// It conflicts only with candidates that have not landed.
     Crowded,
     /// The task has been sent back to its holder, or to a person for approval.
@@ -98,7 +101,7 @@ pub enum PublishResult {
     /// The target has not moved to the candidates, and the user's checkout is as it was.
     Abandoned,
     /// Like `Abandoned`, because the user's own work is in the way of these tasks.
-    Obstructed(Vec<(TaskId, String)>),
+    Obstructed(Vec<(EntryId, String)>),
     /// Like `Abandoned`, because of an error.
     Failed(String),
 }
@@ -131,7 +134,7 @@ pub enum LandingAction {
         candidates: Vec<Candidate>,
     },
     /// Records news on the board. This must be done before the queue is saved, and may be repeated.
-    Tell(TaskId, TaskNews),
+    Tell(EntryId, TaskNews),
     /// The target passes the check, or fails it with this report. This is recorded like `Tell`.
     ReportTarget(Option<String>),
     /// The target has been moved by someone else, and may have lost this commit, which had landed.

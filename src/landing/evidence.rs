@@ -7,8 +7,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::entry::EntryId;
 use super::event::CheckFailure;
-use crate::protocol::team::task::TaskId;
 
 const STRIKES_TO_BLAME: usize = 2;
 
@@ -19,7 +19,7 @@ const REDS_TO_DOUBT_TARGET: u32 = 4;
 #[serde(rename_all = "camelCase")]
 struct RedRun {
     /// Those of its tasks that have not passed since, in the order of the stack.
-    suspects: Vec<TaskId>,
+    suspects: Vec<EntryId>,
     /// How many tasks it had.
     size: usize,
     failure: CheckFailure,
@@ -34,7 +34,7 @@ pub(super) struct Evidence {
 }
 
 impl Evidence {
-    pub fn record_red(&mut self, tasks: Vec<TaskId>, failure: CheckFailure) {
+    pub fn record_red(&mut self, tasks: Vec<EntryId>, failure: CheckFailure) {
         self.reds_in_a_row += 1;
         self.runs.push(RedRun {
             size: tasks.len(),
@@ -46,7 +46,7 @@ impl Evidence {
 
     /// Clears these tasks. Returns the failures that nobody is left to blame for, which were
     /// flakes, each with its last suspect.
-    pub fn record_green(&mut self, tasks: &[TaskId]) -> Vec<(TaskId, CheckFailure)> {
+    pub fn record_green(&mut self, tasks: &[EntryId]) -> Vec<(EntryId, CheckFailure)> {
         self.reds_in_a_row = 0;
         let mut flakes = Vec::new();
         for run in &mut self.runs {
@@ -64,7 +64,7 @@ impl Evidence {
     }
 
     /// Drops the runs that this task may have made red, since they prove nothing about the others.
-    pub fn forget(&mut self, task: TaskId) {
+    pub fn forget(&mut self, task: EntryId) {
         self.runs.retain(|run| !run.suspects.contains(&task));
     }
 
@@ -79,25 +79,25 @@ impl Evidence {
         self.reds_in_a_row >= REDS_TO_DOUBT_TARGET
     }
 
-    fn strikes(&self, task: TaskId) -> impl DoubleEndedIterator<Item = &RedRun> {
+    fn strikes(&self, task: EntryId) -> impl DoubleEndedIterator<Item = &RedRun> {
         self.runs.iter().filter(move |run| run.suspects == [task])
     }
 
-    pub fn has_strike(&self, task: TaskId) -> bool {
+    pub fn has_strike(&self, task: EntryId) -> bool {
         self.strikes(task).next().is_some()
     }
 
-    pub fn has_enough_strikes(&self, task: TaskId) -> bool {
+    pub fn has_enough_strikes(&self, task: EntryId) -> bool {
         self.strikes(task).count() >= STRIKES_TO_BLAME
     }
 
     /// Whether a check without this task has passed since one of its strikes.
-    pub fn passes_without(&self, task: TaskId) -> bool {
+    pub fn passes_without(&self, task: EntryId) -> bool {
         self.strikes(task).any(|run| run.is_followed_by_green)
     }
 
     /// If the task is guilty, returns the newest of the failures that had the fewest other tasks.
-    pub fn proof_against(&self, task: TaskId) -> Option<&CheckFailure> {
+    pub fn proof_against(&self, task: EntryId) -> Option<&CheckFailure> {
         if !self.has_enough_strikes(task) || !self.passes_without(task) {
             return None;
         }
@@ -106,7 +106,7 @@ impl Evidence {
     }
 
     /// The suspects of the smallest red run that no task with a strike accounts for.
-    pub fn unexplained(&self) -> Option<&[TaskId]> {
+    pub fn unexplained(&self) -> Option<&[EntryId]> {
         let suspects = self.runs.iter().map(|run| run.suspects.as_slice());
         suspects
             .filter(|tasks| !tasks.iter().any(|task| self.has_strike(*task)))

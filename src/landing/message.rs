@@ -8,6 +8,9 @@ const WIDTH: usize = 72;
 const TASK_KEY: &str = "Task";
 const REQUESTER_KEY: &str = "Requested-by";
 
+/// The trailer of a merge that desk has made by itself. Its value is the team's channel.
+pub const MERGE_KEY: &str = "Merged-for";
+
 /// What desk itself vouches for in a commit's trailers.
 pub struct Provenance<'a> {
     pub channel: &'a ChannelName,
@@ -40,6 +43,14 @@ pub fn task_in(message: &str, channel: &ChannelName) -> Option<TaskId> {
     let prefix = format!("{TASK_KEY}: {channel}/");
     let mut lines = message.lines().rev();
     lines.find_map(|line| line.strip_prefix(&prefix)?.parse().ok())
+}
+
+/// The tasks that a message names, as that of a squash does with all the messages that it quotes.
+pub fn tasks_quoted_in(message: &str, channel: &ChannelName) -> Vec<TaskId> {
+    let lines = message.lines();
+    lines
+        .filter_map(|line| task_in(line.trim(), channel))
+        .collect()
 }
 
 /// The summary's first line is the subject. If that is too long, the task's title goes before it.

@@ -14,6 +14,7 @@
 //! | When is a task to blame for a red check? | `evidence.rs` |
 //! | What must not land, or only with a person's approval? | `screen.rs`, `protect.rs`, `weakening.rs` |
 
+mod entry;
 mod event;
 mod evidence;
 pub mod message;
@@ -25,6 +26,7 @@ pub mod screen;
 mod state;
 pub mod weakening;
 
+pub use entry::EntryId;
 pub use event::{
     BuildResult, Candidate, CheckFailure, CheckResult, LandingAction, LandingEvent, PublishResult,
     Submission, TaskNews,

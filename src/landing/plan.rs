@@ -6,15 +6,15 @@
 
 use jiff::Timestamp;
 
+use super::entry::EntryId;
 use super::event::{LandingAction, TaskNews};
 use super::state::{CheckRun, LandingQueue, LandingStage, QueueHold, TargetHealth};
 use crate::protocol::team::Oid;
-use crate::protocol::team::task::TaskId;
 
 const MAX_BATCH: usize = 16;
 
 enum NextCheck {
-    Tasks(Vec<TaskId>),
+    Tasks(Vec<EntryId>),
     Target,
     Nothing,
 }
@@ -156,11 +156,11 @@ impl LandingQueue {
     }
 
     /// One lane's share of the queued tasks. They are either all to be reviewed or all to land.
-    fn next_batch(&self) -> Vec<TaskId> {
+    fn next_batch(&self) -> Vec<EntryId> {
         let mut queued = self.tasks(|stage| *stage == LandingStage::Queued);
-        let has_errors = |task: TaskId| self.entry(task).is_some_and(|entry| entry.errors > 0);
+        let has_errors = |task: EntryId| self.entry(task).is_some_and(|entry| entry.errors > 0);
         let goes_alone =
-            |task: &&TaskId| self.evidence.passes_without(**task) || has_errors(**task);
+            |task: &&EntryId| self.evidence.passes_without(**task) || has_errors(**task);
         if let Some(&task) = queued.iter().find(goes_alone) {
             return vec![task];
         }
@@ -172,7 +172,7 @@ impl LandingQueue {
         batch
     }
 
-    fn of_first_kind(&self, mut tasks: Vec<TaskId>) -> Vec<TaskId> {
+    fn of_first_kind(&self, mut tasks: Vec<EntryId>) -> Vec<EntryId> {
         let awaits_review = tasks.first().is_some_and(|task| self.awaits_review(*task));
         tasks.retain(|task| self.awaits_review(*task) == awaits_review);
         tasks
@@ -187,7 +187,7 @@ impl LandingQueue {
             )
         });
         let unheld = self.tasks(|stage| *stage == LandingStage::Queued);
-        let mut tries: Vec<Vec<TaskId>> = waiting.iter().map(|task| vec![*task]).collect();
+        let mut tries: Vec<Vec<EntryId>> = waiting.iter().map(|task| vec![*task]).collect();
         let mut together = self.of_first_kind(waiting.clone());
         together.truncate(MAX_BATCH);
         tries.push(together);
@@ -213,7 +213,7 @@ impl LandingQueue {
         NextCheck::Nothing
     }
 
-    fn build(&mut self, tip: Oid, tasks: &[TaskId]) {
+    fn build(&mut self, tip: Oid, tasks: &[EntryId]) {
         let parent = self.stack.last().map_or(&tip, |top| &top.commit).clone();
         let entries = tasks.iter().filter_map(|task| self.entry(*task));
         let tasks = entries.map(|entry| entry.submission.clone()).collect();

@@ -7,12 +7,14 @@ use crate::protocol::team::{FILE, INCLUDES};
 use crate::protocol::text::fold_case;
 use crate::{Error, Result};
 
-/// What the user's own tools run unasked: git hooks, CI, and the settings of agents and editors.
+/// What the user's own tools run unasked: git hooks, CI, the settings of agents and editors, and
+/// the addresses from which git clones submodules.
 const DEFAULTS: &str = "/.githooks /.husky /.lefthook /.pre-commit-config.yaml /lefthook.* \
     /.lefthook.* /.github/workflows /.github/actions /.gitea/workflows /.forgejo/workflows \
     /.gitlab-ci.yml /.circleci /.buildkite /.woodpecker /.woodpecker.* /.travis.yml /Jenkinsfile \
     /azure-pipelines.yml /bitbucket-pipelines.yml .claude .codex .cursor .gemini .opencode .qwen \
-    .mcp.json opencode.json opencode.jsonc /.vscode/settings.json /.vscode/tasks.json .envrc";
+    .mcp.json opencode.json opencode.jsonc /.vscode/settings.json /.vscode/tasks.json .envrc \
+    /.gitmodules";
 
 /// Patterns that are read as `.gitignore` reads them, except that case does not count. `.CI/run` is
 /// `.ci/run` to whoever checks the target out on a Mac.

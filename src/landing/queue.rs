@@ -4,6 +4,7 @@ use std::mem;
 
 use jiff::Timestamp;
 
+use super::entry::EntryId;
 use super::event::{
     BuildResult, Candidate, CheckFailure, CheckResult, LandingAction, LandingEvent, PublishResult,
     Submission, TaskNews,
@@ -12,7 +13,6 @@ use super::evidence::Evidence;
 use super::state::{LandingQueue, LandingStage, QueueEntry, QueueHold, RedTarget, TargetHealth};
 use crate::protocol::backoff::Backoff;
 use crate::protocol::team::Oid;
-use crate::protocol::team::task::TaskId;
 
 const ERROR_BACKOFF: Backoff = Backoff::from_secs(1, 5 * 60);
 const RED_TARGET_BACKOFF: Backoff = Backoff::from_secs(10, 30 * 60);
@@ -175,18 +175,16 @@ impl LandingQueue {
         }
     }
 
-    fn stack_up(&mut self, results: Vec<(TaskId, BuildResult)>, now: Timestamp) {
+    fn stack_up(&mut self, results: Vec<(EntryId, BuildResult)>, now: Timestamp) {
         let old_length = self.stack.len();
+        let mut has_same_files = true;
         for (task, result) in results {
             match result {
                 BuildResult::Built(candidate) => {
-                    self.stack.push(candidate);
-                    self.set_stage(task, LandingStage::Checking);
-                    let has_errors = self.entry(task).is_some_and(|entry| entry.errors > 0);
-                    if !has_errors && !self.is_target_red() {
-                        self.end_shown_hold(task);
-                    }
+                    has_same_files = false;
+                    self.push_candidate(candidate);
                 }
+                BuildResult::SameFiles(candidate) => self.push_candidate(candidate),
                 BuildResult::Crowded => self.set_stage(task, LandingStage::Crowded),
                 BuildResult::TurnedAway => self.remove(task),
                 BuildResult::Obstructed(why) => self.obstruct(task, why),
@@ -197,18 +195,31 @@ impl LandingQueue {
         let Some(top) = self.stack.get(old_length..).and_then(<[_]>::last).cloned() else {
             return;
         };
+        if has_same_files && old_length == 0 && self.green_tip == self.tip {
+            return self.publish(self.stack.len());
+        }
         match self.entry(top.task).and_then(|entry| entry.passed.clone()) {
             Some((tree, report)) if tree == top.tree => self.pass(self.stack.len(), &report, now),
             _ => self.start_run(top.commit),
         }
     }
 
-    fn obstruct(&mut self, task: TaskId, why: String) {
+    fn push_candidate(&mut self, candidate: Candidate) {
+        let task = candidate.task;
+        self.stack.push(candidate);
+        self.set_stage(task, LandingStage::Checking);
+        let has_errors = self.entry(task).is_some_and(|entry| entry.errors > 0);
+        if !has_errors && !self.is_target_red() {
+            self.end_shown_hold(task);
+        }
+    }
+
+    fn obstruct(&mut self, task: EntryId, why: String) {
         self.set_aside(task);
         self.hold(task, QueueHold::Checkout, TaskNews::Held(why));
     }
 
-    fn note_error(&mut self, task: TaskId, why: String, now: Timestamp) {
+    fn note_error(&mut self, task: EntryId, why: String, now: Timestamp) {
         self.set_aside(task);
         let Some(entry) = self.entry_mut(task) else {
             return;
@@ -237,7 +248,7 @@ impl LandingQueue {
             return;
         };
 
-        let tasks: Vec<TaskId> = self.stack[..=position].iter().map(|own| own.task).collect();
+        let tasks: Vec<EntryId> = self.stack[..=position].iter().map(|own| own.task).collect();
         match result {
             CheckResult::Green(report) => {
                 self.clear_errors(&tasks);
@@ -261,13 +272,13 @@ impl LandingQueue {
 
     /// One candidate may be the cause, as with a name that this disk cannot hold. So a task that
     /// has met an error is tried alone from then on.
-    fn fail_run(&mut self, tasks: &[TaskId], why: &str, now: Timestamp) {
+    fn fail_run(&mut self, tasks: &[EntryId], why: &str, now: Timestamp) {
         for task in tasks {
             self.note_error(*task, why.to_owned(), now);
         }
     }
 
-    fn clear_errors(&mut self, tasks: &[TaskId]) {
+    fn clear_errors(&mut self, tasks: &[EntryId]) {
         for task in tasks {
             if let Some(entry) = self.entry_mut(*task) {
                 entry.errors = 0;
@@ -282,26 +293,17 @@ impl LandingQueue {
         let Some(top) = passed.last() else {
             return;
         };
-        let Some(tip) = self.tip.clone() else {
-            return;
-        };
         if let Some(entry) = self.entry_mut(top.task) {
             entry.passed = Some((top.tree.clone(), report.to_owned()));
         }
-        let tasks: Vec<TaskId> = passed.iter().map(|candidate| candidate.task).collect();
+        let tasks: Vec<EntryId> = passed.iter().map(|candidate| candidate.task).collect();
         for (task, failure) in self.evidence.record_green(&tasks) {
             self.count_flake(now);
             self.tell(task, TaskNews::Flaked(failure));
         }
 
         if !self.awaits_review(top.task) {
-            for task in tasks {
-                self.set_stage(task, LandingStage::Publishing);
-            }
-            let candidates = passed;
-            return self
-                .actions
-                .push(LandingAction::Publish { tip, candidates });
+            return self.publish(length);
         }
         self.stack.drain(..length);
         for task in tasks {
@@ -309,7 +311,20 @@ impl LandingQueue {
         }
     }
 
-    fn refer(&mut self, task: TaskId, report: &str) {
+    /// Has the target moved to the first `length` candidates.
+    fn publish(&mut self, length: usize) {
+        let Some(tip) = self.tip.clone() else {
+            return;
+        };
+        let candidates = self.stack[..length].to_vec();
+        for candidate in &candidates {
+            self.set_stage(candidate.task, LandingStage::Publishing);
+        }
+        self.actions
+            .push(LandingAction::Publish { tip, candidates });
+    }
+
+    fn refer(&mut self, task: EntryId, report: &str) {
         self.set_aside(task);
         self.set_stage(task, LandingStage::InReview);
         if let Some(entry) = self.entry(task)
@@ -377,7 +392,7 @@ impl LandingQueue {
 
     fn end_publishing(&mut self, result: PublishResult, now: Timestamp) {
         let candidates = self.being_published();
-        let tasks: Vec<TaskId> = candidates.iter().map(|own| own.task).collect();
+        let tasks: Vec<EntryId> = candidates.iter().map(|own| own.task).collect();
         match result {
             PublishResult::Landed => self.land(candidates),
             PublishResult::Abandoned => self.truncate_stack(0),
@@ -396,7 +411,9 @@ impl LandingQueue {
         for Candidate { task, commit, .. } in candidates {
             self.remove(task);
             self.tip = Some(commit.clone());
-            self.last_landed = Some(commit.clone());
+            if task != EntryId::BaseMerge {
+                self.last_landed = Some(commit.clone());
+            }
             self.tell(task, TaskNews::Landed(commit));
         }
         self.requeue(|stage| *stage == LandingStage::Crowded);

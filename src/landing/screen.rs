@@ -51,6 +51,8 @@ static PRIVATE_KEY: LazyLock<Option<Regex>> = LazyLock::new(|| {
 pub enum Objection {
     /// It is a git repository of its own.
     Repository,
+    /// It is a submodule, with a change inside.
+    InSubmodule,
     Unreadable,
     /// It is the worktree's copy of a private file.
     PrivateCopy,
@@ -76,6 +78,9 @@ impl Objection {
         match self {
             Self::Repository => format!(
                 "{files} is a git repository of its own, whose files would not land. Remove it or its `.git`."
+            ),
+            Self::InSubmodule => format!(
+                "It has a change inside the submodule {files}, which is another repository, so that cannot land here. Undo it there, or use block if the task needs it."
             ),
             Self::Unreadable => {
                 format!("desk cannot read {files}. Make it readable, or remove it.")
@@ -125,6 +130,10 @@ pub fn objection_to_name(path: &Path) -> Option<Objection> {
     }
     let is_core_dump = stem == "core" && ending.parse::<u32>().is_ok_and(|pid| pid > 9);
     (is_core_dump || OUTPUT_EXTENSIONS.contains(&ending)).then_some(Objection::Output)
+}
+
+pub fn is_named_as_output(path: &Path) -> bool {
+    output_folder(path).is_some() || objection_to_name(path) == Some(Objection::Output)
 }
 
 pub fn is_program(content: &[u8]) -> bool {

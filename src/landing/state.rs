@@ -3,10 +3,10 @@
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
+use super::entry::EntryId;
 use super::event::{Candidate, CheckFailure, LandingAction, Submission, TaskNews};
 use super::evidence::Evidence;
 use crate::protocol::team::Oid;
-use crate::protocol::team::task::TaskId;
 
 /// Flakes are counted for this long.
 const FLAKE_SPAN: SignedDuration = SignedDuration::from_hours(7 * 24);
@@ -75,7 +75,7 @@ pub(super) struct RedTarget {
     pub retry_at: Timestamp,
     pub retries: u32,
     /// The sets of tasks that have been tried on it, and have not mended it. The oldest is first.
-    pub tried: Vec<Vec<TaskId>>,
+    pub tried: Vec<Vec<EntryId>>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -87,7 +87,7 @@ pub struct LandingQueue {
     pub(super) target: TargetHealth,
     /// The last tip that has passed the check.
     pub(super) green_tip: Option<Oid>,
-    /// The newest commit that has landed.
+    /// The newest commit in which a task has landed.
     pub(super) last_landed: Option<Oid>,
     /// The oldest is first.
     pub(super) entries: Vec<QueueEntry>,
@@ -111,9 +111,14 @@ impl LandingQueue {
     }
 
     /// Whether the target may be moving to this task's candidate just now.
-    pub fn is_publishing(&self, task: TaskId) -> bool {
+    pub fn is_publishing(&self, task: EntryId) -> bool {
         self.entry(task)
             .is_some_and(|entry| entry.stage == LandingStage::Publishing)
+    }
+
+    /// Where the target was when the queue last looked at it or moved it.
+    pub fn tip(&self) -> Option<&Oid> {
+        self.tip.as_ref()
     }
 
     pub fn last_landed(&self) -> Option<&Oid> {
@@ -146,23 +151,23 @@ impl LandingQueue {
         self.flakes.push(now);
     }
 
-    pub(super) fn entry(&self, task: TaskId) -> Option<&QueueEntry> {
+    pub(super) fn entry(&self, task: EntryId) -> Option<&QueueEntry> {
         let mut entries = self.entries.iter();
         entries.find(|entry| entry.submission.task == task)
     }
 
-    pub(super) fn entry_mut(&mut self, task: TaskId) -> Option<&mut QueueEntry> {
+    pub(super) fn entry_mut(&mut self, task: EntryId) -> Option<&mut QueueEntry> {
         let mut entries = self.entries.iter_mut();
         entries.find(|entry| entry.submission.task == task)
     }
 
     /// The tasks whose stage passes `test`, oldest first.
-    pub(super) fn tasks(&self, test: impl Fn(&LandingStage) -> bool) -> Vec<TaskId> {
+    pub(super) fn tasks(&self, test: impl Fn(&LandingStage) -> bool) -> Vec<EntryId> {
         let entries = self.entries.iter().filter(|entry| test(&entry.stage));
         entries.map(|entry| entry.submission.task).collect()
     }
 
-    pub(super) fn set_stage(&mut self, task: TaskId, stage: LandingStage) {
+    pub(super) fn set_stage(&mut self, task: EntryId, stage: LandingStage) {
         if let Some(entry) = self.entry_mut(task) {
             entry.stage = stage;
         }
@@ -175,7 +180,7 @@ impl LandingQueue {
         }
     }
 
-    pub(super) fn awaits_review(&self, task: TaskId) -> bool {
+    pub(super) fn awaits_review(&self, task: EntryId) -> bool {
         self.entry(task)
             .is_some_and(|entry| entry.submission.reviewer.is_some())
     }
@@ -193,7 +198,7 @@ impl LandingQueue {
     }
 
     /// Takes a task out of the stack, with all that is built on it, and forgets its red runs.
-    pub(super) fn set_aside(&mut self, task: TaskId) {
+    pub(super) fn set_aside(&mut self, task: EntryId) {
         if let Some(position) = self.stack.iter().position(|own| own.task == task) {
             self.truncate_stack(position);
         }
@@ -203,17 +208,17 @@ impl LandingQueue {
         }
     }
 
-    pub(super) fn remove(&mut self, task: TaskId) {
+    pub(super) fn remove(&mut self, task: EntryId) {
         self.set_aside(task);
         self.entries.retain(|entry| entry.submission.task != task);
     }
 
-    pub(super) fn tell(&mut self, task: TaskId, news: TaskNews) {
+    pub(super) fn tell(&mut self, task: EntryId, news: TaskNews) {
         self.actions.push(LandingAction::Tell(task, news));
     }
 
     /// Holds a task, and has the board show why.
-    pub(super) fn hold(&mut self, task: TaskId, hold: QueueHold, news: TaskNews) {
+    pub(super) fn hold(&mut self, task: EntryId, hold: QueueHold, news: TaskNews) {
         if let Some(entry) = self.entry_mut(task) {
             entry.stage = LandingStage::Held(hold);
             entry.submission.is_held = true;
@@ -222,7 +227,7 @@ impl LandingQueue {
     }
 
     /// Ends the hold that the board shows, if it shows one.
-    pub(super) fn end_shown_hold(&mut self, task: TaskId) {
+    pub(super) fn end_shown_hold(&mut self, task: EntryId) {
         if let Some(entry) = self.entry_mut(task)
             && entry.submission.is_held
         {

@@ -95,6 +95,7 @@ pub use task::wait::{AwaitTasks, TaskProgress, WaitOutcome};
 pub use team::down::StopTeam;
 pub use team::init::InitTeam;
 pub use team::plan::{FindTeam, PlanTeam, Proposal};
+pub use team::purge::{PlanPurge, PurgeTeam};
 pub use team::sandbox::{AwaitBaseline, RunInSandbox};
 pub use team::up::StartTeam;
 

@@ -320,7 +320,7 @@ impl Program for Claude {
                 tested_terminal: "2.1.358",
                 reports_each_command: true,
                 starts_servers: true,
-                unread_notes: &[],
+                unread_notes: &["CLAUDE.local.md"],
             }),
             folder_files: &[
                 ".claude/settings.json",

@@ -260,7 +260,7 @@ impl Program for CodexCli {
                 tested_terminal: "0.177.4",
                 reports_each_command: false,
                 starts_servers: false,
-                unread_notes: &["AGENTS.md"],
+                unread_notes: &["AGENTS.md", "AGENTS.override.md"],
             }),
             folder_files: &[".codex"],
             interface: Some(INTERFACE),

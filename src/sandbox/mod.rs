@@ -40,7 +40,7 @@ pub use helper::serve_if_asked;
 pub use identity::Sandbox;
 pub use member::Membership;
 pub use one_shot::{command_under, run_and_report_refusals};
-pub use policy::{Purpose, SandboxPolicy, private_folder};
+pub use policy::{Purpose, SandboxPolicy, neighbours_of, private_folder};
 pub use secrets::Secrets;
 pub use strays::end_strays;
 pub use wrappers::SandboxWrappers;

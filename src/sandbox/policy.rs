@@ -99,6 +99,23 @@ fn expand_home(team: &TeamRecord, folders: &[Folder]) -> Vec<PathBuf> {
     paths
 }
 
+/// The folders beside the repository that the team's file opens to the sandbox.
+pub fn neighbours_of(team: &TeamRecord) -> Vec<PathBuf> {
+    let mut paths = expand_home(team, &team.file.readable);
+    paths.extend(expand_home(team, &team.file.writable));
+    let mut neighbours: Vec<_> = paths.iter().flat_map(|path| path.canonicalize()).collect();
+    neighbours.retain(|path| {
+        let is_other = *path != team.repository && *path != team.root;
+        let is_hidden = path
+            .file_name()
+            .is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
+        is_other && !is_hidden && path.parent() == team.repository.parent()
+    });
+    neighbours.sort();
+    neighbours.dedup();
+    neighbours
+}
+
 fn system_rules(isolation: Isolation) -> PathRules {
     let mut rules = PathRules::new(isolation);
     // Landlock cannot give a process a network of its own.
@@ -177,6 +194,12 @@ impl WorktreeSettings<'_> {
         for path in expand_home(team, &team.file.readable) {
             allow_reading(&mut rules, &path);
         }
+        for neighbour in neighbours_of(team) {
+            let link = team.root.join(neighbour.file_name().unwrap_or_default());
+            if link.read_link().is_ok_and(|target| target == neighbour) {
+                rules.set(&link, rules.access_to(&neighbour));
+            }
+        }
 
         rules.hide_whole(self.home.path());
         // A prompt names the files that are attached to a task, such as a failed check's output.
@@ -197,7 +220,9 @@ impl WorktreeSettings<'_> {
         env.append_to_path(record.desk.parent().unwrap_or(&record.desk));
         env.set("TMPDIR", self.private_path("tmp"));
         if let Some(worktree) = self.home.worktree(&team.channel, self.worktree)? {
-            env.set(variable::PORT, worktree.port.to_string());
+            for (name, value) in team.worktree_variables(self.worktree, worktree.port) {
+                env.set(name, value);
+            }
         }
 
         if self.purpose != Purpose::Member {

@@ -7,6 +7,7 @@ use std::path::Path;
 use aho_corasick::{AhoCorasick, MatchKind};
 use serde_json::Value;
 
+use crate::landing::screen;
 use crate::protocol::{ChannelName, text};
 use crate::store::Home;
 use crate::store::teams::TeamRecord;
@@ -104,7 +105,9 @@ fn values_in_copies(team: &TeamRecord) -> Vec<String> {
     let mut values = Vec::new();
     for copy in &team.copies {
         let path = team.repository.join(copy);
+        // Installed packages are code, whose lines would pass for settings.
         if values.len() < MAX_VALUES
+            && screen::output_folder(copy.as_ref()).is_none()
             && is_small_file(&path)
             && let Ok(bytes) = std::fs::read(&path)
             && let Ok(text) = text::decode(&bytes)

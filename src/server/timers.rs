@@ -48,6 +48,9 @@ pub const WORKER_BACKOFF: Backoff = Backoff::from_secs(1, 30);
 /// While a check runs, the landing queue looks at the board and the target this often.
 pub const LANDING_POLL: Duration = Duration::from_millis(250);
 
+/// How often the upstream of a team's base is fetched.
+pub const FETCH_INTERVAL: Duration = Duration::from_mins(2);
+
 /// How often the refs of tasks that were finished long ago are deleted.
 pub const REF_EXPIRY_INTERVAL: Duration = Duration::from_hours(24);
 

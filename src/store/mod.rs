@@ -2,6 +2,7 @@
 
 pub mod agent;
 pub mod approvals;
+pub mod base;
 pub mod channel;
 mod database;
 pub mod delivery;

@@ -108,7 +108,7 @@ fn append(dir: &Dir, name: &str, text: &str) -> Result<()> {
 }
 
 impl Home {
-    fn team_dir(&self, channel: &ChannelName) -> Result<Dir> {
+    pub(super) fn team_dir(&self, channel: &ChannelName) -> Result<Dir> {
         self.ensure_dir(&format!("teams/{channel}"))
     }
 

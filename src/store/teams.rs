@@ -14,7 +14,8 @@ use crate::fs::dir::Dir;
 use crate::fs::json::{self, Versioned};
 use crate::fs::lock::Lock;
 use crate::protocol::team::task::TaskId;
-use crate::protocol::team::{Oid, TeamFile};
+use crate::protocol::team::{BaseSetting, Branch, Oid, TeamFile, variable};
+use crate::protocol::text::digest;
 use crate::protocol::{ChannelName, Handle, SessionName};
 use crate::store::Home;
 
@@ -41,11 +42,18 @@ pub struct TeamRecord {
     pub approved: Vec<String>,
     /// The ignored files that each worktree gets.
     pub copies: Vec<String>,
+    /// The untracked notes for agents, which each worktree gets too.
+    #[serde(default)]
+    pub notes: Vec<String>,
     /// The basic variables of the shell that brought the team up.
     pub env: BTreeMap<String, String>,
-    /// That shell's variables that lead to the user's signing key. No sandbox gets them.
+    /// That shell's variables that lead to the user's keys, for signing and for fetching. No sandbox
+    /// gets them.
+    #[serde(default, rename = "signerEnv")]
+    pub key_env: BTreeMap<String, String>,
+    /// The branch that was checked out at the first `desk up` at which any was.
     #[serde(default)]
-    pub signer_env: BTreeMap<String, String>,
+    pub first_branch: Option<Branch>,
     /// The session that runs each of the team's agents.
     pub sessions: BTreeMap<Handle, SessionName>,
     /// `None` while the team is down.
@@ -72,6 +80,31 @@ impl Versioned for TeamFolders {
 impl TeamRecord {
     pub fn worktree(&self, name: &str) -> PathBuf {
         self.root.join(name)
+    }
+
+    /// Each file of the user's checkout that a worktree gets a copy of.
+    pub fn all_copies(&self) -> impl Iterator<Item = &String> {
+        self.copies.iter().chain(&self.notes)
+    }
+
+    /// The variables that keep the servers and containers of a worktree apart from all others.
+    pub fn worktree_variables(&self, name: &str, port: u16) -> [(&'static str, String); 2] {
+        // Compose would go by the folder's name, which is the same in every team.
+        let project = format!("{}-{name}", self.channel).to_ascii_lowercase();
+        let project = project.replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_");
+        [
+            (variable::PORT, port.to_string()),
+            (variable::COMPOSE_PROJECT, project),
+        ]
+    }
+
+    /// The user's branch, which the team follows.
+    pub fn base(&self) -> Option<&Branch> {
+        match &self.file.base {
+            Some(BaseSetting::Branch(branch)) => Some(branch),
+            Some(BaseSetting::Switch(false)) => None,
+            Some(BaseSetting::Switch(true)) | None => self.first_branch.as_ref(),
+        }
     }
 
     /// Returns what the board must know about this team to review and land its tasks.
@@ -156,6 +189,17 @@ pub struct WorktreeRecord {
     pub lost_task: Option<TaskId>,
     #[serde(default)]
     pub index: Option<IndexFacts>,
+    /// The submodules that desk has filled, by their paths.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub submodules: BTreeMap<String, SubmoduleRecord>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct SubmoduleRecord {
+    pub commit: Oid,
+    /// A hash of each file that the set-up has written in it.
+    pub setup_output: BTreeSet<u64>,
 }
 
 /// What is known of desk's index of a worktree, which spares asking git.
@@ -270,7 +314,25 @@ impl Home {
             json::write(&dir, FORMER_TEAM, &folders)?;
         }
         self.forget_sandboxes(channel)?;
+        self.forget_base(channel)?;
         dir.remove(TEAM)
+    }
+
+    /// The channel and the folders of the team that this repository has had, if it is forgotten.
+    pub fn former_team_of(&self, repository: &Path) -> Result<Option<(ChannelName, TeamFolders)>> {
+        for channel in self.team_channels()? {
+            if let Some(folders) = self.or_report(self.last_team(&channel)).flatten()
+                && folders.repository == repository
+            {
+                return Ok(Some((channel, folders)));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Removes all that is left of a team after [`Self::forget_team`].
+    pub fn erase_team(&self, channel: &ChannelName) -> Result<()> {
+        self.ensure_dir(DIR)?.remove(channel.as_str())
     }
 
     fn worktrees(&self, channel: &ChannelName) -> Result<Option<Dir>> {
@@ -354,6 +416,13 @@ impl WorktreeFiles {
     /// The index of the files that desk has last given the worktree. No command can reach it.
     pub fn index_path(&self) -> PathBuf {
         self.dir.path_of(&format!("{}.index", self.name))
+    }
+
+    /// Like [`Self::index_path`], for the submodule at this path.
+    pub fn submodule_index_path(&self, path: &str) -> PathBuf {
+        let hash = digest(path.as_bytes());
+        self.dir
+            .path_of(&format!("{}.{hash:016x}.index", self.name))
     }
 
     /// A cache, with what a check's worktree had in it when its last check began.

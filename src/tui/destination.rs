@@ -36,7 +36,7 @@ impl Destination {
                 row.name.parse().ok().map(Self::Session)
             }
             SessionKind::Script => row.name.parse().ok().map(Self::Script),
-            SessionKind::Check => None,
+            SessionKind::Check | SessionKind::Target => None,
         }
     }
 

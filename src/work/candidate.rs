@@ -1,5 +1,6 @@
 //! Turns a task's change into the one commit that would land, or turns the task away.
 
+use super::base::history;
 use super::change::TaskChange;
 use super::faults::Proposed;
 use super::team_repo::TeamRepo;
@@ -9,7 +10,7 @@ use crate::board::{LandingOutcome, Task};
 use crate::fs::signature::WatchedPaths;
 use crate::git;
 use crate::landing::message::{self, Provenance};
-use crate::landing::{BuildResult, Candidate, Submission};
+use crate::landing::{BuildResult, Candidate, EntryId, Submission};
 use crate::protocol::Handle;
 use crate::protocol::team::Oid;
 use crate::store::Ledger;
@@ -17,6 +18,15 @@ use crate::store::ledger::{HandIn, TeamTask};
 
 /// How many conflicting paths the board records for a task.
 const MAX_CONFLICTS: usize = 100;
+
+/// A candidate in the queue's stack.
+#[derive(Clone)]
+pub struct StackedWork {
+    pub id: EntryId,
+    /// The task as it was when the queue last looked. A merge of the user's commits has none.
+    pub task: Option<Task>,
+    pub commit: Oid,
+}
 
 /// The work of one task, as it is to be put on the target.
 pub struct CandidateBuilder<'a> {
@@ -26,6 +36,8 @@ pub struct CandidateBuilder<'a> {
     record: TeamTask,
     hand_in: HandIn,
     change: TaskChange,
+    /// The commits of the user's that the work merges.
+    merged: Vec<Oid>,
 }
 
 impl<'a> CandidateBuilder<'a> {
@@ -36,13 +48,21 @@ impl<'a> CandidateBuilder<'a> {
         submission: &'a Submission,
     ) -> Result<Self> {
         let (record, hand_in) = team_tasks::require_hand_in(repo, ledger, task)?;
+        let change = TaskChange::of(repo, &submission.snapshot)?;
+        let mut merged = history::merged_by_holder(repo, &change.snapshot, &change.base)?;
+        if let Some(commit) = record.merged_commit()
+            && !merged.contains(commit)
+        {
+            merged.push(commit.clone());
+        }
         Ok(Self {
             repo,
             task,
             submission,
             record,
             hand_in,
-            change: TaskChange::of(repo, &submission.snapshot)?,
+            change,
+            merged,
         })
     }
 
@@ -72,10 +92,17 @@ impl<'a> CandidateBuilder<'a> {
             }
         }
         let message = commit_message(self.repo, self.task, &self.record, &self.hand_in);
+        let mut parents = vec![parent];
+        for commit in &self.merged {
+            if !self.repo.git.is_ancestor(commit, parent)? {
+                parents.push(commit);
+            }
+        }
+        let author = &self.hand_in.holder;
         let commit = self
             .repo
-            .commit_to_land(&self.hand_in.holder, &tree, parent, &message)?;
-        let task = self.task.id;
+            .commit_to_land(author, &tree, &parents, &message)?;
+        let task = self.task.id.into();
         Ok(BuildResult::Built(Candidate { task, commit, tree }))
     }
 
@@ -91,7 +118,7 @@ impl<'a> CandidateBuilder<'a> {
             return Ok(Err(conflict_outcome(self.repo, files)));
         }
 
-        let proposed = Proposed::new(self.repo, parent, &merge.tree)?;
+        let proposed = Proposed::new(self.repo, parent, &merge.tree, &self.merged)?;
         let objections = proposed.objections()?;
         if let Some(fault) = proposed.find_fault(self.task, &objections, &self.change.unsettled)? {
             return Ok(Err(LandingOutcome::Faulty(fault)));

@@ -6,8 +6,10 @@
 //! desk's index keeps what the last capture found, so a worktree with no new edit costs two runs.
 
 use std::collections::BTreeSet;
+use std::fs;
 use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Component, Path, PathBuf};
 
 use xxhash_rust::xxh3::xxh3_64;
@@ -17,7 +19,7 @@ use super::setup_edits::OwnVersions;
 use super::worktree::Worktree;
 use crate::fs::signature::Signature;
 use crate::git::{EntryKind, Git, split_paths};
-use crate::landing::screen::Objection;
+use crate::landing::screen::{LARGE_BYTES, Objection};
 use crate::protocol::team::Oid;
 use crate::store::teams::IndexFacts;
 use crate::{Error, Result, runtime};
@@ -156,9 +158,18 @@ impl Worktree<'_> {
             || list_files(&git, &["--modified"]),
             || list_files(&git, &["--others", "--exclude-standard"]),
         )?;
-        for path in modified.into_iter().chain(others) {
+        self.unnormalized.clear();
+        for path in modified {
+            if self.is_as_checked_out(&path)? {
+                self.unnormalized.insert(path);
+            } else {
+                self.sort_in(path, &mut changes)?;
+            }
+        }
+        for path in others {
             self.sort_in(path, &mut changes)?;
         }
+        self.omit_changed_submodules()?;
 
         let has_new_rules = changes
             .written
@@ -168,6 +179,39 @@ impl Worktree<'_> {
             self.follow_local_index(&git, local_index, &mut changes)?;
         }
         Ok(changes)
+    }
+
+    /// Whether a file is just as git has written it. Git takes a file for edited if it was committed
+    /// with CRLF, and the attributes now ask for LF.
+    pub(super) fn is_as_checked_out(&self, path: &Path) -> Result<bool> {
+        let full = self.dir.join(path);
+        let Ok(metadata) = full.symlink_metadata() else {
+            return Ok(false);
+        };
+        if !metadata.is_file() || metadata.len() > LARGE_BYTES || !self.is_safe_path(&full) {
+            return Ok(false);
+        }
+        let bytes = fs::read(&full).unwrap_or_default();
+        if memchr::memmem::find(&bytes, b"\r\n").is_none() {
+            return Ok(false);
+        }
+
+        let objects = self.repository.objects()?;
+        let tree = match self.index_facts() {
+            Some(facts) if objects.has(&facts.tree)? => facts.tree,
+            _ => self.base()?,
+        };
+        let Some(entry) = objects.entry(&tree, path)? else {
+            return Ok(false);
+        };
+        let stored = objects
+            .small_file(Some(&entry), LARGE_BYTES)?
+            .unwrap_or_default();
+        let is_executable = metadata.permissions().mode() & 0o100 != 0;
+        // Only a file that is stored with a CR can be unnormalized, and asking git costs a run.
+        Ok(stored.contains(&b'\r')
+            && is_executable == (entry.kind == EntryKind::Executable)
+            && (stored == bytes || self.git()?.checked_out(&entry, path)? == bytes))
     }
 
     /// Decides what to do with a path that is new, changed or gone.

@@ -1,5 +1,6 @@
 //! Runs the hooks and the check on a commit, in one of the check's worktrees.
 
+use super::candidate::StackedWork;
 use super::hooks::{HookVerdict, RepositoryHooks};
 use super::shell::{self, Hosts, ShellOutcome, ShellRun, ShellStep};
 use super::team_repo::TeamRepo;
@@ -19,8 +20,8 @@ const CANNOT_RUN: [i32; 2] = [126, 127];
 pub struct CheckJob {
     pub lane: usize,
     pub commit: Oid,
-    /// The tasks whose candidates lead to `commit`, each with its own.
-    pub tasks: Vec<(Task, Oid)>,
+    /// The candidates that lead to `commit`.
+    pub stack: Vec<StackedWork>,
 }
 
 impl CheckJob {
@@ -37,11 +38,12 @@ impl CheckJob {
                 .change_baseline(channel, |record| record.to_learn = None)?;
         }
 
-        let log = match self.tasks.last() {
-            Some((task, _)) => format!("{}-check.log", task.id),
-            None => "check.log".to_owned(),
-        };
-        for (task, commit) in &self.tasks {
+        let mut log = "check.log".to_owned();
+        for StackedWork { task, commit, .. } in &self.stack {
+            let Some(task) = task else {
+                continue;
+            };
+            log = format!("{}-check.log", task.id);
             if let Some(result) = pass_hooks(&mut worktree, task, commit, is_wanted)? {
                 return Ok(result);
             }

@@ -1,6 +1,6 @@
 //! Finds what keeps a change from landing, and what a person must know of it.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -24,6 +24,7 @@ pub(super) struct Proposed<'a> {
     parent: &'a Oid,
     tree: &'a Oid,
     changes: Vec<TreeChange>,
+    is_merge: bool,
 }
 
 /// Tells a task's holder that its diff is empty, and what to do about that.
@@ -38,13 +39,22 @@ pub(super) fn empty_diff_message(repo: &TeamRepo, task: &Task) -> String {
 }
 
 impl<'a> Proposed<'a> {
-    pub fn new(repo: &'a TeamRepo, parent: &'a Oid, tree: &'a Oid) -> Result<Self> {
+    /// `merged` are the commits of the user's that it merges. A file that is as one of them has it is
+    /// their change, and is not judged.
+    pub fn new(repo: &'a TeamRepo, parent: &'a Oid, tree: &'a Oid, merged: &[Oid]) -> Result<Self> {
+        let mut changes = repo.git.diff(parent, tree)?;
+        for commit in merged {
+            let differences = repo.git.diff(commit, tree)?;
+            let own: HashSet<_> = differences.iter().map(|change| &change.path).collect();
+            changes.retain(|change| own.contains(&change.path));
+        }
         Ok(Self {
             repo,
             objects: repo.git.objects()?,
             parent,
             tree,
-            changes: repo.git.diff(parent, tree)?,
+            changes,
+            is_merge: !merged.is_empty(),
         })
     }
 
@@ -102,7 +112,7 @@ impl<'a> Proposed<'a> {
                 "This disk ignores case, and so cannot tell another file from {}. Rename or remove one of them, and use done again.",
                 git::list(&collisions)
             )
-        } else if self.changes.is_empty() {
+        } else if self.changes.is_empty() && !self.is_merge {
             empty_diff_message(self.repo, task)
         } else {
             return Ok(None);

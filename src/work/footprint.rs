@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::team_repo::TeamRepo;
+use super::team_repo::{TeamRepo, own_refs_folder};
 use crate::Result;
 use crate::board::Task;
 use crate::protocol::team::Oid;
@@ -19,15 +19,7 @@ const MEASURING_TIME: Duration = Duration::from_secs(2);
 
 /// The team's refs, each with its commit.
 fn own_refs(repo: &TeamRepo) -> Result<Vec<(String, Oid)>> {
-    let folder = format!("refs/desk/{}/", repo.team.channel);
-    let format = "--format=%(refname) %(objectname)";
-    let mut refs = Vec::new();
-    for line in repo.git.text(&["for-each-ref", format, &folder])?.lines() {
-        if let Some((name, commit)) = line.split_once(' ') {
-            refs.push((name.to_owned(), commit.parse()?));
-        }
-    }
-    Ok(refs)
+    repo.git.refs_in(&own_refs_folder(&repo.team.channel))
 }
 
 /// Deletes the ref of a task that has just landed. This fails, and the ref stays, if its holder has

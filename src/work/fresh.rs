@@ -17,6 +17,7 @@ use super::baseline;
 use super::inventory::{CheckFolders, Inventory, Origin, key_of};
 use super::paths::{hash_file, remove_path};
 use super::shell::{self, Hosts, ShellOutcome, ShellRun, ShellStep};
+use super::submodules;
 use super::team_repo::TeamRepo;
 use super::worktree::{CHECK, Worktree};
 use crate::git::TreeChange;
@@ -113,7 +114,7 @@ impl Worktree<'_> {
             ..LaneState::default()
         };
         // The copies are not the commit's, and are made again for each set-up.
-        for path in &self.repo.team.copies {
+        for path in self.repo.team.all_copies() {
             if self.is_unedited_copy(path) {
                 remove_path(&self.dir.join(path))?;
             }
@@ -131,7 +132,7 @@ impl Worktree<'_> {
     fn hash_settings_and_copies(&self) -> Result<u64> {
         let team = &self.repo.team;
         let mut hashes = vec![baseline::settings(self.repo)?];
-        for path in &team.copies {
+        for path in team.all_copies() {
             hashes.push(digest(path.as_bytes()));
             hashes.push(hash_file(&team.repository.join(path)));
         }
@@ -175,38 +176,38 @@ impl Worktree<'_> {
             sweep(state, &folders)?;
         }
 
+        if changes.iter().flatten().any(submodules::is_changed_by) {
+            self.clear_submodules(changes.as_deref().unwrap_or_default())?;
+            state.lacks_files = true;
+        }
+        let known_changes = if state.lacks_files { None } else { changes };
+
         let ((), local_git) = runtime::both(
-            || self.write_files(state, commit, changes.as_deref()),
+            || self.write_files(commit, known_changes.as_deref()),
             || self.local_git_files(commit, None),
         )?;
-        self.record.base = Some(commit.clone());
-        self.install_local_git(&local_git, &self.files.index_path())
-    }
-
-    /// `changes` lead from the worktree's last commit to this one.
-    fn write_files(
-        &self,
-        state: &mut LaneState,
-        commit: &Oid,
-        changes: Option<&[TreeChange]>,
-    ) -> Result<()> {
-        let index = self.temporary_index()?;
-        let git = self.git_with_index(&index)?;
-        if !state.lacks_files
-            && let Some(changes) = changes
-        {
-            git.write_changes(commit, changes)?;
+        if let Some(changes) = known_changes {
             let paths = changes.iter().flat_map(|change| change.path.ancestors());
             for path in paths.filter(|path| !path.as_os_str().is_empty()) {
                 state.inventory.update_path(&self.dir.join(path));
             }
         } else {
-            git.run(&["read-tree", "--reset", "-u", commit.as_str()])?;
-            state
-                .inventory
-                .update(&self.check_folders(), Origin::Commit)?;
+            self.fill_submodules(commit)?;
+            state.inventory.update(&folders, Origin::Commit)?;
             state.has_edited_files = false;
             state.lacks_files = false;
+        }
+        self.record.base = Some(commit.clone());
+        self.install_local_git(&local_git, &self.files.index_path())
+    }
+
+    /// With `changes`, the worktree is known to differ from the commit in those alone.
+    fn write_files(&self, commit: &Oid, changes: Option<&[TreeChange]>) -> Result<()> {
+        let index = self.temporary_index()?;
+        let git = self.git_with_index(&index)?;
+        match changes {
+            Some(changes) => git.write_changes(commit, changes)?,
+            None => drop(git.run(&["read-tree", "--reset", "-u", commit.as_str()])?),
         }
         self.save_index(index)
     }

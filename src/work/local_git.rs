@@ -12,10 +12,12 @@ use std::path::Path;
 
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 
+use super::capture::list_files;
 use super::paths::{copy_index, remove_path};
 use super::screen::FileScreen;
 use super::shell;
 use super::worktree::Worktree;
+use crate::git::Git;
 use crate::git::settings::config_text;
 use crate::landing::screen::Objection;
 use crate::protocol::team::Oid;
@@ -71,6 +73,50 @@ fn write_git_dir(dir: &Path, files: &[(&str, Vec<u8>)], index: &Path) -> io::Res
         fs::write(dir.join(name), bytes)?;
     }
     copy_index(index, &dir.join("index"))
+}
+
+/// The settings that say how long the ids of a repository's objects are.
+fn format_settings(commit: &Oid) -> Vec<(&'static str, &'static str)> {
+    if commit.as_str().len() == SHA256_ID_LENGTH {
+        return vec![
+            ("core.repositoryformatversion", "1"),
+            ("extensions.objectformat", "sha256"),
+        ];
+    }
+    vec![("core.repositoryformatversion", "0")]
+}
+
+fn alternates_of(git_dir: &Path) -> Vec<u8> {
+    [
+        git_dir.join("objects").as_os_str().as_encoded_bytes(),
+        b"\n",
+    ]
+    .concat()
+}
+
+/// Gives a submodule's folder a git of its own at `commit`, which borrows the objects of `source`.
+pub(super) fn write_borrowing_git(
+    dir: &Path,
+    source: &Git,
+    commit: &Oid,
+    index: &Path,
+) -> Result<()> {
+    let files = [
+        ("HEAD", format!("{commit}\n").into_bytes()),
+        ("config", config_text(format_settings(commit)).into_bytes()),
+        (
+            "objects/info/alternates",
+            alternates_of(&source.dirs()?.common),
+        ),
+    ];
+    let git_dir = dir.join(".git");
+    remove_path(&git_dir)?;
+    write_git_dir(&git_dir, &files, index).map_err(|cause| Error::io("write", &git_dir, cause))
+}
+
+/// The commit that the `.git` of a folder in a worktree is at.
+pub(super) fn local_head(dir: &Path) -> Option<Oid> {
+    LocalGitDir::open(dir)?.resolve("HEAD")
 }
 
 /// A worktree's `.git`, as agents have left it. Whatever cannot be read counts as missing.
@@ -170,6 +216,8 @@ impl Worktree<'_> {
         remove_path(&staged)?;
         write_git_dir(&staged, files, index).map_err(|cause| Error::io("write", &staged, cause))?;
 
+        self.hide_encrypted_files(&staged.join("index"))?;
+
         // Swap in one step if possible, since a worktree with no `.git` counts as broken.
         let git_dir = self.dir.join(".git");
         if renameat_with(CWD, &staged, CWD, &git_dir, RenameFlags::EXCHANGE).is_ok() {
@@ -177,6 +225,17 @@ impl Worktree<'_> {
         }
         remove_path(&git_dir)?;
         fs::rename(&staged, &git_dir).map_err(|cause| Error::io("write", &git_dir, cause))
+    }
+
+    /// The sandbox has no key for a filter such as git-crypt, so an agent's `git status` would fail
+    /// on the first encrypted file that it reads. desk's snapshots still see edits of those files.
+    fn hide_encrypted_files(&self, index: &Path) -> Result<()> {
+        for filter in self.repository.settings()?.encrypting_filters() {
+            let git = self.git_with_index(index)?;
+            let files = list_files(&git, &[&format!(":(attr:filter={filter})")])?;
+            git.run_on_paths(&["update-index", "--assume-unchanged"], &files)?;
+        }
+        Ok(())
     }
 
     /// The names and contents of the files of a new local git, except for its index.
@@ -233,12 +292,7 @@ impl Worktree<'_> {
             ("user.name", &self.name),
             ("user.email", "desk@localhost"),
         ];
-        if head.as_str().len() == SHA256_ID_LENGTH {
-            settings.push(("core.repositoryformatversion", "1"));
-            settings.push(("extensions.objectformat", "sha256"));
-        } else {
-            settings.push(("core.repositoryformatversion", "0"));
-        }
+        settings.extend(format_settings(head));
 
         let inherited = self.repository.settings()?;
         for (key, value) in inherited.entries() {
@@ -253,8 +307,7 @@ impl Worktree<'_> {
     }
 
     fn alternates(&self) -> Result<Vec<u8>> {
-        let objects = self.repo.sandbox()?.git_dir.join("objects");
-        Ok([objects.as_os_str().as_encoded_bytes(), b"\n"].concat())
+        Ok(alternates_of(&self.repo.sandbox()?.git_dir))
     }
 
     /// The repository's ignore patterns, and then desk's for this worktree.

@@ -12,12 +12,14 @@
 //!
 //! Every function here blocks, and can be repeated after a crash at any point.
 
+pub mod base;
 pub mod baseline;
 pub mod candidate;
 mod capture;
 mod change;
 pub mod check;
 mod clashes;
+mod copies;
 pub mod diff;
 pub mod dropped;
 mod faults;
@@ -25,23 +27,28 @@ pub mod file;
 pub mod footprint;
 mod fresh;
 mod hooks;
+pub mod includes;
 mod inventory;
 mod local_git;
 mod migrate;
+pub mod neighbours;
 pub mod news;
 mod omitted;
 mod paths;
 mod prepare;
 pub mod publish;
+pub mod purge;
 mod removal;
 pub mod repository;
 mod screen;
+pub mod seed;
 mod setup;
 mod setup_edits;
 pub mod shell;
 mod sides;
 mod snapshot;
 pub mod starter;
+mod submodules;
 mod switch;
 mod team_repo;
 pub mod team_tasks;

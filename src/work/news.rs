@@ -1,14 +1,17 @@
 //! Records on the board what the landing queue has found out about a task.
 
+use super::base::{history, merge};
 use super::faults::Proposed;
 use super::team_repo::TeamRepo;
+use super::team_tasks;
 use crate::Result;
 use crate::board::{HoldCause, LandingOutcome, Task, TaskHold};
+use crate::git;
 use crate::landing::TaskNews;
 use crate::protocol::inbox::InboxKind;
 use crate::protocol::team::Oid;
 use crate::store::Ledger;
-use crate::store::ledger::Alert;
+use crate::store::ledger::{Alert, TaskSeed};
 
 /// `task` is as it was when the queue last looked.
 pub fn record(repo: &TeamRepo, ledger: &Ledger, task: &Task, news: TaskNews) -> Result<()> {
@@ -68,6 +71,10 @@ fn record_landing(repo: &TeamRepo, ledger: &Ledger, task: &Task, commit: &Oid) -
             text: format!("{id} has landed as {}, and it {weakening}", commit.short()),
         })?;
     }
+    let record = team_tasks::record_of(ledger, &repo.team.channel, task)?;
+    if let Some(TaskSeed::Merge(incoming)) = record.and_then(|record| record.seed) {
+        merge::note_landed(repo, &incoming)?;
+    }
     repo.change(|transaction| {
         ledger.finish_team_task(&repo.team.channel, task.id)?;
         ledger.sync()?;
@@ -75,10 +82,21 @@ fn record_landing(repo: &TeamRepo, ledger: &Ledger, task: &Task, commit: &Oid) -
     })
 }
 
+/// Says what a person should know of a task's commit, in words that follow "it".
 fn weakening_in(repo: &TeamRepo, commit: &Oid) -> Result<Option<String>> {
     let parents = repo.git.objects()?.commit(commit)?.parents;
-    let Some(parent) = parents.first() else {
+    let Some((parent, merged)) = parents.split_first() else {
         return Ok(None);
     };
-    Proposed::new(repo, parent, commit)?.weakening()
+    let mut parts = Vec::from_iter(Proposed::new(repo, parent, commit, merged)?.weakening()?);
+    for theirs in merged {
+        let files = history::undone_files(repo, commit, parent, theirs)?;
+        if !files.is_empty() {
+            parts.push(format!(
+                "undoes your branch's changes to {}",
+                git::list(&files)
+            ));
+        }
+    }
+    Ok((!parts.is_empty()).then(|| parts.join(", and ")))
 }

@@ -29,7 +29,10 @@ impl Worktree<'_> {
         let omitted = self.omitted.iter();
         omitted
             .filter(|(_, objection)| {
-                !matches!(objection, Objection::PrivateCopy | Objection::Repository)
+                !matches!(
+                    objection,
+                    Objection::PrivateCopy | Objection::Repository | Objection::InSubmodule
+                )
             })
             .map(|(path, _)| path.clone())
             .collect()
@@ -66,7 +69,11 @@ impl Worktree<'_> {
                 remove_path(&to)?;
                 move_path(&file.kept_at, &to)?;
                 remove_empty_parents(&file.kept_at);
-                paths.push(path);
+                if self.record.submodules.contains_key(&file.path) {
+                    self.omitted.insert(path, Objection::InSubmodule);
+                } else {
+                    paths.push(path);
+                }
             }
         }
         ledger.change_team_task(channel, id, |record| record.omitted.clear())?;

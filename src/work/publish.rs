@@ -3,9 +3,9 @@
 use std::fs;
 use std::path::Path;
 
+use super::candidate::StackedWork;
 use super::paths::remove_path;
 use super::team_repo::TeamRepo;
-use crate::board::Task;
 use crate::fs::signature::WatchedPaths;
 use crate::git::target::TargetBranch;
 use crate::git::{Git, TreeChange};
@@ -38,8 +38,7 @@ pub(super) fn watch_obstacle(
 pub struct Publication<'a> {
     pub repo: &'a TeamRepo,
     pub tip: &'a Oid,
-    /// The tasks, each with its candidate.
-    pub tasks: &'a [(Task, Oid)],
+    pub stack: &'a [StackedWork],
 }
 
 impl Publication<'_> {
@@ -51,7 +50,7 @@ impl Publication<'_> {
     }
 
     fn commit(&self) -> &Oid {
-        self.tasks.last().map_or(self.tip, |(_, commit)| commit)
+        self.stack.last().map_or(self.tip, |top| &top.commit)
     }
 
     /// `record_intent` is called just before git runs, and must make the intent survive a crash. If
@@ -72,7 +71,7 @@ impl Publication<'_> {
         // A command that comes later finds the intent, and one that came earlier is seen here.
         record_intent()?;
         let all_stand = self.repo.change(|transaction| {
-            for (task, _) in self.tasks {
+            for task in self.stack.iter().flat_map(|work| &work.task) {
                 if !transaction.board.task(task.id)?.is_unchanged_from(task) {
                     return Ok(false);
                 }
@@ -133,10 +132,10 @@ impl Publication<'_> {
     fn obstructed(&self, watched: &mut WatchedPaths) -> Result<PublishResult> {
         let mut obstructed = Vec::new();
         let mut parent = self.tip;
-        for (task, commit) in self.tasks {
+        for StackedWork { id, commit, .. } in self.stack {
             let changes = self.repo.git.diff(parent, commit)?;
             if let Some(why) = watch_obstacle(self.repo, &changes, watched)? {
-                obstructed.push((task.id, why));
+                obstructed.push((*id, why));
             }
             parent = commit;
         }

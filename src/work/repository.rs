@@ -5,21 +5,19 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use super::paths::remove_path;
-use crate::environment::{Environment, checkouts_of};
+use super::submodules;
+use crate::environment::{Environment, checkout_of, common_git_dir_of};
 use crate::git::Git;
 use crate::git::settings::config_text;
+use crate::landing::message::MERGE_KEY;
 use crate::protocol::ChannelName;
-use crate::protocol::team::{INCLUDES, Oid, TeamFile};
+use crate::protocol::team::{BaseSetting, Branch, Oid, TeamFile};
 use crate::sandbox::survey::GitFacts;
 use crate::store::Home;
 use crate::store::teams::TeamRecord;
 use crate::{Error, Result};
 
 const OLDEST_GIT: [u32; 2] = [2, 39];
-const MAX_COPIES: usize = 10_000;
-
-/// The mode of a submodule's entry in a tree.
-const SUBMODULE_MODE: &str = "160000";
 
 /// This file in the repository's `.git` names the folder of its team's worktrees, so that the team
 /// is found again after a move.
@@ -30,14 +28,13 @@ const IDENTITY_SETTINGS: [&str; 3] = ["user.name", "user.email", "init.defaultbr
 
 /// Collects what a sandbox must know about the repository.
 pub(super) fn facts(git: &Git) -> Result<GitFacts> {
-    let git_dir = git.text(&["rev-parse", "--path-format=absolute", "--git-common-dir"])?;
-    let git_dir = PathBuf::from(git_dir);
-
-    let mut objects = vec![git_dir.join("objects"), git_dir.join("lfs/objects")];
-    let unquoted = git.clone().with_config("core.quotePath=false");
-    for line in unquoted.text(&["count-objects", "--verbose"])?.lines() {
-        if let Some(alternate) = line.strip_prefix("alternate: ") {
-            objects.push(alternate.into());
+    let git_dir = git.dirs()?.common.clone();
+    let mut objects = object_folders(git)?;
+    if let Some(head) = git.resolve("HEAD")? {
+        for submodule in submodules::list(git, &head)? {
+            if let Some(source) = &submodule.source {
+                objects.extend(object_folders(source)?);
+            }
         }
     }
 
@@ -52,15 +49,24 @@ pub(super) fn facts(git: &Git) -> Result<GitFacts> {
     })
 }
 
+fn object_folders(git: &Git) -> Result<Vec<PathBuf>> {
+    let git_dir = &git.dirs()?.common;
+    let mut folders = vec![git_dir.join("objects"), git_dir.join("lfs/objects")];
+    let unquoted = git.clone().with_config("core.quotePath=false");
+    for line in unquoted.text(&["count-objects", "--verbose"])?.lines() {
+        if let Some(alternate) = line.strip_prefix("alternate: ") {
+            folders.push(alternate.into());
+        }
+    }
+    Ok(folders)
+}
+
 /// Finds the team whose repository, or one of whose worktrees, contains `dir`.
 pub fn team_at(home: &Home, dir: &Path) -> Result<Option<TeamRecord>> {
-    // The last of these is the repository's main checkout, which its linked worktrees share.
-    let main_checkout = checkouts_of(dir).pop();
+    let git_dir = checkout_of(dir).and_then(common_git_dir_of);
     for team in home.teams()? {
-        if dir.starts_with(&team.root) {
-            return Ok(Some(team));
-        }
-        if main_checkout.is_some() && checkouts_of(&team.repository).pop() == main_checkout {
+        let is_in_repository = git_dir.is_some() && common_git_dir_of(&team.repository) == git_dir;
+        if is_in_repository || dir.starts_with(&team.root) {
             return Ok(Some(team));
         }
     }
@@ -100,7 +106,7 @@ fn has_linked_worktree(home: &Home, team: &TeamRecord, git_dir: &Path) -> bool {
 }
 
 fn require_recent_git(git: &Git) -> Result<()> {
-    let version = git.text(&["version"])?;
+    let version = git.version()?;
     let numbers = version
         .split([' ', '.'])
         .filter_map(|word| word.parse::<u32>().ok());
@@ -118,7 +124,7 @@ pub struct Repository {
     pub dir: PathBuf,
     /// The environment that git and the project's tools get there.
     pub env: BTreeMap<String, String>,
-    git: Git,
+    pub(super) git: Git,
 }
 
 impl Repository {
@@ -137,11 +143,17 @@ impl Repository {
                         .hint("go to the project, or make it one: git init"),
                 );
             }
+            Err(error) if error.message.contains("must be run in a work tree") => {
+                return Err(Error::refused(format!("{} has no checkout", dir.display()))
+                    .hint("go to one of its worktrees, or make one: git worktree add"));
+            }
             Err(error) => return Err(error),
         };
         let env = current.for_tools(&top);
+        let mut with_keys = Environment::from(&env);
+        with_keys.extend(&Environment::from(&current.for_keys()));
         Ok(Self {
-            git: Git::new(&top, Environment::from(&env)),
+            git: Git::new(&top, with_keys),
             dir: top,
             env,
         })
@@ -168,52 +180,61 @@ impl Repository {
         Ok(None)
     }
 
-    /// The newest commit on the user's branch that no task of this team has made.
+    /// The newest commit on the user's branch that this team has not made.
     pub fn own_commit(&self, channel: &ChannelName) -> Result<Option<Oid>> {
         if self.git.resolve("HEAD")?.is_none() {
             return Ok(None);
         }
-        let trailer = format!("--grep=^Task: {channel}/");
+        let task_trailer = format!("--grep=^Task: {channel}/");
+        let merge_trailer = format!("--grep=^{MERGE_KEY}: {channel}$");
         let newest = self.git.text(&[
             "rev-list",
             "--max-count=1",
             "--first-parent",
             "--invert-grep",
-            &trailer,
+            &task_trailer,
+            &merge_trailer,
             "HEAD",
             "--",
         ])?;
         Ok(newest.parse().ok())
     }
 
-    /// How many commits the user's branch is ahead of `target`. Returns `None` if it is not ahead,
-    /// or if it is also behind.
-    pub fn commits_ahead_of(&self, target: &Oid) -> Option<u32> {
-        let range = format!("{target}...HEAD");
-        let counts = self
+    /// The branch that is checked out, unless it has a name that desk does not accept.
+    pub fn current_branch(&self) -> Result<Option<Branch>> {
+        Ok(self.git.text(&["branch", "--show-current"])?.parse().ok())
+    }
+
+    /// How many commits of the checkout's `HEAD` the target lacks.
+    pub fn commits_missing_from(&self, target: &Oid) -> Result<usize> {
+        let Some(head) = self.git.resolve("HEAD")? else {
+            return Ok(0);
+        };
+        Ok(self
             .git
-            .text(&["rev-list", "--left-right", "--count", &range])
-            .ok()?;
-        let (behind, ahead) = counts.split_once('\t')?;
-        let ahead = ahead.parse().ok()?;
-        (behind == "0" && ahead > 0).then_some(ahead)
+            .commits_between(target, &head, &["--no-merges"])?
+            .len())
     }
 
     /// The commit that the target is at, or is to be made at. Fails if a team could not work from
     /// there.
     pub fn start(&self, file: &TeamFile) -> Result<Oid> {
         let target = self.git.resolve(&file.target.full_name())?;
-        let head = self.git.resolve("HEAD")?;
-        let Some(start) = target.or(head) else {
+        let mut users = self.git.resolve("HEAD")?;
+        if let Some(BaseSetting::Branch(base)) = &file.base {
+            users = self.git.resolve(&base.full_name())?;
+            if users.is_none() {
+                return Err(Error::refused(format!(
+                    "the base of desk.toml, {base}, is no branch here"
+                ))
+                .hint("name a local branch; desk follows its upstream too"));
+            }
+        }
+        let Some(start) = target.or(users) else {
             return Err(Error::refused("this repository has no commit yet")
                 .hint("make one: git add -A && git commit -m \"Start\""));
         };
 
-        if self.has_submodules(&start)? {
-            return Err(Error::refused(
-                "this repository has submodules, and desk cannot land work in them or check it",
-            ));
-        }
         if self.uses_lfs(&start)? && !self.is_lfs_installed()? {
             return Err(
                 Error::refused("this repository uses Git LFS, which is not set up here")
@@ -223,18 +244,11 @@ impl Repository {
         Ok(start)
     }
 
-    fn has_submodules(&self, commit: &Oid) -> Result<bool> {
-        if self
-            .git
-            .resolve(&format!("{commit}:.gitmodules"))?
-            .is_none()
-        {
-            return Ok(false);
-        }
-        let entries = self.git.fields(&["ls-tree", "-r", "-z", commit.as_str()])?;
-        Ok(entries
-            .iter()
-            .any(|entry| entry.starts_with(SUBMODULE_MODE)))
+    /// The submodules of a commit that the user has not checked out, and that worktrees lack too.
+    pub fn empty_submodules(&self, commit: &Oid) -> Result<Vec<String>> {
+        let mut all = submodules::list(&self.git, commit)?;
+        all.retain(|submodule| submodule.source.is_none());
+        Ok(all.into_iter().map(|submodule| submodule.path).collect())
     }
 
     fn uses_lfs(&self, commit: &Oid) -> Result<bool> {
@@ -265,64 +279,6 @@ impl Repository {
         self.git
             .run(&["update-ref", "-m", "desk", &name, start.as_str(), ""])?;
         Ok(true)
-    }
-
-    /// The patterns of `.worktreeinclude`.
-    pub fn includes(&self) -> Vec<String> {
-        let bytes = fs::read(self.dir.join(INCLUDES)).unwrap_or_default();
-        String::from_utf8_lossy(&bytes)
-            .trim_start_matches('\u{feff}')
-            .lines()
-            .map(str::trim)
-            .filter(|line| !line.is_empty() && !line.starts_with('#'))
-            .map(Into::into)
-            .collect()
-    }
-
-    /// Lists the private files that each worktree gets a copy of: the untracked files that `copy`
-    /// names, and the ignored files that `.worktreeinclude` names.
-    pub fn copies(&self, file: &TeamFile) -> Result<Vec<String>> {
-        let mut copies = Vec::new();
-        if !file.copy.is_empty() {
-            let mut options = vec!["--"];
-            options.extend(file.copy.iter().map(|pattern| pattern.as_str()));
-            copies = self.untracked(&options)?;
-        }
-        copies.extend(self.included_files()?);
-
-        if copies.len() > MAX_COPIES {
-            return Err(Error::refused(format!(
-                "over {MAX_COPIES} files are to be copied to each worktree"
-            ))
-            .hint("have the set-up make them"));
-        }
-        Ok(copies)
-    }
-
-    /// The ignored files that `.worktreeinclude` names.
-    fn included_files(&self) -> Result<Vec<String>> {
-        let patterns = self.includes();
-        if patterns.is_empty() {
-            return Ok(Vec::new());
-        }
-
-        // Git lists the files that match these patterns if it is told to ignore just those.
-        let excludes: Vec<String> = patterns
-            .iter()
-            .map(|pattern| format!("--exclude={pattern}"))
-            .collect();
-        let mut options: Vec<&str> = excludes.iter().map(String::as_str).collect();
-        options.push("--ignored");
-        let mut files = self.untracked(&options)?;
-
-        let not_ignored = self.untracked(&["--exclude-standard"])?;
-        files.retain(|path| not_ignored.binary_search(path).is_err());
-        Ok(files)
-    }
-
-    fn untracked(&self, options: &[&str]) -> Result<Vec<String>> {
-        self.git
-            .fields(&[&["ls-files", "-z", "--others"], options].concat())
     }
 
     /// Whether tracked files have changes that are in no commit.

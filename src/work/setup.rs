@@ -1,5 +1,4 @@
-//! Gives a worktree what is not in the repository: copies of private files, and what the set-up
-//! makes.
+//! Runs the set-up in a member's worktree, and keeps what it makes out of that member's work.
 //!
 //! Files that the set-up makes, and that git does not ignore, are *generated files*. They are
 //! nobody's work, so desk has git ignore them until someone edits them. For what the set-up changes
@@ -10,13 +9,14 @@ use std::fs;
 use std::path::PathBuf;
 
 use super::capture::list_files;
-use super::paths::{NO_CONTENT, create_parent, hash_file, remove_path};
+use super::paths::{NO_CONTENT, hash_file};
 use super::shell::{self, Hosts, ShellOutcome, ShellRun, ShellStep};
+use super::submodules;
 use super::worktree::Worktree;
+use crate::Result;
 use crate::protocol::team::{Oid, Script};
 use crate::protocol::text;
 use crate::sandbox::Purpose;
-use crate::{Error, Result};
 
 /// The set-up runs again when one of these changes, or any `*.lock` or `requirements*.txt`.
 const LOCK_FILES: [&str; 11] = [
@@ -125,6 +125,7 @@ impl Worktree<'_> {
         };
         let edited = self.modified()?.difference(&before).cloned().collect();
         self.note_setup_edits(edited)?;
+        self.note_setup_output_in_submodules()?;
         for path in self.untracked(&[])?.difference(&before) {
             self.record.generated_files.entry(path.clone()).or_default();
         }
@@ -159,13 +160,8 @@ impl Worktree<'_> {
     /// everywhere.
     pub(super) fn save_excludes(&self) -> Result<()> {
         let mut patterns = fs::read(self.global_excludes_path()?).unwrap_or_default();
-        for path in self
-            .repo
-            .team
-            .copies
-            .iter()
-            .chain(self.record.generated_files.keys())
-        {
+        let generated = self.record.generated_files.keys();
+        for path in self.repo.team.all_copies().chain(generated) {
             patterns.push(b'\n');
             patterns.extend(ignore_pattern(path).bytes());
         }
@@ -173,7 +169,7 @@ impl Worktree<'_> {
         self.update_local_excludes()
     }
 
-    fn global_excludes_path(&self) -> Result<PathBuf> {
+    pub(super) fn global_excludes_path(&self) -> Result<PathBuf> {
         let git = &self.repository;
         if git.settings()?.get("core.excludesfile").is_some()
             && let Some(path) = git.optional(&["config", "--path", "core.excludesFile"])?
@@ -184,39 +180,6 @@ impl Worktree<'_> {
             .env
             .path_or("XDG_CONFIG_HOME", ".config")
             .join("git/ignore"))
-    }
-
-    /// Copies the private files from the user's checkout. A copy that a member has edited stays.
-    pub(super) fn copy_private_files(&mut self) -> Result<()> {
-        let team = &self.repo.team;
-        if team.copies.is_empty() {
-            return Ok(());
-        }
-        self.save_excludes()?;
-
-        for path in &team.copies {
-            let from = team.repository.join(path);
-            let to = self.dir.join(path);
-            if !from.is_file() {
-                continue;
-            }
-            let is_edited = !self.is_scratch() && to.exists() && !self.is_unedited_copy(path);
-            if is_edited || !self.is_safe_path(&to) {
-                continue;
-            }
-
-            self.record.copied.insert(path.clone(), hash_file(&from));
-            let failed = |cause| Error::io("write", &to, cause);
-            remove_path(&to)?;
-            create_parent(&to).map_err(failed)?;
-            fs::copy(&from, &to).map_err(failed)?;
-        }
-        self.save()
-    }
-
-    /// Whether a file is a copy of a private file, and is as desk wrote it.
-    pub(super) fn is_unedited_copy(&self, path: &str) -> bool {
-        self.record.copied.get(path) == Some(&hash_file(&self.dir.join(path)))
     }
 
     /// Lists the untracked files, or with `--ignored` the ignored ones. A cache is listed as one
@@ -232,10 +195,12 @@ impl Worktree<'_> {
     }
 }
 
-/// Whether a line of `ls-tree`, which has a tab before its path, is about a lock file.
+/// Whether a line of `ls-tree`, which has a tab before its path, is about a lock file. A submodule
+/// counts as one.
 fn is_lock_file(entry: &str) -> bool {
     let name = entry.rsplit(['/', '\t']).next().unwrap_or(entry);
-    name.ends_with(".lock")
+    entry.starts_with(submodules::ENTRY_START)
+        || name.ends_with(".lock")
         || (name.starts_with("requirements") && name.ends_with(".txt"))
         || LOCK_FILES.contains(&name)
 }
@@ -255,7 +220,7 @@ pub(super) fn is_cache(folder: &str) -> bool {
 }
 
 /// Returns the outermost cache folder that contains a file, or else the file itself.
-fn collapse_to_cache(file: String) -> String {
+pub(super) fn collapse_to_cache(file: String) -> String {
     for (slash, _) in file.match_indices('/') {
         let folder = &file[..=slash];
         if is_cache(folder) {

@@ -5,7 +5,9 @@
 
 use tempfile::TempPath;
 
+use super::paths::remove_path;
 use super::worktree::Worktree;
+use crate::git::TreeChange;
 use crate::protocol::team::Oid;
 use crate::{Error, Result};
 
@@ -38,6 +40,8 @@ impl Worktree<'_> {
         self.make_way_for(&changes)?;
         self.record.switch = Some((captured.tree, tree.clone()));
         self.save()?;
+        self.clear_submodules(&changes)?;
+        self.clear_unnormalized_files(&changes)?;
 
         let index = self.temporary_index()?;
         let git = self.git_with_index(&index)?;
@@ -50,6 +54,16 @@ impl Worktree<'_> {
         self.finish_switch(index, tree, head, branch)
     }
 
+    /// Git would refuse to overwrite these files, which it takes for edited.
+    fn clear_unnormalized_files(&self, changes: &[TreeChange]) -> Result<()> {
+        for change in changes {
+            if self.unnormalized.contains(&change.path) && self.is_as_checked_out(&change.path)? {
+                remove_path(&self.dir.join(&change.path))?;
+            }
+        }
+        Ok(())
+    }
+
     fn finish_switch(
         &mut self,
         index: TempPath,
@@ -58,6 +72,7 @@ impl Worktree<'_> {
         branch: Option<&str>,
     ) -> Result<()> {
         self.save_index(index)?;
+        self.fill_submodules(tree)?;
         self.replace_local_git(head, branch, &self.files.index_path())?;
         self.note_index(tree, &self.local_index().unwrap_or_default());
 
@@ -77,6 +92,7 @@ impl Worktree<'_> {
         let changes = self.repository.diff(&from, &to)?;
         self.git_with_index(&index)?.undo_checkout(&changes)?;
         self.save_index(index)?;
+        self.fill_submodules(&from)?;
         self.replace_local_git(&self.base()?, None, &self.files.index_path())?;
         self.record.switch = None;
         self.save()

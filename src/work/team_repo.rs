@@ -15,9 +15,10 @@ use crate::git::{self, Git, Signing};
 use crate::protocol::api::wire::Conditions;
 use crate::protocol::team::Oid;
 use crate::protocol::team::task::TaskState;
-use crate::protocol::{Body, Conversation, Handle};
+use crate::protocol::{Body, ChannelName, Conversation, Handle};
 use crate::sandbox::survey::survey;
 use crate::sandbox::{Purpose, SandboxPolicy};
+use crate::store::base::BaseSource;
 use crate::store::sandboxes::SandboxRecord;
 use crate::store::tasks::Boards;
 use crate::store::teams::TeamRecord;
@@ -38,10 +39,24 @@ pub struct TeamRepo {
     sandbox: Arc<OnceLock<SandboxRecord>>,
 }
 
+/// How the names of all the refs that desk keeps for a team begin.
+pub(super) fn own_refs_folder(channel: &ChannelName) -> String {
+    format!("refs/desk/{channel}/")
+}
+
+/// desk fetches to a ref of its own. If it moved the user's remote-tracking branch, their
+/// `git push --force-with-lease` would overwrite commits that they have never seen.
+pub(super) fn upstream_ref(channel: &ChannelName) -> String {
+    own_refs_folder(channel) + "upstream"
+}
+
 impl TeamRepo {
     pub fn new(home: &Home, store: &Arc<dyn Store>, team: TeamRecord) -> Self {
         let timeout = team.file.time_limit();
-        let git = Git::new(&team.repository, Environment::from(&team.env))
+        // A partial clone may fetch in any run of git.
+        let mut env = Environment::from(&team.env);
+        env.extend(&Environment::from(&team.key_env));
+        let git = Git::new(&team.repository, env)
             .with_timeout(timeout.clamp(SHORTEST_GIT_TIMEOUT, git::LONGEST_TIMEOUT));
         Self {
             home: home.clone(),
@@ -93,11 +108,34 @@ impl TeamRepo {
         })
     }
 
-    /// The files of which one changes whenever the target moves.
-    pub fn files_of_target(&self) -> Result<[PathBuf; 3]> {
+    /// The files of which one changes whenever this ref moves.
+    pub fn files_of_ref(&self, name: &str) -> Result<[PathBuf; 3]> {
         let git_dir = &self.sandbox()?.git_dir;
-        let loose = self.team.file.target.full_name();
-        Ok([&loose, "packed-refs", "reftable/tables.list"].map(|name| git_dir.join(name)))
+        Ok([name, "packed-refs", "reftable/tables.list"].map(|name| git_dir.join(name)))
+    }
+
+    /// The files of which one changes whenever the target moves, or a branch that it follows.
+    pub fn files_of_branches(&self) -> Result<Vec<PathBuf>> {
+        let mut files = Vec::from(self.files_of_ref(&self.team.file.target.full_name())?);
+        for (_, name) in self.source_refs() {
+            files.extend(self.files_of_ref(&name)?);
+        }
+        Ok(files)
+    }
+
+    pub(super) fn upstream_ref(&self) -> String {
+        upstream_ref(&self.team.channel)
+    }
+
+    /// The refs whose commits are merged into the target. They need not exist.
+    pub(super) fn source_refs(&self) -> Vec<(BaseSource, String)> {
+        match self.team.base() {
+            Some(base) if *base != self.team.file.target => vec![
+                (BaseSource::Branch, base.full_name()),
+                (BaseSource::Upstream, self.upstream_ref()),
+            ],
+            _ => Vec::new(),
+        }
     }
 
     /// Ends the git process that an idle team would otherwise keep.
@@ -114,7 +152,7 @@ impl TeamRepo {
         &self,
         author: &Handle,
         tree: &Oid,
-        parent: &Oid,
+        parents: &[&Oid],
         message: &str,
     ) -> Result<Oid> {
         let mut git = self.git.clone();
@@ -122,10 +160,9 @@ impl TeamRepo {
             git = git.with_env("GIT_AUTHOR_NAME", author.as_str());
         }
         if !self.signs()? {
-            return git.commit(tree, &[parent], message, Signing::Unsigned);
+            return git.commit(tree, parents, message, Signing::Unsigned);
         }
-        git.env.extend(&Environment::from(&self.team.signer_env));
-        git.commit(tree, &[parent], message, Signing::Signed)
+        git.commit(tree, parents, message, Signing::Signed)
             .map_err(|error| {
                 Error::failed(format!("desk cannot sign a commit: {}", error.message)).hint(
                     "make your key usable with no prompt and run desk up, or add sign = false to desk.toml",
@@ -147,7 +184,7 @@ impl TeamRepo {
             self.commit_to_land(
                 &Handle::human(),
                 &tree,
-                parent,
+                &[parent],
                 "A trial of the signing key",
             )?;
         }

@@ -24,6 +24,7 @@ pub fn new_record(task: &Task) -> TeamTask {
         was_questioned: false,
         hand_in: None,
         omitted: Vec::new(),
+        seed: None,
     }
 }
 
@@ -83,19 +84,20 @@ pub(super) fn change_hand_in(
     })
 }
 
-/// Gives a record to a task whose author could write only `channels/`.
-pub(super) fn ensure_record(repo: &TeamRepo, task: &Task) -> Result<()> {
+/// Gives a record to a task whose author could write only `channels/`. Returns the record that the
+/// task has had already, if any.
+pub(super) fn ensure_record(repo: &TeamRepo, task: &Task) -> Result<Option<TeamTask>> {
     let ledger = repo.ledger()?;
     let channel = &repo.team.channel;
-    if record_of(&ledger, channel, task)?.is_some() {
-        return Ok(());
+    if let Some(record) = record_of(&ledger, channel, task)? {
+        return Ok(Some(record));
     }
     repo.change(|transaction| {
         let task = transaction.board.task(task.id)?;
-        if task.state.is_finished() || record_of(&ledger, channel, &task)?.is_some() {
-            return Ok(());
+        if !task.state.is_finished() && record_of(&ledger, channel, &task)?.is_none() {
+            ledger.save_team_task(channel, &new_record(&task))?;
         }
-        ledger.save_team_task(channel, &new_record(&task))
+        Ok(None)
     })
 }
 
@@ -185,8 +187,8 @@ pub fn waiting(repo: &TeamRepo, ledger: &Ledger) -> Result<Vec<(Task, Submission
             reviewer = Some(Handle::human());
         }
         let submission = Submission {
-            task: task.id,
-            claim: hand_in.claim.clone(),
+            task: task.id.into(),
+            claim: Some(hand_in.claim.clone()),
             snapshot,
             reviewer,
             is_in_review: task.state == TaskState::Review,

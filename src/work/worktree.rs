@@ -4,6 +4,7 @@
 //! repository's git folder, with an index of desk's own. The `.git` inside the folder is only for
 //! the agent's commands.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
@@ -41,6 +42,8 @@ pub struct Worktree<'a> {
     pub(super) repository: Git,
     /// What the last capture has left out.
     pub(super) omitted: Objections,
+    /// The files that the last capture has found unedited, though git takes them for edited.
+    pub(super) unnormalized: BTreeSet<PathBuf>,
     /// The holder insists on its files, so a capture leaves out only what may never land.
     pub(super) is_insisting: bool,
 }
@@ -62,6 +65,7 @@ impl<'a> Worktree<'a> {
             repository: repo.git.clone().with_lock(files.lock_file()),
             files,
             omitted: Objections::new(),
+            unnormalized: BTreeSet::new(),
             is_insisting: false,
         };
         worktree.migrate_if_linked()?;
@@ -265,18 +269,9 @@ impl<'a> Worktree<'a> {
 
     /// Like [`Self::git`], but with another index.
     pub(super) fn git_with_index(&self, index: &Path) -> Result<Git> {
-        let checkout = &self.repo.team.repository;
         let excludes = self.files.excludes_path();
-        let git = self.repository.clone().with_filters_in_checkout()?;
-        Ok(git
-            .in_work_tree(&self.dir)
-            .with_config(format!("core.excludesFile={}", excludes.display()))
-            .with_config("core.sparseCheckout=false")
-            .with_config("core.splitIndex=false")
-            .with_config("core.ignoreStat=false")
-            .with_config("core.untrackedCache=false")
-            .with_env("GIT_DIR", checkout.join(".git"))
-            .with_env("GIT_INDEX_FILE", index))
+        let git = self.repository.on_files(&self.dir, index)?;
+        Ok(git.with_config(format!("core.excludesFile={}", excludes.display())))
     }
 
     /// Whether no link or file stands in place of a folder above this path in the worktree. An

@@ -10,7 +10,7 @@ use super::screen::Objections;
 use super::shell::ShellOutcome;
 use super::team_repo::TeamRepo;
 use super::worktree::Worktree;
-use super::{clashes, faults, screen, team_tasks};
+use super::{clashes, faults, screen, seed, team_tasks};
 use crate::Result;
 use crate::board::{LandingOutcome, Task};
 use crate::landing::screen::Objection;
@@ -103,7 +103,9 @@ pub fn prepare(
     if !is_self_taken(task) {
         worktree.end_processes()?;
     }
-    team_tasks::ensure_record(repo, task)?;
+    if let Some(record) = team_tasks::ensure_record(repo, task)? {
+        seed::plant(repo, task, &record)?;
+    }
     let tree = worktree.check_out_task(task)?;
     if worktree.record.lost_task.take() == Some(task.id) {
         repo.record(task, LandingOutcome::Noted(ROLLED_BACK.into()))?;
@@ -180,6 +182,7 @@ pub fn pin(repo: &TeamRepo, task: &Task) -> Result<()> {
         return team_tasks::return_unvouched(repo, task);
     };
 
+    seed::plant(repo, task, &record)?;
     for name in worktrees_holding(repo, task)? {
         let Some(omitted) = take_last_snapshot(repo, &name, task, &record)? else {
             // An older snapshot must not land as if it were the finished work. If the whole
@@ -196,7 +199,7 @@ pub fn pin(repo: &TeamRepo, task: &Task) -> Result<()> {
         let fault = faults::empty_diff_message(repo, task);
         return repo.record(task, LandingOutcome::Faulty(fault));
     };
-    let needs_person = record.was_red && note_weakening(repo, task, &snapshot)?;
+    let needs_person = record.was_red && note_weakening(repo, task, &record, &snapshot)?;
     team_tasks::change_hand_in(repo, &ledger, task, |hand_in| {
         hand_in.snapshot = Some(snapshot.clone());
         if needs_person && !hand_in.has_persons_approval {
@@ -248,9 +251,10 @@ fn return_for_omitted(
 
 /// For a task that has failed the check before. Returns whether its change now makes the check
 /// easier to pass, and if so, says that in its thread.
-fn note_weakening(repo: &TeamRepo, task: &Task, snapshot: &Oid) -> Result<bool> {
+fn note_weakening(repo: &TeamRepo, task: &Task, record: &TeamTask, snapshot: &Oid) -> Result<bool> {
     let base = TaskChange::of(repo, snapshot)?.base;
-    let Some(weakening) = Proposed::new(repo, &base, snapshot)?.weakening()? else {
+    let merged = Vec::from_iter(record.merged_commit().cloned());
+    let Some(weakening) = Proposed::new(repo, &base, snapshot, &merged)?.weakening()? else {
         return Ok(false);
     };
     let note = format!(

@@ -80,6 +80,7 @@ const COMMANDS: &[(&str, &str)] = &[
         "desk sandbox -- true 2> said; cat said >&2; grep -q 'has no team' said",
     ),
     ("StopTeam", "desk down"),
+    ("PlanPurge PurgeTeam", "desk down --purge --yes"),
     ("ListSessions", "desk sessions list"),
     ("AddSession", "desk sessions add extra --exec true"),
     ("RemoveSession", "desk sessions remove extra"),
@@ -133,7 +134,7 @@ const WITHOUT_COMMAND: &str = "Upload Download ReactionsVersion ReadExcerpt Find
     SurveyBoard SurveyMembers PeekTerminal ShowRecap RecordVisit HandOverEnvs MayReturn AwaitBaseline";
 
 /// Written out here, so that a slip in the table cannot pass as a rule.
-const FOR_THE_OPERATOR: [&str; 17] = [
+const FOR_THE_OPERATOR: [&str; 19] = [
     "HandOverEnvs",
     "PeekTerminal",
     "RecordVisit",
@@ -151,6 +152,8 @@ const FOR_THE_OPERATOR: [&str; 17] = [
     "PlanTeam",
     "StartTeam",
     "StopTeam",
+    "PlanPurge",
+    "PurgeTeam",
 ];
 
 const SESSION: (&str, &str) = ("DESK_SESSION_ID", "me");

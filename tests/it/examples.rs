@@ -147,6 +147,7 @@ const REFUSALS: &[(&str, &str)] = &[
     ("desk channels remove", "add --yes"),
     ("ta agent remove", "add --yes"),
     ("desk channels retry", "has no failed job"),
+    ("desk tasks revert", "has landed no commit"),
     (
         "desk sessions add --codex-thread",
         "cannot find the program codex",

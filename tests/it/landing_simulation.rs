@@ -4,8 +4,8 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use desk::landing::{
-    BuildResult, Candidate, CheckFailure, CheckResult, LandingAction, LandingEvent, LandingQueue,
-    PublishResult, Submission, TaskNews,
+    BuildResult, Candidate, CheckFailure, CheckResult, EntryId, LandingAction, LandingEvent,
+    LandingQueue, PublishResult, Submission, TaskNews,
 };
 use desk::protocol::Handle;
 use desk::protocol::team::Oid;
@@ -75,6 +75,13 @@ struct World {
 
 fn oid(number: u64) -> Oid {
     format!("{number:040x}").parse().unwrap()
+}
+
+fn index_of(entry: EntryId) -> usize {
+    let EntryId::Task(id) = entry else {
+        panic!("no merge is submitted");
+    };
+    id.index()
 }
 
 fn tree_of(files: &Files) -> Oid {
@@ -173,7 +180,7 @@ impl World {
                 return Some(LandingEvent::Published(self.publish(&tip, &candidates)));
             }
             LandingAction::Recover { candidates, .. } => {
-                let has_landed = self.commits[&self.tip].contains(&candidates[0].task.index());
+                let has_landed = self.commits[&self.tip].contains(&index_of(candidates[0].task));
                 return Some(LandingEvent::Published(match has_landed {
                     true => PublishResult::Landed,
                     false => PublishResult::Abandoned,
@@ -193,13 +200,13 @@ impl World {
             } else if parent != *tip && self.in_storm(0.1) {
                 BuildResult::Crowded
             } else if self.in_storm(0.02) {
-                self.works[task.index()].fate = Fate::Left;
+                self.works[index_of(task)].fate = Fate::Left;
                 BuildResult::TurnedAway
             } else {
                 let mut files = self.commits[&parent].clone();
-                let is_new = files.insert(task.index());
+                let is_new = files.insert(index_of(task));
                 // Work that has been reviewed may still be below others that are to be.
-                assert!(is_new || parent != *tip, "{task} would land twice");
+                assert!(is_new || parent != *tip, "{task:?} would land twice");
                 let tree = tree_of(&files);
                 parent = self.commit(files);
                 let commit = parent.clone();
@@ -225,12 +232,12 @@ impl World {
         let commit = &candidates.last().unwrap().commit;
         let mut expected = self.commits[tip].clone();
         for candidate in candidates {
-            let work = &self.works[candidate.task.index()];
+            let work = &self.works[index_of(candidate.task)];
             assert_eq!(
                 (work.fate, &work.submission.reviewer),
                 (Fate::Waiting, &None)
             );
-            assert!(expected.insert(candidate.task.index()));
+            assert!(expected.insert(index_of(candidate.task)));
         }
         assert_eq!(self.commits[commit], expected);
         assert!(self.passed.contains(&expected), "an unchecked commit lands");
@@ -238,8 +245,8 @@ impl World {
         PublishResult::Landed
     }
 
-    fn tell(&mut self, task: TaskId, news: TaskNews) {
-        let work = &mut self.works[task.index()];
+    fn tell(&mut self, task: EntryId, news: TaskNews) {
+        let work = &mut self.works[index_of(task)];
         match news {
             TaskNews::Landed(_) => {
                 work.fate = Fate::Landed;
@@ -285,8 +292,8 @@ impl World {
     fn arrive(&mut self) {
         let index = self.works.len();
         let submission = Submission {
-            task: TaskId::at(index),
-            claim: "msg-20260101-000000-0000000a".parse().unwrap(),
+            task: TaskId::at(index).into(),
+            claim: "msg-20260101-000000-0000000a".parse().ok(),
             snapshot: oid(index as u64),
             reviewer: self.in_storm(0.3).then(Handle::human),
             is_in_review: false,

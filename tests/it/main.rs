@@ -7,6 +7,8 @@ mod access;
 mod adoption;
 mod agents;
 mod answers;
+mod base;
+mod base_storm;
 mod beside_desk;
 mod budgets;
 mod changing_files;
@@ -74,6 +76,7 @@ mod real_terminals;
 mod recovery;
 mod released_homes;
 mod remote;
+mod repositories;
 mod round_simulation;
 mod rounds;
 #[cfg(target_os = "linux")]
@@ -84,6 +87,7 @@ mod search_and_marks;
 mod serving;
 mod simulation;
 mod snapshots;
+mod starter;
 mod supervisors;
 mod support;
 #[cfg(feature = "nats")]

@@ -221,17 +221,9 @@ fn if_the_set_up_fails_no_agent_starts() {
 
 #[test]
 fn an_unusual_repository_works_or_the_cause_is_named() {
-    let submodule = "git -c protocol.file.allow=always submodule -q add \"$PWD\" lib";
-    for (prepare, cause) in [
-        (submodule, "submodules"),
-        ("echo '*.bin filter=lfs' > .gitattributes", "Git LFS"),
-    ] {
-        let shop = Shop::of(Desk::new());
-        shop.sh(prepare);
-        shop.commit("More");
-        shop.team_file(TEAM);
-        shop.sh_in("shop", "desk up --yes").fails(1, cause);
-    }
+    let shop = Shop::after("echo '*.bin filter=lfs' > .gitattributes");
+    shop.team_file(TEAM);
+    shop.sh_in("shop", "desk up --yes").fails(1, "Git LFS");
     let shop = Shop::of(Desk::new());
     shop.team_file(TEAM);
     shop.sh_in("out", "desk up --yes")

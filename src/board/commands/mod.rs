@@ -3,6 +3,7 @@
 mod add;
 mod checks;
 mod finish;
+mod revert;
 mod set;
 mod take;
 
@@ -29,6 +30,7 @@ pub fn carry_out(
         TaskCommand::Block { held, question } => finish::block(transaction, me, held, &question),
         TaskCommand::Approve { id, since } => finish::approve(transaction, me, id, since),
         TaskCommand::Reject { id, why, since } => finish::reject(transaction, me, id, since, &why),
+        TaskCommand::Revert { id, why } => revert::revert(transaction, me, id, why, has_asked),
         TaskCommand::Set {
             id,
             movement,

@@ -13,18 +13,20 @@ pub struct Args {}
 pub fn run(cx: &mut Invocation) -> Result<()> {
     let written = cx.call(InitTeam(current_dir()?))?;
 
-    let provider = &written.provider;
-    let mut line = format!("wrote desk.toml: a lead and two coders on {provider}");
+    let mut line = String::from("wrote desk.toml: a lead and two coders");
+    if let Some(provider) = &written.provider {
+        line += &format!(" on {provider}");
+    }
     if let Some(check) = &written.check {
-        line.push_str(&format!(", checked by {check}"));
+        line += &format!(", checked by {}", check.replace('\n', " and "));
     }
     cx.out.result(&written, line)?;
     cx.out.flush()?;
 
-    if written.check.is_some() {
-        output::hint("start them: desk up");
-    } else {
+    if written.check.is_none() {
         output::warning("no test command was found; set check in desk.toml, and then run desk up");
+    } else if written.provider.is_some() {
+        output::hint("start them: desk up");
     }
     Ok(())
 }

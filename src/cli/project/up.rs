@@ -108,10 +108,16 @@ fn print_team(out: &mut Out, team: &RunningTeam) -> Result<()> {
         };
         [agent.handle.to_string(), agent.runs.clone(), dir]
     })?;
-    out.line(format_args!(
+    let mut line = format!(
         "#{} is up, and its work lands on the branch {}",
         team.channel, team.target
-    ))?;
+    );
+    if let Some(base) = &team.base
+        && *base != team.target
+    {
+        line += &format!(", which follows {base}");
+    }
+    out.line(line)?;
     out.flush()
 }
 

@@ -5,6 +5,7 @@ mod block;
 mod done;
 mod graph;
 mod list;
+mod revert;
 mod review;
 mod set;
 mod shared;
@@ -28,6 +29,7 @@ pub enum Command {
     Done(done::Args),
     Block(block::Args),
     Review(review::Args),
+    Revert(revert::Args),
     Set(set::Args),
     Wait(wait::Args),
 }
@@ -42,6 +44,7 @@ impl Command {
             Self::Done(args) => args.run(cx),
             Self::Block(args) => args.run(cx),
             Self::Review(args) => args.run(cx),
+            Self::Revert(args) => args.run(cx),
             Self::Set(args) => args.run(cx),
             Self::Wait(args) => args.run(cx),
         }

@@ -14,6 +14,7 @@ use crate::protocol::session::presence::{Presence, TerminalStatus};
 use crate::protocol::session::queue::QueueStatus;
 use crate::protocol::{ChannelName, SessionName};
 use crate::store::{Home, Ledger, Stalled, Store, Turns};
+use crate::work::base::standing;
 
 /// Lists permission requests, dialogs, stalled tool calls, holds and stuck deliveries, in that
 /// order, which is the most pressing first.
@@ -149,6 +150,10 @@ fn of_channel(
     if let Ok(Some(team)) = home.team(name) {
         let refusals = sandbox::inbox(home, &team, &tasks);
         items.extend(home.or_report(refusals).unwrap_or_default());
+        items.extend(
+            home.or_report(standing::inbox(home, &team))
+                .unwrap_or_default(),
+        );
     }
     items.extend(tasks);
     if let Err(error) = store.require_valid_rules(name) {

@@ -26,7 +26,8 @@ use crate::protocol::{Channel, ChannelName, Handle, Member, Session, SessionName
 use crate::store::ledger::Day;
 use crate::store::teams::TeamRecord;
 use crate::store::{EngineFiles, Ledger};
-use crate::work::CHECK;
+use crate::work::base::standing::BaseStanding;
+use crate::work::{CHECK, TeamRepo};
 
 const MAX_QUOTED_CHARS: usize = 80;
 
@@ -46,6 +47,8 @@ pub enum SessionKind {
     Script,
     /// A team's check, which has a row only while it is flaky.
     Check,
+    /// A team's target, which has a row unless it is level with the user's branch.
+    Target,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -61,6 +64,9 @@ pub struct StatusRow {
     /// For a team's check, how many of its runs in the last seven days have failed by chance.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub flakes: Option<usize>,
+    /// For a team's target, how it stands to the user's branch.
+    #[serde(flatten)]
+    pub standing: Option<BaseStanding>,
     /// The task that it holds, as `CHANNEL/ID`.
     pub task: Option<String>,
     pub dir: Option<PathBuf>,
@@ -95,14 +101,14 @@ impl Operation for ListStatus {
         if let Some(name) = &self.0 {
             let channel = cx.store.channel(name)?;
             sessions.retain(|session| channel.member_of_session(&session.name).is_some());
-            return rows_with_checks(cx, &sessions, &[channel]);
+            return rows_with_teams(cx, &sessions, &[channel]);
         }
 
         let mut channels = Vec::new();
         for name in cx.store.channels()? {
             channels.extend(cx.home.or_report(cx.store.channel(&name)));
         }
-        rows_with_checks(cx, &sessions, &channels)
+        rows_with_teams(cx, &sessions, &channels)
     }
 }
 
@@ -110,23 +116,58 @@ impl Operation for SurveyMembers {
     type Reply = Vec<StatusRow>;
 
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
-        rows(cx, &cx.home.sessions()?, &self.0)
+        rows(cx, &cx.home.sessions()?, &self.0, &cx.home.teams()?)
     }
 }
 
-/// The members' rows, and then one for each team whose check has been flaky.
-fn rows_with_checks(
+/// The members' rows, and then those of each team's check and target.
+fn rows_with_teams(
     cx: &Context<'_>,
     sessions: &[Session],
     channels: &[Channel],
 ) -> Result<Vec<StatusRow>> {
-    let mut rows = rows(cx, sessions, channels)?;
-    for team in cx.home.teams()? {
+    let teams = cx.home.teams()?;
+    let mut rows = rows(cx, sessions, channels, &teams)?;
+    for team in teams {
         if channels.iter().any(|channel| channel.name == team.channel) {
             rows.extend(cx.home.or_report(flaky_check_row(cx, &team)).flatten());
+            // A repository that is gone is told of by its tasks, and by the doctor.
+            rows.extend(target_row(cx, team).unwrap_or_default());
         }
     }
     Ok(rows)
+}
+
+fn target_row(cx: &Context<'_>, team: TeamRecord) -> Result<Option<StatusRow>> {
+    let repo = TeamRepo::new(cx.home, &cx.parts.store, team);
+    let Some(standing) = BaseStanding::of(&repo)? else {
+        return Ok(None);
+    };
+    let Some(on) = standing.describe() else {
+        return Ok(None);
+    };
+    let state = if repo.team.up_since.is_none() {
+        MemberState::Idle
+    } else if standing.is_held() {
+        MemberState::Held
+    } else if standing.is_merging() {
+        MemberState::Working
+    } else {
+        MemberState::Idle
+    };
+    let condition = Condition {
+        state,
+        on: Some(on),
+        channel: Some(repo.team.channel.clone()),
+        since: None,
+    };
+    let mut row = StatusRow::new(
+        repo.team.file.target.to_string(),
+        SessionKind::Target,
+        condition,
+    );
+    row.standing = Some(standing);
+    Ok(Some(row))
 }
 
 fn flaky_check_row(cx: &Context<'_>, team: &TeamRecord) -> Result<Option<StatusRow>> {
@@ -155,7 +196,12 @@ fn flaky_check_row(cx: &Context<'_>, team: &TeamRecord) -> Result<Option<StatusR
     Ok(Some(row))
 }
 
-fn rows(cx: &Context<'_>, sessions: &[Session], channels: &[Channel]) -> Result<Vec<StatusRow>> {
+fn rows(
+    cx: &Context<'_>,
+    sessions: &[Session],
+    channels: &[Channel],
+    teams: &[TeamRecord],
+) -> Result<Vec<StatusRow>> {
     let presence = presence::of(cx, sessions)?;
     let ledger = cx.ledger_or_empty();
     let sources = StatusSources {
@@ -164,7 +210,7 @@ fn rows(cx: &Context<'_>, sessions: &[Session], channels: &[Channel]) -> Result<
         presence: &presence,
         survey: MemberSurvey::new(cx.home, &ledger, &presence),
         channels,
-        teams: cx.home.teams()?,
+        teams,
     };
 
     let mut spent_today = ledger.spent_by_session(Day::today().start)?;
@@ -189,7 +235,7 @@ struct StatusSources<'a> {
     presence: &'a Presence,
     survey: MemberSurvey<'a>,
     channels: &'a [Channel],
-    teams: Vec<TeamRecord>,
+    teams: &'a [TeamRecord],
 }
 
 impl StatusSources<'_> {
@@ -402,6 +448,7 @@ impl StatusRow {
             holds: Vec::new(),
             queued: 0,
             flakes: None,
+            standing: None,
             task: None,
             dir: None,
             project: None,

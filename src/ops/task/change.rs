@@ -39,6 +39,10 @@ impl Operation for ChangeTask {
                 .change_shared_task(cx, &self, &|board| self.decide(cx, board));
         }
 
+        // This runs git, and so comes before the channel is locked.
+        if let TaskCommand::Revert { id, .. } = &self.command {
+            workplace::require_revertible(cx, &self.channel, *id)?;
+        }
         let mut view = boards.change(&self.channel, |board| self.decide(cx, board))?;
         // The taker starts work as soon as this returns, so its worktree must be ready by then.
         if matches!(self.command, TaskCommand::Take { .. })
@@ -135,11 +139,16 @@ impl ChangeTask {
             workplace::warn_if_team_file_changed(cx, &self.channel)?;
         }
 
+        let mut reverted = None;
+        if let TaskCommand::Revert { id, .. } = &self.command {
+            reverted = transaction.board.task(*id)?.commit;
+        }
         let accepted = AcceptedCommand {
             channel: &self.channel,
             by: me,
             command: &self.command,
             task: &task,
+            reverted: reverted.as_ref(),
         };
         accepted.record(cx)?;
         Ok(id)

@@ -6,9 +6,10 @@ use super::availability;
 use crate::board::Task;
 use crate::error::Kind;
 use crate::ops::{Context, Scope};
+use crate::protocol::team::Oid;
 use crate::protocol::team::task::{TaskCommand, TaskState};
 use crate::protocol::{ChannelName, Member};
-use crate::store::ledger::TeamTask;
+use crate::store::ledger::{TaskSeed, TeamTask};
 use crate::work::team_tasks::{hand_in_of, new_hand_in, new_record, record_of};
 use crate::{Error, Result};
 
@@ -19,6 +20,8 @@ pub(super) struct AcceptedCommand<'a> {
     pub command: &'a TaskCommand,
     /// The task as the command leaves it.
     pub task: &'a Task,
+    /// The commit that a `revert` is to reverse.
+    pub reverted: Option<&'a Oid>,
 }
 
 impl AcceptedCommand<'_> {
@@ -26,6 +29,10 @@ impl AcceptedCommand<'_> {
         let ledger = cx.ledger()?;
         let task = self.task;
         let old = record_of(&ledger, self.channel, task)?;
+        // A `revert` that is asked for again returns the first one's task, and changes nothing.
+        if self.reverted.is_some() && (old.is_some() || task.state != TaskState::Landing) {
+            return Ok(());
+        }
         let mut record = old.clone().unwrap_or_else(|| new_record(task));
         if old.as_ref().is_some_and(|old| old.hand_in.is_some()) {
             self.refuse_while_publishing(cx)?;
@@ -65,6 +72,17 @@ impl AcceptedCommand<'_> {
                     let named = record.review.clone().filter(|reviewer| reviewer != me);
                     hand_in.reviewer = hand_in.reviewer.take().or(named);
                     hand_in.has_persons_approval = me.is_human();
+                }
+            }
+            TaskCommand::Revert { .. } => {
+                record.seed = self.reverted.cloned().map(TaskSeed::Revert);
+                record.hand_in = new_hand_in(self.task);
+                if let Some(hand_in) = &mut record.hand_in {
+                    hand_in.holder = me.clone();
+                    hand_in.has_persons_approval = me.is_human();
+                }
+                if matches!(cx.scope, Scope::Token(_)) {
+                    record.requester = Some(me.clone());
                 }
             }
             TaskCommand::Approve { .. } if hand_in_of(record, self.task).is_some() => {
@@ -109,7 +127,7 @@ impl AcceptedCommand<'_> {
             .landing_queue(self.channel, &team.file.target)?;
         let is_under_way = team.up_since.is_some()
             && availability::without_server(cx.home).is_served
-            && queue.is_publishing(id);
+            && queue.is_publishing(id.into());
         if is_under_way && self.task.state != TaskState::Landing {
             let problem = format!("{id} is landing just now, so nothing was changed");
             return Err(Error::new(Kind::Conflict, problem));

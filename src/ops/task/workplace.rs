@@ -9,7 +9,7 @@ use crate::error::Kind;
 use crate::ops::{Context, Scope};
 use crate::protocol::team::task::{TaskId, TaskState};
 use crate::protocol::{ChannelName, Handle};
-use crate::work::{TeamRepo, file, worktree_jobs};
+use crate::work::{TeamRepo, file, seed, worktree_jobs};
 use crate::{Error, Result};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
@@ -57,6 +57,20 @@ pub(super) fn require_holding(
     let hint = "the server makes it ready, for an agent once its turn has ended; \
                 if the repository has moved, run desk up there";
     Err(Error::new(Kind::Conflict, problem).hint(hint))
+}
+
+/// Fails if the task has a commit that cannot be reversed. The board refuses a task that has none.
+pub(super) fn require_revertible(
+    cx: &Context<'_>,
+    channel: &ChannelName,
+    id: TaskId,
+) -> Result<()> {
+    if let Some(repo) = team_repo(cx, channel)?
+        && let Some(commit) = repo.board()?.require(channel, id)?.commit
+    {
+        seed::require_revertible(&repo, &commit)?;
+    }
+    Ok(())
 }
 
 /// Warns if the team's file has been edited, since an edit does nothing until it is approved.

@@ -80,6 +80,14 @@ pub(super) fn omissions(home: &Home, team: &TeamRecord) -> Vec<String> {
                 omitted.join(", or ")
             ));
         }
+        let mut notes = route.unread_notes.to_vec();
+        notes.retain(|name| team.repository.join(name).is_file());
+        if !notes.is_empty() {
+            let notes = notes.join(" and ");
+            lines.push(format!(
+                "{handle} does not load {notes} by itself, and is told to read that with each task."
+            ));
+        }
     }
     lines
 }

@@ -11,7 +11,7 @@ use crate::ops::{Context, Operation};
 use crate::protocol::hold::Hold;
 use crate::protocol::session::queue::PauseCause;
 use crate::protocol::{ChannelName, Line};
-use crate::work::{TeamRepo, Worktree, repository};
+use crate::work::{TeamRepo, Worktree, neighbours, repository};
 use crate::{Error, Result};
 
 /// For the repository that `dir` is in.
@@ -68,6 +68,7 @@ impl Operation for StopTeam {
         for worktree in worktrees {
             stopped.folders.extend(worktree.remove()?);
         }
+        neighbours::unlink_all_but(&repo.team, &[])?;
         // The folder stays if anything else is in it.
         let _ = std::fs::remove_dir(&repo.team.root);
         // The team's record tells the board that finished work must land. So the record stays for

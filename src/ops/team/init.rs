@@ -6,11 +6,12 @@ use std::path::PathBuf;
 use serde::Serialize;
 
 use crate::ops::agent::providers;
+use crate::ops::session::find;
 use crate::ops::{Context, Operation};
 use crate::protocol::agent::ProviderName;
 use crate::protocol::team::FILE;
 use crate::work::repository::Repository;
-use crate::work::starter;
+use crate::work::starter::{self, StarterCommands};
 use crate::{Error, Result};
 
 /// For the repository that this folder is in.
@@ -19,7 +20,8 @@ pub struct InitTeam(pub PathBuf);
 #[derive(Serialize)]
 pub struct Started {
     pub path: PathBuf,
-    pub provider: ProviderName,
+    /// `None` if no provider is installed.
+    pub provider: Option<ProviderName>,
     /// `None` if no test command was found.
     pub check: Option<String>,
 }
@@ -28,19 +30,20 @@ impl Operation for InitTeam {
     type Reply = Started;
 
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
-        let dir = Repository::at(cx.home, &self.0)?.dir;
-        let path = dir.join(FILE);
-        let commands = starter::commands(&dir);
+        let repository = Repository::at(cx.home, &self.0)?;
+        let path = repository.dir.join(FILE);
         if path.symlink_metadata().is_ok() {
             return Err(Error::refused(format!("{} already exists", path.display()))
                 .hint("start its team: desk up"));
         }
-        let provider = providers::default(cx.home)?;
+        let commands = StarterCommands::guess(&repository, &find::folder(&self.0)?)?;
         let (offers, _) = providers::list(cx.home)?;
+        // A provider can be installed later, and `desk up` then takes the first that it finds.
+        let provider = cx.home.or_report(providers::default(cx.home));
         let mut others: Vec<ProviderName> = offers.into_iter().map(|offer| offer.id).collect();
-        others.retain(|id| *id != provider);
+        others.retain(|id| Some(id) != provider.as_ref());
 
-        let text = starter::text(commands.as_ref(), &provider, &others);
+        let text = starter::text(&commands, provider.as_ref(), &others);
         let written =
             std::fs::File::create_new(&path).and_then(|mut file| file.write_all(text.as_bytes()));
         written
@@ -48,7 +51,7 @@ impl Operation for InitTeam {
         Ok(Started {
             path,
             provider,
-            check: commands.map(|commands| commands.check),
+            check: (!commands.check.is_empty()).then(|| commands.check.join("\n")),
         })
     }
 }

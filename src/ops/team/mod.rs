@@ -5,6 +5,7 @@ pub mod down;
 pub mod init;
 mod panes;
 pub mod plan;
+pub mod purge;
 mod roster;
 pub mod sandbox;
 pub mod up;

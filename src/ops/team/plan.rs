@@ -21,7 +21,7 @@ use crate::store::tasks::Boards;
 use crate::store::teams::TeamRecord;
 use crate::work::file;
 use crate::work::repository::{self, Repository};
-use crate::{Error, Result};
+use crate::{Error, Result, git};
 
 pub(super) struct TeamPlan {
     pub repository: Repository,
@@ -226,11 +226,17 @@ impl TeamPlan {
             Some(old) if old.root.is_dir() => old.root.clone(),
             _ => dir.with_added_extension("desk"),
         };
+        let first_branch = match old.as_ref().and_then(|old| old.first_branch.clone()) {
+            Some(branch) => Some(branch),
+            None => repository.current_branch()?,
+        };
         let mut team = TeamRecord {
             repository: dir.clone(),
             copies: Vec::new(),
+            notes: Vec::new(),
             env: repository.env.clone(),
-            signer_env: Environment::current(cx.home).for_signing(),
+            key_env: Environment::current(cx.home).for_keys(),
+            first_branch,
             up_since: old.as_ref().and_then(|old| old.up_since),
             channel,
             root,
@@ -243,7 +249,7 @@ impl TeamPlan {
                 .map_err(|error| file::mistake(dir, entry.line, error.one_line()))?;
             team.sessions.insert(handle, session);
         }
-        for pattern in repository.includes() {
+        for pattern in repository.include_patterns()? {
             team.approved.push(format!("{INCLUDES}: {pattern}"));
         }
 
@@ -291,7 +297,11 @@ impl Operation for PlanTeam {
         // A team that is half made would look like another project's.
         let _lock = cx.home.lock_teams()?;
         let TeamPlan {
-            old, team, sandbox, ..
+            old,
+            team,
+            sandbox,
+            repository,
+            start,
         } = TeamPlan::of(cx, &self.0)?;
         let name = &team.channel;
         if team.file.channel.is_none()
@@ -309,6 +319,17 @@ impl Operation for PlanTeam {
         if is_news {
             grant.extend(survey::grant(&team, &sandbox));
             grant.extend(coverage::omissions(cx.home, &team));
+            grant.extend(repository.missing_neighbours(&team)?);
+        }
+        let empty = repository.empty_submodules(&start)?;
+        if !empty.is_empty() {
+            let empty = git::list(&empty);
+            let notice = format!(
+                "you have not checked out the submodule {empty}, so it is empty in the worktrees too"
+            );
+            let remedy =
+                "if the team needs it: git submodule update --init --recursive, and desk up";
+            cx.home.report(&Error::failed(notice).hint(remedy));
         }
         Ok(Proposal {
             grant,

@@ -144,11 +144,16 @@ impl TeamMember<'_> {
         self.team.worktree(self.handle.as_str())
     }
 
-    /// The worktree's port, then the team's variables, and then the agent's own.
+    /// The worktree's own variables, then the team's variables, and then the agent's own.
     pub fn variables(&self, cx: &Context<'_>) -> Result<Vec<Variable>> {
         let mut variables = Vec::new();
         if let Some(worktree) = cx.home.worktree(&self.team.channel, self.handle.as_str())? {
-            variables.push(format!("DESK_PORT={}", worktree.port).parse()?);
+            for (name, value) in self
+                .team
+                .worktree_variables(self.handle.as_str(), worktree.port)
+            {
+                variables.push(format!("{name}={value}").parse()?);
+            }
         }
         for (name, value) in self.team.file.env.iter().chain(&self.entry.env) {
             variables.push(format!("{name}={value}").parse()?);

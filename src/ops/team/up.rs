@@ -20,9 +20,10 @@ use crate::protocol::{ChannelName, Handle, Pane, SessionName, Via};
 use crate::sandbox::Membership;
 use crate::store::EngineFiles;
 use crate::store::teams::TeamRecord;
+use crate::work::base::follower;
 use crate::work::repository::Repository;
 use crate::work::shell::ShellRun;
-use crate::work::{CHECK, TeamRepo, Worktree, baseline, dropped, repository};
+use crate::work::{CHECK, TeamRepo, Worktree, baseline, dropped, neighbours, repository};
 use crate::{Error, Result};
 
 /// For the repository that `dir` is in.
@@ -49,6 +50,8 @@ pub struct TeamAgent {
 pub struct RunningTeam {
     pub channel: ChannelName,
     pub target: Branch,
+    /// The user's branch, which the target follows.
+    pub base: Option<Branch>,
     pub agents: Vec<TeamAgent>,
 }
 
@@ -64,12 +67,18 @@ impl Operation for StartTeam {
             return Err(Error::refused("desk.toml has changed since it was shown")
                 .hint("run desk up again"));
         }
-        plan.team.copies = plan.repository.copies(&plan.team.file)?;
+        let includes = plan.repository.includes(&plan.team.file)?;
+        for warning in &includes.warnings {
+            cx.home.report(warning);
+        }
+        plan.team.copies = includes.private;
+        plan.team.notes = includes.notes;
         record_new_team(cx, &plan)?;
 
         let repo = TeamRepo::new(cx.home, &cx.parts.store, plan.team.clone())
             .with_sandbox(plan.sandbox.clone());
         repair_worktree_links(cx, &repo, &plan)?;
+        neighbours::link(&plan.team)?;
         prepare_worktrees(&repo, &plan)?;
         ensure_target(cx, &repo, &plan.repository, &plan.start)?;
         roster::reconcile(cx, &plan.team, plan.old.as_ref())?;
@@ -79,6 +88,7 @@ impl Operation for StartTeam {
             cx.home.report(&error);
         }
 
+        follower::bring_up(&repo)?;
         let team = record_as_up(cx, plan)?;
         resume(cx, &repo)?;
         cx.server.ensure_running()?;
@@ -216,9 +226,16 @@ fn ensure_target(
 ) -> Result<()> {
     let is_new = repository.ensure_target(&repo.team.file, start)?;
     let target = &repo.team.file.target;
-    let warning = if let Some(count) = repository.commits_ahead_of(start) {
-        let command = format!("git branch -f {target} HEAD");
-        format!("{target} lacks {count} of your commits; to give them to the team: {command}")
+    let base = repo.team.base();
+    let mut missing = 0;
+    if base.is_none() || base != repository.current_branch()?.as_ref() {
+        missing = repository.commits_missing_from(start)?;
+    }
+    let warning = if missing > 0 {
+        let followed = base.map_or("no branch".into(), ToString::to_string);
+        format!(
+            "{target} lacks {missing} of your commits, since it follows {followed}; base in desk.toml chooses that"
+        )
     } else if is_new && repository.is_dirty() {
         format!("{target} starts at your last commit, without your uncommitted changes")
     } else if is_new && repo.board()?.events() > 0 {
@@ -317,6 +334,7 @@ fn describe(cx: &Context<'_>, team: &TeamRecord) -> Result<RunningTeam> {
     Ok(RunningTeam {
         channel: team.channel.clone(),
         target: team.file.target.clone(),
+        base: team.base().cloned(),
         agents,
     })
 }

@@ -126,6 +126,8 @@ macro_rules! with_operations {
             AwaitBaseline: "teams/await-trial", Session, Host, [];
             RunInSandbox: "teams/sandbox", Session, Host, [];
             StopTeam: "teams/down", Operator("a team cannot be brought down"), Host, [];
+            PlanPurge: "teams/plan-purge", Operator("a team cannot be purged"), Host, [];
+            PurgeTeam: "teams/purge", Operator("a team cannot be purged"), Host, [];
 
             // Channels and members
             ListChannels: "channels/list", Member, Get, [ChannelTool("list"), Unasked("channels list")];

@@ -30,6 +30,8 @@ const DEFAULT_TIME_LIMIT: Duration = Duration::from_mins(30);
 pub mod variable {
     /// The first of a worktree's own ports.
     pub const PORT: &str = "DESK_PORT";
+    /// The name under which Docker Compose runs a worktree's containers.
+    pub const COMPOSE_PROJECT: &str = "COMPOSE_PROJECT_NAME";
     /// Inside a sandbox, the team's channel.
     pub const SANDBOX: &str = "DESK_SANDBOX";
     /// A member's worktree. Whatever the member starts inherits it, and is found by it.
@@ -140,6 +142,8 @@ pub struct TeamFile {
     /// The branch that the team's work lands on.
     #[serde(default = "default_target")]
     pub target: Branch,
+    /// The user's branch, whose commits are merged into the target.
+    pub base: Option<BaseSetting>,
     /// The command that makes a worktree ready. It runs again when what it depends on changes.
     pub setup: Option<Script>,
     /// The command that must pass for work to land.
@@ -182,6 +186,15 @@ pub struct TeamFile {
     pub env: TeamVariables,
     #[serde(default)]
     pub agents: BTreeMap<Handle, AgentEntry>,
+}
+
+/// The key `base` of a team's file.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(untagged, expecting = "expected a branch's name, or false")]
+pub enum BaseSetting {
+    Branch(Branch),
+    /// With `true`, the default is followed.
+    Switch(bool),
 }
 
 fn default_target() -> Branch {
@@ -317,6 +330,9 @@ impl TeamFile {
     /// that the operator must approve before the team starts.
     pub fn terms(&self) -> Vec<String> {
         let mut terms = vec![format!("target: {}", self.target)];
+        if let Some(BaseSetting::Branch(base)) = &self.base {
+            terms.push(format!("base: {base}"));
+        }
         add_terms(&mut terms, "setup", &self.setup);
         terms.push(format!("check: {}", self.check));
         add_terms(&mut terms, "copy", &self.copy);

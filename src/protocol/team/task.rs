@@ -287,6 +287,8 @@ pub enum TaskCommand {
         #[serde(default, skip_serializing_if = "Option::is_none")]
         since: Option<Timestamp>,
     },
+    /// Adds a task that undoes one which has landed, and hands it in at once.
+    Revert { id: TaskId, why: Option<Body> },
     Set {
         id: TaskId,
         #[serde(rename = "move")]

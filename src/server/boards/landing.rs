@@ -13,15 +13,17 @@ use jiff::Timestamp;
 use crate::board::Task;
 use crate::fs::signature::WatchedPaths;
 use crate::landing::{
-    BuildResult, Candidate, CheckResult, LandingAction, LandingEvent, LandingQueue, PublishResult,
-    Submission, TaskNews,
+    BuildResult, Candidate, CheckResult, EntryId, LandingAction, LandingEvent, LandingQueue,
+    PublishResult, Submission, TaskNews,
 };
 use crate::protocol::team::Oid;
 use crate::protocol::team::task::TaskId;
 use crate::server::panics;
 use crate::server::timers::LANDING_POLL;
 use crate::store::Ledger;
-use crate::work::candidate::CandidateBuilder;
+use crate::work::base::follower::BaseFollower;
+use crate::work::base::merge::QueuedMerge;
+use crate::work::candidate::{CandidateBuilder, StackedWork};
 use crate::work::check::CheckJob;
 use crate::work::publish::Publication;
 use crate::work::{TeamRepo, baseline, dropped, footprint, news, team_tasks};
@@ -31,8 +33,8 @@ use crate::{Error, Result};
 #[derive(Default)]
 pub struct QueueRest {
     pub due_at: Option<Timestamp>,
-    /// The target, and whatever is in the way of a task.
-    pub watched: [WatchedPaths; 2],
+    /// The branches, and whatever is in the way of a task.
+    pub watched: WatchedPaths,
 }
 
 /// Returns `None` if the run was stopped, because `is_wanted` has returned false.
@@ -51,7 +53,8 @@ pub fn run(repo: &TeamRepo, is_wanted: &(dyn Fn() -> bool + Sync)) -> Result<Opt
             results,
             stop_flags: BTreeMap::new(),
             tasks: BTreeMap::new(),
-            target_files: WatchedPaths::default(),
+            base: BaseFollower::default(),
+            branch_files: WatchedPaths::default(),
             obstacles: WatchedPaths::default(),
         };
         driver.drive(&finished_checks)
@@ -71,7 +74,8 @@ struct QueueDriver<'scope, 'env> {
     stop_flags: BTreeMap<usize, Arc<AtomicBool>>,
     /// The tasks that the queue was last told of, as they were then.
     tasks: BTreeMap<TaskId, Task>,
-    target_files: WatchedPaths,
+    base: BaseFollower,
+    branch_files: WatchedPaths,
     obstacles: WatchedPaths,
 }
 
@@ -109,10 +113,10 @@ impl QueueDriver<'_, '_> {
                 continue;
             }
             if !self.queue.is_checking() {
-                return Ok(Some(QueueRest {
-                    due_at: self.queue.due_at(),
-                    watched: [self.target_files.clone(), self.obstacles.clone()],
-                }));
+                let mut watched = self.branch_files.clone();
+                watched.extend(&self.obstacles);
+                let due_at = self.queue.due_at();
+                return Ok(Some(QueueRest { due_at, watched }));
             }
             if let Ok((lane, result)) = checks.recv_timeout(LANDING_POLL)
                 && (self.is_wanted)()
@@ -149,12 +153,17 @@ impl QueueDriver<'_, '_> {
 
     /// Tells the queue how the target and the board stand. Returns whether that has led to anything.
     fn observe(&mut self) -> Result<bool> {
-        self.target_files = WatchedPaths::default();
-        self.target_files.add(self.repo.files_of_target()?);
+        self.branch_files = WatchedPaths::default();
+        self.branch_files.add(self.repo.files_of_branches()?);
         let tip = self.repo.tip()?;
         let found = team_tasks::waiting(&self.repo, &self.ledger)?;
-        let (tasks, waiting): (Vec<Task>, Vec<Submission>) = found.into_iter().unzip();
+        let (tasks, mut waiting): (Vec<Task>, Vec<Submission>) = found.into_iter().unzip();
         self.tasks = tasks.into_iter().map(|task| (task.id, task)).collect();
+        let queues_tip = self.queue.tip();
+        waiting.extend(
+            self.base
+                .submission(&self.repo, &self.ledger, &tip, queues_tip)?,
+        );
         self.handle(LandingEvent::Observed { tip, waiting })
     }
 
@@ -190,7 +199,7 @@ impl QueueDriver<'_, '_> {
                 let publication = Publication {
                     repo: &self.repo,
                     tip: &tip,
-                    tasks: &self.with_tasks(&candidates)?,
+                    stack: &self.with_tasks(&candidates)?,
                 };
                 return Ok(Some(LandingEvent::Published(publication.recover()?)));
             }
@@ -199,11 +208,11 @@ impl QueueDriver<'_, '_> {
                 commit,
                 candidates,
             } => {
-                let tasks = self.with_tasks(&candidates)?;
+                let stack = self.with_tasks(&candidates)?;
                 self.start_check(CheckJob {
                     lane,
                     commit,
-                    tasks,
+                    stack,
                 })?;
             }
             LandingAction::Stop { lane } => {
@@ -228,12 +237,29 @@ impl QueueDriver<'_, '_> {
         }
     }
 
-    fn with_tasks(&self, candidates: &[Candidate]) -> Result<Vec<(Task, Oid)>> {
-        let with_task = |own: &Candidate| Ok((self.task(own.task)?, own.commit.clone()));
-        candidates.iter().map(with_task).collect()
+    fn with_tasks(&self, candidates: &[Candidate]) -> Result<Vec<StackedWork>> {
+        let mut stack = Vec::new();
+        for candidate in candidates {
+            let task = match candidate.task {
+                EntryId::Task(id) => Some(self.task(id)?),
+                EntryId::BaseMerge => None,
+            };
+            stack.push(StackedWork {
+                id: candidate.task,
+                task,
+                commit: candidate.commit.clone(),
+            });
+        }
+        Ok(stack)
     }
 
-    fn tell(&self, id: TaskId, news: TaskNews) -> Result<()> {
+    fn tell(&self, id: EntryId, news: TaskNews) -> Result<()> {
+        let EntryId::Task(id) = id else {
+            return match QueuedMerge::find(&self.repo, &self.ledger)? {
+                Some(merge) => merge.record(news),
+                None => Ok(()),
+            };
+        };
         let task = self.task(id)?;
         let has_landed = matches!(news, TaskNews::Landed(_));
         news::record(&self.repo, &self.ledger, &task, news)?;
@@ -250,15 +276,12 @@ impl QueueDriver<'_, '_> {
         tip: &Oid,
         mut parent: Oid,
         tasks: &[Submission],
-    ) -> Vec<(TaskId, BuildResult)> {
+    ) -> Vec<(EntryId, BuildResult)> {
         let mut results = Vec::new();
         for submission in tasks {
-            let built = self.task(submission.task).and_then(|task| {
-                let builder = CandidateBuilder::new(&self.repo, &self.ledger, &task, submission)?;
-                builder.build(tip, &parent, &mut self.obstacles)
-            });
+            let built = self.build_one(tip, &parent, submission);
             let result = built.unwrap_or_else(|error| BuildResult::Failed(error.one_line()));
-            if let BuildResult::Built(candidate) = &result {
+            if let BuildResult::Built(candidate) | BuildResult::SameFiles(candidate) = &result {
                 parent = candidate.commit.clone();
             }
             results.push((submission.task, result));
@@ -266,11 +289,28 @@ impl QueueDriver<'_, '_> {
         results
     }
 
+    fn build_one(
+        &mut self,
+        tip: &Oid,
+        parent: &Oid,
+        submission: &Submission,
+    ) -> Result<BuildResult> {
+        let EntryId::Task(id) = submission.task else {
+            return match QueuedMerge::find(&self.repo, &self.ledger)? {
+                Some(merge) => merge.build(tip, parent, &mut self.obstacles),
+                None => Ok(BuildResult::TurnedAway),
+            };
+        };
+        let task = self.task(id)?;
+        let builder = CandidateBuilder::new(&self.repo, &self.ledger, &task, submission)?;
+        builder.build(tip, parent, &mut self.obstacles)
+    }
+
     fn publish(&mut self, tip: &Oid, candidates: &[Candidate]) -> Result<PublishResult> {
         let publication = Publication {
             repo: &self.repo,
             tip,
-            tasks: &self.with_tasks(candidates)?,
+            stack: &self.with_tasks(candidates)?,
         };
         publication.publish(&mut self.obstacles, || {
             save(&self.repo, &self.ledger, &self.queue)?;

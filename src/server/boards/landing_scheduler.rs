@@ -10,7 +10,6 @@ use super::serial_worker::SerialWorker;
 use super::team_job::start_job;
 use crate::Result;
 use crate::board::Board;
-use crate::fs::signature::WatchedPaths;
 use crate::protocol::team::task::TaskId;
 use crate::runtime::locked;
 use crate::server::mailbox::Mailbox;
@@ -65,7 +64,7 @@ impl LandingScheduler {
         self.up_since != repo.team.up_since
             || !queued.iter().all(is_known)
             || rest.due_at.is_some_and(|due_at| due_at <= Timestamp::now())
-            || rest.watched.iter().any(WatchedPaths::has_changed)
+            || rest.watched.has_changed()
     }
 
     pub fn run(

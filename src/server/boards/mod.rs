@@ -1,6 +1,7 @@
 //! The server as the bookkeeper of task boards.
 
 pub mod endings;
+mod fetch_scheduler;
 mod landing;
 mod landing_scheduler;
 mod members;

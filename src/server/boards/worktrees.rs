@@ -8,10 +8,12 @@ use std::mem;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use super::fetch_scheduler::FetchScheduler;
 use super::landing_scheduler::LandingScheduler;
 use super::serial_worker::SerialWorker;
 use super::team_job::start_job;
 use crate::board::{AvailabilityProbe, Board, Task};
+use crate::fs::signature::WatchedPaths;
 use crate::member_status::Availability;
 use crate::protocol::team::task::{Duty, TaskId, TaskState};
 use crate::protocol::{Channel, Handle, MessageId};
@@ -46,14 +48,15 @@ struct MemberWorktree {
     has_finished_turn: bool,
     /// The note that last prompted the member. When it changes, a turn has ended.
     prompt_note: Option<MessageId>,
-    /// How many tasks were done when the worktree last followed the target.
-    done_count_at_follow: Option<usize>,
+    /// The target's files, as they were when the worktree last followed it.
+    followed: Option<WatchedPaths>,
 }
 
 pub struct WorktreeScheduler {
     clock: Clock,
     worktrees: BTreeMap<Handle, MemberWorktree>,
     landing: LandingScheduler,
+    fetches: FetchScheduler,
     /// Tells the running jobs that this scheduler is gone, so that they stop.
     is_dropped: Arc<AtomicBool>,
     /// The team as it was at the last run. All jobs share it, and so one reader of git's objects.
@@ -131,7 +134,7 @@ impl MemberWorktree {
             is_unsaved: false,
             has_finished_turn: false,
             prompt_note: None,
-            done_count_at_follow: None,
+            followed: None,
         }
     }
 
@@ -151,7 +154,7 @@ impl MemberWorktree {
         }
         match self.last_job {
             Some(WorktreeJob::Save) => self.is_unsaved = true,
-            Some(WorktreeJob::Follow) => self.done_count_at_follow = None,
+            Some(WorktreeJob::Follow) => self.followed = None,
             _ => {}
         }
     }
@@ -214,9 +217,11 @@ impl MemberWorktree {
 
         // A lead plans from what it reads in its own worktree.
         let is_lead = member.is_some() && channel.lead() == member;
-        let done_count = board.ids(|state| state == TaskState::Done).count();
-        if is_lead && is_idle && duty.is_none() && self.done_count_at_follow != Some(done_count) {
-            self.done_count_at_follow = Some(done_count);
+        let has_target_moved = || self.followed.as_ref().is_none_or(WatchedPaths::has_changed);
+        if is_lead && is_idle && duty.is_none() && has_target_moved() {
+            let mut watched = WatchedPaths::default();
+            watched.add(repo.files_of_ref(&repo.team.file.target.full_name())?);
+            self.followed = Some(watched);
             return Ok(Some(WorktreeJob::Follow));
         }
         Ok(None)
@@ -227,6 +232,7 @@ impl WorktreeScheduler {
     pub fn new(clock: Clock) -> Self {
         Self {
             landing: LandingScheduler::new(clock.clone()),
+            fetches: FetchScheduler::new(clock.clone()),
             clock,
             worktrees: BTreeMap::new(),
             is_dropped: Arc::default(),
@@ -258,7 +264,7 @@ impl WorktreeScheduler {
         }
         team_tasks::adopt(&repo.home, &repo.ledger()?, &repo.team.channel, board)?;
         for worktree in self.worktrees.values_mut() {
-            worktree.done_count_at_follow = None;
+            worktree.followed = None;
         }
         Ok(self.repo.insert(repo.clone()).clone())
     }
@@ -315,6 +321,7 @@ impl WorktreeScheduler {
                 job.run(repo, &handle, &|| is_wanted(repo))
             })?;
         }
+        self.fetches.run(repo, mailbox)?;
         self.landing.run(repo, board, mailbox, self.is_wanted())
     }
 }

@@ -125,6 +125,12 @@ impl Home {
         self.remove_session(&named.name)
     }
 
+    /// Removes the transcripts of an agent that has been retired.
+    pub fn erase_retired(&self, named: &NamedAgent) -> Result<()> {
+        self.ensure_dir("agents")?
+            .remove(&named.agent.id.to_string())
+    }
+
     /// The agent of this name that was deleted last.
     pub fn retired(&self, name: &SessionName) -> Result<Option<NamedAgent>> {
         let Some(agents) = self.dir("agents")? else {

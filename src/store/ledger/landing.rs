@@ -16,6 +16,7 @@ use crate::landing::LandingQueue;
 use crate::protocol::team::task::TaskId;
 use crate::protocol::team::{Branch, Oid};
 use crate::protocol::{ChannelName, Handle, MessageId};
+use crate::store::base::Incoming;
 
 /// An unfinished task of a team.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -38,6 +39,28 @@ pub struct TeamTask {
     /// The parts of its work that no snapshot may have, while no worktree has them either.
     #[serde(default)]
     pub omitted: Vec<OmittedFile>,
+    #[serde(default)]
+    pub seed: Option<TaskSeed>,
+}
+
+impl TeamTask {
+    /// The commit of the user's that the task is to merge.
+    pub fn merged_commit(&self) -> Option<&Oid> {
+        match &self.seed {
+            Some(TaskSeed::Merge(incoming)) => Some(&incoming.commit),
+            _ => None,
+        }
+    }
+}
+
+/// The work with which desk itself begins a task.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum TaskSeed {
+    /// The task lands as a merge of these commits of the user's.
+    Merge(Incoming),
+    /// The reversal of this commit.
+    Revert(Oid),
 }
 
 /// A file or folder that desk has moved out of a worktree.

@@ -46,7 +46,7 @@ pub use enter::{Arrival, Relay};
 pub use hand_offs::Recipient;
 pub use holds::Release;
 pub use jobs::JobReport;
-pub use landing::{HandIn, OmittedFile, TeamTask};
+pub use landing::{HandIn, OmittedFile, TaskSeed, TeamTask};
 pub use missing_files::Unposted;
 pub use notes::DueNote;
 pub use outages::{Outage, OutageScope};

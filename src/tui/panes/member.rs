@@ -42,6 +42,7 @@ fn kind_and_folder(status: &StatusRow) -> String {
         SessionKind::Command => "command",
         SessionKind::Script => "script",
         SessionKind::Check => "check",
+        SessionKind::Target => "target",
     };
     match &status.dir {
         Some(dir) => format!("{kind} · {}", format::folder(dir)),
