@@ -24,17 +24,22 @@ impl Git {
         self.ids(&arguments)
     }
 
-    /// A commit with all that `one` shares with `others`. Several merge bases are merged into one.
-    pub fn common_base(&self, one: &Oid, others: &[&Oid]) -> Result<Oid> {
-        let mut bases = self.merge_bases(one, others)?.into_iter();
-        let Some(mut common) = bases.next() else {
+    /// A commit with all that `one` shares with `other`.
+    pub fn common_base(&self, one: &Oid, other: &Oid) -> Result<Oid> {
+        self.join(self.merge_bases(one, &[other])?)
+    }
+
+    /// Merges several merge bases into one commit, as git itself does.
+    pub fn join(&self, bases: Vec<Oid>) -> Result<Oid> {
+        let mut bases = bases.into_iter();
+        let Some(mut joined) = bases.next() else {
             return Err(Error::failed("the two branches have no commit in common"));
         };
         for base in bases {
-            let tree = self.merge_by_history(&common, &base)?.tree;
-            common = self.commit(&tree, &[&common, &base], "A merge base", Signing::Unsigned)?;
+            let tree = self.merge_by_history(&joined, &base)?.tree;
+            joined = self.commit(&tree, &[&joined, &base], "A merge base", Signing::Unsigned)?;
         }
-        Ok(common)
+        Ok(joined)
     }
 
     /// Whether `git merge` of `theirs` would leave the files of `ours` as they are, with no conflict.
@@ -43,7 +48,11 @@ impl Git {
         Ok(merge.conflicts.is_none() && merge.tree == self.tree_of(ours)?)
     }
 
+    /// This obeys no `.gitattributes`, since a merge driver may drop a side.
     fn merge_by_history(&self, ours: &Oid, theirs: &Oid) -> Result<Merge> {
-        self.merge_tree(&["--allow-unrelated-histories"], ours, theirs)
+        let folder = tempfile::tempdir()
+            .map_err(|cause| Error::io("write in", &std::env::temp_dir(), cause))?;
+        self.merging_in(folder.path())?
+            .merge_tree(&["--allow-unrelated-histories"], ours, theirs)
     }
 }

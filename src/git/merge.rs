@@ -151,7 +151,7 @@ impl Git {
 
     /// Makes git take `folder` for its checkout. The user's merge drivers still run in the real
     /// one, where their scripts are, and so get their three files by full path.
-    fn merging_in(&self, folder: &Path) -> Result<Self> {
+    pub(super) fn merging_in(&self, folder: &Path) -> Result<Self> {
         let mut git = self.on_files(folder, &folder.join(".no-index"))?;
         let prefix = shell_word(&folder.to_string_lossy());
         for (key, command) in self.settings()?.merge_drivers() {

@@ -99,10 +99,9 @@ fn expand_home(team: &TeamRecord, folders: &[Folder]) -> Vec<PathBuf> {
     paths
 }
 
-/// The folders beside the repository that the team's file opens to the sandbox.
+/// The folders beside the repository that the team's file lets the sandbox read.
 pub fn neighbours_of(team: &TeamRecord) -> Vec<PathBuf> {
-    let mut paths = expand_home(team, &team.file.readable);
-    paths.extend(expand_home(team, &team.file.writable));
+    let paths = expand_home(team, &team.file.readable);
     let mut neighbours: Vec<_> = paths.iter().flat_map(|path| path.canonicalize()).collect();
     neighbours.retain(|path| {
         let is_other = *path != team.repository && *path != team.root;

@@ -24,11 +24,27 @@ pub enum BaseSource {
 
 /// A commit of a source that the target has yet to follow.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Incoming {
+pub struct IncomingCommit {
     pub source: BaseSource,
     pub commit: Oid,
     /// The commit that the target has followed, if the user has since amended or dropped it.
     pub replaces: Option<Oid>,
+    /// The rewrites that the user has taken back, in whole or in part.
+    pub restores: Vec<Rewrite>,
+}
+
+impl IncomingCommit {
+    /// Whether there is something to do even if the target has the commit in its history.
+    pub fn goes_against_history(&self) -> bool {
+        self.replaces.is_some() || !self.restores.is_empty()
+    }
+}
+
+/// The target has undone the commits that `old` has and `new` lacks. They are still in its history.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Rewrite {
+    pub old: Oid,
+    pub new: Oid,
 }
 
 /// A commit of the user's that has the changes of a task and of all that landed before it.
@@ -50,7 +66,7 @@ pub struct BaseRecord {
     /// The last commit of each source that the target has followed.
     pub followed: BTreeMap<BaseSource, Oid>,
     /// The merge that is in the landing queue.
-    pub queued: Option<Incoming>,
+    pub queued: Option<IncomingCommit>,
     /// Why no merge can land for now.
     pub hold: Option<String>,
     /// The commits whose merge has conflicted or failed the check, and is not tried again.
@@ -59,6 +75,8 @@ pub struct BaseRecord {
     pub task: Option<TaskId>,
     /// The newest is last.
     pub squashes: Vec<Squash>,
+    /// The newest is last.
+    pub rewrites: Vec<Rewrite>,
 }
 
 impl Versioned for BaseRecord {}

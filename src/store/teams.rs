@@ -189,15 +189,16 @@ pub struct WorktreeRecord {
     pub lost_task: Option<TaskId>,
     #[serde(default)]
     pub index: Option<IndexFacts>,
-    /// The submodules that desk has filled, by their paths.
+    /// The submodules, by their paths.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub submodules: BTreeMap<String, SubmoduleRecord>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct SubmoduleRecord {
-    pub commit: Oid,
+    /// The commit whose files desk has written. With `None`, it has left the folder empty.
+    pub commit: Option<Oid>,
     /// A hash of each file that the set-up has written in it.
     pub setup_output: BTreeSet<u64>,
 }

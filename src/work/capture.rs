@@ -6,7 +6,6 @@
 //! desk's index keeps what the last capture found, so a worktree with no new edit costs two runs.
 
 use std::collections::BTreeSet;
-use std::fs;
 use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::PermissionsExt;
@@ -14,6 +13,7 @@ use std::path::{Component, Path, PathBuf};
 
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::paths::read_inside;
 use super::screen::FileScreen;
 use super::setup_edits::OwnVersions;
 use super::worktree::Worktree;
@@ -184,14 +184,7 @@ impl Worktree<'_> {
     /// Whether a file is just as git has written it. Git takes a file for edited if it was committed
     /// with CRLF, and the attributes now ask for LF.
     pub(super) fn is_as_checked_out(&self, path: &Path) -> Result<bool> {
-        let full = self.dir.join(path);
-        let Ok(metadata) = full.symlink_metadata() else {
-            return Ok(false);
-        };
-        if !metadata.is_file() || metadata.len() > LARGE_BYTES || !self.is_safe_path(&full) {
-            return Ok(false);
-        }
-        let bytes = fs::read(&full).unwrap_or_default();
+        let bytes = read_inside(&self.dir, path, LARGE_BYTES).unwrap_or_default();
         if memchr::memmem::find(&bytes, b"\r\n").is_none() {
             return Ok(false);
         }
@@ -207,7 +200,9 @@ impl Worktree<'_> {
         let stored = objects
             .small_file(Some(&entry), LARGE_BYTES)?
             .unwrap_or_default();
-        let is_executable = metadata.permissions().mode() & 0o100 != 0;
+        let metadata = self.dir.join(path).symlink_metadata();
+        let is_executable =
+            metadata.is_ok_and(|metadata| metadata.permissions().mode() & 0o100 != 0);
         // Only a file that is stored with a CR can be unnormalized, and asking git costs a run.
         Ok(stored.contains(&b'\r')
             && is_executable == (entry.kind == EntryKind::Executable)

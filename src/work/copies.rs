@@ -1,10 +1,9 @@
 //! Copies the user's private files and local notes into a worktree.
 
-use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
-use super::paths::{create_parent, hash_file, remove_path};
+use super::paths::{copy_inside, create_parent, hash_file, remove_path};
 use super::worktree::Worktree;
 use crate::{Error, Result};
 
@@ -89,8 +88,7 @@ impl Worktree<'_> {
         let failed = |cause| Error::io("write", &to, cause);
         remove_path(&to)?;
         create_parent(&to).map_err(failed)?;
-        fs::copy(&from, &to).map_err(failed)?;
-        Ok(())
+        copy_inside(&from, &self.dir, path.as_ref()).map_err(failed)
     }
 
     /// Whether a file is a copy of one of the user's, and is as desk wrote it.

@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::path::Path;
 use std::sync::Arc;
 
+use super::base::history;
 use super::screen::{self, FileScreen, Objections};
 use super::team_repo::TeamRepo;
 use super::{hooks, sides};
@@ -24,7 +25,7 @@ pub(super) struct Proposed<'a> {
     parent: &'a Oid,
     tree: &'a Oid,
     changes: Vec<TreeChange>,
-    is_merge: bool,
+    merged: &'a [Oid],
 }
 
 /// Tells a task's holder that its diff is empty, and what to do about that.
@@ -39,12 +40,21 @@ pub(super) fn empty_diff_message(repo: &TeamRepo, task: &Task) -> String {
 }
 
 impl<'a> Proposed<'a> {
-    /// `merged` are the commits of the user's that it merges. A file that is as one of them has it is
-    /// their change, and is not judged.
-    pub fn new(repo: &'a TeamRepo, parent: &'a Oid, tree: &'a Oid, merged: &[Oid]) -> Result<Self> {
+    /// `merged` are the commits of the user's that it merges. A file that only they have changed is not
+    /// judged.
+    pub fn new(
+        repo: &'a TeamRepo,
+        parent: &'a Oid,
+        tree: &'a Oid,
+        merged: &'a [Oid],
+    ) -> Result<Self> {
         let mut changes = repo.git.diff(parent, tree)?;
         for commit in merged {
-            let differences = repo.git.diff(commit, tree)?;
+            let mut differences = repo.git.diff(commit, tree)?;
+            differences.extend(
+                repo.git
+                    .diff(&repo.git.common_base(parent, commit)?, parent)?,
+            );
             let own: HashSet<_> = differences.iter().map(|change| &change.path).collect();
             changes.retain(|change| own.contains(&change.path));
         }
@@ -54,7 +64,7 @@ impl<'a> Proposed<'a> {
             parent,
             tree,
             changes,
-            is_merge: !merged.is_empty(),
+            merged,
         })
     }
 
@@ -112,7 +122,7 @@ impl<'a> Proposed<'a> {
                 "This disk ignores case, and so cannot tell another file from {}. Rename or remove one of them, and use done again.",
                 git::list(&collisions)
             )
-        } else if self.changes.is_empty() && !self.is_merge {
+        } else if self.changes.is_empty() && self.merged.is_empty() {
             empty_diff_message(self.repo, task)
         } else {
             return Ok(None);
@@ -143,7 +153,36 @@ impl<'a> Proposed<'a> {
         if let Some(doubts) = screen::explain(objections, Objection::can_be_waived) {
             reasons.push(format!("{doubts} Its holder insists on that."));
         }
+        // One file may be the very conflict or fault that the holder was to settle.
+        let undone = self.undone_files()?;
+        if undone.len() > 1 {
+            reasons.push(format!("It {}.", describe_undone(&undone)));
+        }
         Ok((!reasons.is_empty()).then(|| reasons.join(" ")))
+    }
+
+    /// The files in which a merge drops the user's change.
+    fn undone_files(&self) -> Result<Vec<String>> {
+        let mut files = Vec::new();
+        for theirs in self.merged {
+            files.extend(history::undone_files(
+                self.repo,
+                self.tree,
+                self.parent,
+                theirs,
+            )?);
+        }
+        Ok(files)
+    }
+
+    /// Says what a person should know of a change that has landed, in words that follow "it".
+    pub fn remarks(&self) -> Result<Option<String>> {
+        let mut parts = Vec::from_iter(self.weakening()?);
+        let undone = self.undone_files()?;
+        if !undone.is_empty() {
+            parts.push(describe_undone(&undone));
+        }
+        Ok((!parts.is_empty()).then(|| parts.join(", and ")))
     }
 
     /// Says how the change makes the check easier to pass, in words that follow "it".
@@ -242,6 +281,10 @@ impl<'a> Proposed<'a> {
             change.old.is_none() && change.path.ancestors().any(is_ambiguous)
         }))
     }
+}
+
+fn describe_undone(files: &[String]) -> String {
+    format!("undoes your branch's changes to {}", git::list(files))
 }
 
 fn count_markers(content: &[u8]) -> usize {

@@ -1,12 +1,11 @@
 //! Records on the board what the landing queue has found out about a task.
 
-use super::base::{history, merge};
+use super::base::merge;
 use super::faults::Proposed;
 use super::team_repo::TeamRepo;
 use super::team_tasks;
 use crate::Result;
 use crate::board::{HoldCause, LandingOutcome, Task, TaskHold};
-use crate::git;
 use crate::landing::TaskNews;
 use crate::protocol::inbox::InboxKind;
 use crate::protocol::team::Oid;
@@ -61,14 +60,14 @@ pub fn record(repo: &TeamRepo, ledger: &Ledger, task: &Task, news: TaskNews) -> 
 
 fn record_landing(repo: &TeamRepo, ledger: &Ledger, task: &Task, commit: &Oid) -> Result<()> {
     // Whoever sees the task as done must find its notice in the inbox.
-    if let Some(weakening) = weakening_in(repo, commit)? {
+    if let Some(remarks) = remarks_on(repo, commit)? {
         let id = task.id;
         ledger.alert(&Alert {
             id: task.thread.clone(),
             kind: InboxKind::Landing,
             channel: Some(repo.team.channel.clone()),
             session: None,
-            text: format!("{id} has landed as {}, and it {weakening}", commit.short()),
+            text: format!("{id} has landed as {}, and it {remarks}", commit.short()),
         })?;
     }
     let record = team_tasks::record_of(ledger, &repo.team.channel, task)?;
@@ -82,21 +81,10 @@ fn record_landing(repo: &TeamRepo, ledger: &Ledger, task: &Task, commit: &Oid) -
     })
 }
 
-/// Says what a person should know of a task's commit, in words that follow "it".
-fn weakening_in(repo: &TeamRepo, commit: &Oid) -> Result<Option<String>> {
+fn remarks_on(repo: &TeamRepo, commit: &Oid) -> Result<Option<String>> {
     let parents = repo.git.objects()?.commit(commit)?.parents;
     let Some((parent, merged)) = parents.split_first() else {
         return Ok(None);
     };
-    let mut parts = Vec::from_iter(Proposed::new(repo, parent, commit, merged)?.weakening()?);
-    for theirs in merged {
-        let files = history::undone_files(repo, commit, parent, theirs)?;
-        if !files.is_empty() {
-            parts.push(format!(
-                "undoes your branch's changes to {}",
-                git::list(&files)
-            ));
-        }
-    }
-    Ok((!parts.is_empty()).then(|| parts.join(", and ")))
+    Proposed::new(repo, parent, commit, merged)?.remarks()
 }

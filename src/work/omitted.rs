@@ -51,33 +51,54 @@ impl Worktree<'_> {
 
         let mut paths = Vec::new();
         for file in files {
-            if file.kept_at.symlink_metadata().is_err() {
-                continue;
-            }
-            let mut path = PathBuf::from(&file.path);
-            let tracked = self.tracked_id(tree, &path)?;
-            let is_taken = tracked.is_none() && self.dir.join(&path).symlink_metadata().is_ok();
-            if tracked != file.replaces || is_taken {
-                path = side_file_of(&file.path, id).into();
-                self.record
-                    .holding
-                    .conflicts
-                    .push(side_file_of(&file.path, id));
-            }
-            let to = self.dir.join(&path);
-            if self.is_safe_path(&to) {
-                remove_path(&to)?;
-                move_path(&file.kept_at, &to)?;
-                remove_empty_parents(&file.kept_at);
-                if self.record.submodules.contains_key(&file.path) {
-                    self.omitted.insert(path, Objection::InSubmodule);
-                } else {
-                    paths.push(path);
-                }
-            }
+            paths.extend(self.move_in(&file, id, tree)?);
         }
         ledger.change_team_task(channel, id, |record| record.omitted.clear())?;
         Ok(paths)
+    }
+
+    /// Returns the file's new path, unless it is gone or is a submodule.
+    fn move_in(&mut self, file: &OmittedFile, id: TaskId, tree: &Oid) -> Result<Option<PathBuf>> {
+        let tracked = self.tracked_id(tree, file.path.as_ref())?;
+        let is_taken = tracked.is_none() && self.dir.join(&file.path).symlink_metadata().is_ok();
+        let is_in_conflict = tracked != file.replaces || is_taken;
+        let path = if is_in_conflict {
+            side_file_of(&file.path, id)
+        } else {
+            file.path.clone()
+        };
+        let to = self.dir.join(&path);
+        if file.kept_at.symlink_metadata().is_err() || !self.is_safe_path(&to) {
+            return Ok(None);
+        }
+
+        remove_path(&to)?;
+        move_path(&file.kept_at, &to)?;
+        remove_empty_parents(&file.kept_at);
+        if is_in_conflict {
+            self.record.holding.conflicts.push(path.clone());
+        }
+        if self.record.submodules.contains_key(&path) {
+            self.omitted.insert(path.into(), Objection::InSubmodule);
+            return Ok(None);
+        }
+        Ok(Some(path.into()))
+    }
+
+    /// The user may have deleted an earlier folder of this name, in which other tasks had files.
+    fn forget_files_in(&self, kept: &Path) -> Result<()> {
+        let channel = &self.repo.team.channel;
+        let ledger = self.repo.ledger()?;
+        let is_inside = |file: &OmittedFile| file.kept_at.starts_with(kept);
+        for id in ledger.team_task_ids(channel)? {
+            let record = ledger.team_task(channel, id)?;
+            if record.is_some_and(|record| record.omitted.iter().any(is_inside)) {
+                ledger.change_team_task(channel, id, |record| {
+                    record.omitted.retain(|file| !is_inside(file));
+                })?;
+            }
+        }
+        Ok(())
     }
 
     /// An omitted path that git ignores was added with `git add --force`. This adds it to the new
@@ -149,7 +170,11 @@ impl Worktree<'_> {
             *objection != Objection::PrivateCopy && test(path)
         };
         let omitted: Vec<_> = self.omitted.extract_if(.., chosen).collect();
+        if omitted.is_empty() {
+            return Ok(Vec::new());
+        }
         let kept = self.unused_kept_path();
+        self.forget_files_in(&kept)?;
 
         let mut moved = Vec::new();
         for (path, objection) in &omitted {

@@ -1,9 +1,12 @@
 //! File operations for folders whose contents agents and build tools control.
 
 use std::fs::{self, File};
-use std::io;
+use std::io::{self, Read};
+use std::os::fd::OwnedFd;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
+
+use rustix::fs::{Mode, OFlags, openat};
 
 use crate::{Error, Result};
 
@@ -87,11 +90,50 @@ pub(super) const NO_CONTENT: u64 = 0;
 
 /// Hashes a file's content.
 pub(super) fn hash_file(path: &Path) -> u64 {
-    if path.is_file()
-        && let Ok(bytes) = fs::read(path)
-    {
-        xxhash_rust::xxh3::xxh3_64(&bytes)
-    } else {
-        NO_CONTENT
+    // Opening a pipe would otherwise wait for a writer.
+    let opened = rustix::fs::open(
+        path,
+        OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC,
+        Mode::empty(),
+    );
+    let Ok(mut file) = opened.map(File::from) else {
+        return NO_CONTENT;
+    };
+    let mut bytes = Vec::new();
+    let is_file = file.metadata().is_ok_and(|metadata| metadata.is_file());
+    if !is_file || file.read_to_end(&mut bytes).is_err() {
+        return NO_CONTENT;
     }
+    xxhash_rust::xxh3::xxh3_64(&bytes)
+}
+
+/// Opens a file under `top`, and follows no link on the way. An agent may put one there at any time.
+fn open_inside(top: &Path, path: &Path, flags: OFlags) -> io::Result<File> {
+    let no_links = OFlags::NOFOLLOW | OFlags::CLOEXEC;
+    let mut folder = OwnedFd::from(File::open(top)?);
+    for name in path.parent().unwrap_or(path) {
+        folder = openat(&folder, name, OFlags::DIRECTORY | no_links, Mode::empty())?;
+    }
+    let name = path.file_name().unwrap_or_default();
+    Ok(openat(&folder, name, flags | no_links, Mode::RUSR | Mode::WUSR)?.into())
+}
+
+/// Reads a plain file of a worktree, unless it has over `limit` bytes.
+pub(super) fn read_inside(top: &Path, path: &Path, limit: u64) -> Option<Vec<u8>> {
+    let file = open_inside(top, path, OFlags::RDONLY | OFlags::NONBLOCK).ok()?;
+    let metadata = file.metadata().ok()?;
+    if !metadata.is_file() || metadata.len() > limit {
+        return None;
+    }
+    let mut bytes = Vec::new();
+    file.take(limit).read_to_end(&mut bytes).ok()?;
+    Some(bytes)
+}
+
+/// Copies a file to a path of a worktree at which there is none.
+pub(super) fn copy_inside(from: &Path, top: &Path, path: &Path) -> io::Result<()> {
+    let mut from = File::open(from)?;
+    let mut to = open_inside(top, path, OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL)?;
+    io::copy(&mut from, &mut to)?;
+    to.set_permissions(from.metadata()?.permissions())
 }

@@ -1,6 +1,6 @@
 //! Removes a team's target and refs from the repository, except for those with unmerged work.
 
-use super::repository::Repository;
+use super::repository::{CREATION_MESSAGE, Repository};
 use super::team_repo::{own_refs_folder, upstream_ref};
 use crate::Result;
 use crate::git::target::TargetBranch;
@@ -15,29 +15,30 @@ pub struct TeamRefs {
 }
 
 impl Repository {
-    /// A ref counts as merged if it adds nothing to the user's `HEAD`, or to `base`.
+    /// The target counts as merged if it adds nothing to the user's present branch, or to `base`.
     pub fn team_refs(
         &self,
         channel: &ChannelName,
         target: &Branch,
         base: Option<&Branch>,
     ) -> Result<TeamRefs> {
-        let mut keepers = Vec::from_iter(self.git.resolve("HEAD")?);
-        if let Some(base) = base {
-            keepers.extend(self.git.resolve(&base.full_name())?);
+        let mut keepers = Vec::new();
+        for branch in self.current_branch()?.iter().chain(base) {
+            keepers.extend(self.git.resolve(&branch.full_name())?);
         }
 
         let mut refs = TeamRefs::default();
         if let Some(tip) = self.git.resolve(&target.full_name())? {
-            let is_users = base == Some(target) || !self.is_desks_alone(target)?;
-            if is_users {
-                keepers.push(tip);
-            } else if self.adds_nothing(&tip, &keepers)? {
-                refs.merged.push((target.full_name(), tip));
-            } else {
-                keepers.push(tip.clone());
-                refs.unmerged.push((target.full_name(), tip));
+            if base != Some(target) && self.is_desks_alone(target)? {
+                let list = if self.adds_nothing(&tip, &keepers)? {
+                    &mut refs.merged
+                } else {
+                    &mut refs.unmerged
+                };
+                list.push((target.full_name(), tip.clone()));
             }
+            // A snapshot is work on the target. One that undoes a task there may add nothing to the base.
+            keepers = vec![tip];
         }
         for (name, commit) in self.git.refs_in(&own_refs_folder(channel))? {
             if name == upstream_ref(channel) || self.adds_nothing(&commit, &keepers)? {
@@ -54,7 +55,7 @@ impl Repository {
         let reflog =
             self.git
                 .text(&["reflog", "show", "--format=%gs", &branch.full_name(), "--"])?;
-        let is_made_by_desk = reflog.lines().last() == Some("desk");
+        let is_made_by_desk = reflog.lines().last() == Some(CREATION_MESSAGE);
         Ok(is_made_by_desk && !TargetBranch::inspect(&self.git, branch)?.is_in_use())
     }
 

@@ -23,6 +23,9 @@ const OLDEST_GIT: [u32; 2] = [2, 39];
 /// is found again after a move.
 const TEAM_MARK: &str = "desk-team";
 
+/// The first entry in the reflog of a target that desk has made.
+pub(super) const CREATION_MESSAGE: &str = "desk: created";
+
 /// The settings that say who commits, and what a new repository's first branch is called.
 const IDENTITY_SETTINGS: [&str; 3] = ["user.name", "user.email", "init.defaultbranch"];
 
@@ -276,8 +279,14 @@ impl Repository {
             return Ok(false);
         }
         // The empty old value makes git fail if the branch has been created meanwhile.
-        self.git
-            .run(&["update-ref", "-m", "desk", &name, start.as_str(), ""])?;
+        self.git.run(&[
+            "update-ref",
+            "-m",
+            CREATION_MESSAGE,
+            &name,
+            start.as_str(),
+            "",
+        ])?;
         Ok(true)
     }
 

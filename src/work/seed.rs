@@ -25,8 +25,7 @@ pub(super) fn plant(repo: &TeamRepo, task: &Task, record: &TeamTask) -> Result<(
     let (base, result) = match seed {
         TaskSeed::Revert(commit) => (commit.clone(), only_parent(repo, commit)?),
         TaskSeed::Merge(incoming) => {
-            let replaces = incoming.replaces.as_ref();
-            let base = MergeBase::find(repo, &repo.tip()?, &incoming.commit, replaces)?;
+            let base = MergeBase::find(repo, &repo.tip()?, incoming)?;
             (base.commit, incoming.commit.clone())
         }
     };

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 use tempfile::TempDir;
 
-use super::paths::{create_parent, hash_file};
+use super::paths::{create_parent, hash_file, read_inside};
 use super::worktree::Worktree;
 use crate::landing::own_edits;
 use crate::landing::screen::LARGE_BYTES;
@@ -106,11 +106,6 @@ impl Worktree<'_> {
 
     /// A link, and a large or binary file, have no lines to tell apart.
     fn text_on_disk(&self, path: &Path) -> Option<String> {
-        let full = self.dir.join(path);
-        let metadata = full.symlink_metadata().ok()?;
-        if !self.is_safe_path(&full) || !metadata.is_file() || metadata.len() > LARGE_BYTES {
-            return None;
-        }
-        fs::read_to_string(full).ok()
+        String::from_utf8(read_inside(&self.dir, path, LARGE_BYTES)?).ok()
     }
 }

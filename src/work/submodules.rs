@@ -129,13 +129,14 @@ impl Worktree<'_> {
         {
             let dir = self.dir.join(&path);
             let Some(source) = source else {
+                filled.insert(path, SubmoduleRecord::default());
                 continue;
             };
             if !self.is_safe_path(&dir.join(".git")) {
                 continue;
             }
             if let Some(known) = self.record.submodules.get(&path)
-                && known.commit == commit
+                && known.commit.as_ref() == Some(&commit)
                 && dir.join(".git").exists()
                 && !self.is_scratch()
             {
@@ -149,14 +150,11 @@ impl Worktree<'_> {
             let git = self.submodule_git(&source, &path)?;
             git.run(&["read-tree", "--reset", "-u", commit.as_str()])?;
             write_borrowing_git(&dir, &source, &commit, &index)?;
-            let setup_output = BTreeSet::new();
-            filled.insert(
-                path,
-                SubmoduleRecord {
-                    commit,
-                    setup_output,
-                },
-            );
+            let record = SubmoduleRecord {
+                commit: Some(commit),
+                setup_output: BTreeSet::new(),
+            };
+            filled.insert(path, record);
         }
         self.record.submodules = filled;
         Ok(())
@@ -202,7 +200,7 @@ impl Worktree<'_> {
     pub(super) fn note_setup_output_in_submodules(&mut self) -> Result<()> {
         for (path, mut known) in self.record.submodules.clone() {
             let is_untouched = !self.omitted.contains_key(Path::new(&path));
-            if is_untouched && self.has_submodule(&path) {
+            if is_untouched && known.commit.is_some() && self.has_submodule(&path) {
                 known.setup_output = self.hash_edits(&path)?;
                 self.record.submodules.insert(path, known);
             }
@@ -220,14 +218,27 @@ impl Worktree<'_> {
         Ok(hashes)
     }
 
+    fn is_submodule_changed(&self, path: &str, known: &SubmoduleRecord) -> Result<bool> {
+        let dir = self.dir.join(path);
+        if !self.has_submodule(path) {
+            // Git would overlook any file that is in the folder.
+            let has_files = dir
+                .read_dir()
+                .is_ok_and(|mut entries| entries.next().is_some());
+            return Ok(has_files && self.is_safe_path(&dir.join(".git")));
+        }
+        // The set-up may have cloned a submodule that the user has not.
+        if known.commit.is_none() {
+            return Ok(false);
+        }
+        Ok(local_head(&dir) != known.commit
+            || !self.hash_edits(path)?.is_subset(&known.setup_output))
+    }
+
     /// Notes each submodule with a change in `omitted`. One that is inside another counts as that.
     pub(super) fn omit_changed_submodules(&mut self) -> Result<()> {
         for (path, known) in &self.record.submodules {
-            if !self.has_submodule(path) {
-                continue;
-            }
-            let has_other_commit = local_head(&self.dir.join(path)).as_ref() != Some(&known.commit);
-            if !has_other_commit && self.hash_edits(path)?.is_subset(&known.setup_output) {
+            if !self.is_submodule_changed(path, known)? {
                 continue;
             }
             let mut all = self.record.submodules.keys();

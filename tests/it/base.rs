@@ -143,18 +143,69 @@ fn a_red_merge_becomes_a_task_which_is_withdrawn_once_the_user_has_mended_it() {
 }
 
 #[test]
-fn a_merge_that_drops_the_users_change_is_told_of() {
+fn a_merge_that_drops_the_users_changes_needs_a_person_and_is_told_of() {
     let shop = shop();
     shop.sh("touch red precious");
     shop.commit("Red");
     wait_for_merge_task(&shop, "t1");
     shop.tasks("take", &["t1", "--as", "y"]).ok();
     shop.work("y", "git reset -q --hard");
+    shop.done("y");
+    shop.wait_for_task("t1", "review");
+    shop.tasks("review", &["t1", "--reject", "No"]).ok();
+    shop.retake("y", "git checkout main -- precious");
     shop.land("y").ok();
-    assert_has(
-        &inbox_text(&shop),
-        "undoes your branch's changes to `precious`, `red`",
-    );
+    assert_has(&inbox_text(&shop), "undoes your branch's changes to `red`");
+}
+
+#[test]
+fn a_merge_cannot_undo_a_protected_file_of_the_teams_unasked() {
+    let shop = shop();
+    let id = shop.begin("x", "mkdir .husky; touch .husky/hook");
+    shop.done("x");
+    shop.wait_for_task(&id, "review");
+    shop.tasks("review", &[&id, "--approve"]).ok();
+    shop.wait_for_task(&id, "done");
+    shop.sh("touch red");
+    shop.commit("Red");
+    wait_for_merge_task(&shop, "t2");
+    shop.tasks("take", &["t2", "--as", "y"]).ok();
+    shop.work("y", "rm -r red .husky");
+    shop.done("y");
+    shop.wait_for_story("t2", "`.husky/hook`, which only a person");
+}
+
+#[test]
+fn a_commit_that_the_user_brings_back_returns_to_the_target() {
+    let shop = shop();
+    land(&shop, "touch work");
+    let is_followed = || shop.sh("git diff --name-only main team") == "work";
+    for step in [
+        "echo one > note; git add note; git commit -qm One; git branch one",
+        "git reset -q --hard HEAD~",
+        "git merge -q one",
+        "echo two > note; git commit -qa --amend -m Two; git branch two",
+        "git reset -q --hard one",
+        "git reset -q --hard two; touch more; git add more; git commit -qm More",
+    ] {
+        shop.sh(step);
+        wait_until(step, is_followed);
+    }
+    assert_eq!(shop.sh("git merge -q team; cat note"), "two");
+    assert_eq!(inbox_text(&shop), "");
+}
+
+#[test]
+fn dropping_an_edited_squash_takes_no_task_off_the_target_and_is_told_of() {
+    let shop = shop();
+    land(&shop, "echo 6 >> a.txt; touch new");
+    shop.sh("git merge -q --squash team; git rm -qf new; git commit -qm Most");
+    wait_until_merged(&shop, "main");
+    shop.sh("git reset -q --hard HEAD~");
+    wait_until("the item", || {
+        inbox_text(&shop).contains("team keeps its changes")
+    });
+    assert_eq!(shop.sh("git diff --name-only main team"), "a.txt\nnew");
 }
 
 #[test]
@@ -311,6 +362,9 @@ fn a_reversal_that_conflicts_is_open_to_any_member() {
     land(&shop, "echo two > b.txt");
     shop.tasks("revert", &[&id]).ok();
     shop.wait_for_task("t3", "open");
+    shop.tasks("set", &["t3", "--cancel"]).ok();
+    shop.tasks("revert", &[&id]).ok();
+    shop.wait_for_task("t4", "open");
     shop.retake(
         "y",
         "test ! -e new; grep -q '^<<<<<<<' b.txt; echo settled > b.txt",

@@ -144,6 +144,7 @@ fn a_change_inside_a_submodule_goes_back_with_the_reason() {
     for script in [
         "echo 2 > lib/version",
         "touch lib/inner/new.c",
+        "rm -rf lib/.git",
         "git -C lib commit -q --allow-empty -m Own",
     ] {
         let id = shop.begin("x", &format!("grep -x 1 lib/version; touch new; {script}"));
@@ -232,7 +233,8 @@ fn a_purge_leaves_no_trace_once_all_is_merged() {
         let shop = Shop::scripted(json!({})).with_team("check = 'true'\n[agents.writer]");
         let git_files =
             "find .git -type f -not -path '.git/objects/*' | grep -E 'desk|team' || true";
-        shop.begin("x", "touch new");
+        shop.add_task(&["A change", "--for", "x"]);
+        shop.retake("x", "touch new");
         shop.land("x").ok();
         shop.sh("git merge -q --squash team");
         shop.commit("All");

@@ -6,8 +6,11 @@ use crate::support::{Desk, assert_has, read};
 const NPM_TEST: &str = r#"{"scripts": {"test": "jest"}}"#;
 const WORKSPACES: &str = r#"{"workspaces": ["a"]}"#;
 
+/// The name and the text of each.
+type Files<'a> = &'a [(&'a str, &'a str)];
+
 /// Returns the set-up and the check, for `desk init` in this folder.
-fn commands(files: &[(&str, &str)], folder: &str) -> (String, String) {
+fn commands(files: Files, folder: &str) -> (String, String) {
     let shop = Shop::of(Desk::new());
     for (name, text) in files {
         shop.write(shop.path(&format!("shop/{name}")), text);
@@ -29,7 +32,7 @@ fn each_tool_installs_what_the_tests_need_and_runs_them_all() {
     let extra = "[project.optional-dependencies]\ndev = ['pytest']";
     let groups = "[project]\n[dependency-groups]\nbase = ['mock>=4']\ntest = ['pytest', {include-group = 'base'}]";
     let tox = "[testenv]\ndeps =\n  freezegun\n  py38: old\ncommands = pytest";
-    let cases: &[(&[(&str, &str)], &str, &str)] = &[
+    let cases: &[(Files, &str, &str)] = &[
         (
             &[("Cargo.toml", "[package]\n[workspace]")],
             "cargo fetch",

@@ -6,12 +6,12 @@ use crate::Result;
 use crate::board::event::TaskEvent;
 use crate::board::notes::MAX_TITLE_CHARS;
 use crate::board::transaction::BoardTransaction;
-use crate::protocol::team::task::{TaskId, TaskSpec};
+use crate::protocol::team::task::{TaskId, TaskSpec, TaskState};
 use crate::protocol::text::excerpt;
 use crate::protocol::{Body, Handle, Line, Member};
 
 /// Adds the task that reverses `id`, and has desk hand it in. If its change conflicts or fails the
-/// check, it is open to any member. Asking again returns the same task.
+/// check, it is open to any member. Asking again returns the same task, unless that is cancelled.
 pub(super) fn revert(
     transaction: &mut BoardTransaction<'_>,
     me: &Member,
@@ -29,9 +29,12 @@ pub(super) fn revert(
             "this channel has no team with a repository".into(),
         ));
     };
-    let key = Line::lossy(&format!("revert {commit}"));
-    if let Some(earlier) = transaction.board.with_key(&key)? {
-        return Ok(earlier.id);
+    let mut key = Line::lossy(&format!("revert {commit}"));
+    while let Some(earlier) = transaction.board.with_key(&key)? {
+        if earlier.state != TaskState::Cancelled {
+            return Ok(earlier.id);
+        }
+        key = Line::lossy(&format!("revert {commit} after {}", earlier.id));
     }
 
     let title = excerpt(

@@ -1,10 +1,7 @@
 use std::ffi::OsString;
 
-use clap_complete::ArgValueCandidates;
-
-use super::shared::{self, BoardArgs};
+use super::shared::{self, BoardArgs, TaskIdArg};
 use crate::Result;
-use crate::cli::complete;
 use crate::cli::input::{Text, TextFlags};
 use crate::cli::invocation::Invocation;
 use crate::protocol::team::task::TaskCommand;
@@ -17,21 +14,24 @@ use crate::protocol::team::task::TaskCommand;
 pub struct Args {
     #[command(flatten)]
     board: BoardArgs,
-    /// The task's id, and then why, for the commit's message
-    #[arg(value_name = "ID [WHY]", add = ArgValueCandidates::new(complete::tasks))]
-    words: Vec<OsString>,
     #[command(flatten)]
-    why: TextFlags,
+    task: TaskIdArg,
+    /// The reason, for the commit's message; words are joined by spaces
+    why: Vec<OsString>,
+    #[command(flatten)]
+    text: TextFlags,
 }
 
 impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
-        let board = self.board.open(cx, self.words)?;
+        let board = self
+            .board
+            .open(cx, self.task.id.into_iter().chain(self.why))?;
         let Some((id, words)) = board.words.split_first() else {
             return Err(shared::missing_argument("task's id"));
         };
         let id = shared::parse_word(id)?;
-        let why = Text::new(words.to_vec(), self.why)?.optional_body()?;
+        let why = Text::new(words.to_vec(), self.text)?.optional_body()?;
         let task = board.change(TaskCommand::Revert { id, why })?;
         cx.out.result(&task, task.id)
     }

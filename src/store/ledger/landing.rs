@@ -16,7 +16,7 @@ use crate::landing::LandingQueue;
 use crate::protocol::team::task::TaskId;
 use crate::protocol::team::{Branch, Oid};
 use crate::protocol::{ChannelName, Handle, MessageId};
-use crate::store::base::Incoming;
+use crate::store::base::IncomingCommit;
 
 /// An unfinished task of a team.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -58,7 +58,7 @@ impl TeamTask {
 #[serde(rename_all = "lowercase")]
 pub enum TaskSeed {
     /// The task lands as a merge of these commits of the user's.
-    Merge(Incoming),
+    Merge(IncomingCommit),
     /// The reversal of this commit.
     Revert(Oid),
 }
@@ -152,8 +152,13 @@ impl Ledger {
     }
 
     pub fn report_loss(&self, commit: &Oid, alert: &Alert) -> Result<()> {
+        self.alert_once(&loss_key(commit), alert)
+    }
+
+    /// Does nothing if there has been an alert with this key, even one that is dismissed.
+    pub fn alert_once(&self, key: &str, alert: &Alert) -> Result<()> {
         self.transaction(|| {
-            if self.mark_done(&loss_key(commit))? {
+            if self.mark_done(key)? {
                 self.alert(alert)?;
             }
             Ok(())

@@ -98,6 +98,11 @@ pub fn run(repo: &TeamRepo) -> Result<WatchedPaths> {
         watched.add([repo.sandbox()?.git_dir.join(&upstream.tracking_ref)]);
     }
     let failure = upstream.fetch(repo).err().map(|error| error.message);
+    // A fetch can take minutes, in which the team may have been purged.
+    if repo.home.team(&repo.team.channel)?.is_none() {
+        delete_own_ref(repo)?;
+        return Ok(watched);
+    }
     if failure.is_some() {
         upstream.use_tracking_branch(repo)?;
     }
@@ -112,12 +117,17 @@ fn note_upstream(repo: &TeamRepo, name: Option<String>) -> Result<()> {
     if name.is_some() && repo.home.base_record(channel)?.upstream == name {
         return Ok(());
     }
-    if let Some(commit) = repo.git.resolve(&repo.upstream_ref())? {
-        repo.git.delete_refs(&[(repo.upstream_ref(), commit)])?;
-    }
+    delete_own_ref(repo)?;
     repo.home.change_base_record(channel, |record| {
         record.upstream = name;
         record.fetch_failure = None;
         record.followed.remove(&BaseSource::Upstream);
     })
+}
+
+fn delete_own_ref(repo: &TeamRepo) -> Result<()> {
+    let Some(commit) = repo.git.resolve(&repo.upstream_ref())? else {
+        return Ok(());
+    };
+    repo.git.delete_refs(&[(repo.upstream_ref(), commit)])
 }

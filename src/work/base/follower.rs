@@ -1,13 +1,17 @@
 //! Decides which commit of the user's is to be merged next.
 
-use super::history::{is_rewrite, source_tips};
+use super::history::{restored_by, source_tips};
 use super::merge;
+use super::rewrite::{DroppedCommits, RewriteVerdict};
 use crate::Result;
 use crate::board::{LandingOutcome, Task};
+use crate::fs::ids;
 use crate::landing::{EntryId, Submission};
+use crate::protocol::inbox::InboxKind;
 use crate::protocol::team::Oid;
 use crate::store::Ledger;
-use crate::store::base::{BaseRecord, BaseSource, Incoming};
+use crate::store::base::{BaseRecord, BaseSource, IncomingCommit, Rewrite};
+use crate::store::ledger::Alert;
 use crate::work::TeamRepo;
 
 /// The commits that the target and the sources are at.
@@ -74,10 +78,12 @@ impl BaseFollower {
         if !is_unchanged {
             let mut survey = BaseSurvey {
                 repo,
+                ledger,
+                has_someone_moved_target: queues_tip != Some(tip),
                 tips: &tips,
                 record: &mut record,
             };
-            if let Err(error) = survey.update(ledger, queues_tip != Some(tip)) {
+            if let Err(error) = survey.update() {
                 record.queued = None;
                 record.hold = Some(error.one_line());
             }
@@ -113,16 +119,18 @@ fn save(repo: &TeamRepo, record: &BaseRecord) -> Result<()> {
 /// Brings the record in line with the branches.
 struct BaseSurvey<'a> {
     repo: &'a TeamRepo,
+    ledger: &'a Ledger,
+    has_someone_moved_target: bool,
     tips: &'a BranchTips,
     record: &'a mut BaseRecord,
 }
 
 impl BaseSurvey<'_> {
-    fn update(&mut self, ledger: &Ledger, has_someone_moved_target: bool) -> Result<()> {
-        if has_someone_moved_target {
+    fn update(&mut self) -> Result<()> {
+        if self.has_someone_moved_target {
             self.forget_what_target_lacks()?;
         }
-        self.withdraw_needless_task(ledger)?;
+        self.withdraw_needless_task()?;
         let sources = &self.tips.sources;
         self.record
             .failed
@@ -135,7 +143,20 @@ impl BaseSurvey<'_> {
         {
             return Ok(());
         }
-        let next = self.next_incoming()?;
+        let mut next = None;
+        for (source, commit) in sources {
+            if self.record.followed.get(source) == Some(commit)
+                || self.record.failed.contains(commit)
+            {
+                continue;
+            }
+            let incoming = self.incoming(*source, commit)?;
+            if !incoming.goes_against_history() && self.is_on_target(commit)? {
+                self.record.followed.insert(*source, commit.clone());
+            } else if next.is_none() {
+                next = Some(incoming);
+            }
+        }
         if next.is_none() || next != self.record.queued {
             self.record.hold = None;
         }
@@ -160,7 +181,7 @@ impl BaseSurvey<'_> {
     }
 
     /// Whether the source still has this commit, and the target has yet to follow it.
-    fn is_still_needed(&self, incoming: &Incoming) -> Result<bool> {
+    fn is_still_needed(&self, incoming: &IncomingCommit) -> Result<bool> {
         let git = &self.repo.git;
         let Some(source_tip) = self.tips.of(incoming.source) else {
             return Ok(false);
@@ -169,51 +190,77 @@ impl BaseSurvey<'_> {
         if !git.objects()?.has(commit)? || !git.is_ancestor(commit, source_tip)? {
             return Ok(false);
         }
-        match &incoming.replaces {
-            Some(old) => Ok(self.record.followed.get(&incoming.source) == Some(old)),
-            None => Ok(!self.is_on_target(commit)?),
+        if let Some(old) = &incoming.replaces {
+            return Ok(self.record.followed.get(&incoming.source) == Some(old));
         }
+        let mut restores = incoming.restores.iter();
+        Ok(
+            restores.any(|rewrite| self.record.rewrites.contains(rewrite))
+                || !self.is_on_target(commit)?,
+        )
     }
 
-    fn withdraw_needless_task(&mut self, ledger: &Ledger) -> Result<()> {
-        let Some((task, incoming)) = merge::open_task(self.repo, ledger, self.record)? else {
+    fn withdraw_needless_task(&mut self) -> Result<()> {
+        let Some((task, incoming)) = merge::open_task(self.repo, self.ledger, self.record)? else {
             self.record.task = None;
             return Ok(());
         };
         if !self.is_still_needed(&incoming)? {
-            withdraw(self.repo, ledger, &task)?;
+            withdraw(self.repo, self.ledger, &task)?;
             self.record.task = None;
             self.record.failed.clear();
         }
         Ok(())
     }
 
-    fn next_incoming(&mut self) -> Result<Option<Incoming>> {
-        let mut next = None;
-        for (source, commit) in &self.tips.sources {
-            let followed = self.record.followed.get(source);
-            if followed == Some(commit) || self.record.failed.contains(commit) {
-                continue;
-            }
-            let other = self.tips.of_other_than(*source);
-            let mut replaces = None;
-            if let Some(old) = followed
-                && is_rewrite(self.repo, self.record, old, commit, other)?
-            {
-                replaces = Some(old.clone());
-            }
+    fn incoming(&self, source: BaseSource, commit: &Oid) -> Result<IncomingCommit> {
+        Ok(IncomingCommit {
+            source,
+            commit: commit.clone(),
+            replaces: self.replaced_by(source, commit)?,
+            restores: restored_by(self.repo, self.record, &self.tips.target, commit)?,
+        })
+    }
 
-            if replaces.is_none() && self.is_on_target(commit)? {
-                self.record.followed.insert(*source, commit.clone());
-            } else if next.is_none() {
-                next = Some(Incoming {
-                    source: *source,
-                    commit: commit.clone(),
-                    replaces,
-                });
-            }
+    /// The commit that the target has followed, if the user has rewritten that into `commit`, and
+    /// the target is to do the same.
+    fn replaced_by(&self, source: BaseSource, commit: &Oid) -> Result<Option<Oid>> {
+        let Some(old) = self.record.followed.get(&source) else {
+            return Ok(None);
+        };
+        let rewrite = Rewrite {
+            old: old.clone(),
+            new: commit.clone(),
+        };
+        let dropped = DroppedCommits::of(self.repo, &rewrite)?;
+        match dropped.judge(
+            self.record,
+            &self.tips.target,
+            self.tips.of_other_than(source),
+        )? {
+            RewriteVerdict::Undo => return Ok(Some(rewrite.old)),
+            RewriteVerdict::Entangled => self.tell_of_kept_commit(source, old)?,
+            RewriteVerdict::NothingToUndo => {}
         }
-        Ok(next)
+        Ok(None)
+    }
+
+    fn tell_of_kept_commit(&self, source: BaseSource, commit: &Oid) -> Result<()> {
+        let team = &self.repo.team;
+        let text = format!(
+            "{} no longer has {}, but {} keeps its changes, since desk cannot tell them from those of tasks. If they must go, add a task.",
+            merge::name_of(self.record, source),
+            commit.short(),
+            team.file.target
+        );
+        let alert = Alert {
+            id: ids::message_id()?,
+            kind: InboxKind::Landing,
+            channel: Some(team.channel.clone()),
+            session: None,
+            text,
+        };
+        self.ledger.alert_once(&format!("kept {commit}"), &alert)
     }
 }
 

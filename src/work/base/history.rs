@@ -8,10 +8,8 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use crate::Result;
-use crate::landing::message;
 use crate::protocol::team::Oid;
-use crate::protocol::team::task::TaskId;
-use crate::store::base::{BaseRecord, BaseSource, Squash};
+use crate::store::base::{BaseRecord, BaseSource, IncomingCommit, Rewrite, Squash};
 use crate::work::TeamRepo;
 
 /// The search for a squash looks at this many commits of each side, and tries this many merges.
@@ -36,18 +34,58 @@ pub(in crate::work) struct MergeBase {
 }
 
 impl MergeBase {
-    /// `replaces` is the commit that the user has rewritten into `commit`, if there is one.
-    pub fn find(repo: &TeamRepo, onto: &Oid, commit: &Oid, replaces: Option<&Oid>) -> Result<Self> {
-        let squash = find_squash(repo, onto, commit)?;
-        let mut theirs = vec![commit];
-        theirs.extend(replaces);
+    pub fn find(repo: &TeamRepo, onto: &Oid, incoming: &IncomingCommit) -> Result<Self> {
+        let git = &repo.git;
+        let squash = find_squash(repo, onto, &incoming.commit)?;
+        let mut theirs = vec![&incoming.commit];
+        theirs.extend(&incoming.replaces);
         theirs.extend(squash.as_ref().map(|squash| &squash.of));
-        let commit = repo.git.common_base(onto, &theirs)?;
+
+        let mut bases = git.merge_bases(onto, &theirs)?;
+        for rewrite in &incoming.restores {
+            for base in &mut bases {
+                if has_undone(repo, rewrite, base)? {
+                    *base = git.common_base(base, &rewrite.new)?;
+                }
+            }
+        }
+        let commit = git.join(bases)?;
         Ok(Self { commit, squash })
     }
 }
 
-fn changed_paths(repo: &TeamRepo, commit: &Oid) -> Result<BTreeSet<PathBuf>> {
+/// Whether `commit` is among those that a rewrite has undone.
+fn has_undone(repo: &TeamRepo, rewrite: &Rewrite, commit: &Oid) -> Result<bool> {
+    let git = &repo.git;
+    let objects = git.objects()?;
+    if !objects.has(&rewrite.old)? || !objects.has(&rewrite.new)? {
+        return Ok(false);
+    }
+    Ok(git.is_ancestor(commit, &rewrite.old)? && !git.is_ancestor(commit, &rewrite.new)?)
+}
+
+/// The rewrites whose undone commits `commit` has again. Git would take those for merged.
+pub(super) fn restored_by(
+    repo: &TeamRepo,
+    record: &BaseRecord,
+    tip: &Oid,
+    commit: &Oid,
+) -> Result<Vec<Rewrite>> {
+    if record.rewrites.is_empty() {
+        return Ok(Vec::new());
+    }
+    let mut restored = Vec::new();
+    for base in repo.git.merge_bases(tip, &[commit])? {
+        for rewrite in &record.rewrites {
+            if has_undone(repo, rewrite, &base)? {
+                restored.push(rewrite.clone());
+            }
+        }
+    }
+    Ok(restored)
+}
+
+pub(super) fn changed_paths(repo: &TeamRepo, commit: &Oid) -> Result<BTreeSet<PathBuf>> {
     let parents = repo.git.objects()?.commit(commit)?.parents;
     let Some(parent) = parents.first() else {
         return Ok(BTreeSet::new());
@@ -56,81 +94,61 @@ fn changed_paths(repo: &TeamRepo, commit: &Oid) -> Result<BTreeSet<PathBuf>> {
     Ok(changes.into_iter().map(|change| change.path).collect())
 }
 
-/// Finds the newest task of `onto` whose work a commit of `theirs` has, though not its ancestry.
-fn find_squash(repo: &TeamRepo, onto: &Oid, theirs: &Oid) -> Result<Option<Squash>> {
-    let git = &repo.git;
+/// The commits of the tasks that `has` has and `lacks` does not, newest first.
+pub(super) fn task_commits(repo: &TeamRepo, lacks: &Oid, has: &Oid) -> Result<Vec<Oid>> {
     let own_tasks = format!("--grep=^Task: {}/", repo.team.channel);
-    let tasks = git.commits_between(theirs, onto, &[SEARCH_LIMIT, &own_tasks])?;
+    repo.git
+        .commits_between(lacks, has, &[SEARCH_LIMIT, &own_tasks])
+}
+
+/// A commit, with what is compared to tell whether it is a squash.
+struct CommitFiles {
+    commit: Oid,
+    tree: Oid,
+    changed: BTreeSet<PathBuf>,
+}
+
+impl CommitFiles {
+    fn of(repo: &TeamRepo, commit: Oid) -> Result<Self> {
+        Ok(Self {
+            tree: repo.git.tree_of(&commit)?,
+            changed: changed_paths(repo, &commit)?,
+            commit,
+        })
+    }
+}
+
+/// Finds the newest task of `onto` whose work a commit of `theirs` has, though not its ancestry.
+pub(super) fn find_squash(repo: &TeamRepo, onto: &Oid, theirs: &Oid) -> Result<Option<Squash>> {
+    let git = &repo.git;
+    let tasks = task_commits(repo, theirs, onto)?;
     if tasks.is_empty() {
         return Ok(None);
     }
     let mut candidates = Vec::new();
     for commit in git.commits_between(onto, theirs, &[SEARCH_LIMIT, "--no-merges"])? {
-        candidates.push((changed_paths(repo, &commit)?, git.tree_of(&commit)?, commit));
+        candidates.push(CommitFiles::of(repo, commit)?);
     }
 
-    let mut trials = 0;
+    let mut trials = 0..MAX_TRIALS;
     for task in tasks {
-        let task_tree = git.tree_of(&task)?;
-        let task_paths = changed_paths(repo, &task)?;
-        for (paths, tree, commit) in &candidates {
-            let mut has_its_work = *tree == task_tree;
-            if !has_its_work && trials < MAX_TRIALS && !paths.is_disjoint(&task_paths) {
-                trials += 1;
-                has_its_work = git.has_changes_of(commit, &task)?;
-            }
-            if has_its_work {
-                let commit = commit.clone();
-                return Ok(Some(Squash { commit, of: task }));
+        let task = CommitFiles::of(repo, task)?;
+        for candidate in &candidates {
+            let has_same_files = candidate.tree == task.tree;
+            let is_tried = !has_same_files
+                && !candidate.changed.is_disjoint(&task.changed)
+                && trials.next().is_some();
+            if has_same_files
+                || (is_tried && git.has_changes_of(&candidate.commit, &task.commit)?)
+            {
+                return Ok(Some(Squash {
+                    commit: candidate.commit.clone(),
+                    of: task.commit,
+                }));
             }
         }
     }
     Ok(None)
-}
-
-/// Whether the user has rewritten `old` into `new`, so that what only `old` has is to leave the
-/// target too. That is never so for the work of a task, or for what `other_source` still has.
-pub(super) fn is_rewrite(
-    repo: &TeamRepo,
-    record: &BaseRecord,
-    old: &Oid,
-    new: &Oid,
-    other_source: Option<&Oid>,
-) -> Result<bool> {
-    let git = &repo.git;
-    if !git.objects()?.has(old)? || git.is_ancestor(old, new)? {
-        return Ok(false);
-    }
-    let dropped = git.commits_between(new, old, &[])?;
-    if let Some(other) = other_source {
-        let shared = git.merge_bases(old, &[other])?;
-        if shared.iter().any(|commit| dropped.contains(commit)) {
-            return Ok(false);
-        }
-    }
-    for squash in &record.squashes {
-        if dropped.contains(&squash.commit) && !has_work_of(repo, new, &squash.of)? {
-            return Ok(false);
-        }
-    }
-    let added = git.commits_between(old, new, &[])?;
-    Ok(tasks_in(repo, &dropped)?.is_subset(&tasks_in(repo, &added)?))
-}
-
-/// Whether `commit` has a squash of this very task, as after a rebase of an earlier one.
-fn has_work_of(repo: &TeamRepo, commit: &Oid, task: &Oid) -> Result<bool> {
-    let squash = find_squash(repo, task, commit)?;
-    Ok(squash.is_some_and(|squash| squash.of == *task))
-}
-
-fn tasks_in(repo: &TeamRepo, commits: &[Oid]) -> Result<BTreeSet<TaskId>> {
-    let objects = repo.git.objects()?;
-    let mut tasks = BTreeSet::new();
-    for commit in commits {
-        let text = objects.commit(commit)?.message;
-        tasks.extend(message::tasks_quoted_in(&text, &repo.team.channel));
-    }
-    Ok(tasks)
 }
 
 /// The commits of the user's that a holder has merged by itself on top of `base`, and that the
@@ -157,7 +175,7 @@ pub(in crate::work) fn merged_by_holder(
     Ok(merged)
 }
 
-/// The files whose change in `merged` the merge `commit` has dropped, to keep that of `parent`.
+/// The files whose change in `merged` the commit or tree of a merge has dropped, to keep that of `parent`.
 pub(in crate::work) fn undone_files(
     repo: &TeamRepo,
     commit: &Oid,
@@ -165,7 +183,13 @@ pub(in crate::work) fn undone_files(
     merged: &Oid,
 ) -> Result<Vec<String>> {
     let objects = repo.git.objects()?;
-    let base = MergeBase::find(repo, parent, merged, None)?;
+    let plain_merge = IncomingCommit {
+        source: BaseSource::Branch,
+        commit: merged.clone(),
+        replaces: None,
+        restores: Vec::new(),
+    };
+    let base = MergeBase::find(repo, parent, &plain_merge)?;
     let mut files = Vec::new();
     for change in repo.git.diff(&base.commit, merged)? {
         let result = objects.entry(commit, &change.path)?;

@@ -11,21 +11,22 @@ use crate::protocol::team::Oid;
 use crate::protocol::team::task::TaskSpec;
 use crate::protocol::{Handle, Line, text};
 use crate::store::Ledger;
-use crate::store::base::{BaseRecord, BaseSource, Incoming, Squash};
+use crate::store::base::{BaseRecord, BaseSource, IncomingCommit, Rewrite, Squash};
 use crate::store::ledger::TaskSeed;
 use crate::work::{TeamRepo, publish, team_tasks};
 
 /// Until the merge has landed, every other task is built on an outdated target.
 const TASK_PRIORITY: i32 = 100;
 
-const REMEMBERED_SQUASHES: usize = 20;
+/// The record keeps this many squashes, and as many rewrites.
+const REMEMBERED: usize = 20;
 
 /// The merge that is in the landing queue.
 pub struct QueuedMerge<'a> {
     repo: &'a TeamRepo,
     ledger: &'a Ledger,
     record: BaseRecord,
-    incoming: Incoming,
+    incoming: IncomingCommit,
 }
 
 /// What the user calls a source, as in `main` or `origin/main`.
@@ -42,7 +43,7 @@ pub(super) fn open_task(
     repo: &TeamRepo,
     ledger: &Ledger,
     record: &BaseRecord,
-) -> Result<Option<(Task, Incoming)>> {
+) -> Result<Option<(Task, IncomingCommit)>> {
     let Some(id) = record.task else {
         return Ok(None);
     };
@@ -59,11 +60,20 @@ pub(super) fn open_task(
 }
 
 /// Records that the target has followed this commit.
-pub(in crate::work) fn note_landed(repo: &TeamRepo, incoming: &Incoming) -> Result<()> {
+pub(in crate::work) fn note_landed(repo: &TeamRepo, incoming: &IncomingCommit) -> Result<()> {
     repo.home.change_base_record(&repo.team.channel, |record| {
         record
             .followed
             .insert(incoming.source, incoming.commit.clone());
+        for rewrite in &mut record.rewrites {
+            if incoming.restores.contains(rewrite) {
+                rewrite.new = incoming.commit.clone();
+            }
+        }
+        if let Some(old) = incoming.replaces.clone() {
+            let new = incoming.commit.clone();
+            remember(&mut record.rewrites, Rewrite { old, new });
+        }
         record.queued.take_if(|queued| queued == incoming);
         record.hold = None;
         record.failed.clear();
@@ -76,11 +86,14 @@ fn note_squash(repo: &TeamRepo, squash: Option<Squash>) -> Result<()> {
         return Ok(());
     };
     repo.home.change_base_record(&repo.team.channel, |record| {
-        let squashes = &mut record.squashes;
-        squashes.retain(|known| *known != squash);
-        squashes.push(squash);
-        squashes.drain(..squashes.len().saturating_sub(REMEMBERED_SQUASHES));
+        remember(&mut record.squashes, squash);
     })
+}
+
+fn remember<T: PartialEq>(list: &mut Vec<T>, item: T) {
+    list.retain(|known| *known != item);
+    list.push(item);
+    list.drain(..list.len().saturating_sub(REMEMBERED));
 }
 
 impl<'a> QueuedMerge<'a> {
@@ -113,7 +126,7 @@ impl<'a> QueuedMerge<'a> {
         let git = &self.repo.git;
         let theirs = &self.incoming.commit;
         let has_commits = git.is_ancestor(theirs, parent)?;
-        if has_commits && self.incoming.replaces.is_none() {
+        if has_commits && !self.incoming.goes_against_history() {
             // A task below it in the stack has merged them.
             return Ok(BuildResult::Crowded);
         }
@@ -156,12 +169,11 @@ impl<'a> QueuedMerge<'a> {
     }
 
     fn merge_onto(&self, onto: &Oid) -> Result<Merge> {
-        let Incoming {
-            commit, replaces, ..
-        } = &self.incoming;
-        let base = MergeBase::find(self.repo, onto, commit, replaces.as_ref())?;
+        let base = MergeBase::find(self.repo, onto, &self.incoming)?;
         note_squash(self.repo, base.squash)?;
-        self.repo.git.merge(&base.commit, onto, commit)
+        // Only the files count, since git would take a commit that is restored for merged.
+        let theirs = self.repo.git.tree_of(&self.incoming.commit)?;
+        self.repo.git.merge(&base.commit, onto, &theirs)
     }
 
     /// Only a conflict with the tip itself needs a task.

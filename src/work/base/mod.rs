@@ -6,7 +6,8 @@
 //! | Question | File |
 //! |---|---|
 //! | Which commit is to be merged next? | `follower.rs` |
-//! | What if the user has rewritten their branch, or has squashed the target into it? | `history.rs` |
+//! | What does a merge start from, after a squash or a rewrite? | `history.rs` |
+//! | Is a commit that the user has dropped to leave the target? | `rewrite.rs` |
 //! | What does the merge become? | `merge.rs` |
 //! | How does desk learn of the upstream's commits? | `fetch.rs` |
 //! | How does the target stand to the base? | `standing.rs` |
@@ -15,4 +16,5 @@ pub mod fetch;
 pub mod follower;
 pub(super) mod history;
 pub mod merge;
+mod rewrite;
 pub mod standing;
