@@ -65,7 +65,7 @@ fn each_tool_installs_what_the_tests_need_and_runs_them_all() {
         ),
         (
             &[("pyproject.toml", extra), ("uv.lock", "")],
-            "uv sync --extra dev\nuv pip install",
+            "uv sync --extra dev && uv pip install",
             "uv run --no-sync pytest",
         ),
         (

@@ -22,7 +22,7 @@ const MAX_DEPTH: usize = 2;
 const SKIPPED_FOLDERS: &str =
     "doc docs example examples fixtures samples test testdata tests third_party vendor";
 
-/// Each line is one command.
+/// Each project has one line of each.
 #[derive(Default)]
 pub struct StarterCommands {
     pub setup: Vec<String>,
@@ -62,7 +62,7 @@ impl StarterCommands {
             }
             if let Some(commands) = (tool.commands)(&project) {
                 self.setup
-                    .extend(commands.setup.iter().map(|line| in_folder(folder, line)));
+                    .extend(commands.setup.map(|line| in_folder(folder, &line)));
                 self.check.push(in_folder(folder, &commands.check));
                 self.covered.push((tool.ecosystem, folder.to_owned()));
             }

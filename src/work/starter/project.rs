@@ -10,14 +10,14 @@ pub(super) struct Project {
 
 /// How one project is made ready, and how all its tests are run.
 pub(super) struct ToolCommands {
-    pub setup: Vec<String>,
+    pub setup: Option<String>,
     pub check: String,
 }
 
 impl ToolCommands {
     pub fn new(setup: &[&str], check: &str) -> Self {
         Self {
-            setup: setup.iter().map(|line| (*line).to_owned()).collect(),
+            setup: (!setup.is_empty()).then(|| setup.join(" && ")),
             check: check.to_owned(),
         }
     }
