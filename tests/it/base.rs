@@ -209,6 +209,19 @@ fn dropping_an_edited_squash_takes_no_task_off_the_target_and_is_told_of() {
 }
 
 #[test]
+fn status_names_a_merges_task_until_it_is_cancelled() {
+    let shop = shop();
+    shop.sh("touch red");
+    shop.commit("Red");
+    wait_for_merge_task(&shop, "t1");
+    wait_until("the status", || {
+        shop.sh("desk status").contains("t1 is to merge")
+    });
+    shop.tasks("set", &["t1", "--cancel"]).ok();
+    assert_eq!(shop.row("team")["on"], "1 commit behind main");
+}
+
+#[test]
 fn a_holders_own_merge_keeps_its_ancestry() {
     let shop = shop();
     land(&shop, "echo team > b.txt");

@@ -5,6 +5,7 @@ use serde::Serialize;
 use super::merge::name_of;
 use crate::Result;
 use crate::protocol::inbox::{InboxItem, InboxKind};
+use crate::protocol::team::task::TaskState;
 use crate::protocol::team::{Branch, Oid};
 use crate::protocol::text;
 use crate::store::Home;
@@ -72,6 +73,12 @@ impl BaseStanding {
             record: repo.home.base_record(&repo.team.channel)?,
         };
 
+        // The record learns that its task has been cancelled only when a branch next moves.
+        if let Some(id) = standing.record.task
+            && repo.board()?.state(id).is_none_or(TaskState::is_finished)
+        {
+            standing.record.task = None;
+        }
         if let Some(upstream) = &upstream {
             standing.behind_upstream = count(repo, upstream, &[&tip])?;
         }
