@@ -329,6 +329,11 @@ impl Program for Gemini {
         add_policy(setup)
     }
 
+    fn can_resume(&self, conversation: &Resumable) -> bool {
+        let path = conversation.record.as_deref();
+        !path.is_some_and(record::is_empty_conversation)
+    }
+
     fn resume(&self, setup: &mut TerminalSetup<'_>, conversation: &str) {
         gemini_family::resume(setup, conversation);
     }

@@ -121,6 +121,11 @@ pub trait Program: Sync {
         Ok(())
     }
 
+    /// Whether the program would take up this conversation, and not refuse to start.
+    fn can_resume(&self, _: &Resumable) -> bool {
+        true
+    }
+
     /// Changes the arguments so that the program resumes a conversation, and repeats no prompt.
     fn resume(&self, _: &mut TerminalSetup<'_>, _conversation: &str) {}
 

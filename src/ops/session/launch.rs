@@ -211,7 +211,9 @@ impl TerminalPlan {
             confine(member, known, setup)?;
         }
         if let Some(known) = known {
-            if let Some(conversation) = &self.recall.conversation {
+            if let Some(conversation) = &self.recall.conversation
+                && known.can_resume(conversation)
+            {
                 known.resume(setup, &conversation.id);
             }
             known.set_up_terminal(setup).await?;

@@ -110,6 +110,32 @@ pub(super) fn resumable(terminal: Terminal<'_>) -> Option<Resumable> {
     })
 }
 
+/// Whether a record has no prompt and no answer, so that Gemini refuses to resume it. Gemini begins
+/// a record before it has a prompt, and takes a prompt out again if its turn is cut off at once.
+pub(super) fn is_empty_conversation(record: &Path) -> bool {
+    // Each message's id, and whether it is a prompt or an answer.
+    let mut messages: Vec<(Value, bool)> = Vec::new();
+    let mut is_understood = true;
+    records::scan(record, 0, "{", |line| {
+        let rewound = messages.iter().position(|(id, _)| *id == line["$rewindTo"]);
+        if let Some(position) = rewound {
+            messages.truncate(position);
+        } else if line["id"].is_string() {
+            messages.push((line["id"].clone(), is_prompt_or_answer(line)));
+        } else if !line["$set"]["messages"].is_null() {
+            is_understood = false;
+        }
+    });
+    let is_in_lines = record.extension().is_some_and(|ending| ending == "jsonl");
+    is_in_lines && is_understood && !messages.iter().any(|(_, counts)| *counts)
+}
+
+fn is_prompt_or_answer(message: &Value) -> bool {
+    let text = message["content"][0]["text"].as_str().unwrap_or_default();
+    let is_prompt = message["type"] == "user" && !text.starts_with("<session_context>");
+    is_prompt || message["type"] == "gemini"
+}
+
 pub(super) fn typed_at(terminal: Terminal<'_>) -> Option<Timestamp> {
     logged_prompts(terminal)?
         .into_iter()
@@ -151,4 +177,33 @@ pub(super) fn failure(line: &Value) -> Option<&str> {
         return None;
     }
     line["content"].as_str()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_conversation_is_empty_until_a_prompt_stays_in_it() {
+        let folder = tempfile::tempdir().unwrap();
+        let record = folder.path().join("session.jsonl");
+        let mut text = String::new();
+        for (line, is_empty) in [
+            (r#"{"sessionId":"s"}"#, true),
+            (
+                r#"{"id":"a","type":"user","content":[{"text":"<session_context>"}]}"#,
+                true,
+            ),
+            (
+                r#"{"id":"b","type":"user","content":[{"text":"Hello"}]}"#,
+                false,
+            ),
+            (r#"{"$rewindTo":"b"}"#, true),
+            (r#"{"id":"c","type":"gemini","content":"Hello"}"#, false),
+        ] {
+            text += &format!("{line}\n");
+            std::fs::write(&record, &text).unwrap();
+            assert_eq!(is_empty_conversation(&record), is_empty, "{line}");
+        }
+    }
 }
