@@ -201,6 +201,9 @@ pub struct SubmoduleRecord {
     pub commit: Option<Oid>,
     /// A hash of each file that the set-up has written in it.
     pub setup_output: BTreeSet<u64>,
+    /// The commits of its branches, if the set-up has cloned it.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub cloned_branches: BTreeSet<Oid>,
 }
 
 /// What is known of desk's index of a worktree, which spares asking git.

@@ -5,7 +5,6 @@
 //! follows no link when it reads its files. desk replaces it whole whenever it gives the worktree
 //! other files.
 
-use std::collections::BTreeSet;
 use std::fs;
 use std::io;
 use std::path::Path;
@@ -13,6 +12,7 @@ use std::path::Path;
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 
 use super::capture::list_files;
+use super::local_git_dir::LocalGitDir;
 use super::paths::{copy_index, remove_path};
 use super::screen::FileScreen;
 use super::shell;
@@ -22,14 +22,7 @@ use crate::git::settings::config_text;
 use crate::landing::screen::Objection;
 use crate::protocol::team::Oid;
 use crate::sandbox::private_folder;
-use crate::store::Dir;
 use crate::{Error, Result};
-
-const MAX_FILE_BYTES: u64 = 512 * 1024 * 1024;
-
-/// Limits on the branches and stashes that desk rescues from a local git.
-const MAX_RESCUED_COMMITS: usize = 100;
-const MAX_REF_DEPTH: usize = 8;
 
 /// The user's settings that decide what a file's content is, and who commits.
 const INHERITED_SETTINGS: [&str; 9] = [
@@ -114,90 +107,6 @@ pub(super) fn write_borrowing_git(
     write_git_dir(&git_dir, &files, index).map_err(|cause| Error::io("write", &git_dir, cause))
 }
 
-/// The commit that the `.git` of a folder in a worktree is at.
-pub(super) fn local_head(dir: &Path) -> Option<Oid> {
-    LocalGitDir::open(dir)?.resolve("HEAD")
-}
-
-/// A worktree's `.git`, as agents have left it. Whatever cannot be read counts as missing.
-struct LocalGitDir(Dir);
-
-impl LocalGitDir {
-    fn open(worktree: &Path) -> Option<Self> {
-        let worktree = Dir::at(worktree).ok()??;
-        let git_dir = worktree.dir(".git").ok()??;
-        Some(Self(git_dir))
-    }
-
-    fn folder(&self, path: &str) -> Option<Dir> {
-        let mut dir = self.0.dir(".").ok()??;
-        for name in path.split('/').filter(|name| !name.is_empty()) {
-            if name == ".." {
-                return None;
-            }
-            dir = dir.dir(name).ok()??;
-        }
-        Some(dir)
-    }
-
-    fn bytes(&self, path: &str) -> Option<Vec<u8>> {
-        let (folder, name) = path.rsplit_once('/').unwrap_or(("", path));
-        self.folder(folder)?.read(name, MAX_FILE_BYTES).ok()?
-    }
-
-    fn text(&self, path: &str) -> Option<String> {
-        String::from_utf8(self.bytes(path)?).ok()
-    }
-
-    /// The commit that a file such as `HEAD` names.
-    fn resolve(&self, name: &str) -> Option<Oid> {
-        let text = self.text(name)?;
-        let line = text.lines().next()?;
-        let Some(branch) = line.strip_prefix("ref: ") else {
-            return line.parse().ok();
-        };
-        if let Some(loose) = self.text(branch) {
-            return loose.trim().parse().ok();
-        }
-        self.text("packed-refs")?.lines().find_map(|line| {
-            let commit = line.strip_suffix(branch)?.strip_suffix(' ')?;
-            commit.parse().ok()
-        })
-    }
-
-    /// The commits of the stashes, and of the branches that an agent has made or moved.
-    fn stash_and_branch_commits(&self) -> BTreeSet<Oid> {
-        // The second field of a reflog line is the new commit.
-        let stash_log = self.text("logs/refs/stash").unwrap_or_default();
-        let mut commits: BTreeSet<Oid> = stash_log
-            .lines()
-            .filter_map(|line| line.split(' ').nth(1)?.parse().ok())
-            .collect();
-
-        // desk writes only packed refs, so every loose ref is an agent's.
-        let mut pending = vec!["refs/heads".to_owned()];
-        while let Some(path) = pending.pop() {
-            if let Some(dir) = self.folder(&path)
-                && path.matches('/').count() < MAX_REF_DEPTH
-            {
-                let names = dir.names().unwrap_or_default();
-                pending.extend(names.iter().map(|name| format!("{path}/{name}")));
-            } else if let Some(commit) = self.resolve(&path) {
-                commits.insert(commit);
-            }
-        }
-        commits.into_iter().take(MAX_RESCUED_COMMITS).collect()
-    }
-
-    /// Writes a file, unless an agent has removed its folder.
-    fn write(&self, folder: &str, name: &str, bytes: &[u8]) -> Result<()> {
-        let Some(dir) = self.folder(folder) else {
-            return Ok(());
-        };
-        dir.write(name, bytes)
-    }
-}
-
 impl Worktree<'_> {
     /// Gives the worktree a new local git at `head`, with a copy of `index` and the repository's
     /// current branches and tags. `branch` is the full name of a branch to create at `head` and
@@ -221,10 +130,19 @@ impl Worktree<'_> {
         // Swap in one step if possible, since a worktree with no `.git` counts as broken.
         let git_dir = self.dir.join(".git");
         if renameat_with(CWD, &staged, CWD, &git_dir, RenameFlags::EXCHANGE).is_ok() {
+            self.carry_modules_over(&staged, &git_dir);
             return remove_path(&staged);
         }
+        self.carry_modules_over(&git_dir, &staged);
         remove_path(&git_dir)?;
         fs::rename(&staged, &git_dir).map_err(|cause| Error::io("write", &git_dir, cause))
+    }
+
+    /// The submodules that the set-up has cloned keep their repositories in `modules`.
+    fn carry_modules_over(&self, old: &Path, new: &Path) {
+        if !self.is_scratch() && !old.is_symlink() {
+            let _ = fs::rename(old.join("modules"), new.join("modules"));
+        }
     }
 
     /// The sandbox has no key for a filter such as git-crypt, so an agent's `git status` would fail

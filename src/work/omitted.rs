@@ -3,19 +3,18 @@
 //! A file that was left out of an unfinished task's snapshot goes back into the worktree that next
 //! gets that task.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 
-use super::paths::{create_parent, hash_file, remove_empty_parents, remove_path};
+use super::paths::{hash_file, move_path, remove_empty_parents, remove_path};
 use super::setup::{STALE_SETUP, is_tool_cache};
 use super::sides::side_file_of;
 use super::worktree::Worktree;
+use crate::Result;
 use crate::git::{self, TreeChange};
 use crate::landing::screen::Objection;
 use crate::protocol::team::Oid;
 use crate::protocol::team::task::TaskId;
 use crate::store::ledger::OmittedFile;
-use crate::{Error, Result};
 
 impl Worktree<'_> {
     /// Moves out all that the last capture has omitted, before the worktree gets another task.
@@ -72,13 +71,17 @@ impl Worktree<'_> {
             return Ok(None);
         }
 
+        let is_submodule = self.record.submodules.contains_key(&path);
+        if is_submodule {
+            self.vacate_submodule(path.as_ref())?;
+        }
         remove_path(&to)?;
         move_path(&file.kept_at, &to)?;
         remove_empty_parents(&file.kept_at);
         if is_in_conflict {
             self.record.holding.conflicts.push(path.clone());
         }
-        if self.record.submodules.contains_key(&path) {
+        if is_submodule {
             self.omitted.insert(path.into(), Objection::InSubmodule);
             return Ok(None);
         }
@@ -241,10 +244,4 @@ impl Worktree<'_> {
         self.note_index(&facts.tree, &self.local_index().unwrap_or_default());
         Ok(())
     }
-}
-
-fn move_path(from: &Path, to: &Path) -> Result<()> {
-    let failed = |cause| Error::io("move", from, cause);
-    create_parent(to).map_err(failed)?;
-    fs::rename(from, to).map_err(failed)
 }

@@ -66,6 +66,18 @@ pub(super) fn is_empty_folder(path: &Path) -> bool {
             .is_ok_and(|mut entries| entries.next().is_none())
 }
 
+pub(super) fn has_entries(folder: &Path) -> bool {
+    folder
+        .read_dir()
+        .is_ok_and(|mut entries| entries.next().is_some())
+}
+
+pub(super) fn move_path(from: &Path, to: &Path) -> Result<()> {
+    let failed = |cause| Error::io("move", from, cause);
+    create_parent(to).map_err(failed)?;
+    fs::rename(from, to).map_err(failed)
+}
+
 pub(super) fn create_parent(path: &Path) -> io::Result<()> {
     match path.parent() {
         Some(parent) => fs::create_dir_all(parent),

@@ -23,6 +23,8 @@ impl Worktree<'_> {
         let mut disposable = self.untracked(&["--ignored"])?;
         disposable.retain(|path| self.is_disposable(path));
 
+        let must_keep_git = self.has_commits_in_cloned_submodules();
+
         // A switch to the empty tree deletes just the files that the snapshot has.
         let empty_tree = self
             .repository
@@ -35,7 +37,9 @@ impl Worktree<'_> {
                 remove_empty_parents(&path);
             }
         }
-        remove_path(&self.dir.join(".git"))?;
+        if !must_keep_git {
+            remove_path(&self.dir.join(".git"))?;
+        }
 
         let kept = self.set_aside()?;
         self.remove_records()?;

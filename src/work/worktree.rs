@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use tempfile::TempPath;
 
-use super::paths::{copy_index, remove_path};
+use super::paths::{copy_index, has_entries, remove_path};
 use super::screen::Objections;
 use super::team_repo::TeamRepo;
 use crate::fs::lock;
@@ -169,10 +169,7 @@ impl<'a> Worktree<'a> {
     /// Frees the worktree's path, unless someone else's files are there.
     fn clear_path(&self) -> Result<()> {
         let shown = self.dir.display();
-        if !self.owns_folder()
-            && let Ok(mut entries) = self.dir.read_dir()
-            && entries.next().is_some()
-        {
+        if !self.owns_folder() && has_entries(&self.dir) {
             return Err(
                 Error::refused(format!("{shown} is in the way, and desk has not made it"))
                     .hint("move it away"),

@@ -101,14 +101,17 @@ fn a_filter_with_its_key_in_the_git_folder_works() {
 }
 
 /// `lib` is a submodule, and has the submodule `inner`.
-fn with_submodules(keys: &str) -> Shop {
-    let shop = remade(
+fn having_submodules() -> Shop {
+    remade(
         "for it in inner lib; do git init -q -b main $it; echo 1 > $it/version; done; \
          git -C inner add .; git -C inner commit -qm One; \
          git -C lib submodule -q add $PWD/inner; git -C lib add .; git -C lib commit -qm One; \
          git -C first submodule -q add $PWD/lib; git -C first commit -qm Lib; git clone -q --recursive first shop",
-    );
-    shop.with_team(keys)
+    )
+}
+
+fn with_submodules(keys: &str) -> Shop {
+    having_submodules().with_team(keys)
 }
 
 #[test]
@@ -119,7 +122,7 @@ fn submodules_are_in_each_worktree_and_follow_the_users_branch() {
     ));
     shop.begin(
         "x",
-        "ls lib/inner/version lib/generated; touch new lib/built.o",
+        "ls lib/inner/version lib/generated; mkdir lib/__pycache__; touch new lib/__pycache__/a.pyc",
     );
     shop.land("x").ok();
     shop.sh_in("lib", "echo 2 > version; git commit -qam Two")
@@ -139,12 +142,69 @@ fn submodules_are_in_each_worktree_and_follow_the_users_branch() {
 }
 
 #[test]
+fn a_submodules_ignored_files_and_stashes_are_kept_when_it_moves_or_goes() {
+    let shop = with_submodules("check = 'true'");
+    shop.sh("mkdir -p ~/.config/git; echo '*.notes' > ~/.config/git/ignore");
+    shop.begin("x", "touch new lib/built.o; echo mine > lib/inner/my.notes");
+    shop.land("x").ok();
+    shop.sh_in("lib", "echo 2 > version; git commit -qam Two")
+        .ok();
+    shop.sh("git update-index --cacheinfo 160000,$(git -C ../lib rev-parse HEAD),lib; git commit -qm Bump");
+    wait_until("the merge", || {
+        shop.sh("git diff --name-only main team") == "new"
+    });
+
+    shop.begin(
+        "x",
+        "touch newer; grep -x 2 lib/version; echo 3 > lib/version; git -C lib stash -q",
+    );
+    shop.land("x").ok();
+    shop.sh("desk down --remove");
+    assert_eq!(
+        shop.sh("cat ../shop.desk/x.kept-1/lib/inner/my.notes"),
+        "mine"
+    );
+    assert_eq!(
+        shop.sh("git -C ../shop.desk/x.kept-2/lib show stash:version"),
+        "3"
+    );
+}
+
+#[test]
+fn an_edit_stays_in_a_submodule_that_has_lost_its_git() {
+    let shop = with_submodules("check = 'true'");
+    shop.begin("x", "touch new; rm -rf lib/.git; echo mine > lib/version");
+    shop.land("x").fails(6, "inside the submodule `lib`");
+    shop.retake(
+        "x",
+        "grep -x mine lib/version; git -C lib checkout -q version",
+    );
+    shop.land("x").ok();
+}
+
+#[test]
+fn work_in_a_submodule_that_the_setup_has_cloned_is_noticed_and_kept() {
+    let shop = having_submodules();
+    shop.sh("git submodule -q deinit --all");
+    let shop = shop.with_team(
+        "check = 'true'\nreadable = ['~/lib']\nsetup = 'git -c protocol.file.allow=always submodule -q update --init'",
+    );
+    shop.begin("x", "touch new; echo mine > lib/version");
+    shop.land("x").fails(6, "inside the submodule `lib`");
+    shop.retake("x", "grep -x mine lib/version; git -C lib stash -q");
+    shop.land("x").ok();
+    shop.sh("desk down --remove");
+    let stashed = "cat ../shop.desk/x.kept-*/.git/modules/lib/logs/refs/stash";
+    assert_has(&shop.sh(stashed), "WIP on");
+}
+
+#[test]
 fn a_change_inside_a_submodule_goes_back_with_the_reason() {
     let shop = with_submodules("check = 'true'");
     for script in [
         "echo 2 > lib/version",
         "touch lib/inner/new.c",
-        "rm -rf lib/.git",
+        "rm -rf lib/.git; echo 2 > lib/version",
         "git -C lib commit -q --allow-empty -m Own",
     ] {
         let id = shop.begin("x", &format!("grep -x 1 lib/version; touch new; {script}"));
