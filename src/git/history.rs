@@ -36,6 +36,9 @@ impl Git {
             return Err(Error::failed("the two branches have no commit in common"));
         };
         for base in bases {
+            if self.is_ancestor(&base, &joined)? {
+                continue;
+            }
             let tree = self.merge_by_history(&joined, &base)?.tree;
             joined = self.commit(&tree, &[&joined, &base], "A merge base", Signing::Unsigned)?;
         }

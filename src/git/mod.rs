@@ -218,7 +218,7 @@ impl Git {
     }
 
     fn output_from(&self, arguments: &[&str], stdin: Stdio) -> Result<Output> {
-        let mut command = command_in(&self.dir, &self.env)?;
+        let mut command = self.cache.command_in(&self.dir, &self.env)?;
         command.args(&self.options);
         // Git runs these whatever `core.hooksPath` says.
         for hook in self.settings()?.hooks() {
@@ -332,15 +332,13 @@ impl Git {
     }
 }
 
-fn command_in(dir: &Path, env: &Environment) -> Result<Command> {
+fn command_in(program: &Path, dir: &Path, env: &Environment) -> Result<Command> {
     if !dir.is_dir() {
         return Err(
             Error::failed(format!("the folder {} is gone", dir.display()))
                 .hint("if the repository has moved, run desk up in its new place"),
         );
     }
-    // If the program had yet to be looked up, Rust would fork, which is slow in a large server.
-    let program = env.find_program("git", dir).unwrap_or("git".into());
     let mut command = Command::new(program);
     // A Ctrl-C must not stop git halfway through a checkout.
     env.apply(&mut command).current_dir(dir).process_group(0);

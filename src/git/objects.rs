@@ -18,6 +18,7 @@ const MAX_WALKED_COMMITS: usize = 200;
 
 /// A repository's refs and objects. The process starts with the first question.
 pub struct Objects {
+    program: PathBuf,
     checkout: PathBuf,
     env: Environment,
     timeout: Duration,
@@ -43,8 +44,14 @@ struct GitObject {
 }
 
 impl Objects {
-    pub(super) fn new(checkout: &Path, env: &Environment, timeout: Duration) -> Self {
+    pub(super) fn new(
+        program: &Path,
+        checkout: &Path,
+        env: &Environment,
+        timeout: Duration,
+    ) -> Self {
         Self {
+            program: program.into(),
             checkout: checkout.into(),
             env: env.clone(),
             timeout,
@@ -74,7 +81,7 @@ impl Objects {
     }
 
     fn start(&self) -> Result<CatFile> {
-        let mut command = command_in(&self.checkout, &self.env)?;
+        let mut command = command_in(&self.program, &self.checkout, &self.env)?;
         command
             .args(["cat-file", "--batch-command"])
             .stdin(Stdio::piped())

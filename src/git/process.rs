@@ -1,5 +1,6 @@
 //! Waits for a git process, but not for ever.
 
+use std::fmt::Display;
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::fd::{AsFd, OwnedFd};
@@ -22,9 +23,11 @@ const POLL_INTERVAL: Timespec = Timespec {
 const CLEANUP_TIME: Duration = Duration::from_millis(200);
 
 pub(super) fn spawn(command: &mut Command) -> Result<Child> {
-    command.spawn().map_err(|cause| {
-        Error::failed(format!("cannot run git: {cause}")).hint("install git 2.39 or newer")
-    })
+    command.spawn().map_err(cannot_run)
+}
+
+pub(super) fn cannot_run(cause: impl Display) -> Error {
+    Error::failed(format!("cannot run git: {cause}")).hint("install git 2.39 or newer")
 }
 
 /// Like [`Command::output`], for a command with a process group of its own.

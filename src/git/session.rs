@@ -3,7 +3,7 @@
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::process::Stdio;
+use std::process::{Command, Stdio};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
@@ -37,6 +37,7 @@ pub struct GitDirs {
 pub(super) struct SessionCache {
     pub checkout: PathBuf,
     env: Environment,
+    program: OnceLock<PathBuf>,
     session: Mutex<Option<Arc<GitSession>>>,
     dirs: OnceLock<GitDirs>,
 }
@@ -46,9 +47,26 @@ impl SessionCache {
         Self {
             checkout: checkout.into(),
             env,
+            program: OnceLock::new(),
             session: Mutex::default(),
             dirs: OnceLock::new(),
         }
+    }
+
+    /// Git is looked up from the user's checkout, since a relative folder on the `PATH` would
+    /// otherwise find an agent's file. With a bare name Rust would fork, which is slow in a server.
+    fn program(&self) -> Result<&Path> {
+        if let Some(program) = self.program.get() {
+            return Ok(program);
+        }
+        let Some(found) = self.env.find_program("git", &self.checkout) else {
+            return Err(process::cannot_run("it is not on the PATH"));
+        };
+        Ok(self.program.get_or_init(|| self.checkout.join(found)))
+    }
+
+    pub fn command_in(&self, dir: &Path, env: &Environment) -> Result<Command> {
+        command_in(self.program()?, dir, env)
     }
 
     /// Starts a new session if the last is old, or a file of settings has changed.
@@ -67,7 +85,7 @@ impl SessionCache {
 
     /// Runs git with none of desk's settings.
     pub fn run(&self, arguments: &[&str], timeout: Duration) -> Result<Vec<u8>> {
-        let mut command = command_in(&self.checkout, &self.env)?;
+        let mut command = self.command_in(&self.checkout, &self.env)?;
         command.args(arguments).stdin(Stdio::null());
         require_success(
             arguments,
@@ -108,7 +126,12 @@ impl SessionCache {
 
         Ok(GitSession {
             settings: Arc::new(settings),
-            objects: Arc::new(Objects::new(&self.checkout, &self.env, timeout)),
+            objects: Arc::new(Objects::new(
+                self.program()?,
+                &self.checkout,
+                &self.env,
+                timeout,
+            )),
             started: Instant::now(),
             settings_files,
         })

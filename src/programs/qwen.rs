@@ -248,7 +248,7 @@ impl Program for Qwen {
                 tested_terminal: "0.24.4",
                 reports_each_command: true,
                 starts_servers: true,
-                unread_notes: &["QWEN.md", "AGENTS.md"],
+                unread_notes: &["QWEN.md", "AGENTS.md", ".qwen/QWEN.local.md", ".qwen/rules"],
             }),
             folder_files: &[".qwen", ".mcp.json", ".env"],
             interface: Some(INTERFACE),

@@ -12,6 +12,8 @@ use crate::protocol::team::{Branch, Oid};
 pub struct TeamRefs {
     pub merged: Vec<(String, Oid)>,
     pub unmerged: Vec<(String, Oid)>,
+    /// The target, if it is not `base` and yet may be a branch of the user's.
+    pub doubtful_target: Option<Branch>,
 }
 
 impl Repository {
@@ -36,6 +38,8 @@ impl Repository {
                     &mut refs.unmerged
                 };
                 list.push((target.full_name(), tip.clone()));
+            } else if base != Some(target) {
+                refs.doubtful_target = Some(target.clone());
             }
             // A snapshot is work on the target. One that undoes a task there may add nothing to the base.
             keepers = vec![tip];

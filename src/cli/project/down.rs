@@ -55,6 +55,11 @@ fn purge(cx: &mut Invocation, consent: &Consent) -> Result<()> {
     for name in &team.refs {
         lines.push(format!("work that is not merged is kept at {name}"));
     }
+    if let Some(branch) = &team.branch {
+        lines.push(format!(
+            "the branch {branch} stays, since it may be your own"
+        ));
+    }
     for dir in &team.folders {
         let dir = text::inert_line(&dir.to_string_lossy());
         lines.push(format!("files that no commit has are kept in {dir}"));

@@ -2,6 +2,8 @@
 //!
 //! `member_status.rs` decides each session's state. This file puts that into rows and words.
 
+mod team_rows;
+
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
@@ -27,7 +29,6 @@ use crate::store::ledger::Day;
 use crate::store::teams::TeamRecord;
 use crate::store::{EngineFiles, Ledger};
 use crate::work::base::standing::BaseStanding;
-use crate::work::{CHECK, TeamRepo};
 
 const MAX_QUOTED_CHARS: usize = 80;
 
@@ -130,70 +131,10 @@ fn rows_with_teams(
     let mut rows = rows(cx, sessions, channels, &teams)?;
     for team in teams {
         if channels.iter().any(|channel| channel.name == team.channel) {
-            rows.extend(cx.home.or_report(flaky_check_row(cx, &team)).flatten());
-            // A repository that is gone is told of by its tasks, and by the doctor.
-            rows.extend(target_row(cx, team).unwrap_or_default());
+            rows.extend(team_rows::of(cx, team));
         }
     }
     Ok(rows)
-}
-
-fn target_row(cx: &Context<'_>, team: TeamRecord) -> Result<Option<StatusRow>> {
-    let repo = TeamRepo::new(cx.home, &cx.parts.store, team);
-    let Some(standing) = BaseStanding::of(&repo)? else {
-        return Ok(None);
-    };
-    let Some(on) = standing.describe() else {
-        return Ok(None);
-    };
-    let state = if repo.team.up_since.is_none() {
-        MemberState::Idle
-    } else if standing.is_held() {
-        MemberState::Held
-    } else if standing.is_merging() {
-        MemberState::Working
-    } else {
-        MemberState::Idle
-    };
-    let condition = Condition {
-        state,
-        on: Some(on),
-        channel: Some(repo.team.channel.clone()),
-        since: None,
-    };
-    let mut row = StatusRow::new(
-        repo.team.file.target.to_string(),
-        SessionKind::Target,
-        condition,
-    );
-    row.standing = Some(standing);
-    Ok(Some(row))
-}
-
-fn flaky_check_row(cx: &Context<'_>, team: &TeamRecord) -> Result<Option<StatusRow>> {
-    let queue = cx
-        .ledger_or_empty()
-        .landing_queue(&team.channel, &team.file.target)?;
-    let flakes = queue.recent_flakes(Timestamp::now());
-    let on = match flakes {
-        0 => return Ok(None),
-        1 => "1 flake in the last 7 days".to_owned(),
-        _ => format!("{flakes} flakes in the last 7 days"),
-    };
-    let state = if queue.is_checking() && team.up_since.is_some() {
-        MemberState::Working
-    } else {
-        MemberState::Idle
-    };
-    let condition = Condition {
-        state,
-        on: Some(on),
-        channel: Some(team.channel.clone()),
-        since: None,
-    };
-    let mut row = StatusRow::new(CHECK.into(), SessionKind::Check, condition);
-    row.flakes = Some(flakes);
-    Ok(Some(row))
 }
 
 fn rows(

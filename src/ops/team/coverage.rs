@@ -81,7 +81,7 @@ pub(super) fn omissions(home: &Home, team: &TeamRecord) -> Vec<String> {
             ));
         }
         let mut notes = route.unread_notes.to_vec();
-        notes.retain(|name| team.repository.join(name).is_file());
+        notes.retain(|name| team.repository.join(name).exists());
         if !notes.is_empty() {
             let notes = notes.join(" and ");
             lines.push(format!(
@@ -103,7 +103,7 @@ pub(crate) fn unread_notes(home: &Home, team: &TeamRecord, handle: &Handle) -> V
         .unread_notes
         .iter()
         .copied()
-        .filter(|name| worktree.join(name).is_file())
+        .filter(|name| worktree.join(name).exists())
         .collect()
 }
 

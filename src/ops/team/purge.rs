@@ -104,6 +104,8 @@ pub struct PurgedTeam {
     pub channel: ChannelName,
     /// The refs that stay, since they have work that is not merged.
     pub refs: Vec<String>,
+    /// The target, if it stays because it may be the user's own branch.
+    pub branch: Option<Branch>,
     /// The folders that stay, since they have files that no commit has.
     pub folders: Vec<PathBuf>,
 }
@@ -142,6 +144,7 @@ impl Operation for PurgeTeam {
         Ok(PurgedTeam {
             channel: channel.clone(),
             refs: refs.unmerged.into_iter().map(|(name, _)| name).collect(),
+            branch: refs.doubtful_target,
             folders: entries.map(|entry| entry.path()).collect(),
         })
     }
