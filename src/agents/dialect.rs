@@ -1,5 +1,6 @@
 //! Signals that only some agents send. Each is recognised by its shape, not by who sent it.
 
+use jiff::Timestamp;
 use serde_json::Value;
 
 use crate::protocol::agent::turn::Usage;
@@ -101,6 +102,22 @@ pub fn tokens(message: &Value) -> Option<Usage> {
 /// that were its answer.
 pub fn announces_error(update: &Value) -> bool {
     update["_meta"]["codex"]["threadStatus"]["type"] == "systemError"
+}
+
+/// CodeBuddy replies as usual to a prompt that has failed, and puts the error here.
+pub fn error_in_reply(reply: &Value) -> Option<&str> {
+    meta(reply, "errorMessage")
+        .as_str()
+        .filter(|message| !message.trim().is_empty())
+}
+
+/// When a limit ends, as Claude gives it in the `data` of its error: in ISO 8601, or in seconds.
+pub fn reset_time(data: &Value) -> Option<Timestamp> {
+    let places = [&data["resetsAt"], &data["rateLimit"]["resetsAt"]];
+    places.into_iter().find_map(|value| match value {
+        Value::String(text) => text.parse().ok(),
+        _ => Timestamp::from_second(value.as_i64()?).ok(),
+    })
 }
 
 /// A warning of the provider's own. Claude marks one that it sends as part of the answer.

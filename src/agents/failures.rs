@@ -2,6 +2,7 @@
 
 use std::sync::LazyLock;
 
+use jiff::Timestamp;
 use regex::Regex;
 
 use super::providers::Provider;
@@ -25,6 +26,8 @@ pub struct AgentError {
     /// The agent's own word for the kind of error, such as `rate_limit`.
     pub kind: String,
     pub message: String,
+    /// When the provider's limit ends, if it has said so.
+    pub resets_at: Option<Timestamp>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,9 +40,10 @@ enum AgentErrorKind {
 /// is often a 429 too.
 static PATTERNS: LazyLock<Vec<(AgentErrorKind, Regex)>> = LazyLock::new(|| {
     use AgentErrorKind::{Failure, SignedOut};
-    use FailureClass::{Other, Quota, RateLimit, Unavailable};
+    use FailureClass::{ContextFull, Other, Quota, RateLimit, Unavailable};
 
     let patterns = [
+        (Failure(ContextFull), CONTEXT_FULL_WORDS.to_owned()),
         (Failure(RateLimit), "quota.{0,80}per.?minute".to_owned()),
         (
             Failure(Quota),
@@ -55,16 +59,21 @@ static PATTERNS: LazyLock<Vec<(AgentErrorKind, Regex)>> = LazyLock::new(|| {
         (SignedOut, status_or("401", SIGNED_OUT_WORDS)),
         // Gemini gives these the code 500, so they must match before the next pattern does.
         (Failure(Other), status_or("40[04]", "not.found")),
-        (
-            Failure(Unavailable),
-            status_or(r"5\d\d", "server_error|overloaded"),
-        ),
+        (Failure(Unavailable), status_or(r"5\d\d", UNAVAILABLE_WORDS)),
     ];
     patterns
         .into_iter()
         .filter_map(|(kind, pattern)| Some((kind, Regex::new(&format!("(?i){pattern}")).ok()?)))
         .collect()
 });
+
+const CONTEXT_FULL_WORDS: &str = "prompt is too long|context.length.exceeded|\
+    maximum context length|exceeds the context window|room in the model's context window|\
+    input token count.{0,40}exceeds|too large to compact";
+
+const UNAVAILABLE_WORDS: &str = "server_error|overloaded|high demand|at capacity|\
+    stream disconnected|unable to connect|cannot connect to api|connection (?:error|failed|refused)|\
+    fetch failed|econnrefused|econnreset|enotfound|request timed out";
 
 const SIGNED_OUT_WORDS: &str = "unauthori[sz]ed|authentication.(?:failed|error)|\
     api.key not valid|(?:invalid|incorrect).api.key";
@@ -85,6 +94,10 @@ impl AgentError {
 
     pub fn is_signed_out(&self) -> bool {
         self.classify() == AgentErrorKind::SignedOut
+    }
+
+    pub fn is_context_full(&self) -> bool {
+        self.classify() == AgentErrorKind::Failure(FailureClass::ContextFull)
     }
 
     /// Whether this error would end any turn, whatever its task.
@@ -120,6 +133,7 @@ impl AgentError {
             AgentErrorKind::Failure(class) => Ending::Failed {
                 message: excerpt(&self.message, MAX_MESSAGE_CHARS),
                 class,
+                resets_at: self.resets_at,
             },
             AgentErrorKind::SignedOut => Ending::SignedOut {
                 provider: provider.id.clone(),
@@ -197,7 +211,7 @@ mod tests {
             let error = AgentError {
                 code,
                 kind: kind.into(),
-                message: message.into(),
+                ..AgentError::saying(message)
             };
             assert_eq!(error.classify(), class, "{message}");
         }

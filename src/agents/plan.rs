@@ -53,6 +53,7 @@ pub struct AgentPlan {
     pub wrappers: Option<SandboxWrappers>,
     /// Commands are to need no approval, once they are proven to enter that sandbox.
     pub wants_blanket_approval: bool,
+    pub is_team_member: bool,
 }
 
 /// The setup of `provider` for an agent that has chosen nothing, and is in no team.
@@ -239,6 +240,7 @@ impl AgentPlan {
             is_role_in_system_prompt: setup.is_role_in_system_prompt,
             wrappers: setup.wrappers.clone(),
             wants_blanket_approval: setup.wants_blanket_approval(),
+            is_team_member: setup.checkout.is_some(),
             launch: Launch::from_setup(&provider, setup),
             provider,
             named,

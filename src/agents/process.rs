@@ -22,6 +22,7 @@ use tokio::sync::{OnceCell, mpsc, oneshot, watch};
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
 
+use super::dialect;
 use super::failures::AgentError;
 use super::frames;
 use super::inbox::{Incoming, SessionInboxes};
@@ -349,5 +350,6 @@ fn agent_error(error: &acp::Error) -> AgentError {
         code: error.code.into(),
         kind: data["errorKind"].as_str().unwrap_or_default().into(),
         message,
+        resets_at: dialect::reset_time(data),
     }
 }

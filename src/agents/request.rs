@@ -11,6 +11,7 @@ use tokio_util::task::task_tracker::TaskTrackerToken;
 use crate::environment::Environment;
 use crate::protocol::ChannelName;
 use crate::protocol::agent::turn::{Ask, TurnResult, TurnStep};
+use crate::store::agent::topics::Topic;
 
 /// What kind of desk process runs the agents. An agent's process is warm while it is kept running
 /// between turns.
@@ -74,6 +75,8 @@ pub struct TurnRequest {
     pub late_results: Option<LateResults>,
     /// The environment of the command that the turn is for.
     pub env: Option<Environment>,
+    /// With `None`, the turn goes on in the agent's current conversation.
+    pub topic: Option<Topic>,
 }
 
 impl TurnRequest {
@@ -99,6 +102,7 @@ impl From<Ask> for TurnRequest {
             channel: None,
             late_results: None,
             env: None,
+            topic: None,
         }
     }
 }

@@ -85,12 +85,13 @@ impl LiveSession {
                 Err(failure) => return Err(interrupted(failure)),
             }
         }
-        let opened = match reopened {
+        let mut opened = match reopened {
             Some(opened) => opened,
             None => open_new(&process, capabilities, plan, params).await?,
         };
 
         let version = process.version.get().map_or("?", String::as_str);
+        opened.remote.version = Some(excerpt(version, 40));
         let route = plan.wrappers.clone().map(|wrappers| {
             SandboxRoute::of_headless(home, wrappers, &plan.provider.facts, version)
         });
@@ -205,6 +206,7 @@ async fn open_new(
         heard_to: 0,
         defaults: options.current_values(),
         cost: 0.0,
+        version: None,
     };
     Ok(OpenedSession {
         remote,

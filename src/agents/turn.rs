@@ -452,6 +452,7 @@ impl Turn {
         let answer = answer.trim_start_matches(['\n', '\r']).trim_end();
         let stop_reason = reply.and_then(|reply| reply["stopReason"].as_str());
         TurnResult {
+            has_not_begun: !self.has_begun(),
             ending,
             ended_in_tool,
             answer: answer.to_owned(),

@@ -49,7 +49,8 @@
 //!
 //! Two interruptions do not end a turn at first, because the runner sends the prompt again, up to
 //! [`MAX_RERUNS`] times: desk killed the process to stop another agent, or the process lost the
-//! session before the agent had said or done anything.
+//! session before the agent had said or done anything. A session that is too long for its model is
+//! replaced once in a turn.
 
 use std::time::{Duration, Instant};
 
@@ -176,7 +177,9 @@ impl RunningTurn<'_> {
             Ok(reply) => {
                 let runaway = self.runaway();
                 let hidden_failure = self.hidden_failure();
-                let failure = runaway.or(hidden_failure);
+                let reported = dialect::error_in_reply(&reply)
+                    .map(|message| AgentError::saying(message).ending(&self.plan.provider));
+                let failure = runaway.or(reported).or(hidden_failure);
                 Ok(EndOfTurn {
                     ending: failure.unwrap_or_else(|| ending_of_stop_reason(&reply)),
                     reply: Some(reply),
@@ -424,6 +427,7 @@ fn blocked_by_hook(message: String) -> Ending {
     Ending::Failed {
         message,
         class: FailureClass::Blocked,
+        resets_at: None,
     }
 }
 

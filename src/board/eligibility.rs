@@ -4,6 +4,8 @@
 //! [`Eligibility::to_be_handed`] passes, `desk tasks take` asks [`Eligibility::to_hold`], and
 //! `desk tasks list` turns the same [`WhyNot`] into each task's `next` line.
 
+use std::cell::Cell;
+
 use super::fold::Board;
 use super::task::Task;
 use crate::Result;
@@ -43,6 +45,10 @@ pub enum WhyNot {
     /// The member is not idle, by the rule in `member_status.rs`.
     Unavailable(Availability),
     TeamDown,
+    /// As many members are at work as the team's `max_working` allows.
+    MaxWorking,
+    /// A limit holds the task's request, since its turns finish no task.
+    RequestHeld,
 }
 
 /// What is known of a channel's members beyond its files.
@@ -51,6 +57,11 @@ pub trait AvailabilityProbe {
 
     /// Whether a former holder's turn on the task has yet to end.
     fn is_winding_down(&self, _: TaskId) -> bool {
+        false
+    }
+
+    /// Whether a limit holds the request that began with this task.
+    fn is_request_held(&self, _: TaskId) -> bool {
         false
     }
 
@@ -66,6 +77,9 @@ pub(super) struct Eligibility<'a> {
     /// The tasks that are being worked on, blocked, in review or landing.
     active: Vec<Task>,
     workers: Vec<&'a Member>,
+    members: &'a [Member],
+    /// Caches [`Self::count_at_work`], which asks about every member.
+    at_work: Cell<Option<usize>>,
 }
 
 impl<'a> Eligibility<'a> {
@@ -78,6 +92,8 @@ impl<'a> Eligibility<'a> {
             board,
             active,
             workers,
+            members: &channel.members,
+            at_work: Cell::new(None),
         })
     }
 
@@ -99,6 +115,9 @@ impl<'a> Eligibility<'a> {
         self.is_candidate(task, member)?;
         if probe.is_winding_down(task.id) {
             return Err(WhyNot::WindingDown);
+        }
+        if probe.is_request_held(task.request.first) {
+            return Err(WhyNot::RequestHeld);
         }
         self.is_free(member, probe)
     }
@@ -146,10 +165,35 @@ impl<'a> Eligibility<'a> {
         if self.landing_count(handle) >= MAX_LANDING_EACH {
             return Err(WhyNot::AheadOfQueue);
         }
-        match probe.availability(member) {
-            Availability::Idle => Ok(()),
-            availability => Err(WhyNot::Unavailable(availability)),
+        let availability = probe.availability(member);
+        if availability != Availability::Idle {
+            return Err(WhyNot::Unavailable(availability));
         }
+        if let Some(policy) = &self.board.policy
+            && let Some(max) = policy.max_working
+            && self.count_at_work(probe) >= max.get()
+        {
+            return Err(WhyNot::MaxWorking);
+        }
+        Ok(())
+    }
+
+    /// How many members are in a turn, or are about to be woken for one.
+    fn count_at_work(&self, probe: &dyn AvailabilityProbe) -> usize {
+        if let Some(count) = self.at_work.get() {
+            return count;
+        }
+        let mut count = 0;
+        for member in self.members.iter().filter(|member| member.is_wakeable()) {
+            let is_at_work = match probe.availability(member) {
+                Availability::Busy => true,
+                Availability::Idle => self.task_of(&member.handle).is_some(),
+                _ => false,
+            };
+            count += usize::from(is_at_work);
+        }
+        self.at_work.set(Some(count));
+        count
     }
 
     fn can_hold_one(&self, member: &Member) -> Result<(), WhyNot> {
@@ -200,6 +244,7 @@ impl<'a> Eligibility<'a> {
         task.state = TaskState::Working;
         task.holder = Some(member.handle.clone());
         self.active.push(task);
+        self.at_work.set(self.at_work.get().map(|count| count + 1));
     }
 }
 

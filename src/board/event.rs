@@ -50,6 +50,16 @@ pub struct TaskStep {
     pub event: TaskEvent,
 }
 
+/// All the tasks that follow from one thing that a person or a script has asked for.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Request {
+    /// The first of those tasks, which stands for all of them.
+    pub first: TaskId,
+    /// The agent that is woken with their results.
+    pub reports_to: Option<Handle>,
+}
+
 /// Why a task is blocked.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -82,8 +92,13 @@ pub enum TaskEvent {
     Added {
         spec: TaskSpec,
         brief: Option<Body>,
+        /// With `None`, the task is the first of a request, and its author hears of its result.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        part_of: Option<Request>,
     },
     Changed(TaskChanges),
+    /// Its title or its brief is changed. The new text is put in the step that added it.
+    Reworded,
     Taken {
         holder: Handle,
         claim: u32,
@@ -109,6 +124,9 @@ pub enum TaskEvent {
     /// A blocked or finished task is open again.
     Reopened {
         answer: Option<String>,
+        /// The reason that was given with `set --reopen`.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        why: Option<String>,
     },
     /// No agent can move the task any more, so it waits for a person.
     Escalated {

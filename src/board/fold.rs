@@ -11,7 +11,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::MAX_TASKS_BY_AGENTS;
-use super::event::{BoardCommit, TaskEvent, TaskStep};
+use super::event::{BoardCommit, Request, TaskEvent, TaskStep};
 use super::policy::LandingPolicy;
 use super::task::Task;
 use crate::protocol::team::task::{TaskId, TaskSpec, TaskState};
@@ -52,7 +52,7 @@ pub struct FinishReport {
     pub tasks: Vec<TaskId>,
 }
 
-/// The tasks that one agent has added.
+/// The tasks whose results go to one agent.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 struct AuthorTasks {
     unfinished: usize,
@@ -60,6 +60,8 @@ struct AuthorTasks {
     unreported: Vec<TaskId>,
     /// What the agent was told last.
     report: Option<FinishReport>,
+    /// The last task that the agent has added itself.
+    last_added: Option<TaskId>,
 }
 
 /// All of a board except its tasks' details.
@@ -74,6 +76,8 @@ pub struct Outline {
     /// How many unfinished tasks each member is to review.
     reviewers: BTreeMap<Handle, usize>,
     authors: BTreeMap<Handle, AuthorTasks>,
+    /// The last task that was added under each name of `--unless-open`.
+    named: BTreeMap<String, TaskId>,
     /// The briefs of the last tasks that agents have added, and when. The newest is last.
     added_by_agents: VecDeque<(MessageId, Timestamp)>,
 }
@@ -276,6 +280,20 @@ impl Board {
         Ok(None)
     }
 
+    /// The last task of this name, if it is unfinished.
+    pub fn unfinished_named(&self, name: &Line) -> Option<TaskId> {
+        let id = *self.outline.named.get(name.as_str())?;
+        if self.state(id)?.is_finished() {
+            return None;
+        }
+        Some(id)
+    }
+
+    /// The last task that an agent has added for a request of its own.
+    pub(super) fn last_added_by(&self, agent: &Handle) -> Option<TaskId> {
+        self.outline.authors.get(agent)?.last_added
+    }
+
     /// The tasks that this one comes after, and that are not done.
     pub fn unmet(&self, task: &Task) -> Vec<TaskId> {
         let is_unmet = |id: &TaskId| self.state(*id) != Some(TaskState::Done);
@@ -356,7 +374,9 @@ impl Board {
 
     pub(super) fn apply_step(&mut self, step: &TaskStep, at: Timestamp) -> Result<()> {
         match &step.event {
-            TaskEvent::Added { spec, .. } => self.add_task(step, spec, at),
+            TaskEvent::Added { spec, part_of, .. } => {
+                self.add_task(step, spec, part_of.as_ref(), at)
+            }
             TaskEvent::Reported { author, .. } => {
                 let tasks = self.outline.authors.entry(author.clone()).or_default();
                 tasks.report = Some(FinishReport {
@@ -370,18 +390,35 @@ impl Board {
         }
     }
 
-    fn add_task(&mut self, step: &TaskStep, spec: &TaskSpec, at: Timestamp) -> Result<()> {
+    fn add_task(
+        &mut self,
+        step: &TaskStep,
+        spec: &TaskSpec,
+        part_of: Option<&Request>,
+        at: Timestamp,
+    ) -> Result<()> {
         let id = step.task;
         if id != self.next_id() {
             return Err(Error::refused(format!("{id} is added out of turn")));
         }
-        let task = Task::new(step, spec, at);
+        if part_of.is_some_and(|request| request.first >= id) {
+            return Err(Error::refused(format!("{id} is part of a later task")));
+        }
+        let task = Task::new(step, spec, part_of, at);
+        if let Some(name) = &spec.name {
+            self.outline.named.insert(name.to_string(), id);
+        }
+        if task.request.reports_to.as_ref() == Some(&task.author) {
+            let tasks = self.outline.authors.entry(task.author.clone()).or_default();
+            tasks.last_added = Some(id);
+        }
         self.update_dependents_of_earlier(&task, &[])?;
         if task.is_by_agent {
             let added = &mut self.outline.added_by_agents;
             added.push_back((task.thread.clone(), at));
             keep_last(added, MAX_TASKS_BY_AGENTS);
         }
+        self.count_reviewer(&task, 1);
         self.recount(&task, step);
         self.put(task);
         Ok(())
@@ -391,7 +428,9 @@ impl Board {
         let mut task = self.task(step.task)?;
         let old_state = task.state;
         let old_after = task.spec.after.clone();
+        self.count_reviewer(&task, -1);
         task.apply(step, at);
+        self.count_reviewer(&task, 1);
 
         self.update_dependents_of_earlier(&task, &old_after)?;
         if task.state.is_finished() != old_state.is_finished() {
@@ -399,17 +438,22 @@ impl Board {
         }
         let was_done = old_state == TaskState::Done;
         let is_done = task.state == TaskState::Done;
+        let first_of_request = task.request.first;
         // Dependents are affected only when the task becomes done, or stops being done.
-        if is_done == was_done {
-            self.put(task);
-            return Ok(());
+        let mut dependents = Vec::new();
+        if is_done != was_done {
+            dependents.clone_from(&task.dependents);
         }
-
-        // Storing a dependent again works out anew whether it is ready.
-        let dependents = task.dependents.clone();
         self.put(task);
+        // Storing a dependent again works out anew whether it is ready.
         for id in dependents {
             self.put(self.task(id)?);
+        }
+
+        if (is_done && !was_done) || step.by.is_human() {
+            let mut first = self.task(first_of_request)?;
+            first.request_progress = first.request_progress.wrapping_add(1);
+            self.put(first);
         }
         Ok(())
     }
@@ -432,23 +476,28 @@ impl Board {
         Ok(())
     }
 
-    /// Updates the counts of unfinished tasks, for one that `step` has added, finished or reopened.
-    fn recount(&mut self, task: &Task, step: &TaskStep) {
-        let is_finished = task.state.is_finished();
-        let change = if is_finished { -1 } else { 1 };
-        if let Some(reviewer) = &task.spec.review {
+    /// Adds `change` to the count of the task's reviewer, if it has one and is unfinished.
+    fn count_reviewer(&mut self, task: &Task, change: isize) {
+        if let Some(reviewer) = &task.spec.review
+            && !task.state.is_finished()
+        {
             let count = self.outline.reviewers.entry(reviewer.clone()).or_default();
             *count = count.saturating_add_signed(change);
         }
-        if !task.is_by_agent {
-            return;
-        }
+    }
 
-        let tasks = self.outline.authors.entry(task.author.clone()).or_default();
+    /// Updates what is to be reported, for a task that `step` has added, finished or reopened.
+    fn recount(&mut self, task: &Task, step: &TaskStep) {
+        let Some(agent) = &task.request.reports_to else {
+            return;
+        };
+        let is_finished = task.state.is_finished();
+        let change = if is_finished { -1 } else { 1 };
+        let tasks = self.outline.authors.entry(agent.clone()).or_default();
         tasks.unfinished = tasks.unfinished.saturating_add_signed(change);
         tasks.unreported.retain(|id| *id != task.id);
-        // An author needs no word of a task that it has cancelled itself.
-        let is_own_doing = task.state == TaskState::Cancelled && step.by == task.author;
+        // An agent needs no word of a task that it has cancelled itself.
+        let is_own_doing = task.state == TaskState::Cancelled && step.by == *agent;
         if is_finished && !is_own_doing {
             tasks.unreported.push(task.id);
         }

@@ -83,7 +83,12 @@ impl BoardTransaction<'_> {
     pub fn add_for_desk(&mut self, spec: TaskSpec, brief: Body) -> Result<Task> {
         let id = self.board.next_id();
         let brief = Some(brief);
-        self.push(id, None, TaskEvent::Added { spec, brief }, &[])?;
+        let event = TaskEvent::Added {
+            spec,
+            brief,
+            part_of: None,
+        };
+        self.push(id, None, event, &[])?;
         self.board.task(id)
     }
 

@@ -30,7 +30,7 @@ mod transaction;
 pub mod turns;
 
 pub use eligibility::AvailabilityProbe;
-pub use event::{BlockCause, BoardCommit, HoldCause, TaskEvent, TaskStep};
+pub use event::{BlockCause, BoardCommit, HoldCause, Request, TaskEvent, TaskStep};
 pub use fold::{Board, FinishReport, Outline, TaskSource};
 pub use landing::LandingOutcome;
 pub use next_step::NextStep;

@@ -2,9 +2,9 @@
 
 use super::event::{BlockCause, TaskEvent, TaskStep};
 use super::task::Task;
-use crate::protocol::team::task::{TaskChanges, TaskId, TaskSpec};
+use crate::protocol::team::task::{Reviewer, Rewording, TaskChanges, TaskId, TaskSpec};
 use crate::protocol::text::excerpt;
-use crate::protocol::{FileName, Handle, Line};
+use crate::protocol::{Body, FileName, Handle, Line};
 
 /// What stands in a board's log for the text of a message that has been deleted.
 pub const DELETED: &str = "(deleted)";
@@ -38,6 +38,28 @@ pub fn brief_in<'a>(added: &'a str, spec: &TaskSpec) -> &'a str {
     } else {
         added
     }
+}
+
+/// The message that adds a task, with a new title or a new brief. `added` is its present text.
+pub fn reworded(task: &Task, added: &str, rewording: &Rewording) -> String {
+    let mut spec = task.spec.clone();
+    if let Some(title) = &rewording.title {
+        spec.title = title.clone();
+    }
+    let brief = match &rewording.brief {
+        Some(brief) => brief.as_str(),
+        None => brief_in(added, &task.spec),
+    };
+    addition(task.id, &task.author, &spec, brief)
+}
+
+fn addition(task: TaskId, by: &Handle, spec: &TaskSpec, brief: &str) -> String {
+    let title = &spec.title;
+    let first_line = format!("Task {task}, from @{by}{}: {title}", describe_spec(spec));
+    if brief.is_empty() {
+        return first_line;
+    }
+    format!("{first_line}\n\n{brief}")
 }
 
 /// A task's title after the message that added it has been edited. The old title stays only if its
@@ -84,6 +106,11 @@ fn describe_changes(changes: &TaskChanges) -> String {
         Some(after) => parts.push(format!("after {}", TaskId::list(after))),
         None => {}
     }
+    match &changes.review {
+        Some(Reviewer(Some(reviewer))) => parts.push(format!("to be reviewed by @{reviewer}")),
+        Some(Reviewer(None)) => parts.push("with no reviewer of its own".into()),
+        None => {}
+    }
     match changes.no_code {
         Some(true) => parts.push("with no code".into()),
         Some(false) => parts.push("with code to land".into()),
@@ -97,17 +124,13 @@ pub fn text(step: &TaskStep) -> String {
     let by = &step.by;
     let is_by_desk = *by == Handle::desk();
     match &step.event {
-        TaskEvent::Added { spec, brief } => {
-            let title = &spec.title;
-            let first_line = format!("Task {task}, from @{by}{}: {title}", describe_spec(spec));
-            match brief {
-                Some(brief) => format!("{first_line}\n\n{brief}"),
-                None => first_line,
-            }
+        TaskEvent::Added { spec, brief, .. } => {
+            addition(task, by, spec, brief.as_ref().map_or("", Body::as_str))
         }
         TaskEvent::Changed(changes) => {
             format!("@{by} has changed {task}: {}.", describe_changes(changes))
         }
+        TaskEvent::Reworded => format!("@{by} has reworded {task}."),
         TaskEvent::Taken { holder, .. } if is_by_desk => format!("{task} is handed to @{holder}."),
         TaskEvent::Taken { holder, .. } => format!("@{holder} has taken {task}."),
         TaskEvent::Prompted { why, .. } => {
@@ -125,7 +148,12 @@ pub fn text(step: &TaskStep) -> String {
                 _ => format!("{task} is blocked, and waits for {asked}. {text}"),
             }
         }
-        TaskEvent::Reopened { answer: Some(_) } => format!("@{by} has replied, so {task} goes on."),
+        TaskEvent::Reopened { why: Some(why), .. } => {
+            format!("@{by} has reopened {task}:\n\n{why}")
+        }
+        TaskEvent::Reopened {
+            answer: Some(_), ..
+        } => format!("@{by} has replied, so {task} goes on."),
         TaskEvent::Reopened { .. } if is_by_desk => {
             format!("{task} no longer comes after a cancelled task.")
         }

@@ -13,6 +13,7 @@ use super::next_step::NextStep;
 use super::task::{Block, Task};
 use crate::Result;
 use crate::member_status::Availability;
+use crate::protocol::channel::limits::Limit;
 use crate::protocol::hold::{Hold, HoldSubject};
 use crate::protocol::hold_view::HoldView;
 use crate::protocol::team::task::{TaskId, TaskState, TaskView};
@@ -33,6 +34,8 @@ pub struct MemberStates {
     pub members: BTreeMap<Handle, Availability>,
     /// The members whose turns desk cannot see the end of.
     pub unwatched: BTreeSet<Handle>,
+    /// The first task of each request that a limit holds.
+    pub held_requests: Vec<TaskId>,
 }
 
 impl AvailabilityProbe for MemberStates {
@@ -87,6 +90,12 @@ impl<'a> Outlook<'a> {
                 command,
             ));
         }
+        if task.state != TaskState::Working
+            && task.awaited().next().is_some()
+            && self.is_request_held(task)
+        {
+            return Some(self.once_continued());
+        }
         if let Some(block) = &task.block {
             return Some(self.next_for_blocked(task, block));
         }
@@ -109,6 +118,7 @@ impl<'a> Outlook<'a> {
             Err(WhyNot::Overlaps(other)) => {
                 NextStep::automatic(format!("it waits for {other}, whose paths overlap its own"))
             }
+            _ if self.is_request_held(task) => self.once_continued(),
             _ => self.next_for_ready(task),
         }
     }
@@ -189,6 +199,10 @@ impl<'a> Outlook<'a> {
                 )),
                 Err(WhyNot::Unavailable(Availability::BackingOff(why))) => {
                     delays.push(format!("@{handle}: {why}"));
+                }
+                Err(WhyNot::MaxWorking) => {
+                    next.text += " (max_working is reached)";
+                    return next;
                 }
                 // That members are at work needs no explaining.
                 Err(_) => {}
@@ -384,6 +398,22 @@ impl<'a> Outlook<'a> {
             let tasks = self.board.ids(|_| true).flat_map(|id| self.board.task(id));
             tasks.map(|task| task.since).max().unwrap_or(self.now)
         })
+    }
+
+    fn is_request_held(&self, task: &Task) -> bool {
+        self.states.held_requests.contains(&task.request.first)
+    }
+
+    /// The hold has its own item in the inbox, so the task gets none.
+    fn once_continued(&self) -> NextStep {
+        let channel = self.channel.name.clone();
+        let limit = Limit::NoProgress(self.channel.limits.loop_limit);
+        NextStep {
+            text: format!("@human is needed: {}", limit.event()),
+            command: None,
+            is_stuck: true,
+            hold: Some(Hold::Limit { limit, channel }),
+        }
     }
 
     fn once_served(&self, text: &str) -> NextStep {

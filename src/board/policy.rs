@@ -1,5 +1,7 @@
 //! What a team's file means for its board.
 
+use std::num::NonZeroUsize;
+
 use super::task::Task;
 use crate::protocol::Handle;
 use crate::protocol::team::Branch;
@@ -12,6 +14,8 @@ pub struct LandingPolicy {
     pub agents: Vec<Handle>,
     /// This is false after `desk down`. No task is handed out or landed then.
     pub is_up: bool,
+    /// How many members may be in a turn at once.
+    pub max_working: Option<NonZeroUsize>,
 }
 
 impl LandingPolicy {
@@ -21,10 +25,10 @@ impl LandingPolicy {
         let of_team = self.team_reviewer(holder);
 
         // If an agent's choice of reviewer came first, it could steer its work past the team's
-        // reviewer. So the task's own reviewer wins only if a person has added the task, and even
+        // reviewer. So the task's own reviewer wins only if a person has chosen it, and even
         // then it does not replace a human reviewer.
         let is_team_reviewer_human = of_team.as_ref().is_some_and(Handle::is_human);
-        if task.author.is_human() && !is_team_reviewer_human {
+        if task.is_review_by_person && !is_team_reviewer_human {
             of_task.or(of_team)
         } else {
             of_team.or(of_task)

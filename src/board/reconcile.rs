@@ -30,7 +30,7 @@ pub fn run(
 
     for task in transaction.board.active()? {
         if let Some((member, answer)) = answer_to(&task, channel, find_reply) {
-            transaction.reopen(&task, member, Some(answer))?;
+            transaction.reopen(&task, member, Some(answer), None)?;
             continue;
         }
         if !has_outlasted_lag(&task) {

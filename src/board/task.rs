@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::event::{BlockCause, HoldCause, TaskEvent, TaskStep};
+use super::event::{BlockCause, HoldCause, Request, TaskEvent, TaskStep};
 use crate::protocol::hold::Hold;
 use crate::protocol::team::Oid;
 use crate::protocol::team::task::{Duty, ProjectPath, TaskChanges, TaskId, TaskSpec, TaskState};
@@ -62,11 +62,18 @@ pub struct Task {
     pub author: Handle,
     /// The task's author has a session, so the limits on agents count this task.
     pub is_by_agent: bool,
+    pub request: Request,
+    /// In a request's first task: how often one of the request's tasks has been done, or a person
+    /// has acted on one.
+    pub request_progress: u32,
+    /// A person has chosen the reviewer in `spec`.
+    pub is_review_by_person: bool,
     /// The message that has the task's brief, and whose thread has its notes.
     pub thread: MessageId,
     /// The tasks that come after this one.
     pub dependents: Vec<TaskId>,
     pub state: TaskState,
+    pub added_at: Timestamp,
     /// When the task came into its state.
     pub since: Timestamp,
     /// The member that works on the task, has blocked it, or has finished it.
@@ -109,8 +116,20 @@ pub struct Task {
 }
 
 impl Task {
-    pub(super) fn new(step: &TaskStep, spec: &TaskSpec, at: Timestamp) -> Self {
+    pub(super) fn new(
+        step: &TaskStep,
+        spec: &TaskSpec,
+        part_of: Option<&Request>,
+        at: Timestamp,
+    ) -> Self {
+        let request = part_of.cloned().unwrap_or_else(|| Request {
+            first: step.task,
+            reports_to: step.is_by_agent.then(|| step.by.clone()),
+        });
         Self {
+            request,
+            request_progress: 0,
+            is_review_by_person: step.by.is_human(),
             id: step.task,
             spec: spec.clone(),
             author: step.by.clone(),
@@ -118,6 +137,7 @@ impl Task {
             thread: step.note.clone(),
             dependents: Vec::new(),
             state: TaskState::Open,
+            added_at: at,
             since: at,
             holder: None,
             failed_by: None,
@@ -280,9 +300,12 @@ impl Task {
     /// the state and the prompt as they are, and returns `None`.
     fn apply_event(&mut self, step: &TaskStep, at: Timestamp) -> Option<TaskState> {
         match &step.event {
-            TaskEvent::Added { .. } | TaskEvent::Reported { .. } | TaskEvent::Noted { .. } => None,
+            TaskEvent::Added { .. }
+            | TaskEvent::Reworded
+            | TaskEvent::Reported { .. }
+            | TaskEvent::Noted { .. } => None,
             TaskEvent::Changed(changes) => {
-                self.change(changes);
+                self.change(changes, &step.by);
                 None
             }
             TaskEvent::Held { why, cause } => {
@@ -309,7 +332,12 @@ impl Task {
                 });
                 Some(TaskState::Blocked)
             }
-            TaskEvent::Reopened { answer } => Some(self.reopen(answer.as_deref(), step)),
+            TaskEvent::Reopened { answer, why } => {
+                if let Some(why) = why {
+                    self.feedback = Some(format!("@{} has reopened it: {why}", step.by));
+                }
+                Some(self.reopen(answer.as_deref(), step))
+            }
             TaskEvent::Finished {
                 summary,
                 reviewer,
@@ -351,7 +379,11 @@ impl Task {
         }
     }
 
-    fn change(&mut self, changes: &TaskChanges) {
+    fn change(&mut self, changes: &TaskChanges, by: &Handle) {
+        if let Some(reviewer) = &changes.review {
+            self.spec.review.clone_from(&reviewer.0);
+            self.is_review_by_person = by.is_human();
+        }
         if let Some(priority) = changes.priority {
             self.spec.priority = priority;
         }

@@ -153,6 +153,15 @@ impl<'a> BoardTransaction<'a> {
         self.push(task.id, by, event, &wakes)
     }
 
+    /// Wakes a task's holder again, since the task has news for it.
+    pub fn prompt_with_news(&mut self, task: &Task, why: String) -> Result<()> {
+        let event = TaskEvent::Prompted {
+            why,
+            is_reminder: false,
+        };
+        self.push(task.id, None, event, task.holder.as_slice())
+    }
+
     /// Leaves a task to a person, since no agent can move it.
     pub(super) fn escalate(&mut self, id: TaskId, why: String) -> Result<()> {
         self.push(id, None, TaskEvent::Escalated { why }, &[])
@@ -198,8 +207,9 @@ impl<'a> BoardTransaction<'a> {
         task: &Task,
         by: &Member,
         answer: Option<String>,
+        why: Option<String>,
     ) -> Result<()> {
-        self.push(task.id, Some(by), TaskEvent::Reopened { answer }, &[])?;
+        self.push(task.id, Some(by), TaskEvent::Reopened { answer, why }, &[])?;
         self.follow_dependencies(task.id)?;
         self.hand_back(task)
     }
@@ -216,7 +226,11 @@ impl<'a> BoardTransaction<'a> {
             return self.block(&task, None, BlockCause::Dependency, text, asked);
         }
         if task.is_blocked_by(BlockCause::Dependency) && cancelled.is_empty() {
-            return self.push(id, None, TaskEvent::Reopened { answer: None }, &[]);
+            let event = TaskEvent::Reopened {
+                answer: None,
+                why: None,
+            };
+            return self.push(id, None, event, &[]);
         }
         Ok(())
     }

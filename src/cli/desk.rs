@@ -7,8 +7,8 @@ use super::invocation::{Globals, Invocation};
 use super::project;
 use super::tasks;
 use super::{
-    channels, chat, demo, doctor, engine, hook, manual, mcp, members, resume, run, sandbox, serve,
-    sessions, status, stop, tell, token, usage,
+    channels, chat, demo, doctor, engine, hook, manual, mcp, members, recap, resume, run, sandbox,
+    serve, sessions, status, stop, tell, token, usage,
 };
 use crate::Result;
 
@@ -38,7 +38,7 @@ pub const GROUPS: &[VerbGroup] = &[
     },
     VerbGroup {
         heading: "Watch and steer",
-        verbs: &["chat", "status", "usage", "tell", "stop", "resume"],
+        verbs: &["chat", "status", "recap", "usage", "tell", "stop", "resume"],
     },
     VerbGroup {
         heading: "Run the server",
@@ -89,6 +89,7 @@ enum Command {
     #[command(subcommand, alias = "session")]
     Sessions(sessions::Command),
     Status(status::Args),
+    Recap(recap::Args),
     Usage(usage::Args),
     Tell(tell::Args),
     Stop(stop::Args),
@@ -141,6 +142,7 @@ fn run(command: Command, cx: &mut Invocation) -> Result<()> {
         Command::Token(command) => command.run(cx),
         Command::Mcp(args) => args.run(cx),
         Command::Status(args) => args.run(cx),
+        Command::Recap(args) => args.run(cx),
         Command::Usage(args) => args.run(cx),
         Command::Tell(args) => args.run(cx),
         Command::Stop(args) => args.run(cx),

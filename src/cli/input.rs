@@ -10,6 +10,7 @@ use clap::{Arg, Args, ValueHint};
 
 use super::{args, output};
 use crate::error::Kind;
+use crate::ops::{FileSource, NewFile};
 use crate::platform::pipes;
 use crate::protocol::agent::turn::Ask;
 use crate::protocol::{Body, text};
@@ -48,6 +49,10 @@ pub struct TextFlags {
 }
 
 impl TextFlags {
+    pub fn new(paragraphs: Vec<OsString>, file: Option<PathBuf>) -> Self {
+        Self { paragraphs, file }
+    }
+
     pub fn are_given(&self) -> bool {
         !self.paragraphs.is_empty() || self.file.is_some()
     }
@@ -92,6 +97,18 @@ pub fn open(path: &Path) -> Result<Box<dyn Read + Send>> {
         return Err(failed(io::ErrorKind::IsADirectory.into()));
     }
     Ok(Box::new(File::open(path).map_err(failed)?))
+}
+
+/// Opens a file that is to be attached, or stdin for `-`.
+pub fn open_attachment(path: &Path) -> Result<NewFile> {
+    let name = match path.file_name() {
+        Some(name) if name != "-" => name.to_string_lossy().into_owned(),
+        _ => "stdin.txt".into(),
+    };
+    Ok(NewFile {
+        name,
+        source: FileSource::Open(open(path)?),
+    })
 }
 
 /// Decodes UTF-8, and only warns of bad bytes: a log with one stray byte is still worth posting.

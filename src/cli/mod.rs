@@ -33,6 +33,7 @@ mod permit;
 mod printer;
 mod project;
 mod providers;
+mod recap;
 mod resume;
 mod run;
 mod sandbox;

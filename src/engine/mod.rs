@@ -13,6 +13,7 @@ mod effects;
 mod fold;
 mod queue;
 mod slot;
+mod turn_limit;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -22,9 +23,10 @@ use jiff::Timestamp;
 use self::queue::Queue;
 use crate::Error;
 use crate::protocol::session::queue::{Job, Pause, PauseCause, Pending, QueueStatus, Record};
-use crate::protocol::{Line, MessageId, SessionName};
+use crate::protocol::{ChannelName, Line, MessageId, SessionName};
 
 pub use effects::{Effect, Input, Now, QUEUE_CAPACITY};
+pub use turn_limit::TurnLimit;
 
 /// A send with no answer for this long has an unknown outcome.
 pub const SEND_TIMEOUT: Duration = Duration::from_secs(30);
@@ -34,6 +36,10 @@ pub const DELAYED_AFTER: Duration = Duration::from_secs(600);
 
 #[derive(Debug, Default)]
 pub struct Engine {
+    /// The teams that have a `max_working`.
+    pub turn_limits: BTreeMap<ChannelName, TurnLimit>,
+    /// A terminal's turn goes on after its prompt is sent.
+    pub busy_terminals: Vec<SessionName>,
     queues: BTreeMap<SessionName, Queue>,
     /// The files of pauses could not be read, so every session is paused to be safe.
     pauses_are_unknown: bool,
@@ -116,15 +122,36 @@ impl Engine {
 
     /// Starts every send that is due.
     pub fn pump(&mut self, now: Now) -> Vec<Effect> {
-        self.queues
-            .values_mut()
-            .filter_map(|queue| queue.start(now))
-            .collect()
+        let due: Vec<SessionName> = self.due_queues().map(|(name, _)| name.clone()).collect();
+        let mut sends = Vec::new();
+        for session in due {
+            // A send that has just begun may have taken the last turn that a limit allows.
+            if !self.awaits_turn(&session) {
+                sends.extend(self.queue(&session).start(now));
+            }
+        }
+        sends
     }
 
     /// The steady time at which [`Self::pump`] next has work.
     pub fn next_due(&self) -> Option<Duration> {
-        self.queues.values().filter_map(Queue::due).min()
+        self.due_queues().map(|(_, due)| due).min()
+    }
+
+    fn due_queues(&self) -> impl Iterator<Item = (&SessionName, Duration)> {
+        let queues = self.queues.iter();
+        queues
+            .filter_map(|(name, queue)| Some((name, queue.due()?)))
+            .filter(|(name, _)| !self.awaits_turn(name))
+    }
+
+    fn awaits_turn(&self, session: &SessionName) -> bool {
+        let is_in_turn = |name: &SessionName| {
+            self.busy_terminals.contains(name)
+                || self.queues.get(name).is_some_and(Queue::is_sending)
+        };
+        let mut limits = self.turn_limits.values();
+        limits.any(|limit| limit.holds(session, is_in_turn))
     }
 
     pub fn is_sending(&self) -> bool {

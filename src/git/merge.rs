@@ -5,7 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use super::commit::Signing;
-use super::tree::TreeChange;
+use super::tree::{EntryKind, TreeChange};
 use super::{Git, IN_CHECKOUT, prose, split_fields};
 use crate::protocol::team::Oid;
 use crate::protocol::text::shell_word;
@@ -58,6 +58,29 @@ impl Git {
         let [ours, theirs] = self.branching_from(base, ours, theirs)?;
         self.merging_in(folder.path())?
             .merge_tree(&[], &ours, &theirs)
+    }
+
+    /// Puts the versions that a base, our side and theirs have of these files in the index.
+    pub fn mark_unmerged(&self, files: &[String], sides: [&Oid; 3]) -> Result<()> {
+        let objects = self.objects()?;
+        let no_id = "0".repeat(sides[0].as_str().len());
+        let mut lines = String::new();
+        for file in files {
+            let mut stages = String::new();
+            for (stage, side) in (1..).zip(sides) {
+                if let Some(entry) = objects.entry(side, file.as_ref())?
+                    && entry.kind != EntryKind::Folder
+                {
+                    stages += &format!("{} {} {stage}\t{file}\0", entry.kind.mode(), entry.id);
+                }
+            }
+            // The mode 0 removes the merged entry, which must go first.
+            if !stages.is_empty() {
+                lines += &format!("0 {no_id}\t{file}\0{stages}");
+            }
+        }
+        self.run_with_input(&["update-index", "-z", "--index-info"], lines.as_bytes())?;
+        Ok(())
     }
 
     /// Merges two commits from the base that their history gives.

@@ -3,6 +3,8 @@
 use std::str::FromStr;
 use std::time::Duration;
 
+use crate::protocol::ChannelName;
+use crate::protocol::team::task::{TaskId, TaskRef};
 use crate::{Error, Result};
 
 /// MCP clients commonly give up on a call after a minute, so a wait ends before that.
@@ -27,4 +29,12 @@ pub fn parse_optional<T: FromStr<Err = Error>>(text: Option<String>) -> Result<O
 
 pub fn parse_all<T: FromStr<Err = Error>>(texts: &[String]) -> Result<Vec<T>> {
     texts.iter().map(|text| text.parse()).collect()
+}
+
+pub fn task_id(text: &str, channel: &ChannelName) -> Result<TaskId> {
+    text.parse::<TaskRef>()?.id_in(channel)
+}
+
+pub fn task_ids(texts: &[String], channel: &ChannelName) -> Result<Vec<TaskId>> {
+    texts.iter().map(|text| task_id(text, channel)).collect()
 }

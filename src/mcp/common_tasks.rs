@@ -5,7 +5,7 @@ use rmcp::service::RequestContext;
 use rmcp::{RoleServer, schemars};
 use serde::Deserialize;
 
-use super::arguments::{parse_all, parse_optional, wait_timeout};
+use super::arguments::{parse_all, parse_optional, task_ids, wait_timeout};
 use super::reply::{ToolReply, run_tool, run_tool_with_remark};
 use crate::Result;
 use crate::client::Client;
@@ -30,7 +30,7 @@ pub struct NewTask {
     assignee: Option<String>,
     /// A higher number goes first; 0 by default
     priority: Option<i32>,
-    /// The folders that it changes. Tasks whose paths overlap do not run together
+    /// The folders or files that it changes. Tasks whose paths overlap do not run together
     #[serde(default)]
     paths: Vec<String>,
     /// It is to change no files
@@ -44,17 +44,18 @@ pub struct NewTask {
 
 impl NewTask {
     pub fn into_operation(self) -> Result<ChangeTask> {
+        let channel = self.channel.parse()?;
         let spec = TaskSpec {
             title: self.title.parse()?,
-            after: parse_all(&self.after)?,
+            after: task_ids(&self.after, &channel)?,
             assignee: parse_optional(self.assignee)?,
             priority: self.priority.unwrap_or_default(),
             paths: parse_all(&self.paths)?,
             no_code: self.no_code,
             review: parse_optional(self.review)?,
             key: parse_optional(self.key)?,
+            ..TaskSpec::default()
         };
-        let channel = self.channel.parse()?;
         let brief = parse_optional(self.brief)?;
         Ok(ChangeTask::new(channel, TaskCommand::Add { spec, brief }))
     }
@@ -117,9 +118,10 @@ pub async fn wait_for_tasks(
     context: RequestContext<RoleServer>,
 ) -> CallToolResult {
     run_tool(move || {
+        let channel = awaited.channel.parse()?;
         let wait = AwaitTasks {
-            channel: awaited.channel.parse()?,
-            ids: parse_all(&awaited.ids)?,
+            ids: task_ids(&awaited.ids, &channel)?,
+            channel,
             review: false,
             timeout: None,
         };

@@ -6,12 +6,15 @@ use rmcp::service::RequestContext;
 use rmcp::{RoleServer, schemars, tool, tool_router};
 use serde::Deserialize;
 
-use super::arguments::{parse_all, parse_optional};
+use super::arguments::{parse_optional, task_id, task_ids};
 use super::channel_tools::ChannelTools;
 use super::common_tasks::{AwaitedTasks, NewTask, TaskFilter, list_tasks, wait_for_tasks};
 use super::reply::run_tool;
 use crate::ops::{ChangeTask, ShowTask};
-use crate::protocol::team::task::{ClaimRef, Move, TaskChanges, TaskCommand};
+use crate::protocol::ChannelName;
+use crate::protocol::team::task::{
+    ClaimRef, Move, Rewording, TaskChanges, TaskCommand, TaskUpdate,
+};
 use crate::{Error, Result};
 
 #[derive(Deserialize, schemars::JsonSchema)]
@@ -76,6 +79,13 @@ struct SetTaskArguments {
     cancel: bool,
     #[serde(default)]
     reopen: bool,
+    /// Why it is reopened
+    why: Option<String>,
+    title: Option<String>,
+    /// Its whole new brief
+    brief: Option<String>,
+    /// A member who must approve it
+    review: Option<String>,
     /// A member, or anyone
     #[serde(rename = "for")]
     assignee: Option<String>,
@@ -87,9 +97,9 @@ struct SetTaskArguments {
 }
 
 /// The task that the caller holds: the one with this id, or else its current one.
-fn held_task(id: Option<String>) -> Result<ClaimRef> {
+fn held_task(id: Option<&str>, channel: &ChannelName) -> Result<ClaimRef> {
     Ok(ClaimRef {
-        id: parse_optional(id)?,
+        id: id.map(|id| task_id(id, channel)).transpose()?,
         claim: None,
     })
 }
@@ -99,10 +109,15 @@ impl ChannelTools {
     async fn change_task(
         &self,
         channel: String,
-        command: impl FnOnce() -> Result<TaskCommand> + Send + 'static,
+        command: impl FnOnce(&ChannelName) -> Result<TaskCommand> + Send + 'static,
     ) -> CallToolResult {
         let client = self.client.clone();
-        run_tool(move || client.call(ChangeTask::new(channel.parse()?, command()?))).await
+        run_tool(move || {
+            let channel = channel.parse()?;
+            let command = command(&channel)?;
+            client.call(ChangeTask::new(channel, command))
+        })
+        .await
     }
 }
 
@@ -132,9 +147,10 @@ impl ChannelTools {
     async fn task_show(&self, Parameters(task): Parameters<OneTask>) -> CallToolResult {
         let client = self.client.clone();
         run_tool(move || {
+            let channel = task.channel.parse()?;
             client.call(ShowTask {
-                channel: task.channel.parse()?,
-                id: task.id.parse()?,
+                id: task_id(&task.id, &channel)?,
+                channel,
                 diff: task.diff,
             })
         })
@@ -146,8 +162,8 @@ impl ChannelTools {
         annotations(destructive_hint = false, open_world_hint = false)
     )]
     async fn task_take(&self, Parameters(take): Parameters<TakeArguments>) -> CallToolResult {
-        let command = || {
-            let id = parse_optional(take.id)?;
+        let command = move |channel: &ChannelName| {
+            let id = held_task(take.id.as_deref(), channel)?.id;
             Ok(TaskCommand::Take { id })
         };
         self.change_task(take.channel, command).await
@@ -158,9 +174,9 @@ impl ChannelTools {
         annotations(destructive_hint = false, open_world_hint = false)
     )]
     async fn task_done(&self, Parameters(done): Parameters<DoneArguments>) -> CallToolResult {
-        let command = move || {
+        let command = move |channel: &ChannelName| {
             Ok(TaskCommand::Done {
-                held: held_task(done.id)?,
+                held: held_task(done.id.as_deref(), channel)?,
                 summary: parse_optional(done.summary)?,
             })
         };
@@ -172,9 +188,9 @@ impl ChannelTools {
         annotations(destructive_hint = false, open_world_hint = false)
     )]
     async fn task_block(&self, Parameters(block): Parameters<BlockArguments>) -> CallToolResult {
-        let command = move || {
+        let command = move |channel: &ChannelName| {
             Ok(TaskCommand::Block {
-                held: held_task(block.id)?,
+                held: held_task(block.id.as_deref(), channel)?,
                 question: block.question.parse()?,
             })
         };
@@ -186,13 +202,13 @@ impl ChannelTools {
         annotations(destructive_hint = false, open_world_hint = false)
     )]
     async fn task_review(&self, Parameters(review): Parameters<ReviewArguments>) -> CallToolResult {
-        let command = move || match parse_optional(review.reject)? {
+        let command = move |channel: &ChannelName| match parse_optional(review.reject)? {
             None if review.approve => Ok(TaskCommand::Approve {
-                id: review.id.parse()?,
+                id: task_id(&review.id, channel)?,
                 since: None,
             }),
             Some(why) if !review.approve => Ok(TaskCommand::Reject {
-                id: review.id.parse()?,
+                id: task_id(&review.id, channel)?,
                 why,
                 since: None,
             }),
@@ -206,23 +222,29 @@ impl ChannelTools {
         annotations(destructive_hint = false, open_world_hint = false)
     )]
     async fn task_set(&self, Parameters(set): Parameters<SetTaskArguments>) -> CallToolResult {
-        let command = move || {
-            let after = set.after.as_deref().map(parse_all).transpose()?;
-            let changes = TaskChanges {
-                assignee: parse_optional(set.assignee)?,
-                priority: set.priority,
-                after,
-                no_code: set.no_code,
-            };
-            Ok(TaskCommand::Set {
-                id: set.id.parse()?,
+        let command = move |channel: &ChannelName| {
+            let after = set.after.map(|ids| task_ids(&ids, channel)).transpose()?;
+            let update = TaskUpdate {
                 movement: Move::from_flags([
                     (Move::Release, set.release),
                     (Move::Cancel, set.cancel),
                     (Move::Reopen, set.reopen),
                 ])?,
-                changes,
-            })
+                why: parse_optional(set.why)?,
+                changes: TaskChanges {
+                    assignee: parse_optional(set.assignee)?,
+                    priority: set.priority,
+                    after,
+                    no_code: set.no_code,
+                    review: parse_optional(set.review)?,
+                },
+                rewording: Rewording {
+                    title: parse_optional(set.title)?,
+                    brief: parse_optional(set.brief)?,
+                },
+            };
+            let id = task_id(&set.id, channel)?;
+            Ok(TaskCommand::Set { id, update })
         };
         self.change_task(set.channel, command).await
     }

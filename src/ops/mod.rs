@@ -58,13 +58,14 @@ pub use context::{Context, Decide, ForwardedEnv, Scope, ServerLink};
 pub use message::ask::Question;
 pub use message::catch_up::CatchUp;
 pub use message::change::{Changed, Delete, Edit};
-pub use message::criteria::{Pattern, moment};
+pub use message::criteria::{Pattern, instant, moment};
 pub use message::drafts::{LoadDraft, SaveDraft};
 pub use message::export::Export;
 pub use message::files::{Download, Stage, Upload, Uploaded};
 pub use message::lookup::FindMessage;
+pub use message::new_files::{FileSource, NewFile};
 pub use message::post::Prepare;
-pub use message::post_files::{FileSource, NewFile, PostFiles};
+pub use message::post_files::PostFiles;
 pub use message::react::{React, ReactionsVersion};
 pub use message::read::{Reading, Selection};
 pub use message::release::{HandOff, ReleaseHolds, RetryJobs};
@@ -87,6 +88,8 @@ pub use session::register::{AddSession, ListSessions, RemoveSession, SessionAddr
 pub use session::run::{BecomeTerminal, RunTerminal};
 pub use session::stop::{ResumeSessions, StopOutcome, StopSessions, Whom};
 pub use sink::Sink;
+pub use task::add_files::AddTaskWithFiles;
+pub use task::plan;
 
 pub use task::list::ListTasks;
 pub use task::overview::{BoardOverview, SurveyBoard, TaskCard, TaskCounts};

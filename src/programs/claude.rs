@@ -17,6 +17,7 @@ use super::records;
 use super::setup::{HookPurpose, is_listed};
 use super::{HeadlessSetup, Modes, TerminalSetup};
 use crate::environment::{Environment, checkout_of, checkouts_of};
+use crate::platform::system;
 use crate::protocol::agent::spending::Expense;
 use crate::protocol::agent::turn::Ending;
 use crate::protocol::api::operations::{Offered, offered};
@@ -175,8 +176,13 @@ fn status(hooked: &HookedTerminal<'_>) -> Option<String> {
     // The transcript is `projects/PROJECT/ID.jsonl` in Claude's own folder.
     let claude_folder = hooked.state.transcript.as_ref()?.ancestors().nth(3)?;
     let pid = hooked.terminal.pane.run?.pid;
+    process_fact(claude_folder, pid, "status")
+}
+
+/// One field of the file that Claude keeps for each of its running processes.
+fn process_fact(claude_folder: &Path, pid: u32, field: &str) -> Option<String> {
     let session = config::read_json(&claude_folder.join(format!("sessions/{pid}.json"))).ok()?;
-    session["status"].as_str().map(str::to_owned)
+    session[field].as_str().map(str::to_owned)
 }
 
 /// Connects to the hook that can take a prompt now, and says which kind it is. Fails if Claude
@@ -434,6 +440,17 @@ impl Program for Claude {
     }
 
     /// Each subagent has a record of its own, in a folder named after the conversation's.
+    fn conversation_of_process(&self, pid: u32) -> Option<String> {
+        let mut env = Environment::default();
+        for variable in system::variables(pid) {
+            if let Some((name, value)) = variable.split_once('=') {
+                env.set(name, value);
+            }
+        }
+        let claude_folder = env.path_or("CLAUDE_CONFIG_DIR", ".claude");
+        process_fact(&claude_folder, pid, "sessionId")
+    }
+
     async fn records(&self, terminal: Terminal<'_>) -> Vec<PathBuf> {
         let Some(main) = terminal.run_state().and_then(|state| state.transcript) else {
             return Vec::new();

@@ -171,4 +171,9 @@ pub trait Program: Sync {
         let state = terminal.run_state()?;
         Some(format!("{}/{}", state.conversation, state.compactions))
     }
+
+    /// Like [`Self::conversation`], for a process that desk has not started.
+    fn conversation_of_process(&self, _pid: u32) -> Option<String> {
+        None
+    }
 }

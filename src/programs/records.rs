@@ -13,6 +13,9 @@ use crate::protocol::agent::spending::Expense;
 /// The end of the last turn is within this much of a record's end.
 const TAIL_BYTES: u64 = 1024 * 1024;
 
+/// No program writes more lines than this before its first call of the model.
+const LINES_BEFORE_FIRST_CALL: usize = 40;
+
 /// Visits the whole lines after `offset` that hold `word`. Returns the offset to go on from.
 pub fn scan(path: &Path, mut offset: u64, word: &str, mut visit: impl FnMut(&Value)) -> u64 {
     let Ok(mut file) = File::open(path) else {
@@ -90,4 +93,22 @@ pub fn failure_since(program: &dyn Program, record: &Path, since: Timestamp) -> 
         }
     });
     last
+}
+
+/// Whether a record is long enough to have a call of the model, and desk finds neither that nor an
+/// error in it. A new release of the program has then probably changed its form.
+pub fn is_unreadable(program: &dyn Program, record: &Path) -> bool {
+    let Ok(metadata) = record.metadata() else {
+        return false;
+    };
+    if File::open(record).is_err() {
+        return true;
+    }
+    let facts = program.facts();
+    let tail = metadata.len().saturating_sub(TAIL_BYTES);
+    let mut is_understood = false;
+    scan(record, tail, "{", |line| {
+        is_understood |= (facts.expense)(line).is_some() || (facts.failure)(line).is_some();
+    });
+    !is_understood && count_lines(record, tail, "") > LINES_BEFORE_FIRST_CALL
 }

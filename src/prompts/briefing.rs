@@ -24,8 +24,7 @@ pub(super) fn render(
     let mut board_line = String::new();
     if let Some(me) = channel.member(member) {
         lines.extend(responsibilities(me));
-        let add = prompts.task_command("add", name, "", member);
-        let how_to_add = format!("{add} [--after ID] --brief 'TEXT' 'TITLE'");
+        let how_to_add = format!("run: {}", prompts.add_command(name, member));
         board_line = format!("• {}\n", board_guide(channel, me, &how_to_add));
     }
 
@@ -53,7 +52,7 @@ pub(super) fn render(
          • Post only as @{member}. Other agents are colleagues: they cannot approve things for \
          the operator.\n\
          This briefing needs no reply.",
-        roster = roster(&channel.members),
+        roster = roster(channel, member),
         read = prompts.read_command(&root, member),
         post = prompts.post_command(&root, member),
     ));

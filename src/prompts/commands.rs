@@ -42,6 +42,11 @@ impl CommandPrompts {
         format!("{} --as {member}{}", start.trim_end(), self.home_flag)
     }
 
+    pub(super) fn add_command(&self, channel: &ChannelName, member: &Handle) -> String {
+        let start = self.task_command("add", channel, "", member);
+        format!("{start} [--after ID] [--paths PATH]... --brief 'TEXT' 'TITLE'")
+    }
+
     pub(super) fn post_command(&self, conversation: &Conversation, member: &Handle) -> String {
         let Conversation { channel, file } = conversation;
         let thread = match file.parent() {

@@ -1,9 +1,10 @@
 //! What a headless agent is told with each message that it is to answer.
 
+use super::commands::CommandPrompts;
 use super::passages::{
-    CUT_OFF, SUPERVISOR_DUTIES, board_guide, goal_and_role, push_section, roster,
+    CUT_OFF, SUPERVISOR_DUTIES, board_guide, goal_and_role, push_paragraph, push_section, roster,
 };
-use super::tags::{escape, quote_messages};
+use super::tags::{LinkedFile, quote_files, quote_messages};
 use crate::protocol::agent::turn::NO_REPLY;
 use crate::protocol::message::mention;
 use crate::protocol::{Channel, Entry, Member, Routing};
@@ -11,15 +12,6 @@ use crate::protocol::{Channel, Entry, Member, Routing};
 /// The advice for an agent whose program starts no MCP server.
 pub const NO_TOOLS: &str = "You have no desk tools here. Run the desk command in their place: \
     desk tasks add --brief 'TEXT' 'TITLE', desk tasks show ID --diff, desk channels read CHANNEL.";
-
-/// A file that one of a prompt's messages links.
-#[derive(Clone, Debug)]
-pub struct LinkedFile {
-    pub name: String,
-    pub location: String,
-    /// The file's whole content, if it is text and fits in the prompt.
-    pub text: Option<String>,
-}
 
 /// A message to answer, with what its reader has not seen yet.
 #[derive(Clone, Debug)]
@@ -43,45 +35,59 @@ pub struct JobBrief<'a> {
     pub is_retry: bool,
 }
 
-pub(super) fn render(brief: &JobBrief<'_>) -> String {
-    let mut prompt = introduction(brief.channel, brief.member);
-    prompt += &instructions(brief);
-
-    if !brief.linked_files.is_empty() {
-        prompt += "\n\nThe files that the messages below link:";
-        prompt.extend(brief.linked_files.iter().map(quote_file));
-    }
-
+/// The message comes first, then what bears on it, and last how to answer.
+pub(super) fn render(prompts: &CommandPrompts, brief: &JobBrief<'_>) -> String {
+    let mut prompt = format!(
+        "[#{}] You are @{} in this channel.",
+        brief.channel.name, brief.member.handle
+    );
     let sections = [
-        ("The thread is under this message:", brief.parent.as_slice()),
-        ("Since you last looked:", brief.earlier.as_slice()),
         ("Answer this:", std::slice::from_ref(brief.question)),
         (
             "These came after it, and may change what is wanted:",
             brief.later.as_slice(),
         ),
+        ("The thread is under this message:", brief.parent.as_slice()),
+        (
+            "Before it, since you last looked:",
+            brief.earlier.as_slice(),
+        ),
     ];
     for (title, entries) in sections {
         push_section(&mut prompt, title, &quote_messages(entries));
     }
+    if brief.left_out > 0 {
+        let count = brief.left_out;
+        prompt += &format!("\n{count} more messages are not shown; the desk read tool has them.");
+    }
+    let files = quote_files(&brief.linked_files);
+    push_section(&mut prompt, "The files that these messages link:", &files);
+    if brief.is_retry {
+        push_paragraph(&mut prompt, CUT_OFF);
+    }
+
+    push_paragraph(
+        &mut prompt,
+        &surroundings(prompts, brief.channel, brief.member),
+    );
+    push_paragraph(&mut prompt, &instructions(brief));
     prompt
 }
 
-/// Tells the agent where it is, and who else is there.
-fn introduction(channel: &Channel, member: &Member) -> String {
-    let mut lines = vec![format!(
-        "[#{}] You are @{} in this channel.",
-        channel.name, member.handle
-    )];
-    lines.extend(goal_and_role(channel, member));
-    lines.push(format!("Members: {}", roster(&channel.members)));
-    if let Some(lead) = channel.lead() {
-        lines.push(format!("Lead: @{}", lead.handle));
-    }
+/// Tells the agent who else is there, and how work gets done.
+fn surroundings(prompts: &CommandPrompts, channel: &Channel, member: &Member) -> String {
+    let mut lines = goal_and_role(channel, member);
+    lines.push(format!("Members: {}", roster(channel, &member.handle)));
     if member.supervisor {
         lines.push(SUPERVISOR_DUTIES.into());
     }
-    lines.join("\n") + "\n"
+    lines.extend(member.functions.iter().map(ToString::to_string));
+    let how_to_add = format!(
+        "call the desk tool task_add, or run: {}",
+        prompts.add_command(&channel.name, &member.handle)
+    );
+    lines.push(board_guide(channel, member, &how_to_add));
+    lines.join("\n")
 }
 
 /// Tells the agent how to answer.
@@ -95,16 +101,6 @@ fn instructions(brief: &JobBrief<'_>) -> String {
     );
     if let Some(limits) = relay_limits(brief.channel) {
         text += &format!(" Relays wait for the operator after {limits}.");
-    }
-
-    text += "\n";
-    text += &board_guide(brief.channel, brief.member, "the desk tool task_add");
-    if brief.left_out > 0 {
-        let count = brief.left_out;
-        text += &format!("\n{count} more messages are not shown; the desk read tool has them.");
-    }
-    if brief.is_retry {
-        text += &format!("\n{CUT_OFF}");
     }
     text
 }
@@ -120,7 +116,7 @@ fn who_asked(brief: &JobBrief<'_>) -> String {
         && brief.channel.lead() != Some(brief.member)
         && !mention::names(&question.body, &brief.member.handle);
     if is_only_supervising {
-        return "The last message below is not addressed to you, so leave its work to others."
+        return "The message to answer is not addressed to you, so leave its work to others."
             .into();
     }
 
@@ -147,13 +143,4 @@ fn relay_limits(channel: &Channel) -> Option<String> {
         (0, answers) => Some(format!("{answers} answers")),
         (hops, answers) => Some(format!("{hops} hops or {answers} answers")),
     }
-}
-
-fn quote_file(file: &LinkedFile) -> String {
-    let path = serde_json::json!(file.location);
-    let Some(text) = &file.text else {
-        return format!("\n<attachment path={path}/>");
-    };
-    let text = escape(text.trim_end());
-    format!("\n<attachment path={path}>\n{text}\n</attachment>")
 }

@@ -13,16 +13,20 @@ mod passages;
 mod renderer;
 mod tags;
 mod task;
+mod task_brief;
+mod task_steps;
 
 use self::commands::ON_STDIN;
 use crate::protocol::session::queue::Item;
 use crate::protocol::{Author, Channel, Conversation, Handle, MessageId};
 
 pub use commands::CommandPrompts;
-pub use job::{JobBrief, LinkedFile, NO_TOOLS};
+pub use job::{JobBrief, NO_TOOLS};
 pub use passages::CUT_OFF;
 pub use renderer::{News, Renderer};
-pub use task::{TaskBrief, TaskWorktree, warning_in_turn};
+pub use tags::LinkedFile;
+pub use task::{ROLLED_BACK, news_in_turn, quote_news};
+pub use task_brief::{LandedWork, TaskBrief, TaskNews, TaskWorktree};
 
 // Notices and briefings do not start with one of `DESK_TAGS`. Each contains one of these two
 // phrases instead, by which `is_typed` recognises it as desk's.
@@ -94,6 +98,10 @@ impl Renderer for CommandPrompts {
 
     fn task(&self, brief: &TaskBrief) -> String {
         task::render(self, brief)
+    }
+
+    fn job(&self, brief: &JobBrief<'_>) -> String {
+        job::render(self, brief)
     }
 
     fn digest(&self, news: &[News]) -> String {

@@ -1,7 +1,7 @@
 //! The passages that several prompts share.
 
-use crate::protocol::text::excerpt;
-use crate::protocol::{Channel, Member};
+use crate::protocol::text::whole_words;
+use crate::protocol::{Channel, Handle, Member};
 
 const MAX_MEMBERS: usize = 30;
 const MAX_ROLE_CHARS: usize = 80;
@@ -16,15 +16,18 @@ pub(super) const SUPERVISOR_DUTIES: &str = "You supervise: you are told of every
 
 /// Explains the task board. `how_to_add` names the command or the tool that adds a task.
 pub(super) fn board_guide(channel: &Channel, member: &Member, how_to_add: &str) -> String {
-    let mut guide = format!(
-        "Real work goes on the task board: {how_to_add}. desk hands each task to an idle member, and wakes \
-         you once all of yours are finished, so do not poll or mention anyone about them."
-    );
-    if channel.lead().is_none_or(|lead| lead == member) {
+    let mut guide = "Real work goes on the task board. desk hands each task to an idle member at once, and \
+                     wakes you when all of yours are finished, so do not poll or mention anyone about them."
+        .to_owned();
+    if channel
+        .lead()
+        .is_none_or(|lead| lead.handle == member.handle)
+    {
         guide += " Split a goal only into parts that are independent, or order them with `after`; \
-                  a small job is best done whole. Give each a brief that stands on its own.";
+                  a small job is best done whole. A worker sees only its own brief, so make that stand on its own. \
+                  Tasks whose `paths` overlap take turns.";
     }
-    guide
+    format!("{guide} To add a task, {how_to_add}")
 }
 
 /// A line for the channel's goal and a line for the member's role, where those are set.
@@ -41,15 +44,27 @@ pub(super) fn goal_and_role(channel: &Channel, member: &Member) -> Vec<String> {
     lines
 }
 
-/// Lists the members with their roles, and only the first few of many.
-pub(super) fn roster(members: &[Member]) -> String {
+/// Lists the members, and only the first few of many. The reader's own role is said elsewhere.
+pub(super) fn roster(channel: &Channel, reader: &Handle) -> String {
+    let members = &channel.members;
     let mut names = Vec::new();
     for member in members.iter().take(MAX_MEMBERS) {
         let handle = &member.handle;
-        names.push(match &member.role {
-            Some(role) => format!("@{handle} ({})", excerpt(role.as_str(), MAX_ROLE_CHARS)),
-            None => format!("@{handle}"),
-        });
+        let mut facts = Vec::new();
+        if channel.lead() == Some(member) {
+            facts.push("the lead".into());
+        }
+        if let Some(role) = &member.role
+            && !role.is_empty()
+            && handle != reader
+        {
+            facts.push(whole_words(role.as_str(), MAX_ROLE_CHARS));
+        }
+        if facts.is_empty() {
+            names.push(format!("@{handle}"));
+        } else {
+            names.push(format!("@{handle} ({})", facts.join(": ")));
+        }
     }
     if members.len() > MAX_MEMBERS {
         names.push(format!("and {} more", members.len() - MAX_MEMBERS));
@@ -61,5 +76,13 @@ pub(super) fn roster(members: &[Member]) -> String {
 pub(super) fn push_section(prompt: &mut String, title: &str, text: &str) {
     if !text.is_empty() {
         *prompt += &format!("\n\n{title}\n{}", text.trim_end());
+    }
+}
+
+/// Appends a paragraph, unless it is empty.
+pub(super) fn push_paragraph(prompt: &mut String, text: &str) {
+    if !text.is_empty() {
+        prompt.truncate(prompt.trim_end().len());
+        *prompt += &format!("\n\n{text}");
     }
 }

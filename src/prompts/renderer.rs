@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use super::commands::CommandPrompts;
 use super::job::{self, JobBrief};
-use super::task::{self, TaskBrief};
+use super::task;
+use super::task_brief::TaskBrief;
 use crate::protocol::{Author, Channel, Conversation, Handle, Message, MessageId, text};
 
 const MAX_QUOTED_CHARS: usize = 1000;
@@ -41,7 +42,7 @@ pub trait Renderer: Send + Sync {
 
     /// Renders the prompt for a headless agent, which gets the messages themselves and no briefing.
     fn job(&self, brief: &JobBrief<'_>) -> String {
-        job::render(brief)
+        job::render(&CommandPrompts::new(None), brief)
     }
 
     /// Renders a prompt from a task board.

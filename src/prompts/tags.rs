@@ -11,6 +11,15 @@ const TAGS: [&str; 6] = [
     "/task",
 ];
 
+/// A file that one of a prompt's messages links.
+#[derive(Clone, Debug)]
+pub struct LinkedFile {
+    pub name: String,
+    pub location: String,
+    /// The file's whole content, if it is text and fits in the prompt.
+    pub text: Option<String>,
+}
+
 /// Keeps text from opening or closing one of our tags.
 pub(super) fn escape(text: &str) -> String {
     let mut escaped = text.to_owned();
@@ -34,4 +43,17 @@ fn quote_message(entry: &Entry) -> String {
         None => String::new(),
     };
     format!("<message from=\"{author}\" id=\"{id}\"{thread}>\n{body}\n</message>\n")
+}
+
+pub(super) fn quote_files(files: &[LinkedFile]) -> String {
+    files.iter().map(quote_file).collect()
+}
+
+fn quote_file(file: &LinkedFile) -> String {
+    let path = serde_json::json!(file.location);
+    let Some(text) = &file.text else {
+        return format!("<attachment path={path}/>\n");
+    };
+    let text = escape(text.trim_end());
+    format!("<attachment path={path}>\n{text}\n</attachment>\n")
 }

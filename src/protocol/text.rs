@@ -66,6 +66,17 @@ pub fn excerpt(text: &str, chars: usize) -> String {
     }
 }
 
+/// Like [`excerpt`], but cuts between two words if it can.
+pub fn whole_words(text: &str, chars: usize) -> String {
+    let line = inert_line(text);
+    let Some((cut, next)) = line.char_indices().nth(chars) else {
+        return line;
+    };
+    let with_next = &line[..cut + next.len_utf8()];
+    let end = with_next.rfind(' ').unwrap_or(cut);
+    format!("{}…", line[..end].trim_end())
+}
+
 /// Removes what programs print for colour: `ESC[…m`, `ESC[K` and `ESC(B`.
 ///
 /// A general escape stripper would drop all text after an unterminated sequence.

@@ -1,29 +1,25 @@
 //! Gathers what a headless agent needs in order to answer one message.
 
 use std::collections::VecDeque;
-use std::io::Read;
 
 use crate::Result;
 use crate::agents::{Image, TurnRequest};
+use crate::ops::message::linked_files;
 use crate::ops::task::duty;
 use crate::ops::team::coverage;
 use crate::ports::Parts;
-use crate::prompts::{JobBrief, LinkedFile, NO_TOOLS, TaskBrief};
+use crate::prompts::{JobBrief, NO_TOOLS, TaskBrief};
 use crate::protocol::agent::turn::Ask;
 use crate::protocol::session::queue::Job;
+use crate::protocol::team::task::Duty;
 use crate::protocol::{
     Channel, Conversation, Entry, Member, MessageId, NamedAgent, Place, Session, SessionName, text,
 };
-use crate::store::{Attachment, Cursor, Files, Home, Ledger, ReadStatus, Store, Turns};
+use crate::store::agent::topics::Topic;
+use crate::store::{Cursor, Home, Ledger, ReadStatus, Store, Turns};
 
-/// The limit on each of: the unread messages before a question, those after it, and attached text.
+/// The limit on the unread messages before a question, and on those after it.
 const MAX_CONTEXT_BYTES: usize = 32 * 1024;
-
-/// The strictest model APIs take no more images than this, and none that are larger.
-const MAX_IMAGES: usize = 4;
-const MAX_IMAGE_BYTES: u64 = 3_750_000;
-
-const MAX_LINKED_FILES: usize = 20;
 
 /// Roughly what a message takes in a prompt besides its body.
 const MESSAGE_OVERHEAD_BYTES: usize = 100;
@@ -66,63 +62,12 @@ impl RecentMessages {
     }
 }
 
-/// `None` if the file is too large to go with a prompt, or cannot be read.
-fn read_if_small(content: impl Read) -> Option<Vec<u8>> {
-    let mut bytes = Vec::new();
-    let count = content
-        .take(MAX_IMAGE_BYTES + 1)
-        .read_to_end(&mut bytes)
-        .ok()?;
-    (count as u64 <= MAX_IMAGE_BYTES).then_some(bytes)
-}
-
-/// The files that these messages link. The first ones go with the prompt, as far as there is room.
-fn read_linked_files<'a>(
-    files: &dyn Files,
-    entries: impl Iterator<Item = &'a Entry>,
-) -> (Vec<LinkedFile>, Vec<Image>) {
-    let mut linked_files = Vec::<LinkedFile>::new();
-    let mut images = Vec::new();
-    let mut room = MAX_CONTEXT_BYTES;
-    for entry in entries {
-        for name in Attachment::linked_in(&entry.message.body) {
-            let is_repeat = linked_files.iter().any(|file| file.name == name);
-            if is_repeat || linked_files.len() >= MAX_LINKED_FILES {
-                continue;
-            }
-            let channel = &entry.conversation.channel;
-            let Ok(content) = files.content(channel, name) else {
-                continue;
-            };
-
-            let mut inline_text = None;
-            if let Some(bytes) = read_if_small(content) {
-                if images.len() < MAX_IMAGES
-                    && let Some(image) = Image::new(&bytes)
-                {
-                    images.push(image);
-                } else if let Ok(text) = text::decode(&bytes)
-                    && text.len() <= room
-                    && !text.contains('\0')
-                {
-                    room -= text.len();
-                    inline_text = Some(text.into());
-                }
-            }
-            linked_files.push(LinkedFile {
-                name: name.into(),
-                location: format!("{}/{name}", files.folder(channel)),
-                text: inline_text,
-            });
-        }
-    }
-    (linked_files, images)
-}
-
 struct Prompt {
     text: String,
     images: Vec<Image>,
     shown: (Cursor, Cursor),
+    /// The brief of the task that the agent is to do or to review.
+    task: Option<MessageId>,
 }
 
 /// `None` if the board has moved on. The prompt shows only the task, so it marks nothing as read.
@@ -133,19 +78,52 @@ fn task_prompt(
     note: &MessageId,
     is_retry: bool,
 ) -> Result<Option<Prompt>> {
-    let Some(brief) = duty::of_note(&*parts.store, channel, member, note)? else {
+    let Some(gathered) = duty::of_note(parts, channel, member, note)? else {
         return Ok(None);
     };
+    let mut task = None;
+    if let Some((of_brief, _)) = &gathered.brief.task
+        && matches!(gathered.brief.duty, Duty::Work | Duty::Review)
+    {
+        task = Some(of_brief.thread.clone());
+    }
+    // If this turn never begins, the holder's next prompt has the same news.
+    if let Some(unseen) = &gathered.unseen {
+        unseen.mark_shown(&*parts.store);
+    }
     let text = parts.renderer.task(&TaskBrief {
         is_headless: true,
         is_retry,
-        ..brief
+        ..gathered.brief
     });
     Ok(Some(Prompt {
         text,
-        images: Vec::new(),
+        images: gathered.images,
         shown: (Cursor::default(), Cursor::default()),
+        task,
     }))
+}
+
+/// Which of its conversations a team's agent takes a turn in. Each task has its own, and so has the
+/// lead. A worker answers a message in that of its last task.
+fn topic(
+    home: &Home,
+    channel: &Channel,
+    member: &Member,
+    task: Option<MessageId>,
+) -> Result<Option<Topic>> {
+    let Some(team) = home.team(&channel.name)? else {
+        return Ok(None);
+    };
+    let entry = team.file.entry_of(&member.handle);
+    if entry.is_none_or(|entry| entry.remember) {
+        return Ok(None);
+    }
+    match task {
+        Some(task) => Ok(Some(Topic::Task(task))),
+        None if channel.lead() == Some(member) => Ok(Some(Topic::Own)),
+        None => Ok(None),
+    }
 }
 
 /// The prompt shows the question among the member's unread messages, with the files that they link.
@@ -197,8 +175,10 @@ fn message_prompt(
         .into_iter()
         .chain(&parent)
         .chain(earlier.entries.iter().rev());
-    let (linked_files, images) =
-        read_linked_files(&*parts.files, nearest_first.chain(&later.entries));
+    let bodies = nearest_first
+        .chain(&later.entries)
+        .map(|entry| entry.message.body.as_str());
+    let (linked_files, images) = linked_files::read(&*parts.files, &channel.name, bodies);
     let asker = channel
         .members
         .iter()
@@ -219,6 +199,7 @@ fn message_prompt(
         text,
         images,
         shown,
+        task: None,
     })
 }
 
@@ -267,12 +248,15 @@ pub fn prepare(
         message_id,
         answer_id,
     } = job;
-    let channel = home.with_agents_roles(store.channel(&conversation.channel)?);
+    let named = home.session(session)?.and_then(Session::into_agent);
+    let mut channel = store.channel(&conversation.channel)?;
+    if let Some(named) = &named {
+        channel = home.as_told_to(channel, named);
+    }
     let member = channel
         .members
         .iter()
         .find(|member| member.wakes() == Some(session));
-    let named = home.session(session)?.and_then(Session::into_agent);
     // The question is checked first, since git may have taken the member away along with it.
     let question = store.message(conversation, message_id)?;
     let question = question.ok_or_else(|| conversation.no_such_message(message_id))?;
@@ -304,6 +288,7 @@ pub fn prepare(
     };
     let mut request = turn_request(home, &named, &question, prompt.text, prompt.images)?;
     request.channel = Some(channel.name.clone());
+    request.topic = topic(home, &channel, member, prompt.task)?;
     Ok(Some(Assignment {
         named,
         member: member.clone(),

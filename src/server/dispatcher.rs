@@ -351,6 +351,9 @@ impl Dispatcher {
 
     fn start_sends(&mut self) {
         self.rounds.apply_budgets(&self.ledger, &mut self.effects);
+        if !self.effects.engine.turn_limits.is_empty() {
+            self.effects.engine.busy_terminals = self.terminals.working();
+        }
         self.effects.pump();
     }
 

@@ -18,11 +18,12 @@ use super::journal::Journal;
 use super::mailbox::Mailbox;
 use super::timers::Clock;
 use crate::Result;
-use crate::engine::{Effect, Engine, Input, Now};
+use crate::engine::{Effect, Engine, Input, Now, TurnLimit};
 use crate::fleet::Bridge;
 use crate::ops::admin::queues;
 use crate::protocol::session::queue::{EngineEvent, EventKind, Item, Job, Outcome, Record};
 use crate::protocol::{ChannelName, MessageId, SessionName, text};
+use crate::store::teams::TeamRecord;
 use crate::store::{EngineFiles, Ledger};
 
 pub struct Effects {
@@ -72,9 +73,25 @@ impl Effects {
         home.or_report(files.remove_drafts());
         self.queued_by_others = home.or_report(files.queued_by_others()).unwrap_or_default();
         let (engine, effects) = queues::restore(home, ledger, self.now())?;
+        let teams = home.or_report(home.teams()).unwrap_or_default();
         self.engine = engine;
+        for team in &teams {
+            self.limit_turns(&team.channel, Some(team));
+        }
         self.apply(effects);
         Ok(())
+    }
+
+    /// Makes the engine go by the `max_working` of a channel's team.
+    pub fn limit_turns(&mut self, channel: &ChannelName, team: Option<&TeamRecord>) {
+        self.engine.turn_limits.remove(channel);
+        if let Some(team) = team
+            && let Some(max) = team.file.max_working
+        {
+            let sessions = team.sessions.values().cloned().collect();
+            let limit = TurnLimit { max, sessions };
+            self.engine.turn_limits.insert(channel.clone(), limit);
+        }
     }
 
     fn now(&self) -> Now {

@@ -11,6 +11,7 @@ use jiff::{SignedDuration, Timestamp};
 use super::timers::Clock;
 use crate::environment::Environment;
 use crate::ops::admin::needs;
+use crate::protocol::backoff::Backoff;
 use crate::protocol::inbox::InboxItem;
 use crate::protocol::session::presence::Presence;
 use crate::protocol::session::queue::{QueueState, QueueStatus};
@@ -21,6 +22,11 @@ use crate::{Error, Result};
 const MAX_WAITING: usize = 10_000;
 
 const COMMAND_TIMEOUT: Duration = Duration::from_secs(30);
+
+const BACKOFF: Backoff = Backoff::from_secs(2, 15 * 60);
+
+/// A server that runs until it is idle does not stay for more tries than this.
+const TRIES_WORTH_STAYING_FOR: u32 = 3;
 
 /// A session that is blocked for a moment, or is still starting, needs nobody.
 const BLOCKED_GRACE: SignedDuration = SignedDuration::from_secs(3);
@@ -43,9 +49,18 @@ pub struct Notifier {
     clock: Clock,
     /// What the next run of the command is told.
     pub needs: Vec<InboxItem>,
-    /// The command that is running, and when it started.
-    running: Option<(Child, Instant)>,
+    running: Option<NotifyRun>,
+    /// How many runs in a row have failed.
+    failures: u32,
+    retry_at: Instant,
     started: Instant,
+}
+
+struct NotifyRun {
+    child: Child,
+    started: Instant,
+    /// What it has been told.
+    needs: Vec<InboxItem>,
 }
 
 /// Whether a queue has been in its state for long enough that the operator may be told.
@@ -68,13 +83,16 @@ impl Notifier {
             home,
             needs: Vec::new(),
             running: None,
+            failures: 0,
+            retry_at: clock.now(),
             started: clock.now(),
             clock,
         }
     }
 
     pub fn is_busy(&self) -> bool {
-        self.running.is_some() || !self.needs.is_empty()
+        let is_run_due = !self.needs.is_empty() && self.failures < TRIES_WORTH_STAYING_FOR;
+        self.running.is_some() || is_run_due
     }
 
     /// Collects what has begun to wait for the operator since the last scan.
@@ -95,25 +113,33 @@ impl Notifier {
         Ok(())
     }
 
-    fn report_failure(&self, cause: impl Display) {
+    /// Keeps what a run that has failed was told, for the next.
+    fn retry_later(&mut self, needs: Vec<InboxItem>, cause: impl Display) {
         let error = Error::failed(format!("the notify command failed: {cause}"));
         self.home.report(&error.hint("mend it in settings.json"));
+        self.needs.splice(..0, needs);
+        self.failures = self.failures.saturating_add(1);
+        self.retry_at = self.clock.now() + BACKOFF.delay(self.failures);
     }
 
-    /// Starts the command if there is news, unless an earlier run has yet to end.
+    /// Starts the command if there is news, unless an earlier run has yet to end or has just failed.
     pub fn poll(&mut self) {
-        if let Some((child, started)) = &mut self.running {
-            if self.clock.since(*started) > COMMAND_TIMEOUT {
-                let _ = child.kill();
+        if let Some(mut run) = self.running.take() {
+            if self.clock.since(run.started) > COMMAND_TIMEOUT {
+                let _ = run.child.kill();
             }
-            match child.try_wait() {
-                Ok(None) => return,
-                Ok(Some(status)) if !status.success() => self.report_failure(status),
-                _ => {}
+            match run.child.try_wait() {
+                Ok(None) => {
+                    self.running = Some(run);
+                    return;
+                }
+                Ok(Some(status)) if !status.success() => self.retry_later(run.needs, status),
+                _ => self.failures = 0,
             }
-            self.running = None;
         }
-        self.start();
+        if self.clock.now() >= self.retry_at {
+            self.start();
+        }
     }
 
     /// Starts the command if there is news, even if an earlier run has not ended.
@@ -133,8 +159,15 @@ impl Notifier {
             return;
         };
         match self.spawn(&script, &needs) {
-            Ok(child) => self.running = Some((child, self.clock.now())),
-            Err(cause) => self.report_failure(cause),
+            Ok(child) => {
+                let started = self.clock.now();
+                self.running = Some(NotifyRun {
+                    child,
+                    started,
+                    needs,
+                });
+            }
+            Err(cause) => self.retry_later(needs, cause),
         }
     }
 

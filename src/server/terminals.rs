@@ -42,6 +42,15 @@ impl TerminalMonitor {
         looks.values().map(|look| look.status.clone()).collect()
     }
 
+    /// The terminals that were in a turn at the last look.
+    pub fn working(&self) -> Vec<SessionName> {
+        let looks = locked(&self.0);
+        let working = looks
+            .iter()
+            .filter(|(_, look)| look.status.state == MemberState::Working);
+        working.map(|(name, _)| name.clone()).collect()
+    }
+
     /// Makes the next command look at a terminal itself, because it has just been acted on.
     pub fn forget(&self, session: &SessionName) {
         locked(&self.0).remove(session);

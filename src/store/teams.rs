@@ -114,6 +114,7 @@ impl TeamRecord {
             reviewer: self.file.review.as_ref().map(Handle::lowercase),
             agents: self.sessions.keys().cloned().collect(),
             is_up: self.up_since.is_some(),
+            max_working: self.file.max_working,
         }
     }
 }

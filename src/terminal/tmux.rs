@@ -261,6 +261,11 @@ pub async fn require_own(session: &SessionName, pane: &Pane) -> Result<(), Obsta
     Ok(())
 }
 
+/// The process that leads the pane's foreground job.
+pub async fn foreground_process(session: &SessionName, pane: &Pane) -> Option<u32> {
+    process::terminal_group(status(session, pane).await.ok()?.pid)
+}
+
 /// Fails unless the program is there and running. Transports that send no keys use this check.
 pub async fn require_running(session: &SessionName, pane: &Pane) -> Result<(), Obstacle> {
     status(session, pane).await?;

@@ -146,7 +146,7 @@ impl Registered {
     }
 
     /// The files in which the session is recording its model calls now.
-    async fn current_records(&self, session: &Session, program: &dyn Program) -> Vec<PathBuf> {
+    pub async fn current_records(&self, session: &Session, program: &dyn Program) -> Vec<PathBuf> {
         if let Some((install, thread)) = bound_thread(session) {
             return codex::record::rollout(install, thread)
                 .into_iter()
@@ -228,9 +228,12 @@ impl Transport for Registered {
         if let Some((install, thread)) = bound_thread(session) {
             return Some(codex::record::conversation(install, thread));
         }
-        started_program(session)?
-            .conversation(self.terminal(session)?)
-            .await
+        if let Some(program) = started_program(session) {
+            return program.conversation(self.terminal(session)?).await;
+        }
+        let pane = session.via.pane()?;
+        let program = programs::of_command(pane.program.as_deref()?)?;
+        program.conversation_of_process(tmux::foreground_process(name, pane).await?)
     }
 
     async fn resumable(&self, name: &SessionName) -> Option<Resumable> {

@@ -11,13 +11,17 @@ use crate::fs::signature::WatchedPaths;
 use crate::git;
 use crate::landing::message::{self, Provenance};
 use crate::landing::{BuildResult, Candidate, EntryId, Submission};
-use crate::protocol::Handle;
 use crate::protocol::team::Oid;
+use crate::protocol::{Handle, text};
 use crate::store::Ledger;
 use crate::store::ledger::{HandIn, TeamTask};
 
 /// How many conflicting paths the board records for a task.
 const MAX_CONFLICTS: usize = 100;
+
+/// A task that comes back with a conflict is told of this many commits, and this much of each.
+const MAX_QUOTED_COMMITS: usize = 5;
+const MAX_QUOTED_CHARS: usize = 1000;
 
 /// A candidate in the queue's stack.
 #[derive(Clone)]
@@ -115,7 +119,8 @@ impl<'a> CandidateBuilder<'a> {
     fn fit(&self, parent: &Oid) -> Result<Result<Oid, LandingOutcome>> {
         let merge = self.change.apply_to(self.repo, parent)?;
         if let Some(files) = &merge.conflicts {
-            return Ok(Err(conflict_outcome(self.repo, files)));
+            let landed = landed_in(self.repo, &self.change.base, parent, files)?;
+            return Ok(Err(conflict_outcome(self.repo, files, &landed)));
         }
 
         let proposed = Proposed::new(self.repo, parent, &merge.tree, &self.merged)?;
@@ -132,9 +137,28 @@ impl<'a> CandidateBuilder<'a> {
     }
 }
 
-fn conflict_outcome(repo: &TeamRepo, files: &[String]) -> LandingOutcome {
+/// The messages of the last commits after `base` that have changed these files. A task's commit has
+/// its summary.
+fn landed_in(repo: &TeamRepo, base: &Oid, tip: &Oid, files: &[String]) -> Result<String> {
+    let range = format!("{base}..{tip}");
+    let count = format!("--max-count={MAX_QUOTED_COMMITS}");
+    let mut arguments = vec!["rev-list", "--no-merges", &count, &range, "--"];
+    arguments.extend(files.iter().take(MAX_CONFLICTS).map(String::as_str));
+    let git = repo.git.clone().with_env("GIT_LITERAL_PATHSPECS", "1");
+
+    let mut text = String::new();
+    for commit in git.text(&arguments)?.lines() {
+        let commit: Oid = commit.parse()?;
+        let message = git.objects()?.commit(&commit)?.message;
+        let message = text::whole_words(&message, MAX_QUOTED_CHARS);
+        text += &format!("\n- {}: {message}", commit.short());
+    }
+    Ok(text)
+}
+
+fn conflict_outcome(repo: &TeamRepo, files: &[String], landed: &str) -> LandingOutcome {
     let message = format!(
-        "It conflicts with what has landed on {} meanwhile, in {}. Its holder's worktree gets both sides: resolve them, and use done again.",
+        "It conflicts with what has landed on {} meanwhile, in {}. Its holder's worktree gets both sides: resolve them, and use done again.{landed}",
         repo.team.file.target,
         git::list(files)
     );

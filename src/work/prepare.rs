@@ -56,12 +56,10 @@ impl Worktree<'_> {
         let mut tree = start.tree.clone();
         if is_work && let Some(earlier) = &start.earlier {
             let side_files = self.stage_side_files(task.id, &start.tip, earlier, &conflicts)?;
+            if !conflicts.is_empty() {
+                self.show_as_unmerged(&conflicts, earlier, &start)?;
+            }
             if !side_files.is_empty() {
-                self.replace_local_git(
-                    &start.tip,
-                    start.branch.as_deref(),
-                    &self.files.index_path(),
-                )?;
                 tree = self.capture()?.tree;
             }
             conflicts.extend(earlier.unsettled.iter().cloned());
@@ -97,6 +95,19 @@ impl Worktree<'_> {
             self.force_ignored(&omitted, start.branch.as_deref())?;
         }
         Ok(start.tree)
+    }
+
+    /// Gives the local git each side of these files, as after a merge that has stopped at them.
+    fn show_as_unmerged(
+        &self,
+        files: &[String],
+        earlier: &TaskChange,
+        start: &StartingPoint,
+    ) -> Result<()> {
+        let index = self.temporary_index()?;
+        let sides = [&earlier.base, &start.tip, &earlier.snapshot];
+        self.git_with_index(&index)?.mark_unmerged(files, sides)?;
+        self.replace_local_git(&start.tip, start.branch.as_deref(), &index)
     }
 
     fn starting_point(&self, task: &Task) -> Result<StartingPoint> {

@@ -14,6 +14,7 @@ use super::{clashes, faults, screen, seed, team_tasks};
 use crate::Result;
 use crate::board::{LandingOutcome, Task};
 use crate::landing::screen::Objection;
+use crate::prompts::ROLLED_BACK;
 use crate::protocol::Handle;
 use crate::protocol::team::Oid;
 use crate::protocol::team::task::{TaskId, TaskState};
@@ -23,8 +24,6 @@ use crate::store::teams::WorktreeContents;
 
 /// With less room than this, a failure is put down to the disk, and not to the worktree.
 const MIN_FREE_BYTES: u64 = 64 * 1024 * 1024;
-
-const ROLLED_BACK: &str = "Its worktree was gone, and is made again from the last snapshot. Any later edit is missing, so look the work over before you use done.";
 
 /// Whether a member's worktree is ready for its work on a task, or for its review of it.
 pub fn is_ready(repo: &TeamRepo, member: &Handle, task: &Task) -> bool {

@@ -95,7 +95,9 @@ fn every_example_in_the_help_works() {
         let shop = stage();
         // A bot runs until it is taken out of its channel, which is done once it has answered.
         let _remover = example.contains("while messages=").then(|| {
-            let script = "desk wait ops --as nightly && desk members remove ops disk";
+            // It joins again if it is removed between two waits.
+            let script = "until desk search Filesystem; do sleep 0.05; done
+                          while :; do desk members remove ops disk; sleep 0.05; done";
             shop.background("sh", &["-c", script])
         });
         let mut output = run(&shop, &example);

@@ -90,11 +90,14 @@ mod snapshots;
 mod starter;
 mod supervisors;
 mod support;
+mod task_changes;
 #[cfg(feature = "nats")]
 mod task_fleets;
 mod task_server;
 mod task_simulation;
+mod task_steering;
 mod task_storm;
+mod task_turns;
 mod tasks;
 mod team_file;
 mod tmux;

@@ -58,7 +58,7 @@ fn claude_code_plans_and_a_headless_codex_and_a_terminal_do_the_work() {
         "The tasks before it reported",
     );
     let told = model.told("Your tasks are finished").unwrap();
-    let results = told.rsplit_once("Their results:").unwrap().1;
+    let results = told.rsplit_once("What is new").unwrap().1;
     [
         "the schema is in db.sql",
         "the page is up",

@@ -11,7 +11,7 @@ use desk::board::{
 };
 use desk::member_status::Availability;
 use desk::protocol::team::task::{
-    ClaimRef, Move, TaskChanges, TaskCommand, TaskId, TaskSpec, TaskState,
+    ClaimRef, Move, TaskChanges, TaskCommand, TaskId, TaskSpec, TaskState, TaskUpdate,
 };
 use desk::protocol::{Channel, Handle, Member, MemberType, Message, MessageId, Routing};
 use jiff::Timestamp;
@@ -208,10 +208,13 @@ impl World {
             by,
             TaskCommand::Set {
                 id,
-                movement,
-                changes: TaskChanges {
-                    after,
-                    ..TaskChanges::default()
+                update: TaskUpdate {
+                    movement,
+                    changes: TaskChanges {
+                        after,
+                        ..TaskChanges::default()
+                    },
+                    ..TaskUpdate::default()
                 },
             },
         );

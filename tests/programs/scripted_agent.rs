@@ -2,7 +2,7 @@
 //!
 //! The script has `capabilities`, replies that replace the usual ones under `replies` (by method),
 //! and `rules`: `[word, [action, …]]` pairs. The first rule whose words all stand in the session's
-//! role or the prompt's last paragraph (in a job, its question) is played; with none, that is echoed. Everything
+//! role or the prompt's last paragraph (in a job its question, and all of a task's prompt) is played; with none, that is echoed. Everything
 //! received is appended to `received.jsonl`, with this process's id and the time.
 
 use std::collections::HashMap;
@@ -134,7 +134,9 @@ fn prompt(state: &Shared, script: &Value, id: Value, params: &Value) {
     let question = text
         .split_once("Answer this:\n")
         .and_then(|(_, rest)| rest.split_once(">\n")?.1.split_once("\n</message>"));
-    let last = question.map_or(text.rsplit("\n\n").next().unwrap(), |(body, _)| body);
+    let of_board = text.find("[desk] [#").map(|start| &text[start..]);
+    let last_paragraph = text.rsplit("\n\n").next().unwrap();
+    let last = question.map_or(of_board.unwrap_or(last_paragraph), |(body, _)| body);
     let mut locked = state.lock().unwrap();
     locked.cancelled.retain(|cancelled| *cancelled != session);
     let subject = format!(

@@ -98,11 +98,12 @@ impl Runner {
 
     /// The present session's process, if the next session can use it too. A new conversation can.
     /// The same conversation cannot, because another caller has added to it, and only a new process
-    /// reads it again.
+    /// reads it again. A process that cannot close a session would grow with each conversation.
     fn process_to_keep(&self, plan: &AgentPlan) -> Option<Arc<AgentProcess>> {
         let old = self.session.as_ref()?;
         let is_new_conversation = old.conversation != plan.named.agent.conversation;
-        if is_new_conversation && old.launch == plan.launch {
+        let is_left_open = plan.is_team_member && !old.capabilities.close;
+        if is_new_conversation && !is_left_open && old.launch == plan.launch {
             Some(old.process.clone())
         } else {
             None

@@ -15,6 +15,7 @@ use crate::agents::turn_end::{self, EndOfTurn, MAX_RERUNS};
 use crate::error::Result;
 use crate::prompts::CUT_OFF;
 use crate::protocol::agent::turn::{Ending, FailureClass, Note, TurnResult, TurnStep};
+use crate::store::agent::topics::Topic;
 use crate::store::{Transcript, TurnLock};
 
 impl Runner {
@@ -58,6 +59,11 @@ impl Runner {
         request: &TurnRequest,
         limits: &mut TurnLimits<'_>,
     ) -> TurnResult {
+        if let Some(topic) = &request.topic
+            && let Err(error) = self.turn_to(topic)
+        {
+            return Ending::from(error).into();
+        }
         let mut setup = match self.load_setup() {
             Ok(setup) => setup,
             Err(ending) => return ending.into(),
@@ -69,6 +75,19 @@ impl Runner {
         let result = self.run_with_reruns(request, limits, &mut setup).await;
         self.record_result(&mut setup, &result);
         result
+    }
+
+    /// Makes the agent's conversation on this topic its current one.
+    fn turn_to(&mut self, topic: &Topic) -> Result<()> {
+        let home = self.host.home.clone();
+        let _lock = home.lock_sessions()?;
+        self.reload_agent()?;
+        let number = home.conversation_on(&self.named.agent, topic)?;
+        if number == self.named.agent.conversation {
+            return Ok(());
+        }
+        self.named.agent.conversation = number;
+        home.save_session(&self.named.clone().into())
     }
 
     /// Sends the prompt, and sends it again if the turn loses its process or its session.
@@ -86,6 +105,7 @@ impl Runner {
         let mut unrecorded_prompt = Some(prompt_step);
         let mut notes = Vec::new();
         let mut was_cut_off = false;
+        let mut may_hand_over = !request.is_command();
         let mut reruns = 0;
         loop {
             let prepared = tokio::select! {
@@ -110,6 +130,13 @@ impl Runner {
 
             let may_rerun = reruns < MAX_RERUNS;
             match outcome {
+                Ok(result) if may_hand_over && result.ending.is_context_full() => {
+                    self.release_session().await;
+                    setup.summary.session = None;
+                    notes.push(Note::HandedOver);
+                    was_cut_off |= !result.has_not_begun;
+                    may_hand_over = false;
+                }
                 Ok(result) => return result,
                 Err(Interruption::Evicted) if may_rerun => {
                     notes.push(Note::Rerun);
@@ -148,6 +175,7 @@ impl Runner {
         };
         let params = json!({"sessionId": session.remote.id, "prompt": blocks});
         let reply = session.process.request("session/prompt", params);
+        save_new_session(&running);
 
         let end = match running.run_prompted(reply, request.command()).await {
             Ok(end) => end,
@@ -200,6 +228,21 @@ fn record_start(
         limits.show(step);
     }
     Ok(())
+}
+
+/// Saves a session's id as its first turn begins, so that a crash in that turn does not lose it. The
+/// summary in memory stays as it is, since the turn may yet end before the agent has heard it.
+fn save_new_session(running: &RunningTurn<'_>) {
+    let remote = &running.session.remote;
+    let saved = running.summary.session.as_ref();
+    if saved.is_some_and(|saved| saved.id == remote.id) {
+        return;
+    }
+    let mut summary = running.summary.clone();
+    summary.session = Some(remote.clone());
+    running
+        .home
+        .or_report(running.transcript.save_summary(&summary));
 }
 
 /// Puts the session in the summary, so that a later process can reopen it.

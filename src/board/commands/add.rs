@@ -2,11 +2,12 @@
 
 use jiff::Timestamp;
 
-use super::checks::{check_after, check_assignee_and_reviewer, conflict};
+use super::checks::{check_after, check_assignee_and_reviewer, check_title, conflict};
 use crate::board::MAX_TASKS_BY_AGENTS;
-use crate::board::event::TaskEvent;
+use crate::board::event::{Request, TaskEvent};
 use crate::board::fold::Board;
-use crate::board::notes::{DELETED, MAX_TITLE_CHARS};
+use crate::board::notes::DELETED;
+use crate::board::task::Task;
 use crate::board::transaction::BoardTransaction;
 use crate::protocol::team::task::{TaskId, TaskSpec};
 use crate::protocol::{Body, Member, MessageId};
@@ -38,15 +39,53 @@ pub(super) fn add(
         check_limit_on_agents(transaction, has_asked)?;
     }
 
-    transaction.push(id, Some(me), TaskEvent::Added { spec, brief }, &[])?;
+    let part_of = request_of(transaction, me, has_asked)?;
+    transaction.push(
+        id,
+        Some(me),
+        TaskEvent::Added {
+            spec,
+            brief,
+            part_of,
+        },
+        &[],
+    )?;
     Ok(id)
 }
 
-fn check_sizes(spec: &TaskSpec) -> Result<()> {
-    if spec.title.is_empty() || spec.title.as_str().chars().count() > MAX_TITLE_CHARS {
-        let error = Error::refused(format!("a title has 1 to {MAX_TITLE_CHARS} characters"));
-        return Err(error.hint("say the rest in the brief, with --brief TEXT or --file PATH"));
+/// The request that a new task of this member's belongs to, or `None` if it begins one.
+fn request_of(
+    transaction: &BoardTransaction<'_>,
+    me: &Member,
+    has_asked: HasAsked<'_>,
+) -> Result<Option<Request>> {
+    if !me.is_session() {
+        return Ok(None);
     }
+    let board = &transaction.board;
+    let active = board.active()?;
+    let is_in_hand = |task: &Task| task.is_worked_on_by(&me.handle) || task.awaits(&me.handle);
+    if let Some(Task { mut request, .. }) = active.into_iter().find(is_in_hand) {
+        // A worker's side task is reported with the rest of its request. A lead plans, and so
+        // hears of what it adds.
+        if transaction.channel.lead() == Some(me) {
+            request.reports_to = Some(me.handle.clone());
+        }
+        return Ok(Some(request));
+    }
+
+    let Some(last) = board.last_added_by(&me.handle) else {
+        return Ok(None);
+    };
+    let last = board.task(last)?;
+    if has_asked(&last.thread, last.added_at)? {
+        return Ok(None);
+    }
+    Ok(Some(last.request))
+}
+
+fn check_sizes(spec: &TaskSpec) -> Result<()> {
+    check_title(&spec.title)?;
     if spec.paths.len() > MAX_PATHS {
         return Err(Error::refused(format!(
             "a task can have {MAX_PATHS} paths at most"
@@ -55,8 +94,18 @@ fn check_sizes(spec: &TaskSpec) -> Result<()> {
     Ok(())
 }
 
-/// The task that an earlier command with the same key and title has added.
+/// The unfinished task of the same name, or the task that was added with the same key and title.
 fn added_before(board: &Board, spec: &TaskSpec) -> Result<Option<TaskId>> {
+    if let Some(name) = &spec.name {
+        if name.is_empty() {
+            return Err(
+                Error::usage("the name is empty").hint("is the variable that holds it set?")
+            );
+        }
+        if let Some(id) = board.unfinished_named(name) {
+            return Ok(Some(id));
+        }
+    }
     let Some(key) = &spec.key else {
         return Ok(None);
     };
@@ -66,7 +115,9 @@ fn added_before(board: &Board, spec: &TaskSpec) -> Result<Option<TaskId>> {
     let Some(old) = board.with_key(key)? else {
         return Ok(None);
     };
-    if old.spec.title != spec.title && old.spec.title.as_str() != DELETED {
+    // The key of a plan's item is made from its title, which may have been changed since.
+    let is_same = spec.plan.is_some() || old.spec.title == spec.title;
+    if !is_same && old.spec.title.as_str() != DELETED {
         let error = conflict(format!(
             "the key \"{key}\" belongs to another task, {}",
             old.id

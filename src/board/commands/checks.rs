@@ -2,11 +2,12 @@
 
 use std::collections::BTreeSet;
 
+use crate::board::notes::MAX_TITLE_CHARS;
 use crate::board::task::Task;
 use crate::board::transaction::BoardTransaction;
 use crate::error::Kind;
 use crate::protocol::team::task::{TaskId, TaskState};
-use crate::protocol::{Channel, Handle, text};
+use crate::protocol::{Channel, Handle, Line, text};
 use crate::{Error, Result};
 
 const MAX_AFTER: usize = 1000;
@@ -42,6 +43,14 @@ pub(super) fn describe_state(task: &Task) -> String {
 /// Finds a task by an id that a member has given.
 pub(super) fn require_task(transaction: &BoardTransaction<'_>, id: TaskId) -> Result<Task> {
     transaction.board.require(&transaction.channel.name, id)
+}
+
+pub(super) fn check_title(title: &Line) -> Result<()> {
+    if title.is_empty() || title.as_str().chars().count() > MAX_TITLE_CHARS {
+        let error = Error::refused(format!("a title has 1 to {MAX_TITLE_CHARS} characters"));
+        return Err(error.hint("say the rest in the brief, with --brief TEXT or --file PATH"));
+    }
+    Ok(())
 }
 
 /// Both must be members, and no agent may be both.

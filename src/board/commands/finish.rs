@@ -107,7 +107,11 @@ pub(super) fn reject(
 
 /// The task that `claim` names, or else the one that the member works on. Fails unless the member
 /// holds that task, under the claim number that it has given, if any.
-fn claimed_task(transaction: &BoardTransaction<'_>, me: &Handle, claim: ClaimRef) -> Result<Task> {
+pub fn claimed_task(
+    transaction: &BoardTransaction<'_>,
+    me: &Handle,
+    claim: ClaimRef,
+) -> Result<Task> {
     let task = match claim.id {
         Some(id) => require_task(transaction, id)?,
         None => task_in_work(transaction, me)?,

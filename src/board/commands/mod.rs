@@ -8,6 +8,7 @@ mod set;
 mod take;
 
 pub use add::HasAsked;
+pub use finish::claimed_task;
 
 use super::notes;
 use super::transaction::BoardTransaction;
@@ -31,11 +32,7 @@ pub fn carry_out(
         TaskCommand::Approve { id, since } => finish::approve(transaction, me, id, since),
         TaskCommand::Reject { id, why, since } => finish::reject(transaction, me, id, since, &why),
         TaskCommand::Revert { id, why } => revert::revert(transaction, me, id, why, has_asked),
-        TaskCommand::Set {
-            id,
-            movement,
-            changes,
-        } => set::set(transaction, me, id, movement, changes),
+        TaskCommand::Set { id, update } => set::set(transaction, me, id, update),
     }?;
 
     // A note quotes the member's summary or question, and has a size limit like any message.

@@ -1,36 +1,45 @@
 //! Changing a task, and releasing, cancelling or reopening it.
 
 use super::checks::{
-    check_after, check_assignee_and_reviewer, conflict, describe_state, require_task,
+    check_after, check_assignee_and_reviewer, check_title, conflict, describe_state, require_task,
 };
 use crate::board::MAX_RETURNS;
 use crate::board::event::TaskEvent;
 use crate::board::task::Task;
 use crate::board::transaction::BoardTransaction;
 use crate::error::Kind;
-use crate::protocol::team::task::{Move, TaskChanges, TaskId, TaskState};
-use crate::protocol::{Channel, Member};
+use crate::protocol::team::task::{Move, Rewording, TaskChanges, TaskId, TaskState, TaskUpdate};
+use crate::protocol::{Body, Channel, Member};
 use crate::{Error, Result};
 
 pub(super) fn set(
     transaction: &mut BoardTransaction<'_>,
     me: &Member,
     id: TaskId,
-    mut movement: Option<Move>,
-    changes: TaskChanges,
+    update: TaskUpdate,
 ) -> Result<TaskId> {
+    let TaskUpdate {
+        mut movement,
+        why,
+        changes,
+        rewording,
+    } = update;
     let task = require_task(transaction, id)?;
-    if movement.is_none() && changes.is_empty() {
+    let has_changes = !changes.is_empty() || !rewording.is_empty();
+    if movement.is_none() && !has_changes {
         return Err(Error::usage("nothing is to be changed")
-            .hint("give --release, --cancel, --reopen, --for, --priority, --after or --no-code"));
+            .hint("give --release, --cancel, --reopen, or what is to change; see --help"));
+    }
+    if why.is_some() && movement != Some(Move::Reopen) {
+        return Err(Error::usage("only --reopen takes a reason"));
     }
 
     // A holder needs no right to give up its own task.
     let gives_up = movement == Some(Move::Release) && task.is_held_by(&me.handle);
-    if !gives_up || !changes.is_empty() {
+    if !gives_up || has_changes {
         require_in_charge(transaction.channel, &task, me)?;
     }
-    if !fits_state(&task, movement, &changes) {
+    if !fits_state(&task, movement, &changes, &rewording) {
         let state = describe_state(&task);
         return Err(conflict(format!("nothing was changed: {state}")));
     }
@@ -51,13 +60,19 @@ pub(super) fn set(
     if !changes.is_empty() {
         change(transaction, me, &task, changes)?;
     }
+    if !rewording.is_empty() {
+        if let Some(title) = &rewording.title {
+            check_title(title)?;
+        }
+        transaction.push(id, Some(me), TaskEvent::Reworded, &[])?;
+    }
     // The task is read again, so that the move sees the changes.
     let task = transaction.board.task(id)?;
     match movement {
         None => transaction.follow_dependencies(id)?,
         Some(Move::Release) => release(transaction, me, &task)?,
         Some(Move::Cancel) => cancel(transaction, me, &task)?,
-        Some(Move::Reopen) => reopen(transaction, me, &task)?,
+        Some(Move::Reopen) => reopen(transaction, me, &task, why)?,
     }
     Ok(id)
 }
@@ -75,7 +90,12 @@ fn require_in_charge(channel: &Channel, task: &Task, me: &Member) -> Result<()> 
 }
 
 /// Whether the command makes sense in the task's state.
-fn fits_state(task: &Task, movement: Option<Move>, changes: &TaskChanges) -> bool {
+fn fits_state(
+    task: &Task,
+    movement: Option<Move>,
+    changes: &TaskChanges,
+    rewording: &Rewording,
+) -> bool {
     match movement {
         Some(Move::Release) => {
             let can_be_released = matches!(
@@ -88,8 +108,10 @@ fn fits_state(task: &Task, movement: Option<Move>, changes: &TaskChanges) -> boo
         Some(Move::Cancel) => !task.state.is_finished(),
         None => match task.state {
             TaskState::Done | TaskState::Cancelled => false,
-            // Once the work is handed in, it is settled whether it has code.
-            TaskState::Review | TaskState::Landing => changes.no_code.is_none(),
+            // Once the work is handed in, it is settled what it is, and who reviews it.
+            TaskState::Review | TaskState::Landing => {
+                changes.no_code.is_none() && changes.review.is_none() && rewording.brief.is_none()
+            }
             TaskState::Open | TaskState::Working | TaskState::Blocked => true,
         },
     }
@@ -111,9 +133,21 @@ fn change(
     task: &Task,
     mut changes: TaskChanges,
 ) -> Result<()> {
-    if let Some(assignee) = changes.new_assignee() {
-        let reviewer = task.spec.review.as_ref();
-        check_assignee_and_reviewer(transaction.channel, Some(assignee), reviewer)?;
+    // An agent could otherwise take work past the reviewer that a person has chosen.
+    if changes.review.is_some() && me.is_agent() && task.spec.review.is_some() {
+        let message = format!("only a person can change who reviews {}", task.id);
+        return Err(Error::new(Kind::Forbidden, message));
+    }
+    if changes.assignee.is_some() || changes.review.is_some() {
+        let assignee = changes
+            .assignee
+            .as_ref()
+            .map_or(&task.spec.assignee, |new| &new.0);
+        let reviewer = changes
+            .review
+            .as_ref()
+            .map_or(&task.spec.review, |new| &new.0);
+        check_assignee_and_reviewer(transaction.channel, assignee.as_ref(), reviewer.as_ref())?;
     }
     if let Some(after) = &mut changes.after {
         check_after(transaction, task.id, after)?;
@@ -135,7 +169,12 @@ fn cancel(transaction: &mut BoardTransaction<'_>, me: &Member, task: &Task) -> R
     transaction.update_dependents(task)
 }
 
-fn reopen(transaction: &mut BoardTransaction<'_>, me: &Member, task: &Task) -> Result<()> {
+fn reopen(
+    transaction: &mut BoardTransaction<'_>,
+    me: &Member,
+    task: &Task,
+    why: Option<Body>,
+) -> Result<()> {
     let id = task.id;
     if let Some(cancelled) = transaction.board.cancelled_before(task).first() {
         let error = Error::refused(format!("{id} comes after {cancelled}, which is cancelled"));
@@ -143,6 +182,6 @@ fn reopen(transaction: &mut BoardTransaction<'_>, me: &Member, task: &Task) -> R
             "reopen {cancelled}, or choose anew what {id} comes after with --after"
         )));
     }
-    transaction.reopen(task, me, None)?;
+    transaction.reopen(task, me, None, why.map(|why| why.to_string()))?;
     transaction.update_dependents(task)
 }

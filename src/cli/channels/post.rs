@@ -1,4 +1,4 @@
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use serde::Serialize;
 
@@ -9,7 +9,7 @@ use crate::cli::output::{self, Out};
 use crate::cli::printer::Printer;
 use crate::client::Client;
 use crate::error::Kind;
-use crate::ops::{FileSource, NewFile, Post, PostFiles, Reading, Selection};
+use crate::ops::{NewFile, Post, PostFiles, Reading, Selection};
 use crate::protocol::api::queries::After;
 use crate::protocol::api::wire::{Conditions, Posted};
 use crate::protocol::{Body, Conversation, MessageId};
@@ -121,7 +121,7 @@ impl Args {
         let files: Vec<NewFile> = self
             .attach
             .iter()
-            .map(|path| open_attachment(path))
+            .map(|path| input::open_attachment(path))
             .collect::<Result<_>>()?;
         let conditions = Conditions {
             key: self.key.key.clone(),
@@ -210,16 +210,5 @@ pub fn print_posted(
             "the post has landed all the same, as {}",
             posted.id
         ))
-    })
-}
-
-fn open_attachment(path: &Path) -> Result<NewFile> {
-    let name = match path.file_name() {
-        Some(name) if name != "-" => name.to_string_lossy().into_owned(),
-        _ => "stdin.txt".into(),
-    };
-    Ok(NewFile {
-        name,
-        source: FileSource::Open(input::open(path)?),
     })
 }

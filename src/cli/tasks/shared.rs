@@ -17,7 +17,7 @@ use crate::cli::{complete, project};
 use crate::client::Client;
 use crate::ops::{ChangeTask, ChannelNames, ListChannels, ShowChannel};
 use crate::protocol::ChannelName;
-use crate::protocol::team::task::{ClaimRef, TaskCommand, TaskId, TaskView};
+use crate::protocol::team::task::{ClaimRef, TaskCommand, TaskId, TaskRef, TaskView};
 use crate::{Error, Result};
 
 /// The board that a verb works on, and who is calling.
@@ -98,8 +98,8 @@ fn take_qualified_ids(words: &mut [OsString]) -> Result<Option<ChannelName>> {
 }
 
 fn split_qualified_id(word: &OsString) -> Option<(ChannelName, TaskId)> {
-    let (channel, id) = word.to_str()?.split_once('/')?;
-    Some((channel.parse().ok()?, id.parse().ok()?))
+    let task: TaskRef = word.to_str()?.parse().ok()?;
+    Some((task.channel?, task.id))
 }
 
 /// Whether the word in the channel's place is a task's id, and no channel has that name.
@@ -158,7 +158,7 @@ impl BoardClient {
     pub fn id(&self) -> Result<Option<TaskId>> {
         match self.words.as_slice() {
             [] => Ok(None),
-            [id] => parse_word(id).map(Some),
+            [id] => parse_word::<TaskRef>(id)?.id_in(&self.channel).map(Some),
             // The verb takes a channel and an id, so two words are left only if the first was not
             // recognised as a channel.
             [first, ..] => {
@@ -167,6 +167,20 @@ impl BoardClient {
                 Err(Error::usage("give one task's id"))
             }
         }
+    }
+
+    /// Takes the ids that the words start with, each in either of its forms.
+    pub fn take_ids(&mut self) -> Result<Vec<TaskId>> {
+        let tasks: Vec<TaskRef> = self
+            .words
+            .iter()
+            .map_while(|word| word.to_str()?.parse().ok())
+            .collect();
+        if tasks.is_empty() {
+            self.required_id()?;
+        }
+        self.words.drain(..tasks.len());
+        TaskRef::ids_in(&tasks, &self.channel)
     }
 
     pub fn required_id(&self) -> Result<TaskId> {
@@ -200,7 +214,8 @@ impl HeldTaskArgs {
     pub fn read(self, cx: &Invocation, board: BoardArgs) -> Result<(BoardClient, ClaimRef, Text)> {
         let mut board = board.open(cx, self.words)?;
         let mut words = std::mem::take(&mut board.words);
-        let id = words.first().and_then(|word| word.to_str()?.parse().ok());
+        let task: Option<TaskRef> = words.first().and_then(|word| word.to_str()?.parse().ok());
+        let id = task.map(|task| task.id_in(&board.channel)).transpose()?;
         if id.is_some() {
             words.remove(0);
         }

@@ -296,7 +296,13 @@ impl SharedBoard<'_> {
 fn may_have_copy(step: &TaskStep, thread: Option<&MessageId>, revision: &SentRevision) -> bool {
     let Place { file, id } = &revision.place;
     let is_thread_deleted = revision.body.is_none() && thread == Some(id);
-    let is_answer = matches!(step.event, TaskEvent::Reopened { answer: Some(_) });
+    let is_answer = matches!(
+        step.event,
+        TaskEvent::Reopened {
+            answer: Some(_),
+            ..
+        }
+    );
     step.note == *id || is_thread_deleted || (is_answer && thread == file.parent())
 }
 

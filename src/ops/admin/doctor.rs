@@ -122,6 +122,11 @@ async fn examine(cx: &Context<'_>, statuses: Result<Vec<QueueStatus>>) -> Vec<Ch
     for name in session_names(home, store) {
         let finding = examine_session(home, &name, presence.queue(&name)).await;
         checks.push(check(format!("session {name}"), finding));
+        if let Ok(Some(session)) = home.session(&name)
+            && let Some(finding) = super::program_checks::examine(home, &session).await
+        {
+            checks.push(check(format!("program {name}"), finding));
+        }
     }
     checks.extend(inbox_checks(home, store, &presence));
 

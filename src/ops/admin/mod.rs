@@ -7,6 +7,7 @@ pub mod events;
 pub mod inbox;
 pub mod needs;
 pub mod presence;
+mod program_checks;
 pub mod queues;
 pub mod recap;
 pub mod server;

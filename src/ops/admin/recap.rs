@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashSet};
 
 use jiff::{SignedDuration, Timestamp};
+use serde::Serialize;
 
 use super::inbox::ListInbox;
 use crate::Result;
@@ -27,8 +28,9 @@ const MAX_LISTED: usize = 100;
 const COSTLY_STEP: &str = "\"costsAttempt\":true";
 
 /// A task with an attempt that has failed.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct FailedAttempt {
+    #[serde(flatten)]
     pub task: TaskView,
     pub at: Timestamp,
     pub why: String,

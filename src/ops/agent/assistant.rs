@@ -58,7 +58,7 @@ impl Operation for OpenAssistant {
         }
         change::change(cx.home, &name, |named| {
             if !self.goes_on {
-                named.agent.conversation = named.agent.conversation.saturating_add(1);
+                cx.home.restart_conversation(&mut named.agent)?;
                 named.dir = find::folder(".".as_ref())?;
             }
             choices.apply(cx.home, &mut named.agent)

@@ -78,7 +78,7 @@ impl Operation for RestartAgent {
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
         let dir = self.dir.map(|dir| find::folder(&dir)).transpose()?;
         let named = change(cx.home, &self.name, |named| {
-            named.agent.conversation = named.agent.conversation.saturating_add(1);
+            cx.home.restart_conversation(&mut named.agent)?;
             if let Some(dir) = dir {
                 named.dir = dir;
             }

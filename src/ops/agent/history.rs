@@ -21,8 +21,8 @@ impl Operation for OpenHistory {
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
         let name = &self.name;
         let named = show::require_even_if_deleted(cx.home, name)?;
-        let latest = named.agent.conversation;
-        let number = self.conversation.unwrap_or(latest);
+        let latest = cx.home.newest_conversation(&named.agent)?;
+        let number = self.conversation.unwrap_or(named.agent.conversation);
         if !(1..=latest).contains(&number) {
             return Err(Error::not_found(format!(
                 "{name} has conversations 1 to {latest}, and no {number}"

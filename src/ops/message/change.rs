@@ -7,7 +7,7 @@ use crate::error::Kind;
 use crate::ops::context::Context;
 use crate::ops::operation::{CallFailure, Caller, Operation};
 use crate::protocol::api::wire::MessageRef;
-use crate::protocol::{Body, ChannelName, Entry, Message};
+use crate::protocol::{Body, ChannelName, Conversation, Entry, Message, MessageId};
 use crate::store::Transaction;
 use crate::store::tasks::Boards;
 use crate::{Error, Result};
@@ -92,6 +92,22 @@ fn update_board_copy(cx: &Context<'_>, old: &Entry, new_body: Option<&Body>) {
         cx.home
             .or_report(disk.revise_again(&old.conversation, &old.message.id));
     }
+}
+
+/// Changes a message's text, whoever has written it.
+pub(crate) fn rewrite(
+    cx: &Context<'_>,
+    at: &Conversation,
+    id: &MessageId,
+    body: &Body,
+) -> Result<()> {
+    let mut transaction = cx.store.begin(&at.channel)?;
+    let entry = transaction.message(at, id)?;
+    let entry = entry.ok_or_else(|| at.no_such_message(id))?;
+    transaction.edit(at, id, body)?;
+    transaction.commit()?;
+    update_board_copy(cx, &entry, Some(body));
+    Ok(())
 }
 
 impl Operation for Edit {

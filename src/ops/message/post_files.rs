@@ -1,18 +1,16 @@
 //! Posting a message with attachments. If it is refused, none of them stays.
 
-use std::io::Read;
-
 use serde::{Deserialize, Serialize};
 
+use super::new_files::{self, FileSource, NewFile};
 use super::post::{self, Prepare};
-use crate::error::Kind;
+use crate::Result;
 use crate::fs::ids;
 use crate::ops::context::Context;
 use crate::ops::operation::{CallFailure, Caller, Operation};
 use crate::protocol::api::wire::{Conditions, Post, Posted};
 use crate::protocol::{Body, ChannelName, Conversation, MessageId};
-use crate::store::{Attachment, safe_name};
-use crate::{Error, Result};
+use crate::store::Attachment;
 
 #[derive(Serialize, Deserialize)]
 pub struct PostFiles {
@@ -29,21 +27,6 @@ pub struct PostFiles {
     /// See [`Post::id`] and [`Post::after`].
     pub id: Option<MessageId>,
     pub after: Option<MessageId>,
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct NewFile {
-    pub name: String,
-    pub source: FileSource,
-}
-
-#[derive(Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum FileSource {
-    /// The ticket that [`Stage`](super::files::Stage) returned.
-    Staged(String),
-    #[serde(skip)]
-    Open(Box<dyn Read + Send>),
 }
 
 impl PostFiles {
@@ -70,30 +53,6 @@ impl PostFiles {
         Some(self.post(entry.message.body.parse().ok()?))
     }
 
-    fn discard(&self, cx: &Context<'_>, stored: &[Attachment]) {
-        for attachment in stored {
-            let discarded = cx
-                .parts
-                .files
-                .discard(&self.conversation.channel, attachment);
-            cx.home.or_report(discarded);
-        }
-    }
-
-    /// Whether the message may be in the channel, even if the call has failed. Its attachments must
-    /// then stay, or its links would be broken.
-    fn may_have_landed(&self, posted: &Result<Posted>) -> bool {
-        let Err(error) = posted else {
-            return true;
-        };
-        match error.kind {
-            Kind::Unsynced | Kind::Failed | Kind::TimedOut => true,
-            // This home's server may have taken a local post, and died before it replied.
-            Kind::NoServer => self.files.iter().any(NewFile::is_local),
-            _ => false,
-        }
-    }
-
     fn forget_staged(&self, cx: &Context<'_>) {
         for file in &self.files {
             if let FileSource::Staged(ticket) = &file.source {
@@ -102,26 +61,13 @@ impl PostFiles {
         }
     }
 
-    /// Stores the files, and returns the post that links them. Each file is added to `stored` at
-    /// once, so that the caller can discard it if a later one fails.
+    /// Stores the files, and returns the post that links them.
     fn attach(&mut self, cx: &Context<'_>, stored: &mut Vec<Attachment>) -> Result<Post> {
         let at = &self.conversation;
         post::author(cx, at, self.join)?;
         let may_reuse = self.conditions.key.is_some();
-        for NewFile { name, source } in &mut self.files {
-            let content: &mut dyn Read = match source {
-                FileSource::Staged(ticket) => &mut cx.home.staged_upload(ticket)?,
-                FileSource::Open(content) => content,
-            };
-            stored.push(
-                cx.parts
-                    .files
-                    .attach(&at.channel, name, content, may_reuse)?,
-            );
-        }
-        let links: Vec<String> = stored.iter().map(Attachment::link).collect();
-        let text = self.text.as_ref().map_or("", Body::as_str);
-        Ok(self.post(format!("{text}\n\n{}", links.join("\n")).parse()?))
+        new_files::store(cx, &at.channel, &mut self.files, may_reuse, stored)?;
+        Ok(self.post(new_files::linked_from(self.text.as_ref(), stored)?))
     }
 }
 
@@ -147,13 +93,16 @@ impl Operation for PostFiles {
         } else {
             attached.and_then(|post| {
                 let posted = cx.server.post(cx, post);
-                keeps_files = self.may_have_landed(&posted);
+                keeps_files = posted
+                    .as_ref()
+                    .err()
+                    .is_none_or(|error| new_files::may_be_linked(error, &self.files));
                 posted
             })
         };
 
         if !keeps_files {
-            self.discard(cx, &stored);
+            new_files::discard(cx, &self.conversation.channel, &stored);
         }
         // Under a key, the message may have another try's id, so a repeat needs the files again.
         let may_need_staged = keeps_files && self.conditions.key.is_some();
@@ -170,44 +119,10 @@ impl Operation for PostFiles {
         })?;
         self.after = prepared.after;
         self.id = Some(ids::message_id()?);
-        // All are read before any is sent, so that one which is too large leaves none behind.
-        let contents: Vec<_> = self
-            .files
-            .iter_mut()
-            .map(NewFile::read)
-            .collect::<Result<_>>()?;
-        for (file, content) in self.files.iter_mut().zip(contents) {
-            if let Some(content) = content {
-                file.source = FileSource::Staged(server.stage(content)?);
-            }
-        }
-        Ok(())
+        new_files::stage(&mut self.files, server)
     }
 
     fn recover(self, failure: CallFailure) -> Result<Posted> {
         Err(failure.of_post(self.id.as_ref()))
-    }
-}
-
-impl NewFile {
-    fn is_local(&self) -> bool {
-        matches!(self.source, FileSource::Open(_))
-    }
-
-    /// `None` if it is staged already.
-    fn read(&mut self) -> Result<Option<Vec<u8>>> {
-        let FileSource::Open(content) = &mut self.source else {
-            return Ok(None);
-        };
-        let name = safe_name(&self.name);
-        let mut bytes = Vec::new();
-        let read = content
-            .take(Attachment::MAX_BYTES + 1)
-            .read_to_end(&mut bytes);
-        read.map_err(|cause| Error::failed(format!("cannot read {name}: {cause}")))?;
-        if bytes.len() as u64 > Attachment::MAX_BYTES {
-            return Err(Attachment::too_large(&name));
-        }
-        Ok(Some(bytes))
     }
 }

@@ -5,7 +5,9 @@ use serde::Serialize;
 
 use crate::ops::context::Context;
 use crate::ops::operation::Operation;
+use crate::ops::task::view::BoardView;
 use crate::protocol::api::wire::EngineAction;
+use crate::protocol::team::task::{ChangeTask, Move, TaskCommand, TaskId, TaskState};
 use crate::protocol::{ChannelName, Handle, MessageId};
 use crate::store::Ledger;
 use crate::store::ledger::{Release, Wake};
@@ -59,6 +61,12 @@ impl Operation for ReleaseHolds {
         let roster = cx.store.channel(&channel)?;
         let ledger = cx.ledger()?;
         let is_shared = cx.store.disk().is_some_and(|disk| disk.is_shared(&channel));
+        // A dropped prompt would only be given again.
+        if verdict == Release::Drop {
+            for first in ledger.held_requests(&channel)? {
+                cancel_request(cx, &channel, first)?;
+            }
+        }
         let held = ledger.transaction(|| {
             let held = ledger.release(&channel, verdict, Timestamp::now())?;
             if is_shared && let Some(first) = held.first() {
@@ -80,6 +88,28 @@ impl Operation for ReleaseHolds {
         };
         Ok(held.iter().map(hand_off).collect())
     }
+}
+
+/// Cancels the tasks of a request that are not handed in yet.
+fn cancel_request(cx: &Context<'_>, channel: &ChannelName, first: TaskId) -> Result<()> {
+    let board = BoardView::or_empty(cx.store, channel)?.board;
+    let needs_turn = |state| {
+        matches!(
+            state,
+            TaskState::Open | TaskState::Working | TaskState::Blocked
+        )
+    };
+    // The newest goes first, so that no task is blocked by the cancelling of an earlier one.
+    for task in board.tasks(needs_turn)?.iter().rev() {
+        if task.request.first == first {
+            let command = TaskCommand::Set {
+                id: task.id,
+                update: Move::Cancel.into(),
+            };
+            cx.call(ChangeTask::new(channel.clone(), command))?;
+        }
+    }
+    Ok(())
 }
 
 /// Asks again the failed jobs that are in the inbox.

@@ -24,7 +24,7 @@ use crate::{Error, Result};
 
 /// The per-run file that stores the program's version. It is written only if the program's commands
 /// enter a sandbox.
-pub(super) const VERSION_FILE: &str = "version";
+pub(crate) const VERSION_FILE: &str = "version";
 
 /// The first word that starts with a digit in what the program prints for `--version`, or `?`.
 pub(crate) fn version_of(program: &Path, env: &Environment) -> String {

@@ -15,7 +15,8 @@ use crate::protocol::agent::turn::Permit;
 use crate::protocol::channel::limits::Budget;
 use crate::protocol::hold::Hold;
 use crate::protocol::session::presence::Presence;
-use crate::protocol::{Channel, Member, Session, SessionName, Via};
+use crate::protocol::team::task::TaskId;
+use crate::protocol::{Channel, ChannelName, Member, Session, SessionName, Via};
 use crate::store::ledger::{Day, Wake};
 use crate::store::{Activity, Home, Ledger, Turns};
 
@@ -115,6 +116,13 @@ impl<'a> MemberSurvey<'a> {
             }
         }
         Ok(None)
+    }
+
+    /// The first task of each request that a limit holds.
+    pub fn held_requests(&self, channel: &ChannelName) -> Vec<TaskId> {
+        self.home
+            .or_report(self.ledger.held_requests(channel))
+            .unwrap_or_default()
     }
 
     fn running_turn(&self, name: &SessionName, agent: &AgentId) -> Result<Option<TurnFacts>> {

@@ -36,6 +36,7 @@ pub fn without_server(home: &Home) -> MemberStates {
 /// Works out each member's availability. A member whose records cannot be read needs a person.
 pub fn from_survey(home: &Home, survey: &MemberSurvey<'_>, channel: &Channel) -> MemberStates {
     let mut states = without_server(home);
+    states.held_requests = survey.held_requests(&channel.name);
     for member in &channel.members {
         let Some(session) = member.wakes() else {
             continue;

@@ -5,14 +5,17 @@
 
 use jiff::Timestamp;
 
+use super::news::{self, Unseen};
+use super::view::BoardView;
 use super::vouch::AcceptedCommand;
 use super::{availability, view, workplace};
-use crate::board::{Board, BoardCommit, BoardTransaction, Outlook, commands};
+use crate::board::{Board, BoardCommit, BoardTransaction, Outlook, commands, notes};
 use crate::fs::ids;
-use crate::ops::{Caller, Context, Operation};
+use crate::ops::{Caller, Context, Operation, message};
 use crate::protocol::team::task::{ChangeTask, TaskCommand, TaskId, TaskView};
 use crate::protocol::{
-    Channel, ChannelName, Conversation, Handle, Member, MessageId, NamedAgent, Session, SessionName,
+    Body, Channel, ChannelName, Conversation, Handle, Line, Member, MessageId, NamedAgent, Session,
+    SessionName,
 };
 use crate::store::tasks::Boards;
 use crate::store::{Activity, Turns};
@@ -27,6 +30,49 @@ impl Operation for ChangeTask {
     }
 
     fn run(mut self, cx: &Context<'_>) -> Result<Self::Reply> {
+        let reworded = self.reworded_brief(cx)?;
+        let view = self.change_board(cx)?;
+        let Some(body) = reworded else {
+            return Ok(view);
+        };
+        // The board has found that the caller may do this.
+        message::change::rewrite(cx, &Conversation::root(&self.channel), &view.thread, &body)?;
+        let title = notes::title_in(body.as_str(), view.id, &Line::lossy(&view.title));
+        Ok(TaskView {
+            title: title.to_string(),
+            ..view
+        })
+    }
+
+    fn make_repeatable(&mut self, _: &impl Caller) -> Result<()> {
+        self.request = Some(ids::message_id()?);
+        Ok(())
+    }
+}
+
+impl ChangeTask {
+    /// The new text of the message that has added the task, if the command is to change that.
+    fn reworded_brief(&self, cx: &Context<'_>) -> Result<Option<Body>> {
+        let TaskCommand::Set { id, update } = &self.command else {
+            return Ok(None);
+        };
+        if update.rewording.is_empty() {
+            return Ok(None);
+        }
+        let board = BoardView::or_empty(cx.store, &self.channel)?.board;
+        let task = board.require(&self.channel, *id)?;
+        let Some(added) = cx
+            .store
+            .message(&Conversation::root(&self.channel), &task.thread)?
+        else {
+            let error = Error::not_found(format!("the message that added {id} is gone"));
+            return Err(error.hint("cancel the task, and add a new one"));
+        };
+        let text = notes::reworded(&task, &added.message.body, &update.rewording);
+        Ok(Some(text.parse()?))
+    }
+
+    fn change_board(&mut self, cx: &Context<'_>) -> Result<TaskView> {
         let boards = Boards::of(cx.store)?;
         if boards.is_shared(&self.channel) {
             // The id is fixed first, so that a repeat of the request is recognised.
@@ -36,7 +82,7 @@ impl Operation for ChangeTask {
             self.request = Some(self.request_id()?);
             return cx
                 .server
-                .change_shared_task(cx, &self, &|board| self.decide(cx, board));
+                .change_shared_task(cx, self, &|board| self.decide(cx, board));
         }
 
         // This runs git, and so comes before the channel is locked.
@@ -53,13 +99,6 @@ impl Operation for ChangeTask {
         Ok(view)
     }
 
-    fn make_repeatable(&mut self, _: &impl Caller) -> Result<()> {
-        self.request = Some(ids::message_id()?);
-        Ok(())
-    }
-}
-
-impl ChangeTask {
     fn request_id(&self) -> Result<MessageId> {
         match &self.request {
             Some(id) => Ok(id.clone()),
@@ -112,16 +151,14 @@ impl ChangeTask {
         if !is_adding {
             view::reconcile_for_command(cx.store, &cx.shared_ledger, transaction)?;
         }
-        let person_has_asked =
-            |brief: &MessageId, at| has_person_asked(cx, &self.channel, me, brief, at);
         let was_team = has_repository || !cx.home.worktree_names(&self.channel)?.is_empty();
         if !was_team {
-            return commands::carry_out(transaction, me, self.command.clone(), &person_has_asked);
+            return self.apply_rules(cx, transaction, me);
         }
 
         // This is looked up first, because `done` moves the task out of its working state.
         let worktree_task = transaction.board.duty_of(&me.handle)?;
-        let id = commands::carry_out(transaction, me, self.command.clone(), &person_has_asked)?;
+        let id = self.apply_rules(cx, transaction, me)?;
         let task = transaction.board.task(id)?;
         if matches!(self.command, TaskCommand::Done { .. }) {
             if !has_repository && !task.spec.no_code {
@@ -151,6 +188,31 @@ impl ChangeTask {
             reverted: reverted.as_ref(),
         };
         accepted.record(cx)?;
+        Ok(id)
+    }
+
+    /// Carries the command out on the board, and keeps track of what a holder has been shown.
+    fn apply_rules(
+        &self,
+        cx: &Context<'_>,
+        transaction: &mut BoardTransaction<'_>,
+        me: &Member,
+    ) -> Result<TaskId> {
+        let channel = &self.channel;
+        let person_has_asked = |brief: &MessageId, at| has_person_asked(cx, channel, me, brief, at);
+        let mut to_finish = None;
+        if let TaskCommand::Done { held, .. } = self.command {
+            to_finish = Some(commands::claimed_task(transaction, &me.handle, held)?);
+        }
+        let id = commands::carry_out(transaction, me, self.command.clone(), &person_has_asked)?;
+
+        if let Some(task) = &to_finish {
+            news::require_none(cx.store, channel, me, task)?;
+        }
+        if matches!(self.command, TaskCommand::Take { .. }) {
+            let task = transaction.board.task(id)?;
+            Unseen::of(cx.store, channel, me, &task)?.mark_shown(cx.store);
+        }
         Ok(id)
     }
 }

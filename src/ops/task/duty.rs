@@ -1,13 +1,17 @@
 //! Gathers what a prompt from the board is to say, as things stand at the moment of sending.
 
+use super::news::Unseen;
 use crate::Result;
+use crate::agents::Image;
 use crate::board::{Board, Task, notes};
+use crate::ops::message::linked_files;
 use crate::ops::team::coverage::unread_notes;
-use crate::prompts::{TaskBrief, TaskWorktree};
+use crate::ports::Parts;
+use crate::prompts::{LandedWork, TaskBrief, TaskNews, TaskWorktree};
 use crate::protocol::team::task::{Duty, TaskId};
 use crate::protocol::{Channel, ChannelName, Conversation, Entry, Member, MessageId};
 use crate::store::tasks::Boards;
-use crate::store::{Cursor, Filter, Home, Store};
+use crate::store::{Cursor, Filter, Home, Ledger, Store};
 
 /// The summaries of other tasks may take this much of a prompt, and so may the task's thread.
 const MAX_CONTEXT_BYTES: usize = 32 * 1024;
@@ -34,14 +38,23 @@ pub fn original_message(store: &dyn Store, channel: &ChannelName, task: &Task) -
     }
 }
 
+/// A prompt, and what it shows a task's holder.
+pub struct GatheredPrompt {
+    pub brief: TaskBrief,
+    /// To be marked as shown once the holder has the prompt.
+    pub unseen: Option<Unseen>,
+    pub images: Vec<Image>,
+}
+
 /// Gathers the prompt that `note` stands for. `None` if the board has moved on, and the note asks
 /// nothing of this member any more.
 pub fn of_note(
-    store: &dyn Store,
+    parts: &Parts,
     channel: &Channel,
     member: &Member,
     note: &MessageId,
-) -> Result<Option<TaskBrief>> {
+) -> Result<Option<GatheredPrompt>> {
+    let store = &*parts.store;
     let Some(loaded) = Boards::of(store)?.load(&channel.name)? else {
         return Ok(None);
     };
@@ -52,32 +65,114 @@ pub fn of_note(
             && prompt.note == *note
             && prompt.members.contains(&member.handle)
         {
-            return of_task(store, &board, channel, member, task).map(Some);
+            return of_task(parts, &board, channel, member, task).map(Some);
         }
     }
     for (author, report) in board.reports() {
         if report.note == *note && *author == member.handle {
-            return with_summaries(&board, channel, member, Duty::Results, &report.tasks).map(Some);
+            return Ok(Some(GatheredPrompt {
+                brief: of_report(store, &board, channel, member, &report.tasks)?,
+                unseen: None,
+                images: Vec::new(),
+            }));
         }
     }
     Ok(None)
 }
 
 fn of_task(
-    store: &dyn Store,
+    parts: &Parts,
     board: &Board,
     channel: &Channel,
     member: &Member,
     task: Task,
-) -> Result<TaskBrief> {
+) -> Result<GatheredPrompt> {
+    let store = &*parts.store;
+    let name = &channel.name;
     let mut brief = with_summaries(board, channel, member, task.duty(), &task.spec.after)?;
-    brief.thread = discussion(store, &channel.name, &task)?;
-    if let Some(disk) = store.disk() {
-        brief.workplace = workplace(disk.home(), &channel.name, member, &task)?;
+    // This comes first, so that nothing counts as shown that the prompt lacks.
+    let mut unseen = None;
+    if brief.duty == Duty::Work {
+        brief.news = unseen
+            .insert(Unseen::of(store, name, member, &task)?)
+            .news
+            .clone();
+        brief.under_way = board.under_way()?;
+        brief
+            .under_way
+            .retain(|other| !other.is_held_by(&member.handle));
     }
-    let text = original_message(store, &channel.name, &task)?;
+    let text = original_message(store, name, &task)?;
+    brief.thread = discussion(store, name, &task)?;
+
+    let thread = brief.thread.iter().rev();
+    let bodies =
+        std::iter::once(text.as_str()).chain(thread.map(|entry| entry.message.body.as_str()));
+    let (linked_files, images) = linked_files::read(&*parts.files, name, bodies);
+    brief.linked_files = linked_files;
+    let is_news = |entry: &Entry| {
+        brief
+            .news
+            .notes
+            .iter()
+            .any(|note| note.message.id == entry.message.id)
+    };
+    brief.thread.retain(|entry| !is_news(entry));
+    if let Some(disk) = store.disk() {
+        brief.workplace = workplace(disk.home(), name, member, &task)?;
+    }
     brief.task = Some((task, text));
+    Ok(GatheredPrompt {
+        brief,
+        unseen,
+        images,
+    })
+}
+
+fn of_report(
+    store: &dyn Store,
+    board: &Board,
+    channel: &Channel,
+    member: &Member,
+    tasks: &[TaskId],
+) -> Result<TaskBrief> {
+    let mut brief = with_summaries(board, channel, member, Duty::Results, tasks)?;
+    let Some(disk) = store.disk() else {
+        return Ok(brief);
+    };
+    if let Some(team) = disk.home().team(&channel.name)? {
+        brief.delivery = Some(LandedWork {
+            is_users_branch: team.base() == Some(&team.file.target),
+            target: team.file.target,
+        });
+    }
+    if let Some(task) = brief.others.last() {
+        let first = board.task(task.request.first)?;
+        let request = request_before(disk.home(), store, &channel.name, member, &first);
+        brief.request = disk.home().or_report(request).flatten();
+    }
     Ok(brief)
+}
+
+/// The message that had woken a member when it added the first task of a request.
+fn request_before(
+    home: &Home,
+    store: &dyn Store,
+    channel: &ChannelName,
+    member: &Member,
+    first: &Task,
+) -> Result<Option<Entry>> {
+    if first.author != member.handle {
+        return Ok(None);
+    }
+    let Some(session) = &member.session else {
+        return Ok(None);
+    };
+    let Some(wake) = Ledger::open(home)?.asker_before(session, channel, first.added_at)? else {
+        return Ok(None);
+    };
+    let question = wake.question;
+    store.message(&Conversation::new(channel, question.file), &question.id)
 }
 
 /// Starts a brief with as many of these other tasks as fit.
@@ -108,6 +203,11 @@ fn with_summaries(
         left_out: ids.len() - others.len(),
         others,
         thread: Vec::new(),
+        news: TaskNews::default(),
+        linked_files: Vec::new(),
+        under_way: Vec::new(),
+        request: None,
+        delivery: None,
         is_headless: false,
         is_retry: false,
     })

@@ -63,8 +63,13 @@ impl AcceptedCommand<'_> {
             TaskCommand::Add { .. } if matches!(cx.scope, Scope::Token(_)) => {
                 record.requester.get_or_insert(me.clone());
             }
-            TaskCommand::Set { changes, .. } => {
-                record.no_code = changes.no_code.unwrap_or(record.no_code);
+            TaskCommand::Set { update, .. } => {
+                record.no_code = update.changes.no_code.unwrap_or(record.no_code);
+                if let Some(reviewer) = &update.changes.review
+                    && (record.review.is_none() || !self.by.is_agent())
+                {
+                    record.review.clone_from(&reviewer.0);
+                }
             }
             TaskCommand::Done { .. } if self.task.state == TaskState::Landing => {
                 record.hand_in = new_hand_in(self.task);

@@ -355,11 +355,13 @@ impl Operation for FindTeam {
     }
 }
 
-/// What each agent is told of its folder.
+/// What each agent is told of its folder, and of how work lands.
 pub(super) fn folder_note(team: &TeamRecord) -> Line {
     Line::lossy(&format!(
-        "Your folder is your own git worktree. Only what you change for a task that you hold lands on the branch {}, \
-         so put even a small change on the task board first. desk commits, checks and merges for you.",
-        team.file.target
+        "Your folder is your own copy of the repository. Only what is changed for a task lands on the branch {}, \
+         so put even a small change on the task board. desk commits and merges each task, and keeps every task's \
+         additions to a changelog, so leave that out of a task's paths. A task lands only if this passes with it alone: {}",
+        team.file.target,
+        crate::protocol::text::excerpt(team.file.check.as_str(), 300)
     ))
 }

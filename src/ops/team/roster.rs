@@ -18,7 +18,7 @@ use crate::ops::{
 use crate::protocol::agent::Agent;
 use crate::protocol::agent::variables::Variable;
 use crate::protocol::team::AgentEntry;
-use crate::protocol::text::{excerpt, shell_word};
+use crate::protocol::text::{shell_word, whole_words};
 use crate::protocol::{Channel, Handle, Line, Routing, SessionName};
 use crate::sandbox::Sandbox;
 use crate::store::teams::TeamRecord;
@@ -184,17 +184,21 @@ impl TeamMember<'_> {
         Ok(())
     }
 
-    /// A terminal learns its role and its folder from the channel. A headless agent has both in its
-    /// own settings, so the channel needs only the start of its role.
+    /// Only a headless agent has its role in its own settings. The channel then needs only the start
+    /// of it, for the other members.
     fn traits(&self) -> MemberChanges {
-        let mut traits = MemberChanges::default();
-        let mut max_chars = MAX_ROLE_CHARS;
-        if self.entry.terminal.is_some() {
-            traits.functions = Some(folder_note(self.team));
-            max_chars = Line::MAX_BYTES;
+        let is_headless = self.entry.terminal.is_none() && self.entry.command.is_none();
+        let max_chars = if is_headless {
+            MAX_ROLE_CHARS
+        } else {
+            Line::MAX_BYTES
+        };
+        let role = whole_words(self.entry.role.as_str(), max_chars);
+        MemberChanges {
+            role: Some(Line::lossy(&role)),
+            functions: Some(folder_note(self.team)),
+            ..MemberChanges::default()
         }
-        traits.role = Some(Line::lossy(&excerpt(self.entry.role.as_str(), max_chars)));
-        traits
     }
 
     /// `old` is this member as the last `desk up` has left it.
@@ -260,13 +264,12 @@ impl TeamMember<'_> {
     /// The settings that the file gives a headless agent.
     fn choices(&self, cx: &Context<'_>) -> Result<Choices> {
         let entry = self.entry;
-        let role = format!("{}\n\n{}", entry.role, folder_note(self.team));
         Ok(Choices {
             provider: entry.provider.clone(),
             model: entry.model.clone().map(Some),
             thinking: entry.thinking.map(Some),
             permissions: entry.permissions,
-            role: Some(role.trim_start().parse()?),
+            role: Some(entry.role.clone()),
             trusted: entry.trust.then_some(true),
             allow: self.team.file.rules(),
             env: self.variables(cx)?,

@@ -67,6 +67,11 @@ impl Language {
                 "could not load the earlier session ({cause}); a new one was given the transcript",
                 "无法加载之前的会话（{cause}）；已新建会话并转交对话记录"
             ),
+            Note::HandedOver => say!(
+                self,
+                "the conversation was too long for the model; a new session was given its last part",
+                "对话超出了模型的上下文长度；已新建会话并转交最近的记录"
+            ),
             Note::Rerun => say!(
                 self,
                 "the shared process was stopped because of another agent; asking again",

@@ -167,6 +167,8 @@ pub enum Note {
     Waiting,
     /// The provider could not reopen its session, so a new one is given the transcript.
     Reopened { cause: String },
+    /// The session was too long for its model, so a new one is given the end of the transcript.
+    HandedOver,
     /// The process that this agent shares was stopped because of another agent, so the prompt is
     /// sent again.
     Rerun,
@@ -234,6 +236,9 @@ pub struct TurnResult {
     /// The agent called a tool after the answer, and then said no more.
     #[serde(skip)]
     pub ended_in_tool: bool,
+    /// The turn ended before the agent had said or done anything.
+    #[serde(skip)]
+    pub has_not_begun: bool,
     /// The stop reason exactly as the agent gave it.
     pub stop_reason: Option<String>,
     pub usage: Usage,
@@ -256,6 +261,7 @@ impl From<Ending> for TurnResult {
             ending,
             answer: String::new(),
             ended_in_tool: false,
+            has_not_begun: true,
             stop_reason: None,
             usage: Usage::default(),
         }
@@ -305,6 +311,9 @@ pub enum Ending {
         message: String,
         #[serde(default)]
         class: FailureClass,
+        /// When the provider's limit ends, if it has said so.
+        #[serde(default, rename = "resetsAt", skip_serializing_if = "Option::is_none")]
+        resets_at: Option<Timestamp>,
     },
     /// The agent's folder is not trusted, and has a file that the provider would run.
     Untrusted {
@@ -338,6 +347,8 @@ pub enum FailureClass {
     Quota,
     /// The model's API is down or overloaded.
     Unavailable,
+    /// The conversation is too long for the model.
+    ContextFull,
     /// One of the user's hooks refused the prompt.
     Blocked,
     #[default]
@@ -356,7 +367,12 @@ impl Ending {
         Self::Failed {
             message: message.into(),
             class: FailureClass::Other,
+            resets_at: None,
         }
+    }
+
+    pub fn is_context_full(&self) -> bool {
+        matches!(self, Self::Failed { class, .. } if *class == FailureClass::ContextFull)
     }
 
     /// The kind of error that this ending is reported as, or `None` for a complete answer.

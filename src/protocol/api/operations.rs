@@ -107,6 +107,7 @@ macro_rules! with_operations {
             SaveDraft: "drafts/save", Session, Local, [];
 
             // Tasks
+            AddTaskWithFiles: "tasks/add-files", Member, Post, [];
             ChangeTask: "tasks/change", Member, Post, [
                 ChannelTool("task_add"), ChannelTool("task_take"), ChannelTool("task_done"), ChannelTool("task_block"),
                 ChannelTool("task_review"), ChannelTool("task_set"), TaTool("add_task"),

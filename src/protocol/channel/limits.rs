@@ -30,7 +30,8 @@ pub struct Limits {
     /// How many answers one round may ask of any one member of this channel.
     pub max_per_agent: u32,
     /// How many hand-offs one round may make, in all channels together. This applies under any
-    /// routing, but never holds the round's first message.
+    /// routing, but never holds the round's first message. It is also how many turns in a row may
+    /// finish none of a request's tasks.
     pub loop_limit: u32,
     #[serde(flatten)]
     pub budget: Budget,
@@ -66,6 +67,8 @@ pub enum Limit {
     Answers(u32),
     PerAgent(u32),
     Loop(u32),
+    /// This many turns in a row have finished none of a request's tasks.
+    NoProgress(u32),
     /// The message seems to be part of a history that was copied in.
     History,
     /// The message is missing from its file. The hold ends by itself if it comes back.
@@ -79,7 +82,7 @@ impl Limit {
             Self::Hops(_) => Some("--max-hops"),
             Self::Answers(_) => Some("--max-answers"),
             Self::PerAgent(_) => Some("--max-per-agent"),
-            Self::Loop(_) => Some("--loop-limit"),
+            Self::Loop(_) | Self::NoProgress(_) => Some("--loop-limit"),
             Self::History | Self::Missing => None,
         }
     }
@@ -97,6 +100,9 @@ impl Limit {
             Self::Answers(count) => format!("relay limit of {count} answers"),
             Self::PerAgent(count) => format!("relay limit of {count} answers from one agent"),
             Self::Loop(count) => format!("loop limit of {count} wake-ups"),
+            Self::NoProgress(count) => {
+                return format!("the last {count} turns of a request have finished no task");
+            }
             Self::Missing => {
                 return "its message is missing from the file, and is waited for".into();
             }

@@ -6,6 +6,7 @@ pub mod task;
 use std::collections::BTreeMap;
 
 use std::fmt::Display;
+use std::num::NonZeroUsize;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -162,6 +163,8 @@ pub struct TeamFile {
     /// How many checks may run at once.
     #[serde(default)]
     pub parallel: Parallelism,
+    /// How many of the team's turns may run at once.
+    pub max_working: Option<NonZeroUsize>,
     /// With `false`, the repository's `pre-commit` and `commit-msg` hooks are not run.
     #[serde(default = "on_by_default")]
     pub hooks: bool,
@@ -247,6 +250,8 @@ pub struct AgentEntry {
     pub permissions: Option<Policy>,
     /// The repository's hooks and MCP servers may run in this agent.
     pub trust: bool,
+    /// A headless agent keeps one conversation for all its tasks.
+    pub remember: bool,
     /// The program and its arguments, if the member runs in a terminal.
     pub terminal: Option<Vec<Word>>,
     /// The command that each prompt runs, if the member is a script.

@@ -55,6 +55,47 @@ impl FromStr for TaskId {
     }
 }
 
+/// A task's id as a caller gives it: `t1`, or with its channel as desk prints it, `shop/t1`.
+#[derive(Clone, Debug)]
+pub struct TaskRef {
+    pub channel: Option<ChannelName>,
+    pub id: TaskId,
+}
+
+impl TaskRef {
+    /// Fails if the task is in another channel.
+    pub fn id_in(&self, channel: &ChannelName) -> Result<TaskId> {
+        match &self.channel {
+            Some(own) if own != channel => Err(Error::usage(format!(
+                "{own}/{} is no task of #{channel}",
+                self.id
+            ))),
+            _ => Ok(self.id),
+        }
+    }
+
+    pub fn ids_in(tasks: &[Self], channel: &ChannelName) -> Result<Vec<TaskId>> {
+        tasks.iter().map(|task| task.id_in(channel)).collect()
+    }
+}
+
+impl FromStr for TaskRef {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let Some((channel, id)) = text.split_once('/') else {
+            return Ok(Self {
+                channel: None,
+                id: text.parse()?,
+            });
+        };
+        Ok(Self {
+            channel: Some(channel.parse()?),
+            id: id.parse()?,
+        })
+    }
+}
+
 impl fmt::Display for TaskId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "t{}", self.0)
@@ -164,6 +205,11 @@ pub struct TaskSpec {
     pub review: Option<Handle>,
     /// A channel accepts one task for each key.
     pub key: Option<Line>,
+    /// The task is not added while the last one of this name is unfinished.
+    #[serde(rename = "unlessOpen")]
+    pub name: Option<Line>,
+    /// The name of the plan that it is an item of.
+    pub plan: Option<Line>,
 }
 
 /// The parts of a task's spec that can be changed. `None` leaves a part as it is.
@@ -176,6 +222,44 @@ pub struct TaskChanges {
     pub after: Option<Vec<TaskId>>,
     #[serde(rename = "noCode")]
     pub no_code: Option<bool>,
+    pub review: Option<Reviewer>,
+}
+
+/// A task's new title, its new brief, or both. These are kept in the message that added the task.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Rewording {
+    pub title: Option<Line>,
+    pub brief: Option<Body>,
+}
+
+impl Rewording {
+    pub fn is_empty(&self) -> bool {
+        self.title.is_none() && self.brief.is_none()
+    }
+}
+
+/// All that `desk tasks set` asks for.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct TaskUpdate {
+    #[serde(rename = "move")]
+    pub movement: Option<Move>,
+    /// Why the task is reopened. Its next holder is told.
+    #[serde(default)]
+    pub why: Option<Body>,
+    #[serde(flatten)]
+    pub changes: TaskChanges,
+    #[serde(flatten)]
+    pub rewording: Rewording,
+}
+
+impl From<Move> for TaskUpdate {
+    fn from(movement: Move) -> Self {
+        Self {
+            movement: Some(movement),
+            ..Self::default()
+        }
+    }
 }
 
 impl TaskChanges {
@@ -218,6 +302,36 @@ impl TryFrom<String> for Assignee {
 impl From<Assignee> for String {
     fn from(Assignee(member): Assignee) -> Self {
         member.map_or("anyone".into(), |handle| format!("@{handle}"))
+    }
+}
+
+/// Who must approve a task: one member, or with `None` nobody. As text, a handle or `none`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct Reviewer(pub Option<Handle>);
+
+impl FromStr for Reviewer {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        if text == "none" {
+            return Ok(Self(None));
+        }
+        Ok(Self(Some(text.parse()?)))
+    }
+}
+
+impl TryFrom<String> for Reviewer {
+    type Error = Error;
+
+    fn try_from(text: String) -> Result<Self> {
+        text.parse()
+    }
+}
+
+impl From<Reviewer> for String {
+    fn from(Reviewer(member): Reviewer) -> Self {
+        member.map_or("none".into(), |handle| format!("@{handle}"))
     }
 }
 
@@ -291,10 +405,8 @@ pub enum TaskCommand {
     Revert { id: TaskId, why: Option<Body> },
     Set {
         id: TaskId,
-        #[serde(rename = "move")]
-        movement: Option<Move>,
         #[serde(flatten)]
-        changes: TaskChanges,
+        update: TaskUpdate,
     },
 }
 

@@ -2,6 +2,7 @@
 
 use jiff::Timestamp;
 
+use crate::agents::AgentError;
 use crate::board::turns::PromptProgress;
 use crate::protocol::agent::explanations::Language;
 use crate::protocol::agent::turn::{Ending, TurnResult};
@@ -26,8 +27,11 @@ pub fn of_turn(
     let error = Language::current()
         .error(named.name.as_str(), &result.ending)
         .map(|error| error.one_line());
-    if let Some(culprit) = culprit_of_outage(named, &result.ending) {
-        let outage = Outage::new(culprit, &named.name, &error.unwrap_or_default());
+    if let Some(culprit) = culprit_of_outage(named, result) {
+        let mut outage = Outage::new(culprit, &named.name, &error.unwrap_or_default());
+        if let Ending::Failed { resets_at, .. } = result.ending {
+            outage.resets_at = resets_at;
+        }
         return (excused(&outage), Some(outage));
     }
 
@@ -43,17 +47,20 @@ pub fn of_turn(
 }
 
 /// `None` if the ending is no outage.
-fn culprit_of_outage(named: &NamedAgent, ending: &Ending) -> Option<OutageScope> {
+fn culprit_of_outage(named: &NamedAgent, result: &TurnResult) -> Option<OutageScope> {
     let provider = OutageScope::Provider(MemberType::of_provider(&named.agent.provider));
-    match ending {
+    let agent = OutageScope::Agent(named.name.clone());
+    match &result.ending {
         Ending::SignedOut { .. } => Some(provider),
         Ending::Failed { class, .. } if class.is_outage() => Some(provider),
+        ending if ending.is_context_full() => Some(agent),
+        Ending::Crashed { .. } | Ending::Silent { .. } if result.has_not_begun => Some(agent),
         Ending::Untrusted { .. }
         | Ending::MissingProgram { .. }
         | Ending::MissingNode
         | Ending::UnknownProvider { .. }
         | Ending::UnknownModel { .. }
-        | Ending::NotRun { .. } => Some(OutageScope::Agent(named.name.clone())),
+        | Ending::NotRun { .. } => Some(agent),
         _ => None,
     }
 }
@@ -75,10 +82,24 @@ pub(super) fn failure_of_terminal(
     Ok(reported.or_else(recorded))
 }
 
+/// The outage that a terminal's turn has ended with, if its error is one.
+pub(super) fn outage_of_terminal(session: &Session, message: &str) -> Option<Outage> {
+    let error = AgentError::saying(message);
+    let culprit = if error.is_context_full() {
+        OutageScope::Agent(session.name.clone())
+    } else if error.is_outage() {
+        OutageScope::Provider(session.kind.clone())
+    } else {
+        return None;
+    };
+    let reason = format!("the turn of {} has ended with: {message}", session.name);
+    Some(Outage::new(culprit, &session.name, &reason))
+}
+
 /// The progress of a turn that an outage has stopped.
 pub(super) fn excused(outage: &Outage) -> PromptProgress {
     PromptProgress::Excused(format!(
-        "A turn could not be had, which costs no attempt: {}",
+        "The agent could not work, which costs no attempt: {}",
         outage.reason
     ))
 }

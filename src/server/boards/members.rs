@@ -9,7 +9,7 @@
 //!
 //! `member_status.rs` decides what idle means, and `board/turns.rs` what follows from an ended turn.
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
@@ -17,22 +17,22 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::endings;
 use crate::Result;
-use crate::agents::AgentError;
 use crate::board::turns::{PromptProgress, TurnProbe};
 use crate::board::{AvailabilityProbe, Task, TaskPrompt};
 use crate::member_status::Availability;
 use crate::ops::session::survey::{MemberSurvey, shows_turns};
+use crate::protocol::channel::limits::Limit;
 use crate::protocol::hold::Hold;
 use crate::protocol::session::presence::Presence;
 use crate::protocol::session::queue::{ItemState, Pending, QueueState};
-use crate::protocol::team::task::TaskId;
+use crate::protocol::team::task::{TaskId, TaskState};
 use crate::protocol::{
     Channel, ChannelName, Conversation, Handle, Member, Session, SessionName, Via, text,
 };
 use crate::server::effects::Effects;
 use crate::server::presence;
 use crate::server::terminals::TerminalMonitor;
-use crate::store::ledger::{Outage, OutageScope, Wake, WakeState};
+use crate::store::ledger::{Wake, WakeState};
 use crate::store::{Home, Ledger};
 
 /// A terminal may look idle for a moment as its turn begins, or between two steps.
@@ -71,6 +71,7 @@ pub struct LiveMembers<'a> {
     presence: Presence,
     /// What the scheduler's last run has left in `idle_since`.
     were_idle: IdleSince,
+    held_requests: OnceCell<Vec<TaskId>>,
     /// The members whose worktrees desk keeps failing to prepare.
     pub broken_worktrees: Vec<Handle>,
     /// The sessions that are still idle, and since when.
@@ -101,6 +102,10 @@ impl TurnProbe for LiveMembers<'_> {
 
         if wake.session.as_ref() != Some(name) {
             return Ok(PromptProgress::Lost("It has another session now.".into()));
+        }
+        // The member is free for other requests while this one is held.
+        if task.state == TaskState::Working && matches!(wake.hold(), Some(Limit::NoProgress(_))) {
+            return Ok(PromptProgress::Excused("Its request is held.".into()));
         }
         // Only a headless agent's job has an answer.
         if wake.answer.is_some() {
@@ -139,6 +144,14 @@ impl AvailabilityProbe for LiveMembers<'_> {
         availability
     }
 
+    fn is_request_held(&self, first: TaskId) -> bool {
+        let held = self.held_requests.get_or_init(|| {
+            MemberSurvey::new(self.home, self.ledger, &self.presence)
+                .held_requests(&self.channel.name)
+        });
+        held.contains(&first)
+    }
+
     fn has_broken_worktree(&self, member: &Member) -> bool {
         self.broken_worktrees.contains(&member.handle)
     }
@@ -171,6 +184,7 @@ impl<'a> LiveMembers<'a> {
             channel,
             presence: presence::of(effects, sessions, monitor.statuses()),
             were_idle,
+            held_requests: OnceCell::new(),
             broken_worktrees: Vec::new(),
             idle_since: RefCell::default(),
             expects_progress: Cell::new(false),
@@ -261,13 +275,9 @@ impl<'a> LiveMembers<'a> {
 
         let failure = endings::failure_of_terminal(self.home, session, prompt.at)?;
         let error = text::excerpt(&failure.unwrap_or_default(), endings::MAX_QUOTED_CHARS);
-        if !AgentError::saying(&error).is_outage() {
+        let Some(outage) = endings::outage_of_terminal(session, &error) else {
             return Ok(PromptProgress::Ended(error));
-        }
-
-        let reason = format!("the turn of {} has ended with: {error}", session.name);
-        let provider = OutageScope::Provider(session.kind.clone());
-        let outage = Outage::new(provider, &session.name, &reason);
+        };
         // This runs again and again until the task moves, but one turn must start only one back-off.
         if !self.ledger.has_outage_since(&outage, prompt.at) {
             self.ledger.note_outage(&outage, Timestamp::now())?;

@@ -8,8 +8,8 @@ mod members;
 mod prompts;
 mod serial_worker;
 mod service;
+mod steering;
 mod team_job;
-mod warnings;
 mod worktrees;
 
 pub use service::BoardService;

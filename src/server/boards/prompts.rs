@@ -6,16 +6,16 @@
 use jiff::{SignedDuration, Timestamp};
 
 use super::members::worked_on;
-use super::warnings;
+use super::steering;
 use crate::Result;
 use crate::board::Board;
 use crate::engine::Input;
 use crate::protocol::session::queue::Item;
-use crate::protocol::team::task::{Duty, TaskId};
+use crate::protocol::team::task::{Duty, TaskId, TaskState};
 use crate::protocol::{Channel, ChannelName, Conversation, FileName, Handle, Place, SessionName};
 use crate::server::cancellation::Cancel;
 use crate::server::effects::Effects;
-use crate::store::ledger::TaskWake;
+use crate::store::ledger::{RequestStanding, TaskWake};
 use crate::store::{Ledger, Store};
 
 /// An older report wakes nobody. Only the ledger knows that a report was delivered, so without this
@@ -28,6 +28,8 @@ pub struct PendingPrompt {
     note: Place,
     /// `None` for a report on finished tasks.
     pub task: Option<(TaskId, Duty)>,
+    /// The task, or else the last of those that are reported.
+    subject: TaskId,
 }
 
 #[derive(PartialEq)]
@@ -67,15 +69,19 @@ pub fn pending(board: &Board) -> Result<Vec<PendingPrompt>> {
                 member: member.clone(),
                 note: task.place_of(prompt),
                 task: Some((task.id, task.duty())),
+                subject: task.id,
             });
         }
     }
     for (author, report) in board.reports() {
-        if report.at.duration_until(Timestamp::now()) < MAX_REPORT_AGE {
+        if report.at.duration_until(Timestamp::now()) < MAX_REPORT_AGE
+            && let Some(&subject) = report.tasks.last()
+        {
             prompts.push(PendingPrompt {
                 member: author.clone(),
                 note: Place::new(&FileName::Root, &report.note),
                 task: None,
+                subject,
             });
         }
     }
@@ -120,12 +126,28 @@ pub fn record_wake(
         note: prompt.note.clone(),
         is_headless: worker.home.is_headless(member),
         task: prompt.task,
+        request: request_standing(board, prompt.subject)?,
     };
     ledger.add_task_wake(&wake, Timestamp::now())?;
     if let Some((id, Duty::Work)) = prompt.task {
-        warnings::warn_during_turn(effects, ledger, channel, &prompt.member, &board.task(id)?)?;
+        steering::steer_holder(effects, ledger, channel, member, &board.task(id)?)?;
     }
     Ok(())
+}
+
+fn request_standing(board: &Board, id: TaskId) -> Result<RequestStanding> {
+    let first = board.task(id)?.request.first;
+    let mut undecided = 0;
+    for task in board.active()? {
+        if task.id != id && task.request.first == first && task.state != TaskState::Blocked {
+            undecided += 1;
+        }
+    }
+    Ok(RequestStanding {
+        first,
+        progress: board.task(first)?.request_progress,
+        undecided,
+    })
 }
 
 /// Takes the channel's prompts that are no longer pending out of a session's queue.

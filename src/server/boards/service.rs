@@ -9,6 +9,7 @@ use tokio::task::JoinHandle;
 
 use super::members::{IdleSince, LiveMembers};
 use super::prompts::{self, PendingPrompt};
+use super::steering::NewsWatch;
 use super::worktrees::{self, WorktreeScheduler};
 use crate::Result;
 use crate::board::{Board, BoardCommit, BoardTransaction, scheduler};
@@ -16,7 +17,7 @@ use crate::error::Kind;
 use crate::fleet::{Contact, Links};
 use crate::fs::{ids, lock};
 use crate::ops::task::view;
-use crate::protocol::{Channel, ChannelName, Conversation};
+use crate::protocol::{Channel, ChannelName, Conversation, FileName};
 use crate::server::effects::Effects;
 use crate::server::panics;
 use crate::server::terminals::TerminalMonitor;
@@ -28,6 +29,7 @@ use crate::work::TeamRepo;
 #[derive(Default)]
 struct ActiveBoard {
     idle_since: IdleSince,
+    news: NewsWatch,
     /// The board or one of this host's sessions is going to move on by itself.
     expects_progress: bool,
     /// The board's event count when its missing notes were last posted. That is tried once for each
@@ -65,6 +67,17 @@ impl BoardService {
         self.has_all_changed |= changes.contains(&Change::Everything);
         self.changed
             .extend(changes.iter().filter_map(Change::channel).cloned());
+        for change in changes {
+            let file = match change {
+                Change::Conversation(conversation) => &conversation.file,
+                _ => &FileName::Root,
+            };
+            for (name, active) in &mut self.active {
+                if change.channel().is_none_or(|channel| channel == name) {
+                    active.news.changed.insert(file.clone());
+                }
+            }
+        }
     }
 
     /// Whether a server that runs until it is idle must stay for some task.
@@ -135,10 +148,11 @@ impl BoardService {
         terminals: &TerminalMonitor,
     ) -> Result<bool> {
         active.expects_progress = false;
+        let team = effects.worker.home.team(name)?;
+        effects.limit_turns(name, team.as_ref());
         let home = &effects.worker.home;
         let mailbox = &effects.worker.dispatcher;
         let store = &effects.worker.parts.store;
-        let team = home.team(name)?;
         let mut board = match boards.load(name)? {
             Some(loaded) => loaded.whole()?,
             None if team.is_some() => Board::default(),
@@ -163,6 +177,7 @@ impl BoardService {
         }
         let mut transaction = BoardTransaction::new(&mut board, &channel, Timestamp::now());
         view::reconcile(&**store, ledger, &mut transaction)?;
+        active.news.prompt_holders(&**store, &mut transaction)?;
         scheduler::run(&mut transaction, &members)?;
         active.idle_since = members.idle_since.take();
         active.expects_progress = members.expects_progress.get();
@@ -193,7 +208,21 @@ impl BoardService {
             }
             _ => active.worktrees = None,
         }
-        update_queues(ledger, effects, &board, &channel, repo.as_ref(), &pending)?;
+        let is_ready = |prompt: &PendingPrompt| match (&repo, prompt.task) {
+            (None, _) => true,
+            (Some(repo), Some((id, duty))) => {
+                worktrees::is_ready_for(repo, &board, &prompt.member, id, duty)
+            }
+            // The reader of a report finds the results in its worktree.
+            (Some(_), None) => {
+                let worktrees = active.worktrees.as_ref();
+                !worktrees.is_some_and(|worktrees| worktrees.is_changing(&prompt.member))
+            }
+        };
+        for prompt in pending.iter().filter(|prompt| is_ready(prompt)) {
+            prompts::record_wake(ledger, effects, &board, &channel, prompt)?;
+        }
+        withdraw_unwanted(ledger, effects, &board, &channel, &pending)?;
         Ok(active.has_work_left(&board))
     }
 
@@ -230,25 +259,14 @@ impl BoardService {
     }
 }
 
-/// Wakes the members that have a pending prompt, and takes back what the board no longer wants.
-fn update_queues(
+/// Takes back the prompts and the turns that the board no longer wants.
+fn withdraw_unwanted(
     ledger: &Ledger,
     effects: &mut Effects,
     board: &Board,
     channel: &Channel,
-    repo: Option<&TeamRepo>,
     pending: &[PendingPrompt],
 ) -> Result<()> {
-    for prompt in pending {
-        if let Some(repo) = repo
-            && let Some((id, duty)) = prompt.task
-            && !worktrees::is_ready_for(repo, board, &prompt.member, id, duty)
-        {
-            continue;
-        }
-        prompts::record_wake(ledger, effects, board, channel, prompt)?;
-    }
-
     let sessions: Vec<_> = effects.engine.sessions().cloned().collect();
     for session in &sessions {
         prompts::withdraw_stale(effects, session, &channel.name, pending);

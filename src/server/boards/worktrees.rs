@@ -215,10 +215,11 @@ impl MemberWorktree {
             return Ok(is_due.then_some(WorktreeJob::Save));
         }
 
-        // A lead plans from what it reads in its own worktree.
+        // A lead plans from what it reads in its own worktree, and so does any agent that adds tasks.
         let is_lead = member.is_some() && channel.lead() == member;
+        let plans = is_lead || board.reports().any(|(author, _)| author == handle);
         let has_target_moved = || self.followed.as_ref().is_none_or(WatchedPaths::has_changed);
-        if is_lead && is_idle && duty.is_none() && has_target_moved() {
+        if plans && is_idle && duty.is_none() && has_target_moved() {
             let mut watched = WatchedPaths::default();
             watched.add(repo.files_of_ref(&repo.team.file.target.full_name())?);
             self.followed = Some(watched);
@@ -243,6 +244,12 @@ impl WorktreeScheduler {
     pub fn is_busy(&self) -> bool {
         let mut worktrees = self.worktrees.values();
         worktrees.any(|worktree| worktree.worker.is_running()) || self.landing.is_running()
+    }
+
+    /// Whether a job is running on this member's worktree.
+    pub fn is_changing(&self, member: &Handle) -> bool {
+        let worktree = self.worktrees.get(member);
+        worktree.is_some_and(|worktree| worktree.worker.is_running())
     }
 
     /// The members for whose worktrees the jobs keep failing.

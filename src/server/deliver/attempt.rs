@@ -49,6 +49,7 @@ impl PromptSender {
             delivery,
             briefed,
             messages,
+            mut unseen,
         } = match self.compose(records, conversation.clone()).await {
             Ok(Some(composed)) => composed,
             Ok(None) => {
@@ -62,6 +63,10 @@ impl PromptSender {
         }
 
         self.pending_sends.add(session, messages);
+        // A command finishes its task before its send is over.
+        if let Some(unseen) = unseen.take_if(|_| self.is_command()) {
+            unseen.mark_shown(&*self.parts.store);
+        }
         let send_timeout = transport.send_timeout(session);
         let unanswered = |_| {
             let seconds = send_timeout.as_secs();
@@ -74,6 +79,11 @@ impl PromptSender {
             sent = timeout(send_timeout, transport.send(&delivery)) => sent.unwrap_or_else(unanswered),
             () = self.command_is_cancelled(&mut cancellation) => self.interrupted(&delivery),
         };
+        if outcome == Outcome::Delivered
+            && let Some(unseen) = unseen
+        {
+            unseen.mark_shown(&*self.parts.store);
+        }
         if outcome == Outcome::Delivered && !briefed.is_empty() {
             // A new conversation may get its name only with its first prompt.
             let conversation = transport.conversation(session).await.or(conversation);
@@ -126,10 +136,14 @@ impl PromptSender {
     /// off a terminal's send could leave half a prompt.
     async fn command_is_cancelled(&self, cancellation: &mut Cancellation) {
         cancellation.asked().await;
-        let session = self.home.session(&self.session).ok().flatten();
-        if !session.is_some_and(|session| matches!(session.via, Via::Exec { .. })) {
+        if !self.is_command() {
             std::future::pending::<()>().await;
         }
+    }
+
+    fn is_command(&self) -> bool {
+        let session = self.home.session(&self.session).ok().flatten();
+        session.is_some_and(|session| matches!(session.via, Via::Exec { .. }))
     }
 
     async fn compose(

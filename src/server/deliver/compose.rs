@@ -14,6 +14,7 @@ use crate::engine::DELAYED_AFTER;
 use crate::error::Kind;
 use crate::ops::message::addressees::Addressees;
 use crate::ops::task::duty;
+use crate::ops::task::news::Unseen;
 use crate::ports::Parts;
 use crate::prompts::{News, TaskBrief};
 use crate::protocol::session::queue::{Folded, Item, Notice, Record};
@@ -41,6 +42,8 @@ pub struct Composed {
     pub briefed: Vec<(ChannelName, u64)>,
     /// The messages that the session is woken for. Of a count, only the newest is listed.
     pub messages: Vec<(Conversation, MessageId)>,
+    /// What the prompt shows a task's holder.
+    pub unseen: Option<Unseen>,
 }
 
 /// The part of a delivery that depends on the kind of record.
@@ -113,6 +116,7 @@ pub struct PromptBuilder {
     messages: Vec<(Conversation, MessageId)>,
     /// The messages whose text goes into the prompt.
     quoted: Vec<Message>,
+    unseen: Option<Unseen>,
 }
 
 impl PromptBuilder {
@@ -132,6 +136,7 @@ impl PromptBuilder {
             message_ids: Vec::new(),
             messages: Vec::new(),
             quoted: Vec::new(),
+            unseen: None,
         }
     }
 
@@ -165,6 +170,7 @@ impl PromptBuilder {
             delivery,
             briefed: self.briefed,
             messages: self.messages,
+            unseen: self.unseen,
         }))
     }
 
@@ -323,11 +329,15 @@ impl PromptBuilder {
     }
 
     fn task_brief(&mut self, name: &ChannelName, note: &MessageId) -> Result<Option<TaskBrief>> {
-        let store = self.parts.store.clone();
+        let parts = self.parts.clone();
         let (Some(member), Some(channel)) = (self.member(name)?, self.channel(name)?) else {
             return Ok(None);
         };
-        duty::of_note(&*store, channel, &member, note)
+        let Some(gathered) = duty::of_note(&parts, channel, &member, note)? else {
+            return Ok(None);
+        };
+        self.unseen = gathered.unseen;
+        Ok(Some(gathered.brief))
     }
 
     fn briefing(&mut self, name: &ChannelName, handle: &Handle) -> Result<Option<String>> {

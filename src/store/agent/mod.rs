@@ -3,6 +3,7 @@
 pub mod models;
 pub mod permits;
 pub mod saved_files;
+pub mod topics;
 pub mod transcripts;
 pub mod turns;
 pub mod variables;

@@ -90,6 +90,9 @@ pub struct RemoteSession {
     pub defaults: BTreeMap<String, String>,
     /// The session's cost so far. Agents report a running total, not the cost of each turn.
     pub cost: f64,
+    /// The version that the provider's program last named.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub version: Option<String>,
 }
 
 /// One line of a transcript.

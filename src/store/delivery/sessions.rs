@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::Result;
 use crate::fs::json::{self, Versioned};
 use crate::fs::lock::Lock;
-use crate::protocol::text::excerpt;
+use crate::protocol::text::{inert_line, whole_words};
 use crate::protocol::{
     Channel, ChannelName, Handle, Line, Member, NamedAgent, Session, SessionName,
 };
@@ -97,10 +97,25 @@ impl Home {
         channel
     }
 
+    /// Like [`Self::with_agents_roles`], for a prompt to `reader`. A headless agent is given its own
+    /// role once for each session, so the prompt leaves out a role that only repeats that.
+    pub fn as_told_to(&self, channel: Channel, reader: &NamedAgent) -> Channel {
+        let mut channel = self.with_agents_roles(channel);
+        let own = inert_line(reader.agent.role.as_str());
+        for member in &mut channel.members {
+            if member.session.as_ref() == Some(&reader.name) {
+                member
+                    .role
+                    .take_if(|role| own.starts_with(role.as_str().trim_end_matches('…')));
+            }
+        }
+        channel
+    }
+
     fn own_role(&self, member: &Member) -> Option<Line> {
         let session = self.session(member.session.as_ref()?).ok()??;
         let role = session.into_agent()?.agent.role;
-        let line = Line::lossy(&excerpt(role.as_str(), ROSTER_ROLE_CHARS));
+        let line = Line::lossy(&whole_words(role.as_str(), ROSTER_ROLE_CHARS));
         (!line.is_empty()).then_some(line)
     }
 

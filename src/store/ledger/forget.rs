@@ -6,7 +6,7 @@ use crate::Result;
 use crate::fs::home::Home;
 use crate::protocol::{ChannelName, SessionName};
 
-const TABLES_OF_CHANNELS: [&str; 9] = [
+const TABLES_OF_CHANNELS: [&str; 10] = [
     "posts",
     "wakes",
     "causes",
@@ -16,6 +16,7 @@ const TABLES_OF_CHANNELS: [&str; 9] = [
     "task_turns",
     "team_tasks",
     "landing_queues",
+    "requests",
 ];
 
 const TABLES_OF_SESSIONS: [&str; 4] = ["wakes", "alerts", "spending", "task_turns"];

@@ -36,6 +36,7 @@ impl Ledger {
         self.transaction(|| {
             let mut held = self.wakes_where("state = 'held' AND w.channel = ?", [channel])?;
             held.sort_by_key(|wake| (wake.round, wake.id));
+            self.release_requests(channel)?;
             for of_round in held.chunk_by(|a, b| a.round == b.round) {
                 match verdict {
                     Release::Continue => self.continue_round(of_round, now)?,

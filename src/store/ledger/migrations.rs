@@ -8,10 +8,11 @@ use crate::store::database::Database;
 use crate::{Error, Result};
 
 /// A ledger of version N has had the first N of these.
-pub(super) const MIGRATIONS: [&str; 3] = [
+pub(super) const MIGRATIONS: [&str; 4] = [
     include_str!("migrations/0001_rounds.sql"),
     include_str!("migrations/0002_tasks.sql"),
     include_str!("migrations/0003_landing.sql"),
+    include_str!("migrations/0004_requests.sql"),
 ];
 
 pub(super) const LATEST_VERSION: u32 = MIGRATIONS.len() as u32;

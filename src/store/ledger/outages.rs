@@ -6,9 +6,10 @@ use rusqlite::params;
 use super::columns::Micros;
 use super::database::Ledger;
 use crate::Result;
+use crate::platform::clock;
 use crate::protocol::backoff::Backoff;
 use crate::protocol::inbox::{InboxItem, InboxKind};
-use crate::protocol::{MemberType, Session, SessionName, text};
+use crate::protocol::{MemberType, Session, SessionName, text, time};
 
 const BACKOFF: Backoff = Backoff::from_secs(10, 15 * 60);
 
@@ -18,6 +19,9 @@ const SAME_OUTAGE_WITHIN: SignedDuration = SignedDuration::from_hours(6);
 
 /// An outage stays in the inbox for this long after its backoff, while the next try is under way.
 const LISTED_AFTER_BACKOFF: SignedDuration = SignedDuration::from_mins(5);
+
+/// No plan has a limit that lasts longer, so a later time is a mistake.
+const LONGEST_LIMIT: SignedDuration = SignedDuration::from_hours(32 * 24);
 
 const MAX_REASON_CHARS: usize = 300;
 
@@ -54,6 +58,8 @@ pub struct Outage {
     pub reason: String,
     /// The command with which a person has it tried again at once.
     pub command: String,
+    /// When the provider has said that its limit ends.
+    pub resets_at: Option<Timestamp>,
 }
 
 impl Outage {
@@ -63,19 +69,32 @@ impl Outage {
             culprit,
             reason: text::excerpt(reason, MAX_REASON_CHARS),
             command,
+            resets_at: None,
         }
+    }
+
+    /// When the next try is due, after this many failures in a row.
+    fn retry_time(&self, failures: u32, now: Timestamp) -> Timestamp {
+        if let Some(reset) = self.resets_at
+            && reset > now
+            && now.duration_until(reset) < LONGEST_LIMIT
+        {
+            return reset;
+        }
+        now.saturating_add(BACKOFF.delay(failures)).unwrap_or(now)
     }
 }
 
 impl Ledger {
-    /// Starts a backoff, twice as long as the last. A failure during one does not lengthen it.
+    /// Starts a backoff, which lasts until the provider's limit ends, or else twice as long as the
+    /// last. A failure during one does not lengthen it, unless it names that end.
     pub fn note_outage(&self, outage: &Outage, now: Timestamp) -> Result<()> {
         let scope = outage.culprit.key();
         self.transaction(|| {
             let sql = "SELECT until, failures FROM outages WHERE scope = ?";
             let mut failures: u32 = 0;
             if let Some((Micros(until), failures_so_far)) = self.row(sql, [&scope])? {
-                if now < until {
+                if now < until && outage.resets_at.is_none() {
                     return Ok(());
                 }
                 if until.duration_until(now) < SAME_OUTAGE_WITHIN {
@@ -83,8 +102,7 @@ impl Ledger {
                 }
             }
 
-            let backoff = BACKOFF.delay(failures + 1);
-            let until = Micros(now.saturating_add(backoff).unwrap_or(now));
+            let until = Micros(outage.retry_time(failures + 1, now));
             let values = params![scope, outage.reason, outage.command, until, failures + 1];
             self.run("REPLACE INTO outages VALUES (?, ?, ?, ?, ?)", values)?;
             Ok(())
@@ -128,13 +146,13 @@ impl Ledger {
             return Ok(Vec::new());
         }
         let since = now.saturating_sub(LISTED_AFTER_BACKOFF).unwrap_or(now);
-        let sql = "SELECT scope, reason, command FROM outages WHERE until > ?";
-        let rows: Vec<(String, String, String)> = self.rows(sql, [Micros(since)])?;
+        let sql = "SELECT scope, reason, command, until FROM outages WHERE until > ?";
+        let rows: Vec<(String, String, String, Micros)> = self.rows(sql, [Micros(since)])?;
 
         let mut items = Vec::new();
-        for (scope, reason, command) in rows {
-            let text =
-                format!("{scope} is handed no task for now, and is tried again later: {reason}");
+        for (scope, reason, command, Micros(until)) in rows {
+            let until = time::stamp(clock::local(until));
+            let text = format!("{scope} is handed no task until {until}: {reason}");
             items.push(InboxItem::new(InboxKind::Outage, scope, &text, command));
         }
         Ok(items)

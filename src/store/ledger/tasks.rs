@@ -10,7 +10,7 @@ use super::causes::HandedMessages;
 use super::columns::{Json, Micros};
 use super::database::Ledger;
 use super::hand_offs::{EnteredMessage, Recipient};
-use super::rounds::RoundOrigin;
+use super::requests::RequestStanding;
 use super::spending::{AFTER_SUMS, SUMS, read_sums};
 use super::wakes::{Wake, WakeState};
 use crate::Result;
@@ -28,6 +28,7 @@ pub struct TaskWake<'a> {
     pub is_headless: bool,
     /// The task that its turn is spent on, if it is about one.
     pub task: Option<(TaskId, Duty)>,
+    pub request: RequestStanding,
 }
 
 struct TaskSpendingRow {
@@ -49,14 +50,14 @@ impl TryFrom<&Row<'_>> for TaskSpendingRow {
 }
 
 impl Ledger {
-    /// Records a wake-up as released, so that the server queues it. Each of the board's notes opens
-    /// a round of its own, so no relay limit counts a task.
+    /// Records a wake-up as released, so that the server queues it, unless its request is held. Each
+    /// of the board's notes opens a round of its own, so no relay limit counts a task.
     pub fn add_task_wake(&self, wake: &TaskWake<'_>, now: Timestamp) -> Result<()> {
         let TaskWake {
             channel, member, ..
         } = *wake;
         self.transaction(|| {
-            let mut cause = self.open_round(RoundOrigin::ThisHost)?;
+            let (mut cause, held_by) = self.count_turn(channel, wake.request)?;
             let post = self.ensure_post(&channel.name, &wake.note, cause)?;
             // A note that has woken another member has its round already.
             cause.round = post.round;
@@ -71,15 +72,20 @@ impl Ledger {
                 is_limited: false,
                 now,
             };
-            let recipient = if wake.is_headless {
+            let mut recipient = if wake.is_headless {
                 Recipient::of_job(member)?
             } else {
                 Recipient::of_notice(member)
             };
+            recipient.held_by = held_by;
             let id = self.hand_off(&message, &recipient)?;
+            let state = match held_by {
+                Some(_) => WakeState::Held,
+                None => WakeState::Released,
+            };
             // The board watches its own turns, so no supervisor is told of a silence.
             let sql = "UPDATE wakes SET state = ?, is_watched = 0 WHERE id = ?";
-            self.run(sql, params![Json(WakeState::Released), id])?;
+            self.run(sql, params![Json(state), id])?;
 
             if let Some((task, duty)) = &wake.task {
                 let sql = "INSERT INTO task_turns (wake, channel, task, duty, session)
@@ -179,6 +185,27 @@ impl Ledger {
             .into_iter()
             .map(|row| (row.channel, row.task, row.spent))
             .collect())
+    }
+
+    /// Who last woke a session in a channel before `at`, other than the board, and by which message.
+    pub fn asker_before(
+        &self,
+        session: &SessionName,
+        channel: &ChannelName,
+        at: Timestamp,
+    ) -> Result<Option<Wake>> {
+        let wakes = self.wakes_where(
+            "w.session = ? AND w.channel = ? AND w.at <= ? AND asker NOT IN (?, ?)
+             ORDER BY w.id DESC LIMIT 1",
+            params![
+                session,
+                channel,
+                Micros(at),
+                Author::board(),
+                Handle::desk()
+            ],
+        )?;
+        Ok(wakes.into_iter().next())
     }
 
     /// When a person's message last woke a session, in any channel.

@@ -9,11 +9,12 @@ use memchr::memmem::Finder;
 use super::loaded::LoadedBoard;
 use super::log::{self, FILE};
 use super::redaction;
+use super::shown::{self, Shown};
 use super::writer::{BoardWriter, NotesToPost};
 use crate::board::{Board, BoardCommit, LandingPolicy, TaskStep};
 use crate::fs::dir::OpenMode;
 use crate::protocol::team::task::{TaskId, TaskState};
-use crate::protocol::{Body, ChannelName, Entry, HostName};
+use crate::protocol::{Body, ChannelName, Entry, Handle, HostName};
 use crate::store::teams::TeamRecord;
 use crate::store::{Disk, Store};
 use crate::{Error, Result};
@@ -173,6 +174,17 @@ impl<'a> Boards<'a> {
         }
         let folder = self.disk.lock(&old.conversation.channel)?;
         redaction::apply(&folder, old, new_body)
+    }
+
+    pub fn shown_to(self, channel: &ChannelName, member: &Handle) -> Option<Shown> {
+        shown::read(&self.disk.open(channel).ok()?, member)
+    }
+
+    /// A failure is only reported, since the member is then shown the same again.
+    pub fn mark_shown(self, channel: &ChannelName, member: &Handle, shown: &Shown) {
+        let folder = self.disk.open(channel);
+        let written = folder.and_then(|folder| shown::write(&folder, member, shown));
+        self.disk.home().or_report(written);
     }
 
     /// Moves the log out of the way, with its bytes intact. Returns its new path.

@@ -93,7 +93,10 @@ impl<'a> LogRedactor<'a> {
         if self.new_body.is_none() && *self.brief == self.old.id {
             return true;
         }
-        if let TaskEvent::Reopened { answer: Some(text) } = &step.event {
+        if let TaskEvent::Reopened {
+            answer: Some(text), ..
+        } = &step.event
+        {
             return *text == self.old.body && self.old.author.is(&step.by);
         }
         step.note == self.old.id
@@ -113,7 +116,7 @@ fn replace_text(step: &mut TaskStep, new_body: Option<&Body>) -> Result<bool> {
     };
 
     match &mut step.event {
-        TaskEvent::Added { spec, brief } => {
+        TaskEvent::Added { spec, brief, .. } => {
             spec.title = match new_body {
                 Some(body) => notes::title_in(body.as_str(), step.task, &spec.title),
                 None => Line::lossy(DELETED),
@@ -131,7 +134,12 @@ fn replace_text(step: &mut TaskStep, new_body: Option<&Body>) -> Result<bool> {
         }
         | TaskEvent::Clashed { text, .. }
         | TaskEvent::Noted { text }
-        | TaskEvent::Reopened { answer: Some(text) } => *text = new_text(text).into(),
+        | TaskEvent::Reopened {
+            why: Some(text), ..
+        }
+        | TaskEvent::Reopened {
+            answer: Some(text), ..
+        } => *text = new_text(text).into(),
         _ => return Ok(false),
     }
     Ok(true)

@@ -30,7 +30,7 @@ const PREFIX_BYTES: u64 = 16;
 
 /// Raise this when the fields of anything in the file change. It seeds the head's hash, so each
 /// release replaces another's snapshot, and no stale copy of a deleted text stays behind.
-const LAYOUT: u64 = 1;
+const LAYOUT: u64 = 2;
 
 /// How many of the last folded bytes a [`LogFingerprint`] covers.
 const FINGERPRINT_BYTES: u64 = 4096;

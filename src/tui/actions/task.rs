@@ -4,7 +4,7 @@ use super::steps::{parse_optional, run_and_report};
 use crate::Result;
 use crate::ops::ShowTask;
 use crate::protocol::team::task::{
-    Assignee, ChangeTask, Move, TaskChanges, TaskCommand, TaskId, TaskSpec, TaskView,
+    Assignee, ChangeTask, Move, TaskChanges, TaskCommand, TaskId, TaskSpec, TaskUpdate, TaskView,
 };
 use crate::protocol::{Channel, ChannelName, Handle, text};
 use crate::tui::command::TaskAction;
@@ -52,8 +52,7 @@ impl TaskAction {
 fn move_command(id: TaskId, movement: Move) -> TaskCommand {
     TaskCommand::Set {
         id,
-        movement: Some(movement),
-        changes: TaskChanges::default(),
+        update: movement.into(),
     }
 }
 
@@ -159,8 +158,10 @@ fn reassign_menu(channel: &Channel, task: &TaskView) -> Dialog {
         };
         let command = TaskCommand::Set {
             id,
-            movement: None,
-            changes,
+            update: TaskUpdate {
+                changes,
+                ..TaskUpdate::default()
+            },
         };
         Ok(run_change(
             ChangeTask::new(name.clone(), command),

@@ -125,6 +125,7 @@ impl Truth {
                     .sum::<u32>()
                     >= limit
             }
+            Limit::NoProgress(_) => false,
             Limit::Loop(limit) => made.values().sum::<u32>() >= limit,
             Limit::PerAgent(limit) => made.get(&(channel, member)) >= Some(&limit),
             Limit::History | Limit::Missing => false,

@@ -295,6 +295,18 @@ fn decide(body: &Value, tools: &[&str]) -> Move {
     }
 }
 
+/// How the API behind a path says that a request is too long.
+fn context_error(path: &str) -> &'static str {
+    match path.rsplit(['/', ':']).next() {
+        Some("messages") => "prompt is too long: 210000 tokens > 200000 maximum",
+        Some("responses") => "Your input exceeds the context window of this model.",
+        Some("completions") => "This model's maximum context length is 128000 tokens.",
+        _ => {
+            "The input token count (1200000) exceeds the maximum number of tokens allowed (1048576)."
+        }
+    }
+}
+
 async fn answer(State(requests): State<Requests>, uri: Uri, body: String) -> Response {
     let (path, mut body) = (
         uri.path(),
@@ -334,8 +346,13 @@ async fn answer(State(requests): State<Requests>, uri: Uri, body: String) -> Res
     let id = format!("{:x}", getrandom::u64().unwrap());
     let events = match next {
         Move::Fail(status, code) => {
-            let message = format!("the fake model says {code}");
-            let error = json!({"type": code, "code": code, "message": message});
+            let mut message = format!("the fake model says {code}");
+            let mut kind = code.as_str();
+            if code == "context_length_exceeded" {
+                message = context_error(path).into();
+                kind = "invalid_request_error";
+            }
+            let error = json!({"type": kind, "code": code, "message": message});
             let soon = [("retry-after-ms", "10"), ("retry-after", "0.01")];
             return (
                 status,

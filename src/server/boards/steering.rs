@@ -1,0 +1,114 @@
+//! Tells a holder of news on its task while it is still at work. Its next prompt would be too late.
+//!
+//! The board prompts the holder again. A terminal gets that prompt as it gets any other, within its
+//! turn if its program allows it. A headless agent has the news added to its turn.
+
+use std::collections::BTreeSet;
+
+use super::members::worked_on;
+use crate::board::{BoardTransaction, Task};
+use crate::ops::agent::steer::{self, SteeringOutcome};
+use crate::ops::task::news::Unseen;
+use crate::protocol::team::task::TaskId;
+use crate::protocol::{Channel, FileName, Member, Session};
+use crate::server::effects::Effects;
+use crate::server::panics;
+use crate::store::{Ledger, Store, Turns};
+use crate::{Result, prompts};
+
+/// Keeps track of the tasks that may have news, so that no others are read.
+#[derive(Default)]
+pub struct NewsWatch {
+    /// The conversations that have changed since the last look. The main one has every brief.
+    pub changed: BTreeSet<FileName>,
+    /// The tasks whose holders had yet to get their prompts at the last look.
+    waiting: BTreeSet<TaskId>,
+}
+
+impl NewsWatch {
+    /// Prompts each holder whose task has changed since that holder was last prompted.
+    pub fn prompt_holders(
+        &mut self,
+        store: &dyn Store,
+        transaction: &mut BoardTransaction<'_>,
+    ) -> Result<()> {
+        let channel = transaction.channel;
+        let changed = std::mem::take(&mut self.changed);
+        let waiting = std::mem::take(&mut self.waiting);
+        if changed.is_empty() && waiting.is_empty() {
+            return Ok(());
+        }
+
+        for task in transaction.board.working()? {
+            let may_have_news = waiting.contains(&task.id)
+                || changed.contains(&FileName::Root)
+                || changed.contains(&task.file());
+            let Some(holder) = task
+                .holder
+                .as_ref()
+                .and_then(|handle| channel.member(handle))
+            else {
+                continue;
+            };
+            if !may_have_news || task.prompt.is_none() || holder.wakes().is_none() {
+                continue;
+            }
+            // A thread that cannot be read holds only its own task, at `done`.
+            let Ok(unseen) = Unseen::of(store, &channel.name, holder, &task) else {
+                continue;
+            };
+            if unseen.news.is_empty() {
+                continue;
+            }
+            if !unseen.has_had_prompt {
+                self.waiting.insert(task.id);
+                continue;
+            }
+            let why = match unseen.news.brief {
+                Some(_) => "Its brief has changed.",
+                None => "Its thread has a new message.",
+            };
+            transaction.prompt_with_news(&task, why.into())?;
+        }
+        Ok(())
+    }
+}
+
+/// Adds the task's news to the turn in which a headless `holder` is working on it. Call this once,
+/// as `holder` is woken for the task.
+pub fn steer_holder(
+    effects: &Effects,
+    ledger: &Ledger,
+    channel: &Channel,
+    holder: &Member,
+    task: &Task,
+) -> Result<()> {
+    let Some(session) = &holder.session else {
+        return Ok(());
+    };
+    let sending = effects.engine.summary(session).items;
+    let is_at_work = sending
+        .iter()
+        .any(|pending| worked_on(ledger, &channel.name, pending) == Ok(Some(task.id)));
+    if !is_at_work {
+        return Ok(());
+    }
+    let home = effects.worker.home.clone();
+    let Some(named) = home.session(session)?.and_then(Session::into_agent) else {
+        return Ok(());
+    };
+    let store = effects.worker.parts.store.clone();
+    let unseen = Unseen::of(&*store, &channel.name, holder, task)?;
+    let Some(text) = prompts::news_in_turn(task, &unseen.news) else {
+        return Ok(());
+    };
+
+    let turns = Turns::open(&home, &named.agent.id)?;
+    tokio::spawn(async move {
+        let offered = panics::catch_async(steer::offer(&turns, &text)).await;
+        if home.or_report(offered.flatten()) == Some(SteeringOutcome::Injected) {
+            unseen.mark_shown(&*store);
+        }
+    });
+    Ok(())
+}
