@@ -26,7 +26,7 @@ pub use passages::CUT_OFF;
 pub use renderer::{News, Renderer};
 pub use tags::LinkedFile;
 pub use task::{ROLLED_BACK, news_in_turn, quote_news};
-pub use task_brief::{LandedWork, TaskBrief, TaskNews, TaskWorktree};
+pub use task_brief::{HolderNews, LandedWork, TaskBrief, TaskWorktree};
 
 // Notices and briefings do not start with one of `DESK_TAGS`. Each contains one of these two
 // phrases instead, by which `is_typed` recognises it as desk's.

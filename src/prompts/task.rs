@@ -5,7 +5,7 @@
 use super::commands::CommandPrompts;
 use super::passages::{CUT_OFF, goal_and_role, push_paragraph, push_section};
 use super::tags::{escape, quote_files, quote_messages};
-use super::task_brief::{TaskBrief, TaskNews, TaskWorktree};
+use super::task_brief::{HolderNews, TaskBrief, TaskWorktree};
 use super::task_steps::TaskSteps;
 use crate::board::{MAX_ATTEMPTS, Task};
 use crate::protocol::team::task::{Duty, TaskState};
@@ -29,7 +29,7 @@ pub(super) fn render(prompts: &CommandPrompts, brief: &TaskBrief) -> String {
     let steps = TaskSteps { prompts, brief }.list();
     let parts = [
         ("What is new", news(brief)),
-        (title_of_context(brief), context(brief)),
+        ("The task", context(brief)),
         ("What to do", format!("• {}", steps.join("\n• "))),
     ];
     let parts = parts.iter().filter(|(_, text)| !text.is_empty());
@@ -115,30 +115,23 @@ fn push_worktree_problems(text: &mut String, worktree: &TaskWorktree) {
     push_quoted(text, "The worktree's set-up has failed:", failure);
 }
 
-fn title_of_context(brief: &TaskBrief) -> &'static str {
-    match brief.task {
-        Some(_) => "The task",
-        None => "What was asked",
-    }
-}
-
-/// The task, or else the request that a report answers, with all that bears on it.
+/// The task, with all that bears on it. A report has none.
 fn context(brief: &TaskBrief) -> String {
-    let mut text = quote_messages(brief.request.as_slice());
-    if let Some((_, added)) = &brief.task {
-        text = in_task_tags(added);
-        push_section(
-            &mut text,
-            "The tasks before it reported:",
-            &list_results(brief),
-        );
-        push_section(
-            &mut text,
-            "Said in its thread:",
-            &quote_messages(&brief.thread),
-        );
-        push_section(&mut text, "Its files:", &quote_files(&brief.linked_files));
-    }
+    let Some((_, added)) = &brief.task else {
+        return String::new();
+    };
+    let mut text = in_task_tags(added);
+    push_section(
+        &mut text,
+        "The tasks before it reported:",
+        &list_results(brief),
+    );
+    push_section(
+        &mut text,
+        "Said in its thread:",
+        &quote_messages(&brief.thread),
+    );
+    push_section(&mut text, "Its files:", &quote_files(&brief.linked_files));
     push_paragraph(
         &mut text,
         &goal_and_role(&brief.channel, &brief.member).join("\n"),
@@ -146,7 +139,7 @@ fn context(brief: &TaskBrief) -> String {
     text
 }
 
-pub fn quote_news(news: &TaskNews) -> String {
+pub fn quote_news(news: &HolderNews) -> String {
     let mut text = String::new();
     push_section(&mut text, NOTES_TITLE, &quote_messages(&news.notes));
     push_quoted(
@@ -158,7 +151,7 @@ pub fn quote_news(news: &TaskNews) -> String {
 }
 
 /// The text to add to the running turn of a task's holder, if the task has news or a warning.
-pub fn news_in_turn(task: &Task, news: &TaskNews) -> Option<String> {
+pub fn news_in_turn(task: &Task, news: &HolderNews) -> Option<String> {
     let id = task.id;
     if !news.is_empty() {
         let news = quote_news(news);

@@ -4,7 +4,7 @@ use super::tags::LinkedFile;
 use crate::board::Task;
 use crate::protocol::team::task::Duty;
 use crate::protocol::team::{Branch, Script};
-use crate::protocol::{Channel, Entry, Member};
+use crate::protocol::{Author, Channel, Entry, Member};
 
 /// The worktree that has been made ready for a task.
 #[derive(Clone, Debug)]
@@ -41,13 +41,13 @@ pub struct TaskBrief {
     pub left_out: usize,
     /// What members have said in the task's thread, other than what is in `news`.
     pub thread: Vec<Entry>,
-    pub news: TaskNews,
+    pub news: HolderNews,
     /// The files that the task's brief and its thread link.
     pub linked_files: Vec<LinkedFile>,
     /// The tasks that other members are working on.
     pub under_way: Vec<Task>,
-    /// For a report, the message that has asked for the work.
-    pub request: Option<Entry>,
+    /// For a report, who has asked for the work.
+    pub asker: Option<Author>,
     /// For a report in a team, where the work has landed.
     pub delivery: Option<LandedWork>,
     /// The member has the tools of `desk mcp`, and its last words are posted.
@@ -58,14 +58,14 @@ pub struct TaskBrief {
 
 /// What the holder of a task has yet to be shown.
 #[derive(Clone, Debug, Default)]
-pub struct TaskNews {
+pub struct HolderNews {
     /// What others have said in the task's thread.
     pub notes: Vec<Entry>,
     /// The task's text, if that has changed.
     pub brief: Option<String>,
 }
 
-impl TaskNews {
+impl HolderNews {
     pub fn is_empty(&self) -> bool {
         self.notes.is_empty() && self.brief.is_none()
     }

@@ -179,8 +179,8 @@ impl TaskSteps<'_> {
 
     fn result_steps(&self) -> Vec<String> {
         let mut steps = Vec::from_iter(self.brief.delivery.as_ref().map(where_work_is));
-        let asker = match &self.brief.request {
-            Some(request) => format!("@{}, by that mention,", request.message.author.as_word()),
+        let asker = match &self.brief.asker {
+            Some(asker) => format!("@{}, who asked for the work,", asker.as_word()),
             None => "whoever asked for the work".into(),
         };
         let how_to_post = if self.brief.is_headless {
@@ -190,7 +190,9 @@ impl TaskSteps<'_> {
             format!("Post with: {post} 'TEXT'")
         };
         let add = self.how_to_add();
-        steps.push(format!("Tell {asker} how it stands. {how_to_post}"));
+        steps.push(format!(
+            "Tell {asker} how it stands, and mention them. {how_to_post}"
+        ));
         steps.push(format!(
             "Only if what was asked needs more, leave the report until that is finished too, and {add}"
         ));

@@ -23,6 +23,10 @@ const COMMANDS: &[(&str, &str)] = &[
         "PostFiles Stage",
         "echo log | desk channels post ops --attach -",
     ),
+    (
+        "AddTaskWithFiles",
+        "echo log | desk tasks add ops Look --attach -",
+    ),
     ("Edit", "desk channels edit ops --message $ID new"),
     (
         "Delete FindMessage",
@@ -321,7 +325,9 @@ fn a_token_may_run_every_command_of_a_member_and_no_other() {
         let authorization = format!("Authorization: Bearer {token}");
         let body = match (method, row.name.starts_with("tasks/")) {
             ("GET", _) => String::new(),
-            (_, true) => json!({"channel": "secret", "action": "take", "id": "t1"}).to_string(),
+            (_, true) => {
+                json!({"channel": "secret", "action": "take", "id": "t1", "files": []}).to_string()
+            }
             _ => about_secret.to_string(),
         };
         let length = format!("Content-Length: {}", body.len());

@@ -35,7 +35,7 @@ fn the_lead_answers_and_its_mentions_relay_with_no_server_running() {
         "You are @coder",
         "Ship it",
         "@idle",
-        "Lead: @lead",
+        "@lead (the lead: role-lead)",
         "we need a page",
     ] {
         assert_has(&prompts[1], part);

@@ -80,7 +80,7 @@ fn an_agent_that_never_runs_git_lands_after_a_conflict_and_no_side_is_picked() {
         &read(shop.path("marked")),
         &format!("{first}\n=======\n{second}\n"),
     );
-    assert_has(&shop.prompts_of(&second), "These files have conflicts");
+    assert_has(&shop.prompts_of(&second), "These files are unmerged");
     assert_eq!(shop.task(&second)["attempts"], 0);
 }
 

@@ -18,7 +18,7 @@ use rusqlite::Connection;
 
 use crate::support::{Desk, assert_has};
 
-const LATEST_VERSION: u32 = 3;
+const LATEST_VERSION: u32 = 4;
 
 fn home_of(desk: &Desk) -> Home {
     Home::new(&desk.home(), Arc::new(|_| ())).unwrap()

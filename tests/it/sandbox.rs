@@ -264,7 +264,8 @@ fn a_request_that_nobody_answers_parks_its_task_once_and_costs_no_attempt() {
     let inbox = shop.inbox();
     assert_eq!(inbox.len(), 1, "{inbox:#?}");
     assert_has(&inbox[0].to_string(), "make deploy");
-    assert_eq!(shop.ta_json(&["agent", "show", "coder"])[0]["turns"], 2);
+    let received = read(shop.worktree("coder").join("received.jsonl"));
+    assert_eq!(received.matches("session/prompt").count(), 2);
 }
 
 #[test]

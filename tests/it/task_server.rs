@@ -44,7 +44,7 @@ fn a_lead_is_woken_once_with_the_results_and_no_relay_limit_counts_a_task() {
     plan.extend([add("--after t1 the last part"), json!({"say": "planned"})]);
     let rules = json!([
         ["role-lead start", plan],
-        ["role-lead results", [{"say": "@human all is done"}]],
+        ["role-lead Tell asked", [{"say": "@human all is done"}]],
         ["role-a", [order("a", "done", "part by a")]],
     ]);
     let desk = Desk::with_team(&["lead", "a"], rules);

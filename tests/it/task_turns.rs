@@ -57,7 +57,7 @@ fn four_tasks_that_all_touch_the_changelog_take_six_turns() {
     );
     let received = read(shop.worktree("lead").join("received.jsonl"));
     let (_, report) = received.split_once("Your tasks are finished").unwrap();
-    for part in ["Build the shop", "git merge team", "Tell @human"] {
+    for part in ["git merge team", "Tell @human"] {
         assert_has(report, part);
     }
 }

@@ -7,7 +7,7 @@ use crate::board::{Board, Task, notes};
 use crate::ops::message::linked_files;
 use crate::ops::team::coverage::unread_notes;
 use crate::ports::Parts;
-use crate::prompts::{LandedWork, TaskBrief, TaskNews, TaskWorktree};
+use crate::prompts::{HolderNews, LandedWork, TaskBrief, TaskWorktree};
 use crate::protocol::team::task::{Duty, TaskId};
 use crate::protocol::{Channel, ChannelName, Conversation, Entry, Member, MessageId};
 use crate::store::tasks::Boards;
@@ -148,31 +148,14 @@ fn of_report(
     }
     if let Some(task) = brief.others.last() {
         let first = board.task(task.request.first)?;
-        let request = request_before(disk.home(), store, &channel.name, member, &first);
-        brief.request = disk.home().or_report(request).flatten();
+        if first.author == member.handle
+            && let Some(session) = &member.session
+        {
+            let ledger = Ledger::open(disk.home())?;
+            brief.asker = ledger.asker_before(session, &channel.name, first.added_at)?;
+        }
     }
     Ok(brief)
-}
-
-/// The message that had woken a member when it added the first task of a request.
-fn request_before(
-    home: &Home,
-    store: &dyn Store,
-    channel: &ChannelName,
-    member: &Member,
-    first: &Task,
-) -> Result<Option<Entry>> {
-    if first.author != member.handle {
-        return Ok(None);
-    }
-    let Some(session) = &member.session else {
-        return Ok(None);
-    };
-    let Some(wake) = Ledger::open(home)?.asker_before(session, channel, first.added_at)? else {
-        return Ok(None);
-    };
-    let question = wake.question;
-    store.message(&Conversation::new(channel, question.file), &question.id)
 }
 
 /// Starts a brief with as many of these other tasks as fit.
@@ -203,10 +186,10 @@ fn with_summaries(
         left_out: ids.len() - others.len(),
         others,
         thread: Vec::new(),
-        news: TaskNews::default(),
+        news: HolderNews::default(),
         linked_files: Vec::new(),
         under_way: Vec::new(),
-        request: None,
+        asker: None,
         delivery: None,
         is_headless: false,
         is_retry: false,

@@ -6,14 +6,14 @@
 use super::duty;
 use crate::board::Task;
 use crate::error::Kind;
-use crate::prompts::TaskNews;
+use crate::prompts::HolderNews;
 use crate::protocol::{ChannelName, Conversation, Entry, Handle, Member, MessageId, text};
 use crate::store::tasks::{Boards, Shown};
 use crate::store::{Cursor, Filter, ReadStatus, Since, Store};
 use crate::{Error, Result, prompts};
 
 pub struct Unseen {
-    pub news: TaskNews,
+    pub news: HolderNews,
     /// The holder has been given the task's present prompt.
     pub has_had_prompt: bool,
     channel: ChannelName,
@@ -35,7 +35,7 @@ impl Unseen {
         let mut before = Boards::of(store)?.shown_to(channel, &holder.handle);
         before.take_if(|before| before.taken != *taken);
 
-        let mut news = TaskNews::default();
+        let mut news = HolderNews::default();
         let mut last_note = before
             .as_ref()
             .map_or(taken, |before| &before.last_note)

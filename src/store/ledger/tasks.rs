@@ -187,13 +187,13 @@ impl Ledger {
             .collect())
     }
 
-    /// Who last woke a session in a channel before `at`, other than the board, and by which message.
+    /// Who last woke a session in a channel before `at`, other than desk itself.
     pub fn asker_before(
         &self,
         session: &SessionName,
         channel: &ChannelName,
         at: Timestamp,
-    ) -> Result<Option<Wake>> {
+    ) -> Result<Option<Author>> {
         let wakes = self.wakes_where(
             "w.session = ? AND w.channel = ? AND w.at <= ? AND asker NOT IN (?, ?)
              ORDER BY w.id DESC LIMIT 1",
@@ -205,7 +205,7 @@ impl Ledger {
                 Handle::desk()
             ],
         )?;
-        Ok(wakes.into_iter().next())
+        Ok(wakes.into_iter().next().map(|wake| wake.asker))
     }
 
     /// When a person's message last woke a session, in any channel.
