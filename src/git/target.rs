@@ -110,6 +110,11 @@ impl<'a> TargetBranch<'a> {
         self.checkout.is_some() || self.busy_reason.is_some()
     }
 
+    /// Whether the user is in the middle of something that no landing may disturb.
+    pub fn is_busy(&self) -> bool {
+        self.busy_reason.is_some()
+    }
+
     /// Says why these changes cannot land now.
     pub fn obstacle(&self, changes: &[TreeChange]) -> Result<Option<String>> {
         if let Some(reason) = &self.busy_reason {

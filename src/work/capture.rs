@@ -158,6 +158,10 @@ impl Worktree<'_> {
             || list_files(&git, &["--modified"]),
             || list_files(&git, &["--others", "--exclude-standard"]),
         )?;
+        // That has kept two cores busy, and the rest of a snapshot needs only one.
+        if std::mem::take(&mut self.sweeps_for_check) {
+            Worktree::start_early_sweep(self.repo.clone());
+        }
         self.unnormalized.clear();
         for path in modified {
             if self.is_as_checked_out(&path)? {

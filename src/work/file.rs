@@ -175,7 +175,8 @@ fn check_entry(name: &Handle, entry: &AgentEntry) -> Result<(), String> {
         || entry.model.is_some()
         || entry.thinking.is_some()
         || entry.permissions.is_some()
-        || entry.trust;
+        || entry.trust
+        || entry.remember;
     let kinds = [
         is_headless,
         entry.terminal.is_some(),
@@ -183,7 +184,7 @@ fn check_entry(name: &Handle, entry: &AgentEntry) -> Result<(), String> {
     ];
     if kinds.into_iter().filter(|is_set| *is_set).count() > 1 {
         return Err(format!(
-            "{name} can have only one of: a terminal, a command, or a headless agent's provider, model, thinking, permissions and trust"
+            "{name} can have only one of: a terminal, a command, or a headless agent's provider, model, thinking, permissions, trust and remember"
         ));
     }
 

@@ -93,7 +93,12 @@ impl Worktree<'_> {
     }
 
     /// Sweeps the worktree for a check that is about to come, unless one is running there.
-    pub fn sweep_early(repo: &TeamRepo) -> Result<()> {
+    pub(super) fn start_early_sweep(repo: TeamRepo) {
+        // The check sweeps for itself if this fails.
+        let _ = runtime::spawn_thread("sweep", move || drop(Worktree::sweep_early(&repo)));
+    }
+
+    fn sweep_early(repo: &TeamRepo) -> Result<()> {
         if WorktreeFiles::is_locked(&repo.home, &repo.team.channel, CHECK)? {
             return Ok(());
         }

@@ -1,7 +1,7 @@
 //! Moves the target to candidates that have passed, or else leaves everything as it was.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::candidate::StackedWork;
 use super::paths::remove_path;
@@ -35,6 +35,35 @@ pub(super) fn watch_obstacle(
     Ok(obstacle)
 }
 
+/// Says that none of the user's work was in the way of a commit, and shows whether that may have
+/// changed. It is found out while the commit is being checked, which spares its landing the wait.
+pub struct Clearance {
+    tip: Oid,
+    commit: Oid,
+    paths: Vec<PathBuf>,
+    watched: WatchedPaths,
+}
+
+impl Clearance {
+    /// `None` if something is in the way.
+    pub fn find(repo: &TeamRepo, tip: &Oid, commit: &Oid) -> Result<Option<Self>> {
+        let changes = repo.git.diff(tip, commit)?;
+        let target = TargetBranch::inspect(&repo.git, &repo.team.file.target)?;
+        let paths = target.paths_to_watch(&changes);
+        let mut watched = WatchedPaths::default();
+        watched.add(paths.clone());
+        if target.obstacle(&changes)?.is_some() {
+            return Ok(None);
+        }
+        Ok(Some(Self {
+            tip: tip.clone(),
+            commit: commit.clone(),
+            paths,
+            watched,
+        }))
+    }
+}
+
 pub struct Publication<'a> {
     pub repo: &'a TeamRepo,
     pub tip: &'a Oid,
@@ -57,12 +86,13 @@ impl Publication<'_> {
     /// this returns an error after that, call [`Self::recover`].
     pub fn publish(
         &self,
+        clearance: Option<Clearance>,
         watched: &mut WatchedPaths,
         record_intent: impl FnOnce() -> Result<()>,
     ) -> Result<PublishResult> {
         let (files, git) = self.lock()?;
         let target = TargetBranch::inspect(&git, &self.repo.team.file.target)?;
-        match self.reason_not_to(&target, watched) {
+        match self.reason_not_to(&target, clearance, watched) {
             Ok(None) => {}
             Ok(Some(result)) => return Ok(result),
             Err(error) => return Ok(PublishResult::Failed(error.one_line())),
@@ -98,6 +128,7 @@ impl Publication<'_> {
     fn reason_not_to(
         &self,
         target: &TargetBranch<'_>,
+        clearance: Option<Clearance>,
         watched: &mut WatchedPaths,
     ) -> Result<Option<PublishResult>> {
         let repo = self.repo;
@@ -105,10 +136,15 @@ impl Publication<'_> {
         if repo.tip()? != *self.tip || !repo.git.objects()?.has(self.commit())? {
             return Ok(Some(PublishResult::Abandoned));
         }
-        if target
-            .obstacle(&repo.git.diff(self.tip, self.commit())?)?
-            .is_some()
-        {
+        let changes = repo.git.diff(self.tip, self.commit())?;
+        let is_still_clear = clearance.is_some_and(|clearance| {
+            clearance.tip == *self.tip
+                && clearance.commit == *self.commit()
+                && !target.is_busy()
+                && clearance.paths == target.paths_to_watch(&changes)
+                && !clearance.watched.has_changed()
+        });
+        if !is_still_clear && target.obstacle(&changes)?.is_some() {
             return self.obstructed(watched).map(Some);
         }
 

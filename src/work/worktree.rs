@@ -46,6 +46,8 @@ pub struct Worktree<'a> {
     pub(super) unnormalized: BTreeSet<PathBuf>,
     /// The holder insists on its files, so a capture leaves out only what may never land.
     pub(super) is_insisting: bool,
+    /// The next capture also starts the sweep of the check's worktree.
+    pub(super) sweeps_for_check: bool,
 }
 
 impl<'a> Worktree<'a> {
@@ -67,6 +69,7 @@ impl<'a> Worktree<'a> {
             omitted: Objections::new(),
             unnormalized: BTreeSet::new(),
             is_insisting: false,
+            sweeps_for_check: false,
         };
         worktree.migrate_if_linked()?;
         Ok(worktree)

@@ -81,7 +81,7 @@ pub fn prepare(
     // With no server, the member's last task may have yet to get its snapshot.
     for finished in repo.board()?.tasks(|state| state == TaskState::Landing)? {
         if finished.is_held_by(member) && finished.snapshot.is_none() {
-            pin(repo, &finished)?;
+            pin(repo, &finished, NextCheck::Unknown)?;
         }
     }
     if task.state == TaskState::Working {
@@ -171,8 +171,15 @@ pub fn retire(repo: &TeamRepo, member: &Handle, id: TaskId) -> Result<()> {
     Ok(())
 }
 
+/// Whether a snapshot is to be checked as soon as it is taken.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum NextCheck {
+    Imminent,
+    Unknown,
+}
+
 /// Takes the last snapshot of a finished task, and records that this is the one to land.
-pub fn pin(repo: &TeamRepo, task: &Task) -> Result<()> {
+pub fn pin(repo: &TeamRepo, task: &Task, next_check: NextCheck) -> Result<()> {
     let channel = &repo.team.channel;
     let ledger = repo.ledger()?;
     let record = team_tasks::record_of(&ledger, channel, task)?;
@@ -183,7 +190,7 @@ pub fn pin(repo: &TeamRepo, task: &Task) -> Result<()> {
 
     seed::plant(repo, task, &record)?;
     for name in worktrees_holding(repo, task)? {
-        let Some(omitted) = take_last_snapshot(repo, &name, task, &record)? else {
+        let Some(omitted) = take_last_snapshot(repo, &name, task, &record, next_check)? else {
             // An older snapshot must not land as if it were the finished work. If the whole
             // repository is gone, `tip` fails with that error instead.
             repo.tip()?;
@@ -214,6 +221,7 @@ fn take_last_snapshot(
     name: &str,
     task: &Task,
     record: &TeamTask,
+    next_check: NextCheck,
 ) -> Result<Option<Objections>> {
     let Some(mut worktree) = Worktree::find(repo, name)? else {
         return Ok(None);
@@ -223,6 +231,7 @@ fn take_last_snapshot(
     }
     if worktree.holds(task) {
         worktree.is_insisting = record.was_questioned;
+        worktree.sweeps_for_check = next_check == NextCheck::Imminent;
         worktree.snapshot()?;
     }
     Ok(Some(worktree.omitted))

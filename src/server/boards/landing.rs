@@ -25,7 +25,7 @@ use crate::work::base::follower::BaseFollower;
 use crate::work::base::merge::QueuedMerge;
 use crate::work::candidate::{CandidateBuilder, StackedWork};
 use crate::work::check::CheckJob;
-use crate::work::publish::Publication;
+use crate::work::publish::{Clearance, Publication};
 use crate::work::{TeamRepo, baseline, dropped, footprint, news, team_tasks};
 use crate::{Error, Result};
 
@@ -56,6 +56,7 @@ pub fn run(repo: &TeamRepo, is_wanted: &(dyn Fn() -> bool + Sync)) -> Result<Opt
             base: BaseFollower::default(),
             branch_files: WatchedPaths::default(),
             obstacles: WatchedPaths::default(),
+            clearance: None,
         };
         driver.drive(&finished_checks)
     })
@@ -77,6 +78,8 @@ struct QueueDriver<'scope, 'env> {
     base: BaseFollower,
     branch_files: WatchedPaths,
     obstacles: WatchedPaths,
+    /// For the commit whose check has begun last.
+    clearance: Option<Clearance>,
 }
 
 /// The scope waits for the checks, so they must be stopped however the driver ends.
@@ -211,9 +214,12 @@ impl QueueDriver<'_, '_> {
                 let stack = self.with_tasks(&candidates)?;
                 self.start_check(CheckJob {
                     lane,
-                    commit,
+                    commit: commit.clone(),
                     stack,
                 })?;
+                // The landing looks for itself if this fails.
+                let found = Clearance::find(&self.repo, &self.repo.tip()?, &commit);
+                self.clearance = found.unwrap_or_default();
             }
             LandingAction::Stop { lane } => {
                 if let Some(flag) = self.stop_flags.get(&lane) {
@@ -312,7 +318,7 @@ impl QueueDriver<'_, '_> {
             tip,
             stack: &self.with_tasks(candidates)?,
         };
-        publication.publish(&mut self.obstacles, || {
+        publication.publish(self.clearance.take(), &mut self.obstacles, || {
             save(&self.repo, &self.ledger, &self.queue)?;
             self.saved = self.queue.clone();
             self.ledger.sync()

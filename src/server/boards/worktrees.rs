@@ -12,6 +12,7 @@ use super::fetch_scheduler::FetchScheduler;
 use super::landing_scheduler::LandingScheduler;
 use super::serial_worker::SerialWorker;
 use super::team_job::start_job;
+use crate::Result;
 use crate::board::{AvailabilityProbe, Board, Task};
 use crate::fs::signature::WatchedPaths;
 use crate::member_status::Availability;
@@ -19,8 +20,8 @@ use crate::protocol::team::task::{Duty, TaskId, TaskState};
 use crate::protocol::{Channel, Handle, MessageId};
 use crate::server::mailbox::Mailbox;
 use crate::server::timers::{Clock, SNAPSHOT_INTERVAL};
-use crate::work::{TeamRepo, Worktree, team_tasks, worktree_jobs};
-use crate::{Result, runtime};
+use crate::work::worktree_jobs::NextCheck;
+use crate::work::{TeamRepo, team_tasks, worktree_jobs};
 
 /// After this many failures in a row of a job that a task waits for, the worktree is made anew.
 const FAILURES_BEFORE_REPAIR: u32 = 2;
@@ -97,12 +98,6 @@ fn repair(repo: &TeamRepo, member: &Handle, task: &Task, failures: u32) -> Resul
     Ok(())
 }
 
-/// Makes the check's worktree ready while a snapshot is taken, since each looks at every file.
-fn start_sweep(repo: TeamRepo) {
-    // The check sweeps for itself if this fails.
-    let _ = runtime::spawn_thread("sweep", move || drop(Worktree::sweep_early(&repo)));
-}
-
 impl WorktreeJob {
     /// The task that cannot go on without this job.
     fn blocked_task(&self) -> Option<&Task> {
@@ -114,10 +109,7 @@ impl WorktreeJob {
 
     fn run(self, repo: &TeamRepo, member: &Handle, is_wanted: &dyn Fn() -> bool) -> Result<()> {
         match self {
-            Self::Pin(task) => {
-                start_sweep(repo.clone());
-                worktree_jobs::pin(repo, &task)
-            }
+            Self::Pin(task) => worktree_jobs::pin(repo, &task, NextCheck::Imminent),
             Self::Prepare(task) => worktree_jobs::prepare(repo, member, &task, is_wanted),
             Self::Retire(id) => worktree_jobs::retire(repo, member, id),
             Self::Save => worktree_jobs::save(repo, member),
