@@ -187,7 +187,9 @@ impl<'a> Eligibility<'a> {
         for member in self.members.iter().filter(|member| member.is_wakeable()) {
             let is_at_work = match probe.availability(member) {
                 Availability::Busy => true,
-                Availability::Idle => self.task_of(&member.handle).is_some(),
+                Availability::Idle => self
+                    .task_of(&member.handle)
+                    .is_some_and(|task| task.hold.is_none()),
                 _ => false,
             };
             count += usize::from(is_at_work);

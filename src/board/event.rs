@@ -112,6 +112,13 @@ pub enum TaskEvent {
     Released {
         why: String,
         costs_attempt: bool,
+        /// Its holder had no fair turn, so the next is told what this one was told.
+        #[serde(
+            default,
+            rename = "excused",
+            skip_serializing_if = "std::ops::Not::not"
+        )]
+        is_excused: bool,
         /// The files in which its work conflicts with the target.
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         conflicts: Vec<ProjectPath>,

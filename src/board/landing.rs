@@ -106,6 +106,7 @@ impl BoardTransaction<'_> {
         let event = TaskEvent::Released {
             why,
             costs_attempt: false,
+            is_excused: false,
             conflicts,
         };
         self.push(task.id, None, event, &[])?;

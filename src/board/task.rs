@@ -319,9 +319,16 @@ impl Task {
             TaskEvent::Prompted { .. } | TaskEvent::Escalated { .. } => Some(self.state),
             TaskEvent::Taken { holder, claim } => Some(self.take(holder, *claim, step)),
             TaskEvent::Released {
+                is_excused: true, ..
+            } => {
+                self.holder = None;
+                Some(TaskState::Open)
+            }
+            TaskEvent::Released {
                 why,
                 costs_attempt,
                 conflicts,
+                ..
             } => Some(self.release(why, *costs_attempt, conflicts, step)),
             TaskEvent::Blocked { cause, text, asked } => {
                 self.block = Some(Block {

@@ -172,9 +172,22 @@ impl<'a> BoardTransaction<'a> {
         let event = TaskEvent::Released {
             why,
             costs_attempt: false,
+            is_excused: false,
             conflicts: Vec::new(),
         };
         self.push(id, by, event, &[])?;
+        self.follow_dependencies(id)
+    }
+
+    /// Like [`Self::release`], for a task whose holder had no fair turn.
+    pub(super) fn excuse(&mut self, id: TaskId, why: String) -> Result<()> {
+        let event = TaskEvent::Released {
+            why,
+            costs_attempt: false,
+            is_excused: true,
+            conflicts: Vec::new(),
+        };
+        self.push(id, None, event, &[])?;
         self.follow_dependencies(id)
     }
 
@@ -183,6 +196,7 @@ impl<'a> BoardTransaction<'a> {
         let event = TaskEvent::Released {
             why: why.clone(),
             costs_attempt: true,
+            is_excused: false,
             conflicts: Vec::new(),
         };
         self.push(task.id, by, event, &[])?;

@@ -92,7 +92,7 @@ fn follow_up_holder(
 
     match progress_of(probe, task, holder) {
         PromptProgress::Pending => Ok(()),
-        PromptProgress::Excused(why) => transaction.release(task.id, None, why),
+        PromptProgress::Excused(why) => transaction.excuse(task.id, why),
         PromptProgress::Lost(why) => prompt_again(transaction, task, handle, why),
         PromptProgress::Unanswered(text) => {
             let event = TaskEvent::Blocked {

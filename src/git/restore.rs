@@ -17,9 +17,6 @@ impl Git {
     /// Gives the index and the files those of `commit`, from which they differ by `changes`. No file
     /// may have an edit.
     pub fn write_changes(&self, commit: &Oid, changes: &[TreeChange]) -> Result<()> {
-        if changes.is_empty() {
-            return Ok(());
-        }
         if changes.len() > MAX_RESTORED_PATHS
             || !changes.iter().all(TreeChange::is_edit_or_new_file)
         {

@@ -193,6 +193,9 @@ pub struct WorktreeRecord {
     /// The submodules, by their paths.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub submodules: BTreeMap<String, SubmoduleRecord>,
+    /// The worktree's own git has someone's commits in a submodule.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_submodule_commits: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -202,9 +205,9 @@ pub struct SubmoduleRecord {
     pub commit: Option<Oid>,
     /// A hash of each file that the set-up has written in it.
     pub setup_output: BTreeSet<u64>,
-    /// The commits of its branches, if the set-up has cloned it.
+    /// The commits of its `HEAD` and its branches, if the set-up has cloned it.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
-    pub cloned_branches: BTreeSet<Oid>,
+    pub cloned_commits: BTreeSet<Oid>,
 }
 
 /// What is known of desk's index of a worktree, which spares asking git.

@@ -16,7 +16,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::paths::read_inside;
 use super::screen::FileScreen;
 use super::setup_edits::OwnVersions;
-use super::worktree::Worktree;
+use super::worktree::{LanePreparation, Worktree};
 use crate::fs::signature::Signature;
 use crate::git::{EntryKind, Git, split_paths};
 use crate::landing::screen::{LARGE_BYTES, Objection};
@@ -159,8 +159,9 @@ impl Worktree<'_> {
             || list_files(&git, &["--others", "--exclude-standard"]),
         )?;
         // That has kept two cores busy, and the rest of a snapshot needs only one.
-        if std::mem::take(&mut self.sweeps_for_check) {
-            Worktree::start_early_sweep(self.repo.clone());
+        if matches!(self.lane_preparation, LanePreparation::Wanted) {
+            let commits = Worktree::start_preparing_lane(self.repo.clone());
+            self.lane_preparation = LanePreparation::Begun(commits);
         }
         self.unnormalized.clear();
         for path in modified {
@@ -174,6 +175,7 @@ impl Worktree<'_> {
             self.sort_in(path, &mut changes)?;
         }
         self.omit_changed_submodules()?;
+        self.note_commits_in_cloned_submodules()?;
 
         let has_new_rules = changes
             .written

@@ -9,6 +9,7 @@
 
 use std::collections::HashSet;
 use std::fs;
+use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
@@ -30,6 +31,9 @@ use crate::{Error, Result, runtime};
 
 /// An older sweep does not count, since a person may have been at work in the folder.
 const EARLY_SWEEP_LIFETIME: Duration = Duration::from_secs(1);
+
+/// Another task's check may need the worktree, so it is not kept waiting for a slow snapshot.
+const SNAPSHOT_TIMEOUT: Duration = Duration::from_millis(200);
 
 /// A check's worktree, as it was when its last check began.
 #[derive(Default, Serialize, Deserialize)]
@@ -92,22 +96,32 @@ impl Worktree<'_> {
         Ok(failed)
     }
 
-    /// Sweeps the worktree for a check that is about to come, unless one is running there.
-    pub(super) fn start_early_sweep(repo: TeamRepo) {
-        // The check sweeps for itself if this fails.
-        let _ = runtime::spawn_thread("sweep", move || drop(Worktree::sweep_early(&repo)));
+    /// Sweeps the worktree for a check that is about to come, unless one is running there. It also
+    /// gets the files of a commit that is sent soon enough.
+    pub(super) fn start_preparing_lane(repo: TeamRepo) -> Sender<Oid> {
+        let (sender, commits) = mpsc::channel();
+        // The check does all this for itself if it fails.
+        let prepare = move || drop(Worktree::prepare_lane(&repo, &commits));
+        let _ = runtime::spawn_thread("sweep", prepare);
+        sender
     }
 
-    fn sweep_early(repo: &TeamRepo) -> Result<()> {
+    fn prepare_lane(repo: &TeamRepo, commits: &Receiver<Oid>) -> Result<()> {
         if WorktreeFiles::is_locked(&repo.home, &repo.team.channel, CHECK)? {
             return Ok(());
         }
-        let Some(worktree) = Worktree::find(repo, CHECK)? else {
+        let Some(mut worktree) = Worktree::find(repo, CHECK)? else {
             return Ok(());
         };
         let mut state = worktree.take_state()?;
         sweep(&mut state, &worktree.check_folders())?;
-        state.swept_at = Some(SystemTime::now());
+        let swept_at = Some(SystemTime::now());
+        state.swept_at = swept_at;
+        if let Ok(commit) = commits.recv_timeout(SNAPSHOT_TIMEOUT) {
+            let inputs = worktree.hash_settings_and_copies()?;
+            worktree.check_out(&mut state, &commit, inputs)?;
+            state.swept_at = swept_at;
+        }
         worktree.save_state(&state)
     }
 
@@ -208,6 +222,9 @@ impl Worktree<'_> {
 
     /// With `changes`, the worktree is known to differ from the commit in those alone.
     fn write_files(&self, commit: &Oid, changes: Option<&[TreeChange]>) -> Result<()> {
+        if changes.is_some_and(<[_]>::is_empty) {
+            return Ok(());
+        }
         let index = self.temporary_index()?;
         let git = self.git_with_index(&index)?;
         match changes {

@@ -5,9 +5,10 @@
 //! follows no link when it reads its files. desk replaces it whole whenever it gives the worktree
 //! other files.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 
@@ -148,12 +149,22 @@ impl Worktree<'_> {
     /// The sandbox has no key for a filter such as git-crypt, so an agent's `git status` would fail
     /// on the first encrypted file that it reads. desk's snapshots still see edits of those files.
     fn hide_encrypted_files(&self, index: &Path) -> Result<()> {
+        let files = self.encrypted_files(index)?;
+        let git = self.git_with_index(index)?;
+        git.run_on_paths(&["update-index", "--assume-unchanged"], &files)?;
+        Ok(())
+    }
+
+    pub(super) fn encrypted_files(&self, index: &Path) -> Result<BTreeSet<PathBuf>> {
+        let mut files = BTreeSet::new();
         for filter in self.repository.settings()?.encrypting_filters() {
             let git = self.git_with_index(index)?;
-            let files = list_files(&git, &[&format!(":(attr:filter={filter})")])?;
-            git.run_on_paths(&["update-index", "--assume-unchanged"], &files)?;
+            files.append(&mut list_files(
+                &git,
+                &[&format!(":(attr:filter={filter})")],
+            )?);
         }
-        Ok(())
+        Ok(files)
     }
 
     /// The names and contents of the files of a new local git, except for its index.

@@ -1,5 +1,7 @@
 //! Puts a task into a worktree: the target's tip, merged with the work on the task so far.
 
+use std::path::Path;
+
 use super::capture::WorktreeState;
 use super::change::TaskChange;
 use super::worktree::Worktree;
@@ -106,7 +108,11 @@ impl Worktree<'_> {
     ) -> Result<()> {
         let index = self.temporary_index()?;
         let sides = [&earlier.base, &start.tip, &earlier.snapshot];
-        self.git_with_index(&index)?.mark_unmerged(files, sides)?;
+        // The local git is told to overlook encrypted files, which it cannot do with unmerged ones.
+        let encrypted = self.encrypted_files(&index)?;
+        let mut files = files.to_vec();
+        files.retain(|file| !encrypted.contains(Path::new(file)));
+        self.git_with_index(&index)?.mark_unmerged(&files, sides)?;
         self.replace_local_git(&start.tip, start.branch.as_deref(), &index)
     }
 

@@ -23,8 +23,6 @@ impl Worktree<'_> {
         let mut disposable = self.untracked(&["--ignored"])?;
         disposable.retain(|path| self.is_disposable(path));
 
-        let must_keep_git = self.has_commits_in_cloned_submodules();
-
         // A switch to the empty tree deletes just the files that the snapshot has.
         let empty_tree = self
             .repository
@@ -37,7 +35,7 @@ impl Worktree<'_> {
                 remove_empty_parents(&path);
             }
         }
-        if !must_keep_git {
+        if !self.record.has_submodule_commits {
             remove_path(&self.dir.join(".git"))?;
         }
 

@@ -7,7 +7,7 @@
 use super::capture::WorktreeState;
 use super::change::{self, TaskChange};
 use super::paths::hash_file;
-use super::worktree::Worktree;
+use super::worktree::{LanePreparation, Worktree};
 use crate::Result;
 use crate::board::{LandingOutcome, Task};
 use crate::git::{Merge, Signing};
@@ -82,6 +82,12 @@ impl Worktree<'_> {
         let message = change::snapshot_message(&self.name, &base, &self.unsettled_conflicts());
         let git = &self.repository;
         let commit = git.commit(&state.tree, &parents, &message, Signing::Unsigned)?;
+        // Only a snapshot on the tip has the files that are to be checked.
+        if let LanePreparation::Begun(commits) = &self.lane_preparation
+            && base == self.repo.tip()?
+        {
+            let _ = commits.send(commit.clone());
+        }
         git.set_own_ref(&self.repo.sandbox()?.git_dir, ref_name, &commit)?;
         Ok(commit)
     }

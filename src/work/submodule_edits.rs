@@ -16,6 +16,7 @@ use super::worktree::Worktree;
 use crate::Result;
 use crate::git::Git;
 use crate::landing::screen::{self, Objection};
+use crate::protocol::team::Oid;
 use crate::store::teams::SubmoduleRecord;
 
 impl Worktree<'_> {
@@ -62,8 +63,8 @@ impl Worktree<'_> {
                 continue;
             }
             let is_new_clone = known.commit.is_none() && known.setup_output.is_empty();
-            if is_new_clone && let Some(local) = LocalGitDir::of_submodule(&self.dir, &path) {
-                known.cloned_branches = local.stash_and_branch_commits();
+            if is_new_clone {
+                known.cloned_commits = self.commits_in_submodule(&path);
             }
             known.setup_output = self.hash_edits(&path, &known)?;
             self.record.submodules.insert(path, known);
@@ -106,18 +107,36 @@ impl Worktree<'_> {
         Ok(())
     }
 
-    /// Whether someone has made a stash or a branch in a submodule.
-    fn has_own_commits(&self, path: &str, known: &SubmoduleRecord) -> bool {
-        LocalGitDir::of_submodule(&self.dir, path).is_some_and(|local| {
-            let commits = local.stash_and_branch_commits();
-            !commits.is_subset(&known.cloned_branches)
-        })
+    /// The commits of a submodule's `HEAD`, stashes and branches.
+    fn commits_in_submodule(&self, path: &str) -> BTreeSet<Oid> {
+        let Some(local) = LocalGitDir::of_submodule(&self.dir, path) else {
+            return BTreeSet::new();
+        };
+        let mut commits = local.stash_and_branch_commits();
+        commits.extend(local.resolve("HEAD"));
+        commits
     }
 
-    /// Whether the worktree's own git has someone's commits in a submodule that the set-up cloned.
-    pub(super) fn has_commits_in_cloned_submodules(&self) -> bool {
+    /// Whether someone has made a commit or a stash in a submodule.
+    fn has_own_commits(&self, path: &str, known: &SubmoduleRecord) -> bool {
+        let is_given = |commit: &Oid| {
+            known.commit.as_ref() == Some(commit) || known.cloned_commits.contains(commit)
+        };
+        !self.commits_in_submodule(path).iter().all(is_given)
+    }
+
+    /// A submodule that the set-up has cloned keeps its commits in the worktree's own git, even
+    /// after its folder has been moved away.
+    pub(super) fn note_commits_in_cloned_submodules(&mut self) -> Result<()> {
         let mut submodules = self.record.submodules.iter();
-        submodules.any(|(path, known)| known.commit.is_none() && self.has_own_commits(path, known))
+        if !self.record.has_submodule_commits
+            && submodules
+                .any(|(path, known)| known.commit.is_none() && self.has_own_commits(path, known))
+        {
+            self.record.has_submodule_commits = true;
+            self.save()?;
+        }
+        Ok(())
     }
 
     /// Whether desk, the set-up or a tool can make all that is in a submodule again.

@@ -7,6 +7,7 @@
 use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::sync::mpsc::Sender;
 use std::time::{Duration, Instant};
 
 use tempfile::TempPath;
@@ -30,6 +31,14 @@ pub const SHELL: &str = "_sandbox";
 
 const BRIEF_LOCK_TIMEOUT: Duration = Duration::from_secs(4);
 
+/// A snapshot that is about to be checked has the check's worktree made ready meanwhile.
+pub(super) enum LanePreparation {
+    Unwanted,
+    Wanted,
+    /// The check's worktree is being swept, and then gets the files of the commit that is sent.
+    Begun(Sender<Oid>),
+}
+
 /// A locked worktree, which no other process or thread of desk can work on.
 pub struct Worktree<'a> {
     pub(super) repo: &'a TeamRepo,
@@ -46,8 +55,7 @@ pub struct Worktree<'a> {
     pub(super) unnormalized: BTreeSet<PathBuf>,
     /// The holder insists on its files, so a capture leaves out only what may never land.
     pub(super) is_insisting: bool,
-    /// The next capture also starts the sweep of the check's worktree.
-    pub(super) sweeps_for_check: bool,
+    pub(super) lane_preparation: LanePreparation,
 }
 
 impl<'a> Worktree<'a> {
@@ -69,7 +77,7 @@ impl<'a> Worktree<'a> {
             omitted: Objections::new(),
             unnormalized: BTreeSet::new(),
             is_insisting: false,
-            sweeps_for_check: false,
+            lane_preparation: LanePreparation::Unwanted,
         };
         worktree.migrate_if_linked()?;
         Ok(worktree)

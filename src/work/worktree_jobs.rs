@@ -9,7 +9,7 @@ use super::prepare::is_self_taken;
 use super::screen::Objections;
 use super::shell::ShellOutcome;
 use super::team_repo::TeamRepo;
-use super::worktree::Worktree;
+use super::worktree::{LanePreparation, Worktree};
 use super::{clashes, faults, screen, seed, team_tasks};
 use crate::Result;
 use crate::board::{LandingOutcome, Task};
@@ -231,7 +231,9 @@ fn take_last_snapshot(
     }
     if worktree.holds(task) {
         worktree.is_insisting = record.was_questioned;
-        worktree.sweeps_for_check = next_check == NextCheck::Imminent;
+        if next_check == NextCheck::Imminent {
+            worktree.lane_preparation = LanePreparation::Wanted;
+        }
         worktree.snapshot()?;
     }
     Ok(Some(worktree.omitted))

@@ -46,7 +46,10 @@ fn with_released_ledger() -> Desk {
 }
 
 fn with_new_tables(mut counts: BTreeMap<String, u32>) -> BTreeMap<String, u32> {
-    counts.extend(["landing_queues", "requests", "team_tasks"].map(|table| (table.into(), 0)));
+    counts.extend(
+        ["counted_turns", "landing_queues", "requests", "team_tasks"]
+            .map(|table| (table.into(), 0)),
+    );
     counts
 }
 

@@ -193,6 +193,9 @@ fn work_in_a_submodule_that_the_setup_has_cloned_is_noticed_and_kept() {
     shop.land("x").fails(6, "inside the submodule `lib`");
     shop.retake("x", "grep -x mine lib/version; git -C lib stash -q");
     shop.land("x").ok();
+    let id = shop.begin("x", "echo again > lib/version");
+    shop.tasks("set", &[&id, "--cancel"]).ok();
+    shop.begin("x", "grep -x 1 lib/version || git -C lib checkout -q .");
     shop.sh("desk down --remove");
     let stashed = "cat ../shop.desk/x.kept-*/.git/modules/lib/logs/refs/stash";
     assert_has(&shop.sh(stashed), "WIP on");

@@ -331,6 +331,19 @@ fn recipe(heading: &str) -> String {
 }
 
 #[test]
+fn the_recipes_for_tasks_work() {
+    let desk = Desk::with_members(&["ci"]);
+    desk.write(desk.path("bin/make"), "#!/bin/sh\necho it broke; exit 1");
+    desk.shell("chmod +x bin/make").ok();
+    for _ in 0..2 {
+        assert_eq!(desk.shell(&recipe("A nightly task")).ok(), "t1\n");
+        let failed = desk.shell(&recipe("A failure in CI that becomes a task"));
+        assert_eq!((failed.code, failed.stdout.as_str()), (1, "t2\n"));
+    }
+    assert_has(desk.task("t2")["brief"].as_str().unwrap(), "test.log");
+}
+
+#[test]
 #[ignore = "needs jq"]
 fn the_recipes_work() {
     let mut desk = Desk::with_members(&["alpha", "reviewer"]);

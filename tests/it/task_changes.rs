@@ -37,6 +37,12 @@ fn a_task_is_reworded_and_its_old_words_are_gone() {
     desk.tasks("set", &["t1", "--title", &"x".repeat(201)])
         .fails(1, "200 characters");
     assert_eq!(titles(&desk), ["New: title"]);
+
+    desk.ok(&["channels", "set", "ops", "--routing", "lead"]);
+    desk.add_worker("lead", "true");
+    desk.ok(&["members", "lead", "ops", "lead"]);
+    desk.tasks("set", &["t1", "--brief", "Easy", "--as", "lead"])
+        .fails(1, "can reword t1");
 }
 
 #[test]
@@ -104,7 +110,11 @@ fn a_plan_with_no_boxes_is_all_open_and_a_bad_one_adds_nothing() {
     add_plan(&desk, b"- caf\xe9").fails(1, "UTF-8");
     add_plan(&desk, "- item\n".repeat(1001)).fails(1, "1000 open items");
     assert_eq!(
-        add_plan(&desk, "* One\n    * nested\n* Two").ok(),
+        add_plan(
+            &desk,
+            "---\ntags:\n- a\n---\n* One\n    * nested\n\n---\n## Then\n* Two\n\n---\n"
+        )
+        .ok(),
         "t1\nt2\n"
     );
     assert_eq!(desk.task("t1")["brief"], "* nested");

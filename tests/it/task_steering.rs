@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use crate::support::shop::{IDLE_TEAM, Shop};
-use crate::support::{Desk, assert_has, read, wait_until};
+use crate::support::{Desk, assert_has, read, real, wait_until, wait_up_to};
 
 #[test]
 fn done_is_refused_until_the_holder_has_been_shown_a_note_or_a_new_brief() {
@@ -161,4 +161,28 @@ fn no_more_turns_run_at_once_than_max_working_allows() {
         states == ["done"; 8]
     });
     assert!(!shop.path("too-many").exists());
+}
+
+#[test]
+#[ignore = "needs the real agents"]
+fn a_real_agent_cannot_finish_in_the_command_during_which_a_note_was_added() {
+    for provider in ["claude-code", "codex"] {
+        let (desk, model) = real::desk();
+        let shop = Shop::of(desk);
+        shop.team_file(&format!(
+            "check = 'true'\n[agents.a]\nprovider = '{provider}'"
+        ));
+        shop.sh("desk up --yes");
+        let command = "touch begun; until [ -e go ]; do sleep 0.05; done; desk tasks done ok";
+        shop.add_task(&["Work", "--brief", &format!("[[sandboxed {command}]]")]);
+        let has_begun = || shop.worktree("a").join("begun").exists().then_some(());
+        wait_up_to(real::PATIENCE, "its command", has_begun);
+        shop.reply_to_task("t1", "human", "[[sandboxed desk tasks block Stopped]]");
+        wait_until("the note", || shop.transcript("a").contains("t1 has news"));
+        shop.write(shop.worktree("a").join("go"), "");
+
+        shop.wait_for_task("t1", "blocked");
+        assert!(!shop.story("t1").contains("has finished"), "{provider}");
+        assert!(model.told("t1 has news").is_some(), "{provider}");
+    }
 }

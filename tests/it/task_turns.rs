@@ -286,3 +286,21 @@ fn a_real_workers_twentieth_task_starts_as_small_as_its_first() {
         assert!(sizes[19] * 10 <= sizes[0] * 11, "{provider}: {sizes:?}");
     }
 }
+
+#[test]
+fn an_outage_neither_counts_as_a_turn_nor_erases_why_a_task_was_reopened() {
+    let error = json!({"code": -32603, "message": "API Error: 529 overloaded"});
+    let desk = with_task(json!([["Work", [{"error": error}]]]));
+    desk.ok(&["channels", "set", "ops", "--loop-limit", "2"]);
+    desk.tasks("set", &["t1", "--cancel"]).ok();
+    desk.tasks("set", &["t1", "--reopen", "It misses the tax"])
+        .ok();
+    let _server = desk.serve();
+    for tries in 1..=4 {
+        wait_until("the next try", || desk.agent_prompts().len() == tries);
+        desk.wait_for_item("outage");
+        desk.wait_for_task("t1", "open");
+        assert_has(&desk.agent_prompts()[tries - 1], "It misses the tax");
+        desk.ok(&["resume", "a"]);
+    }
+}

@@ -61,6 +61,14 @@ pub(super) fn set(
         change(transaction, me, &task, changes)?;
     }
     if !rewording.is_empty() {
+        // The old words are erased, and a reviewer takes the new ones for their author's.
+        if me.is_agent() && task.author != me.handle {
+            let message = format!(
+                "only its author @{} or a person can reword {id}",
+                task.author
+            );
+            return Err(Error::new(Kind::Forbidden, message).hint("post in its thread instead"));
+        }
         if let Some(title) = &rewording.title {
             check_title(title)?;
         }

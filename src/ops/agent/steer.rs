@@ -127,3 +127,24 @@ async fn show_rest_of_turn(
     }
     Ok(())
 }
+
+/// Waits until a tool call ends after the transcript's `offset`. An agent calls its model only then,
+/// so only then has the model read any text that was added. Returns false if the turn ends first.
+pub async fn await_next_model_call(
+    turns: &Turns,
+    transcript: &Transcript,
+    mut offset: u64,
+) -> Result<bool> {
+    let mut has_tool_ended = false;
+    while !is_idle(turns)? {
+        offset = transcript.read(offset, |recorded| {
+            has_tool_ended |= matches!(recorded.step, TurnStep::Tool(_));
+            Ok(())
+        })?;
+        if has_tool_ended {
+            return Ok(true);
+        }
+        sleep(POLL_INTERVAL).await;
+    }
+    Ok(false)
+}

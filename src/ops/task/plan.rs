@@ -94,9 +94,7 @@ fn read(name: &str, file: impl Read) -> Result<String> {
 
 /// Every item of every list, outer ones first. A list in a quotation is no part of the plan.
 fn list_items(plan: &str) -> Vec<ListItem> {
-    let options = Options::ENABLE_TASKLISTS
-        | Options::ENABLE_STRIKETHROUGH
-        | Options::ENABLE_YAML_STYLE_METADATA_BLOCKS;
+    let options = Options::ENABLE_TASKLISTS | Options::ENABLE_STRIKETHROUGH;
     let mut items: Vec<ListItem> = Vec::new();
     let mut quotations = 0;
     for (event, range) in Parser::new_ext(plan, options).into_offset_iter() {
@@ -120,7 +118,18 @@ fn list_items(plan: &str) -> Vec<ListItem> {
             }
         }
     }
+    let start = end_of_front_matter(plan);
+    items.retain(|item| item.whole.start >= start);
     items
+}
+
+/// The parser would take the text between any two rules for metadata, and only the first is that.
+fn end_of_front_matter(plan: &str) -> usize {
+    let parser = Parser::new_ext(plan, Options::ENABLE_YAML_STYLE_METADATA_BLOCKS);
+    match parser.into_offset_iter().next() {
+        Some((Event::Start(Tag::MetadataBlock(_)), range)) => range.end,
+        _ => 0,
+    }
 }
 
 impl ListItem {

@@ -103,9 +103,14 @@ impl TurnProbe for LiveMembers<'_> {
         if wake.session.as_ref() != Some(name) {
             return Ok(PromptProgress::Lost("It has another session now.".into()));
         }
-        // The member is free for other requests while this one is held.
-        if task.state == TaskState::Working && matches!(wake.hold(), Some(Limit::NoProgress(_))) {
-            return Ok(PromptProgress::Excused("Its request is held.".into()));
+        if matches!(wake.held_by, Some(Limit::NoProgress(_))) {
+            // The member is free for other requests while this one is held.
+            if wake.state == WakeState::Held && task.state == TaskState::Working {
+                return Ok(PromptProgress::Excused("Its request is held.".into()));
+            }
+            if wake.state == WakeState::Dropped {
+                return Ok(PromptProgress::Unanswered("Its prompt was dropped.".into()));
+            }
         }
         // Only a headless agent's job has an answer.
         if wake.answer.is_some() {

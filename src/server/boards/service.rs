@@ -177,7 +177,9 @@ impl BoardService {
         }
         let mut transaction = BoardTransaction::new(&mut board, &channel, Timestamp::now());
         view::reconcile(&**store, ledger, &mut transaction)?;
-        active.news.prompt_holders(&**store, &mut transaction)?;
+        active
+            .news
+            .prompt_holders(home, &**store, &mut transaction)?;
         scheduler::run(&mut transaction, &members)?;
         active.idle_since = members.idle_since.take();
         active.expects_progress = members.expects_progress.get();

@@ -10,18 +10,18 @@ use crate::board::{BoardTransaction, Task};
 use crate::ops::agent::steer::{self, SteeringOutcome};
 use crate::ops::task::news::Unseen;
 use crate::protocol::team::task::TaskId;
-use crate::protocol::{Channel, FileName, Member, Session};
+use crate::protocol::{Channel, FileName, Member, MemberType, NamedAgent, Session, Via};
 use crate::server::effects::Effects;
 use crate::server::panics;
-use crate::store::{Ledger, Store, Turns};
-use crate::{Result, prompts};
+use crate::store::{Home, Ledger, Store, Transcript, Turns};
+use crate::{Result, programs, prompts};
 
 /// Keeps track of the tasks that may have news, so that no others are read.
 #[derive(Default)]
 pub struct NewsWatch {
     /// The conversations that have changed since the last look. The main one has every brief.
     pub changed: BTreeSet<FileName>,
-    /// The tasks whose holders had yet to get their prompts at the last look.
+    /// The tasks whose holders had yet to be shown their news at the last look.
     waiting: BTreeSet<TaskId>,
 }
 
@@ -29,6 +29,7 @@ impl NewsWatch {
     /// Prompts each holder whose task has changed since that holder was last prompted.
     pub fn prompt_holders(
         &mut self,
+        home: &Home,
         store: &dyn Store,
         transaction: &mut BoardTransaction<'_>,
     ) -> Result<()> {
@@ -50,7 +51,7 @@ impl NewsWatch {
             else {
                 continue;
             };
-            if !may_have_news || task.prompt.is_none() || holder.wakes().is_none() {
+            if !may_have_news || !can_be_prompted(home, holder, &task) {
                 continue;
             }
             // A thread that cannot be read holds only its own task, at `done`.
@@ -60,8 +61,8 @@ impl NewsWatch {
             if unseen.news.is_empty() {
                 continue;
             }
+            self.waiting.insert(task.id);
             if !unseen.has_had_prompt {
-                self.waiting.insert(task.id);
                 continue;
             }
             let why = match unseen.news.brief {
@@ -72,6 +73,14 @@ impl NewsWatch {
         }
         Ok(())
     }
+}
+
+/// Any process may take a task under a command's name, and that command must not run beside it.
+fn can_be_prompted(home: &Home, holder: &Member, task: &Task) -> bool {
+    let Some(Ok(Some(session))) = holder.wakes().map(|name| home.session(name)) else {
+        return false;
+    };
+    task.prompt.is_some() || !matches!(session.via, Via::Exec { .. })
 }
 
 /// Adds the task's news to the turn in which a headless `holder` is working on it. Call this once,
@@ -103,12 +112,27 @@ pub fn steer_holder(
         return Ok(());
     };
 
-    let turns = Turns::open(&home, &named.agent.id)?;
     tokio::spawn(async move {
-        let offered = panics::catch_async(steer::offer(&turns, &text)).await;
-        if home.or_report(offered.flatten()) == Some(SteeringOutcome::Injected) {
+        let is_read = panics::catch_async(add_to_turn(&home, &named, &text)).await;
+        if home.or_report(is_read.flatten()) == Some(true) {
             unseen.mark_shown(&*store);
         }
     });
     Ok(())
+}
+
+/// Returns whether the agent's model has got the text.
+async fn add_to_turn(home: &Home, named: &NamedAgent, text: &str) -> Result<bool> {
+    let agent = &named.agent;
+    let turns = Turns::open(home, &agent.id)?;
+    if steer::offer(&turns, text).await? != SteeringOutcome::Injected {
+        return Ok(false);
+    }
+    // A program that desk does not know may report no tool calls, so desk takes its word.
+    if programs::of_type(&MemberType::of_provider(&agent.provider)).is_none() {
+        return Ok(true);
+    }
+    // The command that is running may end in `done`, which must still be refused.
+    let transcript = Transcript::open(home, &agent.id, agent.conversation)?;
+    steer::await_next_model_call(&turns, &transcript, transcript.end()?).await
 }

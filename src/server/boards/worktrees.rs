@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use super::fetch_scheduler::FetchScheduler;
 use super::landing_scheduler::LandingScheduler;
@@ -25,6 +26,9 @@ use crate::work::{TeamRepo, team_tasks, worktree_jobs};
 
 /// After this many failures in a row of a job that a task waits for, the worktree is made anew.
 const FAILURES_BEFORE_REPAIR: u32 = 2;
+
+/// The jobs that follow a landing look at every file. Whoever waits for that landing goes first.
+const TIDYING_DELAY: Duration = Duration::from_millis(20);
 
 #[derive(Clone)]
 enum WorktreeJob {
@@ -108,6 +112,9 @@ impl WorktreeJob {
     }
 
     fn run(self, repo: &TeamRepo, member: &Handle, is_wanted: &dyn Fn() -> bool) -> Result<()> {
+        if matches!(self, Self::Retire(_) | Self::Follow) {
+            std::thread::sleep(TIDYING_DELAY);
+        }
         match self {
             Self::Pin(task) => worktree_jobs::pin(repo, &task, NextCheck::Imminent),
             Self::Prepare(task) => worktree_jobs::prepare(repo, member, &task, is_wanted),

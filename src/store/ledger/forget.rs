@@ -6,7 +6,7 @@ use crate::Result;
 use crate::fs::home::Home;
 use crate::protocol::{ChannelName, SessionName};
 
-const TABLES_OF_CHANNELS: [&str; 10] = [
+const TABLES_OF_CHANNELS: [&str; 11] = [
     "posts",
     "wakes",
     "causes",
@@ -17,6 +17,7 @@ const TABLES_OF_CHANNELS: [&str; 10] = [
     "team_tasks",
     "landing_queues",
     "requests",
+    "counted_turns",
 ];
 
 const TABLES_OF_SESSIONS: [&str; 4] = ["wakes", "alerts", "spending", "task_turns"];

@@ -56,19 +56,18 @@ impl OutageScope {
 pub struct Outage {
     pub culprit: OutageScope,
     pub reason: String,
-    /// The command with which a person has it tried again at once.
-    pub command: String,
+    /// The session whose turn has failed.
+    pub session: SessionName,
     /// When the provider has said that its limit ends.
     pub resets_at: Option<Timestamp>,
 }
 
 impl Outage {
     pub fn new(culprit: OutageScope, session: &SessionName, reason: &str) -> Self {
-        let command = format!("desk resume {}", text::shell_word(session.as_str()));
         Self {
             culprit,
             reason: text::excerpt(reason, MAX_REASON_CHARS),
-            command,
+            session: session.clone(),
             resets_at: None,
         }
     }
@@ -90,7 +89,11 @@ impl Ledger {
     /// last. A failure during one does not lengthen it, unless it names that end.
     pub fn note_outage(&self, outage: &Outage, now: Timestamp) -> Result<()> {
         let scope = outage.culprit.key();
+        let command = format!("desk resume {}", text::shell_word(outage.session.as_str()));
         self.transaction(|| {
+            if matches!(outage.culprit, OutageScope::Provider(_)) {
+                self.uncount_turn(&outage.session)?;
+            }
             let sql = "SELECT until, failures FROM outages WHERE scope = ?";
             let mut failures: u32 = 0;
             if let Some((Micros(until), failures_so_far)) = self.row(sql, [&scope])? {
@@ -103,7 +106,7 @@ impl Ledger {
             }
 
             let until = Micros(outage.retry_time(failures + 1, now));
-            let values = params![scope, outage.reason, outage.command, until, failures + 1];
+            let values = params![scope, outage.reason, command, until, failures + 1];
             self.run("REPLACE INTO outages VALUES (?, ?, ?, ?, ?)", values)?;
             Ok(())
         })

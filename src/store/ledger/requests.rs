@@ -11,7 +11,7 @@ use super::rounds::RoundOrigin;
 use crate::Result;
 use crate::protocol::channel::limits::Limit;
 use crate::protocol::team::task::TaskId;
-use crate::protocol::{Channel, ChannelName};
+use crate::protocol::{Channel, ChannelName, Member, SessionName};
 
 /// How a request stands on its board, as one of its turns is about to begin.
 #[derive(Clone, Copy)]
@@ -29,6 +29,7 @@ impl Ledger {
     pub(super) fn count_turn(
         &self,
         channel: &Channel,
+        member: &Member,
         request: RequestStanding,
     ) -> Result<(Cause, Option<Limit>)> {
         let name = &channel.name;
@@ -49,7 +50,20 @@ impl Ledger {
         }
         let values = params![name, request.first, request.progress, turns + 1, held_round];
         self.run("REPLACE INTO requests VALUES (?, ?, ?, ?, ?)", values)?;
+        if let Some(session) = &member.session {
+            let values = params![session, name, request.first];
+            self.run("REPLACE INTO counted_turns VALUES (?, ?, ?)", values)?;
+        }
         Ok((cause, held_round.map(|_| Limit::NoProgress(limit))))
+    }
+
+    /// Takes a session's last turn out of the count, so that work goes on after an outage.
+    pub(super) fn uncount_turn(&self, session: &SessionName) -> Result<()> {
+        let sql = "UPDATE requests SET turns = max(turns - 1, 0)
+                   WHERE (channel, task) IN (SELECT channel, task FROM counted_turns WHERE session = ?)";
+        self.run(sql, [session])?;
+        self.run("DELETE FROM counted_turns WHERE session = ?", [session])?;
+        Ok(())
     }
 
     /// The first task of each request that is held.

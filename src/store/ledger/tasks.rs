@@ -57,7 +57,7 @@ impl Ledger {
             channel, member, ..
         } = *wake;
         self.transaction(|| {
-            let (mut cause, held_by) = self.count_turn(channel, wake.request)?;
+            let (mut cause, held_by) = self.count_turn(channel, member, wake.request)?;
             let post = self.ensure_post(&channel.name, &wake.note, cause)?;
             // A note that has woken another member has its round already.
             cause.round = post.round;

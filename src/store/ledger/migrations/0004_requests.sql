@@ -10,3 +10,10 @@ CREATE TABLE requests (
     PRIMARY KEY (channel, task)
 ) WITHOUT ROWID;
 CREATE INDEX requests_held ON requests (channel) WHERE held_round NOT NULL;
+
+-- The request for which each session's last turn was counted.
+CREATE TABLE counted_turns (
+    session TEXT PRIMARY KEY,
+    channel TEXT NOT NULL,
+    task TEXT NOT NULL
+) WITHOUT ROWID;
