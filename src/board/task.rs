@@ -367,14 +367,7 @@ impl Task {
                 self.reviewer = Some(reviewer.clone());
                 Some(TaskState::Review)
             }
-            TaskEvent::Approved => {
-                self.approval = self.reviewer.clone();
-                // Only work with a snapshot has anything to land.
-                match self.snapshot {
-                    Some(_) => Some(TaskState::Landing),
-                    None => Some(TaskState::Done),
-                }
-            }
+            TaskEvent::Approved => Some(self.approve()),
             TaskEvent::Landed { commit, .. } => {
                 self.commit = Some(commit.clone());
                 Some(TaskState::Done)
@@ -425,6 +418,15 @@ impl Task {
         // desk has given the task to a member that it could not wake, such as a script.
         self.is_handed_back = step.by != *holder && step.wakes.is_empty();
         TaskState::Working
+    }
+
+    fn approve(&mut self) -> TaskState {
+        self.approval = self.reviewer.clone();
+        // Only work with a snapshot has anything to land.
+        match self.snapshot {
+            Some(_) => TaskState::Landing,
+            None => TaskState::Done,
+        }
     }
 
     fn release(

@@ -98,6 +98,13 @@ fn a_filter_with_its_key_in_the_git_folder_works() {
     assert_eq!(shop.work("x", "desk sandbox -- git status -s"), "?? new");
     shop.land("x").ok();
     assert_eq!(shop.sh("git show team:vault"), "jbeqf\nzber");
+
+    shop.begin("x", "echo mine >> vault");
+    shop.begin("y", "echo theirs >> vault");
+    shop.land("y").ok();
+    shop.land("x").fails(6, "conflicts");
+    shop.retake("x", "printf 'words\nboth\n' > vault; rm -f vault.*-side");
+    shop.land("x").ok();
 }
 
 /// `lib` is a submodule, and has the submodule `inner`.
