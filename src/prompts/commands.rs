@@ -44,7 +44,7 @@ impl CommandPrompts {
 
     pub(super) fn add_command(&self, channel: &ChannelName, member: &Handle) -> String {
         let start = self.task_command("add", channel, "", member);
-        format!("{start} [--after ID] [--paths PATH]... --brief 'TEXT' 'TITLE'")
+        format!("{start} {ADD_ARGUMENTS}")
     }
 
     pub(super) fn post_command(&self, conversation: &Conversation, member: &Handle) -> String {
@@ -62,3 +62,5 @@ impl CommandPrompts {
 
 /// How to pass a message's text. The shell expands nothing in a quoted here-document.
 pub(super) const ON_STDIN: &str = "text on stdin, in a <<'EOF' here-document";
+
+pub(super) const ADD_ARGUMENTS: &str = "[--after ID] [--paths PATH]... --brief 'TEXT' 'TITLE'";

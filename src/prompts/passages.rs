@@ -17,7 +17,7 @@ pub(super) const SUPERVISOR_DUTIES: &str = "You supervise: you are told of every
 /// Explains the task board. `how_to_add` names the command or the tool that adds a task.
 pub(super) fn board_guide(channel: &Channel, member: &Member, how_to_add: &str) -> String {
     let mut guide = "Real work goes on the task board. desk hands each task to an idle member at once, and \
-                     wakes you when all of yours are finished, so do not poll or mention anyone about them."
+                     wakes you when all of yours are finished, so say what you have added, and neither poll nor mention its workers."
         .to_owned();
     if channel
         .lead()
@@ -25,7 +25,7 @@ pub(super) fn board_guide(channel: &Channel, member: &Member, how_to_add: &str) 
     {
         guide += " Split a goal only into parts that are independent, or order them with `after`; \
                   a small job is best done whole. A worker sees only its own brief, so make that stand on its own. \
-                  Tasks whose `paths` overlap take turns.";
+                  `paths` confine no task; those whose `paths` overlap only take turns.";
     }
     format!("{guide} To add a task, {how_to_add}")
 }

@@ -185,7 +185,9 @@ fn quote_result(task: &Task) -> String {
     if task.state != TaskState::Cancelled
         && let Some(summary) = &task.summary
     {
-        text += &format!("\n{summary}");
+        // A summary's subject often repeats the title.
+        let rest = summary.strip_prefix(&format!("{text}\n"));
+        text += &format!("\n{}", rest.unwrap_or(summary).trim_start());
     }
     format!(
         "<task id=\"{}\" state=\"{}\"{by}>\n{}\n</task>",

@@ -1,6 +1,6 @@
 //! The last part of a prompt from a task board, which says what to do and how to answer.
 
-use super::commands::CommandPrompts;
+use super::commands::{ADD_ARGUMENTS, CommandPrompts};
 use super::tags::escape;
 use super::task_brief::{LandedWork, TaskBrief, TaskWorktree};
 use crate::board::{BlockCause, Task};
@@ -43,7 +43,7 @@ impl TaskSteps<'_> {
     }
 
     fn how_to_add(&self) -> String {
-        self.how_to("add", "", "--brief 'TEXT' 'TITLE'")
+        self.how_to("add", "", ADD_ARGUMENTS)
     }
 
     fn post_command(&self, conversation: &Conversation) -> String {
@@ -64,12 +64,12 @@ impl TaskSteps<'_> {
     fn work_steps(&self, task: &Task) -> Vec<String> {
         let id = task.id.to_string();
         let mut steps = Vec::new();
-        let mut summary_use = "Later tasks learn of your work only from the summary.";
+        let mut summary_use = "Give a summary: later tasks learn of your work only from that.";
         if let Some(worktree) = &self.brief.workplace {
             steps.extend(worktree_steps(worktree, task));
             if !task.spec.no_code {
-                summary_use = "The summary is the commit's message, and all that later tasks learn \
-                               of your work: a short subject line, a blank line, and a body.";
+                summary_use = "Give a summary with a short subject line, a blank line and a body: \
+                               it is the commit's message, and all that later tasks learn of your work.";
             }
         }
         steps.extend(self.others_at_work());
@@ -79,7 +79,7 @@ impl TaskSteps<'_> {
         let asked = self.asked_by_block(task);
         let add = self.how_to_add();
         steps.extend([
-            format!("{summary_use} When the task is complete, {done}"),
+            format!("When the task is complete, {done}\n  {summary_use}"),
             format!("To ask @{asked} a question that you cannot go on without, {block}"),
             format!(
                 "An idle member starts on any task that you add at once, or with --after {id} once yours is done. \
@@ -202,9 +202,12 @@ impl TaskSteps<'_> {
 
 fn worktree_steps(worktree: &TaskWorktree, task: &Task) -> Vec<String> {
     let dir = inert_line(&worktree.dir.to_string_lossy());
-    let mut place = format!("Work in {dir}, which has the newest {}", worktree.target);
+    let mut place = format!(
+        "Work in {dir}, which is up to date with the branch {}",
+        worktree.target
+    );
     if worktree.is_resumed {
-        place += ", and the work on this task so far as uncommitted changes";
+        place += ", and has the work on this task so far as uncommitted changes";
     }
     if task.spec.no_code {
         place += ". This task is to change no files, and no change would land.";

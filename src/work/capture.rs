@@ -16,7 +16,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::paths::read_inside;
 use super::screen::FileScreen;
 use super::setup_edits::OwnVersions;
-use super::worktree::{LanePreparation, Worktree};
+use super::worktree::Worktree;
 use crate::fs::signature::Signature;
 use crate::git::{EntryKind, Git, split_paths};
 use crate::landing::screen::{LARGE_BYTES, Objection};
@@ -156,13 +156,13 @@ impl Worktree<'_> {
         // Git would look at the files and at the folders one after the other.
         let (modified, others) = runtime::both(
             || list_files(&git, &["--modified"]),
-            || list_files(&git, &["--others", "--exclude-standard"]),
+            || {
+                let others = list_files(&git, &["--others", "--exclude-standard"]);
+                // This is the quicker of the two, and the rest of a snapshot needs only one core.
+                self.lane_preparation.begin_if_wanted(self.repo);
+                others
+            },
         )?;
-        // That has kept two cores busy, and the rest of a snapshot needs only one.
-        if matches!(self.lane_preparation, LanePreparation::Wanted) {
-            let commits = Worktree::start_preparing_lane(self.repo.clone());
-            self.lane_preparation = LanePreparation::Begun(commits);
-        }
         self.unnormalized.clear();
         for path in modified {
             if self.is_as_checked_out(&path)? {

@@ -9,7 +9,7 @@
 
 use std::collections::HashSet;
 use std::fs;
-use std::sync::mpsc::{self, Receiver, Sender};
+use std::sync::mpsc::Receiver;
 use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
@@ -98,15 +98,7 @@ impl Worktree<'_> {
 
     /// Sweeps the worktree for a check that is about to come, unless one is running there. It also
     /// gets the files of a commit that is sent soon enough.
-    pub(super) fn start_preparing_lane(repo: TeamRepo) -> Sender<Oid> {
-        let (sender, commits) = mpsc::channel();
-        // The check does all this for itself if it fails.
-        let prepare = move || drop(Worktree::prepare_lane(&repo, &commits));
-        let _ = runtime::spawn_thread("sweep", prepare);
-        sender
-    }
-
-    fn prepare_lane(repo: &TeamRepo, commits: &Receiver<Oid>) -> Result<()> {
+    pub(super) fn prepare_lane(repo: &TeamRepo, commits: &Receiver<Oid>) -> Result<()> {
         if WorktreeFiles::is_locked(&repo.home, &repo.team.channel, CHECK)? {
             return Ok(());
         }

@@ -29,6 +29,7 @@ mod fresh;
 mod hooks;
 pub mod includes;
 mod inventory;
+mod lane_preparation;
 mod local_git;
 mod local_git_dir;
 mod migrate;

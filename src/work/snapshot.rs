@@ -6,8 +6,9 @@
 
 use super::capture::WorktreeState;
 use super::change::{self, TaskChange};
+use super::lane_preparation::LanePreparation;
 use super::paths::hash_file;
-use super::worktree::{LanePreparation, Worktree};
+use super::worktree::Worktree;
 use crate::Result;
 use crate::board::{LandingOutcome, Task};
 use crate::git::{Merge, Signing};

@@ -7,11 +7,11 @@
 use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::sync::mpsc::Sender;
 use std::time::{Duration, Instant};
 
 use tempfile::TempPath;
 
+use super::lane_preparation::LanePreparation;
 use super::paths::{copy_index, has_entries, remove_path};
 use super::screen::Objections;
 use super::team_repo::TeamRepo;
@@ -30,14 +30,6 @@ pub const CHECK: &str = "_check";
 pub const SHELL: &str = "_sandbox";
 
 const BRIEF_LOCK_TIMEOUT: Duration = Duration::from_secs(4);
-
-/// A snapshot that is about to be checked has the check's worktree made ready meanwhile.
-pub(super) enum LanePreparation {
-    Unwanted,
-    Wanted,
-    /// The check's worktree is being swept, and then gets the files of the commit that is sent.
-    Begun(Sender<Oid>),
-}
 
 /// A locked worktree, which no other process or thread of desk can work on.
 pub struct Worktree<'a> {

@@ -5,11 +5,12 @@ use std::path::Path;
 
 use super::change::TaskChange;
 use super::faults::Proposed;
+use super::lane_preparation::LanePreparation;
 use super::prepare::is_self_taken;
 use super::screen::Objections;
 use super::shell::ShellOutcome;
 use super::team_repo::TeamRepo;
-use super::worktree::{LanePreparation, Worktree};
+use super::worktree::Worktree;
 use super::{clashes, faults, screen, seed, team_tasks};
 use crate::Result;
 use crate::board::{LandingOutcome, Task};

@@ -97,7 +97,7 @@ fn a_plan_adds_each_open_item_once() {
     desk.tasks("set", &["t1", "--title", "Tables"]).ok();
     let edited = plan
         .replace("  - [ ] Test", "  - [x] Test")
-        .replace("# Plan", "- [ ] First");
+        .replace("# Plan", "-\u{a0}[\u{a0}] \x1b[1mFirst\x1b[0m");
     let as_windows_saves_it = format!("\u{feff}{}", edited.replace('\n', "\r\n"));
     assert_eq!(add_plan(&desk, as_windows_saves_it).ok(), "t4\nt1\nt3\n");
 }

@@ -89,6 +89,8 @@ fn read(name: &str, file: impl Read) -> Result<String> {
     if is_lossy || plan.contains('\0') {
         return Err(Error::refused(format!("{name} is not text in UTF-8")).hint("save it as UTF-8"));
     }
+    // A list that is pasted from a page or a terminal would otherwise lose items in silence.
+    let plan = text::strip_colour(&plan).replace('\u{a0}', " ");
     Ok(plan.replace("\r\n", "\n").replace('\r', "\n"))
 }
 

@@ -13,7 +13,7 @@ use crate::ops::session::find::{self, NameFor};
 use crate::ops::{Context, Operation};
 use crate::platform::{child, system};
 use crate::protocol::team::{AgentEntry, INCLUDES, Oid, TeamFile};
-use crate::protocol::{ChannelName, Handle, Line, SessionName};
+use crate::protocol::{ChannelName, Handle, Line, SessionName, text};
 use crate::sandbox::survey;
 use crate::store::Home;
 use crate::store::sandboxes::SandboxRecord;
@@ -355,13 +355,15 @@ impl Operation for FindTeam {
     }
 }
 
+const MAX_CHECK_CHARS: usize = 300;
+
 /// What each agent is told of its folder, and of how work lands.
 pub(super) fn folder_note(team: &TeamRecord) -> Line {
     Line::lossy(&format!(
         "Your folder is your own copy of the repository. Only what is changed for a task lands on the branch {}, \
-         so put even a small change on the task board. desk commits and merges each task, and keeps every task's \
-         additions to a changelog, so leave that out of a task's paths. A task lands only if this passes with it alone: {}",
+         so put even a small change on the task board. desk commits and merges each task. Tasks may all add to a \
+         changelog at once, so leave that out of their paths. Each worker is told that its task lands only if this passes with it alone: {}",
         team.file.target,
-        crate::protocol::text::excerpt(team.file.check.as_str(), 300)
+        text::excerpt(team.file.check.as_str(), MAX_CHECK_CHARS)
     ))
 }
