@@ -112,3 +112,25 @@ pub fn is_unreadable(program: &dyn Program, record: &Path) -> bool {
     });
     !is_understood && count_lines(record, tail, "") > LINES_BEFORE_FIRST_CALL
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_record_with_no_known_line_is_unreadable() {
+        let claude = crate::programs::of_command("claude").unwrap();
+        let record = tempfile::NamedTempFile::new().unwrap();
+        let unknown = "{\"tokens\": 5}\n";
+        let known = r#"{"type":"assistant","timestamp":"2027-01-01T00:00:00Z","message":{"id":"m","usage":{"input_tokens":5,"output_tokens":1}}}"#;
+        for (text, expected) in [
+            (unknown.repeat(3), false),
+            (unknown.repeat(50), true),
+            ("no JSON\n".repeat(50), true),
+            (format!("{}{known}\n", unknown.repeat(50)), false),
+        ] {
+            std::fs::write(record.path(), &text).unwrap();
+            assert_eq!(is_unreadable(claude, record.path()), expected, "{text}");
+        }
+    }
+}

@@ -111,7 +111,9 @@ impl Worktree<'_> {
         state.swept_at = swept_at;
         if let Ok(commit) = commits.recv_timeout(SNAPSHOT_TIMEOUT) {
             let inputs = worktree.hash_settings_and_copies()?;
-            worktree.check_out(&mut state, &commit, inputs)?;
+            let changes = worktree.sweep_for(&mut state, &commit, inputs)?;
+            worktree.write_files(&commit, changes.as_deref())?;
+            worktree.note_files(&mut state, &commit, changes)?;
             state.swept_at = swept_at;
         }
         worktree.save_state(&state)
@@ -168,7 +170,24 @@ impl Worktree<'_> {
     /// Sweeps the worktree, and gives it the commit's files. `state.setup` stays only if the
     /// set-up's output has stayed.
     fn check_out(&mut self, state: &mut LaneState, commit: &Oid, inputs: u64) -> Result<()> {
-        let folders = self.check_folders();
+        let changes = self.sweep_for(state, commit, inputs)?;
+        let ((), local_git) = runtime::both(
+            || self.write_files(commit, changes.as_deref()),
+            || self.local_git_files(commit, None),
+        )?;
+        self.note_files(state, commit, changes)?;
+        self.record.base = Some(commit.clone());
+        self.install_local_git(&local_git, &self.files.index_path())
+    }
+
+    /// Removes what must not stay for this commit. Returns how the files then differ from the
+    /// commit's, if that is known.
+    fn sweep_for(
+        &mut self,
+        state: &mut LaneState,
+        commit: &Oid,
+        inputs: u64,
+    ) -> Result<Option<Vec<TreeChange>>> {
         // The last commit may have been pruned.
         let last = state.commit.replace(commit.clone());
         let changes = last.and_then(|last| self.repository.diff(&last, commit).ok());
@@ -184,32 +203,37 @@ impl Worktree<'_> {
         }
         let age = state.swept_at.take().and_then(|time| time.elapsed().ok());
         if age.is_none_or(|age| age > EARLY_SWEEP_LIFETIME) {
-            sweep(state, &folders)?;
+            sweep(state, &self.check_folders())?;
         }
 
         if changes.iter().flatten().any(submodules::is_changed_by) {
             self.clear_submodules(changes.as_deref().unwrap_or_default())?;
             state.lacks_files = true;
         }
-        let known_changes = if state.lacks_files { None } else { changes };
+        Ok(if state.lacks_files { None } else { changes })
+    }
 
-        let ((), local_git) = runtime::both(
-            || self.write_files(commit, known_changes.as_deref()),
-            || self.local_git_files(commit, None),
-        )?;
-        if let Some(changes) = known_changes {
+    /// Brings the inventory and the submodules in line with the files that have been written.
+    fn note_files(
+        &mut self,
+        state: &mut LaneState,
+        commit: &Oid,
+        changes: Option<Vec<TreeChange>>,
+    ) -> Result<()> {
+        if let Some(changes) = changes {
             let paths = changes.iter().flat_map(|change| change.path.ancestors());
             for path in paths.filter(|path| !path.as_os_str().is_empty()) {
                 state.inventory.update_path(&self.dir.join(path));
             }
         } else {
             self.fill_submodules(commit)?;
-            state.inventory.update(&folders, Origin::Commit)?;
+            state
+                .inventory
+                .update(&self.check_folders(), Origin::Commit)?;
             state.has_edited_files = false;
             state.lacks_files = false;
         }
-        self.record.base = Some(commit.clone());
-        self.install_local_git(&local_git, &self.files.index_path())
+        Ok(())
     }
 
     /// With `changes`, the worktree is known to differ from the commit in those alone.

@@ -1,10 +1,10 @@
 //! Lists what a check's worktree has in it, so that all else can be swept out before the next check.
 
-use std::collections::HashMap;
 use std::fs::{self, Metadata};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use foldhash::{HashMap, HashMapExt};
 use serde::{Deserialize, Serialize};
 
 use super::paths::remove_path;

@@ -169,12 +169,18 @@ fn claude_code_and_codex_land_a_feature_with_no_approval_and_keep_their_memory()
             && shop.row("writer")["state"] == "offline"
     });
     shop.sh("desk up");
-    let memories = [
+    // A new task would start a new conversation in a headless agent.
+    for (member, memory) in [
         ("lead", "Your tasks are finished"),
         ("coder", "Task t1 is yours"),
-        ("pane", "Task t2 is yours"),
-        ("writer", "Task t3 is yours"),
-    ];
+    ] {
+        let question = format!("what does {member} remember");
+        shop.post(&[&format!("@{member} {question} [[stall]]")]);
+        room.wait("its prompt", || model.told(&question).is_some());
+        assert_has(&model.told(&question).unwrap(), memory);
+        shop.ta(&["agent", "stop", member]).ok();
+    }
+    let memories = [("pane", "Task t2 is yours"), ("writer", "Task t3 is yours")];
     for (member, memory) in memories {
         let id = shop.add_task(&[
             "--for",

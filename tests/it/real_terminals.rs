@@ -276,3 +276,28 @@ fn a_pinned_pane_of_opencode_is_typed_into() {
 fn a_pinned_pane_of_qwen_is_typed_into() {
     pinned_pane_waits_for_drafts_and_dialogs(&["qwen"], "Type your", ["/model", "Select Model"]);
 }
+
+#[test]
+#[ignore = "needs the real agents"]
+fn a_claude_code_that_was_registered_by_hand_is_briefed_again_after_clear() {
+    let (desk, model) = real::desk();
+    let room = Room::new(&desk, &model);
+    room.tmux.start_shell("alpha");
+    room.tmux.type_line("alpha", "cd ~/work && exec claude");
+    room.wait_for_screen("alpha", "❯");
+    room.tmux.register("alpha", &[]);
+    desk.ok(&["members", "add", "ops", "alpha"]);
+    let _server = desk.serve();
+    room.wait_for_briefing("alpha");
+
+    let process_file = || {
+        desk.shell("cat .claude/sessions/*.json | jq .sessionId")
+            .ok()
+    };
+    let before = process_file();
+    room.type_text("alpha", "/clear");
+    room.press_until("alpha", "Enter", |_| process_file() != before);
+    let id = desk.post(&["@alpha hello"]);
+    room.wait("the notice", || model.told(&id).is_some());
+    assert_has(&model.told(&id).unwrap(), "Mind the gap");
+}

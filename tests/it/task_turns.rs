@@ -304,3 +304,17 @@ fn an_outage_neither_counts_as_a_turn_nor_erases_why_a_task_was_reopened() {
         desk.ok(&["resume", "a"]);
     }
 }
+
+#[test]
+fn the_doctor_names_a_version_that_is_untested() {
+    let handshake = json!({"result": {"protocolVersion": 1, "agentInfo": {"version": "99.1"}}});
+    let desk = Desk::with_script(json!({"replies": {"initialize": handshake}}));
+    let program = crate::support::scripted::program();
+    desk.settings(json!({"agents": {"claude-code": {"command": program}}}));
+    desk.create_agent("bot", &["--provider", "claude-code"]);
+    desk.ask("hi").ok();
+    assert_has(
+        &desk.run(&["doctor"]).stdout,
+        "Claude Code 99.1 is untested",
+    );
+}
