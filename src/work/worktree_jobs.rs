@@ -82,7 +82,7 @@ pub fn prepare(
     // With no server, the member's last task may have yet to get its snapshot.
     for finished in repo.board()?.tasks(|state| state == TaskState::Landing)? {
         if finished.is_held_by(member) && finished.snapshot.is_none() {
-            pin(repo, &finished, NextCheck::Unknown)?;
+            pin(repo, &finished, CheckTiming::Unknown)?;
         }
     }
     if task.state == TaskState::Working {
@@ -174,13 +174,13 @@ pub fn retire(repo: &TeamRepo, member: &Handle, id: TaskId) -> Result<()> {
 
 /// Whether a snapshot is to be checked as soon as it is taken.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum NextCheck {
+pub enum CheckTiming {
     Imminent,
     Unknown,
 }
 
 /// Takes the last snapshot of a finished task, and records that this is the one to land.
-pub fn pin(repo: &TeamRepo, task: &Task, next_check: NextCheck) -> Result<()> {
+pub fn pin(repo: &TeamRepo, task: &Task, check_timing: CheckTiming) -> Result<()> {
     let channel = &repo.team.channel;
     let ledger = repo.ledger()?;
     let record = team_tasks::record_of(&ledger, channel, task)?;
@@ -191,7 +191,7 @@ pub fn pin(repo: &TeamRepo, task: &Task, next_check: NextCheck) -> Result<()> {
 
     seed::plant(repo, task, &record)?;
     for name in worktrees_holding(repo, task)? {
-        let Some(omitted) = take_last_snapshot(repo, &name, task, &record, next_check)? else {
+        let Some(omitted) = take_last_snapshot(repo, &name, task, &record, check_timing)? else {
             // An older snapshot must not land as if it were the finished work. If the whole
             // repository is gone, `tip` fails with that error instead.
             repo.tip()?;
@@ -222,7 +222,7 @@ fn take_last_snapshot(
     name: &str,
     task: &Task,
     record: &TeamTask,
-    next_check: NextCheck,
+    check_timing: CheckTiming,
 ) -> Result<Option<Objections>> {
     let Some(mut worktree) = Worktree::find(repo, name)? else {
         return Ok(None);
@@ -232,7 +232,7 @@ fn take_last_snapshot(
     }
     if worktree.holds(task) {
         worktree.is_insisting = record.was_questioned;
-        if next_check == NextCheck::Imminent {
+        if check_timing == CheckTiming::Imminent {
             worktree.lane_preparation = LanePreparation::Wanted;
         }
         worktree.snapshot()?;

@@ -21,7 +21,7 @@ use crate::protocol::team::task::{Duty, TaskId, TaskState};
 use crate::protocol::{Channel, Handle, MessageId};
 use crate::server::mailbox::Mailbox;
 use crate::server::timers::{Clock, SNAPSHOT_INTERVAL};
-use crate::work::worktree_jobs::NextCheck;
+use crate::work::worktree_jobs::CheckTiming;
 use crate::work::{TeamRepo, team_tasks, worktree_jobs};
 
 /// After this many failures in a row of a job that a task waits for, the worktree is made anew.
@@ -116,7 +116,7 @@ impl WorktreeJob {
             std::thread::sleep(TIDYING_DELAY);
         }
         match self {
-            Self::Pin(task) => worktree_jobs::pin(repo, &task, NextCheck::Imminent),
+            Self::Pin(task) => worktree_jobs::pin(repo, &task, CheckTiming::Imminent),
             Self::Prepare(task) => worktree_jobs::prepare(repo, member, &task, is_wanted),
             Self::Retire(id) => worktree_jobs::retire(repo, member, id),
             Self::Save => worktree_jobs::save(repo, member),

@@ -167,6 +167,16 @@ fn decide(body: &Value, tools: &[&str]) -> Move {
         if is_notice && item["role"] != "assistant" {
             return Some("catch-up".into());
         }
+        // In a job's prompt, earlier messages follow the question.
+        let question = text
+            .split("Before it, since you last looked")
+            .next()
+            .unwrap();
+        let text = if question.contains("[[") {
+            question
+        } else {
+            &text
+        };
         let (order, _) = text
             .rsplit_once("[[")
             .filter(|_| item["role"] == "user" && !is_tool_output(item))?
